@@ -1,0 +1,1 @@
+//! HTTP as pure functions. Internal to Highwater: no stable interface.

@@ -1,0 +1,1 @@
+//! The event loop. Internal to Highwater: no stable interface.

@@ -1,0 +1,66 @@
+//! The command line: picks a subcommand and reports its error.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::{backend, compare, exit, floor, httperf, load, report, study, sweep};
+
+/// An open-loop load laboratory for any HTTP server
+#[derive(Parser)]
+#[command(name = "highwater-lab", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Offer one load to a server and report what came back
+    Load(Box<load::Args>),
+    /// Find a server's saturation point, then measure past it
+    Sweep(Box<sweep::Args>),
+    /// Start servers, run a matrix of loads, and write one report
+    Study(Box<study::Args>),
+    /// Draw the HTML report of saved results
+    Report(report::Args),
+    /// Give the ratios between two saved results, and say which exceed the noise
+    Compare(compare::Args),
+    /// Run a load with httperf's flags and report
+    #[command(disable_help_flag = true)]
+    Httperf {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<OsString>,
+    },
+    /// Run a stand-in application with N workers and a service time
+    Backend(Box<backend::Args>),
+    /// Answer every read with the same bytes: the least that a server can spend
+    Floor(floor::Args),
+}
+
+pub fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("highwater-lab: {error:#}");
+        exit::status_of(&error)
+    })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let mut args = std::env::args_os();
+    let program = args.next().unwrap_or_default();
+    if Path::new(&program).ends_with("httperf") {
+        return httperf::run(args.collect());
+    }
+    match Cli::parse().command {
+        Command::Load(args) => load::run(*args),
+        Command::Sweep(args) => sweep::run(*args),
+        Command::Study(args) => study::run(*args),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Httperf { flags } => httperf::run(flags),
+        Command::Backend(args) => backend::run(*args),
+        Command::Floor(args) => floor::run(args),
+    }
+}

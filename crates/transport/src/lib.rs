@@ -1,0 +1,1 @@
+//! TLS and HTTP/2. Internal to Highwater: no stable interface.
