@@ -1,1 +1,292 @@
-//! Not built yet.
+//! The record of one run, as `load --json` writes it. `docs/results.md` describes each field.
+//!
+//! It holds counts and histograms, never rates, so that results merge exactly.
+
+mod counts;
+mod generator;
+mod histogram;
+mod intervals;
+mod machine;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use counts::{Bytes, Connections, Outcome, Outcomes, Sessions};
+pub use generator::{Generator, Limit, Warning};
+pub use histogram::{Histogram, Latency};
+pub use intervals::{Interval, Intervals, RateSummary};
+pub use machine::Machine;
+
+/// The `format` field of a run's file.
+pub const FORMAT: &str = "highwater-lab/load";
+/// Rises when a field changes its meaning or goes away. New fields leave it as it is.
+pub const VERSION: u32 = 1;
+
+/// What one run offered and what came back. Requests due in the warm-up are not in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunResult {
+    pub lab_version: String,
+    pub command: Vec<String>,
+    pub seed: u64,
+    pub machine: Machine,
+    /// The Unix time at which the measured window began.
+    pub started_at_s: f64,
+    /// The length of the measured window: less than was asked for, if interrupted.
+    pub duration_s: f64,
+    pub timeout_s: f64,
+    pub interrupted: bool,
+    /// The schedule's mean requests a second, over the shards in this result.
+    /// `None` for a closed loop.
+    pub target_rate: Option<f64>,
+    /// Which shards of `shard_count` this result holds, counted from 0.
+    pub shards: Vec<u32>,
+    pub shard_count: u32,
+    /// Requests that fell due. Each is in exactly one bucket of `outcomes`.
+    pub scheduled: u64,
+    pub outcomes: Outcomes,
+    pub latency: Latency,
+    pub sessions: Sessions,
+    pub connections: Connections,
+    pub bytes: Bytes,
+    pub intervals: Intervals,
+    pub urls: Vec<UrlResult>,
+    /// The first few distinct reasons for which requests failed, in words.
+    pub failure_samples: Vec<String>,
+    pub generator: Generator,
+}
+
+/// One URL's part of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UrlResult {
+    pub url: String,
+    pub outcomes: Outcomes,
+    /// As [`Latency::whole`].
+    pub latency: Histogram,
+}
+
+impl RunResult {
+    /// The most entries that `failure_samples` holds.
+    pub const FAILURE_SAMPLES: usize = 8;
+
+    /// Good replies a second.
+    pub fn goodput(&self) -> f64 {
+        self.per_second(self.outcomes.good)
+    }
+
+    /// Requests that fell due, a second.
+    pub fn offered_rate(&self) -> f64 {
+        self.per_second(self.scheduled)
+    }
+
+    /// Complete replies a second, good or not.
+    pub fn reply_rate(&self) -> f64 {
+        self.per_second(self.outcomes.replies())
+    }
+
+    /// The fraction of scheduled requests that were not good.
+    pub fn error_share(&self) -> f64 {
+        share(self.outcomes.failed(), self.outcomes.total())
+    }
+
+    /// Of the connections that got a good reply, the fraction that needed only one SYN.
+    pub fn first_syn_share(&self) -> f64 {
+        share(
+            self.connections.served_on_first_syn,
+            self.connections.served,
+        )
+    }
+
+    /// Whether the figures measure the generator and not the server.
+    pub fn generator_limited(&self) -> bool {
+        !self.generator.warnings.is_empty()
+    }
+
+    /// A count over the measured window, as a rate.
+    pub fn per_second(&self, count: u64) -> f64 {
+        if self.duration_s > 0.0 {
+            count as f64 / self.duration_s
+        } else {
+            0.0
+        }
+    }
+
+    /// Adds a result that ran beside this one, on the same schedule.
+    ///
+    /// Counts and histograms add exactly. Peaks add too, which gives an upper bound.
+    /// After an error, `self` is unchanged.
+    pub fn merge(&mut self, other: &RunResult) -> Result<()> {
+        self.check_same_run(other)?;
+        self.shards.extend(&other.shards);
+        self.shards.sort_unstable();
+        self.started_at_s = self.started_at_s.min(other.started_at_s);
+        self.duration_s = self.duration_s.max(other.duration_s);
+        self.interrupted |= other.interrupted;
+        self.target_rate = self.target_rate.zip(other.target_rate).map(|(a, b)| a + b);
+        self.scheduled += other.scheduled;
+        self.outcomes.merge(&other.outcomes);
+        self.latency.merge(&other.latency);
+        self.sessions.merge(&other.sessions);
+        self.connections.merge(&other.connections);
+        self.bytes.merge(&other.bytes);
+        self.intervals.merge(&other.intervals);
+        for (ours, theirs) in self.urls.iter_mut().zip(&other.urls) {
+            ours.outcomes.merge(&theirs.outcomes);
+            ours.latency.merge(&theirs.latency);
+        }
+        for sample in &other.failure_samples {
+            self.sample_failure(sample);
+        }
+        self.generator.merge(&other.generator);
+        Ok(())
+    }
+
+    /// Keeps a reason for a failure, if it is new and there is room.
+    pub fn sample_failure(&mut self, reason: &str) {
+        let samples = &mut self.failure_samples;
+        if samples.len() < Self::FAILURE_SAMPLES && !samples.iter().any(|seen| seen == reason) {
+            samples.push(reason.to_owned());
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || Self::from_json(&fs::read_to_string(path)?);
+        read().with_context(|| format!("cannot read the result {}", path.display()))
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        fs::write(path, self.to_json()?).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Parses a run's file, after checking its format and version.
+    pub fn from_json(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Tag {
+            format: Option<String>,
+            version: Option<u32>,
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        let tag: Tag = serde_json::from_str(text).context("it is not a JSON result")?;
+        match (tag.format.as_deref(), tag.version) {
+            (Some(FORMAT), Some(VERSION)) => Ok(serde_json::from_str(text)?),
+            (Some(FORMAT), Some(version)) => {
+                bail!("it has version {version}, and this highwater-lab reads version {VERSION}")
+            }
+            _ => bail!("it was not written by `highwater-lab load --json`"),
+        }
+    }
+
+    /// The text of a run's file: the result, tagged with its format and version.
+    pub fn to_json(&self) -> Result<String> {
+        #[derive(Serialize)]
+        struct Tagged<'a> {
+            format: &'a str,
+            version: u32,
+            #[serde(flatten)]
+            result: &'a RunResult,
+        }
+        let tagged = Tagged {
+            format: FORMAT,
+            version: VERSION,
+            result: self,
+        };
+        Ok(serde_json::to_string_pretty(&tagged)? + "\n")
+    }
+
+    fn check_same_run(&self, other: &RunResult) -> Result<()> {
+        let (our_urls, their_urls) = (self.urls.iter(), other.urls.iter());
+        for (what, same) in [
+            (
+                "URLs",
+                our_urls.map(|u| &u.url).eq(their_urls.map(|u| &u.url)),
+            ),
+            ("seeds", self.seed == other.seed),
+            ("timeouts", self.timeout_s == other.timeout_s),
+            ("shard counts", self.shard_count == other.shard_count),
+            (
+                "intervals",
+                self.intervals.width_s == other.intervals.width_s,
+            ),
+            (
+                "schedules",
+                self.target_rate.is_some() == other.target_rate.is_some(),
+            ),
+        ] {
+            ensure!(
+                same,
+                "the results are of different runs: their {what} differ"
+            );
+        }
+        match other
+            .shards
+            .iter()
+            .find(|shard| self.shards.contains(shard))
+        {
+            Some(shard) => bail!("shard {shard}/{} is there twice", self.shard_count),
+            None => Ok(()),
+        }
+    }
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn shard(index: u32, latencies_ms: impl Iterator<Item = u64>) -> RunResult {
+        let mut result = RunResult {
+            shards: vec![index],
+            shard_count: 2,
+            duration_s: 2.0,
+            ..RunResult::default()
+        };
+        for ms in latencies_ms {
+            result.outcomes.add(Outcome::Good, 1);
+            result.latency.whole.record(Duration::from_millis(ms));
+        }
+        result.outcomes.add(Outcome::Status(503), 5);
+        result
+    }
+
+    #[test]
+    fn a_result_survives_its_file() {
+        let result = shard(0, 1..500);
+        assert_eq!(
+            RunResult::from_json(&result.to_json().unwrap()).unwrap(),
+            result
+        );
+    }
+
+    #[test]
+    fn other_files_are_refused_with_the_reason() {
+        for (text, reason) in [
+            ("<html>", "not a JSON result"),
+            ("{}", "not written by"),
+            (
+                r#"{"format": "highwater-lab/load", "version": 2}"#,
+                "version 2",
+            ),
+        ] {
+            let error = RunResult::from_json(text).unwrap_err().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+    }
+
+    #[test]
+    fn merging_equals_recording_in_one_place() {
+        let mut merged = shard(0, 0..100);
+        merged.merge(&shard(1, 100..1000)).unwrap();
+        assert_eq!(merged.latency, shard(0, 0..1000).latency);
+        assert_eq!(merged.goodput(), 500.0);
+        assert_eq!(merged.outcomes.status[&503], 10);
+        let again = merged.merge(&shard(1, 0..1)).unwrap_err();
+        assert_eq!(again.to_string(), "shard 1/2 is there twice");
+    }
+}
