@@ -1,3 +1,5 @@
+pub mod noise;
+
 #[derive(clap::Args)]
 pub struct Args {}
 

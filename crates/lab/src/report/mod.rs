@@ -1,3 +1,9 @@
+pub mod chart;
+mod markup;
+pub mod page;
+pub mod quantity;
+pub mod table;
+
 #[derive(clap::Args)]
 pub struct Args {}
 

@@ -1,3 +1,6 @@
+pub mod curve;
+pub mod search;
+
 #[derive(clap::Args)]
 pub struct Args {}
 

@@ -1,0 +1,67 @@
+//! Charts as SVG. Each carries its own title, legend, styles and background, so the same text
+//! serves inside the page and as a file, in a light or a dark colour scheme.
+
+mod bars;
+mod canvas;
+mod lines;
+mod pen;
+mod scale;
+
+pub use bars::{Bar, Bars, Part};
+pub use lines::{Guide, Line, Lines, Point};
+pub use pen::Pen;
+
+use super::quantity::Unit;
+
+pub struct Chart {
+    pub title: String,
+    pub subtitle: String,
+    pub plot: Plot,
+}
+
+pub enum Plot {
+    Lines(Lines),
+    Bars(Bars),
+}
+
+pub struct Axis {
+    pub label: String,
+    pub unit: Unit,
+    pub spacing: Spacing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spacing {
+    /// From zero.
+    Linear,
+    Logarithmic,
+}
+
+impl Axis {
+    pub fn linear(label: &str, unit: Unit) -> Self {
+        Self {
+            label: label.into(),
+            unit,
+            spacing: Spacing::Linear,
+        }
+    }
+
+    pub fn logarithmic(label: &str, unit: Unit) -> Self {
+        Self {
+            label: label.into(),
+            unit,
+            spacing: Spacing::Logarithmic,
+        }
+    }
+}
+
+impl Chart {
+    pub fn svg(&self) -> String {
+        let mut canvas = canvas::Canvas::new(&self.title, &self.subtitle);
+        match &self.plot {
+            Plot::Lines(lines) => lines.draw(&mut canvas),
+            Plot::Bars(bars) => bars.draw(&mut canvas),
+        }
+        canvas.finish()
+    }
+}

@@ -1,0 +1,91 @@
+//! How a number is written for people: three significant digits and a unit that suits it.
+
+/// What a number measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// A count or a rate, whose name is in the heading.
+    Plain,
+    Seconds,
+    /// A fraction of one, written as a percentage.
+    Share,
+    Bytes,
+}
+
+impl Unit {
+    /// Writes a measured value, such as `12,400`, `1.50 ms` or `99.2%`.
+    pub fn show(self, value: f64) -> String {
+        if !value.is_finite() {
+            return "-".into();
+        }
+        let (scaled, suffix) = self.scaled(value);
+        format!("{}{suffix}", digits(scaled))
+    }
+
+    /// Writes a round value on an axis, such as `12.5k` or `1.5 ms`.
+    pub fn tick(self, value: f64) -> String {
+        let (scaled, suffix) = match self {
+            _ if value == 0.0 => return "0".into(),
+            Self::Plain if value >= 1e6 => (value / 1e6, "M"),
+            Self::Plain if value >= 1e3 => (value / 1e3, "k"),
+            _ => self.scaled(value),
+        };
+        let text = format!("{scaled:.4}");
+        format!(
+            "{}{suffix}",
+            text.trim_end_matches('0').trim_end_matches('.')
+        )
+    }
+
+    fn scaled(self, value: f64) -> (f64, &'static str) {
+        let steps: &[(f64, &str)] = match self {
+            Self::Plain => &[(1.0, "")],
+            Self::Share => &[(0.01, "%")],
+            Self::Seconds => &[(1.0, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")],
+            Self::Bytes => &[(1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1.0, " B")],
+        };
+        // What would round up to 1000 of one unit is written as 1 of the next.
+        let fits = |(size, _): &&(f64, &str)| value.abs() >= size * 0.9995;
+        let (size, suffix) = steps.iter().find(fits).unwrap_or(&steps[steps.len() - 1]);
+        (value / size, suffix)
+    }
+}
+
+fn digits(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        ..0.005 => "<0.01".into(),
+        ..9.995 => format!("{value:.2}"),
+        ..99.95 => format!("{value:.1}"),
+        _ => {
+            let mut text = format!("{value:.0}");
+            let sign = usize::from(value < 0.0);
+            for at in (sign + 1..=text.len() - 3).rev().step_by(3) {
+                text.insert(at, ',');
+            }
+            text
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Unit::*;
+
+    #[test]
+    fn values_and_ticks_take_a_unit_that_suits_them() {
+        for (unit, value, shown, tick) in [
+            (Plain, 0.0, "0", "0"),
+            (Plain, 100.0, "100", "100"),
+            (Plain, 12_500.0, "12,500", "12.5k"),
+            (Plain, 2_000_000.0, "2,000,000", "2M"),
+            (Seconds, 0.0015, "1.50 ms", "1.5 ms"),
+            (Seconds, 0.000_999_999_99, "1.00 ms", "1 ms"),
+            (Seconds, 0.000_02, "20.0 µs", "20 µs"),
+            (Share, 0.992, "99.2%", "99.2%"),
+            (Share, 0.000_01, "<0.01%", "0.001%"),
+            (Bytes, 2.5e6, "2.50 MB", "2.5 MB"),
+        ] {
+            assert_eq!((&*unit.show(value), &*unit.tick(value)), (shown, tick));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A table of results, for the page and for the terminal.
+
+use std::fmt;
+
+use super::chart::Pen;
+use super::markup::{Text, put};
+
+/// The first column names a row. The others hold figures, except for the last `wordy` ones.
+pub struct Table {
+    headings: Vec<String>,
+    wordy: usize,
+    rows: Vec<(Option<Pen>, Vec<String>)>,
+}
+
+impl Table {
+    pub fn new(figures: &[&str], words: &[&str]) -> Self {
+        let headings = figures
+            .iter()
+            .chain(words)
+            .map(|&heading| heading.into())
+            .collect();
+        Self {
+            headings,
+            wordy: words.len(),
+            rows: Vec::new(),
+        }
+    }
+
+    /// Adds a row, with the pen of its series if it has one.
+    pub fn push(&mut self, pen: Option<Pen>, cells: Vec<String>) {
+        assert_eq!(cells.len(), self.headings.len());
+        self.rows.push((pen, cells));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn html(&self, out: &mut String) {
+        let class = |column| {
+            if self.holds_words(column) {
+                r#" class="words""#
+            } else {
+                ""
+            }
+        };
+        put!(out, r#"<div class="table"><table><thead><tr>"#);
+        for column in self.columns() {
+            put!(
+                out,
+                "<th{}>{}</th>",
+                class(column),
+                Text(&self.headings[column])
+            );
+        }
+        put!(out, "</tr></thead><tbody>");
+        for (pen, cells) in &self.rows {
+            let swatch = pen.map_or(String::new(), |pen| {
+                format!(
+                    r#"<span class="swatch" style="background:{}"></span>"#,
+                    pen.colour()
+                )
+            });
+            put!(
+                out,
+                r#"<tr><th scope="row">{swatch}{}</th>"#,
+                Text(&cells[0])
+            );
+            for column in self.columns().skip(1) {
+                put!(out, "<td{}>{}</td>", class(column), Text(&cells[column]));
+            }
+            put!(out, "</tr>");
+        }
+        put!(out, "</tbody></table></div>");
+    }
+
+    /// The columns that have something in them.
+    fn columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.headings.len())
+            .filter(|&column| column == 0 || self.rows.iter().any(|row| !row.1[column].is_empty()))
+    }
+
+    fn holds_words(&self, column: usize) -> bool {
+        column == 0 || column >= self.headings.len() - self.wordy
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines = || {
+            [&self.headings]
+                .into_iter()
+                .chain(self.rows.iter().map(|row| &row.1))
+        };
+        let widest = |column: usize| lines().map(|cells| cells[column].chars().count()).max();
+        let columns: Vec<_> = self
+            .columns()
+            .map(|n| (n, widest(n).unwrap_or(0)))
+            .collect();
+        for cells in lines() {
+            let mut line = String::new();
+            for &(column, width) in &columns {
+                let cell = printable(&cells[column]);
+                line += &if self.holds_words(column) {
+                    format!("{cell:<width$}  ")
+                } else {
+                    format!("{cell:>width$}  ")
+                };
+            }
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps text from a saved file from steering the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

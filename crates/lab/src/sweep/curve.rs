@@ -1,0 +1,110 @@
+//! What a curve of goodput against offered load says about a server.
+
+/// A server keeps up with a load while this share of it is good.
+const KEEPING_UP: f64 = 0.95;
+/// A rate this close to a multiple of the peak stands for that multiple.
+pub(super) const NEAR: f64 = 0.05;
+
+/// One measured point, in requests a second.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Step {
+    pub offered: f64,
+    pub goodput: f64,
+    /// The generator could not offer this load, so it says little about the server.
+    pub starved: bool,
+}
+
+/// The share of its peak that a server kept under some overload.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kept {
+    Measured(f64),
+    /// On the straight line between the steps on either side.
+    Interpolated(f64),
+    NotReached,
+}
+
+impl Step {
+    pub fn kept_up(&self) -> bool {
+        self.goodput >= KEEPING_UP * self.offered
+    }
+}
+
+/// The highest goodput. An ideal server is saturated at this load, and holds it at any greater.
+pub fn peak(steps: &[Step]) -> f64 {
+    steps.iter().map(|step| step.goodput).fold(0.0, f64::max)
+}
+
+/// Whether the server, and not the generator, fell behind. If not, the peak is a lower bound.
+pub fn saturated(steps: &[Step]) -> bool {
+    let peak = peak(steps);
+    steps
+        .iter()
+        .any(|step| !step.starved && !step.kept_up() && step.offered > peak)
+}
+
+/// The share of the peak kept at an offered load of `times` the peak.
+pub fn kept(steps: &[Step], times: f64) -> Kept {
+    let peak = peak(steps);
+    let target = times * peak;
+    let distance = |step: &&Step| (step.offered - target).abs();
+    let nearest = |side: &dyn Fn(f64) -> bool| {
+        let steps = steps
+            .iter()
+            .filter(|step| !step.starved && side(step.offered));
+        steps.min_by(|a, b| distance(a).total_cmp(&distance(b)))
+    };
+    if let Some(step) = nearest(&|offered| (offered / target - 1.0).abs() <= NEAR) {
+        return Kept::Measured(step.goodput / peak);
+    }
+    match (
+        nearest(&|offered| offered < target),
+        nearest(&|offered| offered > target),
+    ) {
+        (Some(below), Some(above)) => {
+            let share = (target - below.offered) / (above.offered - below.offered);
+            Kept::Interpolated((below.goodput + share * (above.goodput - below.goodput)) / peak)
+        }
+        _ => Kept::NotReached,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn steps(points: &[(f64, f64)]) -> Vec<Step> {
+        points
+            .iter()
+            .map(|&(offered, goodput)| Step {
+                offered,
+                goodput,
+                starved: false,
+            })
+            .collect()
+    }
+
+    #[test]
+    fn the_share_kept_is_measured_or_interpolated_and_never_extrapolated() {
+        let steps = steps(&[(100.0, 100.0), (205.0, 80.0), (300.0, 60.0), (500.0, 20.0)]);
+        assert_eq!(kept(&steps, 2.0), Kept::Measured(0.8));
+        assert_eq!(kept(&steps, 4.0), Kept::Interpolated(0.4));
+        assert_eq!(kept(&steps, 10.0), Kept::NotReached);
+    }
+
+    #[test]
+    fn a_starved_generator_is_not_a_saturated_server() {
+        let mut steps = steps(&[(100.0, 100.0), (200.0, 100.0)]);
+        assert!(saturated(&steps));
+        steps[1].starved = true;
+        assert!(!saturated(&steps));
+        assert_eq!(kept(&steps, 2.0), Kept::NotReached);
+    }
+
+    #[test]
+    fn a_server_with_no_good_reply_has_no_share_to_keep() {
+        assert_eq!(
+            kept(&steps(&[(100.0, 0.0), (200.0, 0.0)]), 2.0),
+            Kept::NotReached
+        );
+    }
+}

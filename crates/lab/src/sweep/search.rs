@@ -1,0 +1,156 @@
+//! Which rate to offer next. A pure function of the steps so far, so that a step which
+//! contradicts the earlier ones simply reopens the search.
+
+use super::curve::{self, NEAR, Step};
+
+const FIRST_RATE: f64 = 100.0;
+const LEAST_RATE: f64 = 1.0;
+/// No probe overshoots saturation by more than the sweep is going to anyway.
+const STRIDE: f64 = 4.0;
+/// The search ends when the rates on either side of saturation are this close.
+const PRECISION: f64 = 1.1;
+/// Bounds a sweep of a server whose capacity keeps changing.
+const MOST_STEPS: usize = 40;
+
+/// The multiples of the peak to measure, and how far off an earlier step may be to stand for one.
+const PLAN: [(f64, f64); 8] = [
+    (0.25, 0.4),
+    (0.5, 0.2),
+    (0.75, 0.1),
+    (1.25, 0.1),
+    (1.5, 0.1),
+    (2.0, NEAR),
+    (3.0, 0.15),
+    (4.0, NEAR),
+];
+
+/// The next rate, which is at most `most`, or `None` when the curve is complete.
+pub fn next_rate(steps: &[Step], most: f64) -> Option<f64> {
+    if steps.len() >= MOST_STEPS {
+        return None;
+    }
+    // What the generator could not offer once, it is not asked to exceed.
+    let starved = steps.iter().filter(|step| step.starved && !step.kept_up());
+    let most = starved.map(|step| step.offered).fold(most, f64::min);
+    let untried = |rate: &f64| steps.iter().all(|step| step.offered != *rate);
+    let allowed = |rate: f64| rounded(rate).max(LEAST_RATE).min(most);
+    find_saturation(steps)
+        .into_iter()
+        .chain(fill_in(steps))
+        .map(allowed)
+        .find(untried)
+}
+
+fn find_saturation(steps: &[Step]) -> Option<f64> {
+    let rates = |kept_up| {
+        steps
+            .iter()
+            .filter(move |step| step.kept_up() == kept_up)
+            .map(|step| step.offered)
+    };
+    let low = rates(true).reduce(f64::max);
+    let high = rates(false)
+        .filter(|&rate| low.is_none_or(|low| rate > low))
+        .reduce(f64::min);
+    match (low, high) {
+        (None, None) => Some(FIRST_RATE),
+        (Some(low), None) => Some(low * STRIDE),
+        (None, Some(high)) => Some(high / STRIDE),
+        (Some(low), Some(high)) => (high / low > PRECISION).then(|| (low * high).sqrt()),
+    }
+}
+
+fn fill_in(steps: &[Step]) -> impl Iterator<Item = f64> {
+    let peak = curve::peak(steps);
+    PLAN.into_iter().filter_map(move |(times, tolerance)| {
+        let rate = times * peak;
+        let covered = steps
+            .iter()
+            .any(|step| (step.offered / rate - 1.0).abs() <= tolerance);
+        (peak > 0.0 && !covered).then_some(rate)
+    })
+}
+
+/// To three significant digits, which read well and can be typed again.
+fn rounded(rate: f64) -> f64 {
+    format!("{rate:.2e}").parse().unwrap_or(rate)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::sweep::curve::Kept;
+
+    fn sweep(most: f64, mut server: impl FnMut(f64) -> (f64, bool)) -> Vec<Step> {
+        let mut steps = Vec::new();
+        while let Some(offered) = next_rate(&steps, most) {
+            let (goodput, starved) = server(offered);
+            steps.push(Step {
+                offered,
+                goodput,
+                starved,
+            });
+        }
+        steps
+    }
+
+    #[test]
+    fn a_dead_server_is_given_up_quickly() {
+        let rates: Vec<_> = sweep(f64::INFINITY, |_| (0.0, false))
+            .iter()
+            .map(|step| step.offered)
+            .collect();
+        assert_eq!(rates, [100.0, 25.0, 6.25, 1.56, 1.0]);
+    }
+
+    #[test]
+    fn one_bad_step_does_not_hide_the_real_peak() {
+        let steps = sweep(f64::INFINITY, |rate| {
+            (if rate == 400.0 { 10.0 } else { rate.min(5e3) }, false)
+        });
+        assert_eq!(curve::peak(&steps), 5e3);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        /// `fall` is 0 for a plateau, and large for a collapse.
+        #[test]
+        fn it_finds_the_capacity_and_measures_twice_and_four_times_that(
+            digits in 0.5..6.5f64,
+            fall in prop_oneof![Just(0.0), 0.0..2.0, Just(1e3)],
+        ) {
+            let capacity = 10f64.powf(digits);
+            let steps = sweep(f64::INFINITY, |rate| (rate.min(capacity * (capacity / rate).min(1.0).powf(fall)), false));
+            prop_assert!(curve::peak(&steps) >= capacity / PRECISION);
+            prop_assert!(curve::saturated(&steps));
+            for times in [2.0, 4.0] {
+                prop_assert!(matches!(curve::kept(&steps, times), Kept::Measured(_)));
+            }
+            prop_assert!(steps.len() <= 21);
+            prop_assert!(steps.iter().all(|step| step.offered <= FIRST_RATE.max(4.3 * capacity)));
+        }
+
+        #[test]
+        fn it_stops_at_the_generators_limit(limit in 200.0..1e6f64) {
+            let steps = sweep(f64::INFINITY, |rate| (rate.min(limit), rate > limit));
+            prop_assert!(!curve::saturated(&steps));
+            prop_assert!(steps.iter().skip_while(|step| step.kept_up()).is_sorted_by(|a, b| a.kept_up() || b.offered < a.offered));
+        }
+
+        #[test]
+        fn any_server_gets_distinct_rates_within_the_limit(
+            most in 0.1..1e6f64,
+            answers in prop::collection::vec((prop_oneof![Just(1.0), 0.0..1.2], prop::bool::weighted(0.05)), MOST_STEPS),
+        ) {
+            let mut answers = answers.into_iter();
+            let steps = sweep(most, |rate| answers.next().map(|(share, starved)| (rate * share, starved)).unwrap());
+            let mut rates: Vec<_> = steps.iter().map(|step| step.offered).collect();
+            rates.sort_by(f64::total_cmp);
+            prop_assert!(rates.is_sorted_by(|a, b| a < b));
+            prop_assert!(rates[0] > 0.0 && rates[rates.len() - 1] <= most);
+        }
+    }
+}
