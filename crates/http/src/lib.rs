@@ -1,1 +1,23 @@
-//! HTTP as pure functions. Internal to Highwater: no stable interface.
+//! HTTP as pure functions and state machines, by RFC 9110 and RFC 9112.
+//!
+//! Nothing here does I/O or reads a clock. Every parser borrows from its input, gives the same
+//! result however that input was split, and refuses whatever two parsers could frame differently.
+//!
+//! This crate is internal to Highwater and has no stable interface.
+
+mod body;
+pub mod coding;
+pub mod condition;
+mod fields;
+mod head;
+mod limits;
+pub mod path;
+pub mod range;
+mod status;
+mod syntax;
+
+pub use body::{BodyDecoder, Framing};
+pub use fields::{Fields, Known};
+pub use head::{HeadScanner, Method, Request, ResponseHead, Version};
+pub use limits::Limits;
+pub use status::{Refusal, Status};
