@@ -1,3 +1,6 @@
+pub mod record;
+pub mod summary;
+
 #[derive(clap::Args)]
 pub struct Args {}
 

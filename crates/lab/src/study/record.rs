@@ -1,0 +1,203 @@
+//! A study's saved result: every run as it was measured, and nothing derived from them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::probe::Usage;
+use crate::result::{Machine, RunResult};
+
+/// The `format` field of a study's file.
+pub const FORMAT: &str = "highwater-lab/study";
+/// Rises when a field changes its meaning or goes away. New fields leave it as it is.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub name: String,
+    pub description: String,
+    pub lab_version: String,
+    pub machine: Machine,
+    /// What a reader should know of the conditions, such as a missing peer.
+    pub notices: Vec<String>,
+    pub contenders: Vec<Contender>,
+    pub capacities: Vec<Capacity>,
+    pub runs: Vec<Run>,
+}
+
+/// A server with one choice of its parameters, or a load generator.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contender {
+    pub name: String,
+    pub role: Role,
+    /// The first line that its version command printed.
+    pub version: Option<String>,
+}
+
+/// What a contender is in the comparison.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The one that the study is about.
+    Subject,
+    /// A second copy of the subject. How far the two differ is the noise.
+    Twin,
+    /// The subject with other settings.
+    Variant,
+    /// The least that any contender could spend.
+    Floor,
+    #[default]
+    Peer,
+}
+
+/// A case of the study file, with one value for each parameter that has several.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Case {
+    pub name: String,
+    pub parameters: BTreeMap<String, String>,
+}
+
+/// The goodput that the subject reached in a closed loop. Rates such as `2x` multiply it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Capacity {
+    pub case: Case,
+    pub goodput: f64,
+    /// As [`Run::fingerprint`], for the load alone.
+    pub fingerprint: String,
+}
+
+/// The rate that a run was asked to offer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub per_second: f64,
+    /// Set where the study gave the rate as a multiple of the capacity.
+    pub multiple: Option<f64>,
+}
+
+/// One load against one fresh server.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub case: Case,
+    /// `None` for a closed loop.
+    pub rate: Option<Rate>,
+    pub contender: String,
+    /// Counted from 0. Runs with the same case, rate and repeat were made one after another.
+    pub repeat: u32,
+    /// A digest of the commands, settings and programs, by which a resumed study sees a change.
+    pub fingerprint: String,
+    pub measured: Measured,
+}
+
+/// Exactly one of `load` and `generator` is set.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Measured {
+    pub load: Option<RunResult>,
+    pub generator: Option<GeneratorRun>,
+    /// Over the load's measured window, or over the generator's life.
+    pub server: Usage,
+    /// The fraction of the time for which a slowed server was free to run.
+    pub cpu_share: Option<f64>,
+    /// The last line of the server's output, if that was a JSON object.
+    pub counters: Option<serde_json::Value>,
+}
+
+/// A run in which the contender was the generator.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GeneratorRun {
+    /// By the generator's own count.
+    pub replies: u64,
+    pub usage: Usage,
+}
+
+impl Run {
+    /// Good replies a second.
+    pub fn goodput(&self) -> f64 {
+        match &self.measured.load {
+            Some(load) => load.goodput(),
+            None => self.good_replies() as f64 / self.usage().window_s,
+        }
+    }
+
+    pub fn good_replies(&self) -> u64 {
+        match (&self.measured.generator, &self.measured.load) {
+            (Some(generator), _) => generator.replies,
+            (None, load) => load.as_ref().map_or(0, |load| load.outcomes.good),
+        }
+    }
+
+    /// What the contender spent, be it the server or the generator.
+    pub fn usage(&self) -> &Usage {
+        let generator = self.measured.generator.as_ref();
+        generator.map_or(&self.measured.server, |generator| &generator.usage)
+    }
+
+    /// The contender's CPU seconds for each good reply, if there was one.
+    pub fn cpu_per_request_s(&self) -> Option<f64> {
+        let replies = self.good_replies();
+        (replies > 0).then(|| self.usage().cpu_s / replies as f64)
+    }
+}
+
+impl std::fmt::Display for Case {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)?;
+        let mut parameters = self.parameters.iter();
+        parameters.try_for_each(|(name, value)| write!(f, " {name}={value}"))
+    }
+}
+
+impl std::fmt::Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.multiple {
+            Some(multiple) => write!(f, "{multiple}x"),
+            None => write!(f, "{}/s", crate::units::format_rate(self.per_second)),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Tagged<T> {
+    format: Option<String>,
+    version: Option<u32>,
+    #[serde(flatten)]
+    body: T,
+}
+
+impl Record {
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || Self::from_json(&fs::read_to_string(path)?);
+        read().with_context(|| format!("cannot read the result {}", path.display()))
+    }
+
+    /// Parses a study's file, after checking its format and version.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        let tag: Tagged<()> = serde_json::from_str(text).context("it is not a JSON result")?;
+        match (tag.format.as_deref(), tag.version) {
+            (Some(FORMAT), Some(VERSION)) => Ok(serde_json::from_str(text)?),
+            (Some(FORMAT), Some(version)) => {
+                bail!("it has version {version}, and this highwater-lab reads version {VERSION}")
+            }
+            _ => bail!("it was not written by `highwater-lab study`"),
+        }
+    }
+
+    /// Replaces the file in one step, so that a killed study leaves the old one whole.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let write = || -> Result<()> {
+            let json = serde_json::to_string(&Tagged {
+                format: Some(FORMAT.to_owned()),
+                version: Some(VERSION),
+                body: self,
+            })?;
+            let draft = path.with_extension("part");
+            writeln!(fs::File::create(&draft)?, "{json}")?;
+            Ok(fs::rename(draft, path)?)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}
