@@ -52,6 +52,18 @@ impl Spread {
     }
 }
 
+impl Difference {
+    /// Such as `1.25× (1.10 to 1.41)`.
+    pub fn ratio_text(&self) -> String {
+        let Spread { median, min, max } = self.ratio;
+        if min == max {
+            format!("{median:.2}×")
+        } else {
+            format!("{median:.2}× ({min:.2} to {max:.2})")
+        }
+    }
+}
+
 /// Judges interleaved repeats pair by pair, so that the machine's drift cancels (the sign test).
 /// The spread is that of the pairs' ratios. Sets of different sizes are judged apart.
 pub fn judge(a: &[f64], b: &[f64]) -> Option<Difference> {

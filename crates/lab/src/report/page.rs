@@ -19,6 +19,8 @@ pub struct Section {
     /// Empty if the page has no other section.
     pub heading: String,
     pub summary: Table,
+    /// Where the generator, and not the server, may have set the figures.
+    pub doubts: Vec<String>,
     /// Each with a word for its file's name.
     pub charts: Vec<(&'static str, Chart)>,
     pub explanation: &'static str,
@@ -109,6 +111,16 @@ impl Section {
             put!(out, "<h2>{}</h2>", Text(&self.heading));
         }
         self.summary.html(out);
+        if !self.doubts.is_empty() {
+            put!(
+                out,
+                r#"<details class="notice"><summary>Some figures may show the generator's limits, and not the server's</summary>"#
+            );
+            for doubt in &self.doubts {
+                put!(out, "<p>{}</p>", Text(doubt));
+            }
+            put!(out, "</details>");
+        }
         put!(out, r#"<div class="charts">"#);
         for (word, chart) in &self.charts {
             put!(

@@ -1,5 +1,7 @@
 //! How a number is written for people: three significant digits and a unit that suits it.
 
+use crate::units::{format_percent, format_rate};
+
 /// What a number measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -9,6 +11,8 @@ pub enum Unit {
     /// A fraction of one, written as a percentage.
     Share,
     Bytes,
+    /// A percentile, held as 1 / (1 - p) so that a logarithmic axis spreads out the tail.
+    Percentile,
 }
 
 impl Unit {
@@ -17,8 +21,12 @@ impl Unit {
         if !value.is_finite() {
             return "-".into();
         }
-        let (scaled, suffix) = self.scaled(value);
-        format!("{}{suffix}", digits(scaled))
+        match (self, self.scaled(value)) {
+            (Self::Share, _) => format_percent(value),
+            (Self::Percentile, _) => self.tick(value),
+            (_, (0.0, _)) => "0".into(),
+            (_, (scaled, suffix)) => format_rate(scaled) + suffix,
+        }
     }
 
     /// Writes a round value on an axis, such as `12.5k` or `1.5 ms`.
@@ -38,6 +46,7 @@ impl Unit {
 
     fn scaled(self, value: f64) -> (f64, &'static str) {
         let steps: &[(f64, &str)] = match self {
+            Self::Percentile => return (100.0 - 100.0 / value, "%"),
             Self::Plain => &[(1.0, "")],
             Self::Share => &[(0.01, "%")],
             Self::Seconds => &[(1.0, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")],
@@ -47,23 +56,6 @@ impl Unit {
         let fits = |(size, _): &&(f64, &str)| value.abs() >= size * 0.9995;
         let (size, suffix) = steps.iter().find(fits).unwrap_or(&steps[steps.len() - 1]);
         (value / size, suffix)
-    }
-}
-
-fn digits(value: f64) -> String {
-    match value.abs() {
-        0.0 => "0".into(),
-        ..0.005 => "<0.01".into(),
-        ..9.995 => format!("{value:.2}"),
-        ..99.95 => format!("{value:.1}"),
-        _ => {
-            let mut text = format!("{value:.0}");
-            let sign = usize::from(value < 0.0);
-            for at in (sign + 1..=text.len() - 3).rev().step_by(3) {
-                text.insert(at, ',');
-            }
-            text
-        }
     }
 }
 
@@ -83,6 +75,7 @@ mod tests {
             (Seconds, 0.000_02, "20.0 µs", "20 µs"),
             (Share, 0.992, "99.2%", "99.2%"),
             (Share, 0.000_01, "<0.01%", "0.001%"),
+            (Percentile, 1000.0, "99.9%", "99.9%"),
             (Bytes, 2.5e6, "2.50 MB", "2.5 MB"),
         ] {
             assert_eq!((&*unit.show(value), &*unit.tick(value)), (shown, tick));

@@ -1,9 +1,11 @@
 //! What a curve of goodput against offered load says about a server.
 
+use crate::result::{Limit, RunResult};
+
 /// A server keeps up with a load while this share of it is good.
 const KEEPING_UP: f64 = 0.95;
 /// A rate this close to a multiple of the peak stands for that multiple.
-pub(super) const NEAR: f64 = 0.05;
+pub const NEAR: f64 = 0.05;
 
 /// One measured point, in requests a second.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +26,27 @@ pub enum Kept {
 }
 
 impl Step {
+    /// Reads a run that was asked to offer `offered` requests a second.
+    ///
+    /// While a queue fills, more requests are good than the server can answer in the same time:
+    /// it answers the rest after the run. So goodput is held to the replies that came within it.
+    pub fn of(offered: f64, run: &RunResult) -> Self {
+        let arrived: u64 = run.intervals.rows.iter().map(|row| row.replies).sum();
+        let exhausted = |limit| !matches!(limit, Limit::Late | Limit::LateStart);
+        let lateness = run.generator.lateness.percentile(90.0).unwrap_or_default();
+        let goodput = run.per_second(run.outcomes.good.min(arrived));
+        Self {
+            offered,
+            goodput,
+            starved: run
+                .generator
+                .warnings
+                .iter()
+                .any(|warning| exhausted(warning.limit))
+                || lateness.as_secs_f64() > run.timeout_s / 10.0,
+        }
+    }
+
     pub fn kept_up(&self) -> bool {
         self.goodput >= KEEPING_UP * self.offered
     }

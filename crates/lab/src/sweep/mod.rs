@@ -1,4 +1,5 @@
 pub mod curve;
+pub mod record;
 pub mod search;
 
 #[derive(clap::Args)]

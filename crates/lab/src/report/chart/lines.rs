@@ -26,7 +26,6 @@ pub struct Line {
     pub points: Vec<Point>,
 }
 
-#[derive(Default)]
 pub struct Point {
     pub x: f64,
     pub y: f64,
@@ -40,6 +39,17 @@ pub struct Point {
 pub struct Guide {
     pub name: String,
     pub corners: Vec<(f64, f64)>,
+}
+
+impl Point {
+    pub fn at(x: f64, y: f64) -> Self {
+        Self {
+            x,
+            y,
+            spread: None,
+            doubt: None,
+        }
+    }
 }
 
 impl Lines {

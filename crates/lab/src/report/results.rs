@@ -1,0 +1,209 @@
+//! Loads, sweeps and studies in one shape: cases, in which contenders have runs.
+
+use super::chart::Pen;
+use super::metric::Metric;
+use super::quantity::Unit;
+use crate::compare::noise::Spread;
+use crate::result::RunResult;
+use crate::sweep::curve::Step;
+
+#[derive(Default)]
+pub struct Results {
+    pub title: String,
+    pub description: String,
+    pub notices: Vec<String>,
+    /// How each result was made, as pairs of a name and a value.
+    pub origins: Vec<Vec<(&'static str, String)>>,
+    pub cases: Vec<Case>,
+}
+
+/// One workload. That of a load or a sweep has no name.
+#[derive(Default)]
+pub struct Case {
+    pub name: String,
+    /// The first is the one that the others are measured against.
+    pub contenders: Vec<Contender>,
+    /// Set while all contenders come from one study, which ran them side by side.
+    pub study: Option<Yardsticks>,
+}
+
+/// What a study measured to judge its contenders by.
+pub struct Yardsticks {
+    /// The best goodput of its subject.
+    pub peak: Option<f64>,
+    /// The factor by which two copies of its subject differed in CPU per request.
+    pub noise: Option<f64>,
+}
+
+pub struct Contender {
+    pub name: String,
+    pub pen: Pen,
+    /// By rising rate, a closed loop first.
+    pub points: Vec<Point>,
+}
+
+/// A contender's repeats at one rate.
+pub struct Point {
+    /// Requests a second, or `None` for a closed loop.
+    pub rate: Option<f64>,
+    /// The rate as it was asked for, such as `2x`.
+    pub label: String,
+    /// At least one.
+    pub runs: Vec<Run>,
+}
+
+pub struct Run {
+    pub repeat: u32,
+    pub goodput: f64,
+    /// Whether the generator could not offer the load.
+    pub starved: bool,
+    /// `None` where the contender was itself a generator.
+    pub load: Option<RunResult>,
+    pub cpu_per_request_s: Option<f64>,
+    pub memory_bytes: Option<f64>,
+}
+
+impl Results {
+    /// Sets another file's results beside these. A name that is taken gets `label` added.
+    pub fn add(&mut self, other: Results, label: &str) {
+        if self.cases.is_empty() {
+            (self.title, self.description) = (other.title, other.description);
+        } else if self.title != other.title {
+            (self.title, self.description) = ("Results side by side".into(), String::new());
+        }
+        self.notices.extend(other.notices);
+        self.origins.extend(other.origins);
+        for case in other.cases {
+            match self.cases.iter_mut().find(|ours| ours.name == case.name) {
+                Some(ours) => ours.add(case, label),
+                None => self.cases.push(case),
+            }
+        }
+    }
+
+    /// Gives each contender's name one pen, for all cases.
+    pub fn assign_pens(&mut self) {
+        let mut names = Vec::new();
+        for contender in self.cases.iter_mut().flat_map(|case| &mut case.contenders) {
+            if !names.contains(&contender.name) {
+                names.push(contender.name.clone());
+            }
+            contender.pen = Pen(names
+                .iter()
+                .take_while(|name| **name != contender.name)
+                .count());
+        }
+    }
+}
+
+impl Case {
+    /// Whether some contender was measured at several rates.
+    pub fn has_curves(&self) -> bool {
+        self.contenders
+            .iter()
+            .any(|contender| contender.rated().count() > 1)
+    }
+
+    fn add(&mut self, other: Case, label: &str) {
+        self.study = None;
+        for mut contender in other.contenders {
+            while self
+                .contenders
+                .iter()
+                .any(|ours| ours.name == contender.name)
+            {
+                contender.name += &format!(" ({label})");
+            }
+            self.contenders.push(contender);
+        }
+    }
+}
+
+impl Contender {
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            pen: Pen(0),
+            points: Vec::new(),
+        }
+    }
+
+    /// Adds a run, as a repeat if there is already one at its rate.
+    pub fn add(&mut self, rate: Option<f64>, label: Option<String>, run: Run) {
+        let at = self.points.partition_point(|point| point.rate < rate);
+        if self.points.get(at).is_none_or(|point| point.rate != rate) {
+            let plain = || rate.map_or("closed loop".into(), |rate| Unit::Plain.show(rate) + "/s");
+            self.points.insert(
+                at,
+                Point {
+                    rate,
+                    label: label.unwrap_or_else(plain),
+                    runs: Vec::new(),
+                },
+            );
+        }
+        self.points[at].runs.push(run);
+    }
+
+    /// The open-loop points, each with its rate.
+    pub fn rated(&self) -> impl Iterator<Item = (f64, &Point)> {
+        self.points
+            .iter()
+            .filter_map(|point| Some((point.rate?, point)))
+    }
+
+    pub fn curve(&self) -> Vec<Step> {
+        let step = |(offered, point): (f64, &Point)| Step {
+            offered,
+            goodput: point
+                .spread(&Metric::GOODPUT)
+                .map_or(0.0, |goodput| goodput.median),
+            starved: point.runs.iter().all(|run| run.starved),
+        };
+        self.rated().map(step).collect()
+    }
+}
+
+impl Point {
+    pub fn values(&self, metric: &Metric) -> Vec<f64> {
+        self.runs.iter().filter_map(metric.of).collect()
+    }
+
+    pub fn spread(&self, metric: &Metric) -> Option<Spread> {
+        Spread::of(&self.values(metric))
+    }
+
+    /// The median as text, which is empty if it was not measured.
+    pub fn show(&self, metric: &Metric) -> String {
+        self.spread(metric)
+            .map_or(String::new(), |spread| metric.unit.show(spread.median))
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &RunResult> {
+        self.runs.iter().filter_map(|run| run.load.as_ref())
+    }
+
+    /// The generator's first warning that it was the bottleneck.
+    pub fn doubt(&self) -> Option<&str> {
+        let mut warnings = self.loads().flat_map(|load| &load.generator.warnings);
+        warnings.next().map(|warning| warning.message.as_str())
+    }
+}
+
+impl Run {
+    pub fn of(load: RunResult, rate: Option<f64>) -> Self {
+        let step = Step::of(rate.unwrap_or(0.0), &load);
+        Self {
+            repeat: 0,
+            goodput: if rate.is_some() {
+                step.goodput
+            } else {
+                load.goodput()
+            },
+            starved: step.starved,
+            load: Some(load),
+            cpu_per_request_s: None,
+            memory_bytes: None,
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Reads the files that `load`, `sweep` and `study` write.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::results::{Case, Contender, Results, Run, Yardsticks};
+use crate::result::{self, RunResult};
+use crate::study::record::Role;
+use crate::study::summary;
+use crate::{exit, study, sweep};
+
+enum Saved {
+    Load(Box<RunResult>),
+    Sweep(sweep::record::Record),
+    Study(study::record::Record),
+}
+
+/// Reads a result, or a directory of loads and sweeps as the repeats of one contender.
+pub fn read(path: &Path) -> Result<Results> {
+    gather(path).map_err(exit::usage)
+}
+
+/// What a result is called if it has no name of its own.
+fn label(path: &Path) -> String {
+    let name = if path.is_dir() {
+        path.file_name()
+    } else {
+        path.file_stem()
+    };
+    name.unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn gather(path: &Path) -> Result<Results> {
+    let files = files_in(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut pool = sweep::record::Record::new(label(path));
+    pool.complete = true;
+    let mut loads = Vec::new();
+    for file in &files {
+        match parse(file).with_context(|| format!("cannot read the result {}", file.display()))? {
+            Saved::Study(record) if files.len() == 1 => return Ok(of_study(&record)),
+            Saved::Study(_) => bail!(
+                "{} is a study among other results: name it by itself",
+                file.display()
+            ),
+            Saved::Load(load) => {
+                pool.complete &= !load.interrupted;
+                loads.push((load.target_rate, *load));
+            }
+            Saved::Sweep(record) => {
+                if !path.is_dir() {
+                    pool.name = record.name;
+                }
+                pool.complete &= record.complete;
+                pool.notices.extend(record.notices);
+                loads.extend(
+                    record
+                        .runs
+                        .into_iter()
+                        .map(|run| (Some(run.rate), run.load)),
+                );
+            }
+        }
+    }
+    ensure!(
+        !loads.is_empty(),
+        "{} holds no finished run",
+        path.display()
+    );
+    Ok(of_loads(&pool, loads))
+}
+
+fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = fs::read_dir(path)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|extension| extension == "json")
+    });
+    ensure!(!files.is_empty(), "it holds no .json file");
+    files.sort();
+    Ok(files)
+}
+
+fn parse(file: &Path) -> Result<Saved> {
+    #[derive(Deserialize)]
+    struct Tag {
+        format: Option<String>,
+    }
+    let text = fs::read_to_string(file)?;
+    let text = text.trim_start_matches('\u{feff}');
+    let tag: Tag = serde_json::from_str(text).context("it is not a JSON result")?;
+    Ok(match tag.format.as_deref() {
+        Some(result::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),
+        Some(sweep::record::FORMAT) => Saved::Sweep(sweep::record::Record::from_json(text)?),
+        Some(study::record::FORMAT) => Saved::Study(study::record::Record::from_json(text)?),
+        _ => bail!("it was not written by `load --json`, `sweep` or `study`"),
+    })
+}
+
+pub fn of_sweep(record: &sweep::record::Record) -> Results {
+    let loads = record
+        .runs
+        .iter()
+        .map(|run| (Some(run.rate), run.load.clone()));
+    of_loads(record, loads.collect())
+}
+
+fn of_loads(about: &sweep::record::Record, loads: Vec<(Option<f64>, RunResult)>) -> Results {
+    let name = &about.name;
+    let origins = loads
+        .iter()
+        .take(1)
+        .map(|(_, load)| origin(name, load))
+        .collect();
+    let mut contender = Contender::new(name);
+    for (rate, load) in loads {
+        contender.add(rate, None, Run::of(load, rate));
+    }
+    let unfinished = (!about.complete).then_some("It ended early, so this is only a part of it.");
+    let notices = about.notices.iter().map(String::as_str).chain(unfinished);
+    let case = Case {
+        contenders: vec![contender],
+        ..Case::default()
+    };
+    Results {
+        title: if case.has_curves() {
+            "Goodput under rising load"
+        } else {
+            "Load test"
+        }
+        .into(),
+        description: String::new(),
+        notices: notices.map(|notice| format!("{name}: {notice}")).collect(),
+        origins,
+        cases: vec![case],
+    }
+}
+
+fn origin(name: &str, load: &RunResult) -> Vec<(&'static str, String)> {
+    let words = load
+        .command
+        .iter()
+        .map(|word| shlex::try_quote(word).unwrap_or_default());
+    // `humantime` cannot write a year past 9999.
+    let since_epoch = Duration::from_secs(load.started_at_s.min(2e11) as u64);
+    let started = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch);
+    vec![
+        ("Result", name.into()),
+        ("Command", words.collect::<Vec<_>>().join(" ")),
+        (
+            "Run",
+            format!(
+                "{started}, highwater-lab {}, seed {}, timeout {} s",
+                load.lab_version, load.seed, load.timeout_s
+            ),
+        ),
+        ("Generator's machine", load.machine.to_string()),
+    ]
+}
+
+pub fn of_study(record: &study::record::Record) -> Results {
+    let mut origin = vec![
+        (
+            "Study",
+            format!("{}, highwater-lab {}", record.name, record.lab_version),
+        ),
+        ("Machine", record.machine.to_string()),
+    ];
+    let mut versions: Vec<_> = record
+        .contenders
+        .iter()
+        .filter_map(|one| one.version.clone())
+        .collect();
+    versions.sort();
+    versions.dedup();
+    origin.extend(versions.into_iter().map(|version| ("Version", version)));
+    Results {
+        title: format!("Study: {}", record.name),
+        description: record.description.clone(),
+        notices: record.notices.clone(),
+        origins: vec![origin],
+        cases: summary::tables(record)
+            .iter()
+            .map(|table| study_case(record, table))
+            .collect(),
+    }
+}
+
+fn study_case(record: &study::record::Record, table: &summary::Table) -> Case {
+    let mut entrants: Vec<_> = record.contenders.iter().collect();
+    entrants.sort_by_key(|entrant| entrant.role != Role::Subject);
+    let contenders = entrants.into_iter().map(|entrant| {
+        let mut contender = Contender::new(&entrant.name);
+        let runs = record.runs.iter();
+        for run in runs.filter(|run| run.case == *table.case && run.contender == entrant.name) {
+            let label = run.rate.map(|rate| rate.to_string());
+            contender.add(run.rate.map(|rate| rate.per_second), label, study_run(run));
+        }
+        contender
+    });
+    Case {
+        name: table.case.to_string(),
+        contenders: contenders
+            .filter(|contender| !contender.points.is_empty())
+            .collect(),
+        study: Some(Yardsticks {
+            peak: table.peak(),
+            noise: table.steps.first().and_then(summary::Step::noise),
+        }),
+    }
+}
+
+fn study_run(run: &study::record::Run) -> Run {
+    let load = run.measured.load.clone();
+    let memory_bytes = run.usage().peak_memory_bytes;
+    Run {
+        repeat: run.repeat,
+        goodput: run.goodput(),
+        starved: load
+            .as_ref()
+            .is_some_and(|load| sweep::curve::Step::of(0.0, load).starved),
+        load,
+        cpu_per_request_s: run.cpu_per_request_s(),
+        memory_bytes: (memory_bytes > 0).then_some(memory_bytes as f64),
+    }
+}

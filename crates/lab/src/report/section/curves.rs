@@ -1,0 +1,268 @@
+//! Goodput, latency and errors against offered load.
+
+use super::{details, doubts, outcomes, points, titled};
+use crate::report::chart::{self, Axis, Chart, Guide, Line, Lines, Pen, Plot};
+use crate::report::metric::Metric;
+use crate::report::page::Section;
+use crate::report::quantity::Unit;
+use crate::report::results::{Case, Contender, Point};
+use crate::report::table::Table;
+use crate::result::Outcome;
+use crate::sweep::curve::{self, Kept};
+
+const EXPLANATION: &str = "Goodput counts the successful replies that came within the timeout. An ideal server answers all that is offered up to its peak, and holds that peak under any load. Latency is that of good replies, from when each request was due. A point is the median of its repeats and a whisker their range. A hollow marker means that the generator warned of its own limits.";
+const FROM_DUE: &str = "Good replies, from when each request was due";
+
+pub fn section(case: &Case) -> Section {
+    let latency = || Axis::logarithmic("Latency", Unit::Seconds);
+    let failed = || Axis::linear("Share of requests", Unit::Share);
+    let chart =
+        |title, subtitle, y, lines| against_load(case, title, subtitle, y, lines, Vec::new());
+    let each = |metric| {
+        case.contenders
+            .iter()
+            .map(|one| line(one, &metric))
+            .collect::<Vec<_>>()
+    };
+
+    let mut charts = vec![("goodput", goodput(case, each(Metric::GOODPUT)))];
+    if let [only] = &case.contenders[..] {
+        let percentiles = [Metric::P50, Metric::P90, Metric::P99, Metric::P999]
+            .into_iter()
+            .zip(0..);
+        let lines = percentiles.map(|(metric, n)| Line {
+            name: metric.name.into(),
+            pen: Pen(n),
+            ..line(only, &metric)
+        });
+        charts.push((
+            "latency",
+            chart("Latency percentiles", FROM_DUE, latency(), lines.collect()),
+        ));
+        charts.push((
+            "errors",
+            chart(
+                "Errors",
+                "Requests that failed, by cause",
+                failed(),
+                causes(only),
+            ),
+        ));
+    } else {
+        charts.push((
+            "errors",
+            chart(
+                "Errors",
+                "Requests that got no good reply in time",
+                failed(),
+                each(Metric::ERRORS),
+            ),
+        ));
+        charts.push((
+            "p50",
+            chart("Median latency", FROM_DUE, latency(), each(Metric::P50)),
+        ));
+        charts.push((
+            "p99",
+            chart(
+                "99th percentile of latency",
+                FROM_DUE,
+                latency(),
+                each(Metric::P99),
+            ),
+        ));
+    }
+    if points(case).any(|(_, point)| point.spread(&Metric::CPU).is_some()) {
+        let axis = Axis::logarithmic("CPU time", Unit::Seconds);
+        charts.push((
+            "cpu",
+            chart(
+                "CPU per good reply",
+                "User and kernel time",
+                axis,
+                each(Metric::CPU),
+            ),
+        ));
+    }
+    Section {
+        heading: case.name.clone(),
+        summary: summary(case),
+        doubts: doubts(case),
+        charts,
+        explanation: EXPLANATION,
+        details: details(points(case).filter(|(_, point)| point.rate.is_some())),
+    }
+}
+
+/// Each contender's peak, and the share of a peak that it kept past saturation.
+pub fn summary(case: &Case) -> Table {
+    match common_peak(case) {
+        Some(peak) => against_common_peak(case, peak),
+        None => against_own_peaks(case),
+    }
+}
+
+fn common_peak(case: &Case) -> Option<f64> {
+    case.study.as_ref()?.peak.filter(|&peak| peak > 0.0)
+}
+
+fn against_own_peaks(case: &Case) -> Table {
+    let mut table = Table::new(&["", "Peak goodput", "Kept at 2x", "Kept at 4x"], &[""]);
+    for contender in case
+        .contenders
+        .iter()
+        .filter(|one| one.rated().next().is_some())
+    {
+        let steps = contender.curve();
+        let kept = |times| match curve::kept(&steps, times) {
+            Kept::Measured(share) => Unit::Share.show(share),
+            Kept::Interpolated(share) => format!("about {}", Unit::Share.show(share)),
+            Kept::NotReached => "not reached".into(),
+        };
+        let remark = match curve::saturated(&steps) {
+            true => "",
+            false if steps.iter().any(|step| step.starved) => {
+                "the generator gave out first: the real peak may be higher"
+            }
+            false => "never saturated: the real peak is higher",
+        };
+        let peak = Unit::Plain.show(curve::peak(&steps)) + "/s";
+        table.push(
+            Some(contender.pen),
+            vec![
+                contender.name.clone(),
+                peak,
+                kept(2.0),
+                kept(4.0),
+                remark.into(),
+            ],
+        );
+    }
+    table
+}
+
+fn against_common_peak(case: &Case, peak: f64) -> Table {
+    let mut rates: Vec<_> = case.contenders.iter().flat_map(Contender::rated).collect();
+    rates.sort_by(|a, b| a.0.total_cmp(&b.0));
+    rates.dedup_by_key(|(rate, _)| *rate);
+    let mut headings = vec![format!(
+        "Goodput as a share of {}/s",
+        Unit::Plain.show(peak)
+    )];
+    headings.extend(rates.iter().map(|(_, point)| format!("at {}", point.label)));
+    let mut table = Table::new(
+        &headings.iter().map(String::as_str).collect::<Vec<_>>(),
+        &[],
+    );
+    for contender in &case.contenders {
+        let steps = contender.curve();
+        let shares = rates.iter().map(|(rate, _)| {
+            let step = steps.iter().find(|step| step.offered == *rate);
+            step.map_or(String::new(), |step| Unit::Share.show(step.goodput / peak))
+        });
+        table.push(
+            Some(contender.pen),
+            [contender.name.clone()].into_iter().chain(shares).collect(),
+        );
+    }
+    table
+}
+
+fn goodput(case: &Case, lines: Vec<Line>) -> Chart {
+    let curves = case.contenders.iter().map(Contender::curve);
+    let best = curves
+        .filter(|steps| curve::saturated(steps))
+        .map(|steps| curve::peak(&steps))
+        .reduce(f64::max);
+    let most = points(case)
+        .filter_map(|(_, point)| point.rate)
+        .fold(0.0, f64::max);
+    // With no peak in sight, the ideal is to answer everything.
+    let peak = common_peak(case).or(best).unwrap_or(most).min(most);
+    let ideal = Guide {
+        name: "ideal".into(),
+        corners: vec![(0.0, 0.0), (peak, peak), (most, peak)],
+    };
+    let axis = Axis::linear("Good replies a second", Unit::Plain);
+    against_load(
+        case,
+        "Goodput",
+        "Successful replies within the timeout",
+        axis,
+        lines,
+        vec![ideal],
+    )
+}
+
+fn against_load(
+    case: &Case,
+    title: &str,
+    subtitle: &str,
+    y: Axis,
+    lines: Vec<Line>,
+    guides: Vec<Guide>,
+) -> Chart {
+    let x = Axis::linear("Offered load (requests a second)", Unit::Plain);
+    titled(
+        case,
+        title,
+        subtitle,
+        Plot::Lines(Lines {
+            x,
+            y,
+            lines,
+            guides,
+        }),
+    )
+}
+
+fn line(contender: &Contender, metric: &Metric) -> Line {
+    let place = |(rate, point): (f64, &Point)| {
+        let spread = point.spread(metric);
+        chart::Point {
+            x: rate,
+            y: spread.map_or(f64::NAN, |spread| spread.median),
+            spread: spread
+                .filter(|_| point.runs.len() > 1)
+                .map(|spread| (spread.min, spread.max)),
+            doubt: point.doubt().map(String::from),
+        }
+    };
+    Line {
+        name: contender.name.clone(),
+        pen: contender.pen,
+        points: contender.rated().map(place).collect(),
+    }
+}
+
+/// A line for each way in which requests failed, or one flat line if none did.
+fn causes(contender: &Contender) -> Vec<Line> {
+    let ends: Vec<_> = contender
+        .rated()
+        .map(|(rate, point)| (rate, outcomes(point)))
+        .collect();
+    let mut causes = Vec::new();
+    for (cause, _) in ends.iter().flat_map(|(_, outcomes)| outcomes.iter()) {
+        if cause != Outcome::Good && !causes.contains(&cause) {
+            causes.push(cause);
+        }
+    }
+    if causes.is_empty() {
+        return vec![line(contender, &Metric::ERRORS)];
+    }
+    let lines = causes.into_iter().zip(1..).map(|(cause, pen)| {
+        let points = ends.iter().map(|(rate, outcomes)| {
+            let count = outcomes
+                .iter()
+                .find(|end| end.0 == cause)
+                .map_or(0, |end| end.1);
+            chart::Point::at(*rate, count as f64 / outcomes.total() as f64)
+        });
+        Line {
+            name: cause.to_string(),
+            pen: Pen(pen),
+            points: points.collect(),
+        }
+    });
+    lines.collect()
+}

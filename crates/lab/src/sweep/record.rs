@@ -1,0 +1,73 @@
+//! A sweep's saved result: its runs as they were measured, and nothing derived from them.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::curve::Step;
+use crate::result::RunResult;
+
+/// The `format` field of a sweep's file.
+pub const FORMAT: &str = "highwater-lab/sweep";
+/// Rises when a field changes its meaning or goes away. New fields leave it as it is.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    format: String,
+    version: u32,
+    /// What the charts call this server.
+    pub name: String,
+    /// False if the sweep was interrupted or gave up.
+    pub complete: bool,
+    pub notices: Vec<String>,
+    /// In the order in which they ran.
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    /// The requests a second that it was asked to offer.
+    pub rate: f64,
+    pub load: RunResult,
+}
+
+impl Record {
+    pub fn new(name: String) -> Self {
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            name,
+            complete: false,
+            notices: Vec::new(),
+            runs: Vec::new(),
+        }
+    }
+
+    pub fn steps(&self) -> Vec<Step> {
+        self.runs
+            .iter()
+            .map(|run| Step::of(run.rate, &run.load))
+            .collect()
+    }
+
+    pub fn from_json(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Tag {
+            version: u32,
+        }
+        let Tag { version } = serde_json::from_str(text)?;
+        ensure!(
+            version == VERSION,
+            "it has version {version}, and this highwater-lab reads version {VERSION}"
+        );
+        Ok(serde_json::from_str(text)?)
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        fs::write(path, serde_json::to_string_pretty(self)? + "\n")
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
