@@ -1,0 +1,213 @@
+//! Precompressed neighbours, and compression on the fly.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::Read;
+
+use crate::harness::*;
+
+on_every_mode![
+    the_neighbour_is_chosen_by_q_value,
+    each_coding_has_its_own_etag_and_always_says_vary,
+    an_index_and_a_binary_file_may_have_neighbours_too,
+    text_without_a_neighbour_is_compressed,
+    what_would_not_gain_is_left_alone,
+    many_first_requests_for_one_text_all_get_it,
+    compressed_copies_follow_the_disk,
+];
+
+/// The server never looks inside a neighbour, so each holds the name of its coding.
+fn site_with_neighbours() -> Site {
+    let site = Site::new();
+    site.write("app.js", prose("plain"));
+    site.write("app.js.br", "br")
+        .write("app.js.zst", "zstd")
+        .write("app.js.gz", "gzip");
+    site
+}
+
+fn decoded(reply: &Reply) -> String {
+    let mut decoder: Box<dyn Read> = match reply.is(200).field("content-encoding") {
+        Some("gzip") => Box::new(flate2::read::GzDecoder::new(&reply.body[..])),
+        Some("br") => Box::new(brotli::Decompressor::new(&reply.body[..], 4096)),
+        None => Box::new(&reply.body[..]),
+        Some(other) => panic!("unexpected coding {other}"),
+    };
+    let mut text = String::new();
+    decoder.read_to_string(&mut text).unwrap();
+    text
+}
+
+/// Asks until the answer is compressed, since the server may answer plainly while it compresses.
+#[track_caller]
+fn compressed(server: &Server, target: &str, coding: &str) -> Reply {
+    let mut reply = None;
+    eventually("the response is compressed", || {
+        let latest = server.ask("GET", target, &format!("Accept-Encoding: {coding}"));
+        reply.insert(latest).field("content-encoding") == Some(coding)
+    });
+    reply.unwrap()
+}
+
+fn the_neighbour_is_chosen_by_q_value(mode: Mode) {
+    let site = site_with_neighbours();
+    for flags in ["", "--cache off"] {
+        let server = mode.serve(&site, flags);
+        for (accepted, coding) in [
+            ("gzip, deflate, br, zstd", "br"),
+            ("gzip, zstd", "zstd"),
+            ("gzip", "gzip"),
+            ("br;q=0.5, gzip;q=0.8", "gzip"),
+            ("br;q=0, *", "zstd"),
+        ] {
+            server
+                .ask("GET", "/app.js", &format!("Accept-Encoding: {accepted}"))
+                .has("content-encoding", coding)
+                .has("content-type", "text/javascript; charset=utf-8")
+                .holds(coding);
+        }
+        for accepted in [
+            "",
+            "identity",
+            "deflate",
+            "gzip;q=0",
+            "gzip;q=0.5, identity",
+        ] {
+            let reply = server.ask("GET", "/app.js", &format!("Accept-Encoding: {accepted}"));
+            reply.lacks("content-encoding").holds(prose("plain"));
+        }
+        server
+            .get("/app.js.gz")
+            .lacks("content-encoding")
+            .holds("gzip");
+    }
+}
+
+fn each_coding_has_its_own_etag_and_always_says_vary(mode: Mode) {
+    let site = site_with_neighbours();
+    let server = mode.serve(site.write("page.html", prose("page")), "");
+    for coding in ["br", "gzip"] {
+        compressed(&server, "/page.html", coding);
+    }
+    for (target, codings) in [
+        ("/app.js", &["identity", "br", "zstd", "gzip"][..]),
+        ("/page.html", &["identity", "br", "gzip"]),
+    ] {
+        let mut etags = HashSet::new();
+        for coding in codings {
+            let ask = |more: &str| {
+                let reply =
+                    server.ask("GET", target, &format!("Accept-Encoding: {coding}\n{more}"));
+                reply.has("vary", "Accept-Encoding");
+                reply
+            };
+            let whole = ask("");
+            let etag = whole.is(200).etag();
+            ask(&format!("If-None-Match: {etag}"))
+                .is(304)
+                .has("etag", &etag);
+            for other in &etags {
+                ask(&format!("If-None-Match: {other}")).is(200);
+            }
+            let part = ask(&format!("Range: bytes=1-\nIf-Range: {etag}"));
+            part.is(206).has("etag", &etag).holds(&whole.body[1..]);
+            assert_eq!(
+                part.field("content-encoding"),
+                whole.field("content-encoding")
+            );
+            ask("Range: bytes=0-0,-1").is(206);
+            assert!(etags.insert(etag));
+        }
+    }
+}
+
+fn an_index_and_a_binary_file_may_have_neighbours_too(mode: Mode) {
+    let site = Site::new();
+    site.write("index.html", "plain")
+        .write("index.html.gz", "small");
+    site.write("a.bin", noise(2 << 20))
+        .write("a.bin.gz", noise(1 << 20));
+    let server = mode.serve(&site, "");
+    server
+        .ask("GET", "/", "Accept-Encoding: gzip")
+        .holds("small");
+    server
+        .get("/a.bin")
+        .has("vary", "Accept-Encoding")
+        .holds(noise(2 << 20));
+    server
+        .ask("GET", "/a.bin", "Accept-Encoding: br, gzip")
+        .holds(noise(1 << 20));
+}
+
+fn text_without_a_neighbour_is_compressed(mode: Mode) {
+    let (site, text) = (Site::new(), prose("text"));
+    let files = [("a.css", 1), ("a.json", 1), ("a.svg", 1), ("large.txt", 50)];
+    for (name, repeats) in files {
+        site.write(name, text.repeat(repeats));
+    }
+    let server = mode.serve(&site, "");
+    for (name, repeats) in files {
+        let (target, text) = (format!("/{name}"), text.repeat(repeats));
+        for coding in ["gzip", "br"] {
+            let reply = compressed(&server, &target, coding);
+            assert!(reply.body.len() < text.len() / 2 && decoded(&reply) == text);
+            let head = server.ask("HEAD", &target, &format!("Accept-Encoding: {coding}"));
+            head.has("etag", &reply.etag())
+                .has("content-length", &reply.body.len().to_string());
+        }
+        server.get(&target).lacks("content-encoding").holds(text);
+    }
+}
+
+fn what_would_not_gain_is_left_alone(mode: Mode) {
+    let site = Site::new();
+    site.write("a.png", prose("image"))
+        .write("page.html", prose("page"));
+    site.sparse("huge.txt", (8 << 20) + 1);
+    let server = mode.serve(&site, "");
+    for _ in 0..2 {
+        for target in ["/hello.txt", "/a.png", "/huge.txt"] {
+            server
+                .ask("GET", target, "Accept-Encoding: gzip")
+                .is(200)
+                .lacks("content-encoding");
+        }
+        compressed(&server, "/page.html", "gzip");
+    }
+}
+
+fn many_first_requests_for_one_text_all_get_it(mode: Mode) {
+    let (site, text) = (Site::new(), prose("text").repeat(20));
+    site.write("a.txt", &text);
+    for flags in ["", "--cache off", "--disk-helpers 0", "--cache-size 1KiB"] {
+        let server = mode.serve(&site, flags);
+        let mut clients: Vec<_> = (0..8).map(|_| server.connect()).collect();
+        for client in &mut clients {
+            client.send(request("GET", "/a.txt", "Accept-Encoding: gzip"));
+        }
+        assert!(
+            clients
+                .iter_mut()
+                .all(|client| decoded(&client.reply()) == text)
+        );
+    }
+}
+
+fn compressed_copies_follow_the_disk(mode: Mode) {
+    let site = Site::new();
+    let server = mode.serve(site.write("a.txt", prose("old")), "");
+    let get = || compressed(&server, "/a.txt", "gzip");
+    let old = get();
+    site.write("a.txt", prose("new"));
+    eventually("the new text is served", || decoded(&get()) == prose("new"));
+    assert_ne!(get().etag(), old.etag());
+
+    for neighbour in ["first", "other"] {
+        site.write("a.txt.gz", neighbour);
+        eventually("the neighbour is served", || get().text() == neighbour);
+    }
+    fs::remove_file(site.path("a.txt.gz")).unwrap();
+    eventually("the neighbour is forgotten", || get().text() != "other");
+    assert_eq!(decoded(&get()), prose("new"));
+}

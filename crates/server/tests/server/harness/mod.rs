@@ -1,0 +1,28 @@
+//! A site on disk, a server on port 0, and a client that shares no code with that server.
+
+mod client;
+mod server;
+mod site;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use client::{Client, Reply, request};
+pub use server::{Mode, Server, highwater};
+pub use site::{Site, noise, prose};
+
+/// How long to wait for something that should happen at once. Only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// More than the kernel buffers on loopback, so a response stays in flight until it is read.
+pub const UNBUFFERABLE: u64 = 48 << 20;
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
