@@ -1,1 +1,34 @@
-//! The event loop. Internal to Highwater: no stable interface.
+//! The event loop: drivers, tasks, timers, buffers, sockets and system calls.
+//!
+//! A thread has at most one [`EventLoop`]. Tasks, [`Socket`]s and [`Listener`]s belong to the
+//! thread that made them and must be dropped before its loop. The loop offers the phases of a
+//! turn, and each program writes its own turn from them.
+//!
+//! All of the project's `unsafe` is here. Internal to Highwater: no stable interface.
+
+#![allow(unsafe_code)]
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Highwater runs on 64-bit Linux only");
+
+mod buffer;
+mod driver;
+mod event_loop;
+mod helpers;
+mod listener;
+mod outgoing;
+pub mod process;
+mod socket;
+pub mod task;
+pub mod tcp;
+mod timer;
+
+pub use buffer::Buffer;
+pub use driver::{DriverKind, Options};
+pub use event_loop::EventLoop;
+pub use helpers::Helpers;
+pub use listener::Listener;
+pub use outgoing::Outgoing;
+pub use socket::Socket;
+pub use task::{spawn, spawn_now, yield_now};
+pub use timer::{now, poll_deadline, sleep_until, timeout_at};

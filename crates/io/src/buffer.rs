@@ -1,0 +1,104 @@
+//! Received bytes. Buffers come from a per-thread pool, so a receive allocates nothing and an idle
+//! socket holds none.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+
+/// Spare buffers kept per thread. More than a turn uses would only be resident memory.
+const POOL_LIMIT: usize = 256;
+
+struct Pool {
+    buffer_size: usize,
+    spare: Vec<Vec<u8>>,
+}
+
+thread_local! {
+    static POOL: RefCell<Pool> = const { RefCell::new(Pool { buffer_size: 0, spare: Vec::new() }) };
+}
+
+pub(crate) fn set_size(buffer_size: usize) {
+    POOL.set(Pool {
+        buffer_size,
+        spare: Vec::new(),
+    });
+}
+
+/// An empty vector with room for one receive.
+pub(crate) fn take() -> Vec<u8> {
+    POOL.with_borrow_mut(|pool| {
+        pool.spare
+            .pop()
+            .unwrap_or_else(|| Vec::with_capacity(pool.buffer_size))
+    })
+}
+
+/// Bytes that were received and are not yet consumed. The default is empty and owns no memory.
+#[derive(Debug, Default)]
+pub struct Buffer {
+    bytes: Vec<u8>,
+    start: usize,
+}
+
+impl Buffer {
+    pub(crate) fn new(bytes: Vec<u8>) -> Self {
+        Self { bytes, start: 0 }
+    }
+
+    /// Drops the first `count` bytes, and gives the memory back when none are left.
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        assert!(count <= self.len());
+        self.start += count;
+        if self.start == self.bytes.len() {
+            *self = Self::default();
+        }
+    }
+
+    /// Adds `more` at the end. Copies only if this buffer is not empty.
+    #[inline]
+    pub fn append(&mut self, more: Buffer) {
+        if self.is_empty() {
+            *self = more;
+        } else {
+            self.bytes.drain(..self.start);
+            self.start = 0;
+            self.bytes.extend_from_slice(&more);
+        }
+    }
+
+    /// Moves the bytes to memory of their own size, for a holder that may wait a long time.
+    pub fn shrink(&mut self) {
+        if self.len() < self.bytes.capacity() / 4 {
+            *self = Self::new(self.to_vec());
+        }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if self.bytes.capacity() != 0 {
+            give_back(std::mem::take(&mut self.bytes));
+        }
+    }
+}
+
+fn give_back(mut bytes: Vec<u8>) {
+    // The pool is already gone if the thread is ending.
+    let _ = POOL.try_with(|pool| {
+        let mut pool = pool.borrow_mut();
+        if bytes.capacity() == pool.buffer_size && pool.spare.len() < POOL_LIMIT {
+            bytes.clear();
+            pool.spare.push(bytes);
+        }
+    });
+}

@@ -1,0 +1,107 @@
+//! The phases of a turn. A program's own turn calls [`EventLoop::get_events`], accepts what it
+//! wants from its listeners, then calls [`EventLoop::work`].
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::driver::{self, DriverKind, Options, Token};
+use crate::task::{self, Mailbox, Order};
+use crate::{buffer, timer};
+
+/// This thread's loop. Dropping it drops the tasks that are left.
+pub struct EventLoop {
+    mailbox: Mailbox,
+    doorbell: Token,
+}
+
+impl EventLoop {
+    /// Fails if the kernel lacks or forbids the driver.
+    ///
+    /// # Panics
+    /// If this thread already has a loop.
+    pub fn new(options: Options) -> io::Result<Self> {
+        let mailbox = Mailbox::open()?;
+        driver::install(options)?;
+        buffer::set_size(options.receive_size);
+        timer::start();
+        let doorbell = driver::with(|driver| driver.watch(mailbox.doorbell().as_raw_fd()));
+        Ok(Self { mailbox, doorbell })
+    }
+
+    /// A loop on io_uring, or else on epoll together with the reason why io_uring was refused.
+    pub fn best(options: Options) -> io::Result<(Self, Option<io::Error>)> {
+        let on = |driver| Self::new(Options { driver, ..options });
+        match on(DriverKind::Uring) {
+            Ok(event_loop) => Ok((event_loop, None)),
+            Err(refusal) => Ok((on(DriverKind::Epoll)?, Some(refusal))),
+        }
+    }
+
+    /// Ends this loop's sleep, from any thread.
+    pub fn waker(&self) -> std::task::Waker {
+        task::loop_waker()
+    }
+
+    pub fn driver(&self) -> DriverKind {
+        driver::with(|driver| driver.options().driver)
+    }
+
+    /// Hands queued operations to the kernel, takes its events, reads the clock and wakes the
+    /// tasks concerned. With no task ready it first sleeps until an event, a task's timer (to the
+    /// millisecond) or `deadline` (as exactly as the kernel can). Returns the turn's time.
+    pub fn get_events(&mut self, deadline: Option<Instant>) -> io::Result<Instant> {
+        let timeout = if task::ready_count() > 0 {
+            Some(Duration::ZERO)
+        } else {
+            // From the turn's clock a timer can be late by the turn's length. A caller's deadline
+            // is worth a fresh reading.
+            let own = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+            own.into_iter().chain(timer::until_next()).min()
+        };
+        driver::with(|driver| driver.wait(timeout))?;
+        let now = timer::read_clock();
+        let rung = driver::with(|driver| {
+            driver.dispatch();
+            driver.is_readable(self.doorbell)
+        });
+        if rung {
+            self.mailbox.deliver();
+            driver::with(|driver| driver.await_readable(self.doorbell));
+        }
+        timer::expire();
+        Ok(now)
+    }
+
+    /// Polls at most `budget` ready tasks, none of them twice. Returns how many it polled.
+    pub fn work(&mut self, budget: usize, order: Order) -> usize {
+        task::run_ready(budget, order)
+    }
+
+    /// Takes plain turns until `future` is done.
+    pub fn block_on<T: 'static>(
+        &mut self,
+        future: impl Future<Output = T> + 'static,
+    ) -> io::Result<T> {
+        let output = Rc::new(Cell::new(None));
+        let slot = Rc::clone(&output);
+        task::spawn(async move { slot.set(Some(future.await)) });
+        loop {
+            self.get_events(None)?;
+            self.work(usize::MAX, Order::Ready);
+            if let Some(output) = output.take() {
+                return Ok(output);
+            }
+        }
+    }
+}
+
+impl Drop for EventLoop {
+    fn drop(&mut self) {
+        task::drop_all();
+        driver::with(|driver| driver.unwatch(self.doorbell));
+        driver::uninstall();
+    }
+}

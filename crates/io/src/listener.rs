@@ -1,0 +1,85 @@
+//! A listening socket, as one loop sees it.
+//!
+//! The driver only says that connections wait. Accepting is a plain system call on every driver, so
+//! the caller's limit is exact, and what it leaves stays in the kernel's queue.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::event::epoll;
+use rustix::io::Errno;
+use rustix::net::SocketFlags;
+
+use crate::driver::{self, Token};
+
+pub struct Listener {
+    socket: Arc<OwnedFd>,
+    token: Token,
+    /// A ring is torn down some milliseconds after its process, and would keep the port taken for
+    /// that long. So it watches an epoll set, which holds no reference, in the listener's place.
+    _stand_in: Option<OwnedFd>,
+}
+
+impl Listener {
+    /// Watches a non-blocking listening socket, which other loops may share.
+    pub fn new(socket: Arc<OwnedFd>) -> io::Result<Self> {
+        let mut stand_in = None;
+        if driver::with(|driver| driver.holds_files()) {
+            let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+            epoll::add(
+                &set,
+                &socket,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN,
+            )?;
+            stand_in = Some(set);
+        }
+        let watched = stand_in.as_ref().unwrap_or(&socket).as_raw_fd();
+        let token = driver::with(|driver| driver.watch(watched));
+        Ok(Self {
+            socket,
+            token,
+            _stand_in: stand_in,
+        })
+    }
+
+    /// Whether connections may be waiting. While this holds, the listener wakes no loop.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        driver::with(|driver| driver.is_readable(self.token))
+    }
+
+    /// The next connection, non-blocking, with its address unless it is a Unix socket. `None`
+    /// means that the queue is empty.
+    pub fn accept(&self) -> io::Result<Option<(OwnedFd, Option<SocketAddr>)>> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        match rustix::net::acceptfrom_with(&self.socket, flags) {
+            Ok((fd, peer)) => Ok(Some((fd, peer.and_then(|peer| peer.try_into().ok())))),
+            Err(Errno::AGAIN) => {
+                self.mark_drained();
+                Ok(None)
+            }
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Says that all who waited at this turn's events have been accepted. That spares the accept
+    /// that fails, for which the kernel builds and frees a whole socket.
+    pub fn mark_drained(&self) {
+        driver::with(|driver| driver.await_readable(self.token));
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        driver::with(|driver| driver.unwatch(self.token));
+    }
+}

@@ -1,0 +1,1 @@
+//! System calls on processes that no safe crate offers.

@@ -1,0 +1,86 @@
+//! What the kernel knows about a TCP socket.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+const CLOSE: u8 = 7;
+const CLOSE_WAIT: u8 = 8;
+
+/// A reading of `TCP_INFO`.
+pub struct Info(libc::tcp_info);
+
+impl Info {
+    /// Fails on a socket that is not TCP.
+    pub fn of(socket: BorrowedFd<'_>) -> io::Result<Self> {
+        // SAFETY: `tcp_info` is plain C data, for which all zeroes is valid.
+        let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+        let mut len = size_of_val(&info) as libc::socklen_t;
+        let (fd, into) = (socket.as_raw_fd(), (&raw mut info).cast());
+        // SAFETY: the kernel writes at most `len` bytes, which is the size of `info`.
+        match unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, into, &mut len) } {
+            0 => Ok(Self(info)),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Of a listener: the connections that wait to be accepted.
+    pub fn listen_queue(&self) -> u32 {
+        self.0.tcpi_unacked
+    }
+
+    /// Of a connection that has sent nothing yet: the time since its handshake ended. The kernel
+    /// counts it in ticks of 1 to 10 ms.
+    pub fn age(&self) -> Duration {
+        Duration::from_millis(self.0.tcpi_last_data_sent.into())
+    }
+
+    /// The time since the peer's latest bytes arrived, in the same ticks.
+    pub fn since_data(&self) -> Duration {
+        Duration::from_millis(self.0.tcpi_last_data_recv.into())
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.0.tcpi_rtt.into())
+    }
+
+    /// The peer has closed, or has shut down its sending half: TCP cannot tell which.
+    pub fn peer_finished(&self) -> bool {
+        self.0.tcpi_state == CLOSE_WAIT
+    }
+
+    pub fn was_reset(&self) -> bool {
+        self.0.tcpi_state == CLOSE
+    }
+}
+
+/// The bytes that the kernel holds for sending, unsent or unacknowledged (`SIOCOUTQ`).
+pub fn send_queue(socket: BorrowedFd<'_>) -> io::Result<u32> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } {
+        0 => Ok(bytes as u32),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Makes a listener hold each connection back until its first bytes arrive, or `limit` has passed.
+pub fn defer_accept(listener: BorrowedFd<'_>, limit: Duration) -> io::Result<()> {
+    set_option(
+        listener,
+        libc::TCP_DEFER_ACCEPT,
+        limit.as_secs() as libc::c_int,
+    )
+}
+
+fn set_option(socket: BorrowedFd<'_>, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
+    let (from, len) = (
+        (&raw const value).cast(),
+        size_of_val(&value) as libc::socklen_t,
+    );
+    // SAFETY: the kernel reads `len` bytes, which is the size of `value`.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, name, from, len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
