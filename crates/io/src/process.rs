@@ -1,1 +1,91 @@
-//! System calls on processes that no safe crate offers.
+//! System calls on processes and their namespaces.
+
+use std::io;
+use std::mem::{self, MaybeUninit};
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::thread::UnshareFlags;
+
+/// The CPU time of all the threads that `pid` has or had, user and kernel, without its children.
+pub fn cpu_time(pid: Pid) -> io::Result<Duration> {
+    let mut clock = 0;
+    // SAFETY: `clock` is valid for the one write that the call makes.
+    let error = unsafe { libc::clock_getcpuclockid(pid.as_raw_nonzero().get(), &mut clock) };
+    if error != 0 {
+        return Err(io::Error::from_raw_os_error(error));
+    }
+    let mut time = MaybeUninit::uninit();
+    // SAFETY: `time` is valid for the one write that the call makes.
+    check(unsafe { libc::clock_gettime(clock, time.as_mut_ptr()) }.into())?;
+    // SAFETY: the call succeeded, so it filled `time`.
+    let time = unsafe { time.assume_init() };
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+/// Raises the soft limit on descriptors to the hard one. Children inherit it.
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+}
+
+/// Moves this process into new namespaces. A user namespace needs a process without threads.
+pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    assert!(!namespaces.contains(UnshareFlags::FILES));
+    // SAFETY: only `FILES`, excluded above, could part a thread from its descriptors.
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)
+}
+
+/// Brings up `lo`, which is down in a new network namespace.
+pub fn bring_loopback_up() -> io::Result<()> {
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    // SAFETY: `ifreq` is plain data, and all zeroes is a valid value of it.
+    let mut request: libc::ifreq = unsafe { mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: this request reads one `ifreq`, which outlives the call.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }.into())
+}
+
+/// Has the kernel send `signal` to the command when the thread that spawns it ends.
+pub fn signal_when_orphaned(command: &mut Command, signal: Signal) {
+    let ask = move || {
+        Ok(rustix::process::set_parent_process_death_signal(Some(
+            signal,
+        ))?)
+    };
+    // SAFETY: `ask` makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(ask) };
+}
+
+/// Asks that the calling thread run as soon as it wakes, ahead of a busy one on its core.
+///
+/// Since Linux 6.12 any thread may ask for a short time slice, which gives it that precedence
+/// and no more CPU. Older kernels ignore the slice, and favour a thread that slept anyway.
+pub fn wake_promptly() -> io::Result<()> {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    let attributes = libc::sched_attr {
+        size: mem::size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: 0,
+        sched_nice: rustix::process::getpriority_process(None)?,
+        sched_priority: 0,
+        sched_runtime: SHORTEST_SLICE_NS,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the call reads `attributes.size` bytes of `attributes`, which outlives it.
+    check(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) })
+}
+
+fn check(status: libc::c_long) -> io::Result<()> {
+    match status {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,158 @@
+//! The workers and their first-in-first-out queue, as arithmetic on times.
+//!
+//! A request's start and end are settled when it arrives. So the capacity is exact, however
+//! late the timers that send the replies may fire.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::{Duration, Instant};
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::{Exp1, StandardNormal};
+use serde::Serialize;
+
+use super::Args;
+use super::speed::Speed;
+
+/// Keeps every time within what `Instant` can hold.
+const HORIZON_S: f64 = 1e9;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Distribution {
+    /// Always the mean
+    Constant,
+    /// Evenly from zero to twice the mean
+    Uniform,
+    /// Memoryless, as in an M/M/c queue
+    Exponential,
+    /// A long tail: sigma is 1, so one in 100 takes over 6 times the mean
+    Lognormal,
+}
+
+pub struct Workers {
+    count: usize,
+    queue_limit: usize,
+    mean_s: f64,
+    distribution: Distribution,
+    speed: Speed,
+    random: ChaCha8Rng,
+    first_request: Option<Instant>,
+    /// When each busy worker will have finished all that it was given.
+    busy_until: BinaryHeap<Reverse<Instant>>,
+    /// When each waiting request will start, in order.
+    waiting: VecDeque<Instant>,
+    counters: Counters,
+}
+
+/// A request's time with a worker.
+pub struct Booking {
+    pub start: Instant,
+    pub end: Instant,
+}
+
+#[derive(Default, Serialize)]
+pub struct Counters {
+    admitted: u64,
+    refused: u64,
+    peak_queue: usize,
+}
+
+impl Workers {
+    pub fn new(args: &Args, speed: Speed) -> Self {
+        Self {
+            count: args.workers as usize,
+            queue_limit: args.queue as usize,
+            mean_s: args.service_time.as_secs_f64(),
+            distribution: args.distribution,
+            speed,
+            random: ChaCha8Rng::seed_from_u64(args.seed),
+            first_request: None,
+            busy_until: BinaryHeap::new(),
+            waiting: VecDeque::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Gives a request that arrives `now` the first worker to be free, unless the queue is full.
+    pub fn book(&mut self, now: Instant) -> Option<Booking> {
+        self.advance_to(now);
+        let mut start = now;
+        if self.busy_until.len() == self.count {
+            if self.waiting.len() == self.queue_limit {
+                self.counters.refused += 1;
+                return None;
+            }
+            Reverse(start) = self.busy_until.pop()?;
+            self.waiting.push_back(start);
+        }
+        let origin = *self.first_request.get_or_insert(now);
+        let work_s = self.mean_s * self.distribution.draw(&mut self.random);
+        let end_s = self.speed.finish_s((start - origin).as_secs_f64(), work_s);
+        let end = start.max(origin + Duration::from_secs_f64(end_s.min(HORIZON_S)));
+        self.busy_until.push(Reverse(end));
+        self.counters.admitted += 1;
+        self.counters.peak_queue = self.counters.peak_queue.max(self.waiting.len());
+        Some(Booking { start, end })
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    fn advance_to(&mut self, now: Instant) {
+        while self.busy_until.peek().is_some_and(|until| until.0 <= now) {
+            self.busy_until.pop();
+        }
+        let started = self.waiting.partition_point(|&start| start <= now);
+        self.waiting.drain(..started);
+    }
+}
+
+impl Distribution {
+    /// A draw with a mean of 1.
+    fn draw(self, random: &mut impl Rng) -> f64 {
+        match self {
+            Self::Constant => 1.0,
+            Self::Uniform => random.random_range(0.0..2.0),
+            Self::Exponential => random.sample(Exp1),
+            Self::Lognormal => (random.sample::<f64, _>(StandardNormal) - 0.5).exp(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, FromArgMatches};
+
+    use super::*;
+
+    fn workers(flags: &str) -> Workers {
+        let command = Args::augment_args(clap::Command::new("backend").no_binary_name(true));
+        let args = Args::from_arg_matches(&command.get_matches_from(flags.split(' '))).unwrap();
+        Workers::new(&args, Speed::new(&args.speed).unwrap())
+    }
+
+    #[test]
+    fn requests_start_in_order_and_a_full_queue_refuses() {
+        let mut workers = workers("--workers 2 --service-time 10s --queue 2");
+        let origin = Instant::now();
+        let starts = [0, 1, 2, 3, 4, 10, 10, 60].map(|second| {
+            let booking = workers.book(origin + Duration::from_secs(second))?;
+            Some((booking.start - origin).as_secs())
+        });
+        let expected = [0, 1, 10, 11, -1, 20, -1, 60].map(|second| u64::try_from(second).ok());
+        assert_eq!(starts, expected);
+    }
+
+    #[test]
+    fn every_distribution_has_the_mean_that_was_asked_for() {
+        for law in ["constant", "uniform", "exponential", "lognormal"] {
+            let flags = format!("--workers 1 --service-time 1ms --queue 1M --distribution {law}");
+            let (mut workers, now) = (workers(&flags), Instant::now());
+            let last = (0..50_000).filter_map(|_| workers.book(now)).last();
+            let total_s = (last.unwrap().end - now).as_secs_f64();
+            assert!((49.0..51.0).contains(&total_s), "{law}: {total_s}");
+        }
+    }
+}
