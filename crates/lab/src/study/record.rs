@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::probe::Usage;
 use crate::result::{Machine, RunResult};
+use crate::sweep::curve::Step;
 
 /// The `format` field of a study's file.
 pub const FORMAT: &str = "highwater-lab/study";
@@ -114,10 +115,10 @@ pub struct GeneratorRun {
 }
 
 impl Run {
-    /// Good replies a second.
+    /// Good replies a second, but no more than arrived within the measured window.
     pub fn goodput(&self) -> f64 {
         match &self.measured.load {
-            Some(load) => load.goodput(),
+            Some(load) => Step::of(load.offered_rate(), load).goodput,
             None => self.good_replies() as f64 / self.usage().window_s,
         }
     }

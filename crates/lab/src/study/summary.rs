@@ -177,6 +177,8 @@ mod tests {
                 let load = run.measured.load.insert(Default::default());
                 (load.outcomes.good, load.duration_s) = (100, 1.0);
                 load.outcomes.status.insert(503, 1);
+                load.intervals.rows.resize_with(1, Default::default);
+                load.intervals.rows[0].replies = 101;
                 (run.contender, run.repeat) = (name.into(), repeat);
                 run.measured.server.cpu_s = cpu_s;
                 record.runs.push(run);

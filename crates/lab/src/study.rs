@@ -1,9 +1,0 @@
-pub mod record;
-pub mod summary;
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
-}

@@ -1,0 +1,158 @@
+//! Runs a plan's points in an interleaved order, and saves the record after each.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::agenda::{Agenda, Entry};
+use super::compose::{Offer, Site, Trial};
+use super::fileset::FileSet;
+use super::point::Bench;
+use super::progress::Progress;
+use super::record::{Capacity, Measured, Record, Run};
+use crate::compare::noise::Spread;
+use crate::units::format_rate;
+
+/// Every rate of a case rests on its capacity, so one disturbed run must not set it.
+const CAPACITY_RUNS: u32 = 3;
+
+pub struct Campaign<'a> {
+    bench: &'a Bench,
+    record: &'a mut Record,
+    path: &'a Path,
+    progress: Progress,
+    /// The file sets written so far, each in a directory named for its index.
+    written: Vec<FileSet>,
+    points: u32,
+    /// The cases and contenders that failed together, and are not tried again.
+    failed: Vec<(String, String)>,
+}
+
+impl<'a> Campaign<'a> {
+    pub fn new(bench: &'a Bench, record: &'a mut Record, path: &'a Path) -> Self {
+        Self {
+            bench,
+            record,
+            path,
+            progress: Progress::default(),
+            written: Vec::new(),
+            points: 0,
+            failed: Vec::new(),
+        }
+    }
+
+    /// Whether every point could be measured. A failure costs only that contender that case.
+    pub fn run(mut self, agenda: &Agenda) -> Result<bool> {
+        let pending = agenda.pending(self.record);
+        self.progress = Progress::new(pending.len());
+        for (entry, repeat) in pending {
+            if self.bench.interrupted() {
+                return Ok(false);
+            }
+            let case = entry.trial.workload.case.to_string();
+            let pair = (case, entry.trial.entrant.name.clone());
+            if !self.failed.contains(&pair) {
+                match self.run_point(agenda, entry, repeat) {
+                    Ok(run) => self.record.runs.push(run),
+                    Err(_) if self.bench.interrupted() => return Ok(false),
+                    Err(error) => {
+                        let notice = format!("{}: failed in {}: {error:#}", pair.1, pair.0);
+                        self.progress.say(&notice);
+                        self.record.notices.push(notice);
+                        self.failed.push(pair);
+                    }
+                }
+                self.record.write(self.path)?;
+            }
+            self.progress.advance();
+        }
+        Ok(self.failed.is_empty())
+    }
+
+    fn run_point(&mut self, agenda: &Agenda, entry: &Entry, repeat: u32) -> Result<Run> {
+        if entry.resolve(self.record).is_none() {
+            let capacity = self.find_capacity(agenda.gauge(entry)?);
+            let capacity = capacity.context("cannot measure the capacity")?;
+            self.record.capacities.push(capacity);
+        }
+        let (trial, rate) = entry.resolve(self.record).context("no capacity")?;
+        let mut run = Run {
+            case: trial.workload.case.clone(),
+            rate,
+            contender: trial.entrant.name.clone(),
+            repeat,
+            fingerprint: trial.fingerprint()?,
+            measured: Measured::default(),
+        };
+        self.progress.begin(&run);
+        run.measured = self.measure(Trial { repeat, ..trial })?;
+        self.progress.finish(&run);
+        Ok(run)
+    }
+
+    fn find_capacity(&mut self, gauge: Trial) -> Result<Capacity> {
+        debug_assert!(matches!(gauge.offer, Offer::Saturation));
+        let (case, server) = (&gauge.workload.case, &gauge.entrant.name);
+        let mut goodputs = Vec::new();
+        let mut limited = false;
+        for repeat in 0..CAPACITY_RUNS {
+            let load = self.measure(Trial { repeat, ..gauge })?.load;
+            let load = load.context("a study of generators has none")?;
+            ensure!(load.outcomes.good > 0, "{server} gave no good reply");
+            limited |= load.generator_limited();
+            goodputs.push(load.goodput());
+        }
+        let goodput = Spread::of(&goodputs).map_or(0.0, |spread| spread.median);
+        let rate = format_rate(goodput);
+        (self.progress).say(&format!("{case}: the capacity of {server} is {rate}/s"));
+        if limited {
+            self.record.notices.push(format!(
+                "The capacity in {case} may be the generator's: lower cpu_share."
+            ));
+        }
+        Ok(Capacity {
+            case: case.clone(),
+            goodput,
+            fingerprint: gauge.workload_fingerprint()?,
+        })
+    }
+
+    fn measure(&mut self, trial: Trial) -> Result<Measured> {
+        self.points += 1;
+        let site = Site {
+            root: self.root_for(&trial.workload.files)?,
+            work: self.bench.scratch().join(format!("run-{}", self.points)),
+            port: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+                .local_addr()?
+                .port(),
+        };
+        trial.workload.files.evict(&site.root)?;
+        let point = trial.point(&site)?;
+        ensure!(
+            self.bench.is_isolated() || point.sysctls().is_empty(),
+            "its sysctls need a network namespace"
+        );
+        self.bench.measure(point)
+    }
+
+    fn root_for(&mut self, files: &FileSet) -> Result<PathBuf> {
+        let found = self.written.iter().position(|written| written == files);
+        let index = found.unwrap_or(self.written.len());
+        let root = self.bench.scratch().join(format!("files-{index}"));
+        if found.is_none() {
+            files.write(&root)?;
+            ensure!(
+                !(files.has_cold_files() && is_in_memory(&root)?),
+                "files cannot be cold in a tmpfs: set TMPDIR to a directory on a disk"
+            );
+            self.written.push(files.clone());
+        }
+        Ok(root)
+    }
+}
+
+fn is_in_memory(path: &Path) -> Result<bool> {
+    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+    Ok(rustix::fs::statfs(path)?.f_type == TMPFS_MAGIC)
+}

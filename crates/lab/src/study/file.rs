@@ -1,0 +1,308 @@
+//! A study file as its author wrote it. `docs/study.md` describes each key.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
+
+use super::record::Role;
+use super::template;
+
+/// The keys that act as parameters and mean something to the lab.
+pub const SETTINGS: [&str; 5] = ["duration", "warmup", "timeout", "rate", "cpu_share"];
+
+/// The other names that the lab gives a value in templates.
+const PROVIDED: [&str; 9] = [
+    "address", "port", "root", "work", "config", "here", "url", "seconds", "requests",
+];
+
+pub type Parameters = BTreeMap<String, Choices>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StudyFile {
+    #[serde(default)]
+    pub description: String,
+    pub server_cores: Option<NonZeroUsize>,
+    #[serde(default, rename = "server")]
+    pub servers: Vec<Program>,
+    #[serde(default, rename = "generator")]
+    pub generators: Vec<Program>,
+    #[serde(default, rename = "case")]
+    pub cases: Vec<CaseTable>,
+
+    // The defaults of every case. They are spelled out, since flattening a table into this one
+    // would cost errors their line numbers.
+    repeats: Option<NonZeroU32>,
+    url: Option<String>,
+    #[serde(default)]
+    load: String,
+    duration: Option<Choices>,
+    warmup: Option<Choices>,
+    timeout: Option<Choices>,
+    rate: Option<Choices>,
+    cpu_share: Option<Choices>,
+    #[serde(default)]
+    parameters: Parameters,
+    #[serde(default)]
+    files: BTreeMap<String, Files>,
+}
+
+/// A `[[case]]`. Once the file is parsed it holds the defaults too, and its settings are among
+/// its `parameters`.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CaseTable {
+    pub name: String,
+    pub repeats: Option<NonZeroU32>,
+    pub url: Option<String>,
+    #[serde(default)]
+    pub load: String,
+    duration: Option<Choices>,
+    warmup: Option<Choices>,
+    timeout: Option<Choices>,
+    rate: Option<Choices>,
+    cpu_share: Option<Choices>,
+    #[serde(default)]
+    pub parameters: Parameters,
+    #[serde(default)]
+    pub files: BTreeMap<String, Files>,
+}
+
+/// A `[[server]]` or a `[[generator]]`.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Program {
+    pub name: String,
+    #[serde(default)]
+    pub role: Role,
+    like: Option<String>,
+    pub command: Option<String>,
+    pub config: Option<String>,
+    pub version: Option<String>,
+    pub install: Option<String>,
+    pub replies: Option<String>,
+    pub cases: Option<Vec<String>>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub sysctl: BTreeMap<String, String>,
+    #[serde(default)]
+    pub parameters: Parameters,
+}
+
+/// One file, or with `count` a directory of that many.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Files {
+    pub size: Scalar,
+    pub count: Option<NonZeroU32>,
+    #[serde(default)]
+    pub cold: bool,
+}
+
+/// A string, number or boolean, as the text that a template gets.
+#[derive(Clone)]
+pub struct Scalar(pub String);
+
+/// One value, or a list of values to try in turn.
+#[derive(Clone)]
+pub struct Choices(pub Vec<String>);
+
+impl StudyFile {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut file: Self = toml::from_str(text)?;
+        file.spread_defaults()?;
+        ensure!(!file.servers.is_empty(), "it has no [[server]]");
+        ensure!(
+            file.generators.is_empty() || file.servers.len() == 1,
+            "a study of generators takes exactly one [[server]]"
+        );
+        check_names("case", file.cases.iter().map(|case| &case.name))?;
+        let programs = file.servers.iter().chain(&file.generators);
+        check_names("contender", programs.map(|program| &program.name))?;
+        for (programs, generates) in [(&mut file.servers, false), (&mut file.generators, true)] {
+            for index in 0..programs.len() {
+                let (earlier, [program, ..]) = programs.split_at_mut(index) else {
+                    unreachable!("the index is in range");
+                };
+                program
+                    .inherit(earlier)
+                    .and_then(|()| program.check(generates, &file.cases))
+                    .with_context(|| format!("in {}", program.name))?;
+            }
+        }
+        Ok(file)
+    }
+
+    fn spread_defaults(&mut self) -> Result<()> {
+        if self.cases.is_empty() {
+            self.cases.push(CaseTable {
+                name: "default".into(),
+                ..CaseTable::default()
+            });
+        }
+        for case in &mut self.cases {
+            case.repeats = case.repeats.or(self.repeats);
+            case.url = case.url.take().or(self.url.clone());
+            case.load = format!("{}\n{}", self.load, case.load);
+            fill_gaps(&mut case.files, &self.files);
+            fill_gaps(&mut case.parameters, &self.parameters);
+            check_parameters(&case.parameters)?;
+            let settings = [
+                (&case.duration, &self.duration),
+                (&case.warmup, &self.warmup),
+                (&case.timeout, &self.timeout),
+                (&case.rate, &self.rate),
+                (&case.cpu_share, &self.cpu_share),
+            ];
+            for (name, (own, default)) in SETTINGS.into_iter().zip(settings) {
+                if let Some(choices) = own.as_ref().or(default.as_ref()) {
+                    case.parameters.insert(name.into(), choices.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Program {
+    fn inherit(&mut self, earlier: &[Program]) -> Result<()> {
+        let Some(like) = &self.like else {
+            return Ok(());
+        };
+        let model = earlier.iter().find(|program| program.name == *like);
+        let model = model.with_context(|| format!("`like` names {like}, which is not above it"))?;
+        for (own, models) in [
+            (&mut self.command, &model.command),
+            (&mut self.config, &model.config),
+            (&mut self.version, &model.version),
+            (&mut self.install, &model.install),
+            (&mut self.replies, &model.replies),
+        ] {
+            *own = own.take().or(models.clone());
+        }
+        self.cases = self.cases.take().or(model.cases.clone());
+        fill_gaps(&mut self.env, &model.env);
+        fill_gaps(&mut self.sysctl, &model.sysctl);
+        fill_gaps(&mut self.parameters, &model.parameters);
+        Ok(())
+    }
+
+    fn check(&self, generates: bool, cases: &[CaseTable]) -> Result<()> {
+        let command = template::split(self.command.as_deref().unwrap_or_default())?;
+        ensure!(!command.is_empty(), "`command` is missing or empty");
+        match (generates, self.replies.as_deref()) {
+            (false, Some(_)) => bail!("`replies` belongs to a [[generator]]"),
+            (true, pattern) if !pattern.is_some_and(|pattern| pattern.contains("{}")) => {
+                bail!("`replies` must show where the count stands, as in \"{{}} requests in\"")
+            }
+            _ => {}
+        }
+        for name in self.cases.iter().flatten() {
+            let known = cases.iter().any(|case| case.name == *name);
+            ensure!(known, "`cases` names {name}, and no [[case]] is called so");
+        }
+        for key in self.sysctl.keys() {
+            ensure!(
+                key.starts_with("net.") && key.split('.').all(template::is_name),
+                "the sysctl {key} is not one of the network's, such as \"net.core.somaxconn\""
+            );
+        }
+        check_parameters(&self.parameters)
+    }
+}
+
+fn fill_gaps<T: Clone>(own: &mut BTreeMap<String, T>, defaults: &BTreeMap<String, T>) {
+    for (name, value) in defaults {
+        own.entry(name.clone()).or_insert_with(|| value.clone());
+    }
+}
+
+fn check_parameters(parameters: &Parameters) -> Result<()> {
+    for name in parameters.keys().map(String::as_str) {
+        ensure!(
+            !SETTINGS.contains(&name),
+            "`{name}` is a key of the study or of a [[case]], not one of `parameters`"
+        );
+        ensure!(
+            !PROVIDED.contains(&name),
+            "the lab sets {{{{{name}}}}} itself: give the parameter another name"
+        );
+        ensure!(
+            template::is_name(name),
+            "the parameter {name:?} may have only letters, digits, `-` and `_` in its name"
+        );
+    }
+    Ok(())
+}
+
+fn check_names<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = Vec::new();
+    for name in names {
+        ensure!(
+            !name.trim().is_empty() && !name.contains(|c: char| c == ',' || c.is_control()),
+            "the {what} {name:?} needs a name on one line and without commas"
+        );
+        ensure!(!seen.contains(&name), "two {what}s are called {name}");
+        seen.push(name);
+    }
+    Ok(())
+}
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let one = <[String; 1]>::try_from(Choices::deserialize(deserializer)?.0);
+        let [text] = one.map_err(|_| de::Error::custom("expected one value, not a list"))?;
+        Ok(Self(text))
+    }
+}
+
+impl<'de> Deserialize<'de> for Choices {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ChoicesVisitor)
+    }
+}
+
+struct ChoicesVisitor;
+
+impl<'de> Visitor<'de> for ChoicesVisitor {
+    type Value = Choices;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string, a number, a boolean, or a list of those")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Choices, E> {
+        Ok(Choices(vec![text.to_owned()]))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Choices, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Choices, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Choices, E> {
+        self.visit_str(&truth.to_string())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Choices, A::Error> {
+        let mut values = Vec::new();
+        while let Some(Scalar(value)) = list.next_element()? {
+            if values.contains(&value) {
+                return Err(de::Error::custom(format!("the list has {value} twice")));
+            }
+            values.push(value);
+        }
+        if values.is_empty() {
+            return Err(de::Error::custom("the list is empty"));
+        }
+        Ok(Choices(values))
+    }
+}

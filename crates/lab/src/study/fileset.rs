@@ -1,0 +1,102 @@
+//! The files that a case's servers serve.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rand::{RngCore, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rustix::fs::{Advice, fadvise, syncfs};
+
+use super::file::Files;
+use super::template::{self, Values};
+use crate::units;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSet(Vec<Entry>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Entry {
+    name: PathBuf,
+    size_bytes: u64,
+    count: Option<u32>,
+    cold: bool,
+}
+
+impl FileSet {
+    pub fn new(table: &BTreeMap<String, Files>, values: &Values) -> Result<Self> {
+        let entry = |(name, files): (&String, &Files)| {
+            let path = Path::new(name.trim_start_matches('/'));
+            let plain = |part| matches!(part, Component::Normal(_));
+            ensure!(
+                path.file_name().is_some() && path.components().all(plain),
+                "the file {name:?} must be a path inside the servers' root"
+            );
+            let size = units::parse_size(&template::fill(&files.size.0, values)?);
+            Ok(Entry {
+                name: path.to_owned(),
+                size_bytes: size.map_err(|reason| anyhow!("the file {name}: {reason}"))?,
+                count: files.count.map(u32::from),
+                cold: files.cold,
+            })
+        };
+        table.iter().map(entry).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn has_cold_files(&self) -> bool {
+        self.0.iter().any(|entry| entry.cold)
+    }
+
+    /// Fills the files with the same random bytes each time. Cold files are synced, since only
+    /// clean pages can be evicted.
+    pub fn write(&self, root: &Path) -> Result<()> {
+        fs::create_dir_all(root)?;
+        let mut random = ChaCha8Rng::seed_from_u64(0);
+        for entry in &self.0 {
+            for path in entry.paths(root) {
+                write_random(&path, entry.size_bytes, &mut random)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+        if self.has_cold_files() {
+            syncfs(File::open(root)?)?;
+        }
+        Ok(())
+    }
+
+    /// Drops the cold files' contents from the page cache.
+    pub fn evict(&self, root: &Path) -> Result<()> {
+        let cold = self.0.iter().filter(|entry| entry.cold);
+        for path in cold.flat_map(|entry| entry.paths(root)) {
+            fadvise(File::open(&path)?, 0, None, Advice::DontNeed)
+                .with_context(|| format!("cannot evict {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn paths(&self, root: &Path) -> impl Iterator<Item = PathBuf> {
+        let path = root.join(&self.name);
+        (1..=self.count.unwrap_or(1)).map(move |number| match self.count {
+            Some(_) => path.join(number.to_string()),
+            None => path.clone(),
+        })
+    }
+}
+
+fn write_random(path: &Path, size_bytes: u64, random: &mut ChaCha8Rng) -> Result<()> {
+    // Large writes let the page cache use large pages, as it does for a file read from disk.
+    const CHUNK_BYTES: u64 = 4 << 20;
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let mut file = File::create(path)?;
+    let mut chunk = Vec::new();
+    for offset in (0..size_bytes).step_by(CHUNK_BYTES as usize) {
+        chunk.resize(CHUNK_BYTES.min(size_bytes - offset) as usize, 0);
+        random.fill_bytes(&mut chunk);
+        file.write_all(&chunk)?;
+    }
+    Ok(())
+}

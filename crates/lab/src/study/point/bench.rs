@@ -1,0 +1,166 @@
+//! The study's side of a point: its cores, its temporary files and the process that runs it.
+
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdin, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{env, thread};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tempfile::TempDir;
+
+use super::runner::{Answer, Stage};
+use super::{Cores, Order, Point, children, lab};
+use crate::study::record::Measured;
+
+pub struct Bench {
+    scratch: TempDir,
+    cores: Cores,
+    stage: Stage,
+    lifeline: Arc<Mutex<Lifeline>>,
+    /// How the conditions fall short of the usual ones.
+    pub notices: Vec<String>,
+}
+
+/// The running point's standard input. Closing it ends the point.
+#[derive(Default)]
+struct Lifeline {
+    pipe: Option<ChildStdin>,
+    interrupted: bool,
+}
+
+impl Bench {
+    pub fn new(server_cores: usize) -> Result<Self> {
+        children::adopt_orphans()?;
+        highwater_io::process::raise_descriptor_limit()?;
+        let mut notices = Vec::new();
+        let mut bench = Self {
+            lifeline: cut_on_signals()?,
+            scratch: make_scratch()?,
+            cores: split_cores(server_cores, &mut notices)?,
+            stage: Stage::Isolate,
+            notices,
+        };
+        if let Err(error) = bench.send(None)
+            && !bench.interrupted()
+        {
+            bench.stage = Stage::Shared;
+            bench.notices.push(format!(
+                "Namespaces are not available ({error:#}), so servers ran on the machine's own \
+                 loopback, and listen-queue drops are those of the whole machine."
+            ));
+        }
+        Ok(bench)
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        self.stage == Stage::Isolate
+    }
+
+    pub fn interrupted(&self) -> bool {
+        lock(&self.lifeline).interrupted
+    }
+
+    pub fn measure(&self, point: Point) -> Result<Measured> {
+        let work = point.work.clone();
+        fs::create_dir(&work).with_context(|| format!("cannot make {}", work.display()))?;
+        let measured = self.send(Some(point));
+        // What a server made unremovable does no harm here: the next point has another name.
+        let _ = fs::remove_dir_all(work);
+        measured
+    }
+
+    fn send(&self, point: Option<Point>) -> Result<Measured> {
+        let order = serde_json::to_string(&Order {
+            point,
+            cores: self.cores.clone(),
+            scratch: self.scratch().to_owned(),
+        })?;
+        // In its own group, the runner survives a signal to ours, and can clean up.
+        let mut runner = (self.stage.command(lab("study")).process_group(0))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start the lab again")?;
+        let (mut pipe, mut output) = (runner.stdin.take(), String::new());
+        // A runner that does not take its order says why in its answer.
+        let _ = pipe.as_mut().map(|pipe| writeln!(pipe, "{order}"));
+        {
+            let mut lifeline = lock(&self.lifeline);
+            lifeline.pipe = pipe.filter(|_| !lifeline.interrupted);
+        }
+        let read = runner
+            .stdout
+            .take()
+            .map(|mut out| out.read_to_string(&mut output));
+        let status = runner.wait()?;
+        lock(&self.lifeline).pipe = None;
+        if !status.success() {
+            children::end_all_then(|| ());
+        }
+        read.transpose()?;
+        match serde_json::from_str::<Answer>(&output) {
+            Ok(answer) => answer.map_err(|reason| anyhow!(reason)),
+            Err(_) => bail!("the run ended without a result ({status})"),
+        }
+    }
+}
+
+fn cut_on_signals() -> Result<Arc<Mutex<Lifeline>>> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let lifeline = Arc::new(Mutex::default());
+    let shared = Arc::clone(&lifeline);
+    thread::spawn(move || {
+        for _ in signals.forever() {
+            *lock(&shared) = Lifeline {
+                pipe: None,
+                interrupted: true,
+            };
+        }
+    });
+    Ok(lifeline)
+}
+
+fn lock(lifeline: &Mutex<Lifeline>) -> MutexGuard<'_, Lifeline> {
+    lifeline.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `/var/tmp` is on a disk, where `/tmp` is often in memory and could never be cold.
+fn make_scratch() -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    // A server that starts as root reads its files as another user.
+    builder.permissions(Permissions::from_mode(0o755));
+    builder.prefix("highwater-study-");
+    match env::var_os("TMPDIR").map(PathBuf::from) {
+        Some(dir) => builder.tempdir_in(dir),
+        None => (builder.tempdir_in("/var/tmp")).or_else(|_| builder.tempdir()),
+    }
+    .context("cannot make a temporary directory")
+}
+
+fn split_cores(server_cores: usize, notices: &mut Vec<String>) -> Result<Cores> {
+    let allowed = sched_getaffinity(None)?;
+    let allowed = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    let mut server: Vec<usize> = allowed.collect();
+    let client = if server.len() > server_cores {
+        server.split_off(server_cores)
+    } else {
+        let (needed, found) = (server_cores + 1, server.len());
+        notices.push(format!(
+            "The server and the load shared their cores: {needed} are needed, and {found} could \
+             be used."
+        ));
+        server.clone()
+    };
+    Ok(Cores { server, client })
+}

@@ -1,0 +1,136 @@
+//! Runs a point's load, or its generator, and samples the server meanwhile.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, getrlimit};
+
+use super::children::Process;
+use super::server::Server;
+use super::{Client, Point, lab};
+use crate::probe::{Probe, SAMPLE_PERIOD};
+use crate::result::RunResult;
+use crate::study::record::{GeneratorRun, Measured};
+
+/// How much longer than planned a client may take, as when it opens many idle connections.
+const GRACE: Duration = Duration::from_secs(120);
+
+/// More processes than this would only fight over the load's cores.
+const MAX_SHARDS: u64 = 64;
+
+pub fn run(point: &Point, cores: &[usize], server: &Server, probe: &mut Probe) -> Result<Measured> {
+    probe.sample();
+    match &point.client {
+        Client::Load {
+            arguments,
+            descriptors,
+        } => {
+            let count = shard_count(*descriptors, getrlimit(Resource::Nofile).current);
+            let start = |index| {
+                let mut command = lab("load");
+                command.args(arguments).current_dir(&point.here);
+                command.arg(format!("--shard={index}/{count}"));
+                Process::start(&format!("load {index}"), command, cores, &point.work)
+            };
+            let shards: Vec<Process> = (0..count).map(start).collect::<Result<_>>()?;
+            watch(point, server, &shards, || probe.sample())?;
+            let load = merge(&shards)?;
+            let from = SystemTime::UNIX_EPOCH + Duration::from_secs_f64(load.started_at_s);
+            Ok(Measured {
+                server: probe.usage(from, from + Duration::from_secs_f64(load.duration_s)),
+                load: Some(load),
+                ..Measured::default()
+            })
+        }
+        Client::Generator {
+            invocation,
+            replies,
+        } => {
+            let (command, born) = (invocation.prepare(&point.here)?, SystemTime::now());
+            let mut generator = Process::start("generator", command, cores, &point.work)?;
+            let mut own_probe = Probe::new(generator.pid());
+            watch(point, server, std::slice::from_ref(&generator), || {
+                probe.sample();
+                own_probe.sample();
+            })?;
+            let usage = own_probe.lifetime_usage(born);
+            let status = generator.wait()?;
+            if !status.success() {
+                return Err(generator.failure(format_args!("failed ({status})")));
+            }
+            let replies = find_count(&generator.stdout(), replies)
+                .ok_or_else(|| generator.failure(format_args!("never printed {replies:?}")))?;
+            Ok(Measured {
+                server: probe.usage(born, SystemTime::now()),
+                generator: Some(GeneratorRun { replies, usage }),
+                ..Measured::default()
+            })
+        }
+    }
+}
+
+/// Samples until every client has ended, and once more then.
+fn watch(
+    point: &Point,
+    server: &Server,
+    clients: &[Process],
+    mut sample: impl FnMut(),
+) -> Result<()> {
+    let start = Instant::now();
+    loop {
+        sleep(SAMPLE_PERIOD);
+        let running = clients.iter().find(|client| !client.has_ended());
+        server.check_running()?;
+        sample();
+        match running {
+            None => return Ok(()),
+            Some(client) if start.elapsed() > point.length + GRACE => {
+                return Err(client.failure("ran far past the case's duration"));
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+/// A fifth of each process's limit is kept spare, since arrivals bunch.
+fn shard_count(descriptors: u64, limit: Option<u64>) -> u64 {
+    let usable = limit.map_or(u64::MAX, |limit| (limit - limit / 5).max(1));
+    descriptors.div_ceil(usable).clamp(1, MAX_SHARDS)
+}
+
+/// A load that got no reply fails, yet its result counts: that is how a collapse looks.
+fn merge(shards: &[Process]) -> Result<RunResult> {
+    let mut results = shards.iter().map(|shard| {
+        RunResult::from_json(&shard.stdout()).map_err(|_| shard.failure("gave no result"))
+    });
+    let mut merged = results.next().context("no load was started")??;
+    for result in results {
+        merged.merge(&result?)?;
+    }
+    Ok(merged)
+}
+
+/// The first number in `output` that stands where `pattern` has `{}`.
+fn find_count(output: &str, pattern: &str) -> Option<u64> {
+    let (before, after) = pattern.split_once("{}")?;
+    let mut numbers = output.split(|c: char| !c.is_ascii_digit());
+    numbers.find_map(|digits| {
+        let at = digits.as_ptr().addr() - output.as_ptr().addr();
+        let fits = output[..at].ends_with(before) && output[at + digits.len()..].starts_with(after);
+        digits.parse().ok().filter(|_| fits)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_found_by_the_text_around_it() {
+        let output = "é 12 threads\n  3456 requests in 2.00s\nTotal: requests 9 replies 8 test";
+        assert_eq!(find_count(output, "{} requests in"), Some(3456));
+        assert_eq!(find_count(output, "replies {}"), Some(8));
+        assert_eq!(find_count(output, "{} errors"), None);
+    }
+}

@@ -1,0 +1,71 @@
+//! The server under test: started, awaited until it listens, and asked to stop.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::Point;
+use super::children::Process;
+
+const POLL_PERIOD: Duration = Duration::from_millis(2);
+const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
+/// After this it is killed, and loses only its counters.
+const TIME_TO_STOP: Duration = Duration::from_secs(3);
+
+pub struct Server(Process);
+
+impl Server {
+    pub fn start(point: &Point, cores: &[usize]) -> Result<Self> {
+        let command = point.server.prepare(&point.here)?;
+        let server = Process::start("server", command, cores, &point.work)?;
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, point.port));
+        let start = Instant::now();
+        while !listens(address) {
+            if server.has_ended() {
+                return Err(server.failure(
+                    "ended before it listened (it has to stay in the foreground, and listen on \
+                     {{address}})",
+                ));
+            }
+            if start.elapsed() > TIME_TO_LISTEN {
+                return Err(server.failure(format_args!(
+                    "did not listen on {{{{address}}}} within {TIME_TO_LISTEN:?}"
+                )));
+            }
+            sleep(POLL_PERIOD);
+        }
+        Ok(Self(server))
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.0.pid()
+    }
+
+    pub fn check_running(&self) -> Result<()> {
+        match self.0.has_ended() {
+            true => Err(self.0.failure("ended in the middle of the run")),
+            false => Ok(()),
+        }
+    }
+
+    /// Gives the counters that the server prints as it ends, if it does.
+    pub fn stop(self) -> Option<Value> {
+        kill_process(self.pid(), Signal::TERM).ok()?;
+        let start = Instant::now();
+        while !self.0.has_ended() && start.elapsed() < TIME_TO_STOP {
+            sleep(POLL_PERIOD);
+        }
+        let counters = serde_json::from_str(self.0.stdout().trim_end().lines().last()?);
+        counters.ok().filter(Value::is_object)
+    }
+}
+
+fn listens(address: SocketAddr) -> bool {
+    let stream = TcpStream::connect_timeout(&address, Duration::from_secs(1));
+    // A socket that happens to be given the very port that it dials connects to itself.
+    stream.is_ok_and(|stream| stream.local_addr().is_ok_and(|own| own != address))
+}

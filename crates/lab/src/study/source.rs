@@ -1,0 +1,85 @@
+//! Where a study and its templates come from: the binary itself, or the user's files.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+
+use super::file::StudyFile;
+
+macro_rules! embed {
+    ($($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../../../../studies/", $path)))),*]
+    };
+}
+
+const EMBEDDED: &[(&str, &str)] = embed![
+    "peers.toml",
+    "overload.toml",
+    "generators.toml",
+    "tuned/nginx.conf",
+    "tuned/lighttpd.conf",
+    "tuned/h2o.conf",
+    "tuned/Caddyfile",
+    "default/nginx.conf",
+    "default/lighttpd.conf",
+    "default/h2o.conf",
+];
+
+pub struct Source {
+    pub name: String,
+    pub file: StudyFile,
+    /// The directory that commands run in, and that relative paths start from.
+    pub here: PathBuf,
+    built_in: bool,
+}
+
+impl Source {
+    /// A built-in study's name wins over a file of that name, which `./NAME` reaches.
+    pub fn open(study: &Path) -> Result<Self> {
+        let (text, here, built_in) = match built_in().find(|(name, _)| study.as_os_str() == *name) {
+            Some((_, text)) => (text.to_owned(), env::current_dir()?, true),
+            None if study.exists() => {
+                let mut here = std::path::absolute(study)?;
+                here.pop();
+                (read_text(study)?, here, false)
+            }
+            None => {
+                let names: Vec<&str> = built_in().map(|(name, _)| name).collect();
+                let (study, names) = (study.display(), names.join(", "));
+                bail!("{study} is neither a file nor a built-in study ({names})")
+            }
+        };
+        let name = study.file_stem().unwrap_or_default().to_string_lossy();
+        Ok(Self {
+            name: name.into_owned(),
+            file: StudyFile::parse(&text).with_context(|| study.display().to_string())?,
+            here,
+            built_in,
+        })
+    }
+
+    pub fn template(&self, path: &str) -> Result<String> {
+        match EMBEDDED.iter().find(|file| self.built_in && file.0 == path) {
+            Some((_, text)) => Ok((*text).to_owned()),
+            None => read_text(&self.here.join(path)),
+        }
+    }
+}
+
+/// Each built-in study's name and text.
+pub fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let files = EMBEDDED.iter();
+    files.filter_map(|&(path, text)| Some((path.strip_suffix(".toml")?, text)))
+}
+
+/// Undoes what Windows editors add, which few servers accept in their configuration.
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    match str::from_utf8(&bytes) {
+        Ok(text) if !text.contains('\0') => {
+            Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        }
+        _ => bail!("{} is not UTF-8 text: save it as UTF-8", path.display()),
+    }
+}

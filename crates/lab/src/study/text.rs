@@ -1,0 +1,206 @@
+//! A study's result as tables of text.
+
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use super::record::{Record, Role, Run};
+use super::summary::{self, Cell, Step, Table};
+use crate::compare::noise::Spread;
+use crate::result::{Histogram, RunResult};
+use crate::units::{format_duration, format_percent, format_rate, format_size};
+
+/// A heading, and a cell's text under it. A column that no cell fills is left out.
+type Column = (&'static str, fn(&Table, &Cell) -> Option<String>);
+
+const GOODPUT: Column = ("good/s", |_, cell| {
+    Some(ranged(cell.goodput()?, format_rate))
+});
+const ERRORS: Column = ("errors", |_, cell| {
+    of_loads(cell, |load| Some(load.error_share())).map(format_percent)
+});
+const CPU: Column = ("CPU us/reply", |_, cell| {
+    let cpu_s = cell.spread(Run::cpu_per_request_s)?;
+    Some(ranged(cpu_s, |cpu_s| format_rate(cpu_s * 1e6)))
+});
+const BUSY: Column = ("busy", |_, cell| {
+    let busy = cell.spread(|run| Some(run.usage().cpu_s / run.usage().window_s))?;
+    Some(format_percent(busy.median))
+});
+const SHARE: Column = ("share", |_, cell| {
+    Some(format_percent(
+        cell.spread(|run| run.measured.cpu_share)?.median,
+    ))
+});
+const MEMORY: Column = ("memory", |_, cell| {
+    let bytes = cell.spread(|run| Some(run.usage().peak_memory_bytes as f64))?;
+    Some(format_size(bytes.median as u64))
+});
+const P99: Column = ("p99", |_, cell| p99(cell, |load| &load.latency.whole));
+
+const COST_COLUMNS: &[Column] = &[CPU, GOODPUT, ERRORS, P99, BUSY, SHARE, MEMORY];
+
+const OVERLOAD_COLUMNS: &[Column] = &[
+    GOODPUT,
+    ("of peak", |table, cell| {
+        Some(format_percent(table.kept(cell)?.median))
+    }),
+    ERRORS,
+    P99,
+    ("p99 served", |_, cell| {
+        p99(cell, |load| &load.latency.after_connect)
+    }),
+    ("first SYN", |_, cell| {
+        let share =
+            |load: &RunResult| (load.connections.served > 0).then(|| load.first_syn_share());
+        of_loads(cell, share).map(format_percent)
+    }),
+    ("sessions/s", |_, cell| {
+        let several = |load: &RunResult| (1..load.scheduled).contains(&load.sessions.started);
+        let rate =
+            |load: &RunResult| several(load).then(|| load.per_second(load.sessions.completed));
+        of_loads(cell, rate).map(format_rate)
+    }),
+    ("drops/s", |_, cell| {
+        let rate = |run: &Run| Some(run.usage().listen_drops as f64 / run.usage().window_s);
+        Some(format!("{:.0}", cell.spread(rate)?.median))
+    }),
+    BUSY,
+    SHARE,
+    MEMORY,
+];
+
+pub struct Text<'a>(pub &'a Record);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Self(record) = self;
+        writeln!(f, "{} on {}", record.name, record.machine)?;
+        writeln!(
+            f,
+            "Each figure is a median, with the range of the repeats in brackets."
+        )?;
+        let tables = summary::tables(record);
+        for table in &tables {
+            for step in &table.steps {
+                write_step(f, table, step)?;
+            }
+        }
+        let steps = tables.iter().flat_map(|table| &table.steps);
+        if steps
+            .flat_map(|step| &step.cells)
+            .any(Cell::generator_limited)
+        {
+            writeln!(
+                f,
+                "\n* The generator was at its limit, so good/s may be its own and not the server's."
+            )?;
+        }
+        record
+            .notices
+            .iter()
+            .try_for_each(|notice| writeln!(f, "\n{notice}"))
+    }
+}
+
+fn write_step(f: &mut Formatter, table: &Table, step: &Step) -> fmt::Result {
+    write!(f, "\n{}", table.case)?;
+    if let Some(rate) = step.rate {
+        write!(f, " at {rate}")?;
+        if let Some(capacity) = table.capacity.filter(|_| rate.multiple.is_some()) {
+            write!(f, " the capacity of {}/s", format_rate(capacity))?;
+        }
+    }
+    writeln!(f)?;
+    let mut runs = step.cells.iter().flat_map(|cell| &cell.runs);
+    if step.rate.is_some() && runs.all(|run| run.measured.load.is_some()) {
+        return write_grid(f, table, step, OVERLOAD_COLUMNS);
+    }
+    write_grid(f, table, step, COST_COLUMNS)?;
+    write_standings(f, step)
+}
+
+fn write_grid(f: &mut Formatter, table: &Table, step: &Step, columns: &[Column]) -> fmt::Result {
+    let column = |heading: &str, text: &dyn Fn(&Cell) -> Option<String>| {
+        let texts: Vec<Option<String>> = step.cells.iter().map(text).collect();
+        texts.iter().flatten().next()?;
+        let texts = texts.into_iter().map(|text| text.unwrap_or("-".into()));
+        Some([heading.to_owned()].into_iter().chain(texts).collect())
+    };
+    let name = |cell: &Cell| {
+        let mark = if cell.generator_limited() { " *" } else { "" };
+        Some(format!("{}{mark}", cell.contender.name))
+    };
+    let runs = |cell: &Cell| Some(cell.runs.len().to_string());
+    let figures = columns
+        .iter()
+        .map(|(heading, text)| column(heading, &|cell| text(table, cell)));
+    let grid = [column("", &name), column("runs", &runs)]
+        .into_iter()
+        .chain(figures);
+    let grid: Vec<Vec<String>> = grid.flatten().collect();
+    for row in 0..=step.cells.len() {
+        for (index, column) in grid.iter().enumerate() {
+            let width = column.iter().map(|text| text.chars().count()).max();
+            let (text, width) = (&column[row], width.unwrap_or(0));
+            match index {
+                0 => write!(f, "  {text:<width$}")?,
+                _ => write!(f, "  {text:>width$}")?,
+            }
+        }
+        writeln!(f)?;
+    }
+    Ok(())
+}
+
+fn write_standings(f: &mut Formatter, step: &Step) -> fmt::Result {
+    let Some(subject) = step.best(Role::Subject) else {
+        return Ok(());
+    };
+    for (role, title) in [(Role::Peer, "best peer"), (Role::Floor, "better floor")] {
+        if let Some(standing) = step.standing(role) {
+            writeln!(
+                f,
+                "  {} does {} times the replies per CPU-second of the {title}, {}{}",
+                subject.contender.name,
+                ranged(standing.ratio, |ratio| format!("{ratio:.2}")),
+                standing.other.name,
+                if standing.tie == Some(true) {
+                    ": a tie"
+                } else {
+                    ""
+                },
+            )?;
+        }
+    }
+    if let Some(noise) = step.noise() {
+        writeln!(
+            f,
+            "  two copies of it differ by {:.1}%",
+            (noise - 1.0) * 100.0
+        )?;
+    }
+    Ok(())
+}
+
+fn of_loads(cell: &Cell, figure: impl Fn(&RunResult) -> Option<f64>) -> Option<f64> {
+    Some(
+        cell.spread(|run| figure(run.measured.load.as_ref()?))?
+            .median,
+    )
+}
+
+fn p99(cell: &Cell, histogram: fn(&RunResult) -> &Histogram) -> Option<String> {
+    let seconds = of_loads(cell, |load| {
+        Some(histogram(load).percentile(99.0)?.as_secs_f64())
+    })?;
+    Some(format_duration(Duration::from_secs_f64(seconds)))
+}
+
+fn ranged(spread: Spread, format: impl Fn(f64) -> String) -> String {
+    let [median, min, max] = [spread.median, spread.min, spread.max].map(format);
+    if min == max {
+        median
+    } else {
+        format!("{median} ({min}-{max})")
+    }
+}
