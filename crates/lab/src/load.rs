@@ -1,6 +1,177 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `load`: one run, from flags to a result.
+//!
+//! [`Options`] become a `Plan`. Each thread is a lane that runs its shard of the plan on a loop
+//! of its own, and the lanes' results merge.
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+mod expect;
+mod held;
+mod lane;
+mod limits;
+mod options;
+mod output;
+mod plan;
+mod progress;
+mod recorder;
+mod require;
+mod start;
+mod summary;
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use anyhow::{Context, Result, bail};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::exit;
+use crate::result::{Machine, RunResult};
+use crate::schedule::Shape;
+pub use options::{Args, Options};
+use plan::Plan;
+use progress::Progress;
+use start::StartLine;
+pub use summary::Summary;
+
+/// Asks a run to stop early and give its result so far. The default is never set.
+#[derive(Clone, Default)]
+pub struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    /// Set by SIGINT or SIGTERM.
+    pub fn on_signals() -> io::Result<Self> {
+        let interrupt = Self::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&interrupt.0))?;
+        }
+        Ok(interrupt)
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    args.files.check().map_err(exit::usage)?;
+    let plan = Plan::new(&args.options, args.shape())?;
+    let progress = if args.quiet {
+        Progress::hidden()
+    } else {
+        Progress::shown(&plan)
+    };
+    let result = execute(&plan, &Interrupt::on_signals()?, progress)?;
+
+    let written = args.files.write(&result);
+    let mut text = if args.quiet {
+        String::new()
+    } else {
+        Summary(&result).to_string()
+    };
+    let mut all_hold = true;
+    for verdict in args
+        .require
+        .iter()
+        .map(|requirement| requirement.judge(&result))
+    {
+        all_hold &= verdict.holds;
+        if !(args.quiet && verdict.holds) {
+            text += &(verdict.line + "\n");
+        }
+    }
+    if args.quiet || args.files.use_stdout() {
+        eprint!("{text}");
+    } else {
+        output::print(&text).context("cannot write the summary")?;
+    }
+    written?;
+
+    if args.require.is_empty() && result.scheduled > 0 && result.outcomes.replies() == 0 {
+        let reason = result
+            .failure_samples
+            .first()
+            .map_or("every request timed out", String::as_str);
+        bail!("no reply from {}: {reason}", plan.workload.origin());
+    }
+    Ok(if all_hold {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+/// Makes one run at a steady rate, or in a closed loop, and prints nothing.
+pub fn measure(options: &Options, rate: Option<f64>, interrupt: &Interrupt) -> Result<RunResult> {
+    let plan = Plan::new(
+        options,
+        rate.map(|rate| Shape {
+            rate,
+            ..Shape::default()
+        }),
+    )?;
+    execute(&plan, interrupt, Progress::hidden())
+}
+
+fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Result<RunResult> {
+    limits::raise_descriptor_limit();
+    let start = StartLine::new(plan, interrupt);
+    let lanes: Result<Vec<_>> = thread::scope(|scope| {
+        let spawn = |index| {
+            let (start, progress) = (&start, &progress);
+            let lane = move || {
+                let _entry = start.enter();
+                lane::run(plan, index, start, progress)
+            };
+            thread::Builder::new()
+                .spawn_scoped(scope, lane)
+                .inspect_err(|_| start.call_off())
+        };
+        let threads = (0..plan.options.threads)
+            .map(spawn)
+            .collect::<io::Result<Vec<_>>>();
+        let threads = threads.context("cannot start a thread")?;
+        progress.show_until(plan, &start, || {
+            threads.iter().all(|thread| thread.is_finished())
+        });
+        let join = |thread: thread::ScopedJoinHandle<_>| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        threads.into_iter().map(join).collect()
+    });
+
+    let mut lanes = lanes?.into_iter();
+    let mut result = lanes.next().context("a run needs at least one thread")?;
+    lanes.try_for_each(|lane| result.merge(&lane))?;
+    describe(plan, &mut result);
+    limits::judge(&mut result);
+    Ok(result)
+}
+
+/// Fills in what belongs to the process and not to a lane.
+fn describe(plan: &Plan, result: &mut RunResult) {
+    result.lab_version = env!("CARGO_PKG_VERSION").into();
+    let words = std::env::args_os().map(|word| without_secret(&word.to_string_lossy()));
+    result.command = words.collect();
+    result.machine = Machine::detect();
+    result.shards = vec![plan.options.shard.index];
+    result.shard_count = plan.options.shard.count;
+    result.target_rate = plan.target_rate();
+}
+
+/// Results get passed around, so the recorded command leaves out the values of credentials.
+fn without_secret(word: &str) -> String {
+    let names = ["authorization", "cookie", "token", "key", "secret"];
+    match word.split_once(':') {
+        Some((name, _))
+            if names
+                .iter()
+                .any(|end| name.to_ascii_lowercase().ends_with(end)) =>
+        {
+            format!("{name}: (hidden)")
+        }
+        _ => word.to_owned(),
+    }
 }

@@ -1,0 +1,219 @@
+//! One thread of a run, and its turn.
+//!
+//! The pacer puts each arrival in the pool's backlog when it is due, whatever the server does.
+//! The pool's workers, one for each connection, take them from there. Every request that is
+//! scheduled is handed to the recorder exactly once more, when it ends.
+
+mod feed;
+mod http1;
+mod http2;
+mod pacer;
+mod pool;
+mod worker;
+
+use std::cell::{Cell, RefCell};
+use std::num::NonZero;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use highwater_io::task::Order;
+use highwater_io::{DriverKind, EventLoop};
+
+use super::held::Held;
+use super::limits;
+use super::options::Driver;
+use super::plan::Plan;
+use super::progress::Progress;
+use super::recorder::Recorder;
+use super::start::{Start, StartLine};
+use crate::client::Connector;
+use crate::result::RunResult;
+use crate::schedule::Shard;
+use pacer::Pacer;
+use pool::Pool;
+
+/// The longest sleep, after which a lane looks for an interrupt.
+const HEARTBEAT: Duration = Duration::from_millis(100);
+/// How long the requests in flight may still take after an interrupt.
+const GRACE: Duration = Duration::from_secs(2);
+/// Takes most replies in one receive.
+const RECEIVE_SIZE: usize = 32 << 10;
+
+/// What a lane's tasks share.
+struct Lane {
+    plan: Arc<Plan>,
+    shard: Shard,
+    connector: Connector,
+    pool: Pool,
+    recorder: RefCell<Recorder>,
+    start: Instant,
+    window_start: Instant,
+    /// Moved forward by an interrupt.
+    window_end: Cell<Instant>,
+}
+
+/// Runs one thread's part of the plan.
+pub fn run(
+    plan: &Arc<Plan>,
+    index: u32,
+    line: &StartLine,
+    progress: &Progress,
+) -> Result<RunResult> {
+    // By default the kernel may wake a sleeper 50 µs late. Without this, that shows as lateness.
+    let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
+    let mut event_loop = event_loop(plan.options.driver)?;
+    let held = Held::spawn(plan, plan.shard_of(index));
+    let start = await_start(&mut event_loop, &held, line)?;
+
+    let lane = Rc::new(Lane::new(plan, plan.shard_of(index), start.at));
+    let mut pacer = Pacer::new(&lane);
+    let mut cpu = CpuMeter::default();
+    let mut stop_at = None;
+    loop {
+        let now = lane.turn(&mut event_loop, &mut pacer)?;
+        cpu.observe(now, &lane);
+        progress.publish(index, lane.recorder.borrow().tally);
+        if stop_at.is_none() && line.should_stop() {
+            stop_at = Some(now + GRACE);
+            lane.cut_short(&mut pacer);
+        }
+        if lane.is_over(now, &pacer) || stop_at.is_some_and(|stop_at| now >= stop_at) {
+            break;
+        }
+    }
+
+    let mut result = lane.finish(start, &cpu);
+    result.generator.driver = event_loop.driver().to_string();
+    held.report(&mut result);
+    Ok(result)
+}
+
+impl Lane {
+    fn new(plan: &Arc<Plan>, shard: Shard, start: Instant) -> Self {
+        let window_start = start + plan.options.warmup;
+        Self {
+            plan: Arc::clone(plan),
+            shard,
+            connector: Connector::new(plan.target.clone(), shard),
+            pool: Pool::new(plan.connections.map(|total| shard.part_of(total.into()))),
+            recorder: RefCell::new(Recorder::new(plan, window_start)),
+            start,
+            window_start,
+            window_end: Cell::new(window_start + plan.options.duration),
+        }
+    }
+
+    /// Replies come first, so that new requests can use the connections that they free.
+    fn turn(self: &Rc<Self>, event_loop: &mut EventLoop, pacer: &mut Pacer) -> Result<Instant> {
+        let now = event_loop.get_events(Some(self.next_wake(pacer)))?;
+        self.recorder.borrow_mut().begin_turn(now);
+        event_loop.work(usize::MAX, Order::Ready);
+        pacer.release(self, now);
+        if self.pool.staff(self) {
+            event_loop.work(usize::MAX, Order::Ready);
+        }
+        Ok(now)
+    }
+
+    fn next_wake(&self, pacer: &Pacer) -> Instant {
+        let now = highwater_io::now();
+        if self.pool.could_staff() {
+            return now;
+        }
+        let edges = [self.window_start, self.window_end.get()]
+            .into_iter()
+            .filter(|edge| *edge > now);
+        edges
+            .chain(pacer.next_release())
+            .fold(now + HEARTBEAT, Instant::min)
+    }
+
+    fn is_over(&self, now: Instant, pacer: &Pacer) -> bool {
+        now >= self.window_end.get()
+            && pacer.next_release().is_none()
+            && self.pool.backlog() == 0
+            && self.recorder.borrow().unfinished == 0
+    }
+
+    fn cut_short(&self, pacer: &mut Pacer) {
+        let end = self.window_end.get().min(highwater_io::now());
+        self.window_end.set(end);
+        self.recorder.borrow_mut().cut_window(end);
+        pacer.stop();
+    }
+
+    fn finish(&self, start: Start, cpu: &CpuMeter) -> RunResult {
+        let mut result = self.recorder.borrow_mut().finish();
+        let warmup = self.plan.options.warmup;
+        let started_at = (start.wall + warmup).duration_since(UNIX_EPOCH);
+        result.started_at_s = started_at.unwrap_or_default().as_secs_f64();
+
+        let (generator, spent) = (&mut result.generator, limits::thread_cpu());
+        let before = cpu.at_window_start.unwrap_or(spent);
+        generator.threads = 1;
+        generator.cpu_s = (spent - before).as_secs_f64();
+        let window = self
+            .window_end
+            .get()
+            .saturating_duration_since(self.window_start);
+        limits::judge_cpu(
+            generator,
+            cpu.at_window_end.unwrap_or(spent).saturating_sub(before),
+            window,
+        );
+        limits::judge_start(generator, start.late_by, warmup);
+        result
+    }
+}
+
+/// The thread's CPU clock at the edges of the measured window.
+#[derive(Default)]
+struct CpuMeter {
+    at_window_start: Option<Duration>,
+    at_window_end: Option<Duration>,
+}
+
+impl CpuMeter {
+    fn observe(&mut self, now: Instant, lane: &Lane) {
+        if now >= lane.window_start {
+            self.at_window_start.get_or_insert_with(limits::thread_cpu);
+        }
+        if now >= lane.window_end.get() {
+            self.at_window_end.get_or_insert_with(limits::thread_cpu);
+        }
+    }
+}
+
+fn event_loop(driver: Driver) -> Result<EventLoop> {
+    let on = |driver| highwater_io::Options {
+        driver,
+        receive_size: RECEIVE_SIZE,
+    };
+    match driver {
+        Driver::Auto => EventLoop::best(on(DriverKind::Uring)).map(|(event_loop, _)| event_loop),
+        Driver::Uring => EventLoop::new(on(DriverKind::Uring)),
+        Driver::Epoll => EventLoop::new(on(DriverKind::Epoll)),
+    }
+    .context("cannot start the event loop")
+}
+
+/// Opens the inactive connections, then tends them until every lane has done so.
+fn await_start(event_loop: &mut EventLoop, held: &Held, line: &StartLine) -> Result<Start> {
+    let mut turn = || {
+        event_loop.get_events(Some(Instant::now() + Duration::from_millis(1)))?;
+        event_loop.work(usize::MAX, Order::Ready);
+        anyhow::Ok(())
+    };
+    while !held.is_ready() && !line.should_stop() {
+        turn()?;
+    }
+    line.ready();
+    loop {
+        match line.start() {
+            Some(start) => return Ok(start),
+            None => turn()?,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Releases the schedule's arrivals as they fall due.
+
+use std::iter::Peekable;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::pool::Ticket;
+use super::{Lane, feed};
+use crate::client::Failure;
+use crate::load::limits;
+use crate::result::{Limit, Outcome};
+use crate::schedule::Arrival;
+
+/// The least time between releases. A wake-up costs as much as a request, so above 5,000 arrivals
+/// a second they go out in small batches. The wait counts as lateness, and in the latency.
+const BATCH_GAP: Duration = Duration::from_micros(200);
+/// The most arrivals in one turn, so that replies are still read and timed during a burst.
+const BATCH_LIMIT: usize = 64;
+/// The most arrivals that may wait for a connection: 32 MiB of them.
+const BACKLOG_LIMIT: usize = 1 << 20;
+
+const TOO_LATE: Failure = Failure::new(Outcome::NotSent, "the generator was too late to send it");
+const NO_ROOM: Failure = Failure::new(
+    Outcome::NotSent,
+    "too many requests were waiting for a connection",
+);
+
+pub struct Pacer {
+    start: Instant,
+    /// `None` for a closed loop, which only has to be set going.
+    arrivals: Option<Peekable<Box<dyn Iterator<Item = Arrival>>>>,
+    next_release: Option<Instant>,
+    /// The arrivals of the measured window that are still to come.
+    measured_left: u64,
+}
+
+impl Pacer {
+    pub fn new(lane: &Lane) -> Self {
+        let schedule = lane.plan.schedule.as_ref();
+        let arrivals = schedule
+            .map(|schedule| Box::new(schedule.arrivals(lane.shard)) as Box<dyn Iterator<Item = _>>);
+        Self {
+            start: lane.start,
+            arrivals: arrivals.map(Iterator::peekable),
+            next_release: Some(lane.start),
+            measured_left: schedule.map_or(0, |schedule| schedule.measured(lane.shard)),
+        }
+    }
+
+    /// `None` once there is nothing more to release.
+    pub fn next_release(&self) -> Option<Instant> {
+        self.next_release
+    }
+
+    pub fn stop(&mut self) {
+        self.next_release = None;
+    }
+
+    pub fn release(&mut self, lane: &Rc<Lane>, now: Instant) {
+        if self.next_release.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        let Some(arrivals) = &mut self.arrivals else {
+            return lane.pool.fill(lane);
+        };
+        // A request sent with most of its time gone would blame the server for its timeout.
+        let too_late = (lane.plan.options.timeout / 2).max(limits::TOLERATED_LATENESS);
+        if now > lane.window_end.get() + too_late && self.measured_left > 0 {
+            let mut recorder = lane.recorder.borrow_mut();
+            recorder.never_reached(self.measured_left * u64::from(lane.plan.requests_each()));
+            return limits::ran_out(&mut recorder.result.generator, Limit::Late);
+        }
+
+        let (elapsed, mut released) = (now - self.start, 0);
+        // Dropping an arrival is far cheaper than sending it, so a turn may drop many more.
+        for _ in 0..BATCH_LIMIT * 64 {
+            let due = arrivals.next_if(|arrival| arrival.due <= elapsed && released < BATCH_LIMIT);
+            let Some(arrival) = due else { break };
+            let ticket = lane.ticket(arrival.number, self.start + arrival.due);
+            let lateness = elapsed - arrival.due;
+            self.measured_left -= u64::from(ticket.counts);
+            // A burst cannot go out at one instant. Its latency still counts from that instant.
+            if ticket.counts && !arrival.in_burst {
+                lane.recorder
+                    .borrow_mut()
+                    .result
+                    .generator
+                    .lateness
+                    .record(lateness);
+            }
+            if lateness > too_late {
+                give_up(lane, ticket, &TOO_LATE, Limit::Late);
+            } else if lane.pool.backlog() >= BACKLOG_LIMIT {
+                give_up(lane, ticket, &NO_ROOM, Limit::Memory);
+            } else {
+                lane.pool.push(ticket);
+                released += 1;
+            }
+        }
+        self.next_release = arrivals.peek().map(|next| match self.start + next.due {
+            due if due <= now => now,
+            due => due.max(now + BATCH_GAP),
+        });
+    }
+}
+
+fn give_up(lane: &Lane, ticket: Ticket, failure: &Failure, limit: Limit) {
+    feed::abandon(lane, ticket, failure);
+    if ticket.counts {
+        limits::ran_out(&mut lane.recorder.borrow_mut().result.generator, limit);
+    }
+}

@@ -1,0 +1,147 @@
+//! The arrivals that wait for a connection, and the workers that wait for an arrival.
+//!
+//! A worker outlives its connections, so that a connection costs no allocation, and so that the
+//! list of free workers never names one that has gone.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use highwater_io::task::{self, TaskId};
+use highwater_io::{now, spawn};
+
+use super::{Lane, feed, worker};
+use crate::client::Failure;
+use crate::result::Outcome;
+
+const NO_CONNECTION: Failure = Failure::new(
+    Outcome::TimedOut,
+    "it timed out waiting for one of the --connections to come free",
+);
+
+/// An arrival: one request, or a session of them.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub number: u64,
+    pub due: Instant,
+    /// Whether it belongs to the measured window.
+    pub counts: bool,
+}
+
+pub struct Pool {
+    limit: Option<u64>,
+    workers: Cell<u64>,
+    backlog: RefCell<VecDeque<Ticket>>,
+    free: RefCell<VecDeque<TaskId>>,
+    /// By task index: whether it is in `free`.
+    listed: RefCell<Vec<bool>>,
+    /// How many tickets a closed loop has issued.
+    issued: Cell<u64>,
+}
+
+impl Pool {
+    pub fn new(limit: Option<u64>) -> Self {
+        let (workers, backlog, free, listed, issued) = Default::default();
+        Self {
+            limit,
+            workers,
+            backlog,
+            free,
+            listed,
+            issued,
+        }
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.backlog.borrow().len()
+    }
+
+    pub fn push(&self, ticket: Ticket) {
+        self.backlog.borrow_mut().push_back(ticket);
+    }
+
+    /// Has the current task woken when there is an arrival for it.
+    pub fn offer_room(&self) {
+        let (id, mut listed) = (task::current(), self.listed.borrow_mut());
+        if listed.len() <= id.index() {
+            listed.resize(id.index() + 1, false);
+        }
+        if !std::mem::replace(&mut listed[id.index()], true) {
+            self.free.borrow_mut().push_back(id);
+        }
+    }
+
+    /// Starts every worker of a closed loop.
+    pub fn fill(&self, lane: &Rc<Lane>) {
+        (0..self.limit.unwrap_or_default()).for_each(|_| self.add_worker(lane));
+    }
+
+    pub fn could_staff(&self) -> bool {
+        self.backlog() > 0 && (self.has_vacancy() || !self.free.borrow().is_empty())
+    }
+
+    /// Wakes or starts a worker for each waiting arrival. Says whether it found any.
+    ///
+    /// A pool of a given size uses all of its connections in turn. Otherwise the one that was
+    /// used last is used again, and the pool stays as small as it can.
+    pub fn staff(&self, lane: &Rc<Lane>) -> bool {
+        let could_staff = self.could_staff();
+        for _ in 0..self.backlog() {
+            let free = match self.limit {
+                None => self.free.borrow_mut().pop_back(),
+                Some(_) if self.has_vacancy() => None,
+                Some(_) => self.free.borrow_mut().pop_front(),
+            };
+            match free {
+                Some(id) => {
+                    self.listed.borrow_mut()[id.index()] = false;
+                    id.wake();
+                }
+                None if self.has_vacancy() => self.add_worker(lane),
+                None => break,
+            }
+        }
+        could_staff
+    }
+
+    fn has_vacancy(&self) -> bool {
+        self.limit.is_none_or(|limit| self.workers.get() < limit)
+    }
+
+    fn add_worker(&self, lane: &Rc<Lane>) {
+        self.workers.update(|count| count + 1);
+        spawn(worker::run(Rc::clone(lane)));
+    }
+}
+
+impl Lane {
+    pub fn ticket(&self, number: u64, due: Instant) -> Ticket {
+        Ticket {
+            number,
+            due,
+            counts: due >= self.window_start,
+        }
+    }
+
+    pub fn is_closed_loop(&self) -> bool {
+        self.plan.schedule.is_none()
+    }
+
+    /// The arrival that has waited longest. In a closed loop there is always one, due now.
+    pub fn next_ticket(&self) -> Option<Ticket> {
+        let (pool, now) = (&self.pool, now());
+        if self.is_closed_loop() {
+            let turn = pool.issued.replace(pool.issued.get() + 1);
+            let number = turn * u64::from(self.shard.count) + u64::from(self.shard.index);
+            return (now < self.window_end.get()).then(|| self.ticket(number, now));
+        }
+        loop {
+            let ticket = pool.backlog.borrow_mut().pop_front()?;
+            if now < ticket.due + self.plan.options.timeout {
+                return Some(ticket);
+            }
+            feed::abandon(self, ticket, &NO_CONNECTION);
+        }
+    }
+}

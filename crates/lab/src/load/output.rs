@@ -1,0 +1,163 @@
+//! The files that a run writes. Each is tried before the run, so that no result is lost to a
+//! bad path, and keeps its old contents until the result is there.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::{self, Write as _};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::result::{Histogram, RunResult};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Files {
+    /// Write the whole result as JSON ('-' for standard output)
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+
+    /// Write the intervals as CSV
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+
+    /// Write the latency of good replies as an HdrHistogram percentile table, in milliseconds
+    #[arg(long, value_name = "FILE")]
+    hgrm: Option<PathBuf>,
+}
+
+impl Files {
+    pub fn check(&self) -> Result<()> {
+        for (index, path) in self.paths().enumerate() {
+            let again = self.paths().take(index).any(|earlier| earlier == path);
+            ensure!(!again, "two outputs would both go to {}", path.display());
+            try_writing(path).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn use_stdout(&self) -> bool {
+        self.paths().any(is_stdout)
+    }
+
+    /// Writes every file that it can, then reports the first that it could not.
+    pub fn write(&self, result: &RunResult) -> Result<()> {
+        let written = [
+            self.json
+                .as_deref()
+                .map(|path| write(path, &result.to_json()?)),
+            self.csv
+                .as_deref()
+                .map(|path| write(path, &intervals_csv(result)?)),
+            self.hgrm
+                .as_deref()
+                .map(|path| write(path, &hgrm(&result.latency.whole)?)),
+        ];
+        written.into_iter().flatten().collect()
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.json, &self.csv, &self.hgrm]
+            .into_iter()
+            .filter_map(Option::as_deref)
+    }
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+fn is_stdout(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn try_writing(path: &Path) -> io::Result<()> {
+    match fs::metadata(path) {
+        _ if is_stdout(path) => Ok(()),
+        Ok(found) if found.is_file() || found.is_dir() => {
+            File::options().append(true).open(path).map(drop)
+        }
+        // To open and close a pipe would end its reader.
+        Ok(_) => Ok(()),
+        Err(_) if path.is_symlink() => Ok(()),
+        Err(_) => File::create_new(path).and_then(|_| fs::remove_file(path)),
+    }
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    let written = if is_stdout(path) {
+        print(text)
+    } else {
+        fs::write(path, text)
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn intervals_csv(result: &RunResult) -> Result<String> {
+    let mut csv = String::from(
+        "start_s,length_s,due,good,failed,latency_mean_us,latency_max_us,\
+         replies,bytes_received,open_connections\n",
+    );
+    let width = result.intervals.width_s;
+    for (index, row) in result.intervals.rows.iter().enumerate() {
+        let start = index as f64 * width;
+        let length = width.min(result.duration_s - start);
+        write!(
+            csv,
+            "{start:.3},{length:.3},{},{},{},",
+            row.good + row.failed,
+            row.good,
+            row.failed
+        )?;
+        match row.latency_sum_us.checked_div(row.good) {
+            Some(mean) => write!(csv, "{mean},{},", row.latency_max_us)?,
+            None => csv.push_str(",,"),
+        }
+        writeln!(
+            csv,
+            "{},{},{}",
+            row.replies, row.bytes_received, row.open_connections
+        )?;
+    }
+    Ok(csv)
+}
+
+/// The table that HdrHistogram's plotters read.
+fn hgrm(histogram: &Histogram) -> Result<String> {
+    let hdr = histogram.hdr();
+    let mut text = String::from("       Value     Percentile TotalCount 1/(1-Percentile)\n\n");
+    let mut total = 0;
+    for step in hdr.iter_quantiles(5) {
+        total += step.count_since_last_iteration();
+        let (value, quantile) = (
+            step.value_iterated_to() as f64 / 1e3,
+            step.quantile_iterated_to(),
+        );
+        write!(text, "{value:12.3} {quantile:.12} {total:10}")?;
+        if quantile < 1.0 {
+            write!(text, " {:14.2}", 1.0 / (1.0 - quantile))?;
+        }
+        text.push('\n');
+    }
+    let [mean, deviation, max] = [hdr.mean(), hdr.stdev(), hdr.max() as f64].map(|us| us / 1e3);
+    writeln!(
+        text,
+        "#[Mean    = {mean:12.3}, StdDeviation   = {deviation:12.3}]"
+    )?;
+    writeln!(
+        text,
+        "#[Max     = {max:12.3}, Total count    = {:12}]",
+        hdr.len()
+    )?;
+    writeln!(
+        text,
+        "#[Buckets = {:12}, SubBuckets     = {:12}]",
+        hdr.buckets(),
+        2048
+    )?;
+    Ok(text)
+}

@@ -1,0 +1,291 @@
+//! The flags, checked against each other and turned into what the lanes need.
+
+use std::net::UdpSocket;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use highwater_transport::tls::{self, Protocol, Trust};
+use socket2::SockAddr;
+
+use super::Options;
+use super::expect::Expectation;
+use crate::client::Target;
+use crate::exit;
+use crate::schedule::{Schedule, Shape, Shard, Spacing};
+use crate::units::format_duration;
+use crate::workload::{Origin, Workload};
+
+/// wrk's default.
+const CLOSED_LOOP_CONNECTIONS: u32 = 10;
+/// The intervals of a long run are widened to stay within this many, so its memory does not grow.
+const DEFAULT_INTERVALS: u32 = 3600;
+const MAX_INTERVALS: u32 = 100_000;
+/// Far past what a process can send, and low enough to count what it could not.
+const MAX_RATE: f64 = 1e8;
+/// The bound on connections, sessions and pipelines, each of which takes memory up front.
+const MAX_COUNT: u32 = 1_000_000;
+
+pub struct Plan {
+    pub options: Options,
+    pub workload: Workload,
+    /// What slow readers ask for, if it is not `workload`.
+    pub slow_workload: Option<Workload>,
+    pub expectation: Expectation,
+    pub target: Target,
+    /// For idle connections and slow readers, which always speak HTTP/1.1.
+    pub held_target: Target,
+    /// `None` for a closed loop.
+    pub schedule: Option<Schedule>,
+    /// Over all shards. `None` for as many as it takes.
+    pub connections: Option<u32>,
+    pub interval: Duration,
+    pub start_at: Option<SystemTime>,
+}
+
+impl Plan {
+    pub fn new(options: &Options, shape: Option<Shape>) -> Result<Arc<Self>> {
+        let workload = Workload::new(&options.urls, &options.request, options.seed);
+        let workload = workload.map_err(exit::usage)?;
+        let address = address(options, workload.origin())?;
+        Self::checked(options, shape, workload, address)
+            .map(Arc::new)
+            .map_err(exit::usage)
+    }
+
+    /// The part of the load that a thread offers.
+    pub fn shard_of(&self, thread: u32) -> Shard {
+        self.options.shard.split(thread, self.options.threads)
+    }
+
+    /// How many requests an arrival brings.
+    pub fn requests_each(&self) -> u32 {
+        self.options.requests_per_conn.unwrap_or(1)
+    }
+
+    /// This process's mean requests a second.
+    pub fn target_rate(&self) -> Option<f64> {
+        let requests = self.schedule.as_ref()?.expected() * f64::from(self.requests_each());
+        Some(requests / self.options.duration.as_secs_f64() / f64::from(self.options.shard.count))
+    }
+
+    fn checked(
+        options: &Options,
+        shape: Option<Shape>,
+        workload: Workload,
+        address: SockAddr,
+    ) -> Result<Self> {
+        let connections = options
+            .connections
+            .or(shape.is_none().then_some(CLOSED_LOOP_CONNECTIONS));
+        check_counts(options, connections)?;
+        check_sources(options, &address)?;
+        let origin = workload.origin();
+        let tls_flags = options.ca.is_some() || options.insecure || options.tls_resume;
+        ensure!(
+            origin.tls || !tls_flags,
+            "--ca, --insecure and --tls-resume need an https URL"
+        );
+        ensure!(
+            options.expect_body.is_none() || workload.method() != http::Method::HEAD,
+            "a reply to HEAD has no body for --expect-body"
+        );
+        ensure!(
+            shape.is_some() || options.arrivals == Spacing::Even,
+            "--arrivals needs a --rate: a closed loop has no schedule"
+        );
+        if options.http2 {
+            workload.check_http2()?;
+        }
+
+        let protocol = if options.http2 {
+            Protocol::Http2
+        } else {
+            Protocol::Http1
+        };
+        let target = Target {
+            tls: tls_client(options, origin, protocol)?,
+            sources: options.source.clone(),
+            close_with_reset: options.close_with_reset,
+            no_delay: origin.tls || options.http2 || options.requests_per_conn != Some(1),
+            ..Target::new(address)
+        };
+        let mut held_target = Target {
+            close_with_reset: true,
+            ..target.clone()
+        };
+        if options.http2 {
+            held_target.tls = tls_client(options, origin, Protocol::Http1)?;
+        }
+        Ok(Self {
+            options: options.clone(),
+            slow_workload: slow_workload(options, origin)?,
+            expectation: Expectation::new(&options.expect_status, options.expect_body.as_deref()),
+            schedule: shape.map(|shape| schedule(options, &shape)).transpose()?,
+            interval: interval(options)?,
+            start_at: start_at(options)?,
+            workload,
+            target,
+            held_target,
+            connections,
+        })
+    }
+}
+
+fn address(options: &Options, origin: &Origin) -> Result<SockAddr> {
+    if let Some(path) = &options.unix_socket {
+        let address =
+            SockAddr::unix(path).with_context(|| format!("cannot use {}", path.display()));
+        return address.map_err(exit::usage);
+    }
+    let (host, port) = match &options.connect_to {
+        Some(text) => Origin::host_and_port(text, origin.port)
+            .context("--connect-to takes HOST or HOST:PORT")
+            .map_err(exit::usage)?,
+        None => (origin.host.clone(), origin.port),
+    };
+    Target::resolve(&host, port)
+}
+
+fn check_counts(options: &Options, connections: Option<u32>) -> Result<()> {
+    for (flag, count) in [
+        ("--connections", connections.unwrap_or(1)),
+        (
+            "--requests-per-conn",
+            options.requests_per_conn.unwrap_or(1),
+        ),
+        ("--pipeline", options.pipeline),
+        ("--idle", options.idle),
+        ("--slow-readers", options.slow_readers),
+    ] {
+        ensure!(count <= MAX_COUNT, "{flag} can be at most {MAX_COUNT}");
+    }
+    let lanes = options.threads * options.shard.count;
+    ensure!(
+        connections.is_none_or(|connections| connections >= lanes),
+        "each thread of each shard needs a connection: give --connections {lanes} or more"
+    );
+    Ok(())
+}
+
+fn check_sources(options: &Options, address: &SockAddr) -> Result<()> {
+    for &source in &options.source {
+        let same_family = source.is_ipv4() == address.is_ipv4();
+        ensure!(
+            same_family,
+            "--source {source} and the server are not both IPv4 or both IPv6"
+        );
+        UdpSocket::bind((source, 0)).with_context(|| format!("cannot use --source {source}"))?;
+    }
+    Ok(())
+}
+
+fn tls_client(
+    options: &Options,
+    origin: &Origin,
+    protocol: Protocol,
+) -> Result<Option<tls::Client>> {
+    let trust = match &options.ca {
+        _ if !origin.tls => return Ok(None),
+        Some(path) => Trust::File(path),
+        None if options.insecure => Trust::Anyone,
+        None => Trust::System,
+    };
+    let resume = options.tls_resume;
+    let client = tls::ClientOptions {
+        server_name: &origin.host,
+        trust,
+        protocol,
+        resume,
+    };
+    Ok(Some(tls::Client::new(client).context("cannot set up TLS")?))
+}
+
+fn slow_workload(options: &Options, origin: &Origin) -> Result<Option<Workload>> {
+    let Some(path) = &options.slow_path else {
+        return Ok(None);
+    };
+    ensure!(path.starts_with('/'), "--slow-path must start with a slash");
+    let fixed = options
+        .request
+        .headers
+        .iter()
+        .filter(|header| !header.contains("{{csv:"));
+    let request = crate::workload::Options {
+        headers: fixed.cloned().collect(),
+        ..Default::default()
+    };
+    Workload::new(&[format!("{origin}{path}")], &request, options.seed).map(Some)
+}
+
+fn schedule(options: &Options, shape: &Shape) -> Result<Schedule> {
+    let spikes = shape.spikes.iter();
+    let mut rates = spikes
+        .clone()
+        .map(|spike| spike.rate)
+        .chain(shape.ramp_to)
+        .chain([shape.rate]);
+    ensure!(
+        rates.all(|rate| rate <= MAX_RATE),
+        "a rate can be at most 100M"
+    );
+    let starts = spikes
+        .map(|spike| spike.start)
+        .chain(shape.bursts.iter().map(|burst| burst.at));
+    if let Some(last) = starts.max() {
+        let [at, end] = [last, options.duration].map(format_duration);
+        ensure!(
+            last < options.duration,
+            "a spike or burst at {at} is outside a --duration of {end}"
+        );
+    }
+    let Options {
+        warmup,
+        duration,
+        arrivals,
+        seed,
+        ..
+    } = *options;
+    let requests_each = options.requests_per_conn.unwrap_or(1);
+    Ok(Schedule::new(
+        shape,
+        requests_each,
+        warmup,
+        duration,
+        arrivals,
+        seed,
+    ))
+}
+
+fn interval(options: &Options) -> Result<Duration> {
+    let Some(interval) = options.interval else {
+        let seconds = options
+            .duration
+            .as_secs()
+            .div_ceil(DEFAULT_INTERVALS.into());
+        return Ok(Duration::from_secs(seconds.max(1)));
+    };
+    let least = (options.duration / MAX_INTERVALS).max(Duration::from_millis(1));
+    ensure!(
+        interval >= least,
+        "--interval must be at least {} in this run",
+        format_duration(least)
+    );
+    Ok(interval)
+}
+
+fn start_at(options: &Options) -> Result<Option<SystemTime>> {
+    let Some(seconds) = options.start_at else {
+        return Ok(None);
+    };
+    let now = SystemTime::now();
+    let at = Duration::try_from_secs_f64(seconds).ok();
+    let at = at.and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since));
+    let at = at.filter(|at| *at < now + Duration::from_secs(366 * 24 * 3600));
+    let at = at.context("--start-at takes a Unix time in seconds, such as $(($(date +%s) + 5))")?;
+    ensure!(
+        at + options.warmup + options.duration > now,
+        "a run from --start-at {seconds} is already over"
+    );
+    Ok(Some(at))
+}

@@ -1,0 +1,94 @@
+//! The common start of a run's lanes, and the signal to stop.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Interrupt;
+use super::plan::Plan;
+
+/// From when the last lane is ready: time for the others to notice, and to set up their records.
+const HEAD_START: Duration = Duration::from_millis(3);
+
+pub struct StartLine<'a> {
+    interrupt: &'a Interrupt,
+    start_at: Option<SystemTime>,
+    not_ready: AtomicU32,
+    called_off: AtomicBool,
+    start: OnceLock<Start>,
+}
+
+/// When the warm-up begins, by both clocks.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub at: Instant,
+    pub wall: SystemTime,
+    /// How long after `--start-at` the lanes were ready.
+    pub late_by: Duration,
+}
+
+/// Calls the run off if its lane ends before the start, so that the others do not wait for it.
+pub struct Entry<'a>(&'a StartLine<'a>);
+
+impl<'a> StartLine<'a> {
+    pub fn new(plan: &Plan, interrupt: &'a Interrupt) -> Self {
+        Self {
+            interrupt,
+            start_at: plan.start_at,
+            not_ready: AtomicU32::new(plan.options.threads),
+            called_off: AtomicBool::new(false),
+            start: OnceLock::new(),
+        }
+    }
+
+    pub fn enter(&self) -> Entry<'_> {
+        Entry(self)
+    }
+
+    /// Each lane says so once. The last one sets the start.
+    pub fn ready(&self) {
+        if self.not_ready.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.start.get_or_init(|| Start::at(self.start_at));
+        }
+    }
+
+    pub fn start(&self) -> Option<Start> {
+        self.start.get().copied()
+    }
+
+    pub fn call_off(&self) {
+        self.called_off.store(true, Ordering::Relaxed);
+        self.start.get_or_init(|| Start::at(None));
+    }
+
+    pub fn should_stop(&self) -> bool {
+        self.interrupt.is_set() || self.called_off.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        if self.0.start().is_none() {
+            self.0.call_off();
+        }
+    }
+}
+
+impl Start {
+    fn at(wall: Option<SystemTime>) -> Self {
+        let (now, wall_now) = (Instant::now(), SystemTime::now());
+        let wall = wall.unwrap_or(wall_now + HEAD_START);
+        match wall.duration_since(wall_now) {
+            Ok(wait) => Self {
+                at: now + wait,
+                wall,
+                late_by: Duration::ZERO,
+            },
+            Err(past) => Self {
+                at: now - past.duration(),
+                wall,
+                late_by: past.duration(),
+            },
+        }
+    }
+}
