@@ -110,8 +110,13 @@ impl Socket {
 
     /// Closes with a reset: the kernel drops what it holds, and leaves no TIME_WAIT.
     pub fn reset(self) {
+        self.reset_on_close();
+    }
+
+    /// Makes dropping the socket the same as [`Self::reset`].
+    pub fn reset_on_close(&self) {
         // If this fails, the socket just closes in the ordinary way.
-        let _ = rustix::net::sockopt::set_socket_linger(&self, Some(std::time::Duration::ZERO));
+        let _ = rustix::net::sockopt::set_socket_linger(self, Some(std::time::Duration::ZERO));
     }
 }
 

@@ -1,0 +1,142 @@
+//! The flags of `highwater serve`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use highwater_http::Limits;
+
+use super::dispatch::DispatchArgs;
+use super::values::{self, ListenOn, Switch};
+use crate::config::{AccessLog, Config, Files, LogFormat, Timeouts};
+use crate::handler::files;
+
+const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The directory to serve
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Where to listen: IP:PORT, [IPv6]:PORT, PORT (loopback), :PORT (every interface) or
+    /// unix:PATH; repeatable
+    #[arg(long, value_name = "ADDR", default_value = "8080", value_parser = values::listen)]
+    listen: Vec<ListenOn>,
+    /// List the directories that have no index.html
+    #[arg(long)]
+    browse: bool,
+    /// Answer paths that name no file with /index.html, for a single-page application
+    #[arg(long)]
+    spa: bool,
+    /// Follow symbolic links that are absolute or lead out of the directory
+    #[arg(long)]
+    follow_symlinks: bool,
+    /// Append a line for each request to this file; - is standard output
+    #[arg(long, value_name = "PATH")]
+    access_log: Option<PathBuf>,
+    /// The form of those lines
+    #[arg(
+        long,
+        value_enum,
+        value_name = "FORMAT",
+        default_value = "combined",
+        requires = "access_log"
+    )]
+    access_log_format: LogFormat,
+    #[command(flatten)]
+    cache: CacheArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
+    #[command(flatten)]
+    dispatch: DispatchArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "File cache")]
+struct CacheArgs {
+    /// Keep small files in memory, large ones open, and text compressed
+    #[arg(long, value_enum, default_value = "on")]
+    cache: Switch,
+    /// Memory for the cache, all workers together [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    cache_size: Option<u64>,
+    /// Threads that read files which are not in memory; 0 reads them on the workers
+    #[arg(long, value_name = "N", default_value = "16")]
+    disk_helpers: u16,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitArgs {
+    /// Time to send a whole request head; then 408
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = values::duration)]
+    head_timeout: Duration,
+    /// Time that a connection may stay idle between requests
+    #[arg(long, value_name = "TIME", default_value = "75s", value_parser = values::duration)]
+    idle_timeout: Duration,
+    /// Time that a client may stall in sending a body or reading a response
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
+    stall_timeout: Duration,
+    /// Time that responses in flight get to finish after SIGTERM or Ctrl-C
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = values::duration)]
+    shutdown_timeout: Duration,
+    /// The largest request head; then 431
+    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = values::buffer_size)]
+    max_head_size: usize,
+    /// The most fields in a request head; then 431
+    #[arg(long, value_name = "N", default_value = "200", value_parser = clap::value_parser!(u16).range(1..))]
+    max_fields: u16,
+    /// The longest request target; then 414
+    #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = values::buffer_size)]
+    max_target_size: usize,
+    /// The largest request body; then 413
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::size)]
+    max_body_size: u64,
+    /// The most ranges in one request; then the whole file
+    #[arg(long, value_name = "N", default_value = "16")]
+    max_ranges: u16,
+}
+
+impl Args {
+    pub fn into_config(self) -> anyhow::Result<Config> {
+        let Self { cache, limits, .. } = self;
+        ensure!(
+            cache.cache == Switch::On || cache.cache_size.is_none(),
+            "--cache-size has no meaning with --cache off"
+        );
+        let files = Files {
+            root: self.dir,
+            browse: self.browse,
+            spa: self.spa,
+            follow_symlinks: self.follow_symlinks,
+            max_ranges: limits.max_ranges.into(),
+            cache_bytes: match cache.cache {
+                Switch::On => cache.cache_size.unwrap_or(DEFAULT_CACHE_BYTES),
+                Switch::Off => 0,
+            },
+            disk_helpers: cache.disk_helpers.into(),
+        };
+        files::check(&files).with_context(|| format!("cannot serve {}", files.root.display()))?;
+        Ok(Config {
+            listen: self.listen.into_iter().flat_map(|on| on.0).collect(),
+            dispatch: self.dispatch.into_config(),
+            limits: Limits {
+                head_bytes: limits.max_head_size,
+                fields: limits.max_fields.into(),
+                target_bytes: limits.max_target_size,
+                body_bytes: limits.max_body_size,
+            },
+            timeouts: Timeouts {
+                head: limits.head_timeout,
+                idle: limits.idle_timeout,
+                stall: limits.stall_timeout,
+                shutdown: limits.shutdown_timeout,
+            },
+            files,
+            access_log: self.access_log.map(|path| AccessLog {
+                path: (path != Path::new("-")).then_some(path),
+                format: self.access_log_format,
+            }),
+        })
+    }
+}

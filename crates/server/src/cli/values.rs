@@ -1,0 +1,77 @@
+//! Parsers for the values that flags take. Each error says what form is wanted.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::config::{Address, Listen};
+
+/// Longer than any useful timeout, and far from overflowing a clock.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+/// The addresses that one `--listen` stands for.
+#[derive(Clone, Debug)]
+pub struct ListenOn(pub Vec<Listen>);
+
+pub fn listen(text: &str) -> Result<ListenOn, String> {
+    let required = |address| Listen {
+        address,
+        optional: false,
+    };
+    if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
+        return Ok(ListenOn(vec![required(Address::Unix(path.into()))]));
+    }
+    if let Ok(address) = text.parse() {
+        return Ok(ListenOn(vec![required(Address::Tcp(address))]));
+    }
+    let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
+    let (v4, v6, port) = match (host, port.parse()) {
+        ("localhost", Ok(port)) => (Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST, port),
+        ("", Ok(port)) => (Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED, port),
+        _ => {
+            return Err(
+                "give IP:PORT, [IPv6]:PORT, PORT for loopback, :PORT for every interface, \
+                        or unix:PATH; a port is at most 65535"
+                    .into(),
+            );
+        }
+    };
+    Ok(ListenOn(vec![
+        required(Address::Tcp(SocketAddr::from((v4, port)))),
+        Listen {
+            address: Address::Tcp(SocketAddr::from((v6, port))),
+            optional: true,
+        },
+    ]))
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| !duration.is_zero() && *duration <= LONGEST)
+        .ok_or_else(|| {
+            "give a time above zero and up to a year, with its unit: 250ms, 10s, 2m".into()
+        })
+}
+
+pub fn size(text: &str) -> Result<u64, String> {
+    let size: ByteSize = text
+        .parse()
+        .map_err(|_| "give a size such as 512B, 64KiB or 1GiB")?;
+    Ok(size.as_u64())
+}
+
+/// A size for something that is held whole in memory.
+pub fn buffer_size(text: &str) -> Result<usize, String> {
+    match size(text)? {
+        bytes @ 1..=0x400_0000 => Ok(bytes as usize),
+        _ => Err("give a size from 1B to 64MiB".into()),
+    }
+}

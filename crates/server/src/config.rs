@@ -1,0 +1,92 @@
+//! Everything that the operator chose, validated. It never changes once the server runs.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use highwater_http::Limits;
+use highwater_io::DriverKind;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: Vec<Listen>,
+    pub dispatch: Dispatch,
+    pub limits: Limits,
+    pub timeouts: Timeouts,
+    pub files: Files,
+    pub access_log: Option<AccessLog>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listen {
+    pub address: Address,
+    /// Set for an address that we chose and the machine may lack: IPv6 loopback.
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// How events are learnt of, and how work is ordered.
+#[derive(Clone, Copy, Debug)]
+pub struct Dispatch {
+    /// `None` takes io_uring where it is allowed, and epoll elsewhere.
+    pub driver: Option<DriverKind>,
+    pub workers: NonZeroUsize,
+    pub accept_limit: AcceptLimit,
+}
+
+/// How many connections a listener may give in one turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AcceptLimit {
+    AtMost(NonZeroUsize),
+    /// Accept until the queue is found empty.
+    Unlimited,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    pub head: Duration,
+    pub idle: Duration,
+    pub stall: Duration,
+    pub shutdown: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Files {
+    pub root: PathBuf,
+    pub browse: bool,
+    pub spa: bool,
+    pub follow_symlinks: bool,
+    pub max_ranges: usize,
+    /// For all workers together. 0 is no cache.
+    pub cache_bytes: u64,
+    pub disk_helpers: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct AccessLog {
+    /// `None` is standard output.
+    pub path: Option<PathBuf>,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Combined,
+    Json,
+}

@@ -1,0 +1,216 @@
+//! A client's socket with its timeouts: every wait for the client ends, and is known to the census.
+
+use std::future::poll_fn;
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use highwater_io::{Buffer, Outgoing, Socket, now, poll_deadline, tcp};
+
+use super::Context;
+use super::census::{Place, State};
+
+/// At shutdown, the time that a request already on its way gets to arrive.
+const DRAIN_GRACE: Duration = Duration::from_millis(100);
+/// A lingering close ends when the client has been quiet for this long.
+const LINGER_QUIET: Duration = Duration::from_secs(2);
+/// A blocked send is first checked for progress this soon: by then the client's window has filled.
+const FIRST_PROGRESS_CHECK: Duration = Duration::from_millis(250);
+
+/// What the connection expects of its client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaiting {
+    FirstRequest,
+    NextRequest,
+    RestOfHead,
+    Body,
+    Close,
+}
+
+/// Why a wait gave nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ended {
+    /// The client has sent all that it will.
+    Finished,
+    TimedOut,
+    /// The connection failed, or must make room. Nothing more can be sent.
+    Broken,
+}
+
+pub struct Wire {
+    socket: Socket,
+    pub context: Rc<Context>,
+    /// Received and not yet consumed.
+    pub input: Buffer,
+    /// When the present wait began.
+    since: Instant,
+    place: Place,
+}
+
+/// What a blocked send had delivered when it was last looked at.
+struct Progress {
+    mark: u64,
+    next_check: Instant,
+}
+
+impl Wire {
+    pub fn new(socket: Socket, context: Rc<Context>) -> Self {
+        let place = context.census.enter();
+        Self {
+            socket,
+            context,
+            input: Buffer::default(),
+            since: now(),
+            place,
+        }
+    }
+
+    /// Starts the clock for the waits that follow.
+    #[inline]
+    pub fn restart_clock(&mut self) {
+        self.since = now();
+    }
+
+    /// Begins a send, which the next receive or flush completes.
+    #[inline]
+    pub fn start_send(&mut self, outgoing: Outgoing) {
+        self.socket.start_send(outgoing);
+    }
+
+    /// Completes the last send, then adds the client's next bytes to the input.
+    pub async fn receive(&mut self, awaiting: Awaiting) -> Result<(), Ended> {
+        while !poll_fn(|cx| self.poll_receive(awaiting, cx)).await? {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the kernel has all of the last send, for as long as the client keeps reading.
+    pub async fn flush(&mut self) -> Result<(), Ended> {
+        self.restart_clock();
+        let mut progress = Progress {
+            mark: 0,
+            next_check: now() + FIRST_PROGRESS_CHECK,
+        };
+        poll_fn(|cx| self.poll_flush(&mut progress, cx)).await?;
+        self.restart_clock();
+        self.context.census.set_busy(self.place);
+        Ok(())
+    }
+
+    pub fn bytes_sent(&self) -> u64 {
+        self.socket.bytes_sent()
+    }
+
+    pub fn has_unread_input(&self) -> bool {
+        !self.input.is_empty() || self.socket.has_input()
+    }
+
+    /// Sends the FIN and discards what the client still sends. Closing on unread bytes would send
+    /// a reset, which can destroy the response before it is read (RFC 9112, section 9.6).
+    pub async fn linger(&mut self) {
+        let give_up = now() + self.context.timeouts.stall;
+        let mut open = self.socket.shutdown().is_ok();
+        while open && now() < give_up {
+            self.input = Buffer::default();
+            self.restart_clock();
+            open = self.receive(Awaiting::Close).await.is_ok();
+        }
+    }
+
+    /// Ready with `false` if the last send is blocked, and needs a flush with its own timeout.
+    #[inline]
+    fn poll_receive(
+        &mut self,
+        awaiting: Awaiting,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Result<bool, Ended>> {
+        let census = &self.context.census;
+        match self.socket.poll_reply(cx) {
+            Poll::Ready(Ok(Some(bytes))) => {
+                self.input.append(bytes);
+                census.set_busy(self.place);
+                return Poll::Ready(Ok(true));
+            }
+            Poll::Ready(Ok(None)) => return Poll::Ready(Err(Ended::Finished)),
+            Poll::Ready(Err(_)) => return Poll::Ready(Err(Ended::Broken)),
+            Poll::Pending if self.socket.is_send_blocked() => return Poll::Ready(Ok(false)),
+            Poll::Pending => {}
+        }
+        let state = if awaiting == Awaiting::NextRequest {
+            State::Idle
+        } else {
+            State::Stalled
+        };
+        if !census.wait(self.place, state, self.since) {
+            return Poll::Ready(Err(Ended::Broken));
+        }
+        poll_deadline(self.deadline(awaiting)).map(|()| Err(Ended::TimedOut))
+    }
+
+    #[inline]
+    fn deadline(&self, awaiting: Awaiting) -> Instant {
+        let timeouts = &self.context.timeouts;
+        let draining = self.context.census.draining_since().is_some();
+        self.since
+            + match awaiting {
+                Awaiting::FirstRequest | Awaiting::NextRequest if draining => DRAIN_GRACE,
+                Awaiting::FirstRequest | Awaiting::RestOfHead => timeouts.head,
+                Awaiting::NextRequest => timeouts.idle,
+                Awaiting::Body => timeouts.stall,
+                Awaiting::Close => LINGER_QUIET,
+            }
+    }
+
+    fn poll_flush(
+        &mut self,
+        progress: &mut Progress,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Result<(), Ended>> {
+        let sent_before = self.socket.bytes_sent();
+        if let Poll::Ready(result) = self.socket.poll_flush(cx) {
+            return Poll::Ready(result.map_err(|_| Ended::Broken));
+        }
+        if !self.socket.is_send_blocked() {
+            return Poll::Pending;
+        }
+        if self.socket.bytes_sent() != sent_before {
+            self.restart_clock();
+        }
+        let stall = self.context.timeouts.stall;
+        let evicted = !self
+            .context
+            .census
+            .wait(self.place, State::Stalled, self.since);
+        if evicted || now() >= progress.next_check {
+            progress.next_check = now() + stall / 4;
+            if self.has_delivered_more(progress) {
+                self.restart_clock();
+                self.context
+                    .census
+                    .wait(self.place, State::Stalled, self.since);
+            } else if evicted || now() - self.since >= stall {
+                // Or the kernel would go on holding the bytes that this client does not want.
+                self.socket.reset_on_close();
+                return Poll::Ready(Err(Ended::Broken));
+            }
+        }
+        let _ = poll_deadline(progress.next_check);
+        Poll::Pending
+    }
+
+    /// A large send buffer can take a slow reader minutes to empty, with no event meanwhile. So
+    /// progress is what has left the buffer, not what has entered it.
+    fn has_delivered_more(&self, progress: &mut Progress) -> bool {
+        let queued = tcp::send_queue(self.socket.as_fd()).unwrap_or(0);
+        let mark = self.socket.bytes_sent().wrapping_sub(queued.into());
+        std::mem::replace(&mut progress.mark, mark) != mark
+    }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        self.context.census.leave(self.place);
+    }
+}

@@ -1,0 +1,231 @@
+//! Opens and reads files under the root. The kernel resolves every path and enforces that it stays
+//! inside, so no spelling and no race with a rename can lead out.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat2};
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::config;
+use crate::response::read_resident;
+
+/// The longest tick of the clock that stamps files.
+const STAMP_TICK: Duration = Duration::from_millis(10);
+
+/// Whether the caller may wait for a disk. A loop may not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    Never,
+    Allowed,
+}
+
+/// Why a path gave no file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    /// Also a FIFO, a device, and anything outside the root.
+    Absent,
+    Directory,
+    Forbidden,
+    /// Only a helper can tell.
+    WouldBlock,
+    Exhausted,
+    Failed(Errno),
+}
+
+impl From<Errno> for Miss {
+    fn from(errno: Errno) -> Self {
+        match errno {
+            Errno::NOENT
+            | Errno::NOTDIR
+            | Errno::NAMETOOLONG
+            | Errno::LOOP
+            | Errno::XDEV
+            | Errno::NXIO
+            | Errno::NODEV
+            | Errno::INVAL
+            | Errno::ILSEQ => Self::Absent,
+            Errno::ACCESS | Errno::PERM => Self::Forbidden,
+            Errno::AGAIN => Self::WouldBlock,
+            Errno::MFILE | Errno::NFILE | Errno::NOMEM => Self::Exhausted,
+            other => Self::Failed(other),
+        }
+    }
+}
+
+impl From<io::Error> for Miss {
+    fn from(error: io::Error) -> Self {
+        Errno::from_io_error(&error).unwrap_or(Errno::IO).into()
+    }
+}
+
+/// One version of one file. No program can set the change time, so any change gives a new stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    device: u64,
+    pub inode: u64,
+    pub len: u64,
+    pub modified_secs: i64,
+    pub changed_nanos: i128,
+}
+
+impl Stamp {
+    #[allow(
+        clippy::useless_conversion,
+        reason = "the fields' types differ between processors"
+    )]
+    fn of(stat: &Stat) -> Result<Self, Miss> {
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => Ok(Self {
+                device: stat.st_dev.into(),
+                inode: stat.st_ino.into(),
+                len: stat.st_size as u64,
+                modified_secs: stat.st_mtime.into(),
+                changed_nanos: nanos(stat.st_ctime.into(), stat.st_ctime_nsec as i64),
+            }),
+            FileType::Directory => Err(Miss::Directory),
+            _ => Err(Miss::Absent),
+        }
+    }
+
+    /// Whether a further write could get the same change time, the clock not having ticked since.
+    fn is_racy(&self) -> bool {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        (0..STAMP_TICK.as_nanos() as i128)
+            .contains(&(self.changed_nanos - nanos(now.tv_sec, now.tv_nsec)))
+    }
+}
+
+fn nanos(secs: i64, nanos: i64) -> i128 {
+    i128::from(secs) * 1_000_000_000 + i128::from(nanos)
+}
+
+/// The directory that the root's path named at one moment.
+pub struct Root {
+    directory: OwnedFd,
+    resolve: ResolveFlags,
+}
+
+impl Root {
+    pub fn check(config: &config::Files) -> io::Result<()> {
+        match open_directory(config, ResolveFlags::CACHED) {
+            Ok(_) => Ok(()),
+            Err(Errno::AGAIN) => Ok(open_directory(config, ResolveFlags::empty()).map(drop)?),
+            Err(Errno::NOSYS | Errno::INVAL | Errno::PERM) => Err(io::Error::other(
+                "this needs the openat2 system call of Linux 5.12 or later, and it is missing or forbidden",
+            )),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    pub fn open(config: &config::Files, wait: Wait) -> Result<Self, Miss> {
+        let beneath = if config.follow_symlinks {
+            ResolveFlags::empty()
+        } else {
+            ResolveFlags::BENEATH
+        };
+        Ok(Self {
+            directory: open_directory(config, wait.resolve())?,
+            resolve: beneath | ResolveFlags::NO_MAGICLINKS,
+        })
+    }
+
+    /// The stamp of the file at `path`, without opening it for reading.
+    pub fn stamp(&self, path: &[u8], wait: Wait) -> Result<Stamp, Miss> {
+        Stamp::of(&self.stat(path, wait)?)
+    }
+
+    pub fn stat(&self, path: &[u8], wait: Wait) -> Result<Stat, Miss> {
+        Ok(fstat(self.open_path(path, OFlags::PATH, wait)?)?)
+    }
+
+    pub fn open_file(&self, path: &[u8], wait: Wait) -> Result<(File, Stamp), Miss> {
+        // Without `NONBLOCK`, opening a FIFO would wait for a writer.
+        let file = match self.open_path(
+            path,
+            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY,
+            wait,
+        ) {
+            // A directory that may be entered and not listed still has its index.
+            Err(Miss::Forbidden) => return self.stamp(path, wait).and(Err(Miss::Forbidden)),
+            other => other?,
+        };
+        let stamp = Stamp::of(&fstat(&file)?)?;
+        if stamp.is_racy() {
+            if wait == Wait::Never {
+                return Err(Miss::WouldBlock);
+            }
+            // Whatever shares this stamp is written by then, and is in what we read.
+            std::thread::sleep(2 * STAMP_TICK);
+            let stamp = Stamp::of(&fstat(&file)?)?;
+            return Ok((file.into(), stamp));
+        }
+        Ok((file.into(), stamp))
+    }
+
+    pub fn open_listing(&self, path: &[u8]) -> Result<OwnedFd, Miss> {
+        self.open_path(path, OFlags::RDONLY | OFlags::DIRECTORY, Wait::Allowed)
+    }
+
+    fn open_path(&self, path: &[u8], flags: OFlags, wait: Wait) -> Result<OwnedFd, Miss> {
+        let relative = path
+            .strip_prefix(b"/")
+            .filter(|rest| !rest.is_empty())
+            .unwrap_or(b".");
+        let resolve = self.resolve | wait.resolve();
+        let open = || {
+            openat2(
+                &self.directory,
+                relative,
+                flags | OFlags::CLOEXEC,
+                Mode::empty(),
+                resolve,
+            )
+        };
+        let mut result = open();
+        // The kernel also says "again" when a rename anywhere raced with a link's `..`.
+        for _ in 0..if wait == Wait::Allowed { 8 } else { 0 } {
+            if !matches!(result, Err(Errno::AGAIN | Errno::INTR)) {
+                break;
+            }
+            result = open();
+        }
+        Ok(result?)
+    }
+}
+
+impl Wait {
+    fn resolve(self) -> ResolveFlags {
+        match self {
+            Self::Never => ResolveFlags::CACHED,
+            Self::Allowed => ResolveFlags::empty(),
+        }
+    }
+}
+
+fn open_directory(config: &config::Files, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
+    openat2(
+        CWD,
+        &config.root,
+        OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+        resolve,
+    )
+}
+
+/// The first `len` bytes of a file that has just been opened, or as many as it now has.
+pub fn read(file: &File, len: u64, wait: Wait) -> Result<Vec<u8>, Miss> {
+    if wait == Wait::Allowed {
+        let mut bytes = Vec::with_capacity(len as usize);
+        file.take(len).read_to_end(&mut bytes)?;
+        return Ok(bytes);
+    }
+    let mut bytes = vec![0; len as usize];
+    match read_resident(file, &mut bytes, 0) {
+        Ok(count) if count == bytes.len() => Ok(bytes),
+        _ => Err(Miss::WouldBlock),
+    }
+}

@@ -1,0 +1,122 @@
+//! One representation of a file: its bytes, its validators, and its header fields, ready made.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use highwater_http::coding::Coding;
+use highwater_http::condition::Validators;
+
+use super::disk::Stamp;
+use super::media_type::MediaType;
+use crate::response::{Body, OpenFile};
+
+#[derive(Clone)]
+pub enum Content {
+    Memory(Bytes),
+    File(Arc<OpenFile>),
+}
+
+/// What all representations of one file have in common.
+#[derive(Clone, Copy)]
+pub struct Description {
+    pub media_type: MediaType,
+    pub modified_secs: i64,
+    /// Whether a request with another `Accept-Encoding` could get other bytes.
+    pub varies: bool,
+}
+
+pub struct Entity {
+    pub content: Content,
+    pub len: u64,
+    /// The fields of a 200. Those of a 304 come first, and the content's type and coding last.
+    pub fields: Bytes,
+    etag: Range<usize>,
+    validators_end: usize,
+    content_start: usize,
+    modified: u64,
+}
+
+impl Entity {
+    pub fn new(
+        content: Content,
+        stamp: &Stamp,
+        coding: Option<Coding>,
+        description: Description,
+    ) -> Self {
+        // RFC 9110, section 8.8.2.1: never a time in the future.
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs();
+        let modified = u64::try_from(description.modified_secs)
+            .unwrap_or(0)
+            .min(now);
+        let date = httpdate::HttpDate::from(SystemTime::UNIX_EPOCH + Duration::from_secs(modified));
+        let len = match &content {
+            Content::Memory(bytes) => bytes.len() as u64,
+            Content::File(_) => stamp.len,
+        };
+
+        let mut fields = String::with_capacity(224);
+        let version = stamp.changed_nanos as u64 ^ stamp.inode.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let suffix = coding.map_or("", Coding::extension);
+        let _ = write!(fields, "ETag: \"{version:x}-{len:x}{suffix}\"\r\n");
+        let etag = "ETag: ".len()..fields.len() - 2;
+        let _ = write!(fields, "Last-Modified: {date}\r\n");
+        if description.varies {
+            fields.push_str("Vary: Accept-Encoding\r\n");
+        }
+        let validators_end = fields.len();
+        fields.push_str("Accept-Ranges: bytes\r\n");
+        let content_start = fields.len();
+        let _ = write!(fields, "Content-Type: {}\r\n", description.media_type);
+        if let Some(coding) = coding {
+            let _ = write!(fields, "Content-Encoding: {}\r\n", coding.token());
+        }
+        Self {
+            content,
+            len,
+            fields: fields.into(),
+            etag,
+            validators_end,
+            content_start,
+            modified,
+        }
+    }
+
+    #[inline]
+    pub fn validators(&self) -> Validators<'_> {
+        Validators {
+            etag: &self.fields[self.etag.clone()],
+            modified: self.modified,
+        }
+    }
+
+    /// The fields of a 304.
+    pub fn validator_fields(&self) -> Bytes {
+        self.fields.slice(..self.validators_end)
+    }
+
+    /// All fields but those of [`Self::content_fields`].
+    pub fn outer_fields(&self) -> Bytes {
+        self.fields.slice(..self.content_start)
+    }
+
+    /// The content's type and coding.
+    pub fn content_fields(&self) -> Bytes {
+        self.fields.slice(self.content_start..)
+    }
+
+    #[inline]
+    pub fn body(&self, range: Range<u64>) -> Body {
+        match &self.content {
+            Content::Memory(bytes) => {
+                Body::Bytes(bytes.slice(range.start as usize..range.end as usize))
+            }
+            Content::File(file) => Body::File(Arc::clone(file), range),
+        }
+    }
+}

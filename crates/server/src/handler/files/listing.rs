@@ -1,0 +1,144 @@
+//! A directory's listing as a page. It shows only what could be fetched, and names stay text.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use highwater_http::{Status, path};
+use rustix::fs::{AtFlags, Dir, FileType, Stat, statat};
+
+use super::Shared;
+use super::disk::{Miss, Root, Wait};
+use crate::response::{Body, Response};
+
+const TOP: &str = include_str!("listing.html");
+const FIELDS: &[u8] = b"Content-Type: text/html; charset=utf-8\r\nCache-Control: no-cache\r\n";
+/// A browser lays out only the lists in view, so a huge directory is cut into many.
+const ROWS_PER_LIST: usize = 200;
+/// No more listings are made while those that slow clients have yet to read hold this much.
+const MOST_BYTES_IN_FLIGHT: usize = 128 << 20;
+/// The year 9999, past which dates cannot be formatted.
+const LATEST_SECS: i64 = 253_370_764_800;
+
+struct Row {
+    name: Vec<u8>,
+    /// `None` for a directory.
+    len: Option<u64>,
+    modified: SystemTime,
+}
+
+/// A page that counts against [`MOST_BYTES_IN_FLIGHT`] for as long as it lives.
+struct Counted(Vec<u8>, Arc<AtomicUsize>);
+
+pub fn response(page: Bytes) -> Response {
+    Response {
+        status: Status::OK,
+        fields: Bytes::from_static(FIELDS),
+        body: Body::Bytes(page),
+    }
+}
+
+/// Lists the directory at `path`, which ends in a slash. Blocks.
+pub fn page(shared: &Shared, path: &[u8]) -> Result<Bytes, Miss> {
+    if shared.listing_bytes.load(Ordering::Relaxed) > MOST_BYTES_IN_FLIGHT {
+        return Err(Miss::Exhausted);
+    }
+    let mut rows = read_rows(&Root::open(&shared.config, Wait::Allowed)?, path)?;
+    rows.sort_by_cached_key(|row| (row.len.is_some(), row.name.to_ascii_lowercase()));
+    let mut page = TOP.replace("{path}", &escape(path)).into_bytes();
+    if path != b"/" {
+        page.extend_from_slice(b"<ul><li><a href=\"../\">../</a></ul>\n");
+    }
+    for list in rows.chunks(ROWS_PER_LIST) {
+        page.extend_from_slice(b"<ul>\n");
+        list.iter().for_each(|row| row.write(&mut page));
+        page.extend_from_slice(b"</ul>\n");
+    }
+    shared
+        .listing_bytes
+        .fetch_add(page.len(), Ordering::Relaxed);
+    Ok(Bytes::from_owner(Counted(
+        page,
+        Arc::clone(&shared.listing_bytes),
+    )))
+}
+
+fn read_rows(root: &Root, path: &[u8]) -> Result<Vec<Row>, Miss> {
+    let directory = root.open_listing(path)?;
+    let mut rows = Vec::new();
+    for entry in Dir::read_from(&directory)? {
+        let entry = entry?;
+        let name = entry.file_name().to_bytes();
+        let full_path = [path, name].concat();
+        if path::is_hidden(&full_path) {
+            continue;
+        }
+        let stat = match statat(&directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(link) if FileType::from_raw_mode(link.st_mode).is_symlink() => {
+                root.stat(&full_path, Wait::Allowed).ok()
+            }
+            other => other.ok(),
+        };
+        rows.extend(stat.and_then(|stat| Row::new(name, &stat)));
+    }
+    Ok(rows)
+}
+
+impl Row {
+    fn new(name: &[u8], stat: &Stat) -> Option<Self> {
+        let len = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => Some(stat.st_size as u64),
+            FileType::Directory => None,
+            _ => return None,
+        };
+        let modified = SystemTime::UNIX_EPOCH
+            + Duration::from_secs(stat.st_mtime.clamp(0, LATEST_SECS) as u64);
+        Some(Self {
+            name: name.to_vec(),
+            len,
+            modified,
+        })
+    }
+
+    fn write(&self, page: &mut Vec<u8>) {
+        let slash = if self.len.is_none() { "/" } else { "" };
+        page.extend_from_slice(b"<li><a href=\"");
+        path::encode(&self.name, page);
+        let _ = write!(page, "{slash}\">{}{slash}</a>", escape(&self.name));
+        if let Some(len) = self.len {
+            let _ = write!(page, "<span>{}</span>", ByteSize(len));
+        }
+        let time = humantime::format_rfc3339_seconds(self.modified).to_string();
+        let _ = writeln!(page, "<time>{} {} UTC</time>", &time[..10], &time[11..16]);
+    }
+}
+
+fn escape(name: &[u8]) -> String {
+    let mut text = String::with_capacity(name.len());
+    for character in String::from_utf8_lossy(name).chars() {
+        match character {
+            '&' => text.push_str("&amp;"),
+            '<' => text.push_str("&lt;"),
+            '>' => text.push_str("&gt;"),
+            '"' => text.push_str("&quot;"),
+            control if control.is_control() => text.push(char::REPLACEMENT_CHARACTER),
+            other => text.push(other),
+        }
+    }
+    text
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.1.fetch_sub(self.0.len(), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,232 @@
+//! A file together with its coded forms: precompressed neighbours, and those that we make.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use highwater_http::coding::{Accepted, Coding};
+
+use super::disk::{self, Miss, Root, Stamp, Wait};
+use super::entity::{Content, Description, Entity};
+use super::media_type::MediaType;
+use super::{Shared, cache, compress};
+use crate::response::OpenFile;
+
+/// A file up to this size is kept in memory and sent by copying. A larger one is kept open, and
+/// sent from the page cache.
+const LARGEST_IN_MEMORY: u64 = 32 * 1024;
+/// What a resource costs beside its content: structures, fields and the cache's own entry.
+const OVERHEAD_BYTES: u64 = 1536;
+
+/// The versions on disk from which a resource was made.
+#[derive(Clone, Copy)]
+pub struct Stamps {
+    file: Stamp,
+    neighbours: [Option<Stamp>; Coding::ALL.len()],
+}
+
+impl Stamps {
+    pub fn still_hold(&self, root: &Root, path: &[u8], wait: Wait) -> Result<bool, Miss> {
+        let stamp_at = |path: &[u8]| optional(root.stamp(path, wait));
+        if stamp_at(path)? != Some(self.file) {
+            return Ok(false);
+        }
+        for (coding, known) in Coding::ALL.into_iter().zip(self.neighbours) {
+            if with_neighbour_path(path, coding, stamp_at)? != known {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// A resource as it comes from the disk, on whichever thread.
+pub struct Loaded {
+    stamps: Stamps,
+    description: Description,
+    plain: Entity,
+    neighbours: [Option<Entity>; Coding::ALL.len()],
+    compressible: bool,
+}
+
+impl Loaded {
+    pub fn read(
+        root: &Root,
+        path: &[u8],
+        with_neighbours: bool,
+        wait: Wait,
+        shared: &Shared,
+    ) -> Result<Self, Miss> {
+        let load = |path: &[u8]| -> Result<(Content, Stamp), Miss> {
+            let (file, stamp) = root.open_file(path, wait)?;
+            let content = if stamp.len <= LARGEST_IN_MEMORY {
+                Content::Memory(disk::read(&file, stamp.len, wait)?.into())
+            } else {
+                Content::File(Arc::new(OpenFile::new(
+                    file,
+                    stamp.len,
+                    Arc::clone(&shared.disk),
+                )))
+            };
+            Ok((content, stamp))
+        };
+        let (content, stamp) = load(path)?;
+        let mut stamps = Stamps {
+            file: stamp,
+            neighbours: [None; Coding::ALL.len()],
+        };
+        let mut found = [const { None }; Coding::ALL.len()];
+        for (index, coding) in Coding::ALL
+            .into_iter()
+            .enumerate()
+            .filter(|_| with_neighbours)
+        {
+            let neighbour = with_neighbour_path(path, coding, |path| optional(load(path)))?;
+            stamps.neighbours[index] = neighbour.as_ref().map(|(_, stamp)| *stamp);
+            // A neighbour from before the file's last edit would serve the old text.
+            found[index] = neighbour
+                .filter(|(_, own)| own.modified_secs >= stamp.modified_secs)
+                .map(|found| (coding, found));
+        }
+        let media_type = MediaType::of(path);
+        let has_neighbours = found.iter().any(Option::is_some);
+        let varies = has_neighbours || media_type.is_compressible();
+        let description = Description {
+            media_type,
+            modified_secs: stamp.modified_secs,
+            varies,
+        };
+        Ok(Self {
+            stamps,
+            description,
+            plain: Entity::new(content, &stamp, None, description),
+            neighbours: found.map(|found| {
+                found.map(|(coding, (content, stamp))| {
+                    Entity::new(content, &stamp, Some(coding), description)
+                })
+            }),
+            compressible: !has_neighbours
+                && media_type.is_compressible()
+                && compress::is_worthwhile(stamp.len, shared),
+        })
+    }
+}
+
+pub struct Resource {
+    pub path: Rc<[u8]>,
+    pub stamps: Stamps,
+    pub plain: Entity,
+    /// By coding: unset until it is known, and `None` if there is no such form.
+    coded: [OnceCell<Option<Entity>>; Coding::ALL.len()],
+    pub compressions: compress::Waiting,
+    description: Description,
+}
+
+impl Resource {
+    pub fn new(path: &[u8], loaded: Loaded) -> Rc<Self> {
+        let mut coded = loaded.neighbours.map(OnceCell::from);
+        for coding in compress::CODINGS
+            .into_iter()
+            .filter(|_| loaded.compressible)
+        {
+            coded[index_of(coding)] = OnceCell::new();
+        }
+        let Loaded {
+            stamps,
+            plain,
+            description,
+            ..
+        } = loaded;
+        Rc::new(Self {
+            path: path.into(),
+            stamps,
+            plain,
+            coded,
+            compressions: compress::Waiting::default(),
+            description,
+        })
+    }
+
+    /// The coding that the client likes best, of those that exist or can be made.
+    #[inline]
+    pub fn choose(&self, accepted: &Accepted) -> Option<Coding> {
+        if !self.description.varies {
+            return None;
+        }
+        accepted.choose(|coding| {
+            self.coded[index_of(coding)]
+                .get()
+                .is_none_or(Option::is_some)
+        })
+    }
+
+    pub fn coded(&self, coding: Coding) -> Option<&Entity> {
+        self.coded[index_of(coding)].get()?.as_ref()
+    }
+
+    pub fn is_settled(&self, coding: Coding) -> bool {
+        self.coded[index_of(coding)].get().is_some()
+    }
+
+    /// Records the outcome of a compression: `None` if it gained nothing.
+    pub fn settle(&self, coding: Coding, compressed: Option<Vec<u8>>) {
+        self.coded[index_of(coding)].get_or_init(|| {
+            let content = Content::Memory(compressed?.into_boxed_slice().into());
+            Some(Entity::new(
+                content,
+                &self.stamps.file,
+                Some(coding),
+                self.description,
+            ))
+        });
+    }
+
+    pub fn size(&self) -> cache::Size {
+        let mut size = cache::Size {
+            bytes: OVERHEAD_BYTES + self.path.len() as u64,
+            descriptors: 0,
+        };
+        for entity in self
+            .coded
+            .iter()
+            .filter_map(|coded| coded.get()?.as_ref())
+            .chain([&self.plain])
+        {
+            match entity.content {
+                Content::Memory(_) => size.bytes += entity.len,
+                Content::File(_) => size.descriptors += 1,
+            }
+        }
+        size
+    }
+}
+
+#[inline]
+fn index_of(coding: Coding) -> usize {
+    Coding::ALL
+        .iter()
+        .position(|&known| known == coding)
+        .expect("listed in ALL")
+}
+
+/// Counts a lasting miss as an answer, and leaves a passing one an error.
+fn optional<T>(result: Result<T, Miss>) -> Result<Option<T>, Miss> {
+    match result {
+        Err(miss @ (Miss::WouldBlock | Miss::Exhausted)) => Err(miss),
+        other => Ok(other.ok()),
+    }
+}
+
+/// Builds the name on the stack where it fits, since cache hits come this way too.
+fn with_neighbour_path<T>(path: &[u8], coding: Coding, action: impl FnOnce(&[u8]) -> T) -> T {
+    let extension = coding.extension().as_bytes();
+    let mut space = [0; 256];
+    match space.get_mut(..path.len() + extension.len()) {
+        Some(name) => {
+            name[..path.len()].copy_from_slice(path);
+            name[path.len()..].copy_from_slice(extension);
+            action(name)
+        }
+        None => action(&[path, extension].concat()),
+    }
+}

@@ -1,0 +1,3 @@
+//! Handlers take a request and return a response. None sees a socket or a driver.
+
+pub mod files;

@@ -1,0 +1,160 @@
+//! The access log's two formats. Whatever a client sent stays inside its field, on one line.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use highwater_http::{Known, Request, Status, Version};
+
+use crate::config::LogFormat;
+
+/// One request and its response.
+pub struct Exchange<'a> {
+    pub peer: Option<IpAddr>,
+    /// `None` if it could not be understood.
+    pub request: Option<&'a Request<'a>>,
+    pub status: Status,
+    pub body_bytes: u64,
+}
+
+pub struct Formatter {
+    format: LogFormat,
+    /// The Combined form's time, and the second that it is for.
+    stamp: RefCell<(u64, String)>,
+}
+
+impl Formatter {
+    pub fn new(format: LogFormat) -> Self {
+        Self {
+            format,
+            stamp: RefCell::new((u64::MAX, String::new())),
+        }
+    }
+
+    pub fn write(&self, exchange: &Exchange<'_>, out: &mut Vec<u8>) {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        match self.format {
+            LogFormat::Combined => self.write_combined(exchange, time, out),
+            LogFormat::Json => write_json(exchange, time, out),
+        }
+    }
+
+    fn write_combined(&self, exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
+        let (second, stamp) = &mut *self.stamp.borrow_mut();
+        if std::mem::replace(second, time.as_secs()) != time.as_secs() {
+            // From "Thu, 01 Jan 1970 00:00:00 GMT".
+            let date = httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + time);
+            *stamp = format!(
+                "{}/{}/{}:{} +0000",
+                &date[5..7],
+                &date[8..11],
+                &date[12..16],
+                &date[17..25]
+            );
+        }
+        let _ = match exchange.peer {
+            Some(peer) => write!(out, "{} - - [{stamp}] \"", peer.to_canonical()),
+            None => write!(out, "- - - [{stamp}] \""),
+        };
+        match exchange.request {
+            Some(request) => {
+                for part in [
+                    request.method_name.as_bytes(),
+                    b" ",
+                    request.target,
+                    b" ",
+                    protocol(request),
+                ] {
+                    write_escaped(part, out);
+                }
+            }
+            None => out.push(b'-'),
+        }
+        let _ = write!(out, "\" {} {}", exchange.status.0, exchange.body_bytes);
+        for field in [Known::Referer, Known::UserAgent] {
+            out.extend_from_slice(b" \"");
+            write_escaped(exchange.field(field).unwrap_or(b"-"), out);
+            out.push(b'"');
+        }
+        out.push(b'\n');
+    }
+}
+
+impl Exchange<'_> {
+    fn field(&self, known: Known) -> Option<&[u8]> {
+        self.request?.fields.get(known)
+    }
+}
+
+fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
+    let time = humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + time);
+    let _ = match exchange.peer {
+        Some(peer) => write!(
+            out,
+            "{{\"time\":\"{time}\",\"client\":\"{}\"",
+            peer.to_canonical()
+        ),
+        None => write!(out, "{{\"time\":\"{time}\",\"client\":null"),
+    };
+    let request = exchange.request;
+    for (key, value) in [
+        (
+            "method",
+            request.map(|request| request.method_name.as_bytes()),
+        ),
+        ("host", request.map(|request| request.host)),
+        ("target", request.map(|request| request.target)),
+        ("protocol", request.map(protocol)),
+        ("referer", exchange.field(Known::Referer)),
+        ("user_agent", exchange.field(Known::UserAgent)),
+    ] {
+        let _ = write!(out, ",\"{key}\":");
+        match value {
+            Some(bytes) => write_json_string(bytes, out),
+            None => out.extend_from_slice(b"null"),
+        }
+    }
+    let _ = writeln!(
+        out,
+        ",\"status\":{},\"bytes\":{}}}",
+        exchange.status.0, exchange.body_bytes
+    );
+}
+
+fn protocol(request: &Request<'_>) -> &'static [u8] {
+    match request.version {
+        Version::Http10 => b"HTTP/1.0",
+        Version::Http11 => b"HTTP/1.1",
+    }
+}
+
+/// As nginx does: `\xHH` for a quote, a backslash, and all but printable ASCII.
+fn write_escaped(bytes: &[u8], out: &mut Vec<u8>) {
+    for &byte in bytes {
+        if matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\' {
+            out.push(byte);
+        } else {
+            let _ = write!(out, "\\x{byte:02X}");
+        }
+    }
+}
+
+/// JSON has no form for a byte that is not UTF-8, so it is written as `%HH`, which in a target
+/// means the same. Unlike `serde_json`, this also escapes the controls above ASCII.
+fn write_json_string(bytes: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() || matches!(character, '"' | '\\' | '\u{2028}' | '\u{2029}') {
+                let _ = write!(out, "\\u{:04x}", u32::from(character));
+            } else {
+                out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(out, "%{byte:02X}");
+        }
+    }
+    out.push(b'"');
+}

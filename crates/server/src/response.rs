@@ -1,0 +1,169 @@
+//! What a handler returns. It says nothing of the protocol version or the connection.
+
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use bytes::Bytes;
+use highwater_http::{Refusal, Status};
+use highwater_io::Helpers;
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
+
+const PLAIN_TEXT: &[u8] = b"Content-Type: text/plain; charset=utf-8\r\n";
+
+/// A range longer than this is never taken to be in the page cache as a whole: a slow client would
+/// outlast the answer.
+const LONGEST_RESIDENT: u64 = 16 << 20;
+/// One page in this many bytes is looked for. The kernel reads and evicts pages in runs.
+const PROBE_STRIDE: usize = 256 * 1024;
+/// How long a file that was found in the page cache is taken to stay there.
+const RESIDENT_FOR_MS: u64 = 250;
+
+pub struct Response {
+    pub status: Status,
+    /// Whole `Name: value\r\n` lines. The connection adds the date and the framing.
+    pub fields: Bytes,
+    pub body: Body,
+}
+
+pub enum Body {
+    Empty,
+    Bytes(Bytes),
+    File(Arc<OpenFile>, Range<u64>),
+    Parts(Vec<Body>),
+}
+
+impl Response {
+    /// A short plain-text page that names the status and its cause.
+    pub fn refusal(Refusal { status, reason }: Refusal) -> Self {
+        let text = format!("{} {}: {reason}\n", status.0, status.reason());
+        Self {
+            status,
+            fields: Bytes::from_static(PLAIN_TEXT),
+            body: Body::Bytes(text.into()),
+        }
+    }
+
+    /// `value` must hold no line break.
+    pub fn with_field(mut self, name: &str, value: &[u8]) -> Self {
+        self.fields = [&self.fields, name.as_bytes(), b": ", value, b"\r\n"]
+            .concat()
+            .into();
+        self
+    }
+}
+
+impl Body {
+    #[inline]
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Empty => 0,
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::File(_, range) => range.end - range.start,
+            Self::Parts(parts) => parts.iter().map(Self::len).sum(),
+        }
+    }
+
+    /// Whether sending it needs no disk.
+    #[inline]
+    pub fn is_in_memory(&self) -> bool {
+        match self {
+            Self::Empty | Self::Bytes(_) => true,
+            Self::File(file, range) => file.is_resident(range),
+            Self::Parts(parts) => parts.iter().all(Self::is_in_memory),
+        }
+    }
+
+    pub fn into_parts(self) -> Vec<Self> {
+        match self {
+            Self::Parts(parts) => parts,
+            whole => vec![whole],
+        }
+    }
+}
+
+/// A file that is sent from the page cache. `sendfile` blocks on a page that is not there, so the
+/// sender asks first, and has a helper read what is missing.
+pub struct OpenFile {
+    file: Arc<File>,
+    len: u64,
+    helpers: Arc<Helpers>,
+    opened: Instant,
+    /// Until when, counted from `opened`, all of it is taken to be in the page cache.
+    resident_until_ms: AtomicU64,
+}
+
+impl OpenFile {
+    pub fn new(file: File, len: u64, helpers: Arc<Helpers>) -> Self {
+        Self {
+            file: Arc::new(file),
+            len,
+            helpers,
+            opened: Instant::now(),
+            resident_until_ms: AtomicU64::new(0),
+        }
+    }
+
+    pub fn handle(&self) -> Arc<File> {
+        Arc::clone(&self.file)
+    }
+
+    /// Brings `range` into the page cache. A failure is left for the send to meet.
+    pub async fn read_ahead(&self, range: Range<u64>) {
+        if self.is_resident(&range) {
+            return;
+        }
+        let file = self.handle();
+        let read = move || {
+            let mut scratch = vec![0; PROBE_STRIDE];
+            for offset in range.clone().step_by(PROBE_STRIDE) {
+                let len = PROBE_STRIDE.min((range.end - offset) as usize);
+                if file.read_exact_at(&mut scratch[..len], offset).is_err() {
+                    return;
+                }
+            }
+        };
+        self.helpers.run(read).await;
+    }
+
+    fn is_resident(&self, range: &Range<u64>) -> bool {
+        let age_ms = highwater_io::now()
+            .saturating_duration_since(self.opened)
+            .as_millis() as u64;
+        if age_ms < self.resident_until_ms.load(Ordering::Relaxed) {
+            return true;
+        }
+        let mut probes = range
+            .clone()
+            .step_by(PROBE_STRIDE)
+            .chain(range.end.checked_sub(1));
+        let resident = range.end - range.start <= LONGEST_RESIDENT
+            && probes.all(|offset| read_resident(&self.file, &mut [0], offset).is_ok());
+        if resident && *range == (0..self.len) {
+            self.resident_until_ms
+                .store(age_ms + RESIDENT_FOR_MS, Ordering::Relaxed);
+        }
+        resident
+    }
+}
+
+/// Reads what the page cache has at `offset`, and fails rather than wait for a disk.
+pub fn read_resident(file: &File, into: &mut [u8], offset: u64) -> Result<usize, Errno> {
+    const TMPFS_MAGIC: i64 = 0x0102_1994;
+    match preadv2(
+        file,
+        &mut [IoSliceMut::new(into)],
+        offset,
+        ReadWriteFlags::NOWAIT,
+    ) {
+        // tmpfs refuses the flag, and has no disk.
+        Err(Errno::OPNOTSUPP) if rustix::fs::fstatfs(file)?.f_type == TMPFS_MAGIC => {
+            rustix::io::pread(file, into, offset)
+        }
+        result => result,
+    }
+}

@@ -1,0 +1,166 @@
+//! Opens the listening sockets: one for each worker on a TCP address, one for all on a Unix path.
+//!
+//! Accepted sockets inherit their options from these.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::anyhow;
+use highwater_io::tcp;
+use rustix::io::Errno;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::config::{Address, Listen};
+use crate::worker::Listening;
+
+/// The kernel cuts this to `net.core.somaxconn`.
+const LISTEN_QUEUE: i32 = 65_535;
+/// How long the kernel holds back a connection that has sent nothing.
+const DEFER_ACCEPT: Duration = Duration::from_secs(1);
+
+/// An address in use. Dropping it removes a Unix socket's file.
+pub struct Bound {
+    address: Address,
+    sockets: Vec<Arc<OwnedFd>>,
+}
+
+pub fn all(listens: &[Listen], workers: usize) -> anyhow::Result<Vec<Bound>> {
+    let mut bound = Vec::new();
+    for listen in listens {
+        let attempt = match &listen.address {
+            Address::Tcp(address) => bind_tcp(*address, takes_ipv4_too(*address, listens), workers),
+            Address::Unix(path) => bind_unix(path, workers),
+        };
+        match attempt {
+            Ok(one) => bound.push(one),
+            Err(error) if listen.optional && is_missing_address(&error) => {}
+            Err(error) => return Err(explain(&listen.address, &error)),
+        }
+    }
+    Ok(bound)
+}
+
+impl Bound {
+    /// The next worker's socket. The address is free again when every worker has dropped its own.
+    pub fn take_listener(&mut self) -> Listening {
+        let socket = self.sockets.pop().expect("a socket for each worker");
+        Listening {
+            socket,
+            is_tcp: matches!(self.address, Address::Tcp(_)),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        match &self.address {
+            Address::Tcp(address) => format!("http://{address}/"),
+            unix @ Address::Unix(_) => unix.to_string(),
+        }
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        self.sockets.clear();
+        // A successor may have taken the path while we finished our responses.
+        if let Address::Unix(path) = &self.address {
+            remove_if_stale(path);
+        }
+    }
+}
+
+/// `[::]` serves IPv4 as well, unless IPv4 has a listener of its own on that port.
+fn takes_ipv4_too(address: SocketAddr, listens: &[Listen]) -> bool {
+    !listens.iter().any(|other| {
+        matches!(other.address, Address::Tcp(other) if other.is_ipv4() && other.port() == address.port())
+    })
+}
+
+fn bind_tcp(address: SocketAddr, with_ipv4: bool, workers: usize) -> io::Result<Bound> {
+    // The first socket binds without `SO_REUSEPORT`, so a port that another server has is an error
+    // and is not silently shared. It gains the option once the port is ours.
+    let first = tcp_socket(address, with_ipv4)?;
+    listen_tcp(&first, address)?;
+    first.set_reuse_port(workers > 1)?;
+    let address = first.local_addr()?.as_socket().unwrap_or(address);
+    let mut sockets = vec![Arc::new(first.into())];
+    for _ in 1..workers {
+        let socket = tcp_socket(address, with_ipv4)?;
+        socket.set_reuse_port(true)?;
+        listen_tcp(&socket, address)?;
+        sockets.push(Arc::new(socket.into()));
+    }
+    Ok(Bound {
+        address: Address::Tcp(address),
+        sockets,
+    })
+}
+
+fn tcp_socket(address: SocketAddr, with_ipv4: bool) -> io::Result<Socket> {
+    let socket = Socket::new(
+        Domain::for_address(address),
+        Type::STREAM.nonblocking(),
+        None,
+    )?;
+    if address.is_ipv6() {
+        socket.set_only_v6(!with_ipv4)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(true)?;
+    tcp::defer_accept(socket.as_fd(), DEFER_ACCEPT)?;
+    Ok(socket)
+}
+
+fn listen_tcp(socket: &Socket, address: SocketAddr) -> io::Result<()> {
+    socket.bind(&address.into())?;
+    socket.listen(LISTEN_QUEUE)
+}
+
+fn bind_unix(path: &Path, workers: usize) -> io::Result<Bound> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+    remove_if_stale(path);
+    socket.bind(&SockAddr::unix(path)?)?;
+    socket.listen(LISTEN_QUEUE)?;
+    Ok(Bound {
+        address: Address::Unix(path.into()),
+        sockets: vec![Arc::new(socket.into()); workers],
+    })
+}
+
+/// Removes a socket file on which nobody listens, and nothing else.
+fn remove_if_stale(path: &Path) {
+    let connect = || {
+        Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?.connect(&SockAddr::unix(path)?)
+    };
+    if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
+        && connect().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
+        // If this fails, so does the next bind, with its own message.
+        let _ = fs::remove_file(path);
+    }
+}
+
+fn is_missing_address(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL)
+    )
+}
+
+fn explain(address: &Address, error: &io::Error) -> anyhow::Error {
+    let cause = match (error.kind(), address) {
+        (io::ErrorKind::AddrInUse, _) => {
+            "address already in use (stop what has it, or choose another with --listen)".into()
+        }
+        (io::ErrorKind::PermissionDenied, Address::Tcp(_)) => {
+            "permission denied (use a port above 1023, or grant CAP_NET_BIND_SERVICE)".into()
+        }
+        (io::ErrorKind::AddrNotAvailable, _) => "this machine has no such address".into(),
+        _ => error.to_string(),
+    };
+    anyhow!("cannot listen on {address}: {cause}")
+}

@@ -1,0 +1,123 @@
+//! One thread with its own loop, listeners, connections and cache. This is where a turn is written.
+
+mod accept;
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+use std::time::Instant;
+
+use anyhow::Context as _;
+use highwater_io::task::Order;
+use highwater_io::{DriverKind, EventLoop, Options};
+
+use crate::config::Config;
+use crate::connection::Context;
+use crate::handler::files::{self, Files};
+use crate::observe::access_log::{AccessLog, Sink};
+use crate::observe::notice;
+use accept::Acceptor;
+pub use accept::Listening;
+
+/// What all workers have in common. None of it is locked on a cache hit.
+pub struct Shared {
+    pub config: Config,
+    pub files: Arc<files::Shared>,
+    pub access_log: Option<Sink>,
+    /// For each worker.
+    pub max_connections: usize,
+    pub stopping: AtomicBool,
+}
+
+/// What a worker tells the supervisor once it is ready.
+pub struct Started {
+    pub driver: DriverKind,
+    pub uring_refusal: Option<io::Error>,
+    /// Makes the worker look at [`Shared::stopping`].
+    pub waker: Waker,
+}
+
+pub struct Worker {
+    shared: Arc<Shared>,
+    context: Rc<Context>,
+    acceptor: Acceptor,
+    // Last, since listeners must be dropped before their loop.
+    event_loop: EventLoop,
+}
+
+impl Worker {
+    pub fn start(
+        shared: Arc<Shared>,
+        listeners: Vec<Listening>,
+    ) -> anyhow::Result<(Self, Started)> {
+        let config = &shared.config;
+        let options = Options::default();
+        let (event_loop, uring_refusal) =
+            match config.dispatch.driver {
+                None => EventLoop::best(options).context("cannot start an event loop")?,
+                Some(driver) => {
+                    let event_loop = EventLoop::new(Options { driver, ..options }).with_context(|| {
+                    format!("cannot use the {driver} driver (--driver auto finds one that works)")
+                })?;
+                    (event_loop, None)
+                }
+            };
+        let context = Rc::new(Context::new(
+            config,
+            Files::new(Arc::clone(&shared.files)),
+            shared.access_log.clone().map(AccessLog::new),
+        ));
+        let limit = config.dispatch.accept_limit;
+        let acceptor = Acceptor::new(listeners, limit, shared.max_connections)
+            .context("cannot watch a listener")?;
+        let started = Started {
+            driver: event_loop.driver(),
+            uring_refusal,
+            waker: event_loop.waker(),
+        };
+        Ok((
+            Self {
+                shared,
+                context,
+                acceptor,
+                event_loop,
+            },
+            started,
+        ))
+    }
+
+    pub fn run(mut self) -> io::Result<()> {
+        while !self.shared.stopping.load(Ordering::Relaxed) {
+            self.turn(None)?;
+        }
+        self.drain()
+    }
+
+    fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
+        let deadline = self.acceptor.deadline(&self.context).or(deadline);
+        let now = self.event_loop.get_events(deadline)?;
+        self.acceptor.accept(now, &self.context);
+        self.event_loop.work(usize::MAX, Order::Ready);
+        Ok(())
+    }
+
+    /// Stops listening, and finishes the responses in flight.
+    fn drain(mut self) -> io::Result<()> {
+        let deadline = Instant::now() + self.shared.config.timeouts.shutdown;
+        self.event_loop.get_events(Some(Instant::now()))?;
+        self.context.census.begin_draining();
+        self.acceptor.close(&self.context);
+        self.event_loop.work(usize::MAX, Order::Ready);
+        while self.context.census.open() > 0 && highwater_io::now() < deadline {
+            self.turn(Some(deadline))?;
+        }
+        if let unfinished @ 1.. = self.context.census.open() {
+            notice::post(format!(
+                "--shutdown-timeout has passed: closing {unfinished} connection(s)"
+            ));
+        }
+        Ok(())
+    }
+}
