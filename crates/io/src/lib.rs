@@ -14,6 +14,7 @@ compile_error!("Highwater runs on 64-bit Linux only");
 mod buffer;
 mod driver;
 mod event_loop;
+pub mod floor;
 mod helpers;
 mod listener;
 mod outgoing;

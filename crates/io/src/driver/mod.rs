@@ -7,7 +7,7 @@
 mod direct;
 mod readiness;
 mod slot;
-mod uring;
+pub(crate) mod uring;
 
 use std::cell::RefCell;
 use std::os::fd::{IntoRawFd, OwnedFd, RawFd};

@@ -155,14 +155,17 @@ fn write_chunks(mut file: File, queue: &Receiver<Option<Vec<u8>>>, sink: &Sink) 
         }
         let mut rest = &chunk[..];
         while !rest.is_empty() {
-            match file.write(rest) {
-                Ok(0) => {
-                    break sink.count_dropped(count_lines(rest), &"it takes no more", &warnings);
+            let error = match file.write(rest) {
+                Ok(0) => io::ErrorKind::WriteZero.into(),
+                Ok(count) => {
+                    (in_mid_line, rest) = (rest[count - 1] != b'\n', &rest[count..]);
+                    continue;
                 }
-                Ok(count) => (in_mid_line, rest) = (rest[count - 1] != b'\n', &rest[count..]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => break sink.count_dropped(count_lines(rest), &error, &warnings),
-            }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => error,
+            };
+            sink.count_dropped(count_lines(rest), &error, &warnings);
+            break;
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use highwater_http::{Known, Request, Status, Version};
+use highwater_http::{Known, Request, Status};
 
 use crate::config::LogFormat;
 
@@ -64,7 +64,7 @@ impl Formatter {
                     b" ",
                     request.target,
                     b" ",
-                    protocol(request),
+                    request.version.as_str().as_bytes(),
                 ] {
                     write_escaped(part, out);
                 }
@@ -105,7 +105,10 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         ),
         ("host", request.map(|request| request.host)),
         ("target", request.map(|request| request.target)),
-        ("protocol", request.map(protocol)),
+        (
+            "protocol",
+            request.map(|request| request.version.as_str().as_bytes()),
+        ),
         ("referer", exchange.field(Known::Referer)),
         ("user_agent", exchange.field(Known::UserAgent)),
     ] {
@@ -120,13 +123,6 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         ",\"status\":{},\"bytes\":{}}}",
         exchange.status.0, exchange.body_bytes
     );
-}
-
-fn protocol(request: &Request<'_>) -> &'static [u8] {
-    match request.version {
-        Version::Http10 => b"HTTP/1.0",
-        Version::Http11 => b"HTTP/1.1",
-    }
 }
 
 /// As nginx does: `\xHH` for a quote, a backslash, and all but printable ASCII.

@@ -127,7 +127,7 @@ fn bind_unix(path: &Path, workers: usize) -> io::Result<Bound> {
     socket.listen(LISTEN_QUEUE)?;
     Ok(Bound {
         address: Address::Unix(path.into()),
-        sockets: vec![Arc::new(socket.into()); workers],
+        sockets: std::iter::repeat_n(Arc::new(socket.into()), workers).collect(),
     })
 }
 

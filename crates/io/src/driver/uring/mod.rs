@@ -4,8 +4,8 @@
 //! returns, and it posts a completion only if it fell short. What is left of it then goes the
 //! direct way. Descriptors are ordinary ones, which keeps `sendfile` and `TCP_INFO` usable.
 
-mod provided;
-mod ring;
+pub(crate) mod provided;
+pub(crate) mod ring;
 
 use std::collections::VecDeque;
 use std::io;

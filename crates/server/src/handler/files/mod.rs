@@ -82,6 +82,8 @@ pub struct Files {
     warnings: Throttle,
 }
 
+type Found = Result<Rc<Resource>, Miss>;
+
 /// What a response is waiting for.
 enum Need {
     File(Vec<u8>),
@@ -92,7 +94,7 @@ enum Need {
 /// What helpers have already fetched for one request. The cache cannot be relied on to keep it.
 #[derive(Default)]
 struct Fetched {
-    files: Vec<(Vec<u8>, Result<Rc<Resource>, Miss>)>,
+    files: Vec<(Vec<u8>, Found)>,
     listing: Option<Result<Bytes, Miss>>,
     waited_for_compression: bool,
 }
@@ -248,12 +250,7 @@ impl Files {
     }
 
     #[inline]
-    fn find(
-        &self,
-        path: &[u8],
-        request: &Request<'_>,
-        fetched: &Fetched,
-    ) -> Result<Result<Rc<Resource>, Miss>, Need> {
+    fn find(&self, path: &[u8], request: &Request<'_>, fetched: &Fetched) -> Result<Found, Need> {
         if let Some((_, found)) = fetched.files.iter().find(|(known, _)| known == path) {
             return Ok(found.clone());
         }
@@ -264,7 +261,7 @@ impl Files {
     }
 
     #[inline]
-    fn find_at_once(&self, path: &[u8], request: &Request<'_>) -> Result<Rc<Resource>, Miss> {
+    fn find_at_once(&self, path: &[u8], request: &Request<'_>) -> Found {
         let cache = &mut *self.cache.borrow_mut();
         cache.renew_root(&self.shared.config)?;
         if let Some(resource) = cache.get(path)? {
@@ -282,7 +279,7 @@ impl Files {
         Ok(resource)
     }
 
-    async fn fetch(&self, path: &[u8], request: &Request<'_>) -> Result<Rc<Resource>, Miss> {
+    async fn fetch(&self, path: &[u8], request: &Request<'_>) -> Found {
         let (shared, owned_path, asked_at) =
             (Arc::clone(&self.shared), path.to_vec(), highwater_io::now());
         let neighbours = self.wants_neighbours(request);

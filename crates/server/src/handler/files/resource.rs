@@ -129,7 +129,7 @@ impl Resource {
             .into_iter()
             .filter(|_| loaded.compressible)
         {
-            coded[index_of(coding)] = OnceCell::new();
+            coded[coding as usize] = OnceCell::new();
         }
         let Loaded {
             stamps,
@@ -154,23 +154,23 @@ impl Resource {
             return None;
         }
         accepted.choose(|coding| {
-            self.coded[index_of(coding)]
+            self.coded[coding as usize]
                 .get()
                 .is_none_or(Option::is_some)
         })
     }
 
     pub fn coded(&self, coding: Coding) -> Option<&Entity> {
-        self.coded[index_of(coding)].get()?.as_ref()
+        self.coded[coding as usize].get()?.as_ref()
     }
 
     pub fn is_settled(&self, coding: Coding) -> bool {
-        self.coded[index_of(coding)].get().is_some()
+        self.coded[coding as usize].get().is_some()
     }
 
     /// Records the outcome of a compression: `None` if it gained nothing.
     pub fn settle(&self, coding: Coding, compressed: Option<Vec<u8>>) {
-        self.coded[index_of(coding)].get_or_init(|| {
+        self.coded[coding as usize].get_or_init(|| {
             let content = Content::Memory(compressed?.into_boxed_slice().into());
             Some(Entity::new(
                 content,
@@ -199,14 +199,6 @@ impl Resource {
         }
         size
     }
-}
-
-#[inline]
-fn index_of(coding: Coding) -> usize {
-    Coding::ALL
-        .iter()
-        .position(|&known| known == coding)
-        .expect("listed in ALL")
 }
 
 /// Counts a lasting miss as an answer, and leaves a passing one an error.
