@@ -1,13 +1,14 @@
 //! Everything that the operator chose, validated. It never changes once the server runs.
 
+mod dispatch;
+
 use std::fmt;
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use dispatch::*;
 use highwater_http::Limits;
-use highwater_io::DriverKind;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -39,23 +40,6 @@ impl fmt::Display for Address {
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }
-}
-
-/// How events are learnt of, and how work is ordered.
-#[derive(Clone, Copy, Debug)]
-pub struct Dispatch {
-    /// `None` takes io_uring where it is allowed, and epoll elsewhere.
-    pub driver: Option<DriverKind>,
-    pub workers: NonZeroUsize,
-    pub accept_limit: AcceptLimit,
-}
-
-/// How many connections a listener may give in one turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AcceptLimit {
-    AtMost(NonZeroUsize),
-    /// Accept until the queue is found empty.
-    Unlimited,
 }
 
 #[derive(Clone, Copy, Debug)]
