@@ -81,9 +81,10 @@ impl Recorder {
         let within = since.filter(|since| *since < self.window_ns);
         let present = within.map(|since| (since / self.interval_ns) as usize);
         // No turn may fall in a short interval, but the connections were open all the same.
-        let passed = self.present.or(present).unwrap_or(0)..present.map_or(0, |index| index + 1);
-        for row in &mut self.result.intervals.rows[passed] {
-            row.open_connections = row.open_connections.max(self.tally.open);
+        if let Some(last) = present {
+            for row in &mut self.result.intervals.rows[self.present.unwrap_or(0)..=last] {
+                row.open_connections = row.open_connections.max(self.tally.open);
+            }
         }
         self.present = present;
     }
@@ -175,7 +176,11 @@ impl Recorder {
 
     pub fn connecting(&mut self, job: Job) {
         self.tally.open += 1;
-        self.result.connections.attempted += u64::from(job.counts);
+        if job.counts {
+            let connections = &mut self.result.connections;
+            connections.attempted += 1;
+            connections.peak_open = connections.peak_open.max(self.tally.open);
+        }
         if let Some(index) = self.present {
             let row = &mut self.result.intervals.rows[index];
             row.open_connections = row.open_connections.max(self.tally.open);
@@ -221,7 +226,7 @@ impl Recorder {
                 .truncate(self.window_ns.div_ceil(self.interval_ns) as usize);
         }
         let open = result.intervals.rows.iter().map(|row| row.open_connections);
-        result.connections.peak_open = open.max().unwrap_or_default();
+        result.connections.peak_open = open.fold(result.connections.peak_open, u64::max);
         if let [only] = &mut result.urls[..] {
             only.latency = result.latency.whole.clone();
         }

@@ -34,10 +34,8 @@ impl Summary<'_> {
         };
         match result.target_rate {
             Some(_) => {
-                let sent = result.scheduled.saturating_sub(result.outcomes.not_sent);
-                write!(f, "Open loop for {length}{cut}: ")?;
-                write!(f, "{} requests/s due", format_rate(result.offered_rate()))?;
-                writeln!(f, ", {} offered", format_rate(result.per_second(sent)))?;
+                let rate = format_rate(result.offered_rate());
+                writeln!(f, "Open loop at {rate} requests/s for {length}{cut}")?;
             }
             None => {
                 writeln!(
