@@ -68,18 +68,42 @@ pub fn send_queue(socket: BorrowedFd<'_>) -> io::Result<u32> {
 pub fn defer_accept(listener: BorrowedFd<'_>, limit: Duration) -> io::Result<()> {
     set_option(
         listener,
+        libc::IPPROTO_TCP,
         libc::TCP_DEFER_ACCEPT,
         limit.as_secs() as libc::c_int,
     )
 }
 
-fn set_option(socket: BorrowedFd<'_>, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
+/// Leaves the choice of a port to `connect`, which can share one among destinations and so finds
+/// it sooner than `bind`.
+pub fn bind_address_no_port(socket: BorrowedFd<'_>) -> io::Result<()> {
+    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
+}
+
+/// Of a listener: the packets that it has dropped, which are mostly SYNs that met a full queue.
+pub fn drops(listener: BorrowedFd<'_>) -> io::Result<u32> {
+    let mut figures = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let mut len = size_of_val(&figures) as libc::socklen_t;
+    let (fd, into) = (listener.as_raw_fd(), figures.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `len` bytes, which is the size of `figures`.
+    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, into, &mut len) } {
+        0 => Ok(figures[libc::SK_MEMINFO_DROPS as usize]),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn set_option(
+    socket: BorrowedFd<'_>,
+    level: libc::c_int,
+    name: libc::c_int,
+    value: libc::c_int,
+) -> io::Result<()> {
     let (from, len) = (
         (&raw const value).cast(),
         size_of_val(&value) as libc::socklen_t,
     );
     // SAFETY: the kernel reads `len` bytes, which is the size of `value`.
-    match unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, name, from, len) } {
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, from, len) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

@@ -103,7 +103,7 @@ impl Http1 {
         }
         self.send_batch();
         if self.wire.flush().await.is_ok()
-            && (close == Close::Lingering || self.wire.has_unread_input())
+            && (close == Close::Lingering || self.wire.close_could_lose_bytes())
         {
             Box::pin(self.wire.linger()).await;
         }

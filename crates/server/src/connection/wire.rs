@@ -15,6 +15,8 @@ use super::census::{Place, State};
 const DRAIN_GRACE: Duration = Duration::from_millis(100);
 /// A lingering close ends when the client has been quiet for this long.
 const LINGER_QUIET: Duration = Duration::from_secs(2);
+/// TCP's initial window: this much is on its way as soon as it is sent.
+const FIRST_FLIGHT: u64 = 14_000;
 /// A blocked send is first checked for progress this soon: by then the client's window has filled.
 const FIRST_PROGRESS_CHECK: Duration = Duration::from_millis(250);
 
@@ -103,8 +105,11 @@ impl Wire {
         self.socket.bytes_sent()
     }
 
-    pub fn has_unread_input(&self) -> bool {
-        !self.input.is_empty() || self.socket.has_input()
+    /// Whether a close now risks a reset, which would discard what the kernel has yet to deliver.
+    pub fn close_could_lose_bytes(&self) -> bool {
+        !self.input.is_empty()
+            || self.socket.has_input()
+            || (self.socket.bytes_sent() > FIRST_FLIGHT && self.undelivered() > 0)
     }
 
     /// Sends the FIN and discards what the client still sends. Closing on unread bytes would send
@@ -115,7 +120,11 @@ impl Wire {
         while open && now() < give_up {
             self.input = Buffer::default();
             self.restart_clock();
-            open = self.receive(Awaiting::Close).await.is_ok();
+            open = match self.receive(Awaiting::Close).await {
+                Ok(()) => true,
+                Err(Ended::TimedOut) => self.undelivered() > 0,
+                Err(_) => false,
+            };
         }
     }
 
@@ -203,9 +212,12 @@ impl Wire {
     /// A large send buffer can take a slow reader minutes to empty, with no event meanwhile. So
     /// progress is what has left the buffer, not what has entered it.
     fn has_delivered_more(&self, progress: &mut Progress) -> bool {
-        let queued = tcp::send_queue(self.socket.as_fd()).unwrap_or(0);
-        let mark = self.socket.bytes_sent().wrapping_sub(queued.into());
+        let mark = self.socket.bytes_sent().wrapping_sub(self.undelivered());
         std::mem::replace(&mut progress.mark, mark) != mark
+    }
+
+    fn undelivered(&self) -> u64 {
+        tcp::send_queue(self.socket.as_fd()).map_or(0, u64::from)
     }
 }
 

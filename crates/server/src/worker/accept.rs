@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use highwater_io::{Listener, Socket, tcp};
 use rustix::io::Errno;
 
+use super::{Intake, Settings};
 use crate::config::AcceptLimit;
 use crate::connection::{self, Context};
 use crate::observe::notice::Throttle;
@@ -27,6 +28,7 @@ pub struct Acceptor {
     listeners: Vec<Watched>,
     limit: AcceptLimit,
     max_connections: usize,
+    intake: Intake,
     pause: Option<Pause>,
     warnings: Throttle,
 }
@@ -44,11 +46,7 @@ struct Pause {
 }
 
 impl Acceptor {
-    pub fn new(
-        listening: Vec<Listening>,
-        limit: AcceptLimit,
-        max_connections: usize,
-    ) -> io::Result<Self> {
+    pub fn new(listening: Vec<Listening>, settings: Settings) -> io::Result<Self> {
         let watch = |Listening { socket, is_tcp }| {
             Ok(Watched {
                 listener: Listener::new(socket)?,
@@ -61,8 +59,9 @@ impl Acceptor {
             .collect::<io::Result<_>>()?;
         Ok(Self {
             listeners,
-            limit,
-            max_connections,
+            limit: settings.dispatch.accept_limit,
+            max_connections: settings.max_connections,
+            intake: settings.intake,
             pause: None,
             warnings: Throttle::default(),
         })
@@ -74,11 +73,14 @@ impl Acceptor {
             .listeners
             .iter()
             .any(|watched| watched.listener.is_ready());
-        waiting.then(|| self.paused_until(context).unwrap_or_else(highwater_io::now))
+        (waiting && self.is_open_for_more(context))
+            .then(|| self.paused_until(context).unwrap_or_else(highwater_io::now))
     }
 
     pub fn accept(&mut self, now: Instant, context: &Rc<Context>) {
-        if self.paused_until(context).is_some_and(|until| now < until) {
+        if !self.is_open_for_more(context)
+            || self.paused_until(context).is_some_and(|until| now < until)
+        {
             return;
         }
         self.pause = None;
@@ -99,6 +101,10 @@ impl Acceptor {
             let _ = self.take(watched, waiting, context);
         }
         self.listeners.clear();
+    }
+
+    fn is_open_for_more(&self, context: &Context) -> bool {
+        self.intake == Intake::Continuous || context.census.open() == 0
     }
 
     fn paused_until(&self, context: &Context) -> Option<Instant> {

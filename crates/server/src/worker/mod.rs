@@ -1,6 +1,7 @@
-//! One thread with its own loop, listeners, connections and cache. This is where a turn is written.
+//! One thread with its own loop, listeners, connections and cache.
 
 mod accept;
+mod turn;
 
 use std::io;
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use anyhow::Context as _;
-use highwater_io::task::Order;
+
 use highwater_io::{DriverKind, EventLoop, Options};
 
 use crate::config::Config;
@@ -18,8 +19,8 @@ use crate::connection::Context;
 use crate::handler::files::{self, Files};
 use crate::observe::access_log::{AccessLog, Sink};
 use crate::observe::notice;
-use accept::Acceptor;
 pub use accept::Listening;
+pub use turn::{Intake, Settings, Turns};
 
 /// What all workers have in common. None of it is locked on a cache hit.
 pub struct Shared {
@@ -41,10 +42,7 @@ pub struct Started {
 
 pub struct Worker {
     shared: Arc<Shared>,
-    context: Rc<Context>,
-    acceptor: Acceptor,
-    // Last, since listeners must be dropped before their loop.
-    event_loop: EventLoop,
+    turns: Turns,
 }
 
 impl Worker {
@@ -69,51 +67,36 @@ impl Worker {
             Files::new(Arc::clone(&shared.files)),
             shared.access_log.clone().map(AccessLog::new),
         ));
-        let limit = config.dispatch.accept_limit;
-        let acceptor = Acceptor::new(listeners, limit, shared.max_connections)
-            .context("cannot watch a listener")?;
+        let settings = Settings {
+            dispatch: config.dispatch,
+            max_connections: shared.max_connections,
+            intake: Intake::Continuous,
+        };
         let started = Started {
             driver: event_loop.driver(),
             uring_refusal,
             waker: event_loop.waker(),
         };
-        Ok((
-            Self {
-                shared,
-                context,
-                acceptor,
-                event_loop,
-            },
-            started,
-        ))
+        let turns = Turns::new(event_loop, listeners, context, settings)
+            .context("cannot watch a listener")?;
+        Ok((Self { shared, turns }, started))
     }
 
     pub fn run(mut self) -> io::Result<()> {
         while !self.shared.stopping.load(Ordering::Relaxed) {
-            self.turn(None)?;
+            self.turns.turn(None)?;
         }
         self.drain()
-    }
-
-    fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
-        let deadline = self.acceptor.deadline(&self.context).or(deadline);
-        let now = self.event_loop.get_events(deadline)?;
-        self.acceptor.accept(now, &self.context);
-        self.event_loop.work(usize::MAX, Order::Ready);
-        Ok(())
     }
 
     /// Stops listening, and finishes the responses in flight.
     fn drain(mut self) -> io::Result<()> {
         let deadline = Instant::now() + self.shared.config.timeouts.shutdown;
-        self.event_loop.get_events(Some(Instant::now()))?;
-        self.context.census.begin_draining();
-        self.acceptor.close(&self.context);
-        self.event_loop.work(usize::MAX, Order::Ready);
-        while self.context.census.open() > 0 && highwater_io::now() < deadline {
-            self.turn(Some(deadline))?;
+        self.turns.begin_draining()?;
+        while self.turns.open_connections() > 0 && highwater_io::now() < deadline {
+            self.turns.turn(Some(deadline))?;
         }
-        if let unfinished @ 1.. = self.context.census.open() {
+        if let unfinished @ 1.. = self.turns.open_connections() {
             notice::post(format!(
                 "--shutdown-timeout has passed: closing {unfinished} connection(s)"
             ));
