@@ -1,16 +1,18 @@
 //! Fills a study's templates to make the commands of one point.
 
+use std::fmt::{self, Debug};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use clap::Args;
+use clap::{Args, FromArgMatches};
 
 use super::plan::{Entrant, Workload};
 use super::point::{Client, Invocation, Point};
 use super::programs;
 use super::source::Source;
 use super::template::{self, Values};
+use crate::load;
 
 const DEFAULT_URL: &str = "http://{{address}}/";
 
@@ -67,31 +69,24 @@ impl Trial<'_> {
 
     /// Checks the trial's templates and flags, and digests all that its result depends on.
     pub fn fingerprint(&self) -> Result<String> {
-        let first = Self { repeat: 0, ..*self };
-        let point = first.point(&Site::default())?;
-        let mut invocations = vec![&point.server];
-        match &point.client {
-            Client::Load { arguments, .. } => check_load_flags(arguments)?,
-            Client::Generator { invocation, .. } => invocations.push(invocation),
+        let Point { server, client, .. } = self.point(&Site::default())?;
+        let mut builds = programs::stamp(&server.program);
+        if let Client::Generator { invocation, .. } = &client {
+            builds += &programs::stamp(&invocation.program);
         }
-        let builds = invocations.iter().map(|one| programs::stamp(&one.program));
-        let builds: Vec<String> = builds.collect();
-        Ok(digest(&format!(
-            "{invocations:?} {builds:?} {}",
-            first.workload_fingerprint()?
-        )))
+        Ok(self.digest((server, client, builds)))
     }
 
     /// As [`Self::fingerprint`], whichever server is measured.
     pub fn workload_fingerprint(&self) -> Result<String> {
-        let load = self.load(&self.values(&Site::default())?)?;
-        let Workload {
-            cpu_share, files, ..
-        } = self.workload;
-        let cores = self.source.file.server_cores;
-        Ok(digest(&format!(
-            "{load:?} {cpu_share:?} {files:?} {cores:?}"
-        )))
+        Ok(self.digest(self.point(&Site::default())?.client))
+    }
+
+    fn digest(&self, commands: impl Debug) -> String {
+        let (workload, cores) = (self.workload, self.source.file.server_cores);
+        let all = (commands, workload.cpu_share, &workload.files, cores);
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{all:?}"));
+        format!("{hash:016x}")
     }
 
     fn values(&self, site: &Site) -> Result<Values> {
@@ -105,12 +100,14 @@ impl Trial<'_> {
         provide("work", text(&site.work));
         provide("here", text(&self.source.here));
         provide("seconds", seconds.to_string());
+        // A placeholder of `load` that looks like one of ours, and has to pass through.
+        provide("seq", "{{seq}}".into());
         if let Offer::PerSecond(rate) = self.offer {
             provide("rate", rate.to_string());
             provide("requests", (rate * seconds).round().to_string());
         }
         let url = self.workload.table.url.as_deref().unwrap_or(DEFAULT_URL);
-        values.insert("url".into(), fill_for_load(url, &values)?);
+        values.insert("url".into(), template::fill(url, &values)?);
         Ok(values)
     }
 
@@ -150,26 +147,7 @@ impl Trial<'_> {
         const SATURATING_CONNECTIONS: u32 = 64;
         let workload = self.workload;
         let mut arguments = vec![values["url"].clone()];
-        arguments.extend(template::fill_command(
-            &workload.table.load,
-            &with_seq(values),
-        )?);
-        let pooled = |flag: &String| flag.starts_with("-c") || flag.starts_with("--connections");
-        let mut open_at_once = 0.0;
-        match self.offer {
-            Offer::PerSecond(rate) => {
-                arguments.push(format!("--rate={rate}"));
-                open_at_once = rate * workload.timeout.as_secs_f64();
-            }
-            Offer::Saturation if !arguments.iter().any(pooled) => {
-                arguments.push(format!("--connections={SATURATING_CONNECTIONS}"));
-            }
-            Offer::Saturation | Offer::ClosedLoop => {}
-        }
-        let options = load_matches(&arguments)?;
-        let number = |name| options.try_get_one::<u32>(name).ok().flatten().copied();
-        open_at_once /= f64::from(number("requests_per_conn").unwrap_or(1));
-        let pool = number("connections").map_or(open_at_once, f64::from);
+        arguments.extend(template::fill_command(&workload.table.load, values)?);
         arguments.extend([
             format!("--duration={}", workload.duration.as_secs_f64()),
             format!("--warmup={}", workload.warmup.as_secs_f64()),
@@ -178,9 +156,26 @@ impl Trial<'_> {
             "--json=-".into(),
             "--quiet".into(),
         ]);
+        if let Offer::PerSecond(rate) = self.offer {
+            arguments.push(format!("--rate={rate}"));
+        }
+        let options = parse_load_flags(&arguments)?;
+        let open_at_once = match (options.connections, self.offer) {
+            (Some(pool), _) => pool,
+            (None, Offer::PerSecond(rate)) => {
+                let sessions = rate / f64::from(options.requests_per_conn.unwrap_or(1));
+                (sessions * workload.timeout.as_secs_f64()) as u32
+            }
+            (None, Offer::Saturation) => {
+                arguments.push(format!("--connections={SATURATING_CONNECTIONS}"));
+                SATURATING_CONNECTIONS
+            }
+            (None, Offer::ClosedLoop) => 0,
+        };
+        let held = [open_at_once, options.idle, options.slow_readers];
         Ok(Client::Load {
             arguments,
-            descriptors: pool as u64 + u64::from(number("idle").unwrap_or(0)),
+            descriptors: held.into_iter().map(u64::from).sum(),
         })
     }
 }
@@ -192,8 +187,8 @@ pub struct Missing {
     install: Option<String>,
 }
 
-impl std::fmt::Display for Missing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is not installed", self.program)?;
         let hint = self.install.as_ref();
         hint.map_or(Ok(()), |hint| write!(f, " (to install it: {hint})"))
@@ -202,31 +197,12 @@ impl std::fmt::Display for Missing {
 
 impl std::error::Error for Missing {}
 
-fn fill_for_load(text: &str, values: &Values) -> Result<String> {
-    template::fill(text, &with_seq(values))
-}
-
-/// `load` has a placeholder of its own that looks like one of ours. It passes through.
-fn with_seq(values: &Values) -> Values {
-    let mut values = values.clone();
-    values.entry("seq".into()).or_insert("{{seq}}".into());
-    values
-}
-
-fn check_load_flags(arguments: &[String]) -> Result<()> {
-    load_matches(arguments).map(drop)
-}
-
-fn load_matches(arguments: &[String]) -> Result<clap::ArgMatches> {
-    let command = crate::load::Args::augment_args(clap::Command::new("load").no_binary_name(true));
-    command.try_get_matches_from(arguments).map_err(|error| {
+fn parse_load_flags(arguments: &[String]) -> Result<load::Options> {
+    let command = load::Args::augment_args(clap::Command::new("load").no_binary_name(true));
+    let matches = command.try_get_matches_from(arguments).map_err(|error| {
         let error = error.to_string();
-        let reason = error.lines().next().unwrap_or_default();
+        let reason = error.split("\n\n").next().unwrap_or_default();
         anyhow!("load: {}", reason.trim_start_matches("error: "))
-    })
-}
-
-fn digest(text: &str) -> String {
-    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(text);
-    format!("{hash:016x}")
+    })?;
+    Ok(load::Options::from_arg_matches(&matches)?)
 }

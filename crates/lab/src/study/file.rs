@@ -15,8 +15,8 @@ use super::template;
 pub const SETTINGS: [&str; 5] = ["duration", "warmup", "timeout", "rate", "cpu_share"];
 
 /// The other names that the lab gives a value in templates.
-const PROVIDED: [&str; 9] = [
-    "address", "port", "root", "work", "config", "here", "url", "seconds", "requests",
+const PROVIDED: [&str; 10] = [
+    "address", "port", "root", "work", "config", "here", "url", "seconds", "requests", "seq",
 ];
 
 pub type Parameters = BTreeMap<String, Choices>;
