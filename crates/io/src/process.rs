@@ -63,6 +63,13 @@ pub fn signal_when_orphaned(command: &mut Command, signal: Signal) {
     unsafe { command.pre_exec(ask) };
 }
 
+/// Sends a signal to one thread of a process.
+pub fn signal_thread(process: Pid, thread: Pid, signal: Signal) -> io::Result<()> {
+    let [process, thread] = [process, thread].map(|id| id.as_raw_nonzero().get());
+    // SAFETY: the call takes three integers, and touches no memory of ours.
+    check(unsafe { libc::syscall(libc::SYS_tgkill, process, thread, signal.as_raw()) })
+}
+
 /// Asks that the calling thread run as soon as it wakes, ahead of a busy one on its core.
 ///
 /// Since Linux 6.12 any thread may ask for a short time slice, which gives it that precedence

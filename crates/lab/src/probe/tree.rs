@@ -18,6 +18,10 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     take_lineage(root, &mut all_processes()).split_off(1)
 }
 
+pub fn threads(process: Pid) -> Vec<Pid> {
+    ids_in(&format!("/proc/{}/task", process.as_raw_nonzero())).collect()
+}
+
 /// Parents come before their children, so a child that is reaped while their times are read in
 /// this order is never counted twice.
 fn take_lineage(root: Pid, processes: &mut Vec<(Pid, Stat)>) -> Vec<Pid> {
@@ -32,11 +36,13 @@ fn take_lineage(root: Pid, processes: &mut Vec<(Pid, Stat)>) -> Vec<Pid> {
 }
 
 fn all_processes() -> Vec<(Pid, Stat)> {
-    let entries = fs::read_dir("/proc").into_iter().flatten();
-    entries
-        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
-        .filter_map(|pid| Some((pid, Stat::read(pid)?)))
-        .collect()
+    let stat = |pid| Some((pid, Stat::read(pid)?));
+    ids_in("/proc").filter_map(stat).collect()
+}
+
+fn ids_in(dir: &str) -> impl Iterator<Item = Pid> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
 }
 
 /// The process's own CPU clock, plus the time of the children that it has reaped.
