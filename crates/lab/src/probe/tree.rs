@@ -46,7 +46,7 @@ fn ids_in(dir: &str) -> impl Iterator<Item = Pid> + use<> {
 }
 
 /// The process's own CPU clock, plus the time of the children that it has reaped.
-pub(super) fn cpu_time(pid: &Pid) -> Option<Duration> {
+pub fn cpu_time(pid: &Pid) -> Option<Duration> {
     let own = highwater_io::process::cpu_time(*pid).ok()?;
     let ticks = Stat::read(*pid)?.reaped_ticks as f64;
     Some(own + Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64))
