@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::agenda::{Agenda, Entry};
-use super::compose::{Offer, Site, Trial};
+use super::compose::{Site, Trial};
 use super::fileset::FileSet;
 use super::point::Bench;
 use super::progress::Progress;
 use super::record::{Capacity, Measured, Record, Run};
 use crate::compare::noise::Spread;
+use crate::sweep::curve::Step;
 use crate::units::format_rate;
 
 /// Every rate of a case rests on its capacity, so one disturbed run must not set it.
@@ -92,18 +93,17 @@ impl<'a> Campaign<'a> {
     }
 
     fn find_capacity(&mut self, gauge: Trial) -> Result<Capacity> {
-        debug_assert!(matches!(gauge.offer, Offer::Saturation));
         let (case, server) = (&gauge.workload.case, &gauge.entrant.name);
         let mut goodputs = Vec::new();
         let mut limited = false;
         for repeat in 0..CAPACITY_RUNS {
             let load = self.measure(Trial { repeat, ..gauge })?.load;
             let load = load.context("a study of generators has none")?;
-            ensure!(load.outcomes.good > 0, "{server} gave no good reply");
             limited |= load.generator_limited();
-            goodputs.push(load.goodput());
+            goodputs.push(Step::of(load.offered_rate(), &load).goodput);
         }
         let goodput = Spread::of(&goodputs).map_or(0.0, |spread| spread.median);
+        ensure!(goodput > 0.0, "{server} gave no good reply in time");
         let rate = format_rate(goodput);
         (self.progress).say(&format!("{case}: the capacity of {server} is {rate}/s"));
         if limited {

@@ -156,8 +156,10 @@ impl Trial<'_> {
             "--json=-".into(),
             "--quiet".into(),
         ]);
-        if let Offer::PerSecond(rate) = self.offer {
-            arguments.push(format!("--rate={rate}"));
+        match self.offer {
+            Offer::PerSecond(rate) => arguments.push(format!("--rate={rate}")),
+            Offer::Saturation => remove_schedule(&mut arguments),
+            Offer::ClosedLoop => {}
         }
         let options = parse_load_flags(&arguments)?;
         let open_at_once = match (options.connections, self.offer) {
@@ -196,6 +198,16 @@ impl fmt::Display for Missing {
 }
 
 impl std::error::Error for Missing {}
+
+/// A closed loop has no schedule, so it cannot take the flags that shape one.
+fn remove_schedule(arguments: &mut Vec<String>) {
+    const FLAGS: [&str; 4] = ["--arrivals", "--ramp-to", "--spike", "--burst"];
+    let mut is_value = false;
+    arguments.retain(|word| {
+        let is_flag = FLAGS.contains(&word.split('=').next().unwrap_or_default());
+        !std::mem::replace(&mut is_value, is_flag && !word.contains('=')) && !is_flag
+    });
+}
 
 fn parse_load_flags(arguments: &[String]) -> Result<load::Options> {
     let command = load::Args::augment_args(clap::Command::new("load").no_binary_name(true));
