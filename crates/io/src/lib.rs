@@ -15,6 +15,7 @@ mod buffer;
 mod driver;
 mod event_loop;
 pub mod floor;
+pub mod fork;
 mod helpers;
 mod listener;
 mod outgoing;
