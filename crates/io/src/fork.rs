@@ -1,9 +1,10 @@
 //! Processes that share memory with their parent, and a way to interrupt a loop in any of them.
 
 use std::alloc::{Layout, handle_alloc_error};
+use std::os::unix::fs::MetadataExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicU64;
-use std::{io, ptr, slice};
+use std::{fs, io, ptr, slice};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
@@ -62,10 +63,10 @@ pub fn spawn(child: impl FnOnce() -> u8) -> io::Result<Pid> {
 
 /// A directory has two links, and one more for each directory in it.
 fn thread_count() -> io::Result<u64> {
-    match rustix::fs::stat("/proc/self/task") {
-        Ok(tasks) => Ok((tasks.st_nlink as u64).saturating_sub(2)),
-        Err(errno) => Err(io::Error::other(format!(
-            "cannot count threads in /proc/self/task: {errno}"
+    match fs::metadata("/proc/self/task") {
+        Ok(tasks) => Ok(tasks.nlink().saturating_sub(2)),
+        Err(error) => Err(io::Error::other(format!(
+            "cannot count threads in /proc/self/task: {error}"
         ))),
     }
 }
