@@ -1,5 +1,11 @@
 //! What the server tells its operator. Nothing here can block a loop.
 
 pub mod access_log;
+#[allow(dead_code)]
+pub mod counters;
 mod log_line;
 pub mod notice;
+#[allow(dead_code)]
+pub mod table;
+#[allow(dead_code)]
+pub mod tuning;
