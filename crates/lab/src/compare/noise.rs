@@ -56,7 +56,9 @@ impl Difference {
     /// Such as `1.25× (1.10 to 1.41)`.
     pub fn ratio_text(&self) -> String {
         let Spread { median, min, max } = self.ratio;
-        if min == max {
+        if median.is_infinite() {
+            "from zero".into()
+        } else if max - min < 0.005 {
             format!("{median:.2}×")
         } else {
             format!("{median:.2}× ({min:.2} to {max:.2})")

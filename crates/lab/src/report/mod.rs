@@ -50,10 +50,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
             args.output.display()
         )));
     }
-    let mut results = Results::default();
-    for path in &args.results {
-        results.add(saved::read(path)?, &path.display().to_string());
-    }
+    let label = |path: &Path| path.with_extension("").display().to_string();
+    let parts = args
+        .results
+        .iter()
+        .map(|path| Ok((label(path), saved::read(path)?)));
+    let mut results = Results::combine(parts.collect::<Result<_>>()?);
     results.title = args.title.unwrap_or(results.title);
     let page = lay_out(results);
     save(&args.output, &page.html())?;

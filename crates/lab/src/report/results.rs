@@ -1,5 +1,7 @@
 //! Loads, sweeps and studies in one shape: cases, in which contenders have runs.
 
+use std::collections::HashSet;
+
 use super::chart::Pen;
 use super::metric::Metric;
 use super::quantity::Unit;
@@ -64,21 +66,41 @@ pub struct Run {
 }
 
 impl Results {
-    /// Sets another file's results beside these. A name that is taken gets `label` added.
-    pub fn add(&mut self, other: Results, label: &str) {
-        if self.cases.is_empty() {
-            (self.title, self.description) = (other.title, other.description);
-        } else if self.title != other.title {
+    /// Sets results side by side. A contender's name that is in several gets each one's label.
+    pub fn combine(parts: Vec<(String, Results)>) -> Self {
+        let names = |part: &Results| -> HashSet<String> {
+            let contenders = part.cases.iter().flat_map(|case| &case.contenders);
+            contenders.map(|contender| contender.name.clone()).collect()
+        };
+        let names: Vec<_> = parts.iter().map(|(_, part)| names(part)).collect();
+        let shared = |name: &String| names.iter().filter(|set| set.contains(name)).count() > 1;
+        let labelled = parts.into_iter().map(|(label, mut part)| {
+            for contender in part.cases.iter_mut().flat_map(|case| &mut case.contenders) {
+                if shared(&contender.name) {
+                    contender.name += &format!(" ({label})");
+                }
+            }
+            part
+        });
+        labelled.reduce(Self::beside).unwrap_or_default()
+    }
+
+    fn beside(mut self, other: Self) -> Self {
+        if self.title != other.title {
             (self.title, self.description) = ("Results side by side".into(), String::new());
         }
         self.notices.extend(other.notices);
         self.origins.extend(other.origins);
         for case in other.cases {
             match self.cases.iter_mut().find(|ours| ours.name == case.name) {
-                Some(ours) => ours.add(case, label),
+                Some(ours) => {
+                    ours.study = None;
+                    ours.contenders.extend(case.contenders);
+                }
                 None => self.cases.push(case),
             }
         }
+        self
     }
 
     /// Gives each contender's name one pen, for all cases.
@@ -102,20 +124,6 @@ impl Case {
         self.contenders
             .iter()
             .any(|contender| contender.rated().count() > 1)
-    }
-
-    fn add(&mut self, other: Case, label: &str) {
-        self.study = None;
-        for mut contender in other.contenders {
-            while self
-                .contenders
-                .iter()
-                .any(|ours| ours.name == contender.name)
-            {
-                contender.name += &format!(" ({label})");
-            }
-            self.contenders.push(contender);
-        }
     }
 }
 

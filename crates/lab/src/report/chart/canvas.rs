@@ -77,7 +77,13 @@ impl Canvas {
     /// Draws the horizontal axis under a plot of this height, and moves below it.
     pub fn x_axis(&mut self, axis: &Axis, scale: &Scale, height: f64) {
         let bottom = self.y + height;
-        for &tick in &scale.ticks {
+        let widths = scale
+            .ticks
+            .iter()
+            .map(|&tick| text_width(&axis.unit.tick(tick)) + 20.0);
+        let room = scale.position(scale.ticks[1]) - scale.position(scale.ticks[0]);
+        let stride = (widths.fold(0.0, f64::max) / room).ceil().max(1.0) as usize;
+        for &tick in scale.ticks.iter().step_by(stride) {
             let x = scale.position(tick);
             put!(
                 self.body,

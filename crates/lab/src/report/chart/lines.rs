@@ -55,7 +55,7 @@ impl Point {
 impl Lines {
     pub(super) fn draw(&self, canvas: &mut Canvas) {
         canvas.legend(&self.keys());
-        canvas.y += 12.0;
+        canvas.y += 20.0;
         let (top, bottom) = (canvas.y, canvas.y + HEIGHT);
         let points = || self.lines.iter().flat_map(|line| &line.points);
         let corners = || self.guides.iter().flat_map(|guide| &guide.corners);

@@ -1,0 +1,160 @@
+use std::fs;
+
+use highwater_lab::result::Limit;
+
+use crate::lab::{Lab, assert_has};
+use crate::made_up;
+
+/// The page's text, with a space wherever there was markup.
+fn words(html: &str) -> String {
+    let text = html
+        .split('<')
+        .filter_map(|piece| Some(piece.split_once('>')?.1));
+    text.flat_map(str::split_whitespace)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[test]
+fn sweeps_are_overlaid_with_their_peaks_and_what_they_kept() {
+    let lab = Lab::new();
+    made_up::sweep(&lab.path("a.json"), "steady", 4000, [99, 98]);
+    made_up::sweep(&lab.path("b.json"), "brittle", 2000, [40, 0]);
+    lab.succeeds("report a.json b.json --svg charts");
+    assert_has(
+        &words(&lab.read("report.html")),
+        &[
+            "steady 4,000/s 99.0% 98.0%",
+            "brittle 2,000/s 40.0% 0%",
+            "timed out: 80000",
+        ],
+    );
+    assert_has(
+        &words(&lab.read("charts/goodput.svg")),
+        &["ideal", "steady: 3,920 at 16,000", "brittle: 800 at 4,000"],
+    );
+    for chart in ["errors", "p50", "p99"] {
+        assert_has(
+            &lab.read(&format!("charts/{chart}.svg")),
+            &["steady", "brittle"],
+        );
+    }
+}
+
+#[test]
+fn two_results_of_one_name_stay_apart() {
+    let lab = Lab::new();
+    made_up::sweep(&lab.path("before.json"), "app", 1000, [0, 0]);
+    made_up::sweep(&lab.path("after.json"), "app", 2000, [0, 0]);
+    lab.succeeds("report before.json after.json");
+    assert_has(
+        &words(&lab.read("report.html")),
+        &["app (before) 1,000/s", "app (after) 2,000/s"],
+    );
+}
+
+#[test]
+fn replies_that_came_after_the_run_do_not_raise_the_peak() {
+    let lab = Lab::new();
+    fs::create_dir(lab.path("app")).unwrap();
+    made_up::load(500, 500, 1)
+        .write(&lab.path("app/1.json"))
+        .unwrap();
+    let mut filling = made_up::load(1200, 1200, 900);
+    filling
+        .intervals
+        .rows
+        .iter_mut()
+        .for_each(|row| row.replies = 1000);
+    filling.write(&lab.path("app/2.json")).unwrap();
+    lab.succeeds("report app");
+    assert_has(
+        &words(&lab.read("report.html")),
+        &["app 1,000/s not reached"],
+    );
+}
+
+#[test]
+fn a_study_gets_ratios_for_one_load_and_curves_for_several() {
+    let lab = Lab::new();
+    made_up::study(&lab.path("study.json"), 10.0);
+    lab.succeeds("report study.json -o out.html --svg .");
+    assert_has(
+        &words(&lab.read("out.html")),
+        &[
+            "peer listen_queue=8 30.0 µs",
+            "3.00× higher",
+            "at 1x at 2x at 4x at 10x ours 100% 100% 100% 100%",
+        ],
+    );
+    assert_has(&words(&lab.read("cost-cpu.svg")), &["30.0 µs · 3.00×"]);
+    assert_eq!(
+        lab.read("overload-goodput.svg")
+            .matches(r#"class="series""#)
+            .count(),
+        12
+    );
+}
+
+#[test]
+fn a_load_is_drawn_over_time_with_its_generators_warning() {
+    let lab = Lab::new();
+    let mut load = made_up::load(100, 80, 5);
+    load.generator
+        .warn(Limit::Cpu, "The generator ran out of CPU.".into());
+    load.write(&lab.path("run.json")).unwrap();
+    lab.succeeds("report run.json");
+    assert_has(
+        &words(&lab.read("report.html")),
+        &[
+            "Goodput over time",
+            "run: 84.0 at 0.50",
+            "run: 15.0 ms at 99%",
+            "ran out of CPU",
+        ],
+    );
+}
+
+#[test]
+fn a_run_with_no_reply_still_draws() {
+    let lab = Lab::new();
+    made_up::load(100, 0, 0)
+        .write(&lab.path("run.json"))
+        .unwrap();
+    lab.succeeds("report run.json");
+    let html = lab.read("report.html");
+    assert_has(&words(&html), &["timed out: 1000"]);
+    assert!(!html.contains("NaN") && !html.contains("inf"));
+}
+
+#[test]
+fn a_bad_file_is_named_and_nothing_is_written() {
+    let lab = Lab::new();
+    made_up::sweep(&lab.path("good.json"), "good", 1000, [0, 0]);
+    let good = lab.read("good.json");
+    for (text, reason) in [
+        ("<html>", "not a JSON result"),
+        (&good[..good.len() / 2], "not a JSON result"),
+        ("{}", "not written by"),
+        (
+            &good.replace(r#""version": 1"#, r#""version": 7"#),
+            "version 7",
+        ),
+    ] {
+        fs::write(lab.path("bad.json"), text).unwrap();
+        assert_has(
+            &lab.fails(2, "report good.json bad.json"),
+            &["bad.json", reason],
+        );
+    }
+    assert_has(
+        &lab.fails(2, "report missing.json"),
+        &["missing.json", "No such file"],
+    );
+    assert_has(
+        &lab.fails(2, "report good.json -o good.json"),
+        &["named like a result"],
+    );
+    assert_eq!(lab.read("good.json"), good);
+    assert!(!lab.path("report.html").exists());
+}
