@@ -115,7 +115,7 @@ fn verdict(likely: Option<Spread>) -> Verdict {
     }
 }
 
-fn ratio(a: f64, b: f64) -> f64 {
+pub(super) fn ratio(a: f64, b: f64) -> f64 {
     if a == b { 1.0 } else { a / b }
 }
 

@@ -62,24 +62,23 @@ impl Row {
         let few = points.iter().any(|point| point.runs.len() < ENOUGH_REPEATS);
         let within = judge(&|point| stretches(point, metric))
             .filter(|within| few && within.verdict != Verdict::TooFew);
-        let difference = within.map_or(repeats, |within| {
-            // The whole runs' ratio stands. Stretches that disagree with it make it doubtful.
-            let median = repeats.ratio.median;
-            let ratio = Spread {
+        let judged = within.unwrap_or(repeats);
+        // The ratio shown is that of the two figures. If the samples point the other way, it is noise.
+        let median = noise::ratio(values[1], values[0]);
+        let agree =
+            (median > 1.0) == (judged.ratio.median > 1.0) || judged.verdict == Verdict::TooFew;
+        let difference = Difference {
+            ratio: Spread {
                 median,
-                min: within.ratio.min.min(median),
-                max: within.ratio.max.max(median),
-            };
-            let agree = (median > 1.0) == (within.ratio.median > 1.0);
-            Difference {
-                ratio,
-                verdict: if agree {
-                    within.verdict
-                } else {
-                    Verdict::WithinNoise
-                },
-            }
-        });
+                min: judged.ratio.min.min(median),
+                max: judged.ratio.max.max(median),
+            },
+            verdict: if agree {
+                judged.verdict
+            } else {
+                Verdict::WithinNoise
+            },
+        };
         Some(Self {
             name,
             unit: metric.unit,

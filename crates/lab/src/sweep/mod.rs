@@ -1,10 +1,153 @@
+//! `sweep`: goodput and latency against offered load, past saturation.
+
 pub mod curve;
+mod outputs;
 pub mod record;
-pub mod search;
+mod search;
+mod settle;
 
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::exit;
+use crate::load::{self, Interrupt};
+use crate::report::metric::Metric;
+use crate::report::results;
+use crate::units::{format_percent, format_rate, parse_duration, parse_nonzero_count, parse_rate};
+use outputs::Outputs;
+use record::{Record, Run};
+use settle::Baseline;
+
+// A queue takes about one timeout to fill, and only then does an overloaded server show its
+// steady state. So the warm-up is as long as the default timeout.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(mut_arg("duration", |arg| arg.default_value("5s").help("How long to measure each step")))]
+#[command(mut_arg("warmup", |arg| arg.default_value("2s").help("Unmeasured load before each step; keep it as long as --timeout")))]
+#[command(mut_arg("shard", |arg| arg.hide(true)), mut_arg("start_at", |arg| arg.hide(true)))]
+pub struct Args {
+    /// Offer these rates in this order, instead of searching for the saturation point
+    #[arg(long, value_name = "R,R,...", value_delimiter = ',', value_parser = parse_rate)]
+    rates: Vec<f64>,
+    /// Never offer more requests a second than this
+    #[arg(long, value_name = "R", value_parser = parse_rate, conflicts_with = "rates")]
+    max_rate: Option<f64>,
+    /// Measure every rate this many times, to show the noise
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_nonzero_count)]
+    repeats: u32,
+    /// The pause between steps. After overload, the sweep also waits for prompt replies
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
+    settle: Duration,
+    /// What the report calls this server [default: the URL's host and port]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    outputs: outputs::Flags,
+    #[command(flatten)]
+    load: load::Options,
+}
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not built yet")
+struct Sweep<'a> {
+    args: &'a Args,
+    interrupt: Interrupt,
+    baseline: Baseline,
+    outputs: Outputs,
+    record: Record,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if args.load.shard.count > 1 || args.load.start_at.is_some() {
+        return Err(exit::usage(
+            "--shard and --start-at are for `load`: a sweep's steps depend on its own results",
+        ));
+    }
+    let outputs = args.outputs.resolve()?;
+    let interrupt = Interrupt::on_signals()?;
+    let baseline = Baseline::measure(&args.load, &interrupt)?;
+    let name = args
+        .name
+        .clone()
+        .unwrap_or_else(|| authority(&args.load.urls[0]).into());
+    let mut sweep = Sweep {
+        args: &args,
+        interrupt,
+        baseline,
+        outputs,
+        record: Record::new(name),
+    };
+    eprintln!(
+        "{:>10} {:>10} {:>8} {:>9} {:>9}",
+        "offered/s", "goodput/s", "errors", "p50", "p99"
+    );
+    let outcome = sweep.run();
+    sweep.record.complete = outcome.is_ok();
+    if !sweep.record.runs.is_empty() {
+        sweep.outputs.finish(&sweep.record)?;
+    }
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+impl Sweep<'_> {
+    fn run(&mut self) -> Result<()> {
+        let Args {
+            rates,
+            max_rate,
+            repeats,
+            ..
+        } = self.args;
+        if rates.is_empty() {
+            while let Some(rate) =
+                search::next_rate(&self.record.steps(), max_rate.unwrap_or(f64::INFINITY))
+            {
+                self.step(rate)?;
+            }
+        }
+        rates.iter().try_for_each(|&rate| self.step(rate))?;
+        // Whole rounds, so that the machine's drift shows as spread and not as a trend.
+        let round: Vec<f64> = self.record.runs.iter().map(|run| run.rate).collect();
+        (1..*repeats)
+            .flat_map(|_| &round)
+            .try_for_each(|&rate| self.step(rate))
+    }
+
+    fn step(&mut self, rate: f64) -> Result<()> {
+        if let Some(last) = self.record.runs.last() {
+            settle::pause(self.args.settle, &self.interrupt);
+            let notice = self
+                .baseline
+                .await_recovery(last, &self.args.load, &self.interrupt)?;
+            self.record
+                .notices
+                .extend(notice.inspect(|notice| eprintln!("{notice}")));
+        }
+        ensure!(!self.interrupt.is_set(), "interrupted");
+        let load = load::measure(&self.args.load, Some(rate), &self.interrupt)?;
+        ensure!(!load.interrupted, "interrupted");
+        let run = Run { rate, load };
+        eprintln!("{}", progress_line(&run));
+        self.record.runs.push(run);
+        self.outputs.save(&self.record)
+    }
+}
+
+fn progress_line(Run { rate, load }: &Run) -> String {
+    let run = results::Run::of(load.clone(), Some(*rate));
+    let [p50, p99] = [Metric::P50, Metric::P99]
+        .map(|metric| metric.unit.show((metric.of)(&run).unwrap_or(f64::NAN)));
+    let [rate, goodput] = [*rate, run.goodput].map(format_rate);
+    let errors = format_percent(load.error_share());
+    let mark = if load.generator_limited() {
+        "  (generator at its limit)"
+    } else {
+        ""
+    };
+    format!("{rate:>10} {goodput:>10} {errors:>8} {p50:>9} {p99:>9}{mark}")
+}
+
+/// The host and port, without any credentials.
+fn authority(url: &str) -> &str {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+    authority.rsplit('@').next().unwrap_or(authority)
 }

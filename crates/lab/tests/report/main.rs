@@ -5,3 +5,4 @@ mod compare;
 mod lab;
 mod made_up;
 mod report;
+mod sweep;

@@ -1,0 +1,123 @@
+//! Lets the server recover between steps, so that one step's backlog is not charged to the next.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use super::curve::Step;
+use super::record::Run;
+use crate::load::{self, Interrupt, Options};
+use crate::report::table::printable;
+use crate::result::RunResult;
+use crate::schedule::Spacing;
+use crate::units::{format_duration, format_rate};
+
+const PROBE: Duration = Duration::from_millis(100);
+/// How many of the client's timeouts a server gets to work off its backlog.
+const PATIENCE: u32 = 30;
+/// A probe is prompt within this factor of the baseline, plus `JITTER`.
+const SLOWER: u32 = 3;
+const JITTER: Duration = Duration::from_millis(20);
+
+/// How promptly the server answered before any load.
+pub struct Baseline {
+    latency: Duration,
+}
+
+impl Baseline {
+    /// Fails if the server gives no good reply, since no sweep could then say anything.
+    pub fn measure(options: &Options, interrupt: &Interrupt) -> Result<Self> {
+        let probe = probe(options, interrupt)?;
+        ensure!(!interrupt.is_set(), "interrupted");
+        match probe.latency.whole.mean() {
+            Some(latency) => Ok(Self { latency }),
+            None => bail!(
+                "{} gives no good reply even without load ({})",
+                options.urls[0],
+                failures(&probe)
+            ),
+        }
+    }
+
+    /// Waits until the server is prompt again. Gives a notice if it stays slow, and fails if it
+    /// stays silent.
+    pub fn await_recovery(
+        &self,
+        last: &Run,
+        options: &Options,
+        interrupt: &Interrupt,
+    ) -> Result<Option<String>> {
+        let prompt = |run: &RunResult| {
+            run.latency
+                .whole
+                .mean()
+                .is_some_and(|mean| mean <= self.latency * SLOWER + JITTER)
+        };
+        if Step::of(last.rate, &last.load).kept_up() && prompt(&last.load) {
+            return Ok(None);
+        }
+        let (started, patience) = (Instant::now(), options.timeout.saturating_mul(PATIENCE));
+        while !interrupt.is_set() {
+            let probe = probe(options, interrupt)?;
+            if prompt(&probe) {
+                break;
+            }
+            if started.elapsed() > patience {
+                let when = format!(
+                    "{} after the step at {}/s",
+                    format_duration(patience),
+                    format_rate(last.rate)
+                );
+                ensure!(
+                    probe.outcomes.good > 0,
+                    "the server still gave no good reply {when} ({})",
+                    failures(&probe)
+                );
+                return Ok(Some(format!(
+                    "The server was still slow {when}, which may have affected the next."
+                )));
+            }
+            pause(options.timeout / 4, interrupt);
+        }
+        Ok(None)
+    }
+}
+
+/// Sleeps, but not past an interrupt.
+pub fn pause(length: Duration, interrupt: &Interrupt) {
+    let started = Instant::now();
+    while let Some(left) = length
+        .checked_sub(started.elapsed())
+        .filter(|_| !interrupt.is_set())
+    {
+        thread::sleep(left.min(Duration::from_millis(50)));
+    }
+}
+
+/// One client, one request at a time: a load that cannot itself build a queue.
+fn probe(options: &Options, interrupt: &Interrupt) -> Result<RunResult> {
+    let options = Options {
+        duration: PROBE,
+        warmup: Duration::ZERO,
+        interval: None,
+        arrivals: Spacing::Even,
+        connections: Some(1),
+        pipeline: 1,
+        threads: 1,
+        idle: 0,
+        slow_readers: 0,
+        ..options.clone()
+    };
+    load::measure(&options, None, interrupt)
+}
+
+fn failures(run: &RunResult) -> String {
+    let outcomes = run.outcomes.iter().map(|(outcome, _)| outcome.to_string());
+    printable(
+        &outcomes
+            .chain(run.failure_samples.first().cloned())
+            .collect::<Vec<_>>()
+            .join("; "),
+    )
+}
