@@ -77,14 +77,19 @@ pub fn split(words: &[String]) -> Result<Vec<(&'static str, &str)>, String> {
                 flags.push((short(letter)?, ""));
             }
         } else {
-            return Err(format!("`{word}` is not a flag (name the target with --server, --port and --uri)"));
+            return Err(format!(
+                "`{word}` is not a flag (name the target with --server, --port and --uri)"
+            ));
         }
     }
     Ok(flags)
 }
 
 fn complete(prefix: &str) -> Result<(&'static str, Takes), String> {
-    let candidates: Vec<_> = FLAGS.iter().filter(|flag| flag.0.starts_with(prefix)).collect();
+    let candidates: Vec<_> = FLAGS
+        .iter()
+        .filter(|flag| flag.0.starts_with(prefix))
+        .collect();
     match candidates[..] {
         [] => Err(format!("there is no flag --{prefix} (--help lists them)")),
         // The table is sorted, so an exact name comes first.
@@ -123,7 +128,10 @@ mod tests {
     fn prefixes_and_both_forms_of_value_are_read() {
         assert!(FLAGS.is_sorted_by_key(|flag| flag.0));
         assert_eq!(
-            split(&words("--num-conn 5 --ra=1 --server=a --uri /?a=b --ssl --session-cookie -vV")).unwrap(),
+            split(&words(
+                "--num-conn 5 --ra=1 --server=a --uri /?a=b --ssl --session-cookie -vV"
+            ))
+            .unwrap(),
             [
                 ("num-conns", "5"),
                 ("rate", "1"),

@@ -22,7 +22,9 @@ pub struct Burst {
 pub fn parse_uris(file: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     let file = unmarked(file)?;
     let separators: &[u8] = if file.contains(&0) { b"\0" } else { b"\r\n" };
-    let entries = file.split(|byte| separators.contains(byte)).map(<[u8]>::trim_ascii);
+    let entries = file
+        .split(|byte| separators.contains(byte))
+        .map(<[u8]>::trim_ascii);
     let uris = entries
         .filter(|entry| !entry.is_empty())
         .enumerate()
@@ -58,8 +60,14 @@ pub fn parse_sessions(file: &[u8]) -> Result<Vec<Vec<Burst>>, String> {
 
 pub fn uri(text: &[u8]) -> Result<Vec<u8>, String> {
     let shown = || text[..text.len().min(60)].escape_ascii();
-    if text.iter().any(|byte| *byte == b' ' || byte.is_ascii_control()) {
-        return Err(format!("`{}` has a space or a control character (write a space as %20)", shown()));
+    if text
+        .iter()
+        .any(|byte| *byte == b' ' || byte.is_ascii_control())
+    {
+        return Err(format!(
+            "`{}` has a space or a control character (write a space as %20)",
+            shown()
+        ));
     }
     if !text.starts_with(b"/") && text != b"*" && !text.contains(&b':') {
         return Err(format!("`{}` is not a URI (begin it with /)", shown()));
@@ -79,7 +87,10 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     const YEAR_S: f64 = 365.0 * 86_400.0;
     match text.parse() {
         Ok(seconds @ 0.0..=YEAR_S) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err(format!("`{}` is not a number of seconds, such as 2.5", text.escape_debug())),
+        _ => Err(format!(
+            "`{}` is not a number of seconds, such as 2.5",
+            text.escape_debug()
+        )),
     }
 }
 
@@ -92,7 +103,8 @@ fn unmarked(file: &[u8]) -> Result<&[u8], String> {
 
 fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     let end = if file.contains(&b'\n') { b'\n' } else { b'\r' };
-    file.split(move |byte| *byte == end).map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+    file.split(move |byte| *byte == end)
+        .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
 }
 
 fn add_line<'a>(
@@ -102,7 +114,10 @@ fn add_line<'a>(
 ) -> Result<(), String> {
     let mut rest = line.trim_ascii_start();
     let indented = rest.len() < line.len();
-    let mut call = Call { uri: uri(word(&mut rest))?, ..Call::default() };
+    let mut call = Call {
+        uri: uri(word(&mut rest))?,
+        ..Call::default()
+    };
     let mut think = None;
     while !rest.is_empty() {
         if let Some(value) = rest.strip_prefix(b"contents=") {
@@ -116,7 +131,10 @@ fn add_line<'a>(
         } else if let Some(value) = option.strip_prefix(b"think=") {
             think = Some(seconds(&String::from_utf8_lossy(value))?);
         } else {
-            return Err(format!("`{}` is none of method=, think= and contents=", option.escape_ascii()));
+            return Err(format!(
+                "`{}` is none of method=, think= and contents=",
+                option.escape_ascii()
+            ));
         }
     }
     match session.last_mut() {
@@ -124,21 +142,30 @@ fn add_line<'a>(
             burst.calls.push(call);
             burst.think = think.or(burst.think);
         }
-        _ => session.push(Burst { calls: vec![call], think }),
+        _ => session.push(Burst {
+            calls: vec![call],
+            think,
+        }),
     }
     Ok(())
 }
 
 /// Takes a word, and the space after it, from the front.
 fn word<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
-    let end = rest.iter().position(u8::is_ascii_whitespace).unwrap_or(rest.len());
+    let end = rest
+        .iter()
+        .position(u8::is_ascii_whitespace)
+        .unwrap_or(rest.len());
     let (word, after) = rest.split_at(end);
     *rest = after.trim_ascii_start();
     word
 }
 
 /// Takes the value of `contents=`. A backslash at the end of a line continues it on the next.
-fn contents<'a>(rest: &mut &'a [u8], more: &mut impl Iterator<Item = &'a [u8]>) -> Result<Vec<u8>, String> {
+fn contents<'a>(
+    rest: &mut &'a [u8],
+    more: &mut impl Iterator<Item = &'a [u8]>,
+) -> Result<Vec<u8>, String> {
     let mut value = Vec::new();
     let mut quote = None;
     while let Some(&byte) = rest.split_off_first() {
@@ -175,16 +202,26 @@ mod tests {
     const SESSIONS: &str = "# shop\n/a think=2\n\t/b\n# note\n  /c method=POST contents='x \"y\"\\\nz\\n'\n/d\n \n\n/e\n";
 
     fn get(uri: &str) -> Call {
-        Call { uri: uri.into(), ..Call::default() }
+        Call {
+            uri: uri.into(),
+            ..Call::default()
+        }
     }
 
     #[test]
     fn sessions_read_the_same_however_they_were_saved() {
-        let post = Call { method: Some("POST".into()), contents: Some(b"x \"y\"\nz\n".into()), ..get("/c") };
+        let post = Call {
+            method: Some("POST".into()),
+            contents: Some(b"x \"y\"\nz\n".into()),
+            ..get("/c")
+        };
         let burst = |calls, think| Burst { calls, think };
         let expected = [
             vec![
-                burst(vec![get("/a"), get("/b"), post], Some(Duration::from_secs(2))),
+                burst(
+                    vec![get("/a"), get("/b"), post],
+                    Some(Duration::from_secs(2)),
+                ),
                 burst(vec![get("/d")], None),
             ],
             vec![burst(vec![get("/e")], None)],
@@ -195,7 +232,11 @@ mod tests {
             SESSIONS.replace('\n', "\r"),
             format!("\u{feff}{}", SESSIONS.replace('\n', "\r\n")),
         ] {
-            assert_eq!(parse_sessions(file.as_bytes()).unwrap(), expected, "{file:?}");
+            assert_eq!(
+                parse_sessions(file.as_bytes()).unwrap(),
+                expected,
+                "{file:?}"
+            );
         }
     }
 
@@ -217,11 +258,28 @@ mod tests {
 
     #[test]
     fn uris_are_separated_by_nul_bytes_or_by_lines() {
-        for file in ["/a\0/b\0", "/a\0\0/b\0\n", "/a\n/b", "\u{feff}/a\r\n\r\n/b\r\n"] {
-            assert_eq!(parse_uris(file.as_bytes()).unwrap(), [b"/a", b"/b"], "{file:?}");
+        for file in [
+            "/a\0/b\0",
+            "/a\0\0/b\0\n",
+            "/a\n/b",
+            "\u{feff}/a\r\n\r\n/b\r\n",
+        ] {
+            assert_eq!(
+                parse_uris(file.as_bytes()).unwrap(),
+                [b"/a", b"/b"],
+                "{file:?}"
+            );
         }
-        assert!(parse_uris(b"/a\0/b\r\nX: y\0").unwrap_err().starts_with("entry 2"));
-        assert!(parse_uris(b"\xff\xfe/\0a\0").unwrap_err().contains("UTF-16"));
+        assert!(
+            parse_uris(b"/a\0/b\r\nX: y\0")
+                .unwrap_err()
+                .starts_with("entry 2")
+        );
+        assert!(
+            parse_uris(b"\xff\xfe/\0a\0")
+                .unwrap_err()
+                .contains("UTF-16")
+        );
     }
 
     proptest! {

@@ -1,0 +1,157 @@
+//! The loop: starts connections or sessions on schedule, whatever the server does.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, Write};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use highwater_io::task::Order;
+use highwater_io::{EventLoop, Options};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::Exp1;
+
+use super::connection::Dialer;
+use super::plan::{Period, Plan};
+use super::session::Session;
+use super::stats::{SAMPLE_PERIOD, SessionStats, Stats};
+use crate::load::Interrupt;
+
+/// A generator that has fallen behind still reads replies between its starts.
+const STARTS_PER_TURN: u64 = 256;
+/// How soon an interrupt is noticed.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// What all sessions share.
+pub struct Shared {
+    pub plan: Plan,
+    pub dialer: Dialer,
+    pub stats: RefCell<Stats>,
+    running: Cell<u64>,
+}
+
+pub struct Generator {
+    event_loop: EventLoop,
+    interrupt: Interrupt,
+    shared: Rc<Shared>,
+    random: ChaCha8Rng,
+    began: Instant,
+    started: u64,
+    /// When the next start is due, in seconds from the beginning.
+    due_s: f64,
+    next_sample: Instant,
+}
+
+impl Generator {
+    pub fn new(plan: Plan) -> Result<Self> {
+        let mut stats = Stats::default();
+        stats.sessions = plan.sessions.as_ref().map(|_| SessionStats::default());
+        let dialer = Dialer::new(&plan)?;
+        // Without the higher limit there are only more `fd-unavail` errors.
+        let _ = highwater_io::process::raise_descriptor_limit();
+        let (event_loop, _) = EventLoop::best(Options::default())?;
+        let began = Instant::now();
+        Ok(Self {
+            event_loop,
+            interrupt: Interrupt::on_signals()?,
+            random: ChaCha8Rng::seed_from_u64(plan.client.0),
+            shared: Rc::new(Shared {
+                plan,
+                dialer,
+                stats: stats.into(),
+                running: Cell::new(0),
+            }),
+            began,
+            started: 0,
+            due_s: 0.0,
+            next_sample: began + SAMPLE_PERIOD,
+        })
+    }
+
+    pub fn run(mut self) -> Result<Stats> {
+        let (user_before, system_before) = cpu_times();
+        while (self.has_more() || self.shared.running.get() > 0) && !self.interrupt.is_set() {
+            self.turn()?;
+        }
+        let elapsed_s = self.began.elapsed().as_secs_f64();
+        let (user, system) = cpu_times();
+        drop(self.event_loop);
+        let mut stats = self.shared.stats.take();
+        (stats.elapsed_s, stats.user_s, stats.system_s) =
+            (elapsed_s, user - user_before, system - system_before);
+        Ok(stats)
+    }
+
+    fn turn(&mut self) -> io::Result<()> {
+        let wake = self.next_sample.min(highwater_io::now() + LONGEST_WAIT);
+        let now = self.event_loop.get_events(Some(
+            self.next_start().map_or(wake, |start| start.min(wake)),
+        ))?;
+        self.start_due(now);
+        self.event_loop.work(usize::MAX, Order::Ready);
+        self.sample(now)
+    }
+
+    fn has_more(&self) -> bool {
+        self.started < self.shared.plan.count && !self.shared.plan.uris.exhausted()
+    }
+
+    fn next_start(&self) -> Option<Instant> {
+        let waits = self.shared.plan.period == Period::Sequential && self.shared.running.get() > 0;
+        (self.has_more() && !waits).then(|| self.began + Duration::from_secs_f64(self.due_s))
+    }
+
+    fn start_due(&mut self, now: Instant) {
+        let before = self.started;
+        while self.started - before < STARTS_PER_TURN
+            && self.next_start().is_some_and(|due| due <= now)
+        {
+            let (shared, number) = (Rc::clone(&self.shared), self.started);
+            shared.running.update(|running| running + 1);
+            highwater_io::spawn_now(async move {
+                Session::new(&shared).run(number).await;
+                shared.running.update(|running| running - 1);
+            });
+            self.started += 1;
+            self.due_s += match self.shared.plan.period {
+                Period::Sequential => 0.0,
+                Period::Fixed(period) => period,
+                Period::Uniform(least, most) => self.random.random_range(least..=most),
+                Period::Exponential(mean) => mean * self.random.sample::<f64, _>(Exp1),
+            };
+        }
+        let longest = &mut self.shared.stats.borrow_mut().longest_burst;
+        *longest = (*longest).max(self.started - before);
+    }
+
+    fn sample(&mut self, now: Instant) -> io::Result<()> {
+        if now >= self.next_sample {
+            self.next_sample += SAMPLE_PERIOD;
+            let lines = self.shared.stats.borrow_mut().sample();
+            if self.shared.plan.verbosity > 0 {
+                write!(io::stdout(), "{lines}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// This process's user and system time in seconds, or zeros without `/proc`.
+fn cpu_times() -> (f64, f64) {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let mut fields = stat
+        .rsplit(") ")
+        .next()
+        .unwrap_or_default()
+        .split(' ')
+        .skip(11);
+    let mut seconds = || {
+        let ticks = fields
+            .next()
+            .and_then(|field| field.parse().ok())
+            .unwrap_or(0.0);
+        ticks / rustix::param::clock_ticks_per_second() as f64
+    };
+    (seconds(), seconds())
+}
