@@ -18,6 +18,9 @@ pub mod floor;
 pub mod fork;
 mod helpers;
 mod listener;
+#[allow(dead_code)]
+pub mod meter;
+mod options;
 mod outgoing;
 pub mod process;
 mod socket;
@@ -26,10 +29,10 @@ pub mod tcp;
 mod timer;
 
 pub use buffer::Buffer;
-pub use driver::{DriverKind, Options};
 pub use event_loop::EventLoop;
 pub use helpers::Helpers;
 pub use listener::Listener;
+pub use options::{DriverKind, Eagerness, Options, SendMethod};
 pub use outgoing::Outgoing;
 pub use socket::Socket;
 pub use task::{spawn, spawn_now, yield_now};

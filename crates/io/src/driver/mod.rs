@@ -10,49 +10,18 @@ mod slot;
 pub(crate) mod uring;
 
 use std::cell::RefCell;
+use std::io;
 use std::os::fd::{IntoRawFd, OwnedFd, RawFd};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use std::{fmt, io};
 
 use rustix::io::Errno;
 
 pub(crate) use slot::Token;
 use slot::{Interest, Slot, Slots};
 
-use crate::{Buffer, Outgoing};
-
-/// How a loop learns of events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DriverKind {
-    Uring,
-    Epoll,
-}
-
-impl fmt::Display for DriverKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Uring => "uring",
-            Self::Epoll => "epoll",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub driver: DriverKind,
-    /// The most bytes that one receive takes.
-    pub receive_size: usize,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            driver: DriverKind::Uring,
-            receive_size: 4096,
-        }
-    }
-}
+use crate::{Buffer, Outgoing, meter};
+pub(crate) use crate::{DriverKind, Options};
 
 /// One way of waiting for the kernel.
 trait Backend {
@@ -103,7 +72,7 @@ thread_local! {
 pub(crate) fn install(options: Options) -> io::Result<()> {
     let backend: Box<dyn Backend> = match options.driver {
         DriverKind::Uring => Box::new(uring::Uring::new(options.receive_size)?),
-        DriverKind::Epoll => Box::new(readiness::Readiness::new(readiness::Epoll::new()?)),
+        _ => Box::new(readiness::Readiness::new(readiness::Epoll::new()?)),
     };
     let reads = direct::ReadBudget::default();
     DRIVER.set(Some(Driver {
@@ -139,6 +108,7 @@ impl Driver {
     }
 
     pub fn dispatch(&mut self) {
+        meter::begin_turn();
         self.reads = direct::ReadBudget::default();
         self.backend.dispatch(&mut self.slots);
     }

@@ -190,6 +190,7 @@ fn event_loop(driver: Driver) -> Result<EventLoop> {
     let on = |driver| highwater_io::Options {
         driver,
         receive_size: RECEIVE_SIZE,
+        ..highwater_io::Options::default()
     };
     match driver {
         Driver::Auto => EventLoop::best(on(DriverKind::Uring)).map(|(event_loop, _)| event_loop),

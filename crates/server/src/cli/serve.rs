@@ -119,7 +119,7 @@ impl Args {
         files::check(&files).with_context(|| format!("cannot serve {}", files.root.display()))?;
         Ok(Config {
             listen: self.listen.into_iter().flat_map(|on| on.0).collect(),
-            dispatch: self.dispatch.into_config(),
+            dispatch: self.dispatch.into_config()?,
             limits: Limits {
                 head_bytes: limits.max_head_size,
                 fields: limits.max_fields.into(),

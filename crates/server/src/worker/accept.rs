@@ -114,8 +114,10 @@ impl Acceptor {
     }
 
     fn accept_from(&self, watched: &Watched, context: &Rc<Context>) -> Result<(), Shortage> {
-        let AcceptLimit::AtMost(limit) = self.limit else {
-            return self.take(watched, usize::MAX, context);
+        let limit = match self.limit {
+            AcceptLimit::Auto => const { std::num::NonZeroUsize::new(64).unwrap() },
+            AcceptLimit::AtMost(limit) => limit,
+            AcceptLimit::Unlimited => return self.take(watched, usize::MAX, context),
         };
         match watched.waiting() {
             Some(waiting) if waiting <= limit.get() => {

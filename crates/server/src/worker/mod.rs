@@ -51,7 +51,7 @@ impl Worker {
         listeners: Vec<Listening>,
     ) -> anyhow::Result<(Self, Started)> {
         let config = &shared.config;
-        let options = Options::default();
+        let options = config.dispatch.io_options();
         let (event_loop, uring_refusal) =
             match config.dispatch.driver {
                 None => EventLoop::best(options).context("cannot start an event loop")?,

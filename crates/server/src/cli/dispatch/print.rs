@@ -1,0 +1,60 @@
+//! The settings in force, in the words of their flags.
+
+use clap::ValueEnum;
+
+use super::flags::{ADMISSION, DRIVERS, EAGERNESS, SEND_METHODS, SWITCH, Words};
+use crate::config::{AcceptLimit, Dispatch};
+
+/// One `flag=value` on each line. A limit that is left to the system is `unset`.
+#[allow(dead_code)]
+pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
+    let switch = |on| word_for(on, SWITCH);
+    let accept_count = match dispatch.accept_limit {
+        AcceptLimit::Auto => "auto".into(),
+        AcceptLimit::AtMost(limit) => limit.to_string(),
+        AcceptLimit::Unlimited => "0".into(),
+    };
+    let per_client = dispatch.max_connections_per_client;
+    let send_buffer = dispatch.send_buffer.map(|bytes| format!("{bytes}B"));
+    let target_delay = dispatch.admission.map(humantime::format_duration);
+    let settings = [
+        ("model", name_of(dispatch.model)),
+        ("workers", dispatch.workers.to_string()),
+        ("driver", word_for(dispatch.driver, DRIVERS)),
+        ("sqpoll", switch(dispatch.sqpoll)),
+        ("signal-batch", dispatch.signal_batch.to_string()),
+        ("accept-count", accept_count),
+        ("accept-on-close", switch(dispatch.accept_on_close)),
+        ("eager-read", word_for(dispatch.eager_read, EAGERNESS)),
+        ("eager-write", word_for(dispatch.eager_write, EAGERNESS)),
+        ("full-read", switch(dispatch.full_read)),
+        ("order", name_of(dispatch.order)),
+        ("max-conns", or_unset(dispatch.max_connections)),
+        ("max-conns-per-client", or_unset(per_client)),
+        ("listenq", or_unset(dispatch.listen_queue)),
+        ("cache", switch(caches)),
+        ("send", word_for(dispatch.send, SEND_METHODS)),
+        ("cork", switch(dispatch.cork)),
+        ("nodelay", switch(dispatch.nodelay)),
+        ("send-buffer", or_unset(send_buffer)),
+        ("admission", word_for(target_delay.is_some(), ADMISSION)),
+        ("target-delay", or_unset(target_delay)),
+    ];
+    settings
+        .map(|(flag, value)| format!("{flag}={value}\n"))
+        .concat()
+}
+
+pub fn name_of(value: impl ValueEnum) -> String {
+    let value = value.to_possible_value().expect("no value is hidden");
+    value.get_name().into()
+}
+
+pub fn word_for<T: PartialEq>(value: T, words: Words<T>) -> String {
+    let found = words.iter().find(|(_, meaning)| *meaning == value);
+    found.expect("a word for every value").0.into()
+}
+
+fn or_unset(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "unset".into(), |value| value.to_string())
+}
