@@ -114,7 +114,8 @@ pub fn measure(options: &Options, rate: Option<f64>, interrupt: &Interrupt) -> R
 }
 
 fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Result<RunResult> {
-    limits::raise_descriptor_limit();
+    // If this fails and it matters, the run will say that it ran out of descriptors.
+    let _ = highwater_io::process::raise_descriptor_limit();
     let start = StartLine::new(plan, interrupt);
     let lanes: Result<Vec<_>> = thread::scope(|scope| {
         let spawn = |index| {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -118,6 +119,7 @@ impl Connector {
             socket.set_linger(Some(Duration::ZERO))?;
         }
         if let Some(source) = self.next_source(peer.ip()) {
+            highwater_io::tcp::bind_address_no_port(socket.as_fd())?;
             socket.bind(&SocketAddr::new(source, 0).into())?;
         }
         Ok(socket)

@@ -97,7 +97,7 @@ impl Lane {
             plan: Arc::clone(plan),
             shard,
             connector: Connector::new(plan.target.clone(), shard),
-            pool: Pool::new(plan.connections.map(|total| shard.part_of(total.into()))),
+            pool: Pool::new(plan, shard),
             recorder: RefCell::new(Recorder::new(plan, window_start)),
             start,
             window_start,
@@ -119,14 +119,12 @@ impl Lane {
 
     fn next_wake(&self, pacer: &Pacer) -> Instant {
         let now = highwater_io::now();
-        if self.pool.could_staff() {
-            return now;
-        }
         let edges = [self.window_start, self.window_end.get()]
             .into_iter()
             .filter(|edge| *edge > now);
         edges
             .chain(pacer.next_release())
+            .chain(self.pool.next_staffing())
             .fold(now + HEARTBEAT, Instant::min)
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::result::{Generator, Limit, RunResult};
@@ -13,18 +13,6 @@ use crate::units::{format_count, format_duration, format_percent};
 pub const TOLERATED_LATENESS: Duration = Duration::from_millis(10);
 /// A thread this busy has no time to spare.
 const SATURATED: f64 = 0.95;
-
-pub fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // If this fails and it matters, the run will say that it ran out of descriptors.
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
-}
 
 /// The CPU time of the calling thread so far.
 pub fn thread_cpu() -> Duration {

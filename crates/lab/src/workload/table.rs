@@ -24,7 +24,8 @@ impl Table {
                 .iter()
                 .map(|name| name.trim().to_owned())
                 .collect();
-            rows.retain(|row| row.len() > 1 || !row.as_slice().trim().is_empty());
+            // Spreadsheets save an empty row as its commas.
+            rows.retain(|row| !row.as_slice().trim().is_empty());
             ensure!(
                 !rows.is_empty(),
                 "it needs a line of column names and at least one row"

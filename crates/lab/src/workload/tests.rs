@@ -98,7 +98,7 @@ fn csv_values_stay_text_in_every_place() {
 fn a_data_file_reads_the_same_however_it_was_saved() {
     for csv in [
         "id,n\n1,x\n2,y\n",
-        "\u{feff}id, n\r\n1,x\r\n\r\n \r\n\"2\",y",
+        "\u{feff}id, n\r\n1,x\r\n\r\n \r\n,\r\n\"2\",y",
         "\nid,n\r1,x\r2,y\r",
     ] {
         let workload = workload(&["a/{{csv:id}}{{csv:n}}"], Some(csv)).unwrap();

@@ -6,14 +6,24 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use highwater_io::task::{self, TaskId};
 use highwater_io::{now, spawn};
 
 use super::{Lane, feed, worker};
 use crate::client::Failure;
+use crate::load::plan::Plan;
 use crate::result::Outcome;
+use crate::schedule::Shard;
+
+// A connection costs both ends about five requests. A pool that opened one for every arrival
+// during a hiccup of a few milliseconds was seen to turn 50,000 requests a second into a storm of
+// 18,000 connections. So a pool without a limit grows at once only within an allowance. Past it,
+// an arrival first waits a little for a connection to come free.
+const ALLOWANCE: u32 = 256;
+const ALLOWANCE_REFILL: Duration = Duration::from_millis(1);
+const PATIENCE: Duration = Duration::from_millis(100);
 
 const NO_CONNECTION: Failure = Failure::new(
     Outcome::TimedOut,
@@ -31,6 +41,10 @@ pub struct Ticket {
 
 pub struct Pool {
     limit: Option<u64>,
+    /// How long an arrival past the allowance waits. A session needs its own connection anyway.
+    patience: Duration,
+    /// From when the allowance has a connection to give.
+    allowed_at: Cell<Instant>,
     workers: Cell<u64>,
     backlog: RefCell<VecDeque<Ticket>>,
     free: RefCell<VecDeque<TaskId>>,
@@ -41,10 +55,15 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(limit: Option<u64>) -> Self {
+    pub fn new(plan: &Plan, shard: Shard) -> Self {
         let (workers, backlog, free, listed, issued) = Default::default();
         Self {
-            limit,
+            limit: plan.connections.map(|total| shard.part_of(total.into())),
+            patience: match (plan.connections, plan.options.requests_per_conn) {
+                (None, None) => PATIENCE.min(plan.options.timeout / 10),
+                _ => Duration::ZERO,
+            },
+            allowed_at: Cell::new(now() - ALLOWANCE_REFILL * ALLOWANCE),
             workers,
             backlog,
             free,
@@ -77,8 +96,15 @@ impl Pool {
         (0..self.limit.unwrap_or_default()).for_each(|_| self.add_worker(lane));
     }
 
-    pub fn could_staff(&self) -> bool {
-        self.backlog() > 0 && (self.has_vacancy() || !self.free.borrow().is_empty())
+    /// When [`Self::staff`] next has something to do, if no worker comes free before.
+    pub fn next_staffing(&self) -> Option<Instant> {
+        let oldest = self.backlog.borrow().front()?.due;
+        if self.free.borrow().is_empty() {
+            self.has_vacancy()
+                .then(|| self.allowed_at.get().min(oldest + self.patience))
+        } else {
+            Some(now())
+        }
     }
 
     /// Wakes or starts a worker for each waiting arrival. Says whether it found any.
@@ -86,8 +112,8 @@ impl Pool {
     /// A pool of a given size uses all of its connections in turn. Otherwise the one that was
     /// used last is used again, and the pool stays as small as it can.
     pub fn staff(&self, lane: &Rc<Lane>) -> bool {
-        let could_staff = self.could_staff();
-        for _ in 0..self.backlog() {
+        let mut found = false;
+        for ticket in self.backlog.borrow().iter() {
             let free = match self.limit {
                 None => self.free.borrow_mut().pop_back(),
                 Some(_) if self.has_vacancy() => None,
@@ -98,11 +124,21 @@ impl Pool {
                     self.listed.borrow_mut()[id.index()] = false;
                     id.wake();
                 }
-                None if self.has_vacancy() => self.add_worker(lane),
+                None if self.has_vacancy() && self.may_grow_for(ticket) => self.add_worker(lane),
                 None => break,
             }
+            found = true;
         }
-        could_staff
+        found
+    }
+
+    fn may_grow_for(&self, ticket: &Ticket) -> bool {
+        let allowed = self.allowed_at.get() <= now();
+        if allowed {
+            let full = now() - ALLOWANCE_REFILL * ALLOWANCE;
+            self.allowed_at.update(|at| at.max(full) + ALLOWANCE_REFILL);
+        }
+        allowed || ticket.due + self.patience <= now()
     }
 
     fn has_vacancy(&self) -> bool {
