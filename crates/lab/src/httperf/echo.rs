@@ -1,6 +1,7 @@
 //! The report's first line, in which httperf repeats its settings in an order of its own.
 
-use super::plan::{Given, Period, Plan, Script};
+use super::flags::Given;
+use super::plan::{Period, Plan, Script};
 
 pub fn line(given: &Given, plan: &Plan) -> String {
     let switch = |name: &str| given.has(name).then(|| format!("--{name}"));

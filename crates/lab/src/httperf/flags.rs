@@ -53,6 +53,79 @@ const FLAGS: &[(&str, Takes)] = &[
     ("wset", Value),
 ];
 
+/// The flags that were given. As in httperf, the last of a name counts.
+pub struct Given<'a>(pub Vec<(&'static str, &'a str)>);
+
+pub type Parsed<T> = Result<T, String>;
+
+impl<'a> Given<'a> {
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        self.0
+            .iter()
+            .rfind(|flag| flag.0 == name)
+            .map(|flag| flag.1)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.text(name).is_some()
+    }
+
+    pub fn get<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&'a str) -> Parsed<T>,
+    ) -> Parsed<Option<T>> {
+        self.text(name)
+            .map(parse)
+            .transpose()
+            .map_err(|error| format!("--{name}: {error}"))
+    }
+
+    /// Refuses what httperf would silently leave without effect.
+    pub fn check_combinations(&self) -> Parsed<()> {
+        let sessions = self.has("wsess") || self.has("wsesslog");
+        let of_sessions = [
+            "session-cookies",
+            "failure-status",
+            "max-connections",
+            "max-piped-calls",
+        ];
+        if let Some(name) = of_sessions
+            .into_iter()
+            .find(|name| self.has(name) && !sessions)
+        {
+            return Err(format!("--{name} needs --wsess or --wsesslog"));
+        }
+        for (a, b) in [
+            ("wsesslog", "wsess"),
+            ("wsesslog", "wlog"),
+            ("wsesslog", "wset"),
+            ("wlog", "wset"),
+        ] {
+            if self.has(a) && self.has(b) {
+                return Err(format!("--{a} and --{b} cannot be combined"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The flags that the workload overrides. Scripts pass them all the same.
+    pub fn overridden(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let pairs = [
+            ("num-conns", "wsess"),
+            ("num-calls", "wsess"),
+            ("num-conns", "wsesslog"),
+            ("num-calls", "wsesslog"),
+            ("burst-length", "wsesslog"),
+            ("uri", "wsesslog"),
+            ("uri", "wlog"),
+        ];
+        pairs
+            .into_iter()
+            .filter(|(flag, by)| self.has(flag) && self.has(by))
+    }
+}
+
 /// Turns the words into pairs of a flag's full name and its value, which may be empty.
 pub fn split(words: &[String]) -> Result<Vec<(&'static str, &str)>, String> {
     let mut flags = Vec::new();

@@ -20,7 +20,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::exit;
-use plan::{Given, Plan};
+use flags::Given;
+use plan::Plan;
 
 pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
     let words: Result<Vec<_>, _> = words.into_iter().map(OsString::into_string).collect();

@@ -4,6 +4,7 @@ use std::fs;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::flags::{Given, Parsed};
 use super::logs::{self, Burst};
 use super::requests::Uris;
 
@@ -63,75 +64,6 @@ pub struct Sessions {
     pub failure_status: Option<u16>,
     pub max_connections: usize,
     pub max_piped_calls: usize,
-}
-
-/// The flags that were given. As in httperf, the last of a name counts.
-pub struct Given<'a>(pub Vec<(&'static str, &'a str)>);
-
-type Parsed<T> = Result<T, String>;
-
-impl<'a> Given<'a> {
-    pub fn text(&self, name: &str) -> Option<&'a str> {
-        self.0
-            .iter()
-            .rfind(|flag| flag.0 == name)
-            .map(|flag| flag.1)
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.text(name).is_some()
-    }
-
-    fn get<T>(&self, name: &str, parse: impl FnOnce(&'a str) -> Parsed<T>) -> Parsed<Option<T>> {
-        self.text(name)
-            .map(parse)
-            .transpose()
-            .map_err(|error| format!("--{name}: {error}"))
-    }
-
-    /// Refuses what httperf would silently leave without effect.
-    fn check_combinations(&self) -> Parsed<()> {
-        let sessions = self.has("wsess") || self.has("wsesslog");
-        let of_sessions = [
-            "session-cookies",
-            "failure-status",
-            "max-connections",
-            "max-piped-calls",
-        ];
-        if let Some(name) = of_sessions
-            .into_iter()
-            .find(|name| self.has(name) && !sessions)
-        {
-            return Err(format!("--{name} needs --wsess or --wsesslog"));
-        }
-        for (a, b) in [
-            ("wsesslog", "wsess"),
-            ("wsesslog", "wlog"),
-            ("wsesslog", "wset"),
-            ("wlog", "wset"),
-        ] {
-            if self.has(a) && self.has(b) {
-                return Err(format!("--{a} and --{b} cannot be combined"));
-            }
-        }
-        Ok(())
-    }
-
-    /// The flags that the workload overrides. Scripts pass them all the same.
-    pub fn overridden(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let pairs = [
-            ("num-conns", "wsess"),
-            ("num-calls", "wsess"),
-            ("num-conns", "wsesslog"),
-            ("num-calls", "wsesslog"),
-            ("burst-length", "wsesslog"),
-            ("uri", "wsesslog"),
-            ("uri", "wlog"),
-        ];
-        pairs
-            .into_iter()
-            .filter(|(flag, by)| self.has(flag) && self.has(by))
-    }
 }
 
 impl Plan {

@@ -199,19 +199,23 @@ impl Point {
 }
 
 impl Run {
-    pub fn of(load: RunResult, rate: Option<f64>) -> Self {
-        let step = Step::of(rate.unwrap_or(0.0), &load);
+    /// With the goodput that `load` itself printed.
+    pub fn of(load: RunResult) -> Self {
         Self {
             repeat: 0,
-            goodput: if rate.is_some() {
-                step.goodput
-            } else {
-                load.goodput()
-            },
-            starved: step.starved,
+            goodput: load.goodput(),
+            starved: Step::of(0.0, &load).starved,
             load: Some(load),
             cpu_per_request_s: None,
             memory_bytes: None,
+        }
+    }
+
+    /// As a step of a curve, with only the goodput that the server could sustain.
+    pub fn of_step(load: RunResult) -> Self {
+        Self {
+            goodput: Step::of(0.0, &load).goodput,
+            ..Self::of(load)
         }
     }
 }

@@ -123,8 +123,10 @@ fn of_loads(about: &sweep::record::Record, loads: Vec<(Option<f64>, RunResult)>)
         .map(|(_, load)| origin(name, load))
         .collect();
     let mut contender = Contender::new(name);
+    let one_rate = loads.windows(2).all(|pair| pair[0].0 == pair[1].0);
+    let run = if one_rate { Run::of } else { Run::of_step };
     for (rate, load) in loads {
-        contender.add(rate, None, Run::of(load, rate));
+        contender.add(rate, None, run(load));
     }
     let unfinished = (!about.complete).then_some("It ended early, so this is only a part of it.");
     let notices = about.notices.iter().map(String::as_str).chain(unfinished);

@@ -14,8 +14,9 @@ use anyhow::{Result, ensure};
 use crate::exit;
 use crate::load::{self, Interrupt};
 use crate::report::metric::Metric;
+use crate::report::quantity::Unit;
 use crate::report::results;
-use crate::units::{format_percent, format_rate, parse_duration, parse_nonzero_count, parse_rate};
+use crate::units::{format_percent, parse_duration, parse_nonzero_count, parse_rate};
 use outputs::Outputs;
 use record::{Record, Run};
 use settle::Baseline;
@@ -25,6 +26,7 @@ use settle::Baseline;
 #[derive(clap::Args)]
 #[command(mut_arg("duration", |arg| arg.default_value("5s").help("How long to measure each step")))]
 #[command(mut_arg("warmup", |arg| arg.default_value("2s").help("Unmeasured load before each step; keep it as long as --timeout")))]
+#[command(mut_arg("interval", |arg| arg.help("The width of the saved intervals [default: a tenth of --duration]")))]
 #[command(mut_arg("shard", |arg| arg.hide(true)), mut_arg("start_at", |arg| arg.hide(true)))]
 pub struct Args {
     /// Offer these rates in this order, instead of searching for the saturation point
@@ -56,12 +58,16 @@ struct Sweep<'a> {
     record: Record,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     if args.load.shard.count > 1 || args.load.start_at.is_some() {
         return Err(exit::usage(
             "--shard and --start-at are for `load`: a sweep's steps depend on its own results",
         ));
     }
+    // `compare` takes a step's noise from its intervals, and needs several.
+    args.load
+        .interval
+        .get_or_insert((args.load.duration / 10).max(Duration::from_millis(1)));
     let outputs = args.outputs.resolve()?;
     let interrupt = Interrupt::on_signals()?;
     let baseline = Baseline::measure(&args.load, &interrupt)?;
@@ -132,10 +138,10 @@ impl Sweep<'_> {
 }
 
 fn progress_line(Run { rate, load }: &Run) -> String {
-    let run = results::Run::of(load.clone(), Some(*rate));
+    let run = results::Run::of_step(load.clone());
     let [p50, p99] = [Metric::P50, Metric::P99]
         .map(|metric| metric.unit.show((metric.of)(&run).unwrap_or(f64::NAN)));
-    let [rate, goodput] = [*rate, run.goodput].map(format_rate);
+    let [rate, goodput] = [*rate, run.goodput].map(|rate| Unit::Plain.show(rate));
     let errors = format_percent(load.error_share());
     let mark = if load.generator_limited() {
         "  (generator at its limit)"

@@ -103,3 +103,47 @@ impl Bars {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::quantity::Unit;
+
+    #[test]
+    fn parts_stack_and_share_one_legend() {
+        let bar = |name: &str, values: [f64; 2]| {
+            let parts = ["user", "kernel"].into_iter().zip(values).zip(0..);
+            let parts = parts.map(|((name, value), pen)| Part {
+                name: name.into(),
+                pen: Pen(pen),
+                value,
+            });
+            Bar {
+                name: name.into(),
+                parts: parts.collect(),
+                spread: None,
+                remark: String::new(),
+            }
+        };
+        let bars = Bars {
+            axis: Axis::linear("CPU", Unit::Plain),
+            bars: vec![bar("a", [1.0, 3.0]), bar("b", [2.0, 1.0])],
+        };
+        assert_eq!(
+            bars.keys().iter().map(|key| key.name).collect::<Vec<_>>(),
+            ["user", "kernel"]
+        );
+
+        let scale = Scale::covering([4.0].into_iter(), bars.axis.spacing, 0.0, 400.0);
+        let mut svg = String::new();
+        bars.bar(&mut svg, &bars.bars[0], &scale, 9.0);
+        assert!(
+            svg.contains(r#""user" x="0.0" y="0.0" width="100.0""#),
+            "{svg}"
+        );
+        assert!(
+            svg.contains(r#""kernel" x="100.0" y="0.0" width="300.0""#),
+            "{svg}"
+        );
+    }
+}

@@ -6,7 +6,7 @@ use super::{Axis, Pen};
 use crate::report::markup::{Text, put};
 
 const HEIGHT: f64 = 270.0;
-const LEFT: f64 = 84.0;
+const LEFT: f64 = 92.0;
 const RIGHT: f64 = WIDTH - 32.0;
 /// A longer series is drawn without markers, which would hide its line.
 const MOST_MARKERS: usize = 60;
