@@ -1,6 +1,6 @@
 //! The report as one HTML file that needs nothing else, and its charts as SVG files.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::chart::Chart;
 use super::markup::{Text, put};
@@ -93,6 +93,14 @@ impl Page {
             section.html(&name, &mut out);
         }
         put!(out, "<h2>How this was measured</h2>");
+        let explanations: BTreeSet<_> = self
+            .sections
+            .iter()
+            .map(|section| section.explanation)
+            .collect();
+        for explanation in explanations {
+            put!(out, "<p>{}</p>", Text(explanation));
+        }
         for origin in &self.origins {
             put!(out, "<dl>");
             for (name, value) in origin {
@@ -130,7 +138,7 @@ impl Section {
                 chart.svg()
             );
         }
-        put!(out, "</div>\n<p>{}</p>", Text(self.explanation));
+        put!(out, "</div>");
         if !self.details.is_empty() {
             put!(out, "<details><summary>All figures</summary>");
             self.details.html(out);

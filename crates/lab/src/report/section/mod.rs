@@ -37,7 +37,7 @@ pub fn doubts(case: &Case) -> Vec<String> {
         let rates: Vec<_> = doubted.clone().map(|point| point.label.as_str()).collect();
         let reason = doubted.filter_map(Point::doubt).next_back()?;
         Some(format!(
-            "{} ({}): {reason}",
+            "the generator, against {} at {}: {reason}",
             contender.name,
             rates.join(", ")
         ))
