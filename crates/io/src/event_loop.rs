@@ -23,7 +23,7 @@ impl EventLoop {
     /// # Panics
     /// If this thread already has a loop.
     pub fn new(options: Options) -> io::Result<Self> {
-        let mailbox = Mailbox::open()?;
+        let mailbox = Mailbox::open(options.driver)?;
         driver::install(options)?;
         buffer::set_size(options.receive_size);
         timer::start();

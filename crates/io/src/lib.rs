@@ -18,7 +18,6 @@ pub mod floor;
 pub mod fork;
 mod helpers;
 mod listener;
-#[allow(dead_code)]
 pub mod meter;
 mod options;
 mod outgoing;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustix::event::epoll;
 use rustix::io::Errno;
-use rustix::net::SocketFlags;
+use rustix::net::{AddressFamily, SocketFlags};
 
 use crate::driver::{self, Token};
 
@@ -37,7 +37,13 @@ impl Listener {
             stand_in = Some(set);
         }
         let watched = stand_in.as_ref().unwrap_or(&socket).as_raw_fd();
-        let token = driver::with(|driver| driver.watch(watched));
+        let is_unix = rustix::net::sockopt::socket_domain(&socket)? == AddressFamily::UNIX;
+        let token = driver::with(
+            |driver| match is_unix || driver.options().shared_listeners {
+                true => driver.watch_shared(watched),
+                false => driver.watch(watched),
+            },
+        );
         Ok(Self {
             socket,
             token,

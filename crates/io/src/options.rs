@@ -12,6 +12,8 @@ pub struct Options {
     pub sqpoll: bool,
     /// The most signals that one turn takes, on the drivers that use them.
     pub signal_batch: NonZeroUsize,
+    /// Other loops watch the same TCP listeners. That is always assumed of a Unix one.
+    pub shared_listeners: bool,
     /// For the first receive of an accepted socket.
     pub eager_read: Eagerness,
     /// For the beginning of each send.
@@ -30,6 +32,7 @@ impl Default for Options {
             receive_size: 4096,
             sqpoll: false,
             signal_batch: NonZeroUsize::MIN,
+            shared_listeners: false,
             eager_read: Eagerness::Auto,
             eager_write: Eagerness::Auto,
             full_read: false,

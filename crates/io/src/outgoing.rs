@@ -31,6 +31,7 @@ struct Storage {
     inserts_sent: usize,
     inserted_len: u64,
     last: bool,
+    cork: bool,
     vectors: Vec<libc::iovec>,
     message: libc::msghdr,
 }
@@ -111,15 +112,51 @@ impl Outgoing {
         }
     }
 
+    /// The first file range, if one call can write the memory before it and some of the range.
+    pub(crate) fn file_after_memory(&self) -> Option<(&File, Range<u64>)> {
+        let storage = self.storage();
+        // Each insert takes at most two vectors.
+        let mut within_reach = storage.inserts[storage.inserts_sent..]
+            .iter()
+            .take(MAX_VECTORS / 2 - 1);
+        within_reach.find_map(|insert| match &insert.source {
+            Source::File(file, range) => Some((&**file, range.clone())),
+            Source::Shared(_) => None,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn set_cork(&mut self, cork: bool) {
+        self.storage_mut().cork = cork;
+    }
+
+    /// Whether a write of the first `len` bytes is to hold its last partial segment back.
+    pub(crate) fn corks_after(&self, len: usize) -> bool {
+        let storage = self.storage();
+        storage.cork && (storage.last || (len as u64) < self.len())
+    }
+
     /// Describes the memory up to the next file range.
     pub(crate) fn gather(&mut self) -> Gathered {
-        let total = self.len();
+        self.storage_mut().collect_vectors();
+        self.describe_vectors()
+    }
+
+    /// Like [`Self::gather`], followed by the first bytes of [`Self::file_after_memory`].
+    pub(crate) fn gather_with(&mut self, file_bytes: *const [u8]) -> Gathered {
+        self.storage_mut().collect_vectors();
+        push_vector(&mut self.storage_mut().vectors, file_bytes);
+        self.describe_vectors()
+    }
+
+    #[inline]
+    fn describe_vectors(&mut self) -> Gathered {
+        let vectors = &self.storage().vectors;
+        let len: usize = vectors.iter().map(|vector| vector.iov_len).sum();
+        let more = self.corks_after(len);
         let storage = self.storage_mut();
-        storage.collect_vectors();
         storage.message.msg_iov = storage.vectors.as_mut_ptr();
         storage.message.msg_iovlen = storage.vectors.len() as _;
-        let len: usize = storage.vectors.iter().map(|vector| vector.iov_len).sum();
-        let more = storage.last || (len as u64) < total;
         Gathered {
             message: &raw const storage.message,
             only: (storage.vectors.len() == 1).then(|| storage.vectors[0]),
@@ -210,6 +247,7 @@ impl Storage {
             inserts_sent: 0,
             inserted_len: 0,
             last: false,
+            cork: true,
             vectors: Vec::new(),
             // SAFETY: `msghdr` is plain C data, for which all zeroes is an empty message.
             message: unsafe { std::mem::zeroed() },
@@ -235,7 +273,7 @@ impl Storage {
             from = insert.at;
             match &insert.source {
                 Source::Shared(bytes) if self.vectors.len() + 2 <= MAX_VECTORS => {
-                    push_vector(&mut self.vectors, bytes);
+                    push_vector(&mut self.vectors, &bytes[..]);
                 }
                 _ => return,
             }
@@ -244,10 +282,10 @@ impl Storage {
     }
 }
 
-fn push_vector(vectors: &mut Vec<libc::iovec>, bytes: &[u8]) {
+fn push_vector(vectors: &mut Vec<libc::iovec>, bytes: *const [u8]) {
     if !bytes.is_empty() {
         vectors.push(libc::iovec {
-            iov_base: bytes.as_ptr().cast_mut().cast(),
+            iov_base: bytes.cast_mut().cast(),
             iov_len: bytes.len(),
         });
     }

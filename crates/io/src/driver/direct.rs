@@ -1,18 +1,20 @@
 //! Receives and sends as plain non-blocking system calls, each bounded so that one busy socket
 //! cannot keep a turn to itself.
 
+use std::os::fd::RawFd;
+
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 
+use super::file_sender::FileSender;
 use super::slot::{Slot, Token};
 use crate::buffer::{self, Buffer};
-
-/// Stands for a file that ended before its range did. No socket call gives this error.
-pub const FILE_SHRANK: Errno = Errno::NODATA;
+use crate::meter::{self, Call, Count};
+use crate::outgoing::Gathered;
 
 /// The most that one call of [`transmit`] sends: about 0.1 ms of work.
-const SEND_SHARE: usize = 1 << 20;
+pub const SEND_SHARE: usize = 1 << 20;
 /// The most receives that one socket makes in a row within a turn.
 const READ_SHARE: u32 = 4;
 
@@ -33,57 +35,81 @@ impl ReadBudget {
 }
 
 pub fn receive(slot: &mut Slot) {
-    let mut bytes = buffer::take();
-    let result = rustix::net::recv(
-        slot.borrow_fd(),
-        spare_capacity(&mut bytes),
-        RecvFlags::DONTWAIT,
-    );
     // A short read has emptied the socket, which saves the read that would say so.
-    slot.readable = bytes.len() == bytes.capacity() || slot.hung_up;
+    slot.readable = read(slot) == Read::Full || slot.readable && slot.hung_up;
+}
+
+/// Reads until a read would block, the input ends, or the share is spent.
+pub fn receive_all(slot: &mut Slot, budget: &mut ReadBudget) {
+    while read(slot) != Read::Nothing && budget.spend(slot.token) {}
+    slot.may_have_ended &= slot.readable;
+    // Having met the end, the reads leave nothing unread.
+    slot.hung_up |= slot.input_end.is_some();
+}
+
+#[derive(PartialEq, Eq)]
+enum Read {
+    Full,
+    Short,
+    Nothing,
+}
+
+#[inline]
+fn read(slot: &mut Slot) -> Read {
+    let mut bytes = buffer::take();
+    let result = meter::call(Call::Read, || {
+        let room = spare_capacity(&mut bytes);
+        rustix::net::recv(slot.borrow_fd(), room, RecvFlags::DONTWAIT)
+    });
+    let is_full = bytes.len() == bytes.capacity();
     slot.inbound.append(Buffer::new(bytes));
     match result {
         Ok((0, _)) => slot.input_end = Some(Ok(())),
-        Ok(_) => {}
-        Err(Errno::AGAIN) => slot.readable = false,
+        Ok(_) if is_full => return Read::Full,
+        Ok(_) => return Read::Short,
+        Err(Errno::AGAIN) => {
+            meter::add(Count::ReadsBlocked, 1);
+            slot.readable = false;
+        }
         Err(errno) => slot.input_end = Some(Err(errno)),
     }
+    Read::Nothing
 }
 
 /// Sends until the slot's send is done or failed, the socket is full, or the share is spent.
-pub fn transmit(slot: &mut Slot) {
+pub fn transmit(slot: &mut Slot, files: &mut FileSender) {
     let mut sent = 0;
     while slot.outgoing.is_some() && slot.writable && sent < SEND_SHARE {
-        match send_front(slot) {
+        match meter::call(Call::Write, || send_front(slot, files)) {
             Ok(count) => {
                 slot.on_sent(count);
                 sent += count;
             }
             Err(Errno::INTR) => {}
-            Err(errno) => slot.on_send_error(errno),
+            Err(errno) => {
+                meter::add(Count::WritesBlocked, (errno == Errno::AGAIN).into());
+                slot.on_send_error(errno);
+            }
         }
     }
 }
 
-fn send_front(slot: &mut Slot) -> Result<usize, Errno> {
-    if let Some((file, range)) = slot
-        .outgoing
-        .as_ref()
-        .and_then(|outgoing| outgoing.next_file())
-    {
-        let count = SEND_SHARE.min((range.end - range.start) as usize);
-        let mut offset = range.start;
-        return match rustix::fs::sendfile(slot.borrow_fd(), file, Some(&mut offset), count)? {
-            0 => Err(FILE_SHRANK),
-            count => Ok(count),
-        };
-    }
-    let memory = slot.outgoing.as_mut().expect("a send in progress").gather();
+fn send_front(slot: &mut Slot, files: &mut FileSender) -> Result<usize, Errno> {
+    files.send(slot).unwrap_or_else(|| {
+        let outgoing = slot.outgoing.as_mut().expect("a send in progress");
+        // SAFETY: the slot's send is unchanged since it was gathered.
+        unsafe { send_memory(slot.fd, outgoing.gather()) }
+    })
+}
+
+/// # Safety
+/// The pointers in `memory` must still hold.
+pub unsafe fn send_memory(socket: RawFd, memory: Gathered) -> Result<usize, Errno> {
     let count = match memory.only {
-        // SAFETY: the vector points into the slot's send, which is unchanged since `gather`.
-        Some(only) => unsafe { libc::send(slot.fd, only.iov_base, only.iov_len, memory.flags) },
-        // SAFETY: as above, for the message and all of its vectors.
-        None => unsafe { libc::sendmsg(slot.fd, memory.message, memory.flags) },
+        // SAFETY: the caller vouches for the vector.
+        Some(only) => unsafe { libc::send(socket, only.iov_base, only.iov_len, memory.flags) },
+        // SAFETY: and for the message and all of its vectors.
+        None => unsafe { libc::sendmsg(socket, memory.message, memory.flags) },
     };
     usize::try_from(count).map_err(|_| last_errno())
 }

@@ -5,6 +5,7 @@
 //! done when the task is polled, so the work phase decides its order.
 
 mod direct;
+mod file_sender;
 mod readiness;
 mod slot;
 pub(crate) mod uring;
@@ -17,10 +18,12 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
+use file_sender::{FILE_SHRANK, FileSender};
+use readiness::{Epoll, Hybrid, Readiness, Rtsig, Select, Trigger};
 pub(crate) use slot::Token;
 use slot::{Interest, Slot, Slots};
 
-use crate::{Buffer, Outgoing, meter};
+use crate::{Buffer, Eagerness, Outgoing, meter};
 pub(crate) use crate::{DriverKind, Options};
 
 /// One way of waiting for the kernel.
@@ -39,6 +42,14 @@ trait Backend {
         self.arm(slot, Interest::READ);
     }
 
+    /// Arranges for the slot to be marked writable when it is, though no write has found it full.
+    fn await_room(&mut self, slot: &mut Slot) {
+        self.arm(slot, Interest::WRITE);
+    }
+
+    /// Says that other loops may watch the slot's open file, before it is first armed.
+    fn share(&mut self, _slot: &Slot) {}
+
     /// Queues the slot's new send for the next wait, if the backend can do that.
     fn submit_send(&mut self, _slot: &mut Slot) {}
 
@@ -55,6 +66,11 @@ trait Backend {
     fn batches(&self) -> bool {
         false
     }
+
+    /// Whether every event is true when it is reported, and tells a failure from readiness.
+    fn is_exact(&self) -> bool {
+        true
+    }
 }
 
 pub(crate) struct Driver {
@@ -63,6 +79,7 @@ pub(crate) struct Driver {
     slots: Slots,
     options: Options,
     reads: direct::ReadBudget,
+    files: FileSender,
 }
 
 thread_local! {
@@ -70,9 +87,15 @@ thread_local! {
 }
 
 pub(crate) fn install(options: Options) -> io::Result<()> {
+    let batch = options.signal_batch.get();
     let backend: Box<dyn Backend> = match options.driver {
         DriverKind::Uring => Box::new(uring::Uring::new(options.receive_size)?),
-        _ => Box::new(readiness::Readiness::new(readiness::Epoll::new()?)),
+        DriverKind::Epoll => Readiness::boxed(Epoll::new(Trigger::Edge)?),
+        DriverKind::EpollLevel => Readiness::boxed(Epoll::new(Trigger::Level)?),
+        DriverKind::Poll => Readiness::boxed(readiness::Poll::default()),
+        DriverKind::Select => Readiness::boxed(Select::default()),
+        DriverKind::Rtsig => Readiness::boxed(Rtsig::new(batch)?),
+        DriverKind::Hybrid => Readiness::boxed(Hybrid::new(batch)?),
     };
     let reads = direct::ReadBudget::default();
     DRIVER.set(Some(Driver {
@@ -80,6 +103,7 @@ pub(crate) fn install(options: Options) -> io::Result<()> {
         slots: Slots::default(),
         options,
         reads,
+        files: FileSender::new(options.send)?,
     }));
     Ok(())
 }
@@ -120,6 +144,14 @@ impl Driver {
         token
     }
 
+    /// Like [`Self::watch`], for an open file that other loops may watch as well.
+    pub fn watch_shared(&mut self, fd: RawFd) -> Token {
+        let slot = self.slots.insert(fd);
+        self.backend.share(slot);
+        self.backend.arm(slot, Interest::READ);
+        slot.token
+    }
+
     pub fn unwatch(&mut self, token: Token) {
         self.backend.forget(&mut self.slots[token]);
         self.slots.remove(token);
@@ -140,8 +172,11 @@ impl Driver {
 impl Driver {
     pub fn adopt(&mut self, fd: OwnedFd) -> Token {
         let slot = self.slots.insert(fd.into_raw_fd());
-        // An accepted socket usually has its request already.
-        slot.readable = !self.backend.batches();
+        slot.readable = match self.options.eager_read {
+            // An accepted socket usually has its request already.
+            Eagerness::Auto => !self.backend.batches(),
+            eagerness => eagerness == Eagerness::On,
+        };
         slot.token
     }
 
@@ -162,6 +197,10 @@ impl Driver {
 
     pub fn poll_connected(&mut self, token: Token, cx: &Context<'_>) -> Poll<io::Result<()>> {
         let slot = &mut self.slots[token];
+        if slot.writable && !self.backend.is_exact() {
+            let events = readiness::probe(slot.fd, Interest::WRITE);
+            (slot.writable, slot.hung_up) = (events.writable(), events.hung_up());
+        }
         if !slot.writable {
             slot.writer = Some(cx.waker().clone());
             self.backend.arm(slot, Interest::WRITE);
@@ -184,7 +223,11 @@ impl Driver {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            direct::receive(slot);
+            if self.options.full_read || slot.may_have_ended {
+                direct::receive_all(slot, &mut self.reads);
+            } else {
+                direct::receive(slot);
+            }
         }
         if !slot.inbound.is_empty() {
             return Poll::Ready(Ok(Some(std::mem::take(&mut slot.inbound))));
@@ -193,10 +236,19 @@ impl Driver {
             return Poll::Ready(end.map(|()| None).map_err(io::Error::from));
         }
         slot.reader = Some(cx.waker().clone());
-        if !slot.receiving {
+        self.await_input(token);
+        Poll::Pending
+    }
+
+    #[inline]
+    fn await_input(&mut self, token: Token) {
+        let slot = &mut self.slots[token];
+        if self.options.full_read {
+            // Only reads that the loop makes itself can go on until one would block.
+            self.backend.arm(slot, Interest::READ);
+        } else if !slot.receiving {
             self.backend.await_input(slot);
         }
-        Poll::Pending
     }
 
     pub fn has_input(&self, token: Token) -> bool {
@@ -204,16 +256,24 @@ impl Driver {
         !slot.inbound.is_empty() || (slot.readable && !slot.hung_up)
     }
 
-    pub fn start_send(&mut self, token: Token, outgoing: Outgoing) {
+    pub fn start_send(&mut self, token: Token, mut outgoing: Outgoing) {
         let slot = &mut self.slots[token];
         assert!(slot.outgoing.is_none(), "one send at a time");
         if slot.send_error.is_some() || outgoing.is_empty() {
             return;
         }
+        outgoing.set_cork(self.options.cork);
         slot.outgoing = Some(outgoing);
-        self.backend.submit_send(slot);
+        match self.options.eager_write {
+            Eagerness::Auto => self.backend.submit_send(slot),
+            Eagerness::On => {}
+            Eagerness::Off => {
+                slot.writable = false;
+                self.backend.await_room(slot);
+            }
+        }
         if !slot.send_submitted {
-            direct::transmit(slot);
+            direct::transmit(slot, &mut self.files);
         }
     }
 
@@ -237,7 +297,7 @@ impl Driver {
             self.backend.hurry();
             return Poll::Pending;
         }
-        direct::transmit(slot);
+        direct::transmit(slot, &mut self.files);
         if slot.outgoing.is_none() {
             return Poll::Ready(
                 slot.send_error
@@ -264,9 +324,7 @@ impl Driver {
         if slot.send_submitted && !has_news {
             slot.reader = Some(cx.waker().clone());
             slot.reader_follows_send = true;
-            if !slot.receiving {
-                self.backend.await_input(slot);
-            }
+            self.await_input(token);
             return Poll::Pending;
         }
         if slot.outgoing.is_some() || slot.send_error.is_some() {
@@ -277,7 +335,7 @@ impl Driver {
 }
 
 fn send_failure(errno: Errno) -> io::Error {
-    if errno == direct::FILE_SHRANK {
+    if errno == FILE_SHRANK {
         io::Error::new(
             io::ErrorKind::UnexpectedEof,
             "the file shrank while it was being sent",

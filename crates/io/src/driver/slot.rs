@@ -23,6 +23,11 @@ impl Token {
         Self(bits & ((1 << Self::SPARE_SHIFT) - 1), PhantomData)
     }
 
+    /// Names no slot.
+    pub fn nobody() -> Self {
+        Self::from_bits(u64::MAX)
+    }
+
     pub fn bits(self) -> u64 {
         self.0
     }
@@ -51,6 +56,17 @@ impl Interest {
         read: false,
         write: true,
     };
+    pub const NONE: Self = Self {
+        read: false,
+        write: false,
+    };
+
+    pub fn and(self, more: Self) -> Self {
+        Self {
+            read: self.read | more.read,
+            write: self.write | more.write,
+        }
+    }
 }
 
 /// `poll`'s event bits, which epoll and io_uring share.
@@ -111,6 +127,8 @@ pub struct Slot {
     pub writable: bool,
     /// The input ends after what the kernel holds, and no further event will say so.
     pub hung_up: bool,
+    /// Two reports have merged and one may have been of a hang-up, so a short read proves nothing.
+    pub may_have_ended: bool,
     /// What the backend is waiting for.
     pub armed: Interest,
     /// The kernel has pointers into `outgoing`.
@@ -138,6 +156,7 @@ impl Slot {
             readable: false,
             writable: true,
             hung_up: false,
+            may_have_ended: false,
             armed: Interest::default(),
             send_submitted: false,
             reader_follows_send: false,

@@ -12,8 +12,10 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::TaskId;
+use crate::DriverKind;
 
 static INBOXES: RwLock<BTreeMap<u32, Arc<Inbox>>> = RwLock::new(BTreeMap::new());
 static LAST_LOOP: AtomicU32 = AtomicU32::new(0);
@@ -52,6 +54,8 @@ fn wake(word: *const ()) {
 struct Inbox {
     woken: Mutex<Vec<TaskId>>,
     doorbell: OwnedFd,
+    /// The other end, where the doorbell is a pipe.
+    button: Option<OwnedFd>,
 }
 
 impl Inbox {
@@ -61,7 +65,8 @@ impl Inbox {
         if woken.len() == 1 {
             drop(woken);
             // Fails only when the counter is full, and then the bell is already ringing.
-            let _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
+            let button = self.button.as_ref().unwrap_or(&self.doorbell);
+            let _ = rustix::io::write(button, &1u64.to_ne_bytes());
         }
     }
 }
@@ -73,12 +78,22 @@ pub(crate) struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn open() -> io::Result<Self> {
+    pub fn open(driver: DriverKind) -> io::Result<Self> {
         assert!(THIS_LOOP.get().is_none(), "one event loop a thread");
-        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        // An eventfd raises no signal.
+        let (doorbell, button) = if driver.uses_signals() {
+            let (doorbell, button) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+            (doorbell, Some(button))
+        } else {
+            (
+                eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+                None,
+            )
+        };
         let inbox = Arc::new(Inbox {
             woken: Mutex::default(),
             doorbell,
+            button,
         });
         let mut inboxes = INBOXES.write().unwrap_or_else(PoisonError::into_inner);
         // The numbers wrap, and an old loop may still hold one.
@@ -97,7 +112,7 @@ impl Mailbox {
 
     pub fn deliver(&self) {
         // Silenced first, so that a wake-up posted from here on rings again.
-        let _ = rustix::io::read(&self.inbox.doorbell, &mut [0; 8]);
+        let _ = rustix::io::read(&self.inbox.doorbell, &mut [0; 256]);
         let mut woken = self
             .inbox
             .woken

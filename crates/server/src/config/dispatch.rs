@@ -43,6 +43,7 @@ impl Dispatch {
             driver: self.driver.unwrap_or(defaults.driver),
             sqpoll: self.sqpoll,
             signal_batch: self.signal_batch,
+            shared_listeners: self.model != Model::Event,
             eager_read: self.eager_read,
             eager_write: self.eager_write,
             full_read: self.full_read,

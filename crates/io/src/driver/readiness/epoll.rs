@@ -1,5 +1,5 @@
-//! Edge-triggered epoll. A descriptor joins the set when an operation first would block, so a
-//! connection that is answered at once never does.
+//! epoll, whose interest set lives in the kernel. A descriptor joins the set when an operation
+//! first would block, so a connection that is answered at once never does.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -14,18 +14,26 @@ use crate::driver::slot::{Events, Interest, Token};
 
 const EVENTS_PER_WAIT: usize = 1024;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trigger {
+    Edge,
+    Level,
+}
+
 pub struct Epoll {
     set: OwnedFd,
+    trigger: Trigger,
     ready: Vec<libc::epoll_event>,
     /// Whether `epoll_pwait2`, with its timeout in nanoseconds, is there and allowed.
     precise: bool,
 }
 
 impl Epoll {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(trigger: Trigger) -> io::Result<Self> {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         Ok(Self {
             set,
+            trigger,
             ready: Vec::with_capacity(EVENTS_PER_WAIT),
             precise: true,
         })
@@ -65,6 +73,8 @@ impl Epoll {
 }
 
 impl Poller for Epoll {
+    const EXACT: bool = true;
+
     fn update(
         &mut self,
         fd: RawFd,
@@ -72,12 +82,15 @@ impl Poller for Epoll {
         old: Interest,
         new: Interest,
     ) -> Result<(), Errno> {
-        let operation = match Interest::default() {
-            none if old == none => libc::EPOLL_CTL_ADD,
-            none if new == none => libc::EPOLL_CTL_DEL,
+        let operation = match (old, new) {
+            (Interest::NONE, _) => libc::EPOLL_CTL_ADD,
+            (_, Interest::NONE) => libc::EPOLL_CTL_DEL,
             _ => libc::EPOLL_CTL_MOD,
         };
-        let events = Events::wanted_for(new).0 | libc::EPOLLET as u32;
+        let events = match self.trigger {
+            Trigger::Edge => Events::wanted_for(new).0 | libc::EPOLLET as u32,
+            Trigger::Level => Events::wanted_for(new).0,
+        };
         let mut event = libc::epoll_event {
             events,
             u64: token.bits(),
@@ -91,6 +104,10 @@ impl Poller for Epoll {
 
     /// Closing takes a descriptor out of the set.
     fn closing(&mut self, _: RawFd, _: Token, _: Interest) {}
+
+    fn repeats(&self, _: RawFd) -> bool {
+        self.trigger == Trigger::Level
+    }
 
     fn wait(
         &mut self,

@@ -1,52 +1,18 @@
 //! The loop against real sockets, on every driver.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_io::{
-    DriverKind, EventLoop, Helpers, Options, Outgoing, Socket, now, sleep_until, timeout_at,
-};
+use highwater_io::{Helpers, Outgoing, now, sleep_until, timeout_at};
 
-const DRIVERS: &[DriverKind] = &[DriverKind::Uring, DriverKind::Epoll];
-
-fn on_every_driver<F: Future<Output = ()> + 'static>(test: impl Fn() -> F) {
-    for &driver in DRIVERS {
-        println!("on {driver}");
-        let mut event_loop = EventLoop::new(Options {
-            driver,
-            ..Options::default()
-        })
-        .unwrap();
-        event_loop.block_on(test()).unwrap();
-    }
-}
-
-async fn connect(address: std::net::SocketAddr) -> std::io::Result<Socket> {
-    let kind = socket2::Type::STREAM.nonblocking();
-    Socket::connect(
-        socket2::Socket::new(socket2::Domain::IPV4, kind, None)?,
-        &address.into(),
-    )
-    .await
-}
-
-async fn pair() -> (Socket, TcpStream) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let socket = connect(listener.local_addr().unwrap()).await.unwrap();
-    (socket, listener.accept().unwrap().0)
-}
-
-fn pattern(len: usize) -> Vec<u8> {
-    (0..len).map(|i| (i % 251) as u8).collect()
-}
+use crate::{connect, on_every_driver, on_every_send_method, pair, pattern};
 
 #[test]
 fn a_send_of_mixed_parts_arrives_whole_and_in_order() {
-    on_every_driver(|| async {
+    on_every_send_method(|| async {
         for with_file in [false, true] {
             let (socket, mut peer) = pair().await;
             let reader = thread::spawn(move || {
@@ -164,7 +130,7 @@ fn a_refused_connect_says_so() {
 
 #[test]
 fn a_file_shorter_than_its_range_fails_the_send() {
-    on_every_driver(|| async {
+    on_every_send_method(|| async {
         let (socket, _peer) = pair().await;
         let mut outgoing = Outgoing::new();
         outgoing.push_file(Arc::new(tempfile::tempfile().unwrap()), 0..10);
@@ -181,5 +147,72 @@ fn a_sleep_never_ends_early() {
         let deadline = now() + Duration::from_millis(70);
         sleep_until(deadline).await;
         assert!(std::time::Instant::now() >= deadline);
+    });
+}
+
+#[test]
+fn a_file_that_ends_within_a_page_is_not_padded() {
+    on_every_send_method(|| async {
+        let (socket, mut peer) = pair().await;
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(b"body").unwrap();
+        let mut outgoing = Outgoing::from(&b"head "[..]);
+        outgoing.push_file(Arc::new(file), 0..10);
+        assert!(socket.send(outgoing).await.is_err());
+        socket.shutdown().unwrap();
+        assert_eq!(std::io::read_to_string(&mut peer).unwrap(), "head body");
+    });
+}
+
+#[test]
+fn a_blocked_file_send_leaves_nothing_for_the_next_socket() {
+    on_every_send_method(|| async {
+        let ((stalled, _unread), (socket, mut peer)) = (pair().await, pair().await);
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(b"mine").unwrap();
+        file.set_len(1 << 30).unwrap();
+        let file = Arc::new(file);
+        let [mut large, mut small] = [Outgoing::new(), Outgoing::new()];
+        large.push_file(Arc::clone(&file), 4..1 << 30);
+        small.push_file(file, 0..4);
+        stalled.start_send(large);
+        highwater_io::meter::take();
+        while highwater_io::meter::take().writes_blocked == 0 {
+            assert!(timeout_at(now(), stalled.flush()).await.is_none());
+            highwater_io::yield_now().await;
+        }
+        socket.send(small).await.unwrap();
+        socket.shutdown().unwrap();
+        assert_eq!(std::io::read_to_string(&mut peer).unwrap(), "mine");
+    });
+}
+
+#[test]
+fn an_end_that_comes_with_the_last_bytes_is_seen() {
+    on_every_driver(|| async {
+        let (socket, mut peer) = pair().await;
+        let soon = || now() + Duration::from_millis(3);
+        assert!(timeout_at(soon(), socket.recv()).await.is_none());
+        peer.write_all(b"last").unwrap();
+        peer.shutdown(std::net::Shutdown::Write).unwrap();
+        for _ in 0..8 {
+            highwater_io::yield_now().await;
+        }
+        assert_eq!(&*socket.recv().await.unwrap().unwrap(), b"last");
+        assert!(socket.recv().await.unwrap().is_none());
+    });
+}
+
+#[test]
+fn input_that_nobody_reads_does_not_keep_the_loop_awake() {
+    on_every_driver(|| async {
+        let (socket, mut peer) = pair().await;
+        assert!(timeout_at(now(), socket.recv()).await.is_none());
+        peer.write_all(b"unread").unwrap();
+        drop(peer);
+        highwater_io::meter::take();
+        sleep_until(now() + Duration::from_millis(20)).await;
+        assert!(highwater_io::meter::take().events < 10);
+        assert_eq!(&*socket.recv().await.unwrap().unwrap(), b"unread");
     });
 }
