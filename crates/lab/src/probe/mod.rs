@@ -13,12 +13,12 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use timeline::Timeline;
+use tree::Family;
 
 /// How often [`Probe::sample`] should be called. A window's edges are this uncertain.
 pub const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 
-/// Reading memory and listing processes cost more than reading a clock, so they are done less.
-const SURVEY_PERIOD: Duration = Duration::from_millis(200);
+const MEMORY_PERIOD: Duration = Duration::from_millis(100);
 
 /// What a program and its descendants spent in a window of time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,9 +37,8 @@ pub struct Usage {
 
 /// Follows one process and its descendants.
 pub struct Probe {
-    root: Pid,
-    members: Vec<Pid>,
-    surveyed: Option<Instant>,
+    family: Family,
+    weighed: Option<Instant>,
     cpu_s: Timeline,
     memory_bytes: Timeline,
     listen_drops: Timeline,
@@ -48,9 +47,8 @@ pub struct Probe {
 impl Probe {
     pub fn new(root: Pid) -> Self {
         Self {
-            root,
-            members: Vec::new(),
-            surveyed: None,
+            family: Family::of(root),
+            weighed: None,
             cpu_s: Timeline::default(),
             memory_bytes: Timeline::default(),
             listen_drops: Timeline::default(),
@@ -58,17 +56,16 @@ impl Probe {
     }
 
     pub fn sample(&mut self) {
+        self.family.refresh();
+        let cpu = self.family.cpu_time();
         let now = SystemTime::now();
-        if self.surveyed.is_none_or(|at| at.elapsed() >= SURVEY_PERIOD) {
-            self.surveyed = Some(Instant::now());
-            self.members = tree::family(self.root);
-            let bytes: u64 = self.members.iter().filter_map(tree::resident_bytes).sum();
+        if self.weighed.is_none_or(|at| at.elapsed() >= MEMORY_PERIOD) {
+            self.weighed = Some(Instant::now());
             // A process that has ended has no memory, which says nothing of its run.
-            if bytes > 0 {
+            if let bytes @ 1.. = self.family.resident_bytes() {
                 self.memory_bytes.push(now, bytes as f64);
             }
         }
-        let cpu: Duration = self.members.iter().filter_map(tree::cpu_time).sum();
         self.cpu_s.push_total(now, cpu.as_secs_f64());
         if let Some(drops) = listen_queue::drops() {
             self.listen_drops.push_total(now, drops as f64);

@@ -5,8 +5,45 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
+/// A process and those that descend from it.
+pub struct Family {
+    members: Vec<Pid>,
+    /// The namespace's newest process or thread when the members were listed.
+    newest: Option<String>,
+}
+
+impl Family {
+    pub fn of(root: Pid) -> Self {
+        Self {
+            newest: newest_id(),
+            members: family(root),
+        }
+    }
+
+    /// Lists the members again if any process or thread has started, and says whether one has.
+    pub fn refresh(&mut self) -> bool {
+        let changed = self.newest.is_none() || self.newest != newest_id();
+        if changed {
+            *self = Self::of(self.members[0]);
+        }
+        changed
+    }
+
+    pub fn members(&self) -> &[Pid] {
+        &self.members
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        self.members.iter().filter_map(cpu_time).sum()
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.members.iter().filter_map(resident_bytes).sum()
+    }
+}
+
 /// `root` first, then its descendants, then any orphans in the process group that it leads.
-pub fn family(root: Pid) -> Vec<Pid> {
+fn family(root: Pid) -> Vec<Pid> {
     let mut others = all_processes();
     let mut family = take_lineage(root, &mut others);
     others.retain(|&(pid, ref stat)| pid != root && stat.group == Some(root));
@@ -35,6 +72,11 @@ fn take_lineage(root: Pid, processes: &mut Vec<(Pid, Stat)>) -> Vec<Pid> {
     lineage
 }
 
+fn newest_id() -> Option<String> {
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    load.split(' ').nth(4).map(str::to_owned)
+}
+
 fn all_processes() -> Vec<(Pid, Stat)> {
     let stat = |pid| Some((pid, Stat::read(pid)?));
     ids_in("/proc").filter_map(stat).collect()
@@ -46,13 +88,13 @@ fn ids_in(dir: &str) -> impl Iterator<Item = Pid> + use<> {
 }
 
 /// The process's own CPU clock, plus the time of the children that it has reaped.
-pub fn cpu_time(pid: &Pid) -> Option<Duration> {
+fn cpu_time(pid: &Pid) -> Option<Duration> {
     let own = highwater_io::process::cpu_time(*pid).ok()?;
     let ticks = Stat::read(*pid)?.reaped_ticks as f64;
     Some(own + Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64))
 }
 
-pub(super) fn resident_bytes(pid: &Pid) -> Option<u64> {
+fn resident_bytes(pid: &Pid) -> Option<u64> {
     let statm = fs::read_to_string(format!("/proc/{}/statm", pid.as_raw_nonzero())).ok()?;
     let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size() as u64)

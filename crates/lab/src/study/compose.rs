@@ -3,6 +3,7 @@
 use std::fmt::{self, Debug};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, FromArgMatches};
@@ -144,14 +145,22 @@ impl Trial<'_> {
 
     fn load(&self, values: &Values) -> Result<Client> {
         /// Enough that a slowed server always finds work when it is continued.
-        const SATURATING_CONNECTIONS: u32 = 64;
+        const SATURATING_CONNECTIONS: u32 = 256;
         let workload = self.workload;
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(&workload.table.load, values)?);
+        let (warmup, timeout) = match self.offer {
+            // No queue has to build up, and a slow server's replies must count however late.
+            Offer::Saturation => (
+                workload.warmup.min(Duration::from_millis(500)),
+                workload.timeout.max(Duration::from_secs(10)),
+            ),
+            _ => (workload.warmup, workload.timeout),
+        };
         arguments.extend([
             format!("--duration={}", workload.duration.as_secs_f64()),
-            format!("--warmup={}", workload.warmup.as_secs_f64()),
-            format!("--timeout={}", workload.timeout.as_secs_f64()),
+            format!("--warmup={}", warmup.as_secs_f64()),
+            format!("--timeout={}", timeout.as_secs_f64()),
             format!("--seed={}", self.repeat + 1),
             "--json=-".into(),
             "--quiet".into(),

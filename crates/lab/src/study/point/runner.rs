@@ -77,7 +77,7 @@ fn measure(point: &Point, cores: &Cores) -> Result<Measured> {
     let mut probe = Probe::new(server.pid());
     let throttle = point
         .cpu_share
-        .map(|share| Throttle::start(server.pid(), share, cores.client.clone()));
+        .map(|share| Throttle::start(server.pid(), share, cores.clone()));
     let measured = client::run(point, &cores.client, &server, &mut probe)?;
     let cpu_share = throttle.and_then(Throttle::finish);
     Ok(Measured {

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use highwater_io::process::signal_thread;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::probe::tree;
+use super::Cores;
+use crate::probe::tree::{self, Family};
 
 /// One stop and one run, unless that would make the run shorter than `SHORTEST_RUN`.
 const PERIOD: Duration = Duration::from_millis(5);
@@ -19,7 +20,8 @@ const PERIOD: Duration = Duration::from_millis(5);
 /// that left h2o a tenth of its time and Caddy none.
 const SHORTEST_RUN: Duration = Duration::from_micros(500);
 
-const RELIST_PERIOD: Duration = Duration::from_millis(100);
+/// A larger debt is paid over several stops.
+const MAX_PERIODS_STOPPED: u32 = 10;
 
 pub struct Throttle {
     done: Arc<AtomicBool>,
@@ -29,18 +31,19 @@ pub struct Throttle {
 impl Throttle {
     /// Call it while the server is idle.
     ///
-    /// `cores` should not be the server's: there, the threads that it continues take the core
-    /// from it, and it is milliseconds late to stop them.
-    pub fn start(root: Pid, share: f64, cores: Vec<usize>) -> Self {
+    /// It works from the client's cores. On the server's, the threads that it continues would
+    /// take the core from it, and make it milliseconds late to stop them.
+    pub fn start(root: Pid, share: f64, cores: Cores) -> Self {
         let done = Arc::new(AtomicBool::new(false));
         let (ready, is_ready) = mpsc::channel::<()>();
         let thread = thread::spawn({
             let done = done.clone();
             move || {
-                sharpen_timing(&cores);
-                let toll = measure_toll(&Targets::of(root));
+                sharpen_timing(&cores.client);
+                let mut targets = Targets::of(root, cores.server.len() as u32);
+                let toll = measure_toll(&mut targets);
                 drop(ready);
-                cycle(root, share, toll, &done)
+                cycle(targets, share, toll, &done)
             }
         });
         let _ = is_ready.recv();
@@ -74,16 +77,17 @@ fn sharpen_timing(cores: &[usize]) {
 
 /// The CPU time that one stop and continue costs the server. It grows with the server's threads,
 /// so taking it out of the share would favour the server that has the fewest.
-fn measure_toll(targets: &Targets) -> Duration {
+fn measure_toll(targets: &mut Targets) -> Duration {
     const SAMPLES: usize = 9;
     const SETTLE: Duration = Duration::from_millis(1);
-    let cost_of_run = |length| {
-        let before = targets.cpu_time();
+    let mut cost_of_run = |length| {
+        targets.refresh();
+        let before = targets.family.cpu_time();
         targets.resume();
         thread::sleep(length);
         targets.stop();
         thread::sleep(SETTLE);
-        targets.cpu_time().saturating_sub(before)
+        targets.family.cpu_time().saturating_sub(before)
     };
     cost_of_run(SETTLE);
     // What the server spends by itself doubles with the run, and cancels.
@@ -96,25 +100,29 @@ fn measure_toll(targets: &Targets) -> Duration {
     tolls[SAMPLES / 2].min(SETTLE)
 }
 
-fn cycle(root: Pid, share: f64, toll: Duration, done: &AtomicBool) -> f64 {
+fn cycle(mut targets: Targets, share: f64, toll: Duration, done: &AtomicBool) -> f64 {
     let run = PERIOD.mul_f64(share).max(SHORTEST_RUN);
-    let longest_stop = run.div_f64(share).mul_f64(1.5);
-    let mut targets = Targets::of(root);
+    let period = run.div_f64(share);
     let start = Instant::now();
     let mut granted = Duration::ZERO;
     let mut continued = start;
+    let mut cpu_before = targets.family.cpu_time();
     while !done.load(Ordering::Relaxed) {
-        thread::sleep((run + toll).saturating_sub(continued.elapsed()));
+        sleep_until(continued + run + toll);
         targets.stop();
-        let stopped = Instant::now();
-        granted += (stopped - continued).saturating_sub(toll);
-        let fresh = (targets.listed.elapsed() > RELIST_PERIOD).then(|| Targets::of(root));
-        // A late wake-up is paid back over the next stops, none of which lasts much longer.
-        let resume = (start + granted.div_f64(share)).min(stopped + longest_stop);
-        thread::sleep(resume.saturating_duration_since(Instant::now()));
+        let free = continued.elapsed();
+        targets.refresh();
+        sleep_until(continued + period);
+
+        // A stop takes hold only when a system call returns, and one call to io_uring can do
+        // milliseconds of work. Whatever it took beyond its run, it waits off.
+        let cpu = targets.family.cpu_time();
+        let taken = free.max(cpu.saturating_sub(cpu_before) / targets.cores);
+        granted += taken.saturating_sub(toll);
+        cpu_before = cpu;
+        sleep_until((start + granted.div_f64(share)).min(continued + period * MAX_PERIODS_STOPPED));
         continued = Instant::now();
         targets.resume();
-        targets = fresh.unwrap_or(targets);
     }
     let measured = granted.div_duration_f64(start.elapsed().max(PERIOD));
     // Lets it reach its usual wait, which the signal to end is sure to interrupt.
@@ -122,44 +130,55 @@ fn cycle(root: Pid, share: f64, toll: Duration, done: &AtomicBool) -> f64 {
     measured
 }
 
+fn sleep_until(moment: Instant) {
+    thread::sleep(moment.saturating_duration_since(Instant::now()));
+}
+
 /// The server's processes and their threads. Any of them may have ended, which is no error.
 struct Targets {
     /// Signalled too, for the sake of processes that are newer than the list.
     group: Pid,
-    processes: Vec<(Pid, Vec<Pid>)>,
-    listed: Instant,
+    family: Family,
+    threads: Vec<(Pid, Pid)>,
+    /// How many cores they can use at once.
+    cores: u32,
 }
 
 impl Targets {
-    fn of(root: Pid) -> Self {
-        let family = tree::family(root).into_iter();
+    fn of(root: Pid, cores: u32) -> Self {
+        let family = Family::of(root);
         Self {
             group: root,
-            processes: family.map(|pid| (pid, tree::threads(pid))).collect(),
-            listed: Instant::now(),
+            threads: list_threads(&family),
+            family,
+            cores,
         }
     }
 
-    fn cpu_time(&self) -> Duration {
-        let processes = self.processes.iter();
-        processes.filter_map(|(pid, _)| tree::cpu_time(pid)).sum()
+    fn refresh(&mut self) {
+        if self.family.refresh() {
+            self.threads = list_threads(&self.family);
+        }
     }
 
     /// A signal to a process goes to its first thread, and the others run on until that one gets
     /// the core: h2o so took 37% of a core when it was meant to have 5%.
     fn stop(&self) {
-        for (process, threads) in &self.processes {
-            for thread in threads {
-                let _ = signal_thread(*process, *thread, Signal::STOP);
-            }
+        for &(process, thread) in &self.threads {
+            let _ = signal_thread(process, thread, Signal::STOP);
         }
         let _ = kill_process_group(self.group, Signal::STOP);
     }
 
     fn resume(&self) {
         let _ = kill_process_group(self.group, Signal::CONT);
-        for (process, _) in &self.processes {
+        for process in self.family.members() {
             let _ = kill_process(*process, Signal::CONT);
         }
     }
+}
+
+fn list_threads(family: &Family) -> Vec<(Pid, Pid)> {
+    let of_process = |&pid| tree::threads(pid).into_iter().map(move |tid| (pid, tid));
+    family.members().iter().flat_map(of_process).collect()
 }
