@@ -1,0 +1,59 @@
+//! The built-in studies, against the real peers and generators.
+
+use highwater_lab::study::record::Record;
+
+use crate::harness::Study;
+
+const BRIEFLY: &str = "--repeats 1 --set warmup=0";
+
+#[track_caller]
+fn expect_good_replies(record: &Record, runs: usize) {
+    assert_eq!(record.runs.len(), runs, "{:?}", record.notices);
+    for run in &record.runs {
+        assert!(run.cpu_per_request_s() > Some(0.0), "{}", run.contender);
+    }
+}
+
+#[test]
+fn each_is_listed_and_all_of_its_points_are_valid() {
+    let study = Study::new("");
+    let list = study.run("--list").stdout;
+    let names: Vec<&str> = list.lines().filter_map(|l| l.split(' ').next()).collect();
+    assert_eq!(names, ["peers", "overload", "generators"]);
+    for name in names {
+        let ended = study.run(&format!("{name} --dry-run"));
+        assert_eq!((ended.status, &*ended.stderr), (Some(0), ""));
+    }
+}
+
+#[test]
+fn every_contender_of_peers_serves_the_same_file() {
+    let record = Study::new("").measure(&format!("peers --case 6kb -d 200ms {BRIEFLY}"));
+    expect_good_replies(&record, 8);
+    for run in &record.runs {
+        let load = run.measured.load.as_ref().unwrap();
+        let reply_bytes = load.bytes.received / load.outcomes.replies();
+        assert!((6000..6500).contains(&reply_bytes), "{}", run.contender);
+        assert!(load.outcomes.status.is_empty(), "{}", run.contender);
+    }
+}
+
+#[test]
+fn every_contender_of_overload_serves() {
+    let part = "--case 1b --set rate=100 --set timeout=20s --set cpu_share=50% \
+        --set listen_queue=16 --set accept_count=1";
+    let record = Study::new("").measure(&format!("overload {part} -d 100ms {BRIEFLY}"));
+    expect_good_replies(&record, 10);
+}
+
+#[test]
+fn every_generator_is_counted() {
+    let study = Study::new("");
+    let part = format!("--only highwater-lab,wrk,httperf -d 1s {BRIEFLY}");
+    study.measure(&format!("generators --case keep-alive {part}"));
+    let record = study.measure(&format!(
+        "generators --case connections --set rate=50 {part}"
+    ));
+    expect_good_replies(&record, 4);
+    assert!(record.runs[2..].iter().all(|run| run.good_replies() <= 50));
+}

@@ -1,0 +1,9 @@
+//! `study` and `backend`, run as their users run them.
+
+mod backend;
+mod built_in;
+mod cleanup;
+mod harness;
+mod matrix;
+mod measuring;
+mod mistakes;

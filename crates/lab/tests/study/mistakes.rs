@@ -1,0 +1,78 @@
+//! A mistake is named before anything is started.
+
+use crate::harness::{APP, Study, server};
+
+#[test]
+fn a_mistake_in_the_file_is_named() {
+    let app = server("app", APP);
+    for (before, after, words) in [
+        ("durtion = '1s'", "", "unknown field `durtion`"),
+        (
+            "duration = 'soon'",
+            "",
+            "duration: \"soon\" is not a duration",
+        ),
+        (
+            "cpu_share = 0.1",
+            "",
+            "cpu_share: \"0.1\" is not a percentage",
+        ),
+        ("rate = '-2x'", "", "is not a rate such as"),
+        ("rate = []", "", "the list is empty"),
+        ("repeats = 0", "", "line 1"),
+        (
+            "load = '--conections 3'",
+            "",
+            "load: unexpected argument '--conections'",
+        ),
+        ("url = 'http://{{adress}}/'", "", "{{adress}} has no value"),
+        ("parameters.port = 80", "", "the lab sets {{port}} itself"),
+        ("files.'../out'.size = 1", "", "inside the servers' root"),
+        ("", "config = 'absent.conf'", "absent.conf"),
+        ("", "like = 'other'", "`like` names other"),
+        ("", "cases = ['other']", "`cases` names other"),
+        (
+            "",
+            "sysctl.'kernel.panic' = '1'",
+            "not one of the network's",
+        ),
+        ("", &app, "two contenders are called app"),
+        ("", "[[server]]\nname = 'b'", "in b: `command` is missing"),
+        (
+            "",
+            "[[generator]]\nname = 'g'\ncommand = 'true'",
+            "`replies` must show",
+        ),
+    ] {
+        let study = Study::new(&format!("{before}\n{app}{after}"));
+        study.run("study.toml").expect(2, words);
+        assert!(!study.path("study-results").exists());
+    }
+}
+
+#[test]
+fn a_mistake_on_the_command_line_is_named() {
+    let study = Study::new(&server("app", APP));
+    for (arguments, words) in [
+        ("pears", "neither a file nor a built-in study (peers, "),
+        (
+            "study.toml --only ap",
+            "no contender called ap (it has: app)",
+        ),
+        ("study.toml --case x", "no case called x"),
+        ("study.toml --set rat=1", "no parameter called rat"),
+        ("study.toml --duration 0", "must be above zero"),
+    ] {
+        study.run(arguments).expect(2, words);
+    }
+}
+
+#[test]
+fn a_file_that_is_not_this_studys_result_is_left_alone() {
+    let study = Study::new(&server("app", APP));
+    study.write("results.json", "{\"mine\": 1}");
+    study
+        .run("study.toml --out . --redo")
+        .expect(2, "was not written by");
+    assert_eq!(study.read("results.json"), "{\"mine\": 1}");
+}
