@@ -14,6 +14,9 @@ use crate::config::{AcceptLimit, Model, WorkOrder};
 /// The words that a flag takes, each with its meaning.
 pub type Words<T> = &'static [(&'static str, T)];
 
+/// `None` is `auto`. Under its own name, clap would take it for a flag whose value is optional.
+type DriverChoice = Option<DriverKind>;
+
 pub const SWITCH: Words<bool> = &[("on", true), ("off", false)];
 pub const ADMISSION: Words<bool> = &[("auto", true), ("off", false)];
 pub const EAGERNESS: Words<Eagerness> = &[
@@ -21,7 +24,7 @@ pub const EAGERNESS: Words<Eagerness> = &[
     ("on", Eagerness::On),
     ("off", Eagerness::Off),
 ];
-pub const DRIVERS: Words<Option<DriverKind>> = &[
+pub const DRIVERS: Words<DriverChoice> = &[
     ("auto", None),
     ("uring", Some(DriverKind::Uring)),
     ("epoll", Some(DriverKind::Epoll)),
@@ -75,7 +78,7 @@ pub struct Strategy {
     /// How a worker learns of events; auto takes uring where it is allowed, else epoll
     /// [default: auto]
     #[arg(long, value_parser = one_of(DRIVERS))]
-    pub driver: Option<Option<DriverKind>>,
+    pub driver: Option<DriverChoice>,
     /// Have a kernel thread take io_uring's submissions
     #[arg(long, value_name = "WHEN", value_parser = one_of(SWITCH))]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "on")]
