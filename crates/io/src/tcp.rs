@@ -29,6 +29,11 @@ impl Info {
         self.0.tcpi_unacked
     }
 
+    /// Of a listener: how many may wait, after the kernel's own limit.
+    pub fn listen_queue_size(&self) -> u32 {
+        self.0.tcpi_sacked
+    }
+
     /// Of a connection that has sent nothing yet: the time since its handshake ended. The kernel
     /// counts it in ticks of 1 to 10 ms.
     pub fn age(&self) -> Duration {

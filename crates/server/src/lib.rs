@@ -3,6 +3,8 @@
 //! The modules follow a request: `cli` and `config`, then `supervisor`, `worker`, `connection` and
 //! `handler`, whose `response` goes back the same way, with `observe` watching.
 
+#[allow(dead_code)]
+mod admin;
 mod cli;
 mod config;
 mod connection;

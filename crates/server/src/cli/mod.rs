@@ -1,7 +1,10 @@
 //! The command line: picks a subcommand, and turns its outcome into an exit status.
 
+#[allow(dead_code)]
+mod admin;
 mod dispatch;
 mod serve;
+mod tune;
 mod values;
 
 use std::process::ExitCode;
@@ -27,6 +30,8 @@ struct Cli {
 enum Command {
     /// Serve the files of a directory
     Serve(Box<serve::Args>),
+    /// Change a running server's dispatch settings, through its admin interface
+    Tune(tune::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -35,6 +40,7 @@ pub fn main() -> ExitCode {
         Err(error) => return usage_error(&error),
     };
     match cli.command {
+        Command::Tune(args) => args.run(),
         Command::Serve(args) => match args.into_config() {
             Ok(config) => supervisor::run(config)
                 .map_or_else(|error| fail(FAILED, &error), |()| ExitCode::SUCCESS),

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use highwater_http::Status;
+use highwater_io::meter::Activity;
 
 /// A number that only grows. Those that end in `Time` are nanoseconds.
 #[derive(Clone, Copy, Debug)]
@@ -151,6 +152,28 @@ impl Counters {
         let word = &self.row[FIRST_PEAK + peak as usize];
         if value > word.load(Relaxed) {
             word.fetch_max(value, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn add_activity(&self, activity: Activity) {
+        let nanos = |time: Duration| time.as_nanos() as u64;
+        for (counter, count) in [
+            (Counter::Events, activity.events),
+            (Counter::Reads, activity.reads),
+            (Counter::ReadsBlocked, activity.reads_blocked),
+            (Counter::Writes, activity.writes),
+            (Counter::WritesBlocked, activity.writes_blocked),
+            (Counter::SignalOverflows, activity.signal_overflows),
+            (Counter::HybridSwitches, activity.hybrid_switches),
+            (Counter::ReadTime, nanos(activity.read_time)),
+            (Counter::WriteTime, nanos(activity.write_time)),
+            (Counter::CloseTime, nanos(activity.close_time)),
+        ] {
+            // Most are zero in most turns.
+            if count > 0 {
+                self.add(counter, count);
+            }
         }
     }
 

@@ -3,9 +3,13 @@
 pub mod access_log;
 #[allow(dead_code)]
 pub mod counters;
+mod listeners;
 mod log_line;
 pub mod notice;
+pub mod sum;
 #[allow(dead_code)]
 pub mod table;
 #[allow(dead_code)]
 pub mod tuning;
+#[allow(dead_code)]
+pub mod watch;

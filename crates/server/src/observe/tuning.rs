@@ -2,93 +2,89 @@
 //! never sees half of a change.
 
 use std::fmt;
-use std::num::NonZeroU32;
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use crate::config::{AcceptLimit, Dispatch, WorkOrder};
 
 const SHORTEST_TARGET: Duration = Duration::from_millis(1);
 const LONGEST_TARGET: Duration = Duration::from_secs(60);
 const AUTO: u32 = u32::MAX;
+const ORDERS: [WorkOrder; 4] = [
+    WorkOrder::Ready,
+    WorkOrder::Fifo,
+    WorkOrder::Lifo,
+    WorkOrder::Srpt,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
-    pub accept_count: AcceptCount,
-    pub order: Order,
-    /// As [`target_delay`] gives it. It is kept to the microsecond.
+    pub accept_limit: AcceptLimit,
+    pub order: WorkOrder,
+    /// Kept to the microsecond. Zero without admission control.
     pub target_delay: Duration,
 }
 
-/// How many connections a listener may give in one turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AcceptCount {
-    Auto,
-    /// Accept until the queue is found empty.
-    Unlimited,
-    AtMost(NonZeroU32),
-}
-
-/// The order of work in a turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Order {
-    /// As the driver reports them
-    Ready,
-    /// The oldest connection first
-    Fifo,
-    /// The newest connection first
-    Lifo,
-    /// The shortest remaining response first
-    Srpt,
-}
-
 /// Parses a target delay.
-pub fn target_delay(text: &str) -> Result<Duration, String> {
+pub fn target_delay(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text)
         .ok()
         .filter(|delay| (SHORTEST_TARGET..=LONGEST_TARGET).contains(delay))
-        .ok_or_else(|| "give a time from 1ms to 60s, with its unit".into())
+        .ok_or("give a time from 1ms to 60s, with its unit")
 }
 
 impl Tuning {
+    /// What a server starts with.
+    pub fn of(dispatch: &Dispatch) -> Self {
+        Self {
+            accept_limit: dispatch.accept_limit,
+            order: dispatch.order,
+            target_delay: dispatch.admission.unwrap_or_default(),
+        }
+    }
+
     pub(super) fn pack(self) -> u64 {
-        let accept_count = match self.accept_count {
-            AcceptCount::Auto => AUTO,
-            AcceptCount::Unlimited => 0,
-            AcceptCount::AtMost(count) => count.get().min(AUTO - 1),
+        let accept_limit = match self.accept_limit {
+            AcceptLimit::Auto => AUTO.into(),
+            AcceptLimit::Unlimited => 0,
+            AcceptLimit::AtMost(count) => (count.get() as u64).min(u64::from(AUTO) - 1),
         };
         let delay = self.target_delay.min(LONGEST_TARGET).as_micros() as u64;
-        u64::from(accept_count) | (self.order as u64) << 32 | delay << 34
+        accept_limit | (self.order as u64) << 32 | delay << 34
     }
 
     #[inline]
     pub(super) fn unpack(word: u64) -> Self {
         Self {
-            accept_count: match word as u32 {
-                AUTO => AcceptCount::Auto,
-                count => NonZeroU32::new(count).map_or(AcceptCount::Unlimited, AcceptCount::AtMost),
+            accept_limit: match word as u32 {
+                AUTO => AcceptLimit::Auto,
+                count => fixed_limit(count as usize),
             },
-            order: [Order::Ready, Order::Fifo, Order::Lifo, Order::Srpt][(word >> 32) as usize & 3],
+            order: ORDERS[(word >> 32) as usize & 3],
             target_delay: Duration::from_micros(word >> 34),
         }
     }
 }
 
-impl FromStr for AcceptCount {
-    type Err = String;
+#[inline]
+fn fixed_limit(count: usize) -> AcceptLimit {
+    NonZeroUsize::new(count).map_or(AcceptLimit::Unlimited, AcceptLimit::AtMost)
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse() {
-            Ok(count) if count != AUTO => {
-                Ok(NonZeroU32::new(count).map_or(Self::Unlimited, Self::AtMost))
-            }
+impl FromStr for AcceptLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse::<u32>() {
+            Ok(count) if count != AUTO => Ok(fixed_limit(count as usize)),
             _ if text == "auto" => Ok(Self::Auto),
-            _ => Err("give auto, a number of connections, or 0 for no limit".into()),
+            _ => Err("give a number, 0 for no limit, or auto"),
         }
     }
 }
 
-impl fmt::Display for AcceptCount {
+impl fmt::Display for AcceptLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Auto => f.write_str("auto"),
@@ -98,8 +94,26 @@ impl fmt::Display for AcceptCount {
     }
 }
 
-impl fmt::Display for Order {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.to_possible_value().expect("none is hidden").get_name())
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn every_setting_survives_its_word() {
+        for limit in ["auto", "0", "1", "25", "4294967294"] {
+            for &order in WorkOrder::value_variants() {
+                for delay in ["1ms", "2500us", "60s"] {
+                    let tuning = Tuning {
+                        accept_limit: limit.parse().unwrap(),
+                        order,
+                        target_delay: target_delay(delay).unwrap(),
+                    };
+                    assert_eq!(Tuning::unpack(tuning.pack()), tuning);
+                    assert_eq!(tuning.accept_limit.to_string(), limit);
+                }
+            }
+        }
     }
 }

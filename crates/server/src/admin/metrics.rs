@@ -1,0 +1,248 @@
+//! `/metrics`, in Prometheus's text format. Every name is listed in `docs/observing.md`.
+//!
+//! The series are totals, so their number does not grow with the workers. The few that show an
+//! imbalance are also given for each worker, under names of their own.
+
+use std::fmt::{Display, Write};
+
+use super::settings;
+use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use crate::observe::sum::{EVICTIONS, OPERATIONS, PHASES, REFUSALS, Sum};
+use crate::observe::watch::{State, Watch};
+
+#[rustfmt::skip]
+const PLAIN_COUNTERS: [(&str, Counter, &str); 15] = [
+    ("turns_total", Counter::Turns, "Turns of the event loops."),
+    ("events_total", Counter::Events, "Events that the drivers reported."),
+    ("accept_phases_total", Counter::AcceptPhases, "Accept phases that looked at a listen queue."),
+    ("connections_accepted_total", Counter::Accepted, "Connections taken from the listen queues."),
+    ("accepts_would_block_total", Counter::AcceptsBlocked, "Accepts that found the queue empty."),
+    ("reads_total", Counter::Reads, "Reads from sockets."),
+    ("reads_would_block_total", Counter::ReadsBlocked, "Reads that found nothing."),
+    ("writes_total", Counter::Writes, "Writes to sockets."),
+    ("writes_would_block_total", Counter::WritesBlocked, "Writes that found the socket full."),
+    ("signal_overflows_total", Counter::SignalOverflows, "Overflows of the signal queue."),
+    ("hybrid_switches_total", Counter::HybridSwitches, "Switches between signals and polling."),
+    ("file_cache_hits_total", Counter::CacheHits, "Look-ups that the file cache answered."),
+    ("file_cache_misses_total", Counter::CacheMisses, "Look-ups that went to the file system."),
+    ("overload_episodes_total", Counter::OverloadEpisodes, "Times that overload has begun."),
+    ("access_log_dropped_lines_total", Counter::LogLinesDropped, "Access-log lines not written."),
+];
+
+pub fn text(watch: &Watch) -> String {
+    let (mut out, total) = (Exposition::default(), watch.total());
+    server(&mut out, watch);
+    responses(&mut out, &total);
+    connections(&mut out, &total);
+    overload(&mut out, watch, &total);
+    for (name, counter, help) in PLAIN_COUNTERS {
+        out.counter(name, help).value(total.count(counter));
+    }
+    let seconds = |(name, counter)| (name, total.seconds(counter));
+    out.counter(
+        "phase_seconds_total",
+        "Time in each phase of a turn; get_events includes sleep.",
+    )
+    .by("phase", PHASES.map(seconds));
+    out.counter(
+        "operation_seconds_total",
+        "Time in system calls within the phases, sampled.",
+    )
+    .by("operation", OPERATIONS.map(seconds));
+    workers(&mut out, &watch.workers());
+    out.text
+}
+
+fn server(out: &mut Exposition, watch: &Watch) {
+    let labels = format!(
+        r#"{{version="{}",model="{}",driver="{}"}}"#,
+        env!("CARGO_PKG_VERSION"),
+        settings::name_of(&watch.dispatch.model),
+        watch.driver().unwrap_or_default(),
+    );
+    out.gauge("info", "What is running. Always 1.")
+        .sample(&labels, 1);
+    out.gauge(
+        "start_time_seconds",
+        "When the server started, since the Unix epoch.",
+    )
+    .value(watch.started_at.as_secs_f64());
+    out.gauge("ready", "1 while serving, 0 while starting or draining.")
+        .value(u8::from(watch.state() == State::Serving));
+}
+
+fn responses(out: &mut Exposition, total: &Sum) {
+    let mut by_status = total.responses();
+    // A rate needs a first sample from before the first response.
+    by_status.entry(200).or_default();
+    out.counter("responses_total", "Responses, by status code.")
+        .by("code", by_status);
+
+    let latency = total.latency();
+    out.family(
+        "response_duration_seconds",
+        "histogram",
+        "Time from a request to its response.",
+    );
+    let bounds = LATENCY_BOUNDS.map(|bound| bound.as_secs_f64().to_string());
+    for (bound, count) in bounds
+        .into_iter()
+        .chain(["+Inf".into()])
+        .zip(latency.cumulative)
+    {
+        out.sample(&format!(r#"_bucket{{le="{bound}"}}"#), count);
+    }
+    out.sample("_sum", latency.sum_s);
+    out.sample("_count", latency.count());
+}
+
+fn connections(out: &mut Exposition, total: &Sum) {
+    let occupancy = total.occupancy;
+    out.gauge("connections_open", "Connections open now.")
+        .value(occupancy.open);
+    out.gauge(
+        "connections_open_peak",
+        "The sum of each worker's most open connections.",
+    )
+    .value(total.peak_connections());
+    out.counter(
+        "connections_open_seconds_total",
+        "Its rate is the mean of open connections.",
+    )
+    .value(occupancy.open_time.as_secs_f64());
+    out.family(
+        "connection_duration_seconds",
+        "summary",
+        "Time from accept to close.",
+    );
+    out.sample("_sum", occupancy.lifetimes.as_secs_f64());
+    out.sample("_count", occupancy.closed);
+    out.gauge(
+        "accept_phase_connections_peak",
+        "The most connections accepted in one phase.",
+    )
+    .value(total.most_accepted_in_phase());
+}
+
+fn overload(out: &mut Exposition, watch: &Watch, total: &Sum) {
+    let count = |(name, counter)| (name, total.count(counter));
+    out.gauge("overloaded", "1 while any worker is overloaded.")
+        .value(u8::from(total.is_overloaded()));
+    out.counter(
+        "connections_refused_total",
+        "Connections accepted and not served, by reason.",
+    )
+    .by("reason", REFUSALS.map(count));
+    out.counter(
+        "connections_evicted_total",
+        "Connections closed to make room, by their state.",
+    )
+    .by("state", EVICTIONS.map(count));
+    out.gauge(
+        "accept_limit",
+        "The tightest limit on accepts in a turn; 0 is none.",
+    )
+    .value(total.accept_limit());
+    out.gauge(
+        "loop_delay_seconds",
+        "How long ready work waits, in the worst worker.",
+    )
+    .value(total.longest_delay_s(Gauge::LoopDelay));
+    out.gauge(
+        "listen_queue_delay_seconds",
+        "How long connections wait, in the worst worker.",
+    )
+    .value(total.longest_delay_s(Gauge::ListenQueueDelay));
+    if watch.dispatch.admission.is_some() {
+        out.gauge(
+            "target_delay_seconds",
+            "The queue delay that admission control aims at.",
+        )
+        .value(watch.table.tuning().target_delay.as_secs_f64());
+    }
+    let queue = watch.listen_queue();
+    out.gauge(
+        "listen_queue_length",
+        "Connections waiting in the TCP listen queues.",
+    )
+    .value(queue.length);
+    out.gauge(
+        "listen_queue_size",
+        "Connections that those queues may hold.",
+    )
+    .value(queue.size);
+    out.counter(
+        "listen_queue_drops_total",
+        "SYNs and ACKs that the kernel dropped at a full queue.",
+    )
+    .value(queue.drops);
+}
+
+fn workers(out: &mut Exposition, workers: &[Sum]) {
+    if workers.is_empty() {
+        return;
+    }
+    let responses = |worker: &Sum| worker.responses().values().sum::<u64>();
+    out.counter("worker_responses_total", "Responses, by worker.")
+        .by("worker", workers.iter().map(responses).enumerate());
+    out.gauge(
+        "worker_connections_open",
+        "Connections open now, by worker.",
+    )
+    .by(
+        "worker",
+        workers
+            .iter()
+            .map(|worker| worker.occupancy.open)
+            .enumerate(),
+    );
+    out.gauge("worker_overloaded", "1 while this worker is overloaded.")
+        .by(
+            "worker",
+            workers
+                .iter()
+                .map(|worker| u8::from(worker.is_overloaded()))
+                .enumerate(),
+        );
+}
+
+/// Writes samples under the family that was declared last. No label's value needs escaping: all
+/// are our own words, or numbers.
+#[derive(Default)]
+struct Exposition {
+    text: String,
+    family: &'static str,
+}
+
+impl Exposition {
+    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
+        self.family = name;
+        let _ = writeln!(
+            self.text,
+            "# HELP highwater_{name} {help}\n# TYPE highwater_{name} {kind}"
+        );
+        self
+    }
+
+    fn counter(&mut self, name: &'static str, help: &str) -> &mut Self {
+        self.family(name, "counter", help)
+    }
+
+    fn gauge(&mut self, name: &'static str, help: &str) -> &mut Self {
+        self.family(name, "gauge", help)
+    }
+
+    fn value(&mut self, value: impl Display) {
+        self.sample("", value);
+    }
+
+    fn by(&mut self, label: &str, values: impl IntoIterator<Item = (impl Display, impl Display)>) {
+        for (key, value) in values {
+            self.sample(&format!(r#"{{{label}="{key}"}}"#), value);
+        }
+    }
+
+    fn sample(&mut self, suffix: &str, value: impl Display) {
+        let _ = writeln!(self.text, "highwater_{}{suffix} {value}", self.family);
+    }
+}

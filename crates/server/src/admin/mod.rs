@@ -1,0 +1,129 @@
+//! The admin interface: metrics, probes, the status page and the tunable settings.
+//!
+//! It has a thread and a loop of its own, and shares no lock with a worker, so it answers however
+//! busy they are. It reads what `observe` has counted, and writes only the settings.
+
+mod access;
+pub mod client;
+mod endpoint;
+mod exchange;
+mod metrics;
+mod routes;
+mod server;
+mod settings;
+mod stats;
+
+use std::io::{ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use anyhow::{Context, anyhow};
+pub use settings::Settings;
+
+use crate::config::Address;
+use crate::observe::notice;
+use crate::observe::watch::Watch;
+use endpoint::SocketFile;
+use server::Server;
+
+/// The listener, the loop, its doorbell, and a file in `/proc`.
+const FIXED_DESCRIPTORS: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub address: Option<Address>,
+    /// Other machines may read it, under any host name.
+    pub is_open: bool,
+    pub print_stats: bool,
+}
+
+impl Options {
+    /// How many to set aside, so that the interface answers when the workers have used all theirs.
+    pub fn descriptors(&self) -> usize {
+        self.address
+            .as_ref()
+            .map_or(0, |_| FIXED_DESCRIPTORS + server::MAX_CONNECTIONS)
+    }
+}
+
+pub struct Admin {
+    /// With the port that was bound.
+    options: Options,
+    /// Until the thread takes it.
+    socket: Option<OwnedFd>,
+    _file: Option<SocketFile>,
+}
+
+impl Admin {
+    /// Takes the address, if there is one. Starts no thread.
+    pub fn bind(options: &Options) -> anyhow::Result<Self> {
+        let Some(address) = &options.address else {
+            return Ok(Self {
+                options: options.clone(),
+                socket: None,
+                _file: None,
+            });
+        };
+        let (socket, bound, file) = endpoint::listen(address).map_err(|error| {
+            let cause = match error.kind() {
+                ErrorKind::AddrInUse => {
+                    "address already in use (choose another with --admin)".into()
+                }
+                _ => error.to_string(),
+            };
+            anyhow!("cannot open the admin interface on {address}: {cause}")
+        })?;
+        Ok(Self {
+            options: Options {
+                address: Some(bound),
+                ..*options
+            },
+            socket: Some(socket.into()),
+            _file: file,
+        })
+    }
+
+    /// Answers from now until the process ends.
+    pub fn start(&mut self, watch: &Arc<Watch>) -> anyhow::Result<()> {
+        let Some(socket) = self.socket.take() else {
+            return Ok(());
+        };
+        let (watch, is_open) = (Arc::clone(watch), self.options.is_open);
+        let (report, outcome) = mpsc::channel();
+        let serve = move || match Server::new(socket, is_open, watch) {
+            Ok(server) => {
+                let _ = report.send(Ok(()));
+                notice::print(format_args!(
+                    "the admin interface has stopped: {}",
+                    server.run()
+                ));
+            }
+            Err(error) => drop(report.send(Err(error))),
+        };
+        thread::Builder::new()
+            .name("admin".into())
+            .spawn(serve)
+            .context("cannot start a thread")?;
+        outcome.recv()?.context("cannot start the admin interface")
+    }
+
+    pub fn announce(&self) {
+        match &self.options.address {
+            Some(Address::Tcp(address)) => {
+                notice::print(format_args!("admin on http://{address}/"))
+            }
+            Some(unix) => notice::print(format_args!("admin on {unix}")),
+            None => {}
+        }
+    }
+
+    /// Prints the counters, if they were asked for.
+    pub fn finish(self, watch: &Watch) {
+        if self.options.print_stats
+            && let Err(error) = writeln!(std::io::stdout(), "{}", stats::document(watch))
+        {
+            notice::print(format_args!("cannot print the counters: {error}"));
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The admin thread's loop. With no connection it has no timer, and sleeps.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::pin::pin;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use highwater_io::task::{Order, TaskId};
+use highwater_io::{DriverKind, EventLoop, Listener, Options, Socket};
+
+use super::access::Caller;
+use super::exchange;
+use crate::observe::watch::Watch;
+
+pub const MAX_CONNECTIONS: usize = 32;
+/// For a whole exchange.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// When there is no room, a connection this old gives way. So silent ones cannot lock a probe out.
+const PATIENCE_WHEN_FULL: Duration = Duration::from_millis(250);
+/// How soon to look again at a queue from which nothing could be taken.
+const RETRY: Duration = Duration::from_millis(20);
+
+pub struct Server {
+    watch: Arc<Watch>,
+    is_open: bool,
+    /// The oldest first.
+    visits: VecDeque<Visit>,
+    listener: Listener,
+    // Last, since a listener must be dropped before its loop.
+    event_loop: EventLoop,
+}
+
+struct Visit {
+    began: Instant,
+    task: TaskId,
+    /// Lives as long as the task.
+    deadline: Weak<Cell<Instant>>,
+}
+
+impl Server {
+    pub fn new(socket: OwnedFd, is_open: bool, watch: Arc<Watch>) -> io::Result<Self> {
+        // A ring would take locked memory that the workers may need.
+        let event_loop = EventLoop::new(Options {
+            driver: DriverKind::Epoll,
+            ..Options::default()
+        })?;
+        Ok(Self {
+            watch,
+            is_open,
+            visits: VecDeque::new(),
+            listener: Listener::new(Arc::new(socket))?,
+            event_loop,
+        })
+    }
+
+    /// Returns only if the loop fails.
+    pub fn run(mut self) -> io::Error {
+        loop {
+            let retry = self.listener.is_ready().then(|| Instant::now() + RETRY);
+            match self.event_loop.get_events(retry) {
+                Ok(now) => self.accept(now),
+                Err(error) => return error,
+            }
+            self.event_loop.work(usize::MAX, Order::Ready);
+        }
+    }
+
+    fn accept(&mut self, now: Instant) {
+        self.visits
+            .retain(|visit| visit.deadline.strong_count() > 0);
+        while self.listener.is_ready() {
+            if self.visits.len() >= MAX_CONNECTIONS {
+                return self.make_room(now);
+            }
+            let Ok(Some((fd, peer))) = self.listener.accept() else {
+                return;
+            };
+            self.begin(fd, peer, now);
+        }
+    }
+
+    fn make_room(&self, now: Instant) {
+        for visit in self
+            .visits
+            .iter()
+            .take_while(|visit| now - visit.began >= PATIENCE_WHEN_FULL)
+        {
+            if let Some(deadline) = visit.deadline.upgrade() {
+                deadline.set(now);
+                visit.task.wake();
+            }
+        }
+    }
+
+    fn begin(&mut self, fd: OwnedFd, peer: Option<SocketAddr>, now: Instant) {
+        let caller = peer.map_or(Caller::Unix, |peer| {
+            let ours = socket2::SockRef::from(&fd)
+                .local_addr()
+                .ok()
+                .and_then(|at| at.as_socket());
+            Caller::tcp(peer.ip(), ours.map(|ours| ours.ip()), self.is_open)
+        });
+        let (socket, watch) = (Socket::new(fd), Arc::clone(&self.watch));
+        let deadline = Rc::new(Cell::new(now + PATIENCE));
+        let visit_deadline = Rc::downgrade(&deadline);
+        let task = highwater_io::spawn(async move {
+            let mut exchange = pin!(exchange::serve(&socket, caller, &watch));
+            poll_fn(|cx| match exchange.as_mut().poll(cx) {
+                // A connection that broke concerns nobody else.
+                Poll::Ready(_) => Poll::Ready(()),
+                Poll::Pending => highwater_io::poll_deadline(deadline.get()),
+            })
+            .await;
+        });
+        self.visits.push_back(Visit {
+            began: now,
+            task,
+            deadline: visit_deadline,
+        });
+    }
+}

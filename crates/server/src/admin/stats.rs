@@ -1,0 +1,90 @@
+//! The JSON document of `/stats` and `--stats`. Its keys are listed in `docs/observing.md`.
+
+use serde_json::{Value, json};
+
+use super::settings;
+use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use crate::observe::sum::{EVICTIONS, OPERATIONS, PHASES, REFUSALS, Sum};
+use crate::observe::watch::Watch;
+
+pub fn document(watch: &Watch) -> Value {
+    let (total, workers) = (watch.total(), watch.workers());
+    let uptime_s = watch.table.started().elapsed().as_secs_f64();
+    json!({
+        "format": "highwater/stats",
+        "version": env!("CARGO_PKG_VERSION"),
+        "state": watch.state(),
+        "started_at_s": watch.started_at.as_secs_f64(),
+    "uptime_s": uptime_s,
+        "model": settings::name_of(&watch.dispatch.model),
+        "driver": watch.driver(),
+        "settings": settings::in_force(watch),
+        "listen_queue": watch.listen_queue(),
+        "access_log": { "dropped_lines": total.count(Counter::LogLinesDropped) },
+        "latency_bounds_s": LATENCY_BOUNDS.map(|bound| bound.as_secs_f64()),
+        "total": figures(&total, uptime_s),
+        "workers": workers.iter().map(|worker| figures(worker, uptime_s)).collect::<Value>(),
+    })
+}
+
+fn figures(sum: &Sum, uptime_s: f64) -> Value {
+    let count = |counter| sum.count(counter);
+    let counts = |names: &[(&str, Counter)]| -> Value {
+        names
+            .iter()
+            .map(|&(name, counter)| (name, count(counter)))
+            .collect()
+    };
+    let times = |names: &[(&str, Counter)]| -> Value {
+        names
+            .iter()
+            .map(|&(name, counter)| (name, sum.seconds(counter)))
+            .collect()
+    };
+    let (occupancy, latency) = (sum.occupancy, sum.latency());
+    json!({
+        "turns": count(Counter::Turns),
+        "events": count(Counter::Events),
+        "events_per_turn": mean(count(Counter::Events) as f64, count(Counter::Turns)),
+        "accept": {
+            "phases": count(Counter::AcceptPhases),
+            "connections": count(Counter::Accepted),
+            "per_phase": mean(count(Counter::Accepted) as f64, count(Counter::AcceptPhases)),
+            "most_in_phase": sum.most_accepted_in_phase(),
+            "would_block": count(Counter::AcceptsBlocked),
+            "limit": sum.accept_limit(),
+        },
+        "reads": counts(&[("count", Counter::Reads), ("would_block", Counter::ReadsBlocked)]),
+        "writes": counts(&[("count", Counter::Writes), ("would_block", Counter::WritesBlocked)]),
+        "connections": {
+            "open": occupancy.open,
+            "mean": occupancy.open_time.as_secs_f64() / uptime_s,
+            "peak": sum.peak_connections(),
+            "closed": occupancy.closed,
+            "mean_lifetime_s": mean(occupancy.lifetimes.as_secs_f64(), occupancy.closed),
+        },
+        "phase_time_s": times(&PHASES),
+        "operation_time_s": times(&OPERATIONS),
+        "signal_overflows": count(Counter::SignalOverflows),
+        "hybrid_switches": count(Counter::HybridSwitches),
+        "cache": counts(&[("hits", Counter::CacheHits), ("misses", Counter::CacheMisses)]),
+        "responses": sum.responses(),
+        "latency": {
+            "count": latency.count(),
+            "sum_s": latency.sum_s,
+            "at_most": latency.cumulative[..LATENCY_BOUNDS.len()],
+        },
+        "overload": {
+            "active": sum.is_overloaded(),
+            "episodes": count(Counter::OverloadEpisodes),
+            "listen_queue_delay_s": sum.longest_delay_s(Gauge::ListenQueueDelay),
+            "loop_delay_s": sum.longest_delay_s(Gauge::LoopDelay),
+        },
+        "refused": counts(&REFUSALS),
+        "evicted": counts(&EVICTIONS),
+    })
+}
+
+fn mean(sum: f64, count: u64) -> Option<f64> {
+    (count > 0).then(|| sum / count as f64)
+}

@@ -1,0 +1,56 @@
+//! `highwater tune`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+
+use super::{BAD_USAGE, FAILED, admin, fail};
+use crate::admin::Settings;
+use crate::admin::client::{self, Verdict};
+use crate::config::Address;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// accept-count=auto|0|N, order=ready|fifo|lifo|srpt or target-delay=TIME; with none, the
+    /// settings in force are shown
+    #[arg(value_name = "KEY=VALUE", value_parser = setting)]
+    settings: Vec<(String, String)>,
+    /// The address that the server was given with --admin
+    #[arg(long, value_name = "ADDR", value_parser = admin::address)]
+    admin: Address,
+}
+
+impl Args {
+    pub fn run(self) -> ExitCode {
+        let mut changes = Settings::new();
+        for (key, value) in self.settings {
+            if changes.insert(key.clone(), value).is_some() {
+                return fail(BAD_USAGE, &anyhow!("{key:?} is given twice"));
+            }
+        }
+        match client::tune(&self.admin, &changes) {
+            Ok(Verdict::InForce(settings)) => {
+                for (key, value) in settings {
+                    // The change is made, whether or not anyone reads this.
+                    let _ = writeln!(
+                        std::io::stdout(),
+                        "{}={}",
+                        key.escape_debug(),
+                        value.escape_debug()
+                    );
+                }
+                ExitCode::SUCCESS
+            }
+            Ok(Verdict::Refused(reason)) => fail(BAD_USAGE, &anyhow!(reason)),
+            Err(error) => fail(FAILED, &error),
+        }
+    }
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .ok_or("give KEY=VALUE, such as accept-count=25")?;
+    Ok((key.into(), value.into()))
+}

@@ -1,0 +1,91 @@
+//! All that can be known about a running server from outside its workers.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use super::listeners::{ListenQueue, Listeners};
+use super::sum::Sum;
+use super::table::Table;
+use crate::config::{Dispatch, Model};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Starting,
+    Serving,
+    Draining,
+}
+
+pub struct Watch {
+    pub table: Table,
+    /// As the server started. The tunable settings in force are in the table.
+    pub dispatch: Dispatch,
+    /// Since the Unix epoch.
+    pub started_at: Duration,
+    listeners: Mutex<Listeners>,
+    /// Known once the workers have started.
+    driver: OnceLock<String>,
+    draining: AtomicBool,
+}
+
+impl Watch {
+    pub fn new<'a>(
+        table: Table,
+        listeners: impl IntoIterator<Item = &'a Arc<OwnedFd>>,
+        dispatch: &Dispatch,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            table,
+            dispatch: *dispatch,
+            started_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            listeners: Mutex::new(Listeners::new(listeners)),
+            driver: OnceLock::new(),
+            draining: AtomicBool::new(false),
+        })
+    }
+
+    pub fn set_ready(&self, driver: String) {
+        self.driver.get_or_init(|| driver);
+    }
+
+    /// To be called while the listeners are still open, since their drops go with them.
+    pub fn begin_draining(&self) {
+        self.draining.store(true, Ordering::Relaxed);
+        self.listen_queue();
+    }
+
+    pub fn state(&self) -> State {
+        match self.driver() {
+            _ if self.draining.load(Ordering::Relaxed) => State::Draining,
+            Some(_) => State::Serving,
+            None => State::Starting,
+        }
+    }
+
+    pub fn driver(&self) -> Option<&str> {
+        self.driver.get().map(String::as_str)
+    }
+
+    pub fn listen_queue(&self) -> ListenQueue {
+        self.listeners
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .read()
+    }
+
+    pub fn total(&self) -> Sum {
+        Sum::of(self.table.rows().chain([self.table.common_row()]).collect())
+    }
+
+    /// None in a model that starts something for each connection.
+    pub fn workers(&self) -> Vec<Sum> {
+        match self.dispatch.model {
+            Model::Event | Model::ThreadPool | Model::Prefork => {
+                self.table.rows().map(|row| Sum::of(vec![row])).collect()
+            }
+            Model::ThreadPerConn | Model::Fork | Model::Inetd => Vec::new(),
+        }
+    }
+}
