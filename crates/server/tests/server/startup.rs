@@ -40,7 +40,7 @@ fn one_line_names_the_directory_url_driver_and_workers(mode: Mode) {
         .split(' ')
         .skip_while(|&word| word != "--driver")
         .nth(1)
-        .unwrap();
+        .unwrap_or("select");
     let (root, address) = (site.root(), server.address());
     let start = format!("highwater: serving {} on http://{address}/", root.display());
     assert_eq!(
