@@ -82,7 +82,8 @@ pub(crate) fn start() {
     read_clock();
 }
 
-pub(crate) fn read_clock() -> Instant {
+/// Brings [`now`] up to date, for a thread that has slept outside its loop.
+pub fn read_clock() -> Instant {
     let now = Instant::now();
     NOW.set(Some(now));
     now

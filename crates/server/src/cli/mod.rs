@@ -1,12 +1,12 @@
 //! The command line: picks a subcommand, and turns its outcome into an exit status.
 
-#[allow(dead_code)]
 mod admin;
 mod dispatch;
 mod serve;
 mod tune;
 mod values;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -41,11 +41,19 @@ pub fn main() -> ExitCode {
     };
     match cli.command {
         Command::Tune(args) => args.run(),
-        Command::Serve(args) => match args.into_config() {
-            Ok(config) => supervisor::run(config)
-                .map_or_else(|error| fail(FAILED, &error), |()| ExitCode::SUCCESS),
+        Command::Serve(args) => match args.into_request() {
+            Ok(request) => {
+                carry_out(request).map_or_else(|error| fail(FAILED, &error), |()| ExitCode::SUCCESS)
+            }
             Err(error) => fail(BAD_USAGE, &error),
         },
+    }
+}
+
+fn carry_out(request: serve::Request) -> anyhow::Result<()> {
+    match request {
+        serve::Request::Serve(config) => supervisor::run(*config),
+        serve::Request::Print(text) => Ok(io::stdout().write_all(text.as_bytes())?),
     }
 }
 

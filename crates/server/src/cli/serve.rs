@@ -6,12 +6,23 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use highwater_http::Limits;
 
-use super::dispatch::DispatchArgs;
+use super::admin::AdminArgs;
+use super::dispatch::{self, DispatchArgs};
 use super::values::{self, ListenOn, Switch};
-use crate::config::{AccessLog, Config, Files, LogFormat, Timeouts};
+use crate::config::{
+    AccessLog, Address, Config, Dispatch, Files, Listen, LogFormat, Model, Timeouts,
+};
 use crate::handler::files;
 
 const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
+const DEFAULT_DISK_HELPERS: u16 = 16;
+const DEFAULT_PORT: &str = "8080";
+
+/// What the flags ask for.
+pub enum Request {
+    Serve(Box<Config>),
+    Print(String),
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,8 +30,8 @@ pub struct Args {
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// Where to listen: IP:PORT, [IPv6]:PORT, PORT (loopback), :PORT (every interface) or
-    /// unix:PATH; repeatable
-    #[arg(long, value_name = "ADDR", default_value = "8080", value_parser = values::listen)]
+    /// unix:PATH; repeatable [default: 8080]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
     listen: Vec<ListenOn>,
     /// List the directories that have no index.html
     #[arg(long)]
@@ -48,21 +59,24 @@ pub struct Args {
     #[command(flatten)]
     limits: LimitArgs,
     #[command(flatten)]
+    admin: AdminArgs,
+    #[command(flatten)]
     dispatch: DispatchArgs,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "File cache")]
 struct CacheArgs {
-    /// Keep small files in memory, large ones open, and text compressed
-    #[arg(long, value_enum, default_value = "on")]
-    cache: Switch,
+    /// Keep small files in memory, large ones open, and text compressed [default: on]
+    #[arg(long, value_enum)]
+    cache: Option<Switch>,
     /// Memory for the cache, all workers together [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     cache_size: Option<u64>,
     /// Threads that read files which are not in memory; 0 reads them on the workers
-    #[arg(long, value_name = "N", default_value = "16")]
-    disk_helpers: u16,
+    /// [default: 16, and 0 with a --model other than event]
+    #[arg(long, value_name = "N")]
+    disk_helpers: Option<u16>,
 }
 
 #[derive(clap::Args)]
@@ -98,28 +112,56 @@ struct LimitArgs {
 }
 
 impl Args {
-    pub fn into_config(self) -> anyhow::Result<Config> {
+    pub fn into_request(self) -> anyhow::Result<Request> {
         let Self { cache, limits, .. } = self;
+        let caches = cache
+            .cache
+            .map_or(self.dispatch.caches_by_default(), |given| {
+                given == Switch::On
+            });
         ensure!(
-            cache.cache == Switch::On || cache.cache_size.is_none(),
+            caches || cache.cache_size.is_none(),
             "--cache-size has no meaning with --cache off"
         );
+        let prints_config = self.dispatch.prints_config();
+        let dispatch = self.dispatch.into_config()?;
+        let listen = addresses(self.listen, &dispatch)?;
+        let admin = self.admin.into_config()?;
+        if dispatch.model == Model::Inetd {
+            ensure!(
+                admin.address.is_none(),
+                "--admin has no meaning with --model inetd: the process lasts for one connection"
+            );
+            ensure!(
+                !admin.print_stats,
+                "--stats has no meaning with --model inetd: standard output is the connection"
+            );
+        }
+        if prints_config {
+            return Ok(Request::Print(dispatch::describe(&dispatch, caches)));
+        }
+        // In the other models a worker that waits for the disk holds up nobody else.
+        let disk_helpers = match dispatch.model {
+            Model::Event => DEFAULT_DISK_HELPERS,
+            _ => 0,
+        };
         let files = Files {
             root: self.dir,
             browse: self.browse,
             spa: self.spa,
             follow_symlinks: self.follow_symlinks,
             max_ranges: limits.max_ranges.into(),
-            cache_bytes: match cache.cache {
-                Switch::On => cache.cache_size.unwrap_or(DEFAULT_CACHE_BYTES),
-                Switch::Off => 0,
+            cache_bytes: if caches {
+                cache.cache_size.unwrap_or(DEFAULT_CACHE_BYTES)
+            } else {
+                0
             },
-            disk_helpers: cache.disk_helpers.into(),
+            disk_helpers: cache.disk_helpers.unwrap_or(disk_helpers).into(),
         };
         files::check(&files).with_context(|| format!("cannot serve {}", files.root.display()))?;
-        Ok(Config {
-            listen: self.listen.into_iter().flat_map(|on| on.0).collect(),
-            dispatch: self.dispatch.into_config()?,
+        let config = Config {
+            listen,
+            dispatch,
             limits: Limits {
                 head_bytes: limits.max_head_size,
                 fields: limits.max_fields.into(),
@@ -133,10 +175,36 @@ impl Args {
                 shutdown: limits.shutdown_timeout,
             },
             files,
+            admin,
             access_log: self.access_log.map(|path| AccessLog {
                 path: (path != Path::new("-")).then_some(path),
                 format: self.access_log_format,
             }),
-        })
+        };
+        Ok(Request::Serve(Box::new(config)))
     }
+}
+
+fn addresses(mut given: Vec<ListenOn>, dispatch: &Dispatch) -> anyhow::Result<Vec<Listen>> {
+    if dispatch.model == Model::Inetd {
+        ensure!(
+            given.is_empty(),
+            "--listen has no meaning with --model inetd: it serves standard input"
+        );
+    } else if given.is_empty() {
+        given.push(values::listen(DEFAULT_PORT).expect("a port"));
+    }
+    let listens: Vec<Listen> = given.into_iter().flat_map(|on| on.0).collect();
+    let is_tcp = |listen: &Listen| matches!(listen.address, Address::Tcp(_));
+    if !listens.is_empty() && !listens.iter().any(is_tcp) {
+        ensure!(
+            dispatch.nodelay,
+            "--nodelay has no meaning on a Unix socket"
+        );
+        ensure!(
+            dispatch.send_buffer.is_none(),
+            "--send-buffer applies to TCP listeners only"
+        );
+    }
+    Ok(listens)
 }

@@ -18,6 +18,29 @@ pub struct Config {
     pub timeouts: Timeouts,
     pub files: Files,
     pub access_log: Option<AccessLog>,
+    pub admin: crate::admin::Options,
+}
+
+impl Model {
+    /// Whether a fixed number of workers take their connections from one queue.
+    pub fn has_pool(self) -> bool {
+        matches!(self, Self::ThreadPool | Self::Prefork)
+    }
+
+    pub fn has_worker_per_connection(self) -> bool {
+        matches!(self, Self::ThreadPerConn | Self::Fork)
+    }
+
+    pub fn forks(self) -> bool {
+        matches!(self, Self::Prefork | Self::Fork)
+    }
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = clap::ValueEnum::to_possible_value(self).expect("no value is hidden");
+        f.write_str(value.get_name())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -84,6 +84,13 @@ impl Census {
         self.entries.borrow_mut()[place.0 as usize].state = State::Busy;
     }
 
+    /// When the longest wait for a client began. It looks at every connection.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        let entries = self.entries.borrow();
+        let waiting = entries.iter().filter(|entry| entry.state < State::Busy);
+        waiting.map(|entry| entry.since).min()
+    }
+
     /// Tells those that make no progress to close, and then the longest idle.
     pub fn evict_some(&self, now: Instant) {
         if self.next_search.get().is_some_and(|next| now < next) {

@@ -14,6 +14,7 @@ use highwater_io::Socket;
 use crate::config::{Config, Timeouts};
 use crate::handler::files::Files;
 use crate::observe::access_log::AccessLog;
+use crate::observe::counters::Counters;
 use census::Census;
 use encode::DateField;
 use http1::Http1;
@@ -23,6 +24,8 @@ use wire::Wire;
 pub struct Context {
     pub census: Census,
     pub files: Files,
+    #[allow(dead_code)]
+    pub counters: Counters,
     limits: Limits,
     timeouts: Timeouts,
     access_log: Option<Rc<AccessLog>>,
@@ -30,10 +33,16 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(config: &Config, files: Files, access_log: Option<AccessLog>) -> Self {
+    pub fn new(
+        config: &Config,
+        files: Files,
+        access_log: Option<AccessLog>,
+        counters: Counters,
+    ) -> Self {
         Self {
             census: Census::default(),
             files,
+            counters,
             limits: config.limits,
             timeouts: config.timeouts,
             access_log: access_log.map(Rc::new),

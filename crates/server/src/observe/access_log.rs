@@ -6,22 +6,23 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
 
+use super::counters::{Counter, Counters};
 pub use super::log_line::Exchange;
 use super::log_line::Formatter;
 use super::notice::{self, Throttle};
 use crate::config::{self, LogFormat};
 
 const CHUNK_BYTES: usize = 64 * 1024;
-/// So at most about 16 MiB wait for a slow disk.
-const QUEUED_CHUNKS: usize = 256;
+/// The most that waits for a slow disk. A chunk can be a single line, so their number says little.
+const QUEUED_BYTES: usize = 16 << 20;
 const LONGEST_DELAY: Duration = Duration::from_millis(100);
 /// How long an exit waits for a log that does not take its last lines.
 const FINISH_PATIENCE: Duration = Duration::from_secs(2);
@@ -31,7 +32,6 @@ pub struct AccessLog {
     formatter: Formatter,
     chunk: RefCell<Vec<u8>>,
     sink: Sink,
-    warnings: Throttle,
 }
 
 impl AccessLog {
@@ -40,7 +40,6 @@ impl AccessLog {
             formatter: Formatter::new(sink.format),
             chunk: RefCell::default(),
             sink,
-            warnings: Throttle::default(),
         }
     }
 
@@ -62,10 +61,8 @@ impl AccessLog {
 
     fn hand_on(&self) {
         let chunk = self.chunk.take();
-        let lines = count_lines(&chunk);
-        if lines > 0 && self.sink.chunks.try_send(Some(chunk)).is_err() {
-            self.sink
-                .count_dropped(lines, &"it is not keeping up", &self.warnings);
+        if !chunk.is_empty() {
+            self.sink.send(chunk);
         }
     }
 }
@@ -80,14 +77,52 @@ impl Drop for AccessLog {
 #[derive(Clone)]
 pub struct Sink {
     format: LogFormat,
-    /// `None` ends the writer.
-    chunks: SyncSender<Option<Vec<u8>>>,
-    dropped: Arc<AtomicU64>,
+    send: Arc<dyn Fn(Vec<u8>) + Send + Sync>,
 }
 
 impl Sink {
-    fn count_dropped(&self, lines: u64, cause: &dyn std::fmt::Display, warnings: &Throttle) {
-        let total = self.dropped.fetch_add(lines, Ordering::Relaxed) + lines;
+    /// A sink of the caller's own, such as the way from a forked worker to its supervisor.
+    pub fn through(format: LogFormat, send: impl Fn(Vec<u8>) + Send + Sync + 'static) -> Self {
+        let send = Arc::new(send);
+        Self { format, send }
+    }
+
+    /// Takes whole lines.
+    pub fn send(&self, chunk: Vec<u8>) {
+        (self.send)(chunk);
+    }
+}
+
+/// The chunks that wait for the writing thread.
+struct Queue {
+    /// `None` ends the writer.
+    chunks: Sender<Option<Vec<u8>>>,
+    bytes: AtomicUsize,
+    counters: Counters,
+    warnings: Mutex<Throttle>,
+}
+
+impl Queue {
+    fn push(&self, chunk: Vec<u8>) {
+        if self.bytes.load(Ordering::Relaxed) < QUEUED_BYTES {
+            self.bytes.fetch_add(chunk.capacity(), Ordering::Relaxed);
+            let _ = self.chunks.send(Some(chunk));
+        } else {
+            self.count_dropped(count_lines(&chunk), &"it is not keeping up");
+        }
+    }
+
+    fn dropped(&self) -> u64 {
+        self.counters.count(Counter::LogLinesDropped)
+    }
+
+    fn count_dropped(&self, lines: u64, cause: &dyn std::fmt::Display) {
+        self.counters.add(Counter::LogLinesDropped, lines);
+        let total = self.dropped();
+        // Whoever holds the lock is giving the same warning.
+        let Ok(warnings) = self.warnings.try_lock() else {
+            return;
+        };
         warnings.post(format_args!(
             "cannot write the access log: {cause}; {total} line(s) dropped so far"
         ));
@@ -96,13 +131,14 @@ impl Sink {
 
 /// The writing thread.
 pub struct Writer {
-    sink: Sink,
+    format: LogFormat,
+    queue: Arc<Queue>,
     /// Disconnects when the thread has ended.
     ended: Receiver<()>,
 }
 
 impl Writer {
-    pub fn start(config: &config::AccessLog) -> anyhow::Result<Self> {
+    pub fn start(config: &config::AccessLog, counters: Counters) -> anyhow::Result<Self> {
         let file = match &config.path {
             Some(path) => File::options()
                 .append(true)
@@ -111,44 +147,50 @@ impl Writer {
                 .with_context(|| format!("cannot open the access log {}", path.display()))?,
             None => io::stdout().as_fd().try_clone_to_owned()?.into(),
         };
-        let (chunks, queue) = mpsc::sync_channel(QUEUED_CHUNKS);
-        let sink = Sink {
-            format: config.format,
+        let (chunks, waiting) = mpsc::channel();
+        let queue = Arc::new(Queue {
             chunks,
-            dropped: Arc::default(),
-        };
-        let (own_sink, (running, ended)) = (sink.clone(), mpsc::channel());
+            bytes: AtomicUsize::new(0),
+            counters,
+            warnings: Mutex::default(),
+        });
+        let (own_queue, (running, ended)) = (Arc::clone(&queue), mpsc::channel());
         let write = move || {
-            write_chunks(file, &queue, &own_sink);
+            write_chunks(file, &waiting, &own_queue);
             drop(running);
         };
         thread::Builder::new()
             .name("access-log".into())
             .spawn(write)
             .context("cannot start a thread")?;
-        Ok(Self { sink, ended })
+        Ok(Self {
+            format: config.format,
+            queue,
+            ended,
+        })
     }
 
     pub fn sink(&self) -> Sink {
-        self.sink.clone()
+        let queue = Arc::clone(&self.queue);
+        Sink::through(self.format, move |chunk| queue.push(chunk))
     }
 
     /// Writes what is queued, and says how many lines were lost in all.
     pub fn finish(self) {
-        let _ = self.sink.chunks.try_send(None);
+        let _ = self.queue.chunks.send(None);
         if self.ended.recv_timeout(FINISH_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
             notice::post("the access log is blocked: its last lines may be dropped".into());
         }
-        if let dropped @ 1.. = self.sink.dropped.load(Ordering::Relaxed) {
+        if let dropped @ 1.. = self.queue.dropped() {
             notice::post(format!("the access log dropped {dropped} line(s) in all"));
         }
     }
 }
 
-fn write_chunks(mut file: File, queue: &Receiver<Option<Vec<u8>>>, sink: &Sink) {
-    let warnings = Throttle::default();
+fn write_chunks(mut file: File, waiting: &Receiver<Option<Vec<u8>>>, queue: &Queue) {
     let mut in_mid_line = false;
-    while let Ok(Some(chunk)) = queue.recv() {
+    while let Ok(Some(chunk)) = waiting.recv() {
+        queue.bytes.fetch_sub(chunk.capacity(), Ordering::Relaxed);
         // A line that a full disk cut short must not run into the next.
         if in_mid_line {
             in_mid_line = file.write_all(b"\n").is_err();
@@ -164,7 +206,7 @@ fn write_chunks(mut file: File, queue: &Receiver<Option<Vec<u8>>>, sink: &Sink) 
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) => error,
             };
-            sink.count_dropped(count_lines(rest), &error, &warnings);
+            queue.count_dropped(count_lines(rest), &error);
             break;
         }
     }

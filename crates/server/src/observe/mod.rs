@@ -7,9 +7,6 @@ mod listeners;
 mod log_line;
 pub mod notice;
 pub mod sum;
-#[allow(dead_code)]
 pub mod table;
-#[allow(dead_code)]
 pub mod tuning;
-#[allow(dead_code)]
 pub mod watch;

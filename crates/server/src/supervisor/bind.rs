@@ -1,4 +1,4 @@
-//! Opens the listening sockets: one for each worker on a TCP address, one for all on a Unix path.
+//! Opens the listening sockets: as many as the model wants on a TCP address, and one on a Unix path.
 //!
 //! Accepted sockets inherit their options from these.
 
@@ -7,21 +7,24 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use anyhow::anyhow;
 use highwater_io::tcp;
 use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::config::{Address, Listen};
+use crate::config::{Address, Config, Dispatch, Listen};
 use crate::worker::Listening;
 
 /// The kernel cuts this to `net.core.somaxconn`.
-const LISTEN_QUEUE: i32 = 65_535;
+const LISTEN_QUEUE: u32 = 65_535;
 /// How long the kernel holds back a connection that has sent nothing.
 const DEFER_ACCEPT: Duration = Duration::from_secs(1);
+/// The workers of a forking server that was killed hold its sockets for a moment longer.
+const ORPHANS_PATIENCE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(20);
 
 /// An address in use. Dropping it removes a Unix socket's file.
 pub struct Bound {
@@ -29,20 +32,36 @@ pub struct Bound {
     sockets: Vec<Arc<OwnedFd>>,
 }
 
-pub fn all(listens: &[Listen], workers: usize) -> anyhow::Result<Vec<Bound>> {
+pub fn all(config: &Config, workers: usize) -> anyhow::Result<Vec<Bound>> {
     let mut bound = Vec::new();
-    for listen in listens {
-        let attempt = match &listen.address {
-            Address::Tcp(address) => bind_tcp(*address, takes_ipv4_too(*address, listens), workers),
-            Address::Unix(path) => bind_unix(path, workers),
-        };
-        match attempt {
+    for listen in &config.listen {
+        match bind(&listen.address, config, workers) {
             Ok(one) => bound.push(one),
             Err(error) if listen.optional && is_missing_address(&error) => {}
             Err(error) => return Err(explain(&listen.address, &error)),
         }
     }
     Ok(bound)
+}
+
+fn bind(address: &Address, config: &Config, workers: usize) -> io::Result<Bound> {
+    let (dispatch, give_up) = (&config.dispatch, Instant::now() + ORPHANS_PATIENCE);
+    loop {
+        let attempt = match address {
+            Address::Tcp(address) => bind_tcp(
+                *address,
+                takes_ipv4_too(*address, &config.listen),
+                workers,
+                dispatch,
+            ),
+            Address::Unix(path) => bind_unix(path, workers, dispatch),
+        };
+        let is_in_use = matches!(&attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
+        if !(is_in_use && dispatch.model.forks() && Instant::now() < give_up) {
+            return attempt;
+        }
+        thread::sleep(RETRY);
+    }
 }
 
 impl Bound {
@@ -80,18 +99,23 @@ fn takes_ipv4_too(address: SocketAddr, listens: &[Listen]) -> bool {
     })
 }
 
-fn bind_tcp(address: SocketAddr, with_ipv4: bool, workers: usize) -> io::Result<Bound> {
+fn bind_tcp(
+    address: SocketAddr,
+    with_ipv4: bool,
+    workers: usize,
+    dispatch: &Dispatch,
+) -> io::Result<Bound> {
     // The first socket binds without `SO_REUSEPORT`, so a port that another server has is an error
     // and is not silently shared. It gains the option once the port is ours.
-    let first = tcp_socket(address, with_ipv4)?;
-    listen_tcp(&first, address)?;
+    let first = tcp_socket(address, with_ipv4, dispatch)?;
+    listen(&first, &address.into(), dispatch)?;
     first.set_reuse_port(workers > 1)?;
     let address = first.local_addr()?.as_socket().unwrap_or(address);
     let mut sockets = vec![Arc::new(first.into())];
     for _ in 1..workers {
-        let socket = tcp_socket(address, with_ipv4)?;
+        let socket = tcp_socket(address, with_ipv4, dispatch)?;
         socket.set_reuse_port(true)?;
-        listen_tcp(&socket, address)?;
+        listen(&socket, &address.into(), dispatch)?;
         sockets.push(Arc::new(socket.into()));
     }
     Ok(Bound {
@@ -100,7 +124,7 @@ fn bind_tcp(address: SocketAddr, with_ipv4: bool, workers: usize) -> io::Result<
     })
 }
 
-fn tcp_socket(address: SocketAddr, with_ipv4: bool) -> io::Result<Socket> {
+fn tcp_socket(address: SocketAddr, with_ipv4: bool, dispatch: &Dispatch) -> io::Result<Socket> {
     let socket = Socket::new(
         Domain::for_address(address),
         Type::STREAM.nonblocking(),
@@ -110,21 +134,24 @@ fn tcp_socket(address: SocketAddr, with_ipv4: bool) -> io::Result<Socket> {
         socket.set_only_v6(!with_ipv4)?;
     }
     socket.set_reuse_address(true)?;
-    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_nodelay(dispatch.nodelay)?;
+    if let Some(bytes) = dispatch.send_buffer {
+        socket.set_send_buffer_size(bytes)?;
+    }
     tcp::defer_accept(socket.as_fd(), DEFER_ACCEPT)?;
     Ok(socket)
 }
 
-fn listen_tcp(socket: &Socket, address: SocketAddr) -> io::Result<()> {
-    socket.bind(&address.into())?;
-    socket.listen(LISTEN_QUEUE)
+fn listen(socket: &Socket, address: &SockAddr, dispatch: &Dispatch) -> io::Result<()> {
+    socket.bind(address)?;
+    let queue = dispatch.listen_queue.unwrap_or(LISTEN_QUEUE);
+    socket.listen(queue.try_into().unwrap_or(i32::MAX))
 }
 
-fn bind_unix(path: &Path, workers: usize) -> io::Result<Bound> {
+fn bind_unix(path: &Path, workers: usize, dispatch: &Dispatch) -> io::Result<Bound> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     remove_if_stale(path);
-    socket.bind(&SockAddr::unix(path)?)?;
-    socket.listen(LISTEN_QUEUE)?;
+    listen(&socket, &SockAddr::unix(path)?, dispatch)?;
     Ok(Bound {
         address: Address::Unix(path.into()),
         sockets: std::iter::repeat_n(Arc::new(socket.into()), workers).collect(),

@@ -2,50 +2,101 @@
 //! file.
 
 use anyhow::ensure;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use highwater_io::{DriverKind, SendMethod};
+use rustix::process::{Resource, getrlimit};
 
-use crate::config::Config;
+use crate::config::{Config, Dispatch, Model};
+use crate::observe::notice;
+use crate::worker::Shares;
 
 /// Standard streams, the log, signals.
 const FOR_PROCESS: usize = 8;
 /// The loop, its doorbell, the root directory and its successor.
 const FOR_WORKER: usize = 4;
+/// A connection, the file that it is being sent, and one in the cache.
+const FOR_SERVING: usize = 3;
+/// The bell that wakes a foreman, and a pool member's place in the wait for connections.
+const FOR_FOREMAN: usize = 2;
+const FOR_POOL_MEMBER: usize = 1;
 /// The kernel's default for `fs.nr_open`. Some container runtimes set a limit of a billion.
 const MOST: u64 = 1 << 20;
-
-/// What each worker may hold.
-pub struct Shares {
-    pub connections: usize,
-    pub cached_files: usize,
-}
+/// The default bound on threads or processes that are started for a connection each.
+const ONE_EACH: usize = 1024;
 
 /// Raises the soft limit to the hard one, and shares it out.
 pub fn share_out(config: &Config) -> anyhow::Result<Shares> {
-    let hard = getrlimit(Resource::Nofile).maximum;
     // Where this is forbidden, the soft limit stands.
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: hard,
-            maximum: hard,
-        },
+    let _ = highwater_io::process::raise_descriptor_limit();
+    let limit = getrlimit(Resource::Nofile).current;
+    let limit = limit.unwrap_or(MOST).min(MOST) as usize;
+    let shares = within(limit, config)?;
+    let dispatch = &config.dispatch;
+    let asked = dispatch.max_connections.map(usize::from);
+    let workers = dispatch.workers.get().min(asked.unwrap_or(usize::MAX));
+    let lowered = |count, what| {
+        notice::print(format_args!(
+            "a limit of {limit} open files allows only {count} {what} (raise it with `ulimit -n`)"
+        ));
+    };
+    let holds_one_each = matches!(dispatch.model, Model::Prefork | Model::Inetd);
+    if shares.workers < workers {
+        lowered(shares.workers, "workers");
+    } else if asked.is_some_and(|asked| shares.connections < asked) && !holds_one_each {
+        lowered(shares.connections, "connections");
+    }
+    Ok(shares)
+}
+
+fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
+    let (dispatch, listeners) = (&config.dispatch, config.listen.len());
+    let asked = dispatch.max_connections.map(usize::from);
+    let most = asked.unwrap_or(usize::MAX).min(MOST as usize);
+    let wanted = dispatch.workers.get().min(most);
+    let (free, for_worker) = (
+        limit.saturating_sub(FOR_PROCESS + config.admin.descriptors()),
+        for_worker(dispatch),
     );
-    let limit = getrlimit(Resource::Nofile)
-        .current
-        .unwrap_or(MOST)
-        .min(MOST) as usize;
-    let workers = config.dispatch.workers.get();
-    let fixed = FOR_PROCESS + workers * (FOR_WORKER + 2 * config.listen.len());
-    let each = limit.saturating_sub(fixed) / workers;
-    ensure!(
-        each >= 3,
-        "a limit of {limit} open files is too low for {workers} worker(s) \
-         (raise it with `ulimit -n`, or lower --workers)"
-    );
+    // What each of `loops` in one process has for connections and files.
+    let share_of = |loops: usize, fixed: usize, overhead: usize| {
+        let each = (free.saturating_sub(fixed) / loops).saturating_sub(overhead);
+        ensure!(
+            each >= FOR_SERVING,
+            "a limit of {limit} open files is too low for {loops} worker(s) \
+             (raise it with `ulimit -n`, or lower --workers)"
+        );
+        Ok(each)
+    };
+    let threads = |wanted: usize, overhead: usize| {
+        let fixed = FOR_FOREMAN + listeners;
+        let room = free.saturating_sub(fixed) / (overhead + FOR_SERVING);
+        let loops = wanted.min(room).max(1);
+        share_of(loops, fixed, overhead).map(|each| (loops, each))
+    };
+    // A process has the whole limit to itself.
+    let process = || share_of(1, FOR_FOREMAN + listeners, for_worker + FOR_POOL_MEMBER);
+    let one_each = asked.unwrap_or(ONE_EACH.min(limit)).min(most);
+    let (workers, each) = match dispatch.model {
+        Model::Event => (wanted, share_of(wanted, 0, for_worker + 2 * listeners)?),
+        Model::ThreadPool => threads(wanted, for_worker + FOR_POOL_MEMBER)?,
+        Model::ThreadPerConn => threads(one_each, for_worker)?,
+        Model::Prefork | Model::Inetd => (wanted, process()?),
+        Model::Fork => (one_each, process()?),
+    };
     // As many again are left for files that are being sent and are not in the cache.
     let cached_files = each.div_ceil(16);
+    let connections = match dispatch.model {
+        Model::Event | Model::ThreadPool => most.min(workers * (each - 2 * cached_files)),
+        _ => workers,
+    };
     Ok(Shares {
-        connections: each - 2 * cached_files,
+        workers,
+        connections,
         cached_files,
     })
+}
+
+fn for_worker(dispatch: &Dispatch) -> usize {
+    let pipe = 2 * usize::from(dispatch.send == SendMethod::Splice);
+    let signal_queue = usize::from(dispatch.driver.is_some_and(DriverKind::uses_signals));
+    FOR_WORKER + pipe + signal_queue
 }

@@ -1,10 +1,9 @@
-//! The main thread: binds the listeners, starts the workers, and stops them on a signal.
+//! The main thread: binds the listeners, starts a concurrency model, and stops it on a signal.
 
 mod bind;
 mod descriptors;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
@@ -12,43 +11,48 @@ use anyhow::{Context, anyhow};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::config::Config;
-use crate::handler::files;
+use crate::admin::Admin;
+use crate::config::{Config, Model};
+use crate::model::{self, Report, Running};
 use crate::observe::access_log::Writer;
-use crate::observe::notice;
-use crate::worker::{self, Shared, Started, Worker};
+use crate::observe::notice::{self, Throttle};
+use crate::observe::watch::Watch;
+use crate::worker::Plan;
 use bind::Bound;
 
 enum Event {
-    Started(Started),
-    Ended(anyhow::Result<()>),
+    Report(Report),
     Signal,
 }
 
-/// Serves until a signal, or until a worker fails.
+/// Serves until a signal, or until the model fails.
 pub fn run(config: Config) -> anyhow::Result<()> {
     let shares = descriptors::share_out(&config)?;
-    let writer = config.access_log.as_ref().map(Writer::start).transpose()?;
-    let mut bound = bind::all(&config.listen, config.dispatch.workers.get())?;
-    let shared = Arc::new(Shared {
-        files: files::Shared::new(
-            &config.files,
-            config.dispatch.workers.get(),
-            shares.cached_files,
-        ),
-        access_log: writer.as_ref().map(Writer::sink),
-        max_connections: shares.connections,
-        stopping: AtomicBool::new(false),
-        config,
-    });
+    let plan = Plan::new(config, shares);
+    let sets = model::sockets_per_address(&plan);
+    let mut bound = bind::all(&plan.config, sets)?;
+    let listeners: Vec<Vec<_>> = (0..sets)
+        .map(|_| bound.iter_mut().map(Bound::take_listener).collect())
+        .collect();
+    let sockets = listeners.iter().flatten().map(|listener| &listener.socket);
+    let watch = Watch::new(plan.table, sockets, &plan.config.dispatch);
+    let prepared = model::prepare(plan.clone(), listeners)?;
+
+    // Nothing above may start a thread, since a model may fork.
+    let mut admin = Admin::bind(&plan.config.admin)?;
+    admin.start(&watch)?;
+    let start_log = |log| Writer::start(log, plan.table.common_row());
+    let writer = plan.config.access_log.as_ref().map(start_log).transpose()?;
     let (events, inbox) = mpsc::channel();
     forward_signals(events.clone())?;
-    for _ in 0..shared.config.dispatch.workers.get() {
-        let listeners = bound.iter_mut().map(Bound::take_listener).collect();
-        spawn_worker(Arc::clone(&shared), listeners, events.clone())?;
-    }
-    let outcome = supervise(&shared, &bound, &inbox);
+    let report = Arc::new(move |report| drop(events.send(Event::Report(report))));
+    let running = prepared.start(writer.as_ref().map(Writer::sink), report)?;
+    let outcome = supervise(running, &inbox, &watch, |drivers, uring_refusal| {
+        announce(&plan, &bound, drivers, uring_refusal);
+        admin.announce();
+    });
     writer.into_iter().for_each(Writer::finish);
+    admin.finish(&watch);
     notice::flush();
     outcome
 }
@@ -68,76 +72,62 @@ fn forward_signals(events: Sender<Event>) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn spawn_worker(
-    shared: Arc<Shared>,
-    listeners: Vec<worker::Listening>,
-    events: Sender<Event>,
+fn supervise(
+    mut running: Box<dyn Running>,
+    inbox: &Receiver<Event>,
+    watch: &Watch,
+    announce: impl Fn(&str, Option<String>),
 ) -> anyhow::Result<()> {
-    let serve = move || {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            let (worker, started) = Worker::start(shared, listeners)?;
-            let _ = events.send(Event::Started(started));
-            worker.run().context("a worker's loop failed")
-        }));
-        let _ = events.send(Event::Ended(
-            outcome.unwrap_or_else(|_| Err(anyhow!("a worker panicked"))),
-        ));
-    };
-    thread::Builder::new()
-        .name("worker".into())
-        .spawn(serve)
-        .context("cannot start a worker")?;
-    Ok(())
-}
-
-fn supervise(shared: &Shared, bound: &[Bound], inbox: &Receiver<Event>) -> anyhow::Result<()> {
-    let count = shared.config.dispatch.workers.get();
-    let (mut workers, mut ended) = (Vec::new(), 0);
-    while ended < count {
+    let (mut is_ready, mut is_stopping) = (false, false);
+    let (deaths, shortages) = (Throttle::default(), Throttle::default());
+    loop {
         match inbox.recv()? {
-            Event::Started(worker) => {
-                workers.push(worker);
-                if workers.len() == count {
-                    announce(&shared.config, bound, &workers);
-                }
+            Event::Report(Report::Ready {
+                drivers,
+                uring_refusal,
+            }) => {
+                is_ready = true;
+                watch.set_ready(drivers.clone());
+                announce(&drivers, uring_refusal);
             }
-            Event::Ended(outcome) => {
-                outcome?;
-                ended += 1;
+            Event::Report(Report::Died(reason)) if !is_ready => {
+                return Err(anyhow!("a worker could not start: {reason}"));
             }
+            Event::Report(Report::Died(reason)) => {
+                deaths.post(format_args!("a worker died: {reason}"));
+            }
+            Event::Report(Report::Shortage(reason)) => shortages.post(format_args!("{reason}")),
+            Event::Report(Report::Ended(outcome)) => return outcome.map_err(anyhow::Error::msg),
             // A second signal does not wait for the responses in flight.
-            Event::Signal if shared.stopping.swap(true, Ordering::SeqCst) => break,
-            Event::Signal => {}
-        }
-        if shared.stopping.load(Ordering::SeqCst) {
-            workers.iter().for_each(|worker| worker.waker.wake_by_ref());
+            Event::Signal if is_stopping => return Ok(()),
+            Event::Signal => {
+                is_stopping = true;
+                watch.begin_draining();
+                running.stop();
+            }
         }
     }
-    Ok(())
 }
 
-fn announce(config: &Config, bound: &[Bound], workers: &[Started]) {
-    if let Some(refusal) = workers
-        .iter()
-        .find_map(|worker| worker.uring_refusal.as_ref())
-    {
+fn announce(plan: &Plan, bound: &[Bound], drivers: &str, uring_refusal: Option<String>) {
+    if let Some(refusal) = uring_refusal {
         notice::print(format_args!(
             "io_uring is not available: {refusal}; using epoll"
         ));
     }
-    let mut drivers: Vec<String> = workers
-        .iter()
-        .map(|worker| worker.driver.to_string())
-        .collect();
-    drivers.sort();
-    drivers.dedup();
+    let (model, count) = (plan.config.dispatch.model, plan.shares.workers);
+    let workers = format!("{count} worker{}", if count == 1 { "" } else { "s" });
+    let how = match model {
+        // It would be a line for each connection.
+        Model::Inetd => return,
+        Model::Event => format!("driver {drivers}, {workers}"),
+        _ if model.has_pool() => format!("model {model}, driver {drivers}, {workers}"),
+        _ => format!("model {model}, driver {drivers}, up to {workers}"),
+    };
     let urls: Vec<String> = bound.iter().map(Bound::url).collect();
     notice::print(format_args!(
-        "serving {} on {} (driver {}, {} worker{})",
-        config.files.root.display(),
+        "serving {} on {} ({how})",
+        plan.config.files.root.display(),
         urls.join(" "),
-        drivers.join(" and "),
-        workers.len(),
-        if workers.len() == 1 { "" } else { "s" },
     ));
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use highwater_io::{Listener, Socket, tcp};
 use rustix::io::Errno;
 
-use super::{Intake, Settings};
+use super::Settings;
 use crate::config::AcceptLimit;
 use crate::connection::{self, Context};
 use crate::observe::notice::Throttle;
@@ -19,6 +19,7 @@ use crate::observe::notice::Throttle;
 const RETRY: Duration = Duration::from_millis(50);
 
 /// A listening socket, on its way to a worker.
+#[derive(Clone)]
 pub struct Listening {
     pub socket: Arc<OwnedFd>,
     pub is_tcp: bool,
@@ -28,7 +29,6 @@ pub struct Acceptor {
     listeners: Vec<Watched>,
     limit: AcceptLimit,
     max_connections: usize,
-    intake: Intake,
     pause: Option<Pause>,
     warnings: Throttle,
 }
@@ -61,7 +61,6 @@ impl Acceptor {
             listeners,
             limit: settings.dispatch.accept_limit,
             max_connections: settings.max_connections,
-            intake: settings.intake,
             pause: None,
             warnings: Throttle::default(),
         })
@@ -73,14 +72,11 @@ impl Acceptor {
             .listeners
             .iter()
             .any(|watched| watched.listener.is_ready());
-        (waiting && self.is_open_for_more(context))
-            .then(|| self.paused_until(context).unwrap_or_else(highwater_io::now))
+        waiting.then(|| self.paused_until(context).unwrap_or_else(highwater_io::now))
     }
 
     pub fn accept(&mut self, now: Instant, context: &Rc<Context>) {
-        if !self.is_open_for_more(context)
-            || self.paused_until(context).is_some_and(|until| now < until)
-        {
+        if self.paused_until(context).is_some_and(|until| now < until) {
             return;
         }
         self.pause = None;
@@ -101,10 +97,6 @@ impl Acceptor {
             let _ = self.take(watched, waiting, context);
         }
         self.listeners.clear();
-    }
-
-    fn is_open_for_more(&self, context: &Context) -> bool {
-        self.intake == Intake::Continuous || context.census.open() == 0
     }
 
     fn paused_until(&self, context: &Context) -> Option<Instant> {
@@ -184,7 +176,7 @@ impl Watched {
 }
 
 /// accept(2) passes on errors of the new connection, which say nothing about the next one.
-fn is_connections_fault(error: &io::Error) -> bool {
+pub fn is_connections_fault(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
         Some(

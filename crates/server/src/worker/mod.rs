@@ -1,106 +1,137 @@
-//! One thread with its own loop, listeners, connections and cache.
+//! One loop with its own connections and cache. A model decides who runs it, and for how long.
 
 mod accept;
+mod plan;
 mod turn;
 
 use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
+use highwater_io::{DriverKind, EventLoop};
 
-use highwater_io::{DriverKind, EventLoop, Options};
-
-use crate::config::Config;
+use crate::config::Dispatch;
 use crate::connection::Context;
-use crate::handler::files::{self, Files};
-use crate::observe::access_log::{AccessLog, Sink};
+use crate::handler::files::Files;
+use crate::observe::access_log::AccessLog;
 use crate::observe::notice;
-pub use accept::Listening;
-pub use turn::{Intake, Settings, Turns};
+pub use accept::{Listening, is_connections_fault};
+pub use plan::{Plan, Shared, Shares};
+use turn::{Settings, Turns};
 
-/// What all workers have in common. None of it is locked on a cache hit.
-pub struct Shared {
-    pub config: Config,
-    pub files: Arc<files::Shared>,
-    pub access_log: Option<Sink>,
-    /// For each worker.
-    pub max_connections: usize,
-    pub stopping: AtomicBool,
-}
-
-/// What a worker tells the supervisor once it is ready.
+/// What a worker tells its model once it is ready.
 pub struct Started {
     pub driver: DriverKind,
     pub uring_refusal: Option<io::Error>,
-    /// Makes the worker look at [`Shared::stopping`].
+    /// Ends the worker's turn, from any thread.
     pub waker: Waker,
 }
 
+/// A non-blocking connection that no loop holds yet.
+pub struct Accepted {
+    pub socket: OwnedFd,
+    pub peer: Option<IpAddr>,
+}
+
 pub struct Worker {
-    shared: Arc<Shared>,
+    context: Rc<Context>,
+    shutdown_timeout: Duration,
     turns: Turns,
 }
 
 impl Worker {
+    /// `index` is below [`Shares::workers`], and no other living worker has it.
     pub fn start(
-        shared: Arc<Shared>,
+        shared: &Shared,
+        index: usize,
         listeners: Vec<Listening>,
     ) -> anyhow::Result<(Self, Started)> {
         let config = &shared.config;
-        let options = config.dispatch.io_options();
-        let (event_loop, uring_refusal) =
-            match config.dispatch.driver {
-                None => EventLoop::best(options).context("cannot start an event loop")?,
-                Some(driver) => {
-                    let event_loop = EventLoop::new(Options { driver, ..options }).with_context(|| {
-                    format!("cannot use the {driver} driver (--driver auto finds one that works)")
-                })?;
-                    (event_loop, None)
-                }
-            };
+        let (event_loop, uring_refusal) = open_loop(&config.dispatch)?;
         let context = Rc::new(Context::new(
             config,
             Files::new(Arc::clone(&shared.files)),
             shared.access_log.clone().map(AccessLog::new),
+            shared.counters(index),
         ));
         let settings = Settings {
             dispatch: config.dispatch,
-            max_connections: shared.max_connections,
-            intake: Intake::Continuous,
+            max_connections: shared.shares.connections_of(index),
         };
         let started = Started {
             driver: event_loop.driver(),
             uring_refusal,
             waker: event_loop.waker(),
         };
-        let turns = Turns::new(event_loop, listeners, context, settings)
+        let turns = Turns::new(event_loop, listeners, Rc::clone(&context), settings)
             .context("cannot watch a listener")?;
-        Ok((Self { shared, turns }, started))
+        let worker = Self {
+            context,
+            shutdown_timeout: config.timeouts.shutdown,
+            turns,
+        };
+        Ok((worker, started))
     }
 
-    pub fn run(mut self) -> io::Result<()> {
-        while !self.shared.stopping.load(Ordering::Relaxed) {
-            self.turns.turn(None)?;
-        }
-        self.drain()
+    /// Sleeps no longer than until `deadline`, or until a signal is caught.
+    #[inline]
+    pub fn turn(&mut self, deadline: Option<Instant>) -> anyhow::Result<()> {
+        self.turns.turn(deadline).context("a worker's loop failed")
+    }
+
+    pub fn adopt(&mut self, connection: Accepted) {
+        self.turns.adopt(connection.socket, connection.peer);
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.turns.open_connections()
+    }
+
+    /// Since when the quietest client has kept this worker waiting.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.context.census.waiting_since()
+    }
+
+    /// Has the next turn close a connection that is stalled or idle, if there is one.
+    pub fn make_room(&self) {
+        self.context.census.evict_some(highwater_io::now());
+    }
+
+    pub fn close_cached_files(&self) {
+        self.context.files.close_cached();
     }
 
     /// Stops listening, and finishes the responses in flight.
-    fn drain(mut self) -> io::Result<()> {
-        let deadline = Instant::now() + self.shared.config.timeouts.shutdown;
-        self.turns.begin_draining()?;
-        while self.turns.open_connections() > 0 && highwater_io::now() < deadline {
-            self.turns.turn(Some(deadline))?;
+    pub fn drain(mut self) -> anyhow::Result<()> {
+        let deadline = Instant::now() + self.shutdown_timeout;
+        self.turns
+            .begin_draining()
+            .context("a worker's loop failed")?;
+        while self.open_connections() > 0 && highwater_io::now() < deadline {
+            self.turn(Some(deadline))?;
         }
-        if let unfinished @ 1.. = self.turns.open_connections() {
+        if let unfinished @ 1.. = self.open_connections() {
             notice::post(format!(
                 "--shutdown-timeout has passed: closing {unfinished} connection(s)"
             ));
         }
         Ok(())
     }
+}
+
+/// Also gives the reason why io_uring was refused, if the choice was ours and it was.
+fn open_loop(dispatch: &Dispatch) -> anyhow::Result<(EventLoop, Option<io::Error>)> {
+    let options = dispatch.io_options();
+    let Some(driver) = dispatch.driver else {
+        return EventLoop::best(options).context("cannot start an event loop");
+    };
+    let event_loop = EventLoop::new(options).with_context(|| {
+        format!("cannot use the {driver} driver (--driver auto finds one that works)")
+    })?;
+    Ok((event_loop, None))
 }

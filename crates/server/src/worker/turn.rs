@@ -18,16 +18,6 @@ pub struct Settings {
     pub dispatch: Dispatch,
     /// For this loop.
     pub max_connections: usize,
-    pub intake: Intake,
-}
-
-/// When a loop takes new connections.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Intake {
-    /// In every turn.
-    Continuous,
-    /// Only when it has served the last ones to their end.
-    InBatches,
 }
 
 pub struct Turns {

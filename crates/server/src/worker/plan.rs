@@ -1,0 +1,86 @@
+//! What is settled before the first worker starts.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use highwater_io::fork;
+
+use crate::config::Config;
+use crate::handler::files;
+use crate::observe::access_log::Sink;
+use crate::observe::counters::Counters;
+use crate::observe::table::Table;
+use crate::observe::tuning::Tuning;
+
+/// How the server's resources are divided.
+#[derive(Clone, Copy)]
+pub struct Shares {
+    /// The most loops that run at once.
+    pub workers: usize,
+    /// For all workers together, and at least one for each.
+    pub connections: usize,
+    /// For each worker.
+    pub cached_files: usize,
+}
+
+impl Shares {
+    pub fn connections_of(&self, worker: usize) -> usize {
+        self.connections / self.workers + usize::from(worker < self.connections % self.workers)
+    }
+}
+
+/// The same in every process. It holds no thread or lock, so it may cross a fork.
+#[derive(Clone)]
+pub struct Plan {
+    pub config: Config,
+    pub shares: Shares,
+    pub table: Table,
+}
+
+/// What the workers of one process have in common. None of it is locked on a cache hit.
+pub struct Shared {
+    plan: Plan,
+    pub(super) files: Arc<files::Shared>,
+    pub(super) access_log: Option<Sink>,
+}
+
+impl Plan {
+    pub fn new(config: Config, shares: Shares) -> Self {
+        let rows = if config.dispatch.model.has_worker_per_connection() {
+            1
+        } else {
+            shares.workers
+        };
+        let words = fork::shared_atomics(Table::words_for(rows));
+        Self {
+            table: Table::new(words, Tuning::of(&config.dispatch)),
+            config,
+            shares,
+        }
+    }
+
+    pub fn counters(&self, worker: usize) -> Counters {
+        if self.config.dispatch.model.has_worker_per_connection() {
+            self.table.shared_row(0)
+        } else {
+            self.table.row(worker)
+        }
+    }
+
+    pub fn share(self, access_log: Option<Sink>) -> Arc<Shared> {
+        let shares = self.shares;
+        Arc::new(Shared {
+            files: files::Shared::new(&self.config.files, shares.workers, shares.cached_files),
+            access_log,
+            plan: self,
+        })
+    }
+}
+
+impl Deref for Shared {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.plan
+    }
+}
