@@ -123,6 +123,15 @@ impl Run {
         }
     }
 
+    /// Completed sessions a second, where sessions have several requests. Those that finished
+    /// after the window are discounted as in [`Self::goodput`].
+    pub fn session_rate(&self) -> Option<f64> {
+        let load = self.measured.load.as_ref()?;
+        let for_each_reply = load.sessions.completed as f64 / load.outcomes.good.max(1) as f64;
+        let several = (1..load.scheduled).contains(&load.sessions.started);
+        several.then(|| self.goodput() * for_each_reply)
+    }
+
     pub fn good_replies(&self) -> u64 {
         match (&self.measured.generator, &self.measured.load) {
             (Some(generator), _) => generator.replies,

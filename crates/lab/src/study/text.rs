@@ -55,10 +55,7 @@ const OVERLOAD_COLUMNS: &[Column] = &[
         of_loads(cell, share).map(format_percent)
     }),
     ("sessions/s", |_, cell| {
-        let several = |load: &RunResult| (1..load.scheduled).contains(&load.sessions.started);
-        let rate =
-            |load: &RunResult| several(load).then(|| load.per_second(load.sessions.completed));
-        of_loads(cell, rate).map(format_rate)
+        Some(format_rate(cell.spread(Run::session_rate)?.median))
     }),
     ("drops/s", |_, cell| {
         let rate = |run: &Run| Some(run.usage().listen_drops as f64 / run.usage().window_s);
