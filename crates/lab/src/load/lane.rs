@@ -38,6 +38,10 @@ use pool::Pool;
 const HEARTBEAT: Duration = Duration::from_millis(100);
 /// How long the requests in flight may still take after an interrupt.
 const GRACE: Duration = Duration::from_secs(2);
+/// A closed loop with this many requests in flight lets replies gather between turns.
+const CROWD: u64 = 64;
+/// The shortest and the longest pause for that.
+const GATHERING: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(100)];
 /// Takes most replies in one receive.
 const RECEIVE_SIZE: usize = 32 << 10;
 
@@ -107,6 +111,7 @@ impl Lane {
 
     /// Replies come first, so that new requests can use the connections that they free.
     fn turn(self: &Rc<Self>, event_loop: &mut EventLoop, pacer: &mut Pacer) -> Result<Instant> {
+        self.let_replies_gather();
         let now = event_loop.get_events(Some(self.next_wake(pacer)))?;
         self.recorder.borrow_mut().begin_turn(now);
         event_loop.work(usize::MAX, Order::Ready);
@@ -115,6 +120,19 @@ impl Lane {
             event_loop.work(usize::MAX, Order::Ready);
         }
         Ok(now)
+    }
+
+    /// Waking for every reply or two costs more than the replies do. The pause shows in the
+    /// latency, so it is at most a sixteenth of the quickest, and an open loop never pauses.
+    fn let_replies_gather(&self) {
+        let (recorder, [shortest, longest]) = (self.recorder.borrow(), GATHERING);
+        if self.is_closed_loop() && recorder.unfinished >= CROWD {
+            let until = highwater_io::now() + longest.min(recorder.quickest / 16);
+            let pause = until.saturating_duration_since(Instant::now());
+            if pause >= shortest {
+                std::thread::sleep(pause);
+            }
+        }
     }
 
     fn next_wake(&self, pacer: &Pacer) -> Instant {

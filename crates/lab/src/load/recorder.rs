@@ -36,6 +36,8 @@ pub struct Recorder {
     pub tally: Tally,
     /// Requests that have been scheduled and have not ended, warm-up included.
     pub unfinished: u64,
+    /// The least latency of late. It creeps up with each slower reply.
+    pub quickest: Duration,
     window_start: Instant,
     window_ns: u64,
     interval_ns: u64,
@@ -67,6 +69,7 @@ impl Recorder {
             result,
             tally: Tally::default(),
             unfinished: 0,
+            quickest: Duration::ZERO,
             window_start,
             window_ns,
             interval_ns,
@@ -117,6 +120,7 @@ impl Recorder {
         } else {
             outcome
         };
+        self.quickest = latency.min(self.quickest + Duration::from_micros(1));
         self.end(job, outcome, latency);
         let (result, good) = (&mut self.result, outcome == Outcome::Good);
         result.bytes.received += if job.counts { reply.bytes() } else { 0 };

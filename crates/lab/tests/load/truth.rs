@@ -23,7 +23,7 @@ fn counts_equal_the_access_log() {
         "-R 900 --requests-per-conn 1 --close-with-reset",
         "-R 900 --requests-per-conn 9 --pipeline 4",
         "-R 900 -c 2 --http2 --pipeline 16",
-        "-c 8",
+        "-c 80",
         "-c 4 -t 2 --pipeline 16",
         "-c 4 --requests-per-conn 3",
         "-c 2 --http2 --pipeline 4",
