@@ -163,7 +163,7 @@ fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
 mod tests {
     use super::*;
 
-    /// Each contender's CPU seconds for 100 good replies in one second, by repeat.
+    /// Each contender's CPU seconds for 128 good replies in one second, by repeat.
     fn record(contenders: &[(&str, Role, [f64; 3])]) -> Record {
         let mut record = Record::default();
         for &(name, role, costs) in contenders {
@@ -175,10 +175,10 @@ mod tests {
             for (repeat, cpu_s) in (0..).zip(costs) {
                 let mut run = Run::default();
                 let load = run.measured.load.insert(Default::default());
-                (load.outcomes.good, load.duration_s) = (100, 1.0);
+                (load.outcomes.good, load.duration_s) = (128, 1.0);
                 load.outcomes.status.insert(503, 1);
                 load.intervals.rows.resize_with(1, Default::default);
-                load.intervals.rows[0].replies = 101;
+                load.intervals.rows[0].replies = 129;
                 (run.contender, run.repeat) = (name.into(), repeat);
                 run.measured.server.cpu_s = cpu_s;
                 record.runs.push(run);
@@ -209,7 +209,7 @@ mod tests {
         let mut record = record(&[("ours", Role::Subject, [1.0; 3])]);
         record.capacities.push(crate::study::record::Capacity {
             case: Case::default(),
-            goodput: 400.0,
+            goodput: 512.0,
             fingerprint: String::new(),
         });
         let dir = tempfile::tempdir().unwrap();
