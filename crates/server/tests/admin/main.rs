@@ -1,0 +1,13 @@
+//! The admin interface, `highwater tune` and `--stats`, through the built binary.
+
+#[path = "../server/harness/mod.rs"]
+#[allow(dead_code, unused_imports)]
+mod harness;
+
+mod access;
+mod counting;
+mod metrics;
+mod observed;
+mod page;
+mod probes;
+mod tune;
