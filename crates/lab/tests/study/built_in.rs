@@ -30,6 +30,7 @@ fn each_is_listed_and_all_of_its_points_are_valid() {
 fn every_contender_of_peers_serves_the_same_file() {
     let record = Study::new("").measure(&format!("peers --case 6kb -d 200ms {BRIEFLY}"));
     expect_good_replies(&record, 8);
+    assert!(record.runs[0].measured.counters.is_some());
     for run in &record.runs {
         let load = run.measured.load.as_ref().unwrap();
         let reply_bytes = load.bytes.received / load.outcomes.replies();
