@@ -158,7 +158,11 @@ impl Args {
             },
             disk_helpers: cache.disk_helpers.unwrap_or(disk_helpers).into(),
         };
-        files::check(&files).with_context(|| format!("cannot serve {}", files.root.display()))?;
+        // Under inetd a client is already waiting, and is owed a response in any case.
+        if dispatch.model != Model::Inetd {
+            files::check(&files)
+                .with_context(|| format!("cannot serve {}", files.root.display()))?;
+        }
         let config = Config {
             listen,
             dispatch,

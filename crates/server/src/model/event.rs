@@ -18,7 +18,9 @@ use crate::worker::{Accepted, Listening, Shared, Started, Worker};
 
 /// A worker that dies younger than this, so many times in a row, will never work.
 const INFANCY: Duration = Duration::from_secs(1);
-const INFANT_DEATHS: usize = 5;
+const INFANT_DEATHS: u32 = 10;
+/// For each of those so far, a replacement waits this long, since the cause may pass.
+const BACK_OFF: Duration = Duration::from_millis(50);
 
 /// Where a worker's connections come from.
 pub enum Source {
@@ -70,7 +72,7 @@ struct Post {
     listeners: Option<Vec<Listening>>,
     started: Option<Started>,
     since: Instant,
-    infant_deaths: usize,
+    infant_deaths: u32,
 }
 
 impl Keeper {
@@ -102,7 +104,9 @@ impl Keeper {
     fn spawn(&self, index: usize, source: Source) -> anyhow::Result<()> {
         let (shared, stopping) = (Arc::clone(&self.shared), Arc::clone(&self.stopping));
         let messages = self.messages.clone();
+        let delay = BACK_OFF * self.posts[index].infant_deaths;
         let live = move || {
+            thread::sleep(delay);
             let tell = |started| drop(messages.send(Message::Started(index, started)));
             let outcome = attempt(|| serve(&shared, index, source, &stopping, tell));
             let _ = messages.send(Message::Ended(index, outcome));

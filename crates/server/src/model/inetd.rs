@@ -10,6 +10,8 @@ use rustix::stdio;
 use socket2::{Socket, Type};
 
 use crate::config::Config;
+use crate::handler::files;
+use crate::observe::notice;
 use crate::worker::Accepted;
 
 /// Leaves no standard stream on the connection: a line written there would land in a response, and
@@ -47,6 +49,12 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
     }
     if is_connection(stdio::stderr()) {
         stdio::dup2_stderr(&null)?;
+    }
+    if let Err(error) = files::check(&config.files) {
+        notice::print(format_args!(
+            "cannot serve {}: {error}",
+            config.files.root.display()
+        ));
     }
     Ok(Accepted {
         socket: socket.into(),

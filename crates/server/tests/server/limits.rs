@@ -17,6 +17,7 @@ on_every_mode![
     only_the_idle_timeout_closes_an_idle_connection,
     a_client_that_stalls_in_its_body_is_closed,
     a_client_that_stops_reading_is_closed,
+    @listening
     the_longest_idle_connection_makes_way_for_a_new_one,
     the_soft_descriptor_limit_is_raised,
     running_out_of_descriptors_causes_no_spin_and_no_exit,
@@ -169,14 +170,12 @@ fn running_out_of_descriptors_causes_no_spin_and_no_exit(mode: Mode) {
     let server = mode.serve(&site, "");
     let maximum = getrlimit(Resource::Nofile).maximum;
     let set_limit = |current| {
-        prlimit(
-            Some(server.pid()),
-            Resource::Nofile,
-            Rlimit { current, maximum },
-        )
-        .unwrap()
+        for pid in server.processes() {
+            // A worker may have ended since it was listed.
+            let _ = prlimit(Some(pid), Resource::Nofile, Rlimit { current, maximum });
+        }
     };
-    set_limit(Some(server.open_descriptors() as u64));
+    set_limit(Some(server.fewest_descriptors() as u64));
     let mut waiting: Vec<_> = (0..20).map(|_| server.connect()).collect();
     for client in &mut waiting {
         client.send(request("GET", "/hello.txt", ""));
@@ -185,7 +184,10 @@ fn running_out_of_descriptors_causes_no_spin_and_no_exit(mode: Mode) {
     // A busy machine can only lower the share of this window that the server uses.
     let before = server.cpu_ticks();
     thread::sleep(Duration::from_millis(600));
-    assert!(server.cpu_ticks() - before < 15, "the server spins");
+    assert!(
+        server.cpu_ticks().saturating_sub(before) < 15,
+        "the server spins"
+    );
     assert!(
         server.stderr().lines().count() < 10,
         "the server floods its log"

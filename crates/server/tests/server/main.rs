@@ -3,9 +3,17 @@
 //! A test is a function of a [`harness::Mode`], listed in its module's `on_every_mode!`. It then
 //! runs as `module::test::mode`, so `cargo test --test server epoll` picks one mode.
 
-/// Runs each listed test once for every row of the table below.
+/// Runs each listed test once for every row of the table below. Those after `@listening` are about
+/// a server's listeners or its limit on connections, which under inetd it does not have.
 macro_rules! on_every_mode {
-    ($($test:ident),* $(,)?) => {$(
+    ($($test:ident,)* @listening $($listening:ident,)*) => {
+        on_every_mode![$($test,)*];
+        $(on_every_mode![@rows $listening];)*
+    };
+    ($($test:ident),* $(,)?) => {
+        $(on_every_mode![@rows $test inetd: "--model inetd"];)*
+    };
+    (@rows $test:ident $($mode:ident: $flags:literal)?) => {
         mod $test {
             modes! { $test,
                 uring: "--driver uring",
@@ -30,9 +38,16 @@ macro_rules! on_every_mode {
                 eager_full: "--preset eager-full",
                 eager_close: "--preset eager-close",
                 cm: "--preset cm",
+                thread_pool: "--model thread-pool --driver epoll",
+                thread_per_conn: "--model thread-per-conn --driver epoll",
+                prefork: "--model prefork",
+                fork: "--model fork",
+                knot_a: "--preset knot-a",
+                knot_c: "--preset knot-c",
+                $($mode: $flags,)?
             }
         }
-    )*};
+    };
 }
 
 macro_rules! modes {

@@ -8,6 +8,7 @@ on_every_mode![
     a_signal_finishes_responses_in_flight_and_closes_the_rest,
     a_request_whose_body_is_on_its_way_is_answered,
     a_stuck_client_cannot_hold_the_server_past_the_deadline,
+    @listening
     the_port_is_free_the_moment_the_process_has_gone,
     a_unix_socket_is_reusable_after_a_crash_and_removed_after_a_stop,
 ];

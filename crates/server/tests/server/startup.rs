@@ -10,6 +10,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use crate::harness::*;
 
 on_every_mode![
+    @listening
     one_line_names_the_directory_url_driver_and_workers,
     ipv4_ipv6_and_unix_listeners_serve_together,
     a_second_server_cannot_share_an_address,
@@ -35,18 +36,20 @@ fn one_line_names_the_directory_url_driver_and_workers(mode: Mode) {
     let site = Site::new();
     let server = mode.serve(&site, "--workers 2");
     server.connect().is_usable();
-    let driver = mode
-        .0
-        .split(' ')
-        .skip_while(|&word| word != "--driver")
-        .nth(1)
-        .unwrap_or("select");
+    let driver = |default| mode.value_of("--driver").unwrap_or(default);
+    let how = match mode.model() {
+        "event" => format!("driver {}, 2 workers", driver("select")),
+        model if mode.has_pool() => {
+            format!("model {model}, driver {}, 100 workers", driver("poll"))
+        }
+        model => format!(
+            "model {model}, driver {}, up to 1024 workers",
+            driver("poll")
+        ),
+    };
     let (root, address) = (site.root(), server.address());
     let start = format!("highwater: serving {} on http://{address}/", root.display());
-    assert_eq!(
-        server.stderr(),
-        format!("{start} (driver {driver}, 2 workers)\n")
-    );
+    assert_eq!(server.stderr(), format!("{start} ({how})\n"));
 }
 
 fn ipv4_ipv6_and_unix_listeners_serve_together(mode: Mode) {

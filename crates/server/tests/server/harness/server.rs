@@ -8,6 +8,8 @@ use tempfile::TempDir;
 
 use super::{Client, Reply, Site, eventually, request};
 
+const LISTEN: [&str; 2] = ["--listen", "127.0.0.1:0"];
+
 /// The flags that choose a driver or a concurrency model.
 #[derive(Clone, Copy)]
 pub struct Mode(pub &'static str);
@@ -30,20 +32,65 @@ impl Mode {
     }
 
     /// Unless told otherwise: port 0, and one worker, so that all requests meet the same cache.
+    ///
+    /// A mode that names a model other than event has workers for as many clients as any test
+    /// holds, and leaves out the flags that it would refuse.
     pub fn command(self, root: &Path, flags: &str) -> Command {
-        let flags = format!("{} {flags}", self.0);
-        let mut command = highwater();
-        command
-            .arg("serve")
-            .arg(root)
-            .args(flags.split_whitespace());
-        for (flag, value) in [("--listen", "127.0.0.1:0"), ("--workers", "1")] {
-            if !flags.contains(flag) {
-                command.args([flag, value]);
+        let mut flags: Vec<&str> = flags.split_whitespace().collect();
+        let mut leave_out = |flag| {
+            if let Some(at) = flags.iter().position(|&word| word == flag) {
+                flags.drain(at..at + 2);
             }
+        };
+        if self.model() != "event" {
+            leave_out("--workers");
         }
+        if !matches!(self.model(), "event" | "thread-pool") {
+            leave_out("--accept-count");
+        }
+        flags.splice(..0, self.0.split_whitespace());
+        let (mut command, defaults) = match self.model() {
+            "event" => (highwater(), &[LISTEN, ["--workers", "1"]][..]),
+            "inetd" => (under_inetd(), &[][..]),
+            _ if self.has_pool() => (highwater(), &[LISTEN, ["--workers", "100"]][..]),
+            _ if flags.contains(&"--cache") => (highwater(), &[LISTEN][..]),
+            // It is divided by the bound on connections, and compression needs room in it.
+            _ => (highwater(), &[LISTEN, ["--cache-size", "4GiB"]][..]),
+        };
+        command.arg("serve").arg(root).args(&flags);
+        command.args(
+            defaults
+                .iter()
+                .filter(|[flag, _]| !flags.contains(flag))
+                .flatten(),
+        );
         command
     }
+
+    pub fn value_of(self, flag: &str) -> Option<&'static str> {
+        self.0.split(' ').skip_while(|&word| word != flag).nth(1)
+    }
+
+    pub fn model(self) -> &'static str {
+        let of_preset = match self.value_of("--preset") {
+            Some("knot-a") => "thread-per-conn",
+            Some("knot-c") => "thread-pool",
+            _ => "event",
+        };
+        self.value_of("--model").unwrap_or(of_preset)
+    }
+
+    pub fn has_pool(self) -> bool {
+        matches!(self.model(), "thread-pool" | "prefork")
+    }
+}
+
+fn under_inetd() -> Command {
+    let mut command = Command::new("python3");
+    command
+        .args(["-I", "-S", "-c", include_str!("inetd.py")])
+        .arg(highwater().get_program());
+    command
 }
 
 pub fn highwater() -> Command {
@@ -138,35 +185,56 @@ impl Server {
         kill_process(self.pid(), signal).unwrap();
     }
 
+    /// The process and its descendants, parents first.
+    pub fn processes(&self) -> Vec<Pid> {
+        let mut tree = vec![self.pid()];
+        let mut next = 0;
+        while let Some(pid) = tree.get(next) {
+            let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+            let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
+            tree.extend(
+                children
+                    .unwrap_or_default()
+                    .split_whitespace()
+                    .filter_map(pid),
+            );
+            next += 1;
+        }
+        tree
+    }
+
     pub fn open_descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.child.id()))
-            .unwrap()
-            .count()
+        self.descriptors_by_process().sum()
+    }
+
+    pub fn fewest_descriptors(&self) -> usize {
+        self.descriptors_by_process().min().unwrap()
+    }
+
+    fn descriptors_by_process(&self) -> impl Iterator<Item = usize> {
+        let count = |pid| Some(fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count());
+        self.processes().into_iter().filter_map(count)
     }
 
     /// Resident memory that no file backs.
     pub fn heap_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kib = status
-            .split_once("RssAnon:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next();
-        kib.unwrap().parse::<u64>().unwrap() << 10
+        self.sum_over_processes("status", |status| {
+            let kib = status.split_once("RssAnon:")?.1.split_whitespace().next()?;
+            Some(kib.parse::<u64>().unwrap() << 10)
+        })
     }
 
-    /// User and kernel time so far, in hundredths of a second.
+    /// User and kernel time so far, in hundredths of a second, with that of children that are gone.
     pub fn cpu_ticks(&self) -> u64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
-        let times = stat
-            .rsplit_once(") ")
-            .unwrap()
-            .1
-            .split(' ')
-            .skip(11)
-            .take(2);
-        times.map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+        self.sum_over_processes("stat", |stat| {
+            let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4);
+            Some(times.map(|ticks| ticks.parse::<u64>().unwrap()).sum())
+        })
+    }
+
+    fn sum_over_processes(&self, file: &str, parse: fn(&str) -> Option<u64>) -> u64 {
+        let read = |pid| parse(&fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?);
+        self.processes().into_iter().filter_map(read).sum()
     }
 
     #[track_caller]
