@@ -94,6 +94,10 @@ impl Keeper {
             match inbox.recv()? {
                 Message::Started(index, started) => self.on_started(index, started),
                 Message::Ended(_, Ok(())) => running -= 1,
+                Message::Ended(_, Err(reason)) if self.stopping.load(Ordering::SeqCst) => {
+                    (self.report)(Report::Died(reason));
+                    running -= 1;
+                }
                 Message::Ended(index, Err(reason)) => self.replace(index, reason)?,
                 Message::Stop => self.stop(),
             }

@@ -40,10 +40,10 @@ fn decoded(reply: &Reply) -> String {
 
 /// Asks until the answer is compressed, since the server may answer plainly while it compresses.
 #[track_caller]
-fn compressed(server: &Server, target: &str, coding: &str) -> Reply {
+fn compressed(client: &mut Client, target: &str, coding: &str) -> Reply {
     let mut reply = None;
     eventually("the response is compressed", || {
-        let latest = server.ask("GET", target, &format!("Accept-Encoding: {coding}"));
+        let latest = client.ask("GET", target, &format!("Accept-Encoding: {coding}"));
         reply.insert(latest).field("content-encoding") == Some(coding)
     });
     reply.unwrap()
@@ -87,7 +87,7 @@ fn each_coding_has_its_own_etag_and_always_says_vary(mode: Mode) {
     let site = site_with_neighbours();
     let server = mode.serve(site.write("page.html", prose("page")), "");
     for coding in ["br", "gzip"] {
-        compressed(&server, "/page.html", coding);
+        compressed(&mut server.connect(), "/page.html", coding);
     }
     for (target, codings) in [
         ("/app.js", &["identity", "br", "zstd", "gzip"][..]),
@@ -150,7 +150,7 @@ fn text_without_a_neighbour_is_compressed(mode: Mode) {
     for (name, repeats) in files {
         let (target, text) = (format!("/{name}"), text.repeat(repeats));
         for coding in ["gzip", "br"] {
-            let reply = compressed(&server, &target, coding);
+            let reply = compressed(&mut server.connect(), &target, coding);
             assert!(reply.body.len() < text.len() / 2 && decoded(&reply) == text);
             let head = server.ask("HEAD", &target, &format!("Accept-Encoding: {coding}"));
             head.has("etag", &reply.etag())
@@ -173,7 +173,7 @@ fn what_would_not_gain_is_left_alone(mode: Mode) {
                 .is(200)
                 .lacks("content-encoding");
         }
-        compressed(&server, "/page.html", "gzip");
+        compressed(&mut server.connect(), "/page.html", "gzip");
     }
 }
 
@@ -197,7 +197,9 @@ fn many_first_requests_for_one_text_all_get_it(mode: Mode) {
 fn compressed_copies_follow_the_disk(mode: Mode) {
     let site = Site::new();
     let server = mode.serve(site.write("a.txt", prose("old")), "");
-    let get = || compressed(&server, "/a.txt", "gzip");
+    // One connection, since in a pool each worker has a cache of its own.
+    let mut client = server.connect();
+    let mut get = || compressed(&mut client, "/a.txt", "gzip");
     let old = get();
     site.write("a.txt", prose("new"));
     eventually("the new text is served", || decoded(&get()) == prose("new"));

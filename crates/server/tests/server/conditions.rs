@@ -74,16 +74,18 @@ fn a_changed_file_never_matches_its_old_etag(mode: Mode) {
                 .set_modified(name, MODIFIED)
         };
         let server = mode.serve(write("file", b'a'), flags);
-        let mut seen = vec![server.get("/file").etag()];
+        // One connection, since in a pool each worker has a cache of its own.
+        let mut client = server.connect();
+        let mut seen = vec![client.get("/file").etag()];
         // Size and modification time stay the same, in place and then through a rename.
         for (name, byte) in [("file", b'b'), ("new", b'c'), ("file", b'd')] {
             fs::rename(write(name, byte).path(name), site.path("file")).unwrap();
             let old = format!("If-None-Match: {}", seen.join(", "));
             eventually("the old tags stop matching", || {
-                server.ask("GET", "/file", &old).status == 200
+                client.ask("GET", "/file", &old).status == 200
             });
             seen.push(
-                server
+                client
                     .ask("GET", "/file", &old)
                     .holds(vec![byte; len])
                     .etag(),

@@ -152,9 +152,9 @@ fn idle_clients(server: &Server, count: usize) -> Vec<Client> {
 fn the_longest_idle_connection_makes_way_for_a_new_one(mode: Mode) {
     let site = Site::new();
     let server = mode.serve_with_descriptors(site.write("cold", "cold"), "64:64");
-    let mut clients = idle_clients(&server, 100);
+    let mut clients = idle_clients(&server, 101);
     assert_eq!(clients[0].rest_until_cut(), b"");
-    clients[99].get("/cold").is(200).holds("cold");
+    clients[100].get("/cold").is(200).holds("cold");
 }
 
 fn the_soft_descriptor_limit_is_raised(mode: Mode) {

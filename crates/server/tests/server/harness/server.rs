@@ -203,17 +203,26 @@ impl Server {
         tree
     }
 
+    /// Not counting directories: each worker of a pool opens the root when it first serves.
     pub fn open_descriptors(&self) -> usize {
-        self.descriptors_by_process().sum()
+        let list = |pid| {
+            fs::read_dir(format!("/proc/{pid}/fd"))
+                .into_iter()
+                .flatten()
+                .flatten()
+        };
+        let all = self.processes().into_iter().flat_map(list);
+        all.filter(|entry| !entry.path().is_dir()).count()
     }
 
+    /// Of the process that has fewest.
     pub fn fewest_descriptors(&self) -> usize {
-        self.descriptors_by_process().min().unwrap()
-    }
-
-    fn descriptors_by_process(&self) -> impl Iterator<Item = usize> {
         let count = |pid| Some(fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count());
-        self.processes().into_iter().filter_map(count)
+        self.processes()
+            .into_iter()
+            .filter_map(count)
+            .min()
+            .unwrap()
     }
 
     /// Resident memory that no file backs.
