@@ -184,7 +184,14 @@ fn clients_that_vanish_leave_nothing_behind(mode: Mode) {
     let server = mode.serve(&site, "--cache off --head-timeout 1h --stall-timeout 1h");
     let mut witness = server.connect();
     witness.is_usable();
-    let before = server.open_descriptors();
+    // Each worker of a pool opens the root directory when it first serves.
+    let open = || {
+        server
+            .descriptors()
+            .filter(|link| !(mode.has_pool() && link.is_dir()))
+            .count()
+    };
+    let before = open();
     for round in 0..12 {
         let mut client = match round % 3 {
             0 => server.begin_download("/large"),
@@ -198,9 +205,7 @@ fn clients_that_vanish_leave_nothing_behind(mode: Mode) {
     }
     server.connect().is_usable();
     // A few may stay for reuse, such as a pipe to splice through.
-    eventually("the descriptors are closed", || {
-        server.open_descriptors() <= before + 2
-    });
+    eventually("the descriptors are closed", || open() <= before + 2);
     witness.is_usable();
 }
 

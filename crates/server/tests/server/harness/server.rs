@@ -1,6 +1,6 @@
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -203,16 +203,15 @@ impl Server {
         tree
     }
 
-    /// Not counting directories: each worker of a pool opens the root when it first serves.
     pub fn open_descriptors(&self) -> usize {
-        let list = |pid| {
-            fs::read_dir(format!("/proc/{pid}/fd"))
-                .into_iter()
-                .flatten()
-                .flatten()
-        };
-        let all = self.processes().into_iter().flat_map(list);
-        all.filter(|entry| !entry.path().is_dir()).count()
+        self.descriptors().count()
+    }
+
+    /// Their links in `/proc`.
+    pub fn descriptors(&self) -> impl Iterator<Item = PathBuf> {
+        let list = |pid| fs::read_dir(format!("/proc/{pid}/fd")).ok();
+        let entries = self.processes().into_iter().filter_map(list).flatten();
+        entries.flatten().map(|entry| entry.path())
     }
 
     /// Of the process that has fewest.
