@@ -1,0 +1,240 @@
+//! One worker's admission: its limits, and whether it is overloaded.
+//!
+//! Every time here is a multiple of the target delay, so one setting scales them all.
+
+use std::time::{Duration, Instant};
+
+use crate::cost::Cost;
+use crate::standing::Watch;
+
+/// Past this, a larger batch saves nothing, and its sockets no longer fit the processor's cache.
+const MOST_ACCEPTS: usize = 64;
+/// A turn should take no more than this fraction of the target.
+const TURNS_PER_TARGET: u32 = 3;
+/// A queue shorter than this runs dry between random arrivals, so for dear connections the target
+/// stretches to this many of them.
+const SHORTEST_QUEUE: u32 = 4;
+/// Resetting a connection is worth it where fewer than this many can be served within the target.
+const DEAR: u32 = 32;
+
+/// In targets: the time between reviews,
+const REVIEW: u32 = 3;
+/// the wait after which a connection is stale,
+const STALE: u32 = 2;
+/// and a deep queue's delay. Work that is slow by nature, a disk's or a long download's, may wait
+/// this long before it counts as late at all.
+const DEEP: u32 = 8;
+
+/// Overload ends when, over this many reviews,
+const CALM_REVIEWS: u32 = 5;
+/// no more than one was turned away for this many accepted.
+const CALM_SHARE: u64 = 50;
+
+/// What one turn of the loop did and saw.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Turn {
+    /// Its length, without any time asleep for want of work. Ready work waits about this long.
+    pub busy: Duration,
+    /// The connections that it took in to serve.
+    pub accepted: usize,
+    /// Those that it left in the listen queue.
+    pub waiting: usize,
+    /// How long the oldest had waited there. Zero if the queue was emptied.
+    pub queue_wait: Duration,
+    /// How long the oldest large response has waited for its next share of the loop.
+    pub bulk_wait: Duration,
+    /// How long the oldest cold read has waited for a helper.
+    pub disk_wait: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Began,
+    Ended,
+}
+
+/// What to do with a connection that has just been accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Serve it, and all behind it in the queue, which have waited less.
+    Fresh,
+    /// Serve it, since a refusal would cost nearly as much.
+    Stale,
+    WaitedTooLong,
+    ClientLeft,
+}
+
+/// Which requests of open connections to turn away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shedding {
+    /// Those that would begin a large response.
+    pub bulk: bool,
+    /// Those that need a helper.
+    pub cold: bool,
+    /// Those whose client has closed its side.
+    pub closed: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    Calm,
+    Watching(Watch),
+    Overloaded(Tally),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    reviews: u32,
+    accepted: u64,
+    turned_away: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Controller {
+    target: Duration,
+    cost: Cost,
+    state: State,
+    last: Turn,
+    next_review: Option<Instant>,
+}
+
+impl Controller {
+    pub fn new(target: Duration) -> Self {
+        Self {
+            target,
+            cost: Cost::new(),
+            state: State::Calm,
+            last: Turn::default(),
+            next_review: None,
+        }
+    }
+
+    pub fn set_target(&mut self, target: Duration) {
+        self.target = target;
+    }
+
+    pub fn is_overloaded(&self) -> bool {
+        matches!(self.state, State::Overloaded(_))
+    }
+
+    /// As many connections as keep a turn short. Every open connection is served in every turn, so
+    /// the more they ask for, the fewer new ones get in.
+    pub fn accept_limit(&self) -> usize {
+        self.cost
+            .connections_in(self.target / TURNS_PER_TARGET)
+            .clamp(1, MOST_ACCEPTS)
+    }
+
+    /// Whether new connections should wait for the helpers to catch up with the admitted ones.
+    pub fn holds_back(&self, disk_wait: Duration) -> bool {
+        disk_wait > self.target / TURNS_PER_TARGET
+    }
+
+    /// Under overload, the listen queue that drains within the target. The kernel then drops the
+    /// excess, which costs less than any refusal of ours.
+    pub fn listen_queue(&self) -> Option<usize> {
+        self.is_overloaded()
+            .then(|| self.cost.connections_in(self.stretched_target()))
+    }
+
+    /// `has_closed` cannot tell a client that left from one that only shut its sending half, so it
+    /// counts only against a connection that is stale under overload.
+    pub fn judge(&self, waited: Duration, has_closed: bool) -> Verdict {
+        if !self.is_overloaded() || waited <= self.stretched_target() * STALE {
+            Verdict::Fresh
+        } else if has_closed {
+            Verdict::ClientLeft
+        } else if self.cost.each() * DEAR > self.target || waited > self.target * DEEP {
+            Verdict::WaitedTooLong
+        } else {
+            Verdict::Stale
+        }
+    }
+
+    pub fn shedding(&self) -> Shedding {
+        if !self.is_overloaded() {
+            return Shedding::default();
+        }
+        Shedding {
+            bulk: self.last.bulk_wait > self.target * DEEP,
+            cold: self.last.disk_wait > self.target * DEEP,
+            closed: self.last.busy > self.target * DEEP,
+        }
+    }
+
+    /// Learns what a connection costs, and no more: for a worker that refuses nobody.
+    pub fn measure(&mut self, turn: &Turn) {
+        if turn.accepted > 0 || turn.waiting > 0 || self.is_overloaded() {
+            self.cost.record(turn.busy, turn.accepted);
+        }
+    }
+
+    pub fn observe(&mut self, now: Instant, turn: &Turn) {
+        self.measure(turn);
+        self.last = *turn;
+        let is_late = self.delay() > self.target && self.delay() > self.stretched_target();
+        match &mut self.state {
+            State::Calm if is_late => {
+                self.state = State::Watching(Watch::begin(turn.waiting));
+                self.schedule_review(now);
+            }
+            State::Calm => {}
+            State::Watching(watch) if is_late => watch.count_served(turn.accepted),
+            State::Watching(_) => (self.state, self.next_review) = (State::Calm, None),
+            State::Overloaded(tally) => tally.accepted += turn.accepted as u64,
+        }
+    }
+
+    /// When to call [`Self::review`]. A calm worker needs none, and so need not wake.
+    pub fn next_review(&self) -> Option<Instant> {
+        self.next_review
+    }
+
+    /// `turned_away` is the clients that were dropped or refused since the last review.
+    pub fn review(&mut self, now: Instant, turned_away: u64) -> Option<Change> {
+        let (delay, target) = (self.delay(), self.stretched_target());
+        self.schedule_review(now);
+        match &mut self.state {
+            State::Calm => self.next_review = None,
+            State::Watching(watch) => {
+                if watch.review(self.last.waiting, delay > target * DEEP) {
+                    self.state = State::Overloaded(Tally::default());
+                    return Some(Change::Began);
+                }
+            }
+            State::Overloaded(tally) => {
+                tally.reviews += 1;
+                tally.turned_away += turned_away;
+                if tally.reviews == CALM_REVIEWS {
+                    let tally = std::mem::take(tally);
+                    if tally.turned_away * CALM_SHARE <= tally.accepted && delay <= target {
+                        (self.state, self.next_review) = (State::Calm, None);
+                        return Some(Change::Ended);
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    fn schedule_review(&mut self, now: Instant) {
+        self.next_review = Some(now + self.stretched_target() * REVIEW);
+    }
+
+    /// The longest wait of the last turn, by its oldest waiter: under any order of service, that
+    /// one shows a standing queue.
+    fn delay(&self) -> Duration {
+        let Turn {
+            busy,
+            queue_wait,
+            bulk_wait,
+            disk_wait,
+            ..
+        } = self.last;
+        busy.max(queue_wait).max(bulk_wait.max(disk_wait) / DEEP)
+    }
+
+    fn stretched_target(&self) -> Duration {
+        self.target.max(self.cost.each() * SHORTEST_QUEUE)
+    }
+}

@@ -1,0 +1,15 @@
+//! Who gets in. These are policies only: they do no I/O, and time is an argument.
+//!
+//! A worker tells its [`Controller`] about every [`Turn`]. From that it learns what a connection
+//! costs and whether a queue stands, and says how many connections to accept in a turn, how long
+//! the listen queue should be, and whom to refuse. Until a queue has stood, nobody is refused.
+//!
+//! Internal to Highwater: no stable interface.
+
+mod clients;
+mod controller;
+mod cost;
+mod standing;
+
+pub use clients::Clients;
+pub use controller::{Change, Controller, Shedding, Turn, Verdict};

@@ -1,0 +1,305 @@
+//! The controller in front of a simulated kernel queue and loop, on a fake clock.
+//!
+//! Times are in units of the stretched target: 30 ms, or four service times if that is longer.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use highwater_admission::{Change, Controller, Shedding, Turn, Verdict};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::Exp1;
+
+const TARGET: f64 = 0.030;
+const KERNEL_QUEUE: usize = 4096;
+const SERVICE_TIMES: [f64; 6] = [10e-6, 100e-6, 1e-3, 10e-3, 0.1, 1.0];
+
+#[derive(Default)]
+struct Outcome {
+    offered: u64,
+    turned_away: u64,
+    good: u64,
+    longest_wait: f64,
+    seconds: f64,
+    changes: Vec<Change>,
+}
+
+struct World {
+    controller: Controller,
+    has_admission: bool,
+    random: ChaCha8Rng,
+    origin: Instant,
+    now: f64,
+    service: f64,
+    /// Arrival times.
+    queue: VecDeque<f64>,
+    queue_limit: usize,
+    unreviewed: u64,
+}
+
+impl World {
+    fn new(service: f64) -> Self {
+        Self {
+            controller: Controller::new(Duration::from_secs_f64(TARGET)),
+            has_admission: true,
+            random: ChaCha8Rng::seed_from_u64(7),
+            origin: Instant::now(),
+            now: 0.0,
+            service,
+            queue: VecDeque::new(),
+            queue_limit: KERNEL_QUEUE,
+            unreviewed: 0,
+        }
+    }
+
+    fn unit(&self) -> f64 {
+        TARGET.max(4.0 * self.service)
+    }
+
+    /// Offers Poisson arrivals at `load` times capacity.
+    fn run(&mut self, load: f64, units: f64) -> Outcome {
+        let (start, mean_gap) = (self.now, self.service / load);
+        let end = start + units * self.unit();
+        let mut outcome = Outcome::default();
+        let mut arrival = start + mean_gap * self.random.sample::<f64, _>(Exp1);
+        while self.now < end {
+            if self.queue.is_empty() {
+                self.now = self.now.max(arrival.min(end));
+            }
+            while arrival <= self.now {
+                outcome.offered += 1;
+                if self.queue.len() <= self.queue_limit {
+                    self.queue.push_back(arrival);
+                } else {
+                    self.turn_away(&mut outcome);
+                }
+                arrival += mean_gap * self.random.sample::<f64, _>(Exp1);
+            }
+            self.turn(&mut outcome);
+        }
+        outcome.seconds = self.now - start;
+        outcome
+    }
+
+    fn turn(&mut self, outcome: &mut Outcome) {
+        let (began, patience) = (self.now, 33.0 * self.unit());
+        let limit = self.controller.accept_limit();
+        let mut turn = Turn::default();
+        if self.queue.len() > limit {
+            turn.queue_wait = Duration::from_secs_f64(began - self.queue[0]);
+        }
+        while turn.accepted < limit
+            && let Some(arrived) = self.queue.pop_front()
+        {
+            let waited = began - arrived;
+            match self
+                .controller
+                .judge(Duration::from_secs_f64(waited), waited > patience)
+            {
+                Verdict::Fresh | Verdict::Stale => {
+                    turn.accepted += 1;
+                    self.now += self.service * self.random.random_range(0.5..1.5);
+                    if self.now - arrived <= patience {
+                        outcome.good += 1;
+                        outcome.longest_wait =
+                            outcome.longest_wait.max((self.now - arrived) / self.unit());
+                    }
+                }
+                Verdict::WaitedTooLong | Verdict::ClientLeft => {
+                    self.now += 5e-6;
+                    self.turn_away(outcome);
+                }
+            }
+        }
+        (turn.busy, turn.waiting) = (Duration::from_secs_f64(self.now - began), self.queue.len());
+        let now = self.origin + Duration::from_secs_f64(self.now);
+        if !self.has_admission {
+            return self.controller.measure(&turn);
+        }
+        self.controller.observe(now, &turn);
+        if self.controller.next_review().is_some_and(|due| due <= now) {
+            outcome.changes.extend(
+                self.controller
+                    .review(now, std::mem::take(&mut self.unreviewed)),
+            );
+            self.queue_limit = self
+                .controller
+                .listen_queue()
+                .unwrap_or(KERNEL_QUEUE)
+                .min(KERNEL_QUEUE);
+        }
+    }
+
+    fn turn_away(&mut self, outcome: &mut Outcome) {
+        outcome.turned_away += 1;
+        self.unreviewed += 1;
+    }
+
+    fn assert_holds_the_peak(&self, outcome: &Outcome) {
+        let (share, wait) = (
+            outcome.good as f64 * self.service / outcome.seconds,
+            outcome.longest_wait,
+        );
+        assert!(
+            share > 0.95 && wait < 3.0,
+            "service {}: share {share}, wait {wait}",
+            self.service
+        );
+    }
+}
+
+#[test]
+fn goodput_and_delay_hold_at_any_overload_and_service_time() {
+    for service in SERVICE_TIMES {
+        for load in [1.2, 2.0, 4.0, 10.0] {
+            let mut world = World::new(service);
+            let units = if service < 1e-3 { 50.0 } else { 400.0 };
+            assert_eq!(
+                world.run(load, units).changes,
+                [Change::Began],
+                "{service} {load}"
+            );
+            let steady = world.run(load, units);
+            world.assert_holds_the_peak(&steady);
+            assert_eq!(steady.changes, []);
+        }
+    }
+}
+
+#[test]
+fn without_admission_the_same_world_collapses() {
+    let mut world = World {
+        has_admission: false,
+        ..World::new(1e-3)
+    };
+    world.run(2.0, 200.0);
+    assert_eq!(world.run(2.0, 200.0).good, 0);
+}
+
+#[test]
+fn nobody_is_refused_below_capacity() {
+    for service in SERVICE_TIMES {
+        let mut world = World::new(service);
+        let outcome = world.run(0.8, 200_000.0 * service / world.unit());
+        assert!(outcome.offered > 100_000);
+        assert!(
+            outcome.turned_away * 1000 < outcome.offered,
+            "{service}: {}",
+            outcome.turned_away
+        );
+    }
+}
+
+#[test]
+fn a_burst_is_served_whole() {
+    for service in [10e-6, 100e-6, 400e-6] {
+        let mut world = World::new(service);
+        world.queue.extend([0.0; 2000]);
+        let outcome = world.run(0.01, 60.0);
+        assert!(outcome.good >= 2000);
+        assert_eq!((outcome.turned_away, outcome.changes), (0, vec![]));
+    }
+}
+
+#[test]
+fn a_pause_near_capacity_is_no_overload() {
+    let mut world = World::new(200e-6);
+    world.run(0.8, 30.0);
+    let paused_at = world.now;
+    world
+        .queue
+        .extend((0..1200).map(|index| paused_at + f64::from(index) * 250e-6));
+    world.now += 0.3;
+    let outcome = world.run(0.8, 100.0);
+    assert_eq!((outcome.turned_away, outcome.changes), (0, vec![]));
+}
+
+#[test]
+fn a_spike_ends_without_a_trace() {
+    for service in SERVICE_TIMES {
+        let mut world = World::new(service);
+        world.run(10.0, 60.0);
+        let after = world.run(0.5, 33.0);
+        assert_eq!(after.changes, [Change::Ended], "{service}");
+        assert!(after.longest_wait < 3.0);
+        assert_eq!(world.run(0.5, 33.0).turned_away, 0);
+        assert_eq!(world.controller.next_review(), None);
+    }
+}
+
+#[test]
+fn the_limits_follow_a_change_of_cost() {
+    for (before, after) in [(100e-6, 2e-3), (2e-3, 100e-6)] {
+        let mut world = World::new(before);
+        world.run(4.0, 60.0);
+        world.service = after;
+        world.run(4.0, 60.0);
+        let steady = world.run(4.0, 100.0);
+        world.assert_holds_the_peak(&steady);
+    }
+}
+
+#[test]
+fn hours_of_overload_bring_no_drift() {
+    let mut world = World::new(20e-3);
+    world.run(4.0, 100.0);
+    for _ in 0..6 {
+        let hour = world.run(4.0, 3600.0 / world.unit());
+        world.assert_holds_the_peak(&hour);
+        assert_eq!(hour.changes, []);
+    }
+}
+
+#[test]
+fn slow_work_is_shed_only_once_its_own_queue_has_stood() {
+    let long = Duration::from_millis(400);
+    let none = Shedding::default();
+    for (turn, shedding) in [
+        (
+            Turn {
+                bulk_wait: long,
+                ..Turn::default()
+            },
+            Shedding { bulk: true, ..none },
+        ),
+        (
+            Turn {
+                disk_wait: long,
+                ..Turn::default()
+            },
+            Shedding { cold: true, ..none },
+        ),
+        (
+            Turn {
+                busy: long,
+                ..Turn::default()
+            },
+            Shedding {
+                closed: true,
+                ..none
+            },
+        ),
+    ] {
+        let mut controller = Controller::new(Duration::from_secs_f64(TARGET));
+        controller.observe(Instant::now(), &turn);
+        assert_eq!(controller.shedding(), none);
+        let began = (0..20).any(|_| {
+            controller
+                .review(controller.next_review().unwrap(), 0)
+                .is_some()
+        });
+        assert!(began);
+        assert_eq!(controller.shedding(), shedding);
+    }
+}
+
+#[test]
+fn a_half_closed_client_is_refused_only_when_stale_under_overload() {
+    let mut world = World::new(100e-6);
+    let (brief, stale) = (Duration::from_millis(20), Duration::from_millis(100));
+    assert_eq!(world.controller.judge(stale, true), Verdict::Fresh);
+    world.run(4.0, 60.0);
+    assert_eq!(world.controller.judge(brief, true), Verdict::Fresh);
+    assert_eq!(world.controller.judge(stale, false), Verdict::Stale);
+    assert_eq!(world.controller.judge(stale, true), Verdict::ClientLeft);
+}
