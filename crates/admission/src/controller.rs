@@ -26,7 +26,7 @@ const STALE: u32 = 2;
 const DEEP: u32 = 8;
 
 /// Overload ends when, over this many reviews,
-const CALM_REVIEWS: u32 = 5;
+const CALM_REVIEWS: u32 = 10;
 /// no more than one was turned away for this many accepted.
 const CALM_SHARE: u64 = 50;
 

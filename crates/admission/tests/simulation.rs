@@ -219,7 +219,7 @@ fn a_spike_ends_without_a_trace() {
     for service in SERVICE_TIMES {
         let mut world = World::new(service);
         world.run(10.0, 60.0);
-        let after = world.run(0.5, 33.0);
+        let after = world.run(0.5, 66.0);
         assert_eq!(after.changes, [Change::Ended], "{service}");
         assert!(after.longest_wait < 3.0);
         assert_eq!(world.run(0.5, 33.0).turned_away, 0);

@@ -45,6 +45,11 @@ impl EventLoop {
         task::loop_waker()
     }
 
+    /// Brings the turn's clock up to date, for a thread that has slept outside its loop.
+    pub fn read_clock(&mut self) -> Instant {
+        timer::read_clock()
+    }
+
     pub fn driver(&self) -> DriverKind {
         driver::with(|driver| driver.options().driver)
     }
@@ -58,7 +63,14 @@ impl EventLoop {
         } else {
             // From the turn's clock a timer can be late by the turn's length. A caller's deadline
             // is worth a fresh reading.
-            let own = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+            let clock = |at| {
+                if at <= timer::now() {
+                    at
+                } else {
+                    Instant::now()
+                }
+            };
+            let own = deadline.map(|at| at.saturating_duration_since(clock(at)));
             own.into_iter().chain(timer::until_next()).min()
         };
         driver::with(|driver| driver.wait(timeout))?;
@@ -77,7 +89,12 @@ impl EventLoop {
 
     /// Polls at most `budget` ready tasks, none of them twice. Returns how many it polled.
     pub fn work(&mut self, budget: usize, order: Order) -> usize {
-        task::run_ready(budget, order)
+        task::run_ready(budget, order, || {})
+    }
+
+    /// Like [`Self::work`] without a budget, with something to do after each task's poll.
+    pub fn work_with(&mut self, order: Order, after_each: impl FnMut()) -> usize {
+        task::run_ready(usize::MAX, order, after_each)
     }
 
     /// Takes plain turns until `future` is done.

@@ -7,6 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::thread;
+use std::time::Instant;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -25,7 +26,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Queue {
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<(Instant, Job)>,
     threads: usize,
     sleeping: usize,
     closed: bool,
@@ -75,6 +76,14 @@ impl Helpers {
             .unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
+    /// When the oldest job that no helper has begun was submitted.
+    pub fn oldest_waiting(&self) -> Option<Instant> {
+        lock(&self.shared.queue)
+            .jobs
+            .front()
+            .map(|(since, _)| *since)
+    }
+
     fn submit(&self, job: Job) {
         let mut queue = lock(&self.shared.queue);
         if queue.jobs.len() >= queue.sleeping && queue.threads < self.limit {
@@ -88,7 +97,7 @@ impl Helpers {
             drop(queue);
             job();
         } else {
-            queue.jobs.push_back(job);
+            queue.jobs.push_back((crate::now(), job));
             drop(queue);
             self.shared.changed.notify_one();
         }
@@ -106,7 +115,7 @@ impl Shared {
     fn serve(&self) {
         let mut queue = lock(&self.queue);
         while !queue.closed {
-            if let Some(job) = queue.jobs.pop_front() {
+            if let Some((_, job)) = queue.jobs.pop_front() {
                 drop(queue);
                 job();
                 queue = lock(&self.queue);

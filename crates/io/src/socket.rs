@@ -103,6 +103,16 @@ impl Socket {
         driver::with(|driver| driver.bytes_sent(self.token))
     }
 
+    /// What the kernel has yet to take of the last send.
+    pub fn bytes_unsent(&self) -> u64 {
+        driver::with(|driver| driver.bytes_unsent(self.token))
+    }
+
+    /// Whether the loop knows that the peer has closed its side, even with input still to receive.
+    pub fn peer_has_closed(&self) -> bool {
+        driver::with(|driver| driver.peer_has_closed(self.token))
+    }
+
     /// Sends the FIN. Flush first.
     pub fn shutdown(&self) -> io::Result<()> {
         Ok(rustix::net::shutdown(self, rustix::net::Shutdown::Write)?)

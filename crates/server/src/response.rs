@@ -95,6 +95,8 @@ pub struct OpenFile {
     opened: Instant,
     /// Until when, counted from `opened`, all of it is taken to be in the page cache.
     resident_until_ms: AtomicU64,
+    /// How far helpers have read it from its start, without a gap.
+    read_up_to: AtomicU64,
 }
 
 impl OpenFile {
@@ -105,6 +107,7 @@ impl OpenFile {
             helpers,
             opened: Instant::now(),
             resident_until_ms: AtomicU64::new(0),
+            read_up_to: AtomicU64::new(0),
         }
     }
 
@@ -117,7 +120,7 @@ impl OpenFile {
         if self.is_resident(&range) {
             return;
         }
-        let file = self.handle();
+        let (file, Range { start, end }) = (self.handle(), range.clone());
         let read = move || {
             let mut scratch = vec![0; PROBE_STRIDE];
             for offset in range.clone().step_by(PROBE_STRIDE) {
@@ -128,12 +131,23 @@ impl OpenFile {
             }
         };
         self.helpers.run(read).await;
+        // Some file systems, overlayfs among them, cannot say what is resident. Having just read
+        // the whole file is as good an answer.
+        let continues = start == 0 || start == self.read_up_to.load(Ordering::Relaxed);
+        self.read_up_to
+            .store(if continues { end } else { 0 }, Ordering::Relaxed);
+        if continues && end == self.len && end <= LONGEST_RESIDENT {
+            self.resident_until_ms
+                .store(self.age_ms() + RESIDENT_FOR_MS, Ordering::Relaxed);
+        }
+    }
+
+    fn age_ms(&self) -> u64 {
+        (highwater_io::now() - self.opened).as_millis() as u64
     }
 
     fn is_resident(&self, range: &Range<u64>) -> bool {
-        let age_ms = highwater_io::now()
-            .saturating_duration_since(self.opened)
-            .as_millis() as u64;
+        let age_ms = self.age_ms();
         if age_ms < self.resident_until_ms.load(Ordering::Relaxed) {
             return true;
         }

@@ -89,7 +89,7 @@ thread_local! {
 pub(crate) fn install(options: Options) -> io::Result<()> {
     let batch = options.signal_batch.get();
     let backend: Box<dyn Backend> = match options.driver {
-        DriverKind::Uring => Box::new(uring::Uring::new(options.receive_size)?),
+        DriverKind::Uring => Box::new(uring::Uring::new(&options)?),
         DriverKind::Epoll => Readiness::boxed(Epoll::new(Trigger::Edge)?),
         DriverKind::EpollLevel => Readiness::boxed(Epoll::new(Trigger::Level)?),
         DriverKind::Poll => Readiness::boxed(readiness::Poll::default()),
@@ -284,6 +284,15 @@ impl Driver {
     pub fn is_send_blocked(&self, token: Token) -> bool {
         let slot = &self.slots[token];
         slot.outgoing.is_some() && !slot.send_submitted
+    }
+
+    pub fn bytes_unsent(&self, token: Token) -> u64 {
+        self.slots[token].outgoing.as_ref().map_or(0, Outgoing::len)
+    }
+
+    pub fn peer_has_closed(&self, token: Token) -> bool {
+        let slot = &self.slots[token];
+        slot.hung_up || slot.input_end.is_some()
     }
 
     pub fn bytes_sent(&self, token: Token) -> u64 {

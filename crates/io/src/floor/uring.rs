@@ -9,19 +9,19 @@ use io_uring::types::Fd;
 use io_uring::{cqueue, opcode};
 
 use super::Canned;
-use crate::buffer;
 use crate::driver::uring::provided::GROUP;
-use crate::driver::uring::ring::Ring;
+use crate::driver::uring::ring::{Completion, Ring};
+use crate::{Options, buffer};
 
-const RECEIVE_SIZE: usize = 4096;
 /// A receive's tag is its descriptor. These two are no descriptor.
 const ACCEPT: u64 = u64::MAX;
 const UNWATCHED: u64 = u64::MAX - 1;
 
 pub fn serve(listener: OwnedFd, canned: Canned) -> io::Result<Infallible> {
-    buffer::set_size(RECEIVE_SIZE);
+    let options = Options::default();
+    buffer::set_size(options.receive_size);
     let mut floor = Floor {
-        ring: Ring::new(RECEIVE_SIZE)?,
+        ring: Ring::new(&options)?,
         listener,
         canned,
     };
@@ -42,10 +42,9 @@ struct Floor {
 }
 
 impl Floor {
-    fn complete(&mut self, completion: &cqueue::Entry) {
-        drop(self.ring.take_buffer(completion));
-        let (result, more) = (completion.result(), cqueue::more(completion.flags()));
-        match completion.user_data() {
+    fn complete(&mut self, completion: &Completion) {
+        let (result, more) = (completion.result, cqueue::more(completion.flags));
+        match completion.tag {
             UNWATCHED => {}
             ACCEPT => {
                 if result >= 0 {

@@ -3,15 +3,18 @@
 //! A task is in the queue at most once, and is polled at most once in a work phase. Task numbers
 //! are reused, so a late wake-up may poll a stranger; futures must tolerate that anyway.
 
+mod queue;
 mod waker;
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+pub use queue::{BULK_BYTES, Order};
+use queue::{Queue, Ready};
 pub(crate) use waker::Mailbox;
 
 use crate::timer;
@@ -21,6 +24,10 @@ use crate::timer;
 pub struct TaskId(pub(crate) u32);
 
 impl TaskId {
+    /// A task that never exists. Waking it does nothing.
+    pub const NOBODY: Self = Self(u32::MAX);
+
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -28,15 +35,6 @@ impl TaskId {
     pub fn wake(self) {
         TASKS.with_borrow_mut(|tasks| tasks.enqueue(self));
     }
-}
-
-/// The order in which a work phase takes the ready tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// As they were woken.
-    Ready,
-    /// Smallest [`set_order_key`] first.
-    Key,
 }
 
 /// Adds a task, to be first polled in a work phase.
@@ -74,10 +72,10 @@ pub fn current() -> TaskId {
     TASKS.with_borrow(|tasks| tasks.current.expect("called inside a task"))
 }
 
-/// Sets the current task's key for [`Order::Key`]. It starts at 0.
-pub fn set_order_key(key: u64) {
+/// Says how many bytes the current task has left to send, which decides its place among the ready.
+pub fn set_remaining(bytes: u64) {
     let id = current();
-    TASKS.with_borrow_mut(|tasks| tasks.table[id.index()].order_key = key);
+    TASKS.with_borrow_mut(|tasks| tasks.table[id.index()].remaining = bytes);
 }
 
 /// How many tasks wait for a work phase.
@@ -85,9 +83,9 @@ pub fn ready_count() -> usize {
     TASKS.with_borrow(|tasks| tasks.ready.len())
 }
 
-/// The turn in which the longest-waiting ready task was woken.
-pub fn oldest_ready() -> Option<Instant> {
-    TASKS.with_borrow(|tasks| tasks.ready.iter().map(|entry| entry.since).min())
+/// The turn in which the longest-waiting bulk task was woken.
+pub fn oldest_bulk(order: Order) -> Option<Instant> {
+    TASKS.with_borrow(|tasks| tasks.ready.oldest_bulk(order))
 }
 
 type BoxedFuture = Pin<Box<dyn Future<Output = ()>>>;
@@ -96,20 +94,17 @@ type BoxedFuture = Pin<Box<dyn Future<Output = ()>>>;
 struct Task {
     /// Absent while the task is being polled, and while its place is free.
     future: Option<BoxedFuture>,
-    order_key: u64,
+    serial: u64,
+    remaining: u64,
     polled_in_phase: u32,
     queued: bool,
-}
-
-struct Ready {
-    id: TaskId,
-    since: Instant,
 }
 
 struct Tasks {
     table: Vec<Task>,
     free: Vec<TaskId>,
-    ready: VecDeque<Ready>,
+    spawned: u64,
+    ready: Queue,
     /// Woken again after their poll in the present phase.
     next_phase: Vec<Ready>,
     /// Odd during a work phase.
@@ -126,7 +121,8 @@ impl Tasks {
         Self {
             table: Vec::new(),
             free: Vec::new(),
-            ready: VecDeque::new(),
+            spawned: 0,
+            ready: Queue::new(),
             next_phase: Vec::new(),
             phase: 0,
             current: None,
@@ -140,7 +136,8 @@ impl Tasks {
         });
         let task = &mut self.table[id.index()];
         task.future = Some(future);
-        task.order_key = 0;
+        self.spawned += 1;
+        (task.serial, task.remaining) = (self.spawned, 0);
         id
     }
 
@@ -158,38 +155,37 @@ impl Tasks {
         if self.phase % 2 == 1 && task.polled_in_phase == self.phase {
             self.next_phase.push(entry);
         } else {
-            self.ready.push_back(entry);
+            self.ready.push(entry, task);
         }
     }
 
     fn begin_phase(&mut self, order: Order) {
         self.phase = self.phase.wrapping_add(1);
-        if order == Order::Key {
-            let table = &self.table;
-            let key = |entry: &Ready| (table[entry.id.index()].order_key, entry.since);
-            self.ready.make_contiguous().sort_unstable_by_key(key);
-        }
+        self.ready.begin_phase(order, &self.table, timer::now());
     }
 
     fn next_ready(&mut self) -> Option<TaskId> {
-        let id = self.ready.pop_front()?.id;
+        let id = self.ready.pop()?;
         self.table[id.index()].queued = false;
         Some(id)
     }
 
     fn end_phase(&mut self) {
         self.phase = self.phase.wrapping_add(1);
-        self.ready.extend(self.next_phase.drain(..));
+        for entry in self.next_phase.drain(..) {
+            self.ready.push(entry, &self.table[entry.id.index()]);
+        }
     }
 }
 
-pub(crate) fn run_ready(budget: usize, order: Order) -> usize {
+pub(crate) fn run_ready(budget: usize, order: Order, mut after_each: impl FnMut()) -> usize {
     TASKS.with_borrow_mut(|tasks| tasks.begin_phase(order));
     let mut polled = 0;
     while polled < budget
         && let Some(id) = TASKS.with_borrow_mut(Tasks::next_ready)
     {
         run(id);
+        after_each();
         polled += 1;
     }
     TASKS.with_borrow_mut(Tasks::end_phase);
@@ -222,9 +218,8 @@ fn run(id: TaskId) {
     });
 }
 
-/// A waker for a task that never exists.
 pub(crate) fn loop_waker() -> std::task::Waker {
-    waker::of(TaskId(u32::MAX))
+    waker::of(TaskId::NOBODY)
 }
 
 pub(crate) fn drop_all() {

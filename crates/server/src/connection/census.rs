@@ -4,19 +4,26 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+use highwater_io::now;
 use highwater_io::task::{self, TaskId};
+
+use crate::observe::counters::{Counter, Counters, Stamp};
 
 /// A client that has kept us waiting for less than this is active, and is not closed for room.
 const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
+/// A reader's progress shows only when its window opens, which on a slow link takes seconds.
+const READER_STALLED_AFTER: Duration = Duration::from_secs(5);
 /// One search closes up to this fraction of the connections, which makes it O(1) for each.
 const EVICTED_AT_ONCE: usize = 64;
 
 /// What a connection is doing. The first are the first to be closed for room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
-    /// The client owes us the rest of a request, or is not reading its response.
+    /// The client owes us a request, or the rest of one.
     Stalled,
     Idle,
+    /// The client has yet to read what we sent. In time this counts as stalled.
+    Reading,
     /// The delay, if any, is ours.
     Busy,
     Evicted,
@@ -26,43 +33,65 @@ pub enum State {
 struct Entry {
     state: State,
     since: Instant,
-    task: Option<TaskId>,
+    opened: Stamp,
+    task: TaskId,
 }
 
 /// A connection's place in the census, to be given back to [`Census::leave`].
 #[derive(Clone, Copy)]
 pub struct Place(u32);
 
-#[derive(Default)]
 pub struct Census {
     entries: RefCell<Vec<Entry>>,
     free: RefCell<Vec<Place>>,
     open: Cell<usize>,
+    counters: Counters,
     next_search: Cell<Option<Instant>>,
-    draining_since: Cell<Option<Instant>>,
+    is_draining: Cell<bool>,
 }
 
 impl Census {
+    pub fn new(counters: Counters) -> Self {
+        Self {
+            entries: RefCell::default(),
+            free: RefCell::default(),
+            open: Cell::new(0),
+            counters,
+            next_search: Cell::new(None),
+            is_draining: Cell::new(false),
+        }
+    }
+
     pub fn open(&self) -> usize {
         self.open.get()
     }
 
     pub fn enter(&self) -> Place {
         self.open.set(self.open.get() + 1);
-        self.free.borrow_mut().pop().unwrap_or_else(|| {
-            let mut entries = self.entries.borrow_mut();
-            entries.push(Entry {
-                state: State::Busy,
-                since: highwater_io::now(),
-                task: None,
-            });
-            Place(entries.len() as u32 - 1)
-        })
+        let entry = Entry {
+            state: State::Busy,
+            since: now(),
+            opened: self.counters.opened(now()),
+            task: TaskId::NOBODY,
+        };
+        let mut entries = self.entries.borrow_mut();
+        let place = self
+            .free
+            .borrow_mut()
+            .pop()
+            .unwrap_or(Place(entries.len() as u32));
+        match entries.get_mut(place.0 as usize) {
+            Some(vacant) => *vacant = entry,
+            None => entries.push(entry),
+        }
+        place
     }
 
     pub fn leave(&self, place: Place) {
         self.open.set(self.open.get() - 1);
         self.set_busy(place);
+        self.counters
+            .closed(self.entries.borrow()[place.0 as usize].opened, now());
         self.free.borrow_mut().push(place);
     }
 
@@ -72,23 +101,30 @@ impl Census {
     pub fn wait(&self, place: Place, state: State, since: Instant) -> bool {
         let entry = &mut self.entries.borrow_mut()[place.0 as usize];
         let evicted = entry.state == State::Evicted && entry.since == since;
-        *entry = Entry {
-            state,
-            since,
-            task: Some(task::current()),
-        };
+        (entry.state, entry.since, entry.task) = (state, since, task::current());
         !evicted
     }
 
+    #[inline]
     pub fn set_busy(&self, place: Place) {
         self.entries.borrow_mut()[place.0 as usize].state = State::Busy;
     }
 
-    /// When the longest wait for a client began. It looks at every connection.
+    /// Counts a connection that closes because [`Self::wait`] said so.
+    pub fn count_evicted(&self, state: State) {
+        let counter = if state == State::Idle {
+            Counter::EvictedIdle
+        } else {
+            Counter::EvictedStalled
+        };
+        self.counters.add(counter, 1);
+    }
+
+    /// When the longest wait began of those that could be closed for room. It looks at them all.
     pub fn waiting_since(&self) -> Option<Instant> {
         let entries = self.entries.borrow();
         let waiting = entries.iter().filter(|entry| entry.state < State::Busy);
-        waiting.map(|entry| entry.since).min()
+        waiting.map(Entry::suspect_since).min()
     }
 
     /// Tells those that make no progress to close, and then the longest idle.
@@ -99,33 +135,44 @@ impl Census {
         let mut entries = self.entries.borrow_mut();
         let mut candidates: Vec<&mut Entry> = entries
             .iter_mut()
-            .filter(|entry| entry.state < State::Busy && now - entry.since >= EVICTABLE_AFTER)
+            .filter(|entry| {
+                entry.state < State::Busy && now >= entry.suspect_since() + EVICTABLE_AFTER
+            })
             .collect();
         let wanted = self.open().div_ceil(EVICTED_AT_ONCE);
         if candidates.len() > wanted {
-            candidates.select_nth_unstable_by_key(wanted, |entry| (entry.state, entry.since));
+            candidates.select_nth_unstable_by_key(wanted, |entry| {
+                (entry.state == State::Idle, entry.since)
+            });
             candidates.truncate(wanted);
         } else {
             self.next_search.set(Some(now + EVICTABLE_AFTER / 10));
         }
         for entry in candidates {
             entry.state = State::Evicted;
-            entry.task.into_iter().for_each(TaskId::wake);
+            entry.task.wake();
         }
     }
 
     /// From now on every response closes its connection, and idle connections end.
     pub fn begin_draining(&self) {
-        self.draining_since.set(Some(highwater_io::now()));
+        self.is_draining.set(true);
         let entries = self.entries.borrow();
         let waiting = entries.iter().filter(|entry| entry.state != State::Busy);
-        waiting
-            .filter_map(|entry| entry.task)
-            .for_each(TaskId::wake);
+        waiting.for_each(|entry| entry.task.wake());
     }
 
     #[inline]
-    pub fn draining_since(&self) -> Option<Instant> {
-        self.draining_since.get()
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.get()
+    }
+}
+
+impl Entry {
+    fn suspect_since(&self) -> Instant {
+        match self.state {
+            State::Reading => self.since + READER_STALLED_AFTER,
+            _ => self.since,
+        }
     }
 }

@@ -13,6 +13,12 @@ use crate::response::{Body, Response};
 /// a vector.
 const COPIED_BODY: usize = 2048;
 
+/// One worker's encoder.
+pub struct Encoder {
+    copied_body: usize,
+    date: DateField,
+}
+
 /// What a request decides about the form of its response.
 #[derive(Clone, Copy)]
 pub struct Form {
@@ -49,45 +55,56 @@ impl Form {
     }
 }
 
-#[inline]
-pub fn head(response: &Response, form: Form, date: &DateField, out: &mut Vec<u8>) {
-    let mut digits = itoa::Buffer::new();
-    if response.status == Status::OK {
-        out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
-    } else {
-        for part in [
-            "HTTP/1.1 ",
-            digits.format(response.status.0),
-            " ",
-            response.status.reason(),
-            "\r\n",
-        ] {
-            out.extend_from_slice(part.as_bytes());
+impl Encoder {
+    pub fn new(copies_small_bodies: bool) -> Self {
+        Self {
+            copied_body: if copies_small_bodies { COPIED_BODY } else { 0 },
+            date: DateField::default(),
         }
     }
-    out.extend_from_slice(&date.line());
-    out.extend_from_slice(&response.fields);
-    if response.status.has_body() {
-        out.extend_from_slice(b"Content-Length: ");
-        out.extend_from_slice(digits.format(response.body.len()).as_bytes());
-        out.extend_from_slice(b"\r\n");
-    }
-    match (form.keep_alive, form.version) {
-        (true, Version::Http11) => out.extend_from_slice(b"\r\n"),
-        (true, Version::Http10) => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),
-        (false, _) => out.extend_from_slice(b"Connection: close\r\n\r\n"),
-    }
-}
 
-/// Adds a body whose file ranges, if any, are in the page cache.
-#[inline]
-pub fn body(body: Body, out: &mut Outgoing) {
-    match body {
-        Body::Empty => {}
-        Body::Bytes(bytes) if bytes.len() <= COPIED_BODY => out.bytes().extend_from_slice(&bytes),
-        Body::Bytes(bytes) => out.push_shared(bytes),
-        Body::File(file, range) => out.push_file(file.handle(), range),
-        Body::Parts(parts) => parts.into_iter().for_each(|part| self::body(part, out)),
+    #[inline]
+    pub fn head(&self, response: &Response, form: Form, out: &mut Vec<u8>) {
+        let mut digits = itoa::Buffer::new();
+        if response.status == Status::OK {
+            out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+        } else {
+            for part in [
+                "HTTP/1.1 ",
+                digits.format(response.status.0),
+                " ",
+                response.status.reason(),
+                "\r\n",
+            ] {
+                out.extend_from_slice(part.as_bytes());
+            }
+        }
+        out.extend_from_slice(&self.date.line());
+        out.extend_from_slice(&response.fields);
+        if response.status.has_body() {
+            out.extend_from_slice(b"Content-Length: ");
+            out.extend_from_slice(digits.format(response.body.len()).as_bytes());
+            out.extend_from_slice(b"\r\n");
+        }
+        match (form.keep_alive, form.version) {
+            (true, Version::Http11) => out.extend_from_slice(b"\r\n"),
+            (true, Version::Http10) => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),
+            (false, _) => out.extend_from_slice(b"Connection: close\r\n\r\n"),
+        }
+    }
+
+    /// Adds a body whose file ranges, if any, are in the page cache.
+    #[inline]
+    pub fn body(&self, body: Body, out: &mut Outgoing) {
+        match body {
+            Body::Empty => {}
+            Body::Bytes(bytes) if bytes.len() <= self.copied_body => {
+                out.bytes().extend_from_slice(&bytes)
+            }
+            Body::Bytes(bytes) => out.push_shared(bytes),
+            Body::File(file, range) => out.push_file(file.handle(), range),
+            Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
+        }
     }
 }
 
@@ -95,7 +112,7 @@ type DateLine = [u8; "Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n".len()];
 
 /// The `Date` line, formatted once a second.
 #[derive(Default)]
-pub struct DateField(Cell<Option<(Instant, DateLine)>>);
+struct DateField(Cell<Option<(Instant, DateLine)>>);
 
 impl DateField {
     #[inline]

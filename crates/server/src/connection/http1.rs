@@ -6,12 +6,16 @@
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use highwater_http::{BodyDecoder, Framing, HeadScanner, Refusal, Request, Status};
-use highwater_io::Outgoing;
+use highwater_http::{BodyDecoder, Framing, HeadScanner, Method, Refusal, Request, Status};
+use highwater_io::task::{BULK_BYTES, set_remaining};
+use highwater_io::{Outgoing, Socket};
 
-use super::encode::{self, Form};
+use super::Context;
+use super::encode::Form;
+use super::peer::Peer;
 use super::wire::{Awaiting, Ended, Wire};
 use crate::observe::access_log::Exchange;
+use crate::observe::counters::Counter;
 use crate::response::{Body, Response};
 
 /// A batch of responses is sent, and the turn given up, at this many bytes or responses. So a deep
@@ -34,12 +38,21 @@ const CUT_SHORT: Refusal = Refusal {
     reason: "the request ended before it was complete",
 };
 
+const OVERLOADED: Refusal = Refusal {
+    status: Status::SERVICE_UNAVAILABLE,
+    reason: "the server is overloaded",
+};
+const TOO_MANY_CONNECTIONS: Refusal = Refusal {
+    status: Status(429),
+    reason: "this address has too many connections open",
+};
+
 pub struct Http1 {
     wire: Wire,
     scanner: HeadScanner,
     /// Responses not yet handed to the socket.
     batch: Option<Outgoing>,
-    peer: Option<IpAddr>,
+    peer: Peer,
     awaiting: Awaiting,
 }
 
@@ -61,7 +74,7 @@ enum Close {
 }
 
 impl Http1 {
-    pub fn new(wire: Wire, peer: Option<IpAddr>) -> Self {
+    pub fn new(wire: Wire, peer: Peer) -> Self {
         Self {
             wire,
             scanner: HeadScanner::default(),
@@ -78,6 +91,7 @@ impl Http1 {
                 Next::Receive => {
                     self.send_batch();
                     match self.wire.receive(self.awaiting).await {
+                        Ok(()) if self.has_given_up() => return,
                         Ok(()) => self.answer_at_once(),
                         Err(Ended::Broken) => return,
                         Err(ended) => self.on_no_request(ended),
@@ -88,7 +102,10 @@ impl Http1 {
                     let Ok(()) = self.wire.flush().await else {
                         return;
                     };
-                    highwater_io::yield_now().await;
+                    if !self.wire.input.is_empty() {
+                        // A deep pipeline takes its turns among the downloads.
+                        yield_with(BULK_BYTES + 1).await;
+                    }
                     self.answer_at_once()
                 }
                 Next::AnswerSlowly => match Box::pin(self.answer_slowly()).await {
@@ -109,6 +126,17 @@ impl Http1 {
         }
     }
 
+    /// Whether this request has waited so long in the loop that a closed side means a client gone.
+    #[inline]
+    fn has_given_up(&self) -> bool {
+        let context = &self.wire.context;
+        let has_left = context.shedding.get().closed && self.wire.peer_has_closed();
+        if has_left {
+            context.counters.add(Counter::RefusedClientLeft, 1);
+        }
+        has_left
+    }
+
     fn answer_at_once(&mut self) -> Next {
         for _ in 0..BATCH_RESPONSES {
             if self.wire.input.is_empty() {
@@ -123,8 +151,8 @@ impl Http1 {
             };
             let is_quick = |response: &Response| {
                 // The log says how much was really sent, which for a long body is known only later.
-                (context.access_log.is_none() || response.body.len() < BATCH_BYTES)
-                    && response.body.is_in_memory()
+                let is_plain = context.access_log.is_none() && !context.shedding.get().bulk;
+                (is_plain || response.body.len() < BATCH_BYTES) && response.body.is_in_memory()
             };
             let at_once =
                 (request.framing == Framing::None).then(|| context.files.respond_at_once(&request));
@@ -134,17 +162,17 @@ impl Http1 {
             let (form, close) = self.form_of(&request);
             let status = response.status;
             let batch = self.batch.get_or_insert_default();
-            encode::head(&response, form, &context.date, batch.bytes());
+            context.encoder.head(&response, form, batch.bytes());
             let body = form.body_of(response);
-            if let Some(log) = &context.access_log {
-                log.record(&Exchange {
-                    peer: self.peer,
-                    request: Some(&request),
-                    status,
-                    body_bytes: body.len(),
-                });
-            }
-            encode::body(body, batch);
+            record(
+                context,
+                self.peer.address,
+                Some(&request),
+                status,
+                body.len(),
+            );
+            context.answered_at_once.update(|count| count + 1);
+            context.encoder.body(body, batch);
             let is_full = batch.len() >= BATCH_BYTES;
             self.wire.input.consume(head_len);
             self.await_next_request();
@@ -178,7 +206,8 @@ impl Http1 {
         self.wire.input.consume(head_len);
         self.flush_batch().await?;
 
-        let mut response = context.files.respond(&request).await;
+        let began = highwater_io::now();
+        let mut response = self.respond(&request, &context).await?;
         let mut body_is_read = request.framing == Framing::None;
         if !body_is_read && (!request.expects_continue || response.status.0 < 300) {
             match self.discard_body(&request).await? {
@@ -192,22 +221,53 @@ impl Http1 {
         }
 
         let batch = self.batch.get_or_insert_default();
-        encode::head(&response, form, &context.date, batch.bytes());
+        context.encoder.head(&response, form, batch.bytes());
+        context.counters.latency(began.elapsed(), 1);
         let body_starts_at = self.wire.bytes_sent() + batch.len();
         let status = response.status;
         let sent = self.send_body(form.body_of(response)).await;
-        if let Some(log) = &context.access_log {
-            let body_bytes = self.wire.bytes_sent().saturating_sub(body_starts_at);
-            log.record(&Exchange {
-                peer: self.peer,
-                request: Some(&request),
-                status,
-                body_bytes,
-            });
-        }
+        let body_bytes = self.wire.bytes_sent().saturating_sub(body_starts_at);
+        record(
+            &context,
+            self.peer.address,
+            Some(&request),
+            status,
+            body_bytes,
+        );
         sent?;
         self.await_next_request();
         Ok(close.map_or(Next::Flush, Next::Close))
+    }
+
+    /// The handler's response, or 503 where overload has made it too dear.
+    async fn respond(
+        &mut self,
+        request: &Request<'_>,
+        context: &Context,
+    ) -> Result<Response, Ended> {
+        let response = if context.shedding.get().cold {
+            context.files.respond_at_once(request)
+        } else {
+            let response = self.wire.unless_gone(context.files.respond(request), || {
+                context.shedding.get().cold
+            });
+            Some(
+                response
+                    .await
+                    .inspect_err(|_| context.counters.add(Counter::RefusedClientLeft, 1))?,
+            )
+        };
+        let is_too_large = |response: &Response| {
+            context.shedding.get().bulk
+                && request.method != Method::Head
+                && response.body.len() > BULK_BYTES
+        };
+        Ok(response
+            .filter(|response| !is_too_large(response))
+            .unwrap_or_else(|| {
+                context.counters.add(Counter::RefusedWaitedTooLong, 1);
+                Response::refusal(OVERLOADED).with_field("Retry-After", b"1")
+            }))
     }
 
     async fn discard_body(&mut self, request: &Request<'_>) -> Result<Result<(), Refusal>, Ended> {
@@ -238,7 +298,10 @@ impl Http1 {
     async fn send_body(&mut self, body: Body) -> Result<(), Ended> {
         for part in body.into_parts() {
             let Body::File(file, mut range) = part else {
-                encode::body(part, self.batch.get_or_insert_default());
+                self.wire
+                    .context
+                    .encoder
+                    .body(part, self.batch.get_or_insert_default());
                 continue;
             };
             while !range.is_empty() {
@@ -248,9 +311,11 @@ impl Http1 {
                 self.batch
                     .get_or_insert_default()
                     .push_file(file.handle(), window);
-                self.flush_batch().await?;
-                if !range.is_empty() {
-                    highwater_io::yield_now().await;
+                self.send_batch();
+                let later = range.end - range.start;
+                self.wire.flush_before(later).await?;
+                if later > 0 {
+                    yield_with(later).await;
                 }
             }
         }
@@ -264,7 +329,7 @@ impl Http1 {
         if !form.keep_alive {
             return (form, Some(Close::Agreed));
         }
-        form.keep_alive = self.wire.context.census.draining_since().is_none();
+        form.keep_alive = !self.wire.context.census.is_draining();
         (form, (!form.keep_alive).then_some(Close::Lingering))
     }
 
@@ -298,18 +363,13 @@ impl Http1 {
 
     #[cold]
     fn refuse(&mut self, refusal: Refusal) -> Next {
-        let (context, response) = (&self.wire.context, Response::refusal(refusal));
-        if let Some(log) = &context.access_log {
-            log.record(&Exchange {
-                peer: self.peer,
-                request: None,
-                status: refusal.status,
-                body_bytes: response.body.len(),
-            });
-        }
         let batch = self.batch.get_or_insert_default();
-        encode::head(&response, Form::CLOSING, &context.date, batch.bytes());
-        encode::body(response.body, batch);
+        write_refusal(
+            Response::refusal(refusal),
+            self.peer.address,
+            &self.wire.context,
+            batch,
+        );
         Next::Close(Close::Lingering)
     }
 
@@ -324,4 +384,54 @@ impl Http1 {
         self.send_batch();
         self.wire.flush().await
     }
+}
+
+/// Tells a client over its limit so, without a task: the reply fits any socket's buffer.
+pub fn turn_away(socket: &Socket, peer: Option<IpAddr>, context: &Context) {
+    // Closing on an unread request would reset the connection, and lose the reply.
+    let _ = rustix::io::read(socket, &mut [0; 8192]);
+    let mut reply = Outgoing::new();
+    write_refusal(
+        Response::refusal(TOO_MANY_CONNECTIONS).with_field("Retry-After", b"1"),
+        peer,
+        context,
+        &mut reply,
+    );
+    let _ = rustix::net::send(socket, reply.bytes(), rustix::net::SendFlags::NOSIGNAL);
+}
+
+/// Writes a response that answers no request in particular and closes the connection.
+fn write_refusal(response: Response, peer: Option<IpAddr>, context: &Context, out: &mut Outgoing) {
+    record(context, peer, None, response.status, response.body.len());
+    context.answered_at_once.update(|count| count + 1);
+    context.encoder.head(&response, Form::CLOSING, out.bytes());
+    if let Body::Bytes(text) = &response.body {
+        out.bytes().extend_from_slice(text);
+    }
+}
+
+#[inline]
+fn record(
+    context: &Context,
+    peer: Option<IpAddr>,
+    request: Option<&Request<'_>>,
+    status: Status,
+    body_bytes: u64,
+) {
+    context.counters.response(status);
+    if let Some(log) = &context.access_log {
+        log.record(&Exchange {
+            peer,
+            request,
+            status,
+            body_bytes,
+        });
+    }
+}
+
+/// Gives up the rest of the turn, as a task with this many bytes left to send.
+async fn yield_with(remaining: u64) {
+    set_remaining(remaining);
+    highwater_io::yield_now().await;
+    set_remaining(0);
 }

@@ -1,35 +1,44 @@
-//! A client's connection, as one task. It is the same code on every driver.
+//! A client's connection, as one task. It is the same code on every driver and in every model.
 
 mod census;
 mod encode;
 mod http1;
+mod peer;
 mod wire;
 
+use std::cell::Cell;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 
+use highwater_admission::Shedding;
 use highwater_http::Limits;
 use highwater_io::Socket;
 
 use crate::config::{Config, Timeouts};
 use crate::handler::files::Files;
 use crate::observe::access_log::AccessLog;
-use crate::observe::counters::Counters;
+use crate::observe::counters::{Counter, Counters};
 use census::Census;
-use encode::DateField;
+use encode::Encoder;
 use http1::Http1;
+use peer::Peer;
 use wire::Wire;
 
 /// What the connections of one worker share.
 pub struct Context {
     pub census: Census,
     pub files: Files,
-    #[allow(dead_code)]
     pub counters: Counters,
+    pub shedding: Cell<Shedding>,
+    /// Responses of this turn whose latency is the turn's.
+    pub answered_at_once: Cell<u64>,
     limits: Limits,
     timeouts: Timeouts,
+    per_client: Option<NonZeroUsize>,
+    reads_at_accept: bool,
     access_log: Option<Rc<AccessLog>>,
-    date: DateField,
+    encoder: Encoder,
 }
 
 impl Context {
@@ -40,21 +49,36 @@ impl Context {
         counters: Counters,
     ) -> Self {
         Self {
-            census: Census::default(),
+            census: Census::new(counters),
             files,
             counters,
+            shedding: Cell::default(),
+            answered_at_once: Cell::new(0),
             limits: config.limits,
             timeouts: config.timeouts,
+            per_client: config.dispatch.max_connections_per_client,
+            reads_at_accept: config.dispatch.reads_at_accept(),
             access_log: access_log.map(Rc::new),
-            date: DateField::default(),
+            encoder: Encoder::new(config.dispatch.copies_small_bodies()),
         }
     }
 }
 
-/// Serves `socket` from the next work phase on. `peer` is `None` on a Unix socket.
-pub fn start(socket: Socket, peer: Option<IpAddr>, context: &Rc<Context>) {
+/// Serves `socket`, or refuses it and returns false. `address` is `None` on a Unix socket.
+pub fn start(socket: Socket, address: Option<IpAddr>, context: &Rc<Context>) -> bool {
+    let Some(peer) = Peer::admit(address, context.per_client) else {
+        context.counters.add(Counter::RefusedPerClientLimit, 1);
+        http1::turn_away(&socket, address, context);
+        return false;
+    };
     let mut connection = Http1::new(Wire::new(socket, Rc::clone(context)), peer);
     // The block keeps the connection where it was captured. An `async fn` that took it by value
     // would hold it twice.
-    highwater_io::spawn(async move { connection.serve().await });
+    let task = async move { connection.serve().await };
+    if context.reads_at_accept {
+        highwater_io::spawn_now(task);
+    } else {
+        highwater_io::spawn(task);
+    }
+    true
 }

@@ -2,10 +2,12 @@
 
 use std::future::poll_fn;
 use std::os::fd::AsFd;
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use highwater_io::task::set_remaining;
 use highwater_io::{Buffer, Outgoing, Socket, now, poll_deadline, tcp};
 
 use super::Context;
@@ -54,6 +56,8 @@ pub struct Wire {
 struct Progress {
     mark: u64,
     next_check: Instant,
+    /// The bytes of the response that follow this send.
+    later: u64,
 }
 
 impl Wire {
@@ -90,15 +94,58 @@ impl Wire {
 
     /// Waits until the kernel has all of the last send, for as long as the client keeps reading.
     pub async fn flush(&mut self) -> Result<(), Ended> {
+        self.flush_before(0).await
+    }
+
+    /// A flush of part of a response, of which `later` bytes are still to come.
+    pub async fn flush_before(&mut self, later: u64) -> Result<(), Ended> {
         self.restart_clock();
         let mut progress = Progress {
             mark: 0,
             next_check: now() + FIRST_PROGRESS_CHECK,
+            later,
         };
         poll_fn(|cx| self.poll_flush(&mut progress, cx)).await?;
+        set_remaining(0);
         self.restart_clock();
         self.context.census.set_busy(self.place);
         Ok(())
+    }
+
+    /// The output of `work`, unless the client goes away first. One that has only closed its
+    /// sending half is taken to have gone when `has_waited_too_long` says so.
+    pub async fn unless_gone<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        has_waited_too_long: impl Fn() -> bool,
+    ) -> Result<T, Ended> {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            if let Poll::Ready(output) = work.as_mut().poll(cx) {
+                return Poll::Ready(Ok(output));
+            }
+            // With input in hand, reading on would lift the client's back-pressure.
+            let has_gone = self.input.is_empty()
+                && match self.socket.poll_recv(cx) {
+                    Poll::Ready(Ok(Some(bytes))) => {
+                        self.input = bytes;
+                        false
+                    }
+                    Poll::Ready(Ok(None)) => has_waited_too_long(),
+                    Poll::Ready(Err(_)) => true,
+                    Poll::Pending => false,
+                };
+            if has_gone {
+                Poll::Ready(Err(Ended::Broken))
+            } else {
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    pub fn peer_has_closed(&self) -> bool {
+        self.socket.peer_has_closed()
     }
 
     pub fn bytes_sent(&self) -> u64 {
@@ -153,6 +200,7 @@ impl Wire {
             State::Stalled
         };
         if !census.wait(self.place, state, self.since) {
+            census.count_evicted(state);
             return Poll::Ready(Err(Ended::Broken));
         }
         poll_deadline(self.deadline(awaiting)).map(|()| Err(Ended::TimedOut))
@@ -161,7 +209,7 @@ impl Wire {
     #[inline]
     fn deadline(&self, awaiting: Awaiting) -> Instant {
         let timeouts = &self.context.timeouts;
-        let draining = self.context.census.draining_since().is_some();
+        let draining = self.context.census.is_draining();
         self.since
             + match awaiting {
                 Awaiting::FirstRequest | Awaiting::NextRequest if draining => DRAIN_GRACE,
@@ -184,6 +232,7 @@ impl Wire {
         if !self.socket.is_send_blocked() {
             return Poll::Pending;
         }
+        set_remaining(self.socket.bytes_unsent() + progress.later);
         if self.socket.bytes_sent() != sent_before {
             self.restart_clock();
         }
@@ -191,17 +240,20 @@ impl Wire {
         let evicted = !self
             .context
             .census
-            .wait(self.place, State::Stalled, self.since);
+            .wait(self.place, State::Reading, self.since);
         if evicted || now() >= progress.next_check {
             progress.next_check = now() + stall / 4;
             if self.has_delivered_more(progress) {
                 self.restart_clock();
                 self.context
                     .census
-                    .wait(self.place, State::Stalled, self.since);
+                    .wait(self.place, State::Reading, self.since);
             } else if evicted || now() - self.since >= stall {
                 // Or the kernel would go on holding the bytes that this client does not want.
                 self.socket.reset_on_close();
+                if evicted {
+                    self.context.census.count_evicted(State::Reading);
+                }
                 return Poll::Ready(Err(Ended::Broken));
             }
         }

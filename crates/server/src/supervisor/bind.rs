@@ -17,11 +17,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::config::{Address, Config, Dispatch, Listen};
 use crate::worker::Listening;
+use crate::worker::listen_queue::{self, DEFER_ACCEPT};
 
-/// The kernel cuts this to `net.core.somaxconn`.
-const LISTEN_QUEUE: u32 = 65_535;
-/// How long the kernel holds back a connection that has sent nothing.
-const DEFER_ACCEPT: Duration = Duration::from_secs(1);
 /// The workers of a forking server that was killed hold its sockets for a moment longer.
 const ORPHANS_PATIENCE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
@@ -144,7 +141,7 @@ fn tcp_socket(address: SocketAddr, with_ipv4: bool, dispatch: &Dispatch) -> io::
 
 fn listen(socket: &Socket, address: &SockAddr, dispatch: &Dispatch) -> io::Result<()> {
     socket.bind(address)?;
-    let queue = dispatch.listen_queue.unwrap_or(LISTEN_QUEUE);
+    let queue = dispatch.listen_queue.unwrap_or(listen_queue::LONGEST);
     socket.listen(queue.try_into().unwrap_or(i32::MAX))
 }
 

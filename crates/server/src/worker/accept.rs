@@ -2,161 +2,55 @@
 //! that is left. What it does not take waits in the kernel's queue and costs the loop nothing.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_io::{Listener, Socket, tcp};
+use highwater_admission::Verdict;
+use highwater_io::{Socket, now, tcp};
 use rustix::io::Errno;
 
-use super::Settings;
-use crate::config::AcceptLimit;
+use super::admit::Admission;
+use super::listen_queue::ListenQueue;
+pub use super::listen_queue::Listening;
+use super::turn::Settings;
 use crate::connection::{self, Context};
+use crate::observe::counters::Counter;
 use crate::observe::notice::Throttle;
 
 /// How soon to look again when there was no room for a connection.
 const RETRY: Duration = Duration::from_millis(50);
-
-/// A listening socket, on its way to a worker.
-#[derive(Clone)]
-pub struct Listening {
-    pub socket: Arc<OwnedFd>,
-    pub is_tcp: bool,
-}
+/// Refused connections do not count against the accept limit, but a phase refuses no more than this.
+const MOST_REFUSED: usize = 64;
 
 pub struct Acceptor {
-    listeners: Vec<Watched>,
-    limit: AcceptLimit,
+    queues: Vec<ListenQueue>,
+    context: Rc<Context>,
     max_connections: usize,
     pause: Option<Pause>,
+    /// Connections started since [`Self::take_served`].
+    served: usize,
     warnings: Throttle,
 }
 
-struct Watched {
-    listener: Listener,
-    is_tcp: bool,
+/// What an accept phase found.
+#[derive(Clone, Copy, Default)]
+pub struct Phase {
+    /// Whether it made a system call.
+    pub looked: bool,
+    /// The connections that it left waiting.
+    pub waiting: usize,
+    /// How long the oldest had waited. Zero if it emptied the queues.
+    pub queue_wait: Duration,
+    served: usize,
+    refused: usize,
 }
 
-/// Accepting waits until this time, or until fewer connections are open than were.
+/// Accepting waits until a time, or until fewer connections are open than were.
 #[derive(Clone, Copy)]
 struct Pause {
     until: Instant,
     open: usize,
-}
-
-impl Acceptor {
-    pub fn new(listening: Vec<Listening>, settings: Settings) -> io::Result<Self> {
-        let watch = |Listening { socket, is_tcp }| {
-            Ok(Watched {
-                listener: Listener::new(socket)?,
-                is_tcp,
-            })
-        };
-        let listeners = listening
-            .into_iter()
-            .map(watch)
-            .collect::<io::Result<_>>()?;
-        Ok(Self {
-            listeners,
-            limit: settings.dispatch.accept_limit,
-            max_connections: settings.max_connections,
-            pause: None,
-            warnings: Throttle::default(),
-        })
-    }
-
-    /// When the next accept phase is wanted, if connections are waiting.
-    pub fn deadline(&self, context: &Context) -> Option<Instant> {
-        let waiting = self
-            .listeners
-            .iter()
-            .any(|watched| watched.listener.is_ready());
-        waiting.then(|| self.paused_until(context).unwrap_or_else(highwater_io::now))
-    }
-
-    pub fn accept(&mut self, now: Instant, context: &Rc<Context>) {
-        if self.paused_until(context).is_some_and(|until| now < until) {
-            return;
-        }
-        self.pause = None;
-        for index in 0..self.listeners.len() {
-            if self.listeners[index].listener.is_ready()
-                && let Err(shortage) = self.accept_from(&self.listeners[index], context)
-            {
-                return self.make_room(now, shortage, context);
-            }
-        }
-    }
-
-    /// Takes the connections that already wait, whom closing would reset, and closes the listeners.
-    pub fn close(&mut self, context: &Rc<Context>) {
-        for watched in &self.listeners {
-            let waiting = watched.waiting().unwrap_or(self.max_connections);
-            // Those for whom there is no room are reset.
-            let _ = self.take(watched, waiting, context);
-        }
-        self.listeners.clear();
-    }
-
-    fn paused_until(&self, context: &Context) -> Option<Instant> {
-        self.pause
-            .filter(|pause| context.census.open() >= pause.open)
-            .map(|pause| pause.until)
-    }
-
-    fn accept_from(&self, watched: &Watched, context: &Rc<Context>) -> Result<(), Shortage> {
-        let limit = match self.limit {
-            AcceptLimit::Auto => const { std::num::NonZeroUsize::new(64).unwrap() },
-            AcceptLimit::AtMost(limit) => limit,
-            AcceptLimit::Unlimited => return self.take(watched, usize::MAX, context),
-        };
-        match watched.waiting() {
-            Some(waiting) if waiting <= limit.get() => {
-                self.take(watched, waiting, context)?;
-                watched.listener.mark_drained();
-                Ok(())
-            }
-            _ => self.take(watched, limit.get(), context),
-        }
-    }
-
-    fn take(&self, watched: &Watched, count: usize, context: &Rc<Context>) -> Result<(), Shortage> {
-        for _ in 0..count {
-            if context.census.open() >= self.max_connections {
-                return Err(Shortage::Connections);
-            }
-            match watched.listener.accept() {
-                Ok(Some((fd, peer))) => {
-                    connection::start(Socket::new(fd), peer.map(|peer| peer.ip()), context)
-                }
-                Ok(None) => break,
-                Err(error) if is_connections_fault(&error) => {}
-                Err(error) => return Err(Shortage::System(error)),
-            }
-        }
-        Ok(())
-    }
-
-    fn make_room(&mut self, now: Instant, shortage: Shortage, context: &Context) {
-        self.pause = Some(Pause {
-            until: now + RETRY,
-            open: context.census.open(),
-        });
-        context.census.evict_some(now);
-        // So that one listener does not take all the room that comes free.
-        self.listeners.rotate_left(1);
-        match shortage {
-            Shortage::Connections => self.warnings.post(format_args!(
-                "a worker is at its limit of {} connections: closing stalled and idle ones, while new ones wait",
-                self.max_connections
-            )),
-            Shortage::System(error) => {
-                context.files.close_cached();
-                self.warnings.post(format_args!("cannot accept a connection: {error}"));
-            }
-        }
-    }
 }
 
 enum Shortage {
@@ -164,14 +58,193 @@ enum Shortage {
     System(io::Error),
 }
 
-impl Watched {
-    /// The length of the listen queue, where the kernel tells it.
-    fn waiting(&self) -> Option<usize> {
-        let info = self
-            .is_tcp
-            .then(|| tcp::Info::of(self.listener.as_fd()).ok())
-            .flatten()?;
-        Some(info.listen_queue() as usize)
+impl Acceptor {
+    pub fn new(
+        listening: Vec<Listening>,
+        settings: &Settings,
+        context: Rc<Context>,
+    ) -> io::Result<Self> {
+        let watch = |listening| ListenQueue::new(listening, settings.dispatch.listen_queue);
+        Ok(Self {
+            queues: listening
+                .into_iter()
+                .map(watch)
+                .collect::<io::Result<_>>()?,
+            context,
+            max_connections: settings.max_connections,
+            pause: None,
+            served: 0,
+            warnings: Throttle::default(),
+        })
+    }
+
+    pub fn queues(&mut self) -> &mut [ListenQueue] {
+        &mut self.queues
+    }
+
+    pub fn take_served(&mut self) -> usize {
+        std::mem::take(&mut self.served)
+    }
+
+    /// When the next accept phase is wanted, if connections are waiting.
+    pub fn deadline(&self, admission: &Admission) -> Option<Instant> {
+        let wanted = self.has_waiting() && !admission.is_holding_back();
+        wanted.then(|| self.paused_until().unwrap_or_else(now))
+    }
+
+    /// Takes up to `limit` connections, from the listeners that the driver reported.
+    #[inline]
+    pub fn accept(&mut self, limit: Option<usize>, admission: &mut Admission) -> Phase {
+        if !self.has_waiting() {
+            Phase::default()
+        } else if admission.is_holding_back()
+            || self.paused_until().is_some_and(|until| now() < until)
+        {
+            let waiting = self.queues.iter().filter_map(ListenQueue::len).sum();
+            Phase {
+                looked: true,
+                waiting,
+                queue_wait: admission.last_queue_wait(),
+                ..Phase::default()
+            }
+        } else {
+            self.phase(limit, admission, |queue| queue.listener.is_ready())
+        }
+    }
+
+    /// Tries every listener, with no word from the driver that anyone waits.
+    pub fn accept_unasked(&mut self, limit: Option<usize>, admission: &mut Admission) {
+        self.phase(limit, admission, |_| true);
+    }
+
+    /// Takes the connections that already wait, whom closing would reset, and closes the listeners.
+    pub fn close(&mut self, limit: Option<usize>, admission: &mut Admission) {
+        let waiting = self
+            .queues
+            .iter()
+            .map(|queue| queue.len().unwrap_or(self.max_connections));
+        let mut left: usize = waiting.sum();
+        while left > 0 {
+            let phase = self.phase(Some(limit.unwrap_or(left).min(left)), admission, |_| true);
+            match phase.served + phase.refused {
+                0 => break,
+                taken => left = left.saturating_sub(taken),
+            }
+        }
+        self.queues.clear();
+    }
+
+    fn has_waiting(&self) -> bool {
+        self.queues.iter().any(|queue| queue.listener.is_ready())
+    }
+
+    fn paused_until(&self) -> Option<Instant> {
+        let pause = self
+            .pause
+            .filter(|pause| self.context.census.open() >= pause.open);
+        pause.map(|pause| pause.until)
+    }
+
+    fn phase(
+        &mut self,
+        limit: Option<usize>,
+        admission: &mut Admission,
+        is_wanted: impl Fn(&ListenQueue) -> bool,
+    ) -> Phase {
+        self.pause = None;
+        let mut phase = Phase {
+            looked: true,
+            ..Phase::default()
+        };
+        let mut wanted = self.queues.iter().filter(|queue| is_wanted(queue));
+        if let Err(shortage) =
+            wanted.try_for_each(|queue| self.take(queue, limit, admission, &mut phase))
+        {
+            self.make_room(shortage);
+        }
+        // So that no listener always comes first to the limit, or to the room that comes free.
+        if self.queues.len() > 1 {
+            self.queues.rotate_left(1);
+        }
+        self.served += phase.served;
+        self.context.counters.accept_phase(phase.served as u64);
+        phase
+    }
+
+    fn take(
+        &self,
+        queue: &ListenQueue,
+        limit: Option<usize>,
+        admission: &mut Admission,
+        phase: &mut Phase,
+    ) -> Result<(), Shortage> {
+        // Without a limit it accepts until that fails, as the classic servers did.
+        let mut left = limit.and_then(|_| queue.len());
+        let limit = limit.unwrap_or(usize::MAX);
+        let room = (limit - phase.served).min(
+            self.max_connections
+                .saturating_sub(self.context.census.open()),
+        );
+        let leaves_some = left.is_some_and(|left| left > room);
+        // The queue is in order of arrival, so ages are read only until one is fresh.
+        let mut reads_age = queue.is_tcp && (leaves_some || admission.is_overloaded());
+        let outcome = loop {
+            if left == Some(0) {
+                queue.listener.mark_drained();
+                break Ok(());
+            } else if phase.served == limit || phase.refused == MOST_REFUSED {
+                break Ok(());
+            } else if self.context.census.open() >= self.max_connections {
+                break Err(Shortage::Connections);
+            }
+            let (fd, peer) = match queue.listener.accept() {
+                Ok(Some((fd, peer))) => (fd, peer.map(|peer| peer.ip())),
+                Ok(None) => {
+                    self.context.counters.add(Counter::AcceptsBlocked, 1);
+                    return Ok(());
+                }
+                Err(error) if is_connections_fault(&error) => continue,
+                Err(error) => break Err(Shortage::System(error)),
+            };
+            left = left.map(|left| left - 1);
+            if reads_age && let Ok(info) = tcp::Info::of(fd.as_fd()) {
+                if leaves_some {
+                    phase.queue_wait = phase.queue_wait.max(info.age());
+                }
+                let verdict = admission.judge(&info);
+                reads_age = verdict != Verdict::Fresh;
+                if matches!(verdict, Verdict::WaitedTooLong | Verdict::ClientLeft) {
+                    Socket::new(fd).reset();
+                    phase.refused += 1;
+                    continue;
+                }
+            }
+            match connection::start(Socket::new(fd), peer, &self.context) {
+                true => phase.served += 1,
+                false => phase.refused += 1,
+            }
+        };
+        phase.waiting += left.unwrap_or(0);
+        outcome
+    }
+
+    fn make_room(&mut self, shortage: Shortage) {
+        let census = &self.context.census;
+        self.pause = Some(Pause {
+            until: now() + RETRY,
+            open: census.open(),
+        });
+        census.evict_some(now());
+        match shortage {
+            Shortage::Connections => self.warnings.post(format_args!(
+                "a worker is at its limit of {} connections: closing stalled and idle ones, while new ones wait",
+                self.max_connections
+            )),
+            Shortage::System(error) => {
+                self.context.files.close_cached();
+                self.warnings.post(format_args!("cannot accept a connection: {error}"));
+            }
+        }
     }
 }
 

@@ -1,6 +1,9 @@
 //! One loop with its own connections and cache. A model decides who runs it, and for how long.
 
 mod accept;
+mod admit;
+mod episode;
+pub mod listen_queue;
 mod plan;
 mod turn;
 
@@ -55,12 +58,13 @@ impl Worker {
         let (event_loop, uring_refusal) = open_loop(&config.dispatch)?;
         let context = Rc::new(Context::new(
             config,
-            Files::new(Arc::clone(&shared.files)),
+            Files::new(Arc::clone(&shared.files), shared.counters(index)),
             shared.access_log.clone().map(AccessLog::new),
             shared.counters(index),
         ));
         let settings = Settings {
             dispatch: config.dispatch,
+            table: shared.table,
             max_connections: shared.shares.connections_of(index),
         };
         let started = Started {

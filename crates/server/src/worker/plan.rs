@@ -70,7 +70,7 @@ impl Plan {
     pub fn share(self, access_log: Option<Sink>) -> Arc<Shared> {
         let shares = self.shares;
         Arc::new(Shared {
-            files: files::Shared::new(&self.config.files, shares.workers, shares.cached_files),
+            files: files::Shared::new(&self.config, shares.workers, shares.cached_files),
             access_log,
             plan: self,
         })

@@ -4,27 +4,51 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use highwater_io::task::Order;
-use highwater_io::{EventLoop, Socket};
+use highwater_admission::Turn;
+use highwater_io::task::{self, Order};
+use highwater_io::{EventLoop, Socket, meter};
 
-use super::accept::{Acceptor, Listening};
-use crate::config::Dispatch;
+use super::accept::{Acceptor, Listening, Phase};
+use super::admit::Admission;
+use crate::config::{Dispatch, WorkOrder};
 use crate::connection::{self, Context};
+use crate::observe::counters::{Counter, Gauge};
+use crate::observe::table::Table;
+
+/// After a turn with this many polls the next does not sleep. A driver does part of a turn's work
+/// inside its wait, and only a wait that cannot sleep shows how long that takes.
+const HEAVY_TURN: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub dispatch: Dispatch,
     /// For this loop.
     pub max_connections: usize,
+    /// Has the settings that can change while the server runs.
+    pub table: Table,
 }
 
 pub struct Turns {
     context: Rc<Context>,
     acceptor: Acceptor,
+    admission: Admission,
+    table: Table,
+    accept_on_close: bool,
+    last_ended: Instant,
+    was_heavy: bool,
     // Last, since listeners must be dropped before their loop.
     event_loop: EventLoop,
+}
+
+/// When each phase of a turn ended.
+struct Times {
+    /// When the loop last had nothing to do, as far as is known.
+    busy_from: Instant,
+    got_events: Instant,
+    accepted: Instant,
+    worked: Instant,
 }
 
 impl Turns {
@@ -35,7 +59,12 @@ impl Turns {
         settings: Settings,
     ) -> io::Result<Self> {
         Ok(Self {
-            acceptor: Acceptor::new(listeners, settings)?,
+            acceptor: Acceptor::new(listeners, &settings, Rc::clone(&context))?,
+            admission: Admission::new(&settings.dispatch, Rc::clone(&context)),
+            table: settings.table,
+            accept_on_close: settings.dispatch.accept_on_close,
+            last_ended: Instant::now(),
+            was_heavy: false,
             context,
             event_loop,
         })
@@ -43,15 +72,34 @@ impl Turns {
 
     /// Sleeps no longer than until `deadline`.
     pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
-        let deadline = self.acceptor.deadline(&self.context).or(deadline);
-        let now = self.event_loop.get_events(deadline)?;
-        self.acceptor.accept(now, &self.context);
-        self.event_loop.work(usize::MAX, Order::Ready);
+        let (busy_from, got_events) = self.get_events(deadline)?;
+        let tuning = self.table.tuning();
+        let limit = self.admission.accept_limit(&tuning);
+        let phase = self.acceptor.accept(limit, &mut self.admission);
+        let accepted = if phase.looked {
+            Instant::now()
+        } else {
+            got_events
+        };
+        let order = order_of(tuning.order);
+        self.work(order, limit);
+        self.account(
+            phase,
+            order,
+            &Times {
+                busy_from,
+                got_events,
+                accepted,
+                worked: Instant::now(),
+            },
+        );
         Ok(())
     }
 
     /// Serves a non-blocking connection that was accepted elsewhere.
     pub fn adopt(&mut self, fd: OwnedFd, peer: Option<IpAddr>) {
+        // This loop may have slept in something else since it last read its clock.
+        self.last_ended = self.event_loop.read_clock();
         connection::start(Socket::new(fd), peer, &self.context);
     }
 
@@ -63,8 +111,80 @@ impl Turns {
     pub fn begin_draining(&mut self) -> io::Result<()> {
         self.event_loop.get_events(Some(Instant::now()))?;
         self.context.census.begin_draining();
-        self.acceptor.close(&self.context);
-        self.event_loop.work(usize::MAX, Order::Ready);
-        Ok(())
+        let limit = self.admission.accept_limit(&self.table.tuning());
+        self.acceptor.close(limit, &mut self.admission);
+        self.turn(Some(Instant::now()))
+    }
+
+    /// Returns since when the loop has been busy, and the turn's time.
+    fn get_events(&mut self, deadline: Option<Instant>) -> io::Result<(Instant, Instant)> {
+        let at_once = (self.was_heavy || task::ready_count() > 0).then_some(self.last_ended);
+        let deadlines = [
+            at_once,
+            self.acceptor.deadline(&self.admission),
+            self.admission.deadline(),
+            deadline,
+        ];
+        let deadline = deadlines.into_iter().flatten().min();
+        let may_sleep = deadline.is_none_or(|deadline| deadline > self.last_ended)
+            && !self.admission.is_holding_back();
+        if may_sleep {
+            self.context.counters.set(Gauge::LoopDelay, 0);
+        }
+        let now = self.event_loop.get_events(deadline)?;
+        Ok((if may_sleep { now } else { self.last_ended }, now))
+    }
+
+    fn work(&mut self, order: Order, limit: Option<usize>) {
+        let polled = if self.accept_on_close {
+            let (census, mut open) = (&self.context.census, self.open_connections());
+            self.event_loop.work_with(order, || {
+                if census.open() < open {
+                    self.acceptor.accept_unasked(limit, &mut self.admission);
+                }
+                open = census.open();
+            })
+        } else {
+            self.event_loop.work(usize::MAX, order)
+        };
+        self.was_heavy = polled >= HEAVY_TURN;
+    }
+
+    /// Tells the counters and admission what the turn did.
+    fn account(&mut self, phase: Phase, order: Order, times: &Times) {
+        let counters = &self.context.counters;
+        counters.add(Counter::Turns, 1);
+        counters.add_time(Counter::GetEventsTime, times.got_events - self.last_ended);
+        counters.add_time(Counter::AcceptTime, times.accepted - times.got_events);
+        counters.add_time(Counter::WorkTime, times.worked - times.accepted);
+        counters.add_activity(meter::take());
+        if let answered @ 1.. = self.context.answered_at_once.take() {
+            counters.latency(times.worked - times.got_events, answered);
+        }
+        self.last_ended = times.worked;
+
+        let waited =
+            |since: Option<Instant>| since.map_or(Duration::ZERO, |since| times.worked - since);
+        let turn = Turn {
+            busy: times.worked - times.busy_from,
+            accepted: self.acceptor.take_served(),
+            waiting: phase.waiting,
+            queue_wait: phase.queue_wait,
+            bulk_wait: waited(task::oldest_bulk(order)),
+            disk_wait: waited(self.context.files.oldest_cold_read()),
+        };
+        counters.set_time(Gauge::LoopDelay, turn.busy);
+        counters.set_time(Gauge::ListenQueueDelay, turn.queue_wait);
+        self.admission
+            .observe(times.worked, &turn, self.acceptor.queues());
+    }
+}
+
+fn order_of(order: WorkOrder) -> Order {
+    match order {
+        WorkOrder::Ready => Order::Ready,
+        WorkOrder::Fifo => Order::Oldest,
+        WorkOrder::Lifo => Order::Newest,
+        WorkOrder::Srpt => Order::Shortest,
     }
 }

@@ -18,8 +18,9 @@ use rustix::io::Errno;
 
 use super::Backend;
 use super::slot::{Events, Interest, Receives, Slot, Slots, Token};
-use crate::Buffer;
-use ring::Ring;
+use crate::meter::{self, Count};
+use crate::{Buffer, Options};
+use ring::{Completion, Ring};
 
 /// `IORING_RECVSEND_POLL_FIRST`: skip the attempt that would find nothing.
 const POLL_FIRST: u16 = 1;
@@ -54,7 +55,7 @@ impl Operation {
 
 pub struct Uring {
     ring: Ring,
-    completions: Vec<cqueue::Entry>,
+    completions: Vec<Completion>,
     /// Sends that have succeeded unless a completion says otherwise.
     sends: Vec<Token>,
     /// Receives that found no buffer, oldest first.
@@ -63,9 +64,9 @@ pub struct Uring {
 }
 
 impl Uring {
-    pub fn new(receive_size: usize) -> io::Result<Self> {
+    pub fn new(options: &Options) -> io::Result<Self> {
         Ok(Self {
-            ring: Ring::new(receive_size)?,
+            ring: Ring::new(options)?,
             completions: Vec::new(),
             sends: Vec::new(),
             starved: VecDeque::new(),
@@ -73,19 +74,20 @@ impl Uring {
         })
     }
 
-    fn complete(&mut self, completion: &cqueue::Entry, slots: &mut Slots) {
-        let token = Token::from_bits(completion.user_data());
-        let result = match completion.result() {
-            count @ 0.. => Ok(count as usize),
-            errno => Err(Errno::from_raw_os_error(-errno)),
-        };
-        // Taken even from a late completion, so that the ring gets another.
-        let data = self.ring.take_buffer(completion);
+    fn complete(&mut self, completion: Completion, slots: &mut Slots) {
+        let Completion {
+            tag,
+            result,
+            flags,
+            data,
+        } = completion;
+        let token = Token::from_bits(tag);
+        let result = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
         let Some(slot) = slots.get(token) else { return };
-        match Operation::of(completion.user_data()) {
+        match Operation::of(tag) {
             Operation::Send => settle_send(slots, token, Some(result)),
             _ if slot.closed => {}
-            Operation::Receive => self.on_receive(slot, result, data, completion.flags()),
+            Operation::Receive => self.on_receive(slot, result, data, flags),
             Operation::PollRead => {
                 slot.armed.read = false;
                 slot.on_events(poll_events(result));
@@ -106,6 +108,7 @@ impl Uring {
         flags: u32,
     ) {
         slot.receiving = cqueue::more(flags);
+        meter::add(Count::Reads, usize::from(result.is_ok()));
         match result {
             Ok(0) => slot.input_end = Some(Ok(())),
             Ok(_) => {
@@ -170,10 +173,11 @@ impl Backend for Uring {
     }
 
     fn dispatch(&mut self, slots: &mut Slots) {
-        let all_submitted = self.ring.is_settled();
+        let all_submitted = self.ring.is_polled() || self.ring.is_settled();
         let mut completions = std::mem::take(&mut self.completions);
+        meter::add(Count::Events, completions.len());
         for completion in completions.drain(..) {
-            self.complete(&completion, slots);
+            self.complete(completion, slots);
         }
         self.completions = completions;
         if all_submitted {
@@ -233,16 +237,18 @@ impl Backend for Uring {
                 .build(),
         };
         slot.send_submitted = true;
-        self.sends.push(slot.token);
-        let entry = entry
-            .flags(Flags::SKIP_SUCCESS)
-            .user_data(Operation::Send.tag(slot.token));
+        meter::add(Count::Writes, 1);
+        let mut entry = entry.user_data(Operation::Send.tag(slot.token));
+        if !self.ring.is_polled() {
+            self.sends.push(slot.token);
+            entry = entry.flags(Flags::SKIP_SUCCESS);
+        }
         // SAFETY: while `send_submitted` is set, the slot and its send are neither changed nor freed.
         unsafe { self.ring.push(entry) };
     }
 
     fn hurry(&mut self) {
-        self.hurried = true;
+        self.hurried |= !self.ring.is_polled();
     }
 
     fn forget(&mut self, slot: &mut Slot) {
@@ -257,6 +263,7 @@ impl Backend for Uring {
     }
 
     fn close(&mut self, slot: &mut Slot) {
+        meter::add(Count::Closes, 1);
         // A pending operation would keep the socket open.
         self.forget(slot);
         let entry = opcode::Close::new(Fd(slot.fd))
@@ -289,10 +296,15 @@ fn settle_send(slots: &mut Slots, token: Token, result: Option<Result<usize, Err
         .map_or(0, |outgoing| outgoing.len() as usize);
     match result.unwrap_or(Ok(whole)) {
         Ok(count) => slot.on_sent(count),
-        Err(errno) => slot.on_send_error(errno),
+        Err(errno) => {
+            meter::add(Count::WritesBlocked, usize::from(errno == Errno::AGAIN));
+            slot.on_send_error(errno);
+        }
     }
     slot.wake_writer();
-    if std::mem::take(&mut slot.reader_follows_send) && result.is_some() {
+    if std::mem::take(&mut slot.reader_follows_send)
+        && result.is_some_and(|result| result != Ok(whole))
+    {
         slot.wake_reader();
     }
 }

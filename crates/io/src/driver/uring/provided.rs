@@ -14,7 +14,7 @@ use io_uring::types::BufRingEntry;
 use crate::buffer::{self, Buffer};
 
 pub const GROUP: u16 = 0;
-/// The most receives that complete in one turn. A power of two.
+/// The most receives that complete in one enter. A power of two.
 pub const COUNT: u16 = 128;
 
 pub struct Provided {

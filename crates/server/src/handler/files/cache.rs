@@ -4,8 +4,9 @@
 //! disk the first time that it is asked for. So a change shows within one epoch, on any file
 //! system, and an idle server does nothing.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -16,6 +17,9 @@ use crate::config;
 
 /// Leaves a margin under the promised 100 ms.
 const EPOCH: Duration = Duration::from_millis(80);
+
+/// A file that nobody has asked for in this time is closed. If it was deleted, that frees its space.
+const OPEN_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Size {
@@ -38,17 +42,24 @@ pub struct Cache {
     size: Size,
     limits: Size,
     epoch: Option<(Instant, Root)>,
+    own: Weak<RefCell<Self>>,
+    /// Whether a task is watching for open files that nobody asks for.
+    is_swept: bool,
 }
 
 impl Cache {
-    pub fn new(limits: Size) -> Self {
-        Self {
-            entries: HashMap::default(),
-            hand: VecDeque::new(),
-            size: Size::default(),
-            limits,
-            epoch: None,
-        }
+    pub fn new(limits: Size) -> Rc<RefCell<Self>> {
+        Rc::new_cyclic(|own| {
+            RefCell::new(Self {
+                entries: HashMap::default(),
+                hand: VecDeque::new(),
+                size: Size::default(),
+                limits,
+                epoch: None,
+                own: Weak::clone(own),
+                is_swept: false,
+            })
+        })
     }
 
     /// Begins a new epoch if the present one is over.
@@ -124,6 +135,9 @@ impl Cache {
             None => self.hand.push_back(Rc::clone(&resource.path)),
         }
         self.evict();
+        if size.descriptors > 0 && !std::mem::replace(&mut self.is_swept, true) {
+            highwater_io::spawn(sweep(Weak::clone(&self.own)));
+        }
     }
 
     /// Counts a resource again, after it has gained a compressed form.
@@ -177,6 +191,27 @@ impl Cache {
                 self.size.subtract(entry.size);
                 self.entries.remove(&path);
             }
+        }
+    }
+}
+
+/// Runs for as long as the cache holds a file open.
+async fn sweep(cache: Weak<RefCell<Cache>>) {
+    loop {
+        let began = highwater_io::now();
+        highwater_io::sleep_until(began + OPEN_FOR).await;
+        let Some(cache) = cache.upgrade() else { return };
+        let cache = &mut *cache.borrow_mut();
+        let unasked = cache
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.size.descriptors > 0 && entry.checked_at <= began);
+        for path in unasked.map(|(path, _)| Rc::clone(path)).collect::<Vec<_>>() {
+            cache.empty(&path);
+        }
+        cache.is_swept = cache.size.descriptors > 0;
+        if !cache.is_swept {
+            return;
         }
     }
 }

@@ -17,6 +17,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::time::Instant;
 
 use bytes::Bytes;
 use highwater_http::coding::{Accepted, Coding};
@@ -24,6 +25,7 @@ use highwater_http::{Method, Refusal, Request, Status, path};
 use highwater_io::Helpers;
 
 use crate::config;
+use crate::observe::counters::{Counter, Counters};
 use crate::observe::notice::Throttle;
 use crate::response::{Body, Response};
 use cache::Cache;
@@ -46,6 +48,8 @@ pub fn check(config: &config::Files) -> io::Result<()> {
 pub struct Shared {
     config: config::Files,
     cache_limits: cache::Size,
+    /// False under a send method that begins from a descriptor.
+    keeps_bytes: bool,
     disk: Arc<Helpers>,
     /// For compression and listings, which must not keep cold reads waiting.
     compute: Helpers,
@@ -54,8 +58,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: &config::Files, workers: usize, descriptors_each: usize) -> Arc<Self> {
+    pub fn new(whole: &config::Config, workers: usize, descriptors_each: usize) -> Arc<Self> {
+        let config = &whole.files;
         Arc::new(Self {
+            keeps_bytes: whole.dispatch.keeps_files_in_memory(),
             cache_limits: cache::Size {
                 bytes: config.cache_bytes / workers as u64,
                 descriptors: descriptors_each,
@@ -79,6 +85,9 @@ pub struct Files {
     cache: Rc<RefCell<Cache>>,
     /// Space for a request's decoded path.
     path: RefCell<Vec<u8>>,
+    counters: Counters,
+    /// Cloned by each request that waits for a disk helper.
+    cold_reads: Rc<()>,
     warnings: Throttle,
 }
 
@@ -100,11 +109,13 @@ struct Fetched {
 }
 
 impl Files {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        let cache = Rc::new(RefCell::new(Cache::new(shared.cache_limits)));
+    pub fn new(shared: Arc<Shared>, counters: Counters) -> Self {
+        let cache = Cache::new(shared.cache_limits);
         Self {
             shared,
             cache,
+            counters,
+            cold_reads: Rc::default(),
             path: RefCell::default(),
             warnings: Throttle::default(),
         }
@@ -141,6 +152,12 @@ impl Files {
                 }
             }
         }
+    }
+
+    /// Since when the oldest cold read has waited for a helper, if this worker has any waiting.
+    #[inline]
+    pub fn oldest_cold_read(&self) -> Option<Instant> {
+        (Rc::strong_count(&self.cold_reads) > 1).then(|| self.shared.disk.oldest_waiting())?
     }
 
     /// Gives back the descriptors that the cache holds.
@@ -192,15 +209,10 @@ impl Files {
     ) -> Result<Response, Need> {
         let refuse = |status, reason| Response::refusal(Refusal { status, reason });
         match miss {
-            Miss::Absent | Miss::Directory => {
-                if self.shared.config.spa
-                    && wants_page(path, request)
-                    && let Ok(index) = self.find(b"/index.html", request, fetched)?
-                {
-                    return self.serve(&index, request, fetched);
-                }
-                self.not_found(request, fetched)
+            Miss::Absent | Miss::Directory if self.shared.config.spa => {
+                self.fall_back(path, request, fetched)
             }
+            Miss::Absent | Miss::Directory => self.not_found(request, fetched),
             Miss::Forbidden => Ok(refuse(
                 Status::FORBIDDEN,
                 "the server may not read this file",
@@ -222,6 +234,30 @@ impl Files {
                 Ok(refuse(Status::INTERNAL_ERROR, "the file could not be read"))
             }
         }
+    }
+
+    /// Answers one of an application's routes with its page. A missing script or image is no route,
+    /// unless a browser navigates to it, and a page in its place would only hide the mistake.
+    fn fall_back(
+        &self,
+        path: &[u8],
+        request: &Request<'_>,
+        fetched: &Fetched,
+    ) -> Result<Response, Need> {
+        let names_asset = media_type::known(path).is_some_and(|known| known != "text/html");
+        let asks_for_html = |accept| memchr::memmem::find(accept, b"text/html").is_some();
+        let response = if (!names_asset || request.fields.named("accept").any(asks_for_html))
+            && let Ok(index) = self.find(b"/index.html", request, fetched)?
+        {
+            self.serve(&index, request, fetched)?
+        } else {
+            self.not_found(request, fetched)?
+        };
+        Ok(if names_asset {
+            response.with_field("Vary", b"Accept")
+        } else {
+            response
+        })
     }
 
     fn not_found(&self, request: &Request<'_>, fetched: &Fetched) -> Result<Response, Need> {
@@ -265,16 +301,20 @@ impl Files {
         let cache = &mut *self.cache.borrow_mut();
         cache.renew_root(&self.shared.config)?;
         if let Some(resource) = cache.get(path)? {
+            self.counters.add(Counter::CacheHits, 1);
             return Ok(resource);
         }
+        let began = Instant::now();
         let loaded = Loaded::read(
             cache.root()?,
             path,
             self.wants_neighbours(request),
             Wait::Never,
             &self.shared,
-        )?;
-        let resource = Resource::new(path, loaded);
+        );
+        self.counters.add_time(Counter::OpenTime, began.elapsed());
+        let resource = Resource::new(path, loaded?);
+        self.counters.add(Counter::CacheMisses, 1);
         cache.insert(&resource, None);
         Ok(resource)
     }
@@ -294,7 +334,17 @@ impl Files {
             }
             Loaded::read(&root, &owned_path, neighbours, Wait::Allowed, &shared).map(Some)
         };
-        let resource = match self.shared.disk.run(read).await? {
+        let _waiting = Rc::clone(&self.cold_reads);
+        let loaded = self.shared.disk.run(read).await?;
+        self.counters.add(
+            if loaded.is_some() {
+                Counter::CacheMisses
+            } else {
+                Counter::CacheHits
+            },
+            1,
+        );
+        let resource = match loaded {
             Some(loaded) => Resource::new(path, loaded),
             None => held.expect("the stamps came from it"),
         };
@@ -322,12 +372,4 @@ fn answer_other_method(method: Method) -> Response {
         })
     };
     response.with_field("Allow", ALLOW)
-}
-
-/// Whether a missing path is one of an application's routes. A missing script or image is not, and
-/// answering it with a page would only hide the mistake.
-fn wants_page(path: &[u8], request: &Request<'_>) -> bool {
-    let asks_for_html = |accept| memchr::memmem::find(accept, b"text/html").is_some();
-    media_type::known(path).is_none_or(|known| known == "text/html")
-        || request.fields.named("accept").any(asks_for_html)
 }

@@ -59,7 +59,7 @@ impl Loaded {
     ) -> Result<Self, Miss> {
         let load = |path: &[u8]| -> Result<(Content, Stamp), Miss> {
             let (file, stamp) = root.open_file(path, wait)?;
-            let content = if stamp.len <= LARGEST_IN_MEMORY {
+            let content = if stamp.len <= LARGEST_IN_MEMORY && shared.keeps_bytes {
                 Content::Memory(disk::read(&file, stamp.len, wait)?.into())
             } else {
                 Content::File(Arc::new(OpenFile::new(
@@ -105,8 +105,7 @@ impl Loaded {
                     Entity::new(content, &stamp, Some(coding), description)
                 })
             }),
-            compressible: !has_neighbours
-                && media_type.is_compressible()
+            compressible: media_type.is_compressible()
                 && compress::is_worthwhile(stamp.len, shared),
         })
     }
@@ -118,18 +117,19 @@ pub struct Resource {
     pub plain: Entity,
     /// By coding: unset until it is known, and `None` if there is no such form.
     coded: [OnceCell<Option<Entity>>; Coding::ALL.len()],
+    has_neighbour: [bool; Coding::ALL.len()],
     pub compressions: compress::Waiting,
     description: Description,
 }
 
 impl Resource {
     pub fn new(path: &[u8], loaded: Loaded) -> Rc<Self> {
+        let has_neighbour = loaded.neighbours.each_ref().map(Option::is_some);
         let mut coded = loaded.neighbours.map(OnceCell::from);
-        for coding in compress::CODINGS
-            .into_iter()
-            .filter(|_| loaded.compressible)
-        {
-            coded[coding as usize] = OnceCell::new();
+        for coding in compress::CODINGS {
+            if loaded.compressible && !has_neighbour[coding as usize] {
+                coded[coding as usize] = OnceCell::new();
+            }
         }
         let Loaded {
             stamps,
@@ -142,22 +142,26 @@ impl Resource {
             stamps,
             plain,
             coded,
+            has_neighbour,
             compressions: compress::Waiting::default(),
             description,
         })
     }
 
-    /// The coding that the client likes best, of those that exist or can be made.
+    /// The coding that the client likes best of the neighbours, or else of those that can be made.
     #[inline]
     pub fn choose(&self, accepted: &Accepted) -> Option<Coding> {
-        if !self.description.varies {
+        if !self.description.varies || !accepted.any() {
             return None;
         }
-        accepted.choose(|coding| {
+        let can_be_made = |coding: Coding| {
             self.coded[coding as usize]
                 .get()
                 .is_none_or(Option::is_some)
-        })
+        };
+        accepted
+            .choose(|coding| self.has_neighbour[coding as usize])
+            .or_else(|| accepted.choose(can_be_made))
     }
 
     pub fn coded(&self, coding: Coding) -> Option<&Entity> {

@@ -1,0 +1,166 @@
+//! Carries out what the admission controller decides, for one worker.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use highwater_admission::{Change, Controller, Turn, Verdict};
+use highwater_io::tcp;
+
+use super::episode::{self, Counts};
+use super::listen_queue::ListenQueue;
+use crate::config::{AcceptLimit, Dispatch};
+use crate::connection::Context;
+use crate::observe::counters::{Counter, Gauge};
+use crate::observe::tuning::Tuning;
+
+/// With admission off, an automatic accept limit still needs a scale for a turn.
+const TARGET_WITHOUT_ADMISSION: Duration = Duration::from_millis(30);
+/// While it holds connections back, how often a worker looks whether the helpers have caught up.
+const HOLD_STEP: Duration = Duration::from_millis(2);
+
+pub struct Admission {
+    controller: Controller,
+    is_on: bool,
+    context: Rc<Context>,
+    holding_until: Option<Instant>,
+    last_queue_wait: Duration,
+    /// The worker's counters at the last review.
+    reviewed: Counts,
+}
+
+impl Admission {
+    pub fn new(dispatch: &Dispatch, context: Rc<Context>) -> Self {
+        Self {
+            controller: Controller::new(dispatch.admission.unwrap_or(TARGET_WITHOUT_ADMISSION)),
+            is_on: dispatch.admission.is_some(),
+            holding_until: None,
+            last_queue_wait: Duration::ZERO,
+            reviewed: Counts::default(),
+            context,
+        }
+    }
+
+    /// This turn's limit, or `None` for no limit.
+    #[inline]
+    pub fn accept_limit(&mut self, tuning: &Tuning) -> Option<usize> {
+        if self.is_on {
+            self.controller.set_target(tuning.target_delay);
+        }
+        let limit = match tuning.accept_limit {
+            AcceptLimit::Auto => Some(self.controller.accept_limit()),
+            AcceptLimit::AtMost(limit) => Some(limit.get()),
+            AcceptLimit::Unlimited => None,
+        };
+        self.context
+            .counters
+            .set(Gauge::AcceptLimit, limit.unwrap_or(0) as u64);
+        limit
+    }
+
+    pub fn is_overloaded(&self) -> bool {
+        self.controller.is_overloaded()
+    }
+
+    /// Whether new connections wait for the disk helpers to catch up.
+    pub fn is_holding_back(&self) -> bool {
+        self.holding_until.is_some()
+    }
+
+    /// The latest reading, for a turn that accepts nobody and so can take none.
+    pub fn last_queue_wait(&self) -> Duration {
+        self.last_queue_wait
+    }
+
+    /// When the loop must take a turn, events or not.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.holding_until.or(self.controller.next_review())
+    }
+
+    /// Judges a connection that has just been accepted, and counts a refusal.
+    pub fn judge(&self, info: &tcp::Info) -> Verdict {
+        let verdict = self
+            .controller
+            .judge(info.age(), info.peer_finished() || info.was_reset());
+        match verdict {
+            Verdict::WaitedTooLong => self.context.counters.add(Counter::RefusedWaitedTooLong, 1),
+            Verdict::ClientLeft => self.context.counters.add(Counter::RefusedClientLeft, 1),
+            Verdict::Fresh | Verdict::Stale => {}
+        }
+        verdict
+    }
+
+    #[inline]
+    pub fn observe(&mut self, now: Instant, turn: &Turn, queues: &mut [ListenQueue]) {
+        self.last_queue_wait = turn.queue_wait;
+        if !self.is_on {
+            return self.controller.measure(turn);
+        }
+        self.controller.observe(now, turn);
+        self.holding_until = self
+            .controller
+            .holds_back(turn.disk_wait)
+            .then(|| now + HOLD_STEP);
+        if self.controller.next_review().is_some_and(|due| due <= now) {
+            self.review(now, queues);
+        }
+        self.context.shedding.set(self.controller.shedding());
+    }
+
+    #[cold]
+    fn review(&mut self, now: Instant, queues: &mut [ListenQueue]) {
+        let recent = self.count_recent(queues);
+        let counters = &self.context.counters;
+        match self.controller.review(now, recent.turned_away()) {
+            Some(Change::Began) => {
+                counters.add(Counter::OverloadEpisodes, 1);
+                episode::join(
+                    queues.iter().filter_map(ListenQueue::len).sum(),
+                    self.last_queue_wait,
+                );
+            }
+            Some(Change::Ended) => episode::leave(),
+            None => {}
+        }
+        counters.set(Gauge::Overloaded, self.is_overloaded().into());
+        match self.controller.listen_queue() {
+            Some(size) => {
+                let in_use = queues.iter().filter(|queue| queue.len() > Some(0)).count();
+                queues
+                    .iter_mut()
+                    .for_each(|queue| queue.shorten(size.div_ceil(in_use.max(1))));
+            }
+            None => queues.iter_mut().for_each(ListenQueue::restore),
+        }
+    }
+
+    /// What has happened since the last review, which is added to the episode if there is one.
+    fn count_recent(&mut self, queues: &mut [ListenQueue]) -> Counts {
+        let count = |counter| self.context.counters.count(counter);
+        let totals = Counts {
+            accepted: count(Counter::Accepted),
+            dropped: 0,
+            refused: count(Counter::RefusedWaitedTooLong),
+            left: count(Counter::RefusedClientLeft),
+        };
+        let before = std::mem::replace(&mut self.reviewed, totals);
+        let recent = Counts {
+            accepted: totals.accepted - before.accepted,
+            dropped: queues.iter_mut().map(ListenQueue::take_drops).sum(),
+            refused: totals.refused - before.refused,
+            left: totals.left - before.left,
+        };
+        if self.is_overloaded() {
+            episode::add(recent);
+        }
+        recent
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        if self.is_overloaded() {
+            self.count_recent(&mut []);
+            episode::leave();
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! An episode of overload, for the log: it lasts from the first worker's overload to the end of the
+//! last one's, and gets one line at each end.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::observe::notice;
+
+static EPISODE: Mutex<Option<Episode>> = Mutex::new(None);
+
+struct Episode {
+    began: Instant,
+    workers: usize,
+    counts: Counts,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub accepted: u64,
+    /// By the kernel, at a full listen queue.
+    pub dropped: u64,
+    pub refused: u64,
+    pub left: u64,
+}
+
+impl Counts {
+    pub fn turned_away(self) -> u64 {
+        self.dropped + self.refused + self.left
+    }
+}
+
+pub fn join(waiting: usize, queue_wait: Duration) {
+    let mut episode = lock();
+    let begin = || {
+        notice::post(format!(
+            "overload began: {waiting} connection(s) in the listen queue, the oldest for {} ms; turning the excess away",
+            queue_wait.as_millis()
+        ));
+        Episode {
+            began: Instant::now(),
+            workers: 0,
+            counts: Counts::default(),
+        }
+    };
+    episode.get_or_insert_with(begin).workers += 1;
+}
+
+pub fn add(recent: Counts) {
+    if let Some(Episode { counts, .. }) = &mut *lock() {
+        counts.accepted += recent.accepted;
+        counts.dropped += recent.dropped;
+        counts.refused += recent.refused;
+        counts.left += recent.left;
+    }
+}
+
+pub fn leave() {
+    let is_last = |episode: &mut Episode| {
+        episode.workers -= 1;
+        episode.workers == 0
+    };
+    if let Some(Episode { began, counts, .. }) = lock().take_if(is_last) {
+        let Counts {
+            accepted,
+            dropped,
+            refused,
+            left,
+        } = counts;
+        notice::post(format!(
+            "overload ended after {:.1} s: {accepted} accepted, {dropped} SYNs dropped, {refused} refused, {left} had left",
+            began.elapsed().as_secs_f64()
+        ));
+    }
+}
+
+fn lock() -> MutexGuard<'static, Option<Episode>> {
+    EPISODE.lock().unwrap_or_else(PoisonError::into_inner)
+}

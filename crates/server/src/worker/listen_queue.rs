@@ -1,0 +1,85 @@
+//! One listener's queue in the kernel: how long it is, how long it may be, and what it has dropped.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_io::{Listener, tcp};
+
+/// The kernel cuts this to `net.core.somaxconn`.
+pub const LONGEST: u32 = 65_535;
+/// How long the kernel holds back a connection that has sent nothing.
+pub const DEFER_ACCEPT: Duration = Duration::from_secs(1);
+
+/// A listening socket, on its way to a worker.
+#[derive(Clone)]
+pub struct Listening {
+    pub socket: Arc<OwnedFd>,
+    pub is_tcp: bool,
+}
+
+pub struct ListenQueue {
+    pub listener: Listener,
+    /// Only a TCP listener tells its queue's length, and is this worker's alone to resize.
+    pub is_tcp: bool,
+    full_size: u32,
+    /// Set while the queue is shortened: the listener's count of drops when it was last read.
+    drops: Option<u32>,
+}
+
+impl ListenQueue {
+    /// `full_size` is what the socket was given when it began to listen, if not the longest.
+    pub fn new(listening: Listening, full_size: Option<u32>) -> io::Result<Self> {
+        Ok(Self {
+            listener: Listener::new(listening.socket)?,
+            is_tcp: listening.is_tcp,
+            full_size: full_size.unwrap_or(LONGEST),
+            drops: None,
+        })
+    }
+
+    /// The connections that wait, where the kernel tells.
+    pub fn len(&self) -> Option<usize> {
+        let info = self
+            .is_tcp
+            .then(|| tcp::Info::of(self.listener.as_fd()))?
+            .ok()?;
+        Some(info.listen_queue() as usize)
+    }
+
+    /// Has the kernel drop the SYNs that find `size` connections waiting.
+    ///
+    /// Deferred accepts end for that time. They take their place in the queue only when the request
+    /// comes, so the drop would hit a client that believes itself connected.
+    pub fn shorten(&mut self, size: usize) {
+        if self.is_tcp {
+            if self.drops.is_none() {
+                let _ = tcp::defer_accept(self.listener.as_fd(), Duration::ZERO);
+                self.drops = Some(tcp::drops(self.listener.as_fd()).unwrap_or(0));
+            }
+            self.resize(u32::try_from(size).unwrap_or(u32::MAX).min(self.full_size));
+        }
+    }
+
+    pub fn restore(&mut self) {
+        if self.drops.take().is_some() {
+            let _ = tcp::defer_accept(self.listener.as_fd(), DEFER_ACCEPT);
+            self.resize(self.full_size);
+        }
+    }
+
+    /// The packets that a shortened queue has dropped since this was last asked.
+    pub fn take_drops(&mut self) -> u64 {
+        let Some(last) = &mut self.drops else {
+            return 0;
+        };
+        let total = tcp::drops(self.listener.as_fd()).unwrap_or(*last);
+        total.wrapping_sub(std::mem::replace(last, total)).into()
+    }
+
+    fn resize(&self, size: u32) {
+        // On a socket that already listens this only sets the size, and cannot fail.
+        let _ = rustix::net::listen(&self.listener, size.try_into().unwrap_or(i32::MAX));
+    }
+}
