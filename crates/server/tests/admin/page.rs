@@ -56,7 +56,7 @@ fn it_draws_a_server_under_load() {
     for part in [
         "<title>Serving · Highwater</title>",
         "<th>404</th><td>7</td>",
-        "<th>accept-count</th><td>25</td>",
+        "<th>--accept-count</th><td>25</td>",
         "<th>Waited too long</th><td>0</td>",
         "<th>1</th><td>serving</td>",
         "<b>1</b>open",

@@ -90,7 +90,7 @@ function showTables(stats, step) {
   fill("limits", [
     ["Accepts a turn", limit(total)],
     ["Listen queue", count(queue.size)],
-    ...Object.entries(stats.settings),
+    ...Object.entries(stats.settings).map(([key, value]) => [`--${key}`, value]),
   ]);
   fill("refusals", [
     ["Overload episodes", count(total.overload.episodes)],
@@ -113,8 +113,8 @@ function showTables(stats, step) {
     ["Most in a phase", count(accept.most_in_phase)],
     ["Mean open", amount(connections.mean)],
     ["Accept to close", time(connections.mean_lifetime_s)],
-    ["Reads that would block", share(reads.would_block / reads.count)],
-    ["Writes that would block", share(writes.would_block / writes.count)],
+    ["Blocked reads", share(reads.would_block / reads.count)],
+    ["Blocked writes", share(writes.would_block / writes.count)],
     ...ifAny("Signal overflows", total.signal_overflows),
     ...ifAny("Hybrid switches", total.hybrid_switches),
   ]);
