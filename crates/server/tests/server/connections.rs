@@ -185,11 +185,9 @@ fn clients_that_vanish_leave_nothing_behind(mode: Mode) {
     let mut witness = server.connect();
     witness.is_usable();
     // Each worker of a pool opens the root directory when it first serves.
-    let open = || {
-        server
-            .descriptors()
-            .filter(|link| !(mode.has_pool() && link.is_dir()))
-            .count()
+    let open = || match mode.has_pool() {
+        true => server.descriptors().filter(|link| !link.is_dir()).count(),
+        false => server.open_descriptors(),
     };
     let before = open();
     for round in 0..12 {
