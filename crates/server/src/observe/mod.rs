@@ -1,7 +1,6 @@
 //! What the server tells its operator. Nothing here can block a loop.
 
 pub mod access_log;
-#[allow(dead_code)]
 pub mod counters;
 mod listeners;
 mod log_line;
