@@ -15,7 +15,7 @@ const PLAIN_COUNTERS: [(&str, Counter, &str); 15] = [
     ("turns_total", Counter::Turns, "Turns of the event loops."),
     ("events_total", Counter::Events, "Events that the drivers reported."),
     ("accept_phases_total", Counter::AcceptPhases, "Accept phases that looked at a listen queue."),
-    ("connections_accepted_total", Counter::Accepted, "Connections taken from the listen queues."),
+    ("connections_accepted_total", Counter::Accepted, "Connections accepted and not refused at once."),
     ("accepts_would_block_total", Counter::AcceptsBlocked, "Accepts that found the queue empty."),
     ("reads_total", Counter::Reads, "Reads from sockets."),
     ("reads_would_block_total", Counter::ReadsBlocked, "Reads that found nothing."),
@@ -129,8 +129,8 @@ fn overload(out: &mut Exposition, watch: &Watch, total: &Sum) {
     out.gauge("overloaded", "1 while any worker is overloaded.")
         .value(u8::from(total.is_overloaded()));
     out.counter(
-        "connections_refused_total",
-        "Connections accepted and not served, by reason.",
+        "refusals_total",
+        "Clients that the server turned away, by reason.",
     )
     .by("reason", REFUSALS.map(count));
     out.counter(
@@ -142,10 +142,10 @@ fn overload(out: &mut Exposition, watch: &Watch, total: &Sum) {
         "accept_limit",
         "The tightest limit on accepts in a turn; 0 is none.",
     )
-    .value(total.accept_limit());
+    .value(watch.accept_limit(total));
     out.gauge(
         "loop_delay_seconds",
-        "How long ready work waits, in the worst worker.",
+        "The latest turn's length, in the worst worker.",
     )
     .value(total.longest_delay_s(Gauge::LoopDelay));
     out.gauge(

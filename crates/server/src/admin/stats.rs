@@ -22,12 +22,12 @@ pub fn document(watch: &Watch) -> Value {
         "listen_queue": watch.listen_queue(),
         "access_log": { "dropped_lines": total.count(Counter::LogLinesDropped) },
         "latency_bounds_s": LATENCY_BOUNDS.map(|bound| bound.as_secs_f64()),
-        "total": figures(&total, uptime_s),
-        "workers": workers.iter().map(|worker| figures(worker, uptime_s)).collect::<Value>(),
+        "total": figures(watch, &total, uptime_s),
+        "workers": workers.iter().map(|worker| figures(watch, worker, uptime_s)).collect::<Value>(),
     })
 }
 
-fn figures(sum: &Sum, uptime_s: f64) -> Value {
+fn figures(watch: &Watch, sum: &Sum, uptime_s: f64) -> Value {
     let count = |counter| sum.count(counter);
     let counts = |names: &[(&str, Counter)]| -> Value {
         names
@@ -52,7 +52,7 @@ fn figures(sum: &Sum, uptime_s: f64) -> Value {
             "per_phase": mean(count(Counter::Accepted) as f64, count(Counter::AcceptPhases)),
             "most_in_phase": sum.most_accepted_in_phase(),
             "would_block": count(Counter::AcceptsBlocked),
-            "limit": sum.accept_limit(),
+            "limit": watch.accept_limit(sum),
         },
         "reads": counts(&[("count", Counter::Reads), ("would_block", Counter::ReadsBlocked)]),
         "writes": counts(&[("count", Counter::Writes), ("would_block", Counter::WritesBlocked)]),

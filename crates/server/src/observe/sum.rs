@@ -86,7 +86,7 @@ impl Sum {
     }
 
     /// The tightest, or 0 if no worker has one.
-    pub fn accept_limit(&self) -> u64 {
+    pub(super) fn accept_limit(&self) -> u64 {
         self.gauges(Gauge::AcceptLimit)
             .filter(|&limit| limit > 0)
             .min()

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use super::listeners::{ListenQueue, Listeners};
 use super::sum::Sum;
 use super::table::Table;
-use crate::config::{Dispatch, Model};
+use crate::config::{AcceptLimit, Dispatch, Model};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -77,6 +77,16 @@ impl Watch {
 
     pub fn total(&self) -> Sum {
         Sum::of(self.table.rows().chain([self.table.common_row()]).collect())
+    }
+
+    /// The tightest among these rows, or 0 for none. A worker that sleeps has not yet seen a newly
+    /// tuned limit, so only an automatic one is taken from its row.
+    pub fn accept_limit(&self, rows: &Sum) -> u64 {
+        match self.table.tuning().accept_limit {
+            AcceptLimit::Auto => rows.accept_limit(),
+            AcceptLimit::AtMost(limit) => limit.get() as u64,
+            AcceptLimit::Unlimited => 0,
+        }
     }
 
     /// None in a model that starts something for each connection.

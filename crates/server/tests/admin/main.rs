@@ -8,6 +8,7 @@ mod access;
 mod counting;
 mod metrics;
 mod observed;
+mod overload;
 mod page;
 mod probes;
 mod tune;

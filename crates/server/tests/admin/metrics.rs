@@ -52,7 +52,7 @@ fn the_samples_say_what_happened() {
         r#"responses_total{code="404"} 1"#,
         r#"response_duration_seconds_bucket{le="+Inf"} 3"#,
         r#"worker_responses_total{worker="0"} 3"#,
-        r#"connections_refused_total{reason="waited_too_long"} 0"#,
+        r#"refusals_total{reason="waited_too_long"} 0"#,
         "connections_accepted_total 2",
         "connections_open 1",
         "connection_duration_seconds_count 1",

@@ -1,7 +1,9 @@
 // A small chart of a few lines against time, with the latest value of each above it.
 
-// The plot is this many units wide, one to a second.
+// The time axis grows from the shorter span to the longer, so a new page is not mostly empty.
+const SHORTEST_SPAN_S = 20;
 export const SPAN_S = 120;
+const WIDTH = 120;
 const HEIGHT = 100;
 
 export class Chart {
@@ -13,7 +15,7 @@ export class Chart {
     svg.setAttribute("aria-label", `${title}, over the last two minutes`);
     Object.assign(this, { format, least, top: figure.querySelector(".top") });
     this.band = addPath(svg, "band");
-    addPath(svg, "grid").setAttribute("d", [0, HEIGHT / 2, HEIGHT].map((y) => `M0,${y}H${SPAN_S}`).join(""));
+    addPath(svg, "grid").setAttribute("d", [0, HEIGHT / 2, HEIGHT].map((y) => `M0,${y}H${WIDTH}`).join(""));
     this.series = series.map(({ name, pen, value }) => {
       const item = figure.querySelector("ul").appendChild(document.createElement("li"));
       const latest = document.createElement("b");
@@ -28,7 +30,9 @@ export class Chart {
 
   // Each step is { end, seconds, overloaded, ... }, the oldest first.
   draw(steps) {
-    const x = (time) => Math.max(0, SPAN_S - (steps.at(-1).end - time)).toFixed(2);
+    const end = steps.at(-1)?.end;
+    const span = Math.max(SHORTEST_SPAN_S, end - steps[0]?.end);
+    const x = (time) => Math.max(0, WIDTH * (1 - (end - time) / span)).toFixed(2);
     const lines = this.series.map(({ value }) => steps.map(value));
     const top = roundUp(Math.max(this.least, ...lines.flat().filter(Number.isFinite)));
     this.top.textContent = this.format(top);

@@ -10,7 +10,9 @@ const PATIENCE_MS = 5000;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const responses = (figures, from = 100, to = 600) =>
   sum(Object.entries(figures.responses).map(([status, n]) => (status >= from && status < to ? n : 0)));
-const limit = (figures) => (figures.accept.limit ? count(figures.accept.limit) : "none");
+// An automatic limit is not known until a worker's first turn.
+const limit = (figures, { settings }) =>
+  settings["accept-count"] === "0" ? "none" : count(figures.accept.limit || NaN);
 
 // What happened between two documents.
 function stepBetween(before, now) {
@@ -88,7 +90,7 @@ function showTables(stats, step) {
   const { accept, cache, connections, reads, writes } = total;
   const ifAny = (name, n) => (n > 0 ? [[name, count(n)]] : []);
   fill("limits", [
-    ["Accepts a turn", limit(total)],
+    ["Accepts a turn", limit(total, stats)],
     ["Listen queue", count(queue.size)],
     ...Object.entries(stats.settings).map(([key, value]) => [`--${key}`, value]),
   ]);
@@ -131,7 +133,7 @@ function showTables(stats, step) {
     amount(step?.byWorker[index]),
     count(worker.connections.open),
     count(worker.connections.peak),
-    limit(worker),
+    limit(worker, stats),
     time(worker.overload.listen_queue_delay_s),
     time(worker.overload.loop_delay_s),
     amount(worker.events_per_turn),
