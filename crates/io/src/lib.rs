@@ -35,4 +35,4 @@ pub use options::{DriverKind, Eagerness, Options, SendMethod};
 pub use outgoing::Outgoing;
 pub use socket::Socket;
 pub use task::{spawn, spawn_now, yield_now};
-pub use timer::{now, poll_deadline, read_clock, sleep_until, timeout_at};
+pub use timer::{now, poll_deadline, sleep_until, timeout_at};

@@ -82,8 +82,7 @@ pub(crate) fn start() {
     read_clock();
 }
 
-/// Brings [`now`] up to date, for a thread that has slept outside its loop.
-pub fn read_clock() -> Instant {
+pub(crate) fn read_clock() -> Instant {
     let now = Instant::now();
     NOW.set(Some(now));
     now

@@ -101,8 +101,6 @@ impl<'a> Member<'a> {
                 thread::sleep(RETRY);
             }
         }
-        // Or the connections' timeouts would run from before the wait for them.
-        highwater_io::read_clock();
         batch.into_iter().for_each(|one| self.worker.adopt(one));
     }
 
