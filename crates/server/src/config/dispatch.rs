@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use highwater_io::{DriverKind, Eagerness, Options, SendMethod};
 
-#[allow(dead_code)]
 #[derive(Clone, Copy, Debug)]
 pub struct Dispatch {
     pub model: Model,
@@ -35,7 +34,6 @@ pub struct Dispatch {
     pub admission: Option<Duration>,
 }
 
-#[allow(dead_code)]
 impl Dispatch {
     pub fn io_options(&self) -> Options {
         let defaults = Options::default();

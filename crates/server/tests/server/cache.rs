@@ -13,10 +13,10 @@ on_every_mode![
     the_root_may_vanish_and_return,
     a_file_that_shrinks_in_mid_response_closes_only_that_connection,
     a_download_outlives_the_replacement_of_its_file,
-    the_cache_keeps_to_its_size,
     cached_files_leave_descriptors_for_clients,
     files_that_are_not_in_memory_arrive_intact,
 ];
+on_the_default_drivers![the_cache_keeps_to_its_size];
 
 fn files_that_appear_change_and_vanish_are_noticed(mode: Mode) {
     let site = Site::new();
@@ -147,7 +147,7 @@ fn the_cache_keeps_to_its_size(mode: Mode) {
 fn cached_files_leave_descriptors_for_clients(mode: Mode) {
     let site = Site::new();
     for name in 0..150 {
-        site.sparse(&name.to_string(), 4 << 20);
+        site.sparse(&name.to_string(), 256 << 10);
     }
     let server = mode.serve_with_descriptors(&site, "64:64");
     for name in 0..150 {

@@ -85,7 +85,7 @@ fn the_neighbour_is_chosen_by_q_value(mode: Mode) {
 
 fn each_coding_has_its_own_etag_and_always_says_vary(mode: Mode) {
     let site = site_with_neighbours();
-    let server = mode.serve(site.write("page.html", prose("page")), "");
+    let server = mode.serve(site.write("page.html", prose("page")), "--cache on");
     for coding in ["br", "gzip"] {
         compressed(&mut server.connect(), "/page.html", coding);
     }
@@ -127,7 +127,7 @@ fn an_index_and_a_binary_file_may_have_neighbours_too(mode: Mode) {
         .write("index.html.gz", "small");
     site.write("a.bin", noise(2 << 20))
         .write("a.bin.gz", noise(1 << 20));
-    let server = mode.serve(&site, "");
+    let server = mode.serve(&site, "--cache on");
     server
         .ask("GET", "/", "Accept-Encoding: gzip")
         .holds("small");
@@ -146,7 +146,7 @@ fn text_without_a_neighbour_is_compressed(mode: Mode) {
     for (name, repeats) in files {
         site.write(name, text.repeat(repeats));
     }
-    let server = mode.serve(&site, "");
+    let server = mode.serve(&site, "--cache on");
     for (name, repeats) in files {
         let (target, text) = (format!("/{name}"), text.repeat(repeats));
         for coding in ["gzip", "br"] {
@@ -165,7 +165,7 @@ fn what_would_not_gain_is_left_alone(mode: Mode) {
     site.write("a.png", prose("image"))
         .write("page.html", prose("page"));
     site.sparse("huge.txt", (8 << 20) + 1);
-    let server = mode.serve(&site, "");
+    let server = mode.serve(&site, "--cache on");
     for _ in 0..2 {
         for target in ["/hello.txt", "/a.png", "/huge.txt"] {
             server
@@ -180,7 +180,12 @@ fn what_would_not_gain_is_left_alone(mode: Mode) {
 fn many_first_requests_for_one_text_all_get_it(mode: Mode) {
     let (site, text) = (Site::new(), prose("text").repeat(20));
     site.write("a.txt", &text);
-    for flags in ["", "--cache off", "--disk-helpers 0", "--cache-size 1KiB"] {
+    for flags in [
+        "",
+        "--cache off",
+        "--disk-helpers 0",
+        "--cache on --cache-size 1KiB",
+    ] {
         let server = mode.serve(&site, flags);
         let mut clients: Vec<_> = (0..8).map(|_| server.connect()).collect();
         for client in &mut clients {
@@ -196,7 +201,7 @@ fn many_first_requests_for_one_text_all_get_it(mode: Mode) {
 
 fn compressed_copies_follow_the_disk(mode: Mode) {
     let site = Site::new();
-    let server = mode.serve(site.write("a.txt", prose("old")), "");
+    let server = mode.serve(site.write("a.txt", prose("old")), "--cache on");
     // One connection, since in a pool each worker has a cache of its own.
     let mut client = server.connect();
     let mut get = || compressed(&mut client, "/a.txt", "gzip");

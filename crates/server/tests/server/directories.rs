@@ -12,8 +12,8 @@ on_every_mode![
     a_listing_links_to_every_visible_entry,
     names_in_a_listing_stay_text,
     a_listing_follows_the_directory,
-    a_listing_of_50_000_entries_is_complete_and_sorted,
 ];
+on_the_default_drivers![a_listing_of_50_000_entries_is_complete_and_sorted];
 
 fn a_directory_is_its_index_or_nothing(mode: Mode) {
     let site = Site::new();

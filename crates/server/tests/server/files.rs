@@ -28,7 +28,12 @@ fn files_of_every_size_arrive_intact_however_they_are_read(mode: Mode) {
     for content in &files {
         site.write(content.len().to_string(), content);
     }
-    for flags in ["", "--cache off", "--disk-helpers 0", "--cache-size 64KiB"] {
+    for flags in [
+        "",
+        "--cache off",
+        "--disk-helpers 0",
+        "--cache on --cache-size 64KiB",
+    ] {
         let server = mode.serve(&site, flags);
         let mut client = server.connect();
         for content in files.iter().chain(&files) {

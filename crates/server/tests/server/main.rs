@@ -17,13 +17,14 @@ macro_rules! on_every_mode {
         mod $test {
             modes! { $test,
                 uring: "--driver uring",
+                sqpoll: "--driver uring --sqpoll",
                 epoll: "--driver epoll",
                 epoll_level: "--driver epoll-level",
                 poll: "--driver poll",
                 select: "--driver select",
                 rtsig: "--driver rtsig",
                 hybrid: "--driver hybrid --signal-batch 16",
-                send_copy: "--driver epoll --send copy --cork off --nodelay off",
+                send_copy: "--driver epoll --send copy --cork off",
                 send_writev: "--driver uring --send writev",
                 send_mmap: "--driver epoll --send mmap",
                 send_sendfile: "--driver uring --send sendfile",
@@ -48,6 +49,15 @@ macro_rules! on_every_mode {
             }
         }
     };
+}
+
+/// For tests that take seconds, and whose subject no mode changes.
+macro_rules! on_the_default_drivers {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            modes! { $test, uring: "--driver uring", epoll: "--driver epoll", }
+        }
+    )*};
 }
 
 macro_rules! modes {

@@ -10,6 +10,7 @@ use highwater_io::{DriverKind, Eagerness, SendMethod};
 use super::preset::Preset;
 use crate::cli::values;
 use crate::config::{AcceptLimit, Model, WorkOrder};
+use crate::observe::tuning;
 
 /// The words that a flag takes, each with its meaning.
 pub type Words<T> = &'static [(&'static str, T)];
@@ -59,7 +60,7 @@ pub struct Capacity {
     #[arg(long, value_name = "MODE", value_parser = one_of(ADMISSION))]
     pub admission: Option<bool>,
     /// The time in the queue that admission control aims to stay under [default: 30ms]
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    #[arg(long, value_name = "TIME", value_parser = tuning::target_delay)]
     pub target_delay: Option<Duration>,
 }
 
@@ -87,7 +88,7 @@ pub struct Strategy {
     #[arg(long, value_name = "N", value_parser = count(4096))]
     pub signal_batch: Option<NonZeroUsize>,
     /// The most connections that a worker accepts in one turn; 0 is no limit [default: auto]
-    #[arg(long, value_name = "N|auto", value_parser = accept_limit)]
+    #[arg(long, value_name = "N|auto")]
     pub accept_count: Option<AcceptLimit>,
     /// Accept again whenever a connection closes
     #[arg(long, value_name = "WHEN", value_parser = one_of(SWITCH))]
@@ -136,12 +137,4 @@ fn count(most: u32) -> impl TypedValueParser<Value = NonZeroUsize> {
     value_parser!(u32)
         .range(1..=most.into())
         .try_map(|count| NonZeroUsize::try_from(count as usize))
-}
-
-fn accept_limit(text: &str) -> Result<AcceptLimit, &'static str> {
-    match text.parse().map(NonZeroUsize::new) {
-        Ok(limit) => Ok(limit.map_or(AcceptLimit::Unlimited, AcceptLimit::AtMost)),
-        Err(_) if text == "auto" => Ok(AcceptLimit::Auto),
-        Err(_) => Err("give a number, 0 for no limit, or auto"),
-    }
 }

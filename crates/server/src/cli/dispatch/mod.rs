@@ -13,7 +13,6 @@ use highwater_io::DriverKind;
 use crate::config::{AcceptLimit, Dispatch, Model};
 use flags::{Capacity, Strategy};
 use preset::Preset;
-#[allow(unused_imports)]
 pub use print::describe;
 
 /// A member of a pool is held by one client for as long as that stays, so a pool is larger than
@@ -28,7 +27,6 @@ pub struct DispatchArgs {
     strategy: Strategy,
 }
 
-#[allow(dead_code)]
 impl DispatchArgs {
     /// Whether the command is to [`describe`] its settings and serve nothing.
     pub fn prints_config(&self) -> bool {

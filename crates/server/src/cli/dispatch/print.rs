@@ -3,17 +3,11 @@
 use clap::ValueEnum;
 
 use super::flags::{ADMISSION, DRIVERS, EAGERNESS, SEND_METHODS, SWITCH, Words};
-use crate::config::{AcceptLimit, Dispatch};
+use crate::config::Dispatch;
 
 /// One `flag=value` on each line. A limit that is left to the system is `unset`.
-#[allow(dead_code)]
 pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
     let switch = |on| word_for(on, SWITCH);
-    let accept_count = match dispatch.accept_limit {
-        AcceptLimit::Auto => "auto".into(),
-        AcceptLimit::AtMost(limit) => limit.to_string(),
-        AcceptLimit::Unlimited => "0".into(),
-    };
     let per_client = dispatch.max_connections_per_client;
     let send_buffer = dispatch.send_buffer.map(|bytes| format!("{bytes}B"));
     let target_delay = dispatch.admission.map(humantime::format_duration);
@@ -23,7 +17,7 @@ pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
         ("driver", word_for(dispatch.driver, DRIVERS)),
         ("sqpoll", switch(dispatch.sqpoll)),
         ("signal-batch", dispatch.signal_batch.to_string()),
-        ("accept-count", accept_count),
+        ("accept-count", dispatch.accept_limit.to_string()),
         ("accept-on-close", switch(dispatch.accept_on_close)),
         ("eager-read", word_for(dispatch.eager_read, EAGERNESS)),
         ("eager-write", word_for(dispatch.eager_write, EAGERNESS)),

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use crate::harness::*;
 
-on_every_mode![chromium_loads_a_page_with_its_assets,];
+on_the_default_drivers![chromium_loads_a_page_with_its_assets];
 
 const CHROMIUM_FLAGS: &[&str] = &[
     "--headless",

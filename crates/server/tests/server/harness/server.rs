@@ -53,7 +53,7 @@ impl Mode {
             "event" => (highwater(), &[LISTEN, ["--workers", "1"]][..]),
             "inetd" => (under_inetd(), &[][..]),
             _ if self.has_pool() => (highwater(), &[LISTEN, ["--workers", "100"]][..]),
-            _ if flags.contains(&"--cache") => (highwater(), &[LISTEN][..]),
+            _ if flags.join(" ").contains("--cache off") => (highwater(), &[LISTEN][..]),
             // It is divided by the bound on connections, and compression needs room in it.
             _ => (highwater(), &[LISTEN, ["--cache-size", "4GiB"]][..]),
         };
