@@ -25,6 +25,10 @@ const STALE: u32 = 2;
 /// this long before it counts as late at all.
 const DEEP: u32 = 8;
 
+/// A late queue is cut to this many targets even before it has stood. By default that is the second
+/// after which a dropped SYN is sent again, so a longer queue would serve nobody sooner.
+const LONGEST: u32 = 33;
+
 /// Overload ends when, over this many reviews,
 const CALM_REVIEWS: u32 = 10;
 /// no more than one was turned away for this many accepted.
@@ -37,6 +41,8 @@ pub struct Turn {
     pub busy: Duration,
     /// The connections that it took in to serve.
     pub accepted: usize,
+    /// Those that it accepted only to refuse.
+    pub refused: usize,
     /// Those that it left in the listen queue.
     pub waiting: usize,
     /// How long the oldest had waited there. Zero if the queue was emptied.
@@ -131,10 +137,14 @@ impl Controller {
     }
 
     /// Under overload, the listen queue that drains within the target. The kernel then drops the
-    /// excess, which costs less than any refusal of ours.
+    /// excess, which costs less than any refusal of ours. `None` is as long as it can be.
     pub fn listen_queue(&self) -> Option<usize> {
-        self.is_overloaded()
-            .then(|| self.cost.connections_in(self.stretched_target()))
+        let targets = match self.state {
+            State::Calm => return None,
+            State::Watching(_) => LONGEST,
+            State::Overloaded(_) => 1,
+        };
+        Some(self.cost.connections_in(self.stretched_target() * targets))
     }
 
     /// `has_closed` cannot tell a client that left from one that only shut its sending half, so it
@@ -164,7 +174,8 @@ impl Controller {
 
     /// Learns what a connection costs, and no more: for a worker that refuses nobody.
     pub fn measure(&mut self, turn: &Turn) {
-        if turn.accepted > 0 || turn.waiting > 0 || self.is_overloaded() {
+        // A turn that only clears out stale connections says nothing about serving one.
+        if turn.accepted > 0 || (turn.refused == 0 && (turn.waiting > 0 || self.is_overloaded())) {
             self.cost.record(turn.busy, turn.accepted);
         }
     }

@@ -107,6 +107,7 @@ impl World {
                 }
                 Verdict::WaitedTooLong | Verdict::ClientLeft => {
                     self.now += 5e-6;
+                    turn.refused += 1;
                     self.turn_away(outcome);
                 }
             }
@@ -122,12 +123,12 @@ impl World {
                 self.controller
                     .review(now, std::mem::take(&mut self.unreviewed)),
             );
-            self.queue_limit = self
-                .controller
-                .listen_queue()
-                .unwrap_or(KERNEL_QUEUE)
-                .min(KERNEL_QUEUE);
         }
+        self.queue_limit = self
+            .controller
+            .listen_queue()
+            .unwrap_or(KERNEL_QUEUE)
+            .min(KERNEL_QUEUE);
     }
 
     fn turn_away(&mut self, outcome: &mut Outcome) {

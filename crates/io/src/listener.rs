@@ -57,12 +57,18 @@ impl Listener {
         driver::with(|driver| driver.is_readable(self.token))
     }
 
-    /// The next connection, non-blocking, with its address unless it is a Unix socket. `None`
-    /// means that the queue is empty.
-    pub fn accept(&self) -> io::Result<Option<(OwnedFd, Option<SocketAddr>)>> {
+    /// The next connection, non-blocking, with its address if that is wanted and is an IP address.
+    /// `None` means that the queue is empty.
+    pub fn accept(&self, with_address: bool) -> io::Result<Option<(OwnedFd, Option<SocketAddr>)>> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        match rustix::net::acceptfrom_with(&self.socket, flags) {
-            Ok((fd, peer)) => Ok(Some((fd, peer.and_then(|peer| peer.try_into().ok())))),
+        let accepted = if with_address {
+            rustix::net::acceptfrom_with(&self.socket, flags)
+                .map(|(fd, peer)| (fd, peer.and_then(|peer| peer.try_into().ok())))
+        } else {
+            rustix::net::accept_with(&self.socket, flags).map(|fd| (fd, None))
+        };
+        match accepted {
+            Ok(connection) => Ok(Some(connection)),
             Err(Errno::AGAIN) => {
                 self.mark_drained();
                 Ok(None)

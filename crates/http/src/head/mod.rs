@@ -77,7 +77,7 @@ pub struct HeadScanner(Cursor);
 
 impl HeadScanner {
     /// The request at the start of `input`, and the length of its head.
-    #[inline]
+    #[inline(always)]
     pub fn request<'a>(
         &mut self,
         input: &'a [u8],

@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Gives a time after which to try again, if connections had to be left waiting.
 fn accept_all(listener: &Listener, application: &Rc<Application>) -> Result<Option<Duration>> {
     while listener.is_ready() {
-        match listener.accept() {
+        match listener.accept(false) {
             Ok(Some((fd, _))) => {
                 highwater_io::spawn(connection::serve(Socket::new(fd), application.clone()));
             }

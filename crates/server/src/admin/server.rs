@@ -79,7 +79,7 @@ impl Server {
             if self.visits.len() >= MAX_CONNECTIONS {
                 return self.make_room(now);
             }
-            let Ok(Some((fd, peer))) = self.listener.accept() else {
+            let Ok(Some((fd, peer))) = self.listener.accept(true) else {
                 return;
             };
             self.begin(fd, peer, now);

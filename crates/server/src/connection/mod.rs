@@ -62,6 +62,11 @@ impl Context {
             encoder: Encoder::new(config.dispatch.copies_small_bodies()),
         }
     }
+
+    /// Whether anything reads a client's address.
+    pub fn wants_addresses(&self) -> bool {
+        self.access_log.is_some() || self.per_client.is_some()
+    }
 }
 
 /// Serves `socket`, or refuses it and returns false. `address` is `None` on a Unix socket.

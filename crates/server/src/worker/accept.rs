@@ -42,8 +42,8 @@ pub struct Phase {
     pub waiting: usize,
     /// How long the oldest had waited. Zero if it emptied the queues.
     pub queue_wait: Duration,
+    pub refused: usize,
     served: usize,
-    refused: usize,
 }
 
 /// Accepting waits until a time, or until fewer connections are open than were.
@@ -197,7 +197,7 @@ impl Acceptor {
             } else if self.context.census.open() >= self.max_connections {
                 break Err(Shortage::Connections);
             }
-            let (fd, peer) = match queue.listener.accept() {
+            let (fd, peer) = match queue.listener.accept(self.context.wants_addresses()) {
                 Ok(Some((fd, peer))) => (fd, peer.map(|peer| peer.ip())),
                 Ok(None) => {
                     self.context.counters.add(Counter::AcceptsBlocked, 1);

@@ -18,12 +18,17 @@ const TARGET_WITHOUT_ADMISSION: Duration = Duration::from_millis(30);
 /// While it holds connections back, how often a worker looks whether the helpers have caught up.
 const HOLD_STEP: Duration = Duration::from_millis(2);
 
+const REPORT_SPAN: Duration = Duration::from_millis(100);
+
 pub struct Admission {
     controller: Controller,
     is_on: bool,
     context: Rc<Context>,
     holding_until: Option<Instant>,
     last_queue_wait: Duration,
+    longest_turn: Duration,
+    longest_queue_wait: Duration,
+    next_report: Instant,
     /// The worker's counters at the last review.
     reviewed: Counts,
 }
@@ -35,6 +40,9 @@ impl Admission {
             is_on: dispatch.admission.is_some(),
             holding_until: None,
             last_queue_wait: Duration::ZERO,
+            longest_turn: Duration::ZERO,
+            longest_queue_wait: Duration::ZERO,
+            next_report: Instant::now(),
             reviewed: Counts::default(),
             context,
         }
@@ -92,18 +100,45 @@ impl Admission {
     #[inline]
     pub fn observe(&mut self, now: Instant, turn: &Turn, queues: &mut [ListenQueue]) {
         self.last_queue_wait = turn.queue_wait;
+        self.report_delays(now, turn);
         if !self.is_on {
             return self.controller.measure(turn);
         }
+        let was_calm = self.controller.next_review().is_none();
         self.controller.observe(now, turn);
         self.holding_until = self
             .controller
             .holds_back(turn.disk_wait)
             .then(|| now + HOLD_STEP);
-        if self.controller.next_review().is_some_and(|due| due <= now) {
-            self.review(now, queues);
+        match self.controller.next_review() {
+            Some(due) if due <= now => self.review(now, queues),
+            next if next.is_none() != was_calm => self.size_queues(queues),
+            _ => {}
         }
         self.context.shedding.set(self.controller.shedding());
+    }
+
+    /// Says that the loop is about to sleep with nothing waiting.
+    #[inline]
+    pub fn note_idle(&self) {
+        self.context.counters.set(Gauge::LoopDelay, 0);
+        self.context.counters.set(Gauge::ListenQueueDelay, 0);
+    }
+
+    /// Shows the longest delays of each span, since a single turn's says little.
+    #[inline]
+    fn report_delays(&mut self, now: Instant, turn: &Turn) {
+        self.longest_turn = self.longest_turn.max(turn.busy);
+        self.longest_queue_wait = self.longest_queue_wait.max(turn.queue_wait);
+        if now >= self.next_report {
+            self.next_report = now + REPORT_SPAN;
+            let counters = &self.context.counters;
+            counters.set_time(Gauge::LoopDelay, std::mem::take(&mut self.longest_turn));
+            counters.set_time(
+                Gauge::ListenQueueDelay,
+                std::mem::take(&mut self.longest_queue_wait),
+            );
+        }
     }
 
     #[cold]
@@ -122,14 +157,19 @@ impl Admission {
             None => {}
         }
         counters.set(Gauge::Overloaded, self.is_overloaded().into());
-        match self.controller.listen_queue() {
-            Some(size) => {
-                let in_use = queues.iter().filter(|queue| queue.len() > Some(0)).count();
-                queues
-                    .iter_mut()
-                    .for_each(|queue| queue.shorten(size.div_ceil(in_use.max(1))));
-            }
-            None => queues.iter_mut().for_each(ListenQueue::restore),
+        self.size_queues(queues);
+    }
+
+    #[cold]
+    fn size_queues(&self, queues: &mut [ListenQueue]) {
+        let in_use = queues.iter().filter(|queue| queue.len() > Some(0)).count();
+        let size = self
+            .controller
+            .listen_queue()
+            .map(|size| size.div_ceil(in_use.max(1)));
+        for queue in queues {
+            queue.resize(size);
+            queue.set_shedding(self.is_overloaded());
         }
     }
 

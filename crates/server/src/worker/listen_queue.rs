@@ -24,7 +24,7 @@ pub struct ListenQueue {
     /// Only a TCP listener tells its queue's length, and is this worker's alone to resize.
     pub is_tcp: bool,
     full_size: u32,
-    /// Set while the queue is shortened: the listener's count of drops when it was last read.
+    /// Set while it sheds: the listener's count of drops when it was last read.
     drops: Option<u32>,
 }
 
@@ -48,38 +48,39 @@ impl ListenQueue {
         Some(info.listen_queue() as usize)
     }
 
-    /// Has the kernel drop the SYNs that find `size` connections waiting.
-    ///
-    /// Deferred accepts end for that time. They take their place in the queue only when the request
-    /// comes, so the drop would hit a client that believes itself connected.
-    pub fn shorten(&mut self, size: usize) {
+    /// Has the kernel drop the SYNs that find `size` connections waiting. `None` is the full size.
+    pub fn resize(&self, size: Option<usize>) {
+        let size = size.unwrap_or(usize::MAX).min(self.full_size as usize);
         if self.is_tcp {
-            if self.drops.is_none() {
-                let _ = tcp::defer_accept(self.listener.as_fd(), Duration::ZERO);
-                self.drops = Some(tcp::drops(self.listener.as_fd()).unwrap_or(0));
-            }
-            self.resize(u32::try_from(size).unwrap_or(u32::MAX).min(self.full_size));
+            // On a socket that already listens this only sets the size, and cannot fail.
+            let _ = rustix::net::listen(&self.listener, size.try_into().unwrap_or(i32::MAX));
         }
     }
 
-    pub fn restore(&mut self) {
-        if self.drops.take().is_some() {
-            let _ = tcp::defer_accept(self.listener.as_fd(), DEFER_ACCEPT);
-            self.resize(self.full_size);
+    /// While it sheds, a listener defers no accepts. A deferred connection takes its place in the
+    /// queue only when its request comes, so the drop would hit a client that believes itself
+    /// connected. The kernel also counts each deferral as a drop.
+    pub fn set_shedding(&mut self, is_shedding: bool) {
+        if self.is_tcp && is_shedding != self.drops.is_some() {
+            let fd = self.listener.as_fd();
+            let _ = tcp::defer_accept(
+                fd,
+                if is_shedding {
+                    Duration::ZERO
+                } else {
+                    DEFER_ACCEPT
+                },
+            );
+            self.drops = is_shedding.then(|| tcp::drops(fd).unwrap_or(0));
         }
     }
 
-    /// The packets that a shortened queue has dropped since this was last asked.
+    /// The packets that a shedding listener has dropped since this was last asked.
     pub fn take_drops(&mut self) -> u64 {
         let Some(last) = &mut self.drops else {
             return 0;
         };
         let total = tcp::drops(self.listener.as_fd()).unwrap_or(*last);
         total.wrapping_sub(std::mem::replace(last, total)).into()
-    }
-
-    fn resize(&self, size: u32) {
-        // On a socket that already listens this only sets the size, and cannot fail.
-        let _ = rustix::net::listen(&self.listener, size.try_into().unwrap_or(i32::MAX));
     }
 }

@@ -14,7 +14,7 @@ use super::accept::{Acceptor, Listening, Phase};
 use super::admit::Admission;
 use crate::config::{Dispatch, WorkOrder};
 use crate::connection::{self, Context};
-use crate::observe::counters::{Counter, Gauge};
+use crate::observe::counters::Counter;
 use crate::observe::table::Table;
 
 /// After a turn with this many polls the next does not sleep. A driver does part of a turn's work
@@ -82,6 +82,10 @@ impl Turns {
             got_events
         };
         let order = order_of(tuning.order);
+        self.context
+            .files
+            .is_busy
+            .set(phase.waiting > 0 || task::ready_count() > 1);
         self.work(order, limit);
         self.account(
             phase,
@@ -128,8 +132,8 @@ impl Turns {
         let deadline = deadlines.into_iter().flatten().min();
         let may_sleep = deadline.is_none_or(|deadline| deadline > self.last_ended)
             && !self.admission.is_holding_back();
-        if may_sleep {
-            self.context.counters.set(Gauge::LoopDelay, 0);
+        if deadline.is_none() {
+            self.admission.note_idle();
         }
         let now = self.event_loop.get_events(deadline)?;
         Ok((if may_sleep { now } else { self.last_ended }, now))
@@ -168,13 +172,13 @@ impl Turns {
         let turn = Turn {
             busy: times.worked - times.busy_from,
             accepted: self.acceptor.take_served(),
+            refused: phase.refused,
             waiting: phase.waiting,
             queue_wait: phase.queue_wait,
             bulk_wait: waited(task::oldest_bulk(order)),
             disk_wait: waited(self.context.files.oldest_cold_read()),
         };
-        counters.set_time(Gauge::LoopDelay, turn.busy);
-        counters.set_time(Gauge::ListenQueueDelay, turn.queue_wait);
+
         self.admission
             .observe(times.worked, &turn, self.acceptor.queues());
     }

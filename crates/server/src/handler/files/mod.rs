@@ -12,7 +12,7 @@ mod media_type;
 mod reply;
 mod resource;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -38,6 +38,10 @@ const NOT_FOUND: Refusal = Refusal {
     status: Status::NOT_FOUND,
     reason: "there is no such file",
 };
+
+/// A read that would block has still set the disk going. On a busy loop the data has often come a
+/// few turns later, and looking again costs a tenth of a helper's wake-up.
+const TURNS_BEFORE_HELPER: u32 = 4;
 
 /// Whether the directory can be served, and if not, why.
 pub fn check(config: &config::Files) -> io::Result<()> {
@@ -88,6 +92,8 @@ pub struct Files {
     counters: Counters,
     /// Cloned by each request that waits for a disk helper.
     cold_reads: Rc<()>,
+    /// Whether the loop has other work, so that a turn takes a while.
+    pub is_busy: Cell<bool>,
     warnings: Throttle,
 }
 
@@ -116,6 +122,7 @@ impl Files {
             cache,
             counters,
             cold_reads: Rc::default(),
+            is_busy: Cell::new(false),
             path: RefCell::default(),
             warnings: Throttle::default(),
         }
@@ -128,10 +135,14 @@ impl Files {
     }
 
     pub async fn respond(&self, request: &Request<'_>) -> Response {
-        let mut fetched = Fetched::default();
+        let (mut fetched, mut turns_waited) = (Fetched::default(), 0);
         loop {
             match self.decide(request, &fetched) {
                 Ok(response) => return response,
+                Err(Need::File(_)) if turns_waited < TURNS_BEFORE_HELPER && self.is_busy.get() => {
+                    turns_waited += 1;
+                    highwater_io::yield_now().await;
+                }
                 Err(Need::File(path)) => {
                     let found = self.fetch(&path, request).await;
                     fetched.files.push((path, found));

@@ -90,7 +90,7 @@ impl Loaded {
         }
         let media_type = MediaType::of(path);
         let has_neighbours = found.iter().any(Option::is_some);
-        let varies = has_neighbours || media_type.is_compressible();
+        let varies = has_neighbours || !with_neighbours || media_type.is_compressible();
         let description = Description {
             media_type,
             modified_secs: stamp.modified_secs,
