@@ -26,6 +26,7 @@ mod socket;
 pub mod task;
 pub mod tcp;
 mod timer;
+pub mod tun;
 
 pub use buffer::Buffer;
 pub use event_loop::EventLoop;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{backend, compare, exit, floor, httperf, load, report, study, sweep};
+use crate::{backend, compare, exit, floor, httperf, link, load, report, study, sweep};
 
 /// An open-loop load laboratory for any HTTP server
 #[derive(Parser)]
@@ -34,6 +34,8 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         flags: Vec<OsString>,
     },
+    /// Run a command behind an emulated wide-area network
+    Link(Box<link::command::Args>),
     /// Run a stand-in application with N workers and a service time
     Backend(Box<backend::Args>),
     /// Answer every read with the same bytes: the least that a server can spend
@@ -60,6 +62,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
         Command::Httperf { flags } => httperf::run(flags),
+        Command::Link(args) => link::command::run(*args),
         Command::Backend(args) => backend::run(*args),
         Command::Floor(args) => floor::run(args),
     }

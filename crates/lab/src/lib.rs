@@ -7,6 +7,7 @@ pub mod compare;
 pub mod exit;
 pub mod floor;
 pub mod httperf;
+pub mod link;
 pub mod load;
 pub mod probe;
 pub mod report;

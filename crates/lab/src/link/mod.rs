@@ -1,0 +1,112 @@
+//! A wide-area network between two network namespaces, with a path of its own for each connection.
+//!
+//! ```text
+//! client -> end -> forward (emulator) -> end -> the server, or a gateway to it
+//! ```
+//!
+//! Namespaces and devices belong to descriptors and threads of this process, so nothing is left
+//! of them when it ends, however it ends.
+
+pub mod command;
+mod emulator;
+mod end;
+mod forward;
+mod gateway;
+mod netlink;
+pub mod packet;
+mod receive;
+mod spec;
+mod tally;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use emulator::Emulator;
+use end::End;
+pub use end::ServerEnd;
+use forward::{Forwarder, Status};
+use gateway::Door;
+use receive::Meter;
+pub use spec::Spec;
+pub use tally::{Crossing, Received, State, Tally};
+
+/// A running link. It stops soon after its last copy is dropped.
+#[derive(Clone)]
+pub struct Link {
+    spec: String,
+    relayed: bool,
+    status: Arc<Mutex<Status>>,
+}
+
+/// Whether to measure the server's receive work, which slows the link.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Metering {
+    On,
+    Off,
+}
+
+impl Link {
+    /// Puts the calling thread, and all that it starts, behind a link to the network that it was
+    /// in. The process must have no other thread.
+    pub fn to_this_machine(spec: &Spec, seed: u64, metering: Metering) -> Result<Self> {
+        end::gain_rights()?;
+        let (server, door) = gateway::start(spec)?;
+        Self::start(spec, seed, server, Some(door), metering)
+    }
+
+    /// Puts the calling thread, and all that it starts, behind a link to a server's namespace.
+    pub fn to_server(spec: &Spec, seed: u64, server: ServerEnd) -> Result<Self> {
+        Self::start(spec, seed, server, None, Metering::On)
+    }
+
+    /// Everything that has crossed so far.
+    pub fn tally(&self) -> Tally {
+        self.status().tally
+    }
+
+    /// A part of its traffic, as a result records it.
+    pub fn crossing(&self, tally: Tally) -> Crossing {
+        Crossing {
+            spec: self.spec.clone(),
+            relayed: self.relayed,
+            tally,
+        }
+    }
+
+    fn status(&self) -> Status {
+        *self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(
+        spec: &Spec,
+        seed: u64,
+        server: ServerEnd,
+        door: Option<Door>,
+        metering: Metering,
+    ) -> Result<Self> {
+        let link = Self {
+            spec: spec.to_string(),
+            relayed: door.is_some(),
+            status: Arc::default(),
+        };
+        let forwarder = Forwarder {
+            emulator: Emulator::new(spec.clone(), seed),
+            ends: [End::for_client(spec)?, server.end],
+            meter: (metering == Metering::On).then(|| Meter::new(server.sockets)),
+            door,
+            status: Arc::clone(&link.status),
+            epoch: Instant::now(),
+        };
+        let forward = move || {
+            if let Err(error) = forwarder.run() {
+                eprintln!("The link stopped: {error}");
+            }
+        };
+        let thread = thread::Builder::new().name("link".into());
+        thread.spawn(forward).context("cannot start a thread")?;
+        Ok(link)
+    }
+}

@@ -1,0 +1,61 @@
+//! Measures what a packet costs the server's kernel.
+//!
+//! A write to a TUN device runs the whole receive path before it returns: IP, TCP, and whatever
+//! TCP sends in answer. That is the work of a software interrupt, and it lands on the writer's
+//! CPU clock.
+
+use highwater_io::tun;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::netlink::Sockets;
+use super::packet::Packet;
+use super::tally::{State, Tally};
+
+pub struct Meter {
+    sockets: Sockets,
+    /// What two readings of the clock differ by with nothing between them.
+    overhead_ns: u64,
+}
+
+impl Meter {
+    pub fn new(sockets: Sockets) -> Self {
+        let mut empty = [(); 101].map(|()| timed(|| ()).1);
+        empty.sort_unstable();
+        Self {
+            sockets,
+            overhead_ns: empty[empty.len() / 2],
+        }
+    }
+
+    pub fn measure<T>(&self, frame: &[u8], tally: &mut Tally, inject: impl FnOnce() -> T) -> T {
+        let Some(state) = self.state_for(&frame[tun::HEADER_BYTES..]) else {
+            return inject();
+        };
+        let (outcome, spent_ns) = timed(inject);
+        let received = &mut tally.received[state as usize];
+        received.packets += 1;
+        received.cpu_ns += spent_ns.saturating_sub(self.overhead_ns);
+        outcome
+    }
+
+    /// The kernel is asked, since packets do not tell: a socket is in FIN_WAIT_1 from the moment
+    /// that it is closed, long before its FIN can follow the data.
+    fn state_for(&self, bytes: &[u8]) -> Option<State> {
+        let packet = Packet::parse(bytes)?;
+        if packet.segment?.is_syn() {
+            return Some(State::Opening);
+        }
+        let state = self.sockets.state(packet.destination, packet.source);
+        Some(state.unwrap_or(State::Closing))
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, u64) {
+    let before = clock_gettime(ClockId::ThreadCPUTime);
+    let outcome = work();
+    let spent = clock_gettime(ClockId::ThreadCPUTime) - before;
+    (
+        outcome,
+        (spent.tv_sec * 1_000_000_000 + spent.tv_nsec) as u64,
+    )
+}
