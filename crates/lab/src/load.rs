@@ -55,13 +55,14 @@ impl Interrupt {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.files.check().map_err(exit::usage)?;
+    let instruments = args.instruments.set_up(&args.options)?;
     let plan = Plan::new(&args.options, args.shape())?;
     let progress = if args.quiet {
         Progress::hidden()
     } else {
         Progress::shown(&plan)
     };
-    let result = execute(&plan, &Interrupt::on_signals()?, progress)?;
+    let result = instruments.observe(|| execute(&plan, &Interrupt::on_signals()?, progress))?;
 
     let written = args.files.write(&result);
     let mut text = if args.quiet {

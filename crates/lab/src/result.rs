@@ -56,6 +56,12 @@ pub struct RunResult {
     /// The first few distinct reasons for which requests failed, in words.
     pub failure_samples: Vec<String>,
     pub generator: Generator,
+    /// What crossed the emulated link, if there was one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<crate::link::Crossing>,
+    /// What the probed server spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<crate::probe::Usage>,
 }
 
 /// One URL's part of a run.
@@ -140,6 +146,10 @@ impl RunResult {
             self.sample_failure(sample);
         }
         self.generator.merge(&other.generator);
+        if let (Some(ours), Some(theirs)) = (&mut self.link, &other.link) {
+            ours.tally = ours.tally.plus(&theirs.tally);
+        }
+        self.server = self.server.take().or_else(|| other.server.clone());
         Ok(())
     }
 

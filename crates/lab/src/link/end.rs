@@ -31,7 +31,7 @@ const LOAD_SOURCES: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 1, 0, 0));
 /// What the kernel keeps for the link while that waits for its core.
 const QUEUE_PACKETS: u32 = 30_000;
 
-const NAMESPACE_ADVICE: &str = "The link needs user and network namespaces. Allow them with the \
+pub const NAMESPACE_ADVICE: &str = "The link needs user and network namespaces. Allow them with the \
     sysctls user.max_user_namespaces, user.max_net_namespaces and, where they exist, \
     kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0. A \
     container needs a seccomp profile that allows unshare";

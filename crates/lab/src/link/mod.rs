@@ -26,7 +26,7 @@ use anyhow::{Context, Result};
 
 use emulator::Emulator;
 use end::End;
-pub use end::ServerEnd;
+pub use end::{NAMESPACE_ADVICE, ServerEnd};
 use forward::{Forwarder, Status};
 use gateway::Door;
 use receive::Meter;

@@ -39,6 +39,9 @@ pub struct Args {
     pub(super) options: Options,
 
     #[command(flatten)]
+    pub(super) instruments: crate::probe::Flags,
+
+    #[command(flatten)]
     pub(super) files: Files,
 
     /// Exit with status 1 unless this holds, such as 'p99<50ms', 'errors<0.1%' or 'goodput>5k'

@@ -19,6 +19,7 @@ impl Display for Summary<'_> {
         self.latency(f)?;
         self.urls(f)?;
         self.resources(f)?;
+        crate::probe::Readings(self.0).fmt(f)?;
         self.warnings(f)
     }
 }

@@ -1,10 +1,13 @@
-//! What a program spends, seen from outside: CPU, memory and listen-queue drops.
+//! What a program spends, seen from outside: CPU, memory, context switches and packets.
 //!
 //! A [`Probe`] samples running totals against the wall clock, so that they can be cut afterwards
 //! to the window that a load measured, without its start-up and warm-up.
 
-mod listen_queue;
+mod breakdown;
+mod instruments;
+mod network;
 mod timeline;
+mod traffic;
 pub mod tree;
 
 use std::time::{Duration, Instant, SystemTime};
@@ -12,16 +15,21 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use crate::result::RunResult;
+pub use breakdown::{Breakdown, Readings};
+pub use instruments::{Flags, Instruments};
 use timeline::Timeline;
+pub use traffic::Traffic;
 use tree::Family;
 
 /// How often [`Probe::sample`] should be called. A window's edges are this uncertain.
 pub const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 
+/// Memory and the lesser counts are read more seldom.
 const MEMORY_PERIOD: Duration = Duration::from_millis(100);
 
 /// What a program and its descendants spent in a window of time.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub window_s: f64,
     /// User and kernel time, with that of ended threads and reaped children.
@@ -33,6 +41,13 @@ pub struct Usage {
     pub last_memory_bytes: u64,
     /// Packets that listeners dropped, in the whole network namespace.
     pub listen_drops: u64,
+    /// The part of `cpu_s` spent outside the kernel, by the kernel's tick samples.
+    pub user_s: Option<f64>,
+    /// Those of threads that were alive when sampled.
+    pub context_switches: Option<u64>,
+    /// TCP segments sent, and sent again, in the whole network namespace.
+    pub segments: Option<u64>,
+    pub retransmissions: Option<u64>,
 }
 
 /// Follows one process and its descendants.
@@ -42,6 +57,11 @@ pub struct Probe {
     cpu_s: Timeline,
     memory_bytes: Timeline,
     listen_drops: Timeline,
+    user_ticks: Timeline,
+    kernel_ticks: Timeline,
+    context_switches: Timeline,
+    segments: Timeline,
+    retransmissions: Timeline,
 }
 
 impl Probe {
@@ -52,12 +72,17 @@ impl Probe {
             cpu_s: Timeline::default(),
             memory_bytes: Timeline::default(),
             listen_drops: Timeline::default(),
+            user_ticks: Timeline::default(),
+            kernel_ticks: Timeline::default(),
+            context_switches: Timeline::default(),
+            segments: Timeline::default(),
+            retransmissions: Timeline::default(),
         }
     }
 
     pub fn sample(&mut self) {
         self.family.refresh();
-        let cpu = self.family.cpu_time();
+        let (cpu, root) = (self.family.cpu_time(), self.family.members()[0]);
         let now = SystemTime::now();
         if self.weighed.is_none_or(|at| at.elapsed() >= MEMORY_PERIOD) {
             self.weighed = Some(Instant::now());
@@ -65,18 +90,32 @@ impl Probe {
             if let bytes @ 1.. = self.family.resident_bytes() {
                 self.memory_bytes.push(now, bytes as f64);
             }
+            self.sample_counts(now);
         }
         self.cpu_s.push_total(now, cpu.as_secs_f64());
-        if let Some(drops) = listen_queue::drops() {
+        if let Some(drops) = network::listen_drops(root) {
             self.listen_drops.push_total(now, drops as f64);
         }
     }
 
     /// What was spent between two moments, which the samples should span.
     pub fn usage(&self, from: SystemTime, to: SystemTime) -> Usage {
+        let cpu_s = self.cpu_s.growth(from, to);
+        let [user, kernel] = [&self.user_ticks, &self.kernel_ticks].map(|t| t.growth(from, to));
+        let count =
+            |total: &Timeline| (!total.is_empty()).then(|| total.growth(from, to).round() as u64);
         Usage {
             window_s: to.duration_since(from).unwrap_or_default().as_secs_f64(),
-            cpu_s: self.cpu_s.growth(from, to),
+            cpu_s,
+            // As the kernel has it, time that no tick sampled is the user's.
+            user_s: Some(if kernel > 0.0 {
+                cpu_s * user / (user + kernel)
+            } else {
+                cpu_s
+            }),
+            context_switches: count(&self.context_switches),
+            segments: count(&self.segments),
+            retransmissions: count(&self.retransmissions),
             peak_memory_bytes: self.memory_bytes.peak(from, to) as u64,
             first_memory_bytes: self.memory_bytes.held_at(from) as u64,
             last_memory_bytes: self.memory_bytes.held_at(to) as u64,
@@ -92,4 +131,24 @@ impl Probe {
             ..self.usage(born, now)
         }
     }
+
+    fn sample_counts(&mut self, now: SystemTime) {
+        let (user, kernel) = self.family.ticks();
+        self.user_ticks.push_total(now, user as f64);
+        self.kernel_ticks.push_total(now, kernel as f64);
+        match self.family.context_switches() {
+            Some(switches) => self.context_switches.push_total(now, switches as f64),
+            None => self.context_switches = Timeline::default(),
+        }
+        if let Some((first, again)) = network::segments(self.family.members()[0]) {
+            self.segments.push_total(now, first as f64);
+            self.retransmissions.push_total(now, again as f64);
+        }
+    }
+}
+
+/// When a load's measured window opened and closed.
+pub fn window_of(load: &RunResult) -> (SystemTime, SystemTime) {
+    let from = SystemTime::UNIX_EPOCH + Duration::from_secs_f64(load.started_at_s);
+    (from, from + Duration::from_secs_f64(load.duration_s))
 }

@@ -19,6 +19,10 @@ impl Timeline {
         self.push(at, value.max(so_far));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.samples.is_empty()
+    }
+
     /// How much a running total grew, taking it as linear between samples.
     pub fn growth(&self, from: SystemTime, to: SystemTime) -> f64 {
         self.interpolated_at(to) - self.interpolated_at(from)

@@ -1,15 +1,22 @@
 //! Processes as `/proc` shows them. Any of them may end between two reads.
 
+use std::collections::HashMap;
 use std::fs;
 use std::time::Duration;
 
 use rustix::process::Pid;
+
+/// A file is read for each thread, so a program with more is not asked for its context switches.
+const MOST_THREADS: usize = 256;
 
 /// A process and those that descend from it.
 pub struct Family {
     members: Vec<Pid>,
     /// The namespace's newest process or thread when the members were listed.
     newest: Option<String>,
+    /// Each thread's context switches when last read, and the sum of their growth. `None` once
+    /// there have been too many threads.
+    switches: Option<(HashMap<Pid, u64>, u64)>,
 }
 
 impl Family {
@@ -17,6 +24,7 @@ impl Family {
         Self {
             newest: newest_id(),
             members: family(root),
+            switches: Some(Default::default()),
         }
     }
 
@@ -24,7 +32,7 @@ impl Family {
     pub fn refresh(&mut self) -> bool {
         let changed = self.newest.is_none() || self.newest != newest_id();
         if changed {
-            *self = Self::of(self.members[0]);
+            (self.newest, self.members) = (newest_id(), family(self.members[0]));
         }
         changed
     }
@@ -35,6 +43,30 @@ impl Family {
 
     pub fn cpu_time(&self) -> Duration {
         self.members.iter().filter_map(cpu_time).sum()
+    }
+
+    /// The clock ticks that found a member, or a child that it reaped, in user mode and in the kernel.
+    pub fn ticks(&self) -> (u64, u64) {
+        let stats = self.members.iter().filter_map(|&pid| Stat::read(pid));
+        stats.fold((0, 0), |sum, stat| {
+            (sum.0 + stat.user_ticks, sum.1 + stat.kernel_ticks)
+        })
+    }
+
+    /// A running total, which keeps what it saw of threads that have since ended.
+    pub fn context_switches(&mut self) -> Option<u64> {
+        let (before, mut total) = self.switches.take()?;
+        let threads: Vec<Pid> = self.members.iter().flat_map(|&pid| threads(pid)).collect();
+        if threads.len() > MOST_THREADS {
+            return None;
+        }
+        let read = |thread| Some((thread, context_switches(thread)?));
+        let now: HashMap<Pid, u64> = threads.into_iter().filter_map(read).collect();
+        for (thread, count) in &now {
+            total += count.saturating_sub(*before.get(thread).unwrap_or(&0));
+        }
+        self.switches = Some((now, total));
+        Some(total)
     }
 
     pub fn resident_bytes(&self) -> u64 {
@@ -100,10 +132,24 @@ fn resident_bytes(pid: &Pid) -> Option<u64> {
     Some(pages * rustix::param::page_size() as u64)
 }
 
+/// Voluntary or not.
+fn context_switches(thread: Pid) -> Option<u64> {
+    let status = fs::read(format!("/proc/{}/status", thread.as_raw_nonzero())).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let counts = status
+        .lines()
+        .filter_map(|line| line.split_once("voluntary_ctxt_switches:"));
+    counts
+        .map(|(_, count)| count.trim().parse::<u64>().ok())
+        .sum()
+}
+
 struct Stat {
     parent: Option<Pid>,
     group: Option<Pid>,
     reaped_ticks: u64,
+    user_ticks: u64,
+    kernel_ticks: u64,
 }
 
 impl Stat {
@@ -122,6 +168,8 @@ impl Stat {
             parent: pid(4),
             group: pid(5),
             reaped_ticks: field(16)? + field(17)?,
+            user_ticks: field(14)? + field(16)?,
+            kernel_ticks: field(15)? + field(17)?,
         })
     }
 }

@@ -6,6 +6,7 @@ use super::chart::Pen;
 use super::metric::Metric;
 use super::quantity::Unit;
 use crate::compare::noise::Spread;
+use crate::probe::Breakdown;
 use crate::result::RunResult;
 use crate::sweep::curve::Step;
 
@@ -63,6 +64,7 @@ pub struct Run {
     pub load: Option<RunResult>,
     pub cpu_per_request_s: Option<f64>,
     pub memory_bytes: Option<f64>,
+    pub breakdown: Option<Breakdown>,
 }
 
 impl Results {
@@ -201,13 +203,16 @@ impl Point {
 impl Run {
     /// With the goodput that `load` itself printed.
     pub fn of(load: RunResult) -> Self {
+        let server = load.server.as_ref();
+        let breakdown = server.and_then(|usage| Breakdown::of(usage, &load));
         Self {
             repeat: 0,
             goodput: load.goodput(),
             starved: Step::of(0.0, &load).starved,
+            cpu_per_request_s: breakdown.as_ref().map(Breakdown::total_s),
+            memory_bytes: server.map(|usage| usage.peak_memory_bytes as f64),
+            breakdown,
             load: Some(load),
-            cpu_per_request_s: None,
-            memory_bytes: None,
         }
     }
 

@@ -232,6 +232,7 @@ fn study_run(run: &study::record::Run) -> Run {
             .as_ref()
             .is_some_and(|load| sweep::curve::Step::of(0.0, load).starved),
         load,
+        breakdown: run.breakdown(),
         cpu_per_request_s: run.cpu_per_request_s(),
         memory_bytes: (memory_bytes > 0).then_some(memory_bytes as f64),
     }

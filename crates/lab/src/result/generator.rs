@@ -35,6 +35,8 @@ pub enum Limit {
     Ports,
     Descriptors,
     Memory,
+    /// The emulated link fell behind its schedule.
+    Link,
 }
 
 impl Generator {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::agenda::{Agenda, Entry};
-use super::compose::{Site, Trial};
+use super::compose::{Offer, Site, Trial};
 use super::fileset::FileSet;
 use super::point::Bench;
 use super::progress::Progress;
@@ -17,6 +17,9 @@ use crate::units::format_rate;
 
 /// Every rate of a case rests on its capacity, so one disturbed run must not set it.
 const CAPACITY_RUNS: u32 = 3;
+
+/// The share of its capacity at which a server counts as unloaded.
+const UNLOADED: f64 = 0.05;
 
 pub struct Campaign<'a> {
     bench: &'a Bench,
@@ -111,7 +114,13 @@ impl<'a> Campaign<'a> {
                 "The capacity in {case} may be the generator's: lower cpu_share."
             ));
         }
+        let mut unloaded = None;
+        if gauge.workload.link.is_some() {
+            let offer = Offer::PerSecond((goodput * UNLOADED).ceil());
+            unloaded = self.measure(Trial { offer, ..gauge })?.load;
+        }
         Ok(Capacity {
+            unloaded: unloaded.map(|load| load.latency.whole),
             case: case.clone(),
             goodput,
             fingerprint: gauge.workload_fingerprint()?,
@@ -132,6 +141,11 @@ impl<'a> Campaign<'a> {
         ensure!(
             self.bench.is_isolated() || point.sysctls().is_empty(),
             "its sysctls need a network namespace"
+        );
+        ensure!(
+            self.bench.is_isolated() || point.link.is_none(),
+            "its link needs namespaces. {}",
+            crate::link::NAMESPACE_ADVICE
         );
         self.bench.measure(point)
     }

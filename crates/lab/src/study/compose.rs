@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, FromArgMatches};
 
 use super::plan::{Entrant, Workload};
@@ -13,7 +13,8 @@ use super::point::{Client, Invocation, Point};
 use super::programs;
 use super::source::Source;
 use super::template::{self, Values};
-use crate::load;
+use crate::link::Spec;
+use crate::{load, probe};
 
 const DEFAULT_URL: &str = "http://{{address}}/";
 
@@ -57,7 +58,12 @@ impl Trial<'_> {
             None => self.load(&values)?,
         };
         let workload = self.workload;
+        ensure!(
+            workload.link.is_none() || self.target.is_none(),
+            "generators cannot be behind a link"
+        );
         Ok(Point {
+            link: workload.link.clone().map(|spec| (spec, self.seed())),
             server: self.invocation(server, &values, site.work.join("server"))?,
             client,
             port: site.port,
@@ -86,8 +92,18 @@ impl Trial<'_> {
     fn digest(&self, commands: impl Debug) -> String {
         let (workload, cores) = (self.workload, self.source.file.server_cores);
         let all = (commands, workload.cpu_share, &workload.files, cores);
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{all:?}"));
+        let link = workload
+            .link
+            .as_ref()
+            .map(Spec::to_string)
+            .unwrap_or_default();
+        let hash =
+            BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{all:?}{link}"));
         format!("{hash:016x}")
+    }
+
+    fn seed(&self) -> u64 {
+        u64::from(self.repeat) + 1
     }
 
     fn values(&self, site: &Site) -> Result<Values> {
@@ -146,10 +162,16 @@ impl Trial<'_> {
     fn load(&self, values: &Values) -> Result<Client> {
         /// Enough that a slowed server always finds work when it is continued.
         const SATURATING_CONNECTIONS: u32 = 256;
+        /// Behind a link, most connections are waiting for the link.
+        const SATURATING_LINKED_CONNECTIONS: u32 = 2048;
         let workload = self.workload;
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(&workload.table.load, values)?);
         let (warmup, timeout) = match self.offer {
+            Offer::Saturation if workload.link.is_some() => (
+                workload.warmup,
+                workload.timeout.max(Duration::from_secs(10)),
+            ),
             // No queue has to build up, and a slow server's replies must count however late.
             Offer::Saturation => (
                 workload.warmup.min(Duration::from_millis(500)),
@@ -161,7 +183,7 @@ impl Trial<'_> {
             format!("--duration={}", workload.duration.as_secs_f64()),
             format!("--warmup={}", warmup.as_secs_f64()),
             format!("--timeout={}", timeout.as_secs_f64()),
-            format!("--seed={}", self.repeat + 1),
+            format!("--seed={}", self.seed()),
             "--json=-".into(),
             "--quiet".into(),
         ]);
@@ -178,8 +200,12 @@ impl Trial<'_> {
                 (sessions * workload.timeout.as_secs_f64()) as u32
             }
             (None, Offer::Saturation) => {
-                arguments.push(format!("--connections={SATURATING_CONNECTIONS}"));
-                SATURATING_CONNECTIONS
+                let connections = match workload.link {
+                    Some(_) => SATURATING_LINKED_CONNECTIONS,
+                    None => SATURATING_CONNECTIONS,
+                };
+                arguments.push(format!("--connections={connections}"));
+                connections
             }
             (None, Offer::ClosedLoop) => 0,
         };
@@ -225,5 +251,9 @@ fn parse_load_flags(arguments: &[String]) -> Result<load::Options> {
         let reason = error.split("\n\n").next().unwrap_or_default();
         anyhow!("load: {}", reason.trim_start_matches("error: "))
     })?;
+    ensure!(
+        !probe::Flags::from_arg_matches(&matches)?.are_given(),
+        "load: a study always probes its servers, and takes its link from the key `link`"
+    );
     Ok(load::Options::from_arg_matches(&matches)?)
 }

@@ -12,7 +12,7 @@ use super::record::Role;
 use super::template;
 
 /// The keys that act as parameters and mean something to the lab.
-pub const SETTINGS: [&str; 5] = ["duration", "warmup", "timeout", "rate", "cpu_share"];
+pub const SETTINGS: [&str; 6] = ["duration", "warmup", "timeout", "rate", "cpu_share", "link"];
 
 /// The other names that the lab gives a value in templates.
 const PROVIDED: [&str; 10] = [
@@ -45,6 +45,7 @@ pub struct StudyFile {
     timeout: Option<Choices>,
     rate: Option<Choices>,
     cpu_share: Option<Choices>,
+    link: Option<Choices>,
     #[serde(default)]
     parameters: Parameters,
     #[serde(default)]
@@ -66,6 +67,7 @@ pub struct CaseTable {
     timeout: Option<Choices>,
     rate: Option<Choices>,
     cpu_share: Option<Choices>,
+    link: Option<Choices>,
     #[serde(default)]
     pub parameters: Parameters,
     #[serde(default)]
@@ -158,6 +160,7 @@ impl StudyFile {
                 (&case.timeout, &self.timeout),
                 (&case.rate, &self.rate),
                 (&case.cpu_share, &self.cpu_share),
+                (&case.link, &self.link),
             ];
             for (name, (own, default)) in SETTINGS.into_iter().zip(settings) {
                 if let Some(choices) = own.as_ref().or(default.as_ref()) {

@@ -10,15 +10,18 @@ use super::file::{CaseTable, Choices, Parameters, Program, SETTINGS, StudyFile};
 use super::fileset::FileSet;
 use super::record::Case;
 use super::template::{self, Values};
+use crate::link::Spec;
 use crate::units;
 
 const DEFAULT_REPEATS: u32 = 5;
-const DEFAULT_SETTINGS: [(&str, &str); 4] = [
+const DEFAULT_SETTINGS: [(&str, &str); 5] = [
     ("duration", "5s"),
     ("warmup", "1s"),
     ("timeout", "2s"),
     ("cpu_share", "100%"),
+    ("link", NO_LINK),
 ];
+const NO_LINK: &str = "none";
 
 /// Far more than anyone waits for, and few enough to list in memory.
 const MAX_COMBINATIONS: usize = 10_000;
@@ -42,6 +45,15 @@ pub struct Selection {
     /// Measure each run for this long, as --set duration=TIME does
     #[arg(long, short, value_name = "TIME")]
     duration: Option<String>,
+    /// Run behind this link, such as 4g or '70% 4g, 30% modem', or none. Repeat it to try several
+    #[arg(long, value_name = "LINK")]
+    link: Vec<String>,
+    /// Have each link deliver packets to the server in batches, this far apart
+    #[arg(long, value_name = "TIME")]
+    coalesce: Option<String>,
+    /// Whether each link leaves checksums to the device [default: on]
+    #[arg(long, value_parser = ["on", "off"])]
+    offload: Option<String>,
 }
 
 pub struct Plan<'a> {
@@ -63,6 +75,7 @@ pub struct Workload<'a> {
     pub timeout: Duration,
     /// `None` at full speed.
     pub cpu_share: Option<f64>,
+    pub link: Option<Spec>,
     pub paces: Vec<Pace>,
     pub files: FileSet,
 }
@@ -113,7 +126,7 @@ impl<'a> Plan<'a> {
         let mut workloads = Vec::new();
         for table in &file.cases {
             if selection.cases.is_empty() || selection.cases.contains(&table.name) {
-                let expanded = Workload::all(table, &overrides, selection.repeats);
+                let expanded = Workload::all(table, &overrides, selection);
                 workloads.extend(expanded.with_context(|| format!("in the case {}", table.name))?);
             }
         }
@@ -137,7 +150,22 @@ impl Selection {
         if let Some(duration) = &self.duration {
             overrides.insert("duration".into(), Choices(vec![duration.clone()]));
         }
+        if !self.link.is_empty() {
+            let twice = (1..self.link.len()).any(|at| self.link[..at].contains(&self.link[at]));
+            ensure!(!twice, "--link has a value twice");
+            overrides.insert("link".into(), Choices(self.link.clone()));
+        }
         Ok(overrides)
+    }
+
+    fn link(&self, text: &str) -> Result<Option<Spec>> {
+        let flags = [("coalesce", &self.coalesce), ("offload", &self.offload)];
+        if text.trim() == NO_LINK {
+            let unused = flags.iter().find(|(_, value)| value.is_some());
+            return unused.map_or(Ok(None), |(flag, _)| bail!("--{flag} needs a link"));
+        }
+        let spec = text.parse().and_then(|spec: Spec| spec.with_each(&flags));
+        spec.map(Some).map_err(|reason| anyhow!("link: {reason}"))
     }
 }
 
@@ -145,7 +173,7 @@ impl<'a> Workload<'a> {
     fn all(
         table: &'a CaseTable,
         overrides: &Parameters,
-        repeats: Option<NonZeroU32>,
+        selection: &Selection,
     ) -> Result<Vec<Self>> {
         let mut parameters = table.parameters.clone();
         for (name, value) in DEFAULT_SETTINGS {
@@ -157,7 +185,10 @@ impl<'a> Workload<'a> {
             Some(rates) => rates.0.iter().map(|rate| parse_pace(rate)).collect(),
             None => Ok(vec![Pace::ClosedLoop]),
         }?;
-        let repeats = repeats.or(table.repeats).map_or(DEFAULT_REPEATS, u32::from);
+        let repeats = selection
+            .repeats
+            .or(table.repeats)
+            .map_or(DEFAULT_REPEATS, u32::from);
         let workload = |Combination { mut values, label }| {
             for (name, _) in DEFAULT_SETTINGS {
                 values.insert(name.into(), template::fill(&values[name], &values)?);
@@ -173,6 +204,7 @@ impl<'a> Workload<'a> {
                 warmup: setting(&values, "warmup", units::parse_duration)?,
                 timeout: setting(&values, "timeout", units::parse_nonzero_duration)?,
                 cpu_share: setting(&values, "cpu_share", parse_share)?,
+                link: selection.link(&values["link"])?,
                 paces: paces.clone(),
                 files: FileSet::new(&table.files, &values)?,
                 values,

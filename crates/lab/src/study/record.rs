@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::probe::Usage;
-use crate::result::{Machine, RunResult};
+use crate::probe::{Breakdown, Usage};
+use crate::result::{Histogram, Machine, RunResult};
 use crate::sweep::curve::Step;
 
 /// The `format` field of a study's file.
@@ -67,6 +67,9 @@ pub struct Case {
 pub struct Capacity {
     pub case: Case,
     pub goodput: f64,
+    /// Behind a link: the subject's latency at a twentieth of that rate, which is the link's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unloaded: Option<Histogram>,
     /// As [`Run::fingerprint`], for the load alone.
     pub fingerprint: String,
 }
@@ -145,10 +148,21 @@ impl Run {
         generator.map_or(&self.measured.server, |generator| &generator.usage)
     }
 
-    /// The contender's CPU seconds for each good reply, if there was one.
+    /// The contender's CPU seconds for each good reply, if there was one. Behind a link they
+    /// include its kernel's receive work.
     pub fn cpu_per_request_s(&self) -> Option<f64> {
         let replies = self.good_replies();
-        (replies > 0).then(|| self.usage().cpu_s / replies as f64)
+        let link = self
+            .measured
+            .load
+            .as_ref()
+            .and_then(|load| load.link.as_ref());
+        let receive_s = link.and_then(|link| link.tally.receive_s()).unwrap_or(0.0);
+        (replies > 0).then(|| (self.usage().cpu_s + receive_s) / replies as f64)
+    }
+
+    pub fn breakdown(&self) -> Option<Breakdown> {
+        Breakdown::of(&self.measured.server, self.measured.load.as_ref()?)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::record::{Case, Contender, Rate, Record, Role, Run};
 use crate::compare::noise::Spread;
+use crate::result::Histogram;
 
 /// Reads one figure from a run, where the run has it.
 pub type Metric = fn(&Run) -> Option<f64>;
@@ -11,6 +12,8 @@ pub struct Table<'a> {
     pub case: &'a Case,
     /// The measured capacity, where rates are multiples of it.
     pub capacity: Option<f64>,
+    /// The latency of the case's link when nothing queues.
+    pub unloaded: Option<&'a Histogram>,
     /// By rising rate, a closed loop first.
     pub steps: Vec<Step<'a>>,
 }
@@ -53,6 +56,7 @@ impl<'a> Table<'a> {
         Self {
             case,
             capacity: capacity.map(|capacity| capacity.goodput),
+            unloaded: capacity.and_then(|capacity| capacity.unloaded.as_ref()),
             steps: steps.collect(),
         }
     }
@@ -208,6 +212,7 @@ mod tests {
     fn what_is_kept_counts_from_the_capacity_when_no_run_reaches_it() {
         let mut record = record(&[("ours", Role::Subject, [1.0; 3])]);
         record.capacities.push(crate::study::record::Capacity {
+            unloaded: None,
             case: Case::default(),
             goodput: 512.0,
             fingerprint: String::new(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::record::{Record, Role, Run};
 use super::summary::{self, Cell, Step, Table};
 use crate::compare::noise::Spread;
+use crate::probe::Breakdown;
 use crate::result::{Histogram, RunResult};
 use crate::units::{format_duration, format_percent, format_rate, format_size};
 
@@ -46,6 +47,8 @@ const OVERLOAD_COLUMNS: &[Column] = &[
     }),
     ERRORS,
     P99,
+    ("p50 added", |table, cell| added(table, cell, 50.0)),
+    ("p99 added", |table, cell| added(table, cell, 99.0)),
     ("p99 served", |_, cell| {
         p99(cell, |load| &load.latency.after_connect)
     }),
@@ -64,6 +67,32 @@ const OVERLOAD_COLUMNS: &[Column] = &[
     BUSY,
     SHARE,
     MEMORY,
+];
+
+/// Each for one good reply.
+const LINK_COLUMNS: &[Column] = &[
+    CPU,
+    ("user", |_, cell| {
+        of_parts(cell, |parts| Some(parts.part("user")? * 1e6))
+    }),
+    ("kernel", |_, cell| {
+        of_parts(cell, |parts| Some(parts.part("kernel")? * 1e6))
+    }),
+    ("receive", |_, cell| {
+        of_parts(cell, |parts| Some(parts.part("network receive")? * 1e6))
+    }),
+    ("packets in", |_, cell| {
+        of_parts(cell, |parts| parts.count("packets in"))
+    }),
+    ("packets out", |_, cell| {
+        of_parts(cell, |parts| parts.count("packets out"))
+    }),
+    ("resent", |_, cell| {
+        of_parts(cell, |parts| parts.count("retransmissions"))
+    }),
+    ("switches", |_, cell| {
+        of_parts(cell, |parts| parts.count("context switches"))
+    }),
 ];
 
 pub struct Text<'a>(pub &'a Record);
@@ -89,7 +118,7 @@ impl Display for Text<'_> {
         {
             writeln!(
                 f,
-                "\n* The generator was at its limit, so good/s may be its own and not the server's."
+                "\n* The generator or its link was at its limit, so good/s may not be the server's."
             )?;
         }
         record
@@ -107,12 +136,31 @@ fn write_step(f: &mut Formatter, table: &Table, step: &Step) -> fmt::Result {
             write!(f, " the capacity of {}/s", format_rate(capacity))?;
         }
     }
-    writeln!(f)?;
     let mut runs = step.cells.iter().flat_map(|cell| &cell.runs);
-    if step.rate.is_some() && runs.all(|run| run.measured.load.is_some()) {
-        return write_grid(f, table, step, OVERLOAD_COLUMNS);
+    let link = runs
+        .clone()
+        .find_map(|run| run.measured.load.as_ref()?.link.as_ref());
+    match link {
+        Some(link) => writeln!(f, ", behind {}", link.spec)?,
+        None => writeln!(f)?,
     }
-    write_grid(f, table, step, COST_COLUMNS)?;
+    let at_a_rate = step.rate.is_some() && runs.all(|run| run.measured.load.is_some());
+    write_grid(
+        f,
+        table,
+        step,
+        if at_a_rate {
+            OVERLOAD_COLUMNS
+        } else {
+            COST_COLUMNS
+        },
+    )?;
+    if link.is_some() && table.capacity.is_none() {
+        writeln!(f)?;
+        write_grid(f, table, step, LINK_COLUMNS)?;
+    } else if at_a_rate {
+        return Ok(());
+    }
     write_standings(f, step)
 }
 
@@ -191,6 +239,26 @@ fn p99(cell: &Cell, histogram: fn(&RunResult) -> &Histogram) -> Option<String> {
         Some(histogram(load).percentile(99.0)?.as_secs_f64())
     })?;
     Some(format_duration(Duration::from_secs_f64(seconds)))
+}
+
+/// A percentile of latency, less that of the unloaded link.
+fn added(table: &Table, cell: &Cell, percent: f64) -> Option<String> {
+    let unloaded = table.unloaded?.percentile(percent)?;
+    let seconds = of_loads(cell, |load| {
+        Some(
+            load.latency
+                .whole
+                .percentile(percent)?
+                .saturating_sub(unloaded)
+                .as_secs_f64(),
+        )
+    })?;
+    Some(format_duration(Duration::from_secs_f64(seconds)))
+}
+
+fn of_parts(cell: &Cell, figure: fn(&Breakdown) -> Option<f64>) -> Option<String> {
+    let spread = cell.spread(|run| figure(&run.breakdown()?))?;
+    Some(format!("{:.2}", spread.median))
 }
 
 fn ranged(spread: Spread, format: impl Fn(f64) -> String) -> String {

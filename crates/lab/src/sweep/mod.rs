@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 
 use crate::exit;
 use crate::load::{self, Interrupt};
+use crate::probe::{self, Instruments};
 use crate::report::metric::Metric;
 use crate::report::quantity::Unit;
 use crate::report::results;
@@ -48,11 +49,14 @@ pub struct Args {
     outputs: outputs::Flags,
     #[command(flatten)]
     load: load::Options,
+    #[command(flatten)]
+    instruments: probe::Flags,
 }
 
 struct Sweep<'a> {
     args: &'a Args,
     interrupt: Interrupt,
+    instruments: Instruments,
     baseline: Baseline,
     outputs: Outputs,
     record: Record,
@@ -69,6 +73,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         .interval
         .get_or_insert((args.load.duration / 10).max(Duration::from_millis(1)));
     let outputs = args.outputs.resolve()?;
+    let instruments = args.instruments.set_up(&args.load)?;
     let interrupt = Interrupt::on_signals()?;
     let baseline = Baseline::measure(&args.load, &interrupt)?;
     let name = args
@@ -78,6 +83,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let mut sweep = Sweep {
         args: &args,
         interrupt,
+        instruments,
         baseline,
         outputs,
         record: Record::new(name),
@@ -128,7 +134,8 @@ impl Sweep<'_> {
                 .extend(notice.inspect(|notice| eprintln!("{notice}")));
         }
         ensure!(!self.interrupt.is_set(), "interrupted");
-        let load = load::measure(&self.args.load, Some(rate), &self.interrupt)?;
+        let measure = || load::measure(&self.args.load, Some(rate), &self.interrupt);
+        let load = self.instruments.observe(measure)?;
         ensure!(!load.interrupted, "interrupted");
         let run = Run { rate, load };
         eprintln!("{}", progress_line(&run));

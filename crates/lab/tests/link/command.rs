@@ -5,9 +5,9 @@ use std::net::UdpSocket;
 use std::process::{Command, Stdio};
 use std::thread;
 
-use rustix::process::{Pid, Signal, geteuid, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{LAB, body, serve, shell, web_server};
+use crate::harness::{LAB, as_ordinary_user, body, serve, shell, web_server};
 
 const CURL: &str = "curl -sS --max-time 60";
 
@@ -144,24 +144,12 @@ fn a_link_that_is_held_up_says_so() {
         .expect(0, "could not keep its schedule");
 }
 
-/// As root, runs it as nobody, in a mount namespace with a TUN node of that mode.
-fn as_ordinary_user(mode: &str, line: &str) -> String {
-    if !geteuid().is_root() {
-        return line.into();
-    }
-    format!(
-        "unshare --mount sh -ec 'mount -t tmpfs none /dev/net; mknod -m {mode} /dev/net/tun c 10 200
-         cp $LAB /dev/net/lab; LAB=/dev/net/lab
-         setpriv --reuid 65534 --regid 65534 --clear-groups {line}'"
-    )
-}
-
 #[test]
 fn an_ordinary_user_needs_no_privilege_and_gains_none() {
     let server = web_server("127.0.0.1");
-    let fetch = as_ordinary_user("666", &format!("$LAB link -p dsl -- {CURL} {server}/20"));
+    let fetch = as_ordinary_user(&format!("$LAB link -p dsl -- {CURL} {server}/20"));
     assert_eq!(shell(&fetch).success(), body(20));
-    let rights = as_ordinary_user("666", "$LAB link -p dsl -- grep CapEff /proc/self/status");
+    let rights = as_ordinary_user("$LAB link -p dsl -- grep CapEff /proc/self/status");
     assert_eq!(shell(&rights).success(), "CapEff:\t0000000000000000\n");
 }
 

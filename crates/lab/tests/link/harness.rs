@@ -5,6 +5,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 use std::thread;
 
+use rustix::process::geteuid;
+
 pub const LAB: &str = env!("CARGO_BIN_EXE_highwater-lab");
 
 #[derive(Debug)]
@@ -27,6 +29,18 @@ pub fn shell(line: &str) -> Ended {
         stdout: String::from_utf8_lossy(&output.stdout).into(),
         stderr: String::from_utf8_lossy(&output.stderr).into(),
     }
+}
+
+/// As root, runs it as nobody, in a mount namespace with a TUN node of the usual mode.
+pub fn as_ordinary_user(line: &str) -> String {
+    if !geteuid().is_root() {
+        return line.into();
+    }
+    format!(
+        "unshare --mount sh -ec 'mount -t tmpfs none /dev/net; mknod -m 666 /dev/net/tun c 10 200
+         cp $LAB /dev/net/highwater-lab; LAB=/dev/net/highwater-lab
+         setpriv --reuid 65534 --regid 65534 --clear-groups {line}'"
+    )
 }
 
 impl Ended {

@@ -2,3 +2,5 @@
 
 mod command;
 mod harness;
+mod load;
+mod study;

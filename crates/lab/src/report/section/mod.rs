@@ -1,8 +1,11 @@
 //! Chooses the tables and charts that show a case.
 
+mod breakdown;
 mod curves;
 mod ranking;
 mod timeline;
+
+use std::collections::BTreeSet;
 
 pub use curves::summary as curve_summary;
 
@@ -24,6 +27,7 @@ pub fn sections(case: &Case) -> Vec<Section> {
         .then(|| curves::section(case))
         .into_iter()
         .chain(ranking)
+        .chain(breakdown::section(case))
         .collect()
 }
 
@@ -97,8 +101,16 @@ fn outcomes(point: &Point) -> Outcomes {
 
 /// A chart that still names its case when it stands alone in a file.
 fn titled(case: &Case, title: &str, subtitle: &str, plot: super::chart::Plot) -> Chart {
+    let link = points(case)
+        .flat_map(|(_, point)| point.loads())
+        .map(|load| load.link.as_ref());
+    let links: BTreeSet<_> = link.map(|link| link.map(|link| &link.spec)).collect();
+    let subtitle = match links.first() {
+        Some(Some(spec)) if links.len() == 1 => format!("behind {spec} · {subtitle}"),
+        _ => subtitle.into(),
+    };
     let subtitle = match case.name.as_str() {
-        "" => subtitle.into(),
+        "" => subtitle,
         name => format!("{name} · {subtitle}"),
     };
     Chart {

@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use super::children::Process;
 use super::server::Server;
 use super::{Client, Point, lab};
-use crate::probe::{Probe, SAMPLE_PERIOD};
+use crate::probe::{Probe, SAMPLE_PERIOD, Traffic, window_of};
 use crate::result::RunResult;
 use crate::study::record::{GeneratorRun, Measured};
 
@@ -19,8 +19,15 @@ const GRACE: Duration = Duration::from_secs(120);
 /// More processes than this would only fight over the load's cores.
 const MAX_SHARDS: u64 = 64;
 
-pub fn run(point: &Point, cores: &[usize], server: &Server, probe: &mut Probe) -> Result<Measured> {
+pub fn run(
+    point: &Point,
+    cores: &[usize],
+    server: &Server,
+    probe: &mut Probe,
+    mut traffic: Option<Traffic>,
+) -> Result<Measured> {
     probe.sample();
+    traffic.iter_mut().for_each(Traffic::sample);
     match &point.client {
         Client::Load {
             arguments,
@@ -34,11 +41,17 @@ pub fn run(point: &Point, cores: &[usize], server: &Server, probe: &mut Probe) -
                 Process::start(&format!("load {index}"), command, cores, &point.work)
             };
             let shards: Vec<Process> = (0..count).map(start).collect::<Result<_>>()?;
-            watch(point, server, &shards, || probe.sample())?;
-            let load = merge(&shards)?;
-            let from = SystemTime::UNIX_EPOCH + Duration::from_secs_f64(load.started_at_s);
+            watch(point, server, &shards, || {
+                probe.sample();
+                traffic.iter_mut().for_each(Traffic::sample);
+            })?;
+            let mut load = merge(&shards)?;
+            if let Some(traffic) = traffic {
+                traffic.record_in(&mut load);
+            }
+            let (from, to) = window_of(&load);
             Ok(Measured {
-                server: probe.usage(from, from + Duration::from_secs_f64(load.duration_s)),
+                server: probe.usage(from, to),
                 load: Some(load),
                 ..Measured::default()
             })

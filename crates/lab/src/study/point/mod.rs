@@ -24,6 +24,7 @@ pub use bench::Bench;
 pub use runner::Stage;
 
 use super::template::Values;
+use crate::link::Spec;
 
 #[derive(Serialize, Deserialize)]
 pub struct Point {
@@ -31,6 +32,8 @@ pub struct Point {
     pub client: Client,
     pub port: u16,
     pub cpu_share: Option<f64>,
+    /// What lies between the client and the server, and its seed.
+    pub link: Option<(Spec, u64)>,
     /// How long the client should take.
     pub length: Duration,
     /// Where commands run.

@@ -9,7 +9,8 @@ use clap::ValueEnum;
 use super::server::Server;
 use super::throttle::Throttle;
 use super::{Cores, Order, Point, children, client, isolation, lab};
-use crate::probe::Probe;
+use crate::link::{Link, ServerEnd};
+use crate::probe::{Probe, Traffic};
 use crate::study::record::Measured;
 
 pub(super) type Answer = Result<Measured, String>;
@@ -53,7 +54,11 @@ impl Stage {
         let mut line = String::new();
         io::stdin().read_line(&mut line)?;
         let order: Order = serde_json::from_str(&line).context("cannot read the point")?;
+        let mut server_end = None;
         if self == Self::Isolated {
+            // Before settling gives up the right to change this network.
+            let link = order.point.as_ref().and_then(|point| point.link.as_ref());
+            server_end = link.map(|(spec, _)| ServerEnd::create(spec)).transpose()?;
             isolation::settle(&order.point.as_ref().map(Point::sysctls).unwrap_or_default())?;
         }
         children::adopt_orphans()?;
@@ -64,12 +69,14 @@ impl Stage {
                 process::exit(1)
             })
         });
-        let measured = order.point.map(|point| measure(&point, &order.cores));
+        let measured = order
+            .point
+            .map(|point| measure(&point, &order.cores, server_end));
         children::end_all_then(|| measured.unwrap_or(Ok(Measured::default())))
     }
 }
 
-fn measure(point: &Point, cores: &Cores) -> Result<Measured> {
+fn measure(point: &Point, cores: &Cores, server_end: Option<ServerEnd>) -> Result<Measured> {
     // A process's CPU clock is exact only while it is off its core, and is otherwise up to a
     // tick behind. Reading it from that same core makes sure that it is off.
     children::pin_to(&cores.server)?;
@@ -78,7 +85,14 @@ fn measure(point: &Point, cores: &Cores) -> Result<Measured> {
     let throttle = point
         .cpu_share
         .map(|share| Throttle::start(server.pid(), share, cores.clone()));
-    let measured = client::run(point, &cores.client, &server, &mut probe)?;
+    let mut traffic = None;
+    if let Some(((spec, seed), end)) = point.link.as_ref().zip(server_end) {
+        // The link runs on the load's cores, and from here on this thread is on the load's side.
+        children::pin_to(&cores.client)?;
+        traffic = Some(Traffic::of(Link::to_server(spec, *seed, end)?));
+        children::pin_to(&cores.server)?;
+    }
+    let measured = client::run(point, &cores.client, &server, &mut probe, traffic)?;
     let cpu_share = throttle.and_then(Throttle::finish);
     Ok(Measured {
         cpu_share,

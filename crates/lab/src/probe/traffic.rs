@@ -1,0 +1,43 @@
+//! Samples of a link's totals, to be cut to a load's measured window.
+
+use std::time::SystemTime;
+
+use crate::link::{Link, Tally};
+use crate::result::{Limit, RunResult};
+
+pub struct Traffic {
+    link: Link,
+    samples: Vec<(SystemTime, Tally)>,
+}
+
+impl Traffic {
+    pub fn of(link: Link) -> Self {
+        let samples = Vec::new();
+        Self { link, samples }
+    }
+
+    pub fn sample(&mut self) {
+        self.samples.push((SystemTime::now(), self.link.tally()));
+    }
+
+    /// Adds the link's part to a result, and marks it if the link fell behind.
+    pub fn record_in(&self, result: &mut RunResult) {
+        let (from, to) = super::window_of(result);
+        let mut tally = self.nearest(to).since(&self.nearest(from));
+        // The kernel's drops are learnt of late, and hurt requests that end after the window.
+        tally.overruns = self.link.tally().since(&self.nearest(from)).overruns;
+        if let Some(shortfall) = tally.shortfall() {
+            result.generator.warn(Limit::Link, shortfall);
+        }
+        result.link = Some(self.link.crossing(tally));
+    }
+
+    fn nearest(&self, moment: SystemTime) -> Tally {
+        let gap = |at: SystemTime| {
+            at.duration_since(moment)
+                .unwrap_or_else(|error| error.duration())
+        };
+        let nearest = self.samples.iter().min_by_key(|sample| gap(sample.0));
+        nearest.map(|sample| sample.1).unwrap_or_default()
+    }
+}
