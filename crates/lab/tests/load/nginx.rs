@@ -16,6 +16,7 @@ pub struct Nginx {
     directory: TempDir,
     pub plain_port: u16,
     pub tls_port: u16,
+    http2_port: u16,
 }
 
 /// A line of the access log.
@@ -34,14 +35,28 @@ pub struct Logged {
 impl Nginx {
     /// Its certificate is for `site.test`, from the authority in `ca.pem`.
     pub fn start(settings: &str) -> Self {
+        Self::start_offering("", settings)
+    }
+
+    /// Offers HTTP/2 over TLS too, in the words that both old and new versions know.
+    pub fn start_with_http2(settings: &str) -> Self {
+        Self::start_offering("http2", settings)
+    }
+
+    fn start_offering(alpn: &str, settings: &str) -> Self {
         // Another process can take a free port before nginx does.
         (0..5)
-            .find_map(|_| Self::try_start(settings))
+            .find_map(|_| Self::try_start(alpn, settings))
             .expect("nginx does not start")
     }
 
     pub fn url(&self, path: &str) -> String {
         format!("http://127.0.0.1:{}{path}", self.plain_port)
+    }
+
+    /// Where it speaks HTTP/2 without TLS.
+    pub fn http2_url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.http2_port)
     }
 
     /// The URL and the flag that reach it over TLS.
@@ -67,15 +82,17 @@ impl Nginx {
             .collect()
     }
 
-    fn try_start(settings: &str) -> Option<Self> {
+    fn try_start(alpn: &str, settings: &str) -> Option<Self> {
         let directory = tempfile::tempdir().unwrap();
         let write = |name, text: String| fs::write(directory.path().join(name), text).unwrap();
-        let [plain_port, tls_port] = [(); 2]
+        let [plain_port, tls_port, http2_port] = [(); 3]
             .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
             .map(|listener| listener.local_addr().unwrap().port());
         let config = include_str!("nginx.conf")
             .replace("@PLAIN@", &plain_port.to_string())
             .replace("@TLS@", &tls_port.to_string())
+            .replace("@HTTP2@", &http2_port.to_string())
+            .replace("@ALPN@", alpn)
             .replace("@DIRECTORY@", directory.path().to_str().unwrap())
             .replace("@SETTINGS@", settings);
         write("nginx.conf", config);
@@ -101,12 +118,13 @@ impl Nginx {
             .arg(directory.path())
             .stdin(Stdio::null())
             .spawn()
-            .expect("these tests need nginx 1.25.1 or later on PATH");
+            .expect("these tests need nginx on PATH");
         let mut nginx = Self {
             process,
             directory,
             plain_port,
             tls_port,
+            http2_port,
         };
         // It writes this file once it listens.
         let pid_file = nginx.file("nginx.pid");

@@ -60,7 +60,7 @@ fn certificates_are_checked_unless_the_user_says_not_to() {
 
 #[test]
 fn large_bodies_pass_both_ways_in_every_protocol() {
-    let nginx = Nginx::start("http2 on;");
+    let nginx = Nginx::start_with_http2("");
     for driver in DRIVERS {
         for (tls, protocol) in [
             (false, ""),
@@ -71,6 +71,8 @@ fn large_bodies_pass_both_ways_in_every_protocol() {
             let url = |path| {
                 if tls {
                     nginx.tls_url(path) + " -k"
+                } else if protocol == "--http2" {
+                    nginx.http2_url(path)
                 } else {
                     nginx.url(path)
                 }
@@ -99,7 +101,7 @@ fn large_bodies_pass_both_ways_in_every_protocol() {
 
 #[test]
 fn http2_keeps_within_the_servers_limit_on_one_connection() {
-    let nginx = Nginx::start("http2 on; http2_max_concurrent_streams 4;");
+    let nginx = Nginx::start_with_http2("http2_max_concurrent_streams 4;");
     // The first request brings the server's settings.
     let flags = "-k --http2 -c 1 --pipeline 50 --burst 1 --burst 40@1500ms -d 1501ms";
     assert_all_good(&load(&format!("{} {flags}", nginx.tls_url("/ok"))), 41);

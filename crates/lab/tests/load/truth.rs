@@ -33,9 +33,16 @@ fn counts_equal_the_access_log() {
         .flat_map(|flags| DRIVERS.map(|driver| (flags, driver)))
     {
         // Closing connections often, with requests behind the last one that it answers.
-        let nginx = Nginx::start("http2 on; keepalive_requests 50; lingering_close always;");
+        let nginx = Nginx::start("keepalive_requests 50; lingering_close always;");
+        let url = |path| {
+            if flags.contains("--http2") {
+                nginx.http2_url(path)
+            } else {
+                nginx.url(path)
+            }
+        };
         let paths = ["/ok", "/busy", "/missing"];
-        let urls = paths.map(|path| nginx.url(path)).join(" ");
+        let urls = paths.map(|path| url(path)).join(" ");
         let result = load(&format!("{urls} -d 300ms {flags} --driver {driver}"));
         let log = nginx.into_log();
 
