@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{backend, compare, exit, floor, httperf, link, load, report, study, sweep};
+use crate::{backend, compare, exit, files, floor, httperf, link, load, report, study, sweep};
 
 /// An open-loop load laboratory for any HTTP server
 #[derive(Parser)]
@@ -24,6 +24,8 @@ enum Command {
     Sweep(Box<sweep::Args>),
     /// Start servers, run a matrix of loads, and write one report
     Study(Box<study::Args>),
+    /// Write the files that a workload asks for
+    Files(files::Args),
     /// Draw the HTML report of saved results
     Report(report::Args),
     /// Give the ratios between two saved results, and say which exceed the noise
@@ -59,6 +61,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Load(args) => load::run(*args),
         Command::Sweep(args) => sweep::run(*args),
         Command::Study(args) => study::run(*args),
+        Command::Files(args) => files::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
         Command::Httperf { flags } => httperf::run(flags),

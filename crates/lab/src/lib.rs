@@ -5,6 +5,7 @@ mod cli;
 pub mod client;
 pub mod compare;
 pub mod exit;
+pub mod files;
 pub mod floor;
 pub mod httperf;
 pub mod link;

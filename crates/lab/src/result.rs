@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use counts::{Bytes, Connections, Outcome, Outcomes, Sessions};
+pub use counts::{Bytes, Connections, Outcome, Outcomes, Pages, Sessions};
 pub use generator::{Generator, Limit, Warning};
 pub use histogram::{Histogram, Latency};
 pub use intervals::{Interval, Intervals, RateSummary};
@@ -49,6 +49,8 @@ pub struct RunResult {
     pub outcomes: Outcomes,
     pub latency: Latency,
     pub sessions: Sessions,
+    #[serde(default, skip_serializing_if = "Pages::is_empty")]
+    pub pages: Pages,
     pub connections: Connections,
     pub bytes: Bytes,
     pub intervals: Intervals,
@@ -135,6 +137,7 @@ impl RunResult {
         self.outcomes.merge(&other.outcomes);
         self.latency.merge(&other.latency);
         self.sessions.merge(&other.sessions);
+        self.pages.merge(&other.pages);
         self.connections.merge(&other.connections);
         self.bytes.merge(&other.bytes);
         self.intervals.merge(&other.intervals);

@@ -147,6 +147,24 @@ impl Schedule {
     }
 }
 
+impl Shape {
+    /// The highest rate that it names.
+    pub fn peak(&self) -> f64 {
+        let spikes = self.spikes.iter().map(|spike| spike.rate);
+        spikes.chain(self.ramp_to).fold(self.rate, f64::max)
+    }
+
+    /// With every rate multiplied, and the same bursts.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let mut shape = self.clone();
+        let spikes = shape.spikes.iter_mut().map(|spike| &mut spike.rate);
+        for rate in spikes.chain(&mut shape.ramp_to).chain([&mut shape.rate]) {
+            *rate *= factor;
+        }
+        shape
+    }
+}
+
 impl Shard {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 
@@ -278,10 +296,10 @@ impl Phase {
             position = match spacing {
                 Spacing::Even => done as f64,
                 // Given its count, a Poisson process is that many uniform points. This draws
-                // the least of those that remain.
+                // the least of those that remain, with functions that are the same on every machine.
                 Spacing::Poisson => {
-                    let gap = -(1.0 - random.random::<f64>()).ln() / (count - done) as f64;
-                    position - (self.expected - position) * (-gap).exp_m1()
+                    let gap = -libm::log(1.0 - random.random::<f64>()) / (count - done) as f64;
+                    position - (self.expected - position) * libm::expm1(-gap)
                 }
             };
             self.time_at(position)

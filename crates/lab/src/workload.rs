@@ -1,18 +1,25 @@
-//! What to ask. A request is a pure function of its number and the seed, so that threads and
-//! shards need no agreement, and a run can be repeated.
+//! What to ask. The requests follow from the flags and the seed, so that threads and shards need
+//! no agreement, and a run can be repeated.
 
+mod call;
+mod model;
+mod random;
 mod table;
 mod template;
 mod url;
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use http::Method;
-use http::header::{self, HeaderName, HeaderValue};
+use http::header::{self, HeaderName};
 
+pub use call::Call;
+pub use model::{Kind, Model, Place, Settings, Specweb, Surge};
+pub use random::Draws;
 use table::Table;
 use template::{Escape, Template, Values};
 pub use url::{Origin, Url};
@@ -42,6 +49,35 @@ pub struct Options {
     /// A CSV file with a header line. Requests take its rows in turn, through {{csv:COLUMN}}
     #[arg(long, value_name = "FILE")]
     pub data_file: Option<PathBuf>,
+
+    /// Ask for a model's files under the URL: surge, specweb99 or one-packet
+    #[arg(long, value_name = "KIND", conflicts_with_all = ["method", "body", "body_file"], help_heading = "Workload")]
+    pub workload: Option<Named>,
+
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+/// What `--workload` names.
+#[derive(Clone, Debug)]
+pub enum Named {
+    Model(Kind),
+}
+
+impl std::str::FromStr for Named {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        clap::ValueEnum::from_str(text, true).map(Self::Model)
+    }
+}
+
+/// Where the requests come from.
+pub enum Source {
+    /// The command line's, in turn.
+    Urls,
+    Specweb(Specweb),
+    Surge(Arc<Surge>),
 }
 
 /// Whether an HTTP/1.1 request asks the server to close the connection after its reply.
@@ -51,9 +87,12 @@ pub enum Then {
     Close,
 }
 
-/// The requests of a run. They go to its URLs in turn.
+/// The requests of a run.
 pub struct Workload {
     origin: Origin,
+    source: Source,
+    /// What goes before the target of a [`Call`]: the URL's path, without a slash at its end.
+    directory: String,
     method: Method,
     paths: Vec<Template>,
     /// `Host` first. The names keep the user's case.
@@ -68,10 +107,15 @@ pub struct Workload {
 
 impl Workload {
     pub fn new(urls: &[String], options: &Options, seed: u64) -> Result<Self> {
-        let urls: Vec<Url> = urls.iter().map(|url| url.parse()).collect::<Result<_>>()?;
+        let mut urls: Vec<Url> = urls.iter().map(|url| url.parse()).collect::<Result<_>>()?;
         let origin = urls.first().context("no URL was given")?.origin.clone();
         if let Some(Url { origin: other, .. }) = urls.iter().find(|url| url.origin != origin) {
             bail!("a run loads one server, but the URLs name both {origin} and {other}");
+        }
+        let directory = directory(&urls, options)?;
+        let source = source(options, seed)?;
+        if let Some(Named::Model(Kind::OnePacket)) = options.workload {
+            urls[0].path = format!("{directory}{}", model::ONE_PACKET_PATH);
         }
         let table = options
             .data_file
@@ -111,6 +155,8 @@ impl Workload {
                 .any(|(name, _)| is(name, &header::CONNECTION)),
             fixed_heads: Vec::new(),
             origin,
+            source,
+            directory,
             method,
             paths,
             headers,
@@ -128,6 +174,15 @@ impl Workload {
         &self.origin
     }
 
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// Whether its requests come as a sequence of calls, and do not follow from their number.
+    pub fn is_scripted(&self) -> bool {
+        !matches!(self.source, Source::Urls | Source::Specweb(_))
+    }
+
     pub fn method(&self) -> &Method {
         &self.method
     }
@@ -140,43 +195,26 @@ impl Workload {
         }
     }
 
-    /// Appends a request in HTTP/1.1's form.
+    /// Appends a request in HTTP/1.1's form. For a scripted workload it asks for the URL itself.
     pub fn write_http1(&self, number: u64, then: Then, out: &mut Vec<u8>) {
+        if let Source::Specweb(mix) = &self.source {
+            return self.write_call(number, &mix.call(number), then, out);
+        }
         let body = self.body_of(number);
         match &self.fixed_heads[self.url_of(number)] {
             Some(head) => out.extend_from_slice(head),
             None => self.write_head(number, body.as_deref(), out),
         }
-        if then == Then::Close && !self.user_sets_connection {
-            out.extend_from_slice(b"Connection: close\r\n");
-        }
-        out.extend_from_slice(b"\r\n");
-        out.extend_from_slice(body.as_deref().unwrap_or_default());
+        self.end_request(body.as_deref(), then, out);
     }
 
     /// A request in HTTP/2's form.
-    pub fn to_http2(&self, number: u64) -> Result<http::Request<Bytes>, http::Error> {
-        let values = |slot| self.values(number, slot);
-        let uri = http::Uri::builder()
-            .scheme(if self.origin.tls {
-                http::uri::Scheme::HTTPS
-            } else {
-                http::uri::Scheme::HTTP
-            })
-            .authority(&self.headers[0].1.render(values(FIRST_HEADER_SLOT))[..])
-            .path_and_query(&self.paths[self.url_of(number)].render(values(PATH_SLOT))[..]);
-        let mut request = http::Request::builder()
-            .method(&self.method)
-            .uri(uri.build()?);
-        for (slot, (name, value)) in (FIRST_HEADER_SLOT..).zip(&self.headers).skip(1) {
-            let value = HeaderValue::from_maybe_shared(value.render(values(slot)))?;
-            request = request.header(name, value);
+    pub fn to_http2(&self, number: u64) -> http::Result<http::Request<Bytes>> {
+        if let Source::Specweb(mix) = &self.source {
+            return self.call_to_http2(number, &mix.call(number));
         }
-        let body = self.body_of(number);
-        if let Some(body) = &body {
-            request = request.header(header::CONTENT_LENGTH, body.len());
-        }
-        request.body(body.unwrap_or_default())
+        let path = self.paths[self.url_of(number)].render(self.values(number, PATH_SLOT));
+        self.http2(number, &self.method, &path, self.body_of(number))
     }
 
     /// Refuses what HTTP/2 cannot carry (RFC 9113, section 8.2.2).
@@ -210,18 +248,31 @@ impl Workload {
         out.push(b' ');
         self.paths[self.url_of(number)].write(self.values(number, PATH_SLOT), out);
         out.extend_from_slice(b" HTTP/1.1\r\n");
+        self.write_fields(number, &self.method, body, out);
+    }
+
+    fn write_fields(&self, number: u64, method: &Method, body: Option<&[u8]>, out: &mut Vec<u8>) {
         for (slot, (name, value)) in (FIRST_HEADER_SLOT..).zip(&self.headers) {
             out.extend_from_slice(name.as_bytes());
             out.extend_from_slice(b": ");
             value.write(self.values(number, slot), out);
             out.extend_from_slice(b"\r\n");
         }
-        let wants_length = matches!(self.method, Method::POST | Method::PUT | Method::PATCH);
+        let wants_length = matches!(*method, Method::POST | Method::PUT | Method::PATCH);
         if let Some(length) = body.map(<[u8]>::len).or(wants_length.then_some(0)) {
             out.extend_from_slice(b"Content-Length: ");
             out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
             out.extend_from_slice(b"\r\n");
         }
+    }
+
+    #[inline]
+    fn end_request(&self, body: Option<&[u8]>, then: Then, out: &mut Vec<u8>) {
+        if then == Then::Close && !self.user_sets_connection {
+            out.extend_from_slice(b"Connection: close\r\n");
+        }
+        out.extend_from_slice(b"\r\n");
+        out.extend_from_slice(body.unwrap_or_default());
     }
 
     fn body_of(&self, number: u64) -> Option<Bytes> {
@@ -242,6 +293,31 @@ impl Workload {
 const PATH_SLOT: u64 = 0;
 const BODY_SLOT: u64 = 1;
 const FIRST_HEADER_SLOT: u64 = 2;
+
+fn source(options: &Options, seed: u64) -> Result<Source> {
+    let Some(Named::Model(kind)) = options.workload else {
+        options.settings.check(None)?;
+        return Ok(Source::Urls);
+    };
+    Ok(match Model::new(kind, &options.settings, seed)? {
+        Model::Surge(surge) => Source::Surge(surge),
+        Model::Specweb(mix) => Source::Specweb(mix),
+        Model::OnePacket { .. } => Source::Urls,
+    })
+}
+
+fn directory(urls: &[Url], options: &Options) -> Result<String> {
+    let mut directory = Vec::new();
+    if options.workload.is_some() {
+        let path = &urls[0].path;
+        ensure!(
+            urls.len() == 1 && !path.contains('?') && !path.contains("{{"),
+            "--workload takes one URL, with no query or placeholder: its paths go under that"
+        );
+        template::encode_target(path.trim_end_matches('/').as_bytes(), &mut directory);
+    }
+    Ok(String::from_utf8(directory)?)
+}
 
 fn headers(lines: &[String], origin: &Origin, table: &Table) -> Result<Vec<(String, Template)>> {
     let mut headers = vec![(

@@ -9,6 +9,9 @@ mod http1;
 mod http2;
 mod pacer;
 mod pool;
+mod script;
+mod steps;
+mod user;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -33,6 +36,8 @@ use crate::result::RunResult;
 use crate::schedule::Shard;
 use pacer::Pacer;
 use pool::Pool;
+use script::Script;
+use steps::{Calls, Supply};
 
 /// The longest sleep, after which a lane looks for an interrupt.
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -51,6 +56,8 @@ struct Lane {
     shard: Shard,
     connector: Connector,
     pool: Pool,
+    /// `None` if the requests follow from their number.
+    script: Option<Script>,
     recorder: RefCell<Recorder>,
     start: Instant,
     window_start: Instant,
@@ -68,11 +75,17 @@ pub fn run(
     // By default the kernel may wake a sleeper 50 µs late. Without this, that shows as lateness.
     let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
     let mut event_loop = event_loop(plan.options.driver)?;
+    let supply = Supply::new(plan, plan.shard_of(index));
     let held = Held::spawn(plan, plan.shard_of(index));
     let start = await_start(&mut event_loop, &held, line)?;
 
-    let lane = Rc::new(Lane::new(plan, plan.shard_of(index), start.at));
-    let mut pacer = Pacer::new(&lane);
+    let lane = Rc::new(Lane::new(
+        plan,
+        plan.shard_of(index),
+        start.at,
+        supply.calls,
+    ));
+    let mut pacer = Pacer::new(&lane, supply.steps);
     let mut cpu = CpuMeter::default();
     let mut stop_at = None;
     loop {
@@ -95,13 +108,14 @@ pub fn run(
 }
 
 impl Lane {
-    fn new(plan: &Arc<Plan>, shard: Shard, start: Instant) -> Self {
+    fn new(plan: &Arc<Plan>, shard: Shard, start: Instant, calls: Option<Calls>) -> Self {
         let window_start = start + plan.options.warmup;
         Self {
             plan: Arc::clone(plan),
             shard,
             connector: Connector::new(plan.target.clone(), shard),
-            pool: Pool::new(plan, shard),
+            pool: Pool::new(plan, shard, calls),
+            script: plan.workload.is_scripted().then(Script::default),
             recorder: RefCell::new(Recorder::new(plan, window_start)),
             start,
             window_start,
@@ -116,7 +130,8 @@ impl Lane {
         self.recorder.borrow_mut().begin_turn(now);
         event_loop.work(usize::MAX, Order::Ready);
         pacer.release(self, now);
-        if self.pool.staff(self) {
+        // A scripted workload's users wake their own workers.
+        if self.pool.staff(self) || self.script.is_some() {
             event_loop.work(usize::MAX, Order::Ready);
         }
         Ok(now)
@@ -150,6 +165,7 @@ impl Lane {
         now >= self.window_end.get()
             && pacer.next_release().is_none()
             && self.pool.backlog() == 0
+            && self.script.as_ref().is_none_or(Script::is_idle)
             && self.recorder.borrow().unfinished == 0
     }
 

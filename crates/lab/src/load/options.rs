@@ -94,7 +94,7 @@ pub struct Options {
     #[arg(long, value_enum, default_value_t, help_heading = "Schedule")]
     pub arrivals: Spacing,
 
-    /// Decides Poisson arrivals and random placeholders
+    /// Decides Poisson arrivals, random placeholders and a model's files and requests
     #[arg(long, default_value_t = 1, help_heading = "Schedule")]
     pub seed: u64,
 

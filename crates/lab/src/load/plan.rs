@@ -14,7 +14,7 @@ use crate::client::Target;
 use crate::exit;
 use crate::schedule::{Schedule, Shape, Shard, Spacing};
 use crate::units::format_duration;
-use crate::workload::{Origin, Workload};
+use crate::workload::{Origin, Source, Surge, Workload};
 
 /// wrk's default.
 const CLOSED_LOOP_CONNECTIONS: u32 = 10;
@@ -35,12 +35,18 @@ pub struct Plan {
     pub target: Target,
     /// For idle connections and slow readers, which always speak HTTP/1.1.
     pub held_target: Target,
-    /// `None` for a closed loop.
-    pub schedule: Option<Schedule>,
+    pub pace: Pace,
     /// Over all shards. `None` for as many as it takes.
     pub connections: Option<u32>,
     pub interval: Duration,
     pub start_at: Option<SystemTime>,
+}
+
+/// What decides when requests are due.
+pub enum Pace {
+    /// The replies.
+    Closed,
+    Rate(Shape, Box<Schedule>),
 }
 
 impl Plan {
@@ -58,6 +64,15 @@ impl Plan {
         self.options.shard.split(thread, self.options.threads)
     }
 
+    /// The arrivals, if they are known beforehand. SURGE's follow the rate only on average.
+    pub fn exact_schedule(&self) -> Option<&Schedule> {
+        match (&self.pace, self.workload.source()) {
+            (_, Source::Surge(_)) => None,
+            (Pace::Rate(_, schedule), _) => Some(schedule),
+            _ => None,
+        }
+    }
+
     /// How many requests an arrival brings.
     pub fn requests_each(&self) -> u32 {
         self.options.requests_per_conn.unwrap_or(1)
@@ -65,7 +80,10 @@ impl Plan {
 
     /// This process's mean requests a second.
     pub fn target_rate(&self) -> Option<f64> {
-        let requests = self.schedule.as_ref()?.expected() * f64::from(self.requests_each());
+        let Pace::Rate(_, schedule) = &self.pace else {
+            return None;
+        };
+        let requests = schedule.expected() * f64::from(self.requests_each());
         Some(requests / self.options.duration.as_secs_f64() / f64::from(self.options.shard.count))
     }
 
@@ -80,6 +98,7 @@ impl Plan {
             .or(shape.is_none().then_some(CLOSED_LOOP_CONNECTIONS));
         check_counts(options, connections)?;
         check_sources(options, &address)?;
+        check_workload(options, shape.as_ref(), &workload)?;
         let origin = workload.origin();
         let tls_flags = options.ca.is_some() || options.insecure || options.tls_resume;
         ensure!(
@@ -121,7 +140,10 @@ impl Plan {
             options: options.clone(),
             slow_workload: slow_workload(options, origin)?,
             expectation: Expectation::new(&options.expect_status, options.expect_body.as_deref()),
-            schedule: shape.map(|shape| schedule(options, &shape)).transpose()?,
+            pace: match shape {
+                Some(shape) => Pace::Rate(shape.clone(), schedule(options, &shape)?.into()),
+                None => Pace::Closed,
+            },
             interval: interval(options)?,
             start_at: start_at(options)?,
             workload,
@@ -165,6 +187,20 @@ fn check_counts(options: &Options, connections: Option<u32>) -> Result<()> {
         connections.is_none_or(|connections| connections >= lanes),
         "each thread of each shard needs a connection: give --connections {lanes} or more"
     );
+    Ok(())
+}
+
+fn check_workload(options: &Options, shape: Option<&Shape>, workload: &Workload) -> Result<()> {
+    if let Source::Surge(_) = workload.source() {
+        ensure!(
+            options.requests_per_conn.is_none(),
+            "surge has sessions of its own: leave out --requests-per-conn"
+        );
+        ensure!(
+            shape.is_none_or(|shape| shape.peak() <= Surge::MAX_RATE),
+            "surge's rate can be at most 1M"
+        );
+    }
     Ok(())
 }
 
@@ -220,15 +256,7 @@ fn slow_workload(options: &Options, origin: &Origin) -> Result<Option<Workload>>
 
 fn schedule(options: &Options, shape: &Shape) -> Result<Schedule> {
     let spikes = shape.spikes.iter();
-    let mut rates = spikes
-        .clone()
-        .map(|spike| spike.rate)
-        .chain(shape.ramp_to)
-        .chain([shape.rate]);
-    ensure!(
-        rates.all(|rate| rate <= MAX_RATE),
-        "a rate can be at most 100M"
-    );
+    ensure!(shape.peak() <= MAX_RATE, "a rate can be at most 100M");
     let starts = spikes
         .map(|spike| spike.start)
         .chain(shape.bursts.iter().map(|burst| burst.at));

@@ -21,6 +21,7 @@ pub struct Job {
     pub due: Instant,
     /// Whether it belongs to the measured window.
     pub counts: bool,
+    pub is_head: bool,
 }
 
 /// What the record needs to know about an established connection.

@@ -108,6 +108,7 @@ impl Summary<'_> {
         if self.0.sessions.started > 0 {
             rows.push(("after connect", &latency.after_connect));
         }
+        rows.push(("whole page", &self.0.pages.latency));
         rows.retain(|(_, histogram)| !histogram.is_empty());
         if !rows.is_empty() {
             row(
@@ -150,6 +151,7 @@ impl Summary<'_> {
         let RunResult {
             connections,
             sessions,
+            pages,
             bytes,
             generator,
             ..
@@ -182,6 +184,10 @@ impl Summary<'_> {
                 f,
                 "Inactive     at most {held} held at once, {reopened} reopened"
             )?;
+        }
+        if pages.started > 0 {
+            let [started, completed] = [pages.started, pages.completed].map(format_count);
+            writeln!(f, "Pages        {completed} of {started} completed")?;
         }
         if sessions.started > 0 {
             let [started, completed] = [sessions.started, sessions.completed].map(format_count);

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Histogram;
+
 /// How one request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -108,7 +110,7 @@ impl std::fmt::Display for Outcome {
     }
 }
 
-/// With `--requests-per-conn`, a session is one connection's requests. Otherwise there are none.
+/// With `--requests-per-conn`, a session is one connection's requests, and in SURGE one user's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sessions {
     pub started: u64,
@@ -120,6 +122,28 @@ impl Sessions {
     pub(super) fn merge(&mut self, other: &Self) {
         self.started += other.started;
         self.completed += other.completed;
+    }
+}
+
+/// The pages of SURGE whose requests were all due in the measured window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pages {
+    pub started: u64,
+    /// Those in which every request was good.
+    pub completed: u64,
+    /// Of those, from when the first request was due to the end of the last reply.
+    pub latency: Histogram,
+}
+
+impl Pages {
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.started += other.started;
+        self.completed += other.completed;
+        self.latency.merge(&other.latency);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.started == 0
     }
 }
 

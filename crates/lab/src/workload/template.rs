@@ -4,6 +4,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 
+use super::random::hash;
 use super::table::Table;
 
 pub struct Template {
@@ -103,7 +104,7 @@ impl Template {
                 Part::Sequence => out.extend_from_slice(digits.format(values.number).as_bytes()),
                 Part::Random { low, high } => {
                     let keys = [values.seed, values.number, values.slot, position];
-                    let bits = keys.into_iter().fold(0, |state, key| scramble(state ^ key));
+                    let bits = hash(keys);
                     let offset = (u128::from(bits) * (u128::from(high - low) + 1)) >> 64;
                     out.extend_from_slice(digits.format(low + offset as u64).as_bytes());
                 }
@@ -115,13 +116,16 @@ impl Template {
     }
 }
 
+/// Percent-encodes what cannot stand in a request's target, and leaves the rest as it is.
+pub fn encode_target(text: &[u8], out: &mut Vec<u8>) {
+    let allowed = |byte: u8| byte.is_ascii_graphic() && !b"\"<>`{}".contains(&byte);
+    percent_encode(text, allowed, out);
+}
+
 fn literal(text: &str, place: Escape) -> Part {
     let mut out = Vec::new();
     match place {
-        Escape::Path => {
-            let allowed = |byte: u8| byte.is_ascii_graphic() && !b"\"<>`{}".contains(&byte);
-            percent_encode(text, allowed, &mut out);
-        }
+        Escape::Path => encode_target(text.as_bytes(), &mut out),
         _ => out.extend_from_slice(text.as_bytes()),
     }
     Part::Text(out.into())
@@ -178,9 +182,9 @@ fn write_escaped(value: &str, escape: Escape, out: &mut Vec<u8>) {
     }
 }
 
-fn percent_encode(text: &str, allowed: impl Fn(u8) -> bool, out: &mut Vec<u8>) {
+fn percent_encode(text: impl AsRef<[u8]>, allowed: impl Fn(u8) -> bool, out: &mut Vec<u8>) {
     let hex = |digit: u8| b"0123456789ABCDEF"[usize::from(digit)];
-    for byte in text.bytes() {
+    for &byte in text.as_ref() {
         if allowed(byte) {
             out.push(byte);
         } else {
@@ -191,12 +195,4 @@ fn percent_encode(text: &str, allowed: impl Fn(u8) -> bool, out: &mut Vec<u8>) {
 
 fn fits_header(text: &str) -> bool {
     !text.contains(|c: char| c.is_ascii_control() && c != '\t')
-}
-
-/// One step of SplitMix64, which turns a counter into random bits.
-fn scramble(state: u64) -> u64 {
-    let bits = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
 }

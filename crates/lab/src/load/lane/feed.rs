@@ -1,11 +1,14 @@
-//! Where a worker's requests come from: the pool, or the session that it has begun.
+//! Where a worker's requests come from: the pool, its user, or the session that it has begun.
 
 use std::collections::VecDeque;
+use std::task::Poll;
 
 use highwater_io::now;
+use http::Method;
 
 use super::Lane;
 use super::pool::Ticket;
+use super::user::Seat;
 use crate::client::{Failure, Reply};
 use crate::load::recorder::{Job, Link};
 use crate::result::Outcome;
@@ -20,6 +23,7 @@ pub struct Feed<'a> {
     /// Scheduled, and waiting for this worker's next connection.
     held_over: VecDeque<Job>,
     session: Option<Session>,
+    seat: Option<Seat>,
 }
 
 /// Its first request is due when it arrives, and each of the others when there is room for it.
@@ -33,27 +37,34 @@ struct Session {
 
 /// Ends an arrival that no worker took.
 pub fn abandon(lane: &Lane, ticket: Ticket, failure: &Failure) {
-    let mut feed = Feed::new(lane);
+    let mut feed = Feed::new(lane, None);
     let job = feed.begin(ticket);
     feed.failed(job, failure);
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(lane: &'a Lane) -> Self {
+    pub fn new(lane: &'a Lane, seat: Option<Seat>) -> Self {
         Self {
             lane,
             held_over: VecDeque::new(),
             session: None,
+            seat,
         }
     }
 
     /// The request for which to open a connection. [`Self::take`] gives it again.
-    pub fn first(&mut self) -> Option<Job> {
-        let job = self
-            .take()
-            .or_else(|| Some(self.begin(self.lane.next_ticket()?)))?;
-        self.hold_over(job);
-        Some(job)
+    /// `None` once the worker's user has left.
+    pub fn poll_first(&mut self) -> Poll<Option<Job>> {
+        let job = self.take().or_else(|| self.next_arrival());
+        match (job, &self.seat) {
+            (Some(job), _) => self.hold_over(job),
+            (None, Some(seat)) if !seat.expects_more() => {}
+            (None, _) => {
+                self.await_arrival();
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(job)
     }
 
     /// The next request for the present connection.
@@ -62,7 +73,7 @@ impl<'a> Feed<'a> {
         if let Some(job) = self.held_over.pop_front() {
             Some(job)
         } else if self.is_pooled() {
-            Some(self.begin(self.lane.next_ticket()?))
+            self.next_arrival()
         } else if self.lane.is_closed_loop() && now() >= self.lane.window_end.get() {
             // A session that the end of a closed loop cuts short counts neither way.
             self.session.take_if(|session| session.unscheduled > 0);
@@ -79,7 +90,10 @@ impl<'a> Feed<'a> {
 
     /// Whether the connection is kept for later arrivals, once it has nothing to do.
     pub fn is_pooled(&self) -> bool {
-        self.lane.plan.options.requests_per_conn.is_none()
+        match &self.seat {
+            Some(seat) => seat.expects_more(),
+            None => self.lane.plan.options.requests_per_conn.is_none(),
+        }
     }
 
     /// Whether the request that was just taken ends its session.
@@ -94,7 +108,7 @@ impl<'a> Feed<'a> {
     /// Says that the present connection could take another request.
     pub fn offer_room(&self) {
         if self.is_pooled() {
-            self.lane.pool.offer_room();
+            self.await_arrival();
         }
     }
 
@@ -105,11 +119,13 @@ impl<'a> Feed<'a> {
             .recorder
             .borrow_mut()
             .replied(job, reply, outcome, link);
+        self.end_in_script(job, good);
         self.end_in_session(good);
     }
 
     pub fn failed(&mut self, job: Job, failure: &Failure) {
         self.lane.recorder.borrow_mut().failed(job, failure);
+        self.end_in_script(job, false);
         if let Some(session) = self.session.as_mut().filter(|_| self.lane.is_closed_loop()) {
             // A closed loop has no schedule on which the rest would have been due.
             session.unfinished -= std::mem::take(&mut session.unscheduled);
@@ -128,6 +144,33 @@ impl<'a> Feed<'a> {
     pub fn fail_held_over(&mut self, failure: &Failure) {
         while let Some(job) = self.held_over.pop_front() {
             self.failed(job, failure);
+        }
+    }
+
+    #[inline]
+    fn next_arrival(&mut self) -> Option<Job> {
+        let ticket = match &self.seat {
+            Some(seat) => seat.take(),
+            None => self.lane.next_ticket(),
+        };
+        Some(self.begin(ticket?))
+    }
+
+    fn await_arrival(&self) {
+        match &self.seat {
+            Some(seat) => seat.offer_room(),
+            None => self.lane.pool.offer_room(),
+        }
+    }
+
+    #[inline]
+    fn end_in_script(&self, job: Job, good: bool) {
+        if let Some(script) = &self.lane.script {
+            script.end(
+                job.number,
+                good,
+                &mut self.lane.recorder.borrow_mut().result,
+            );
         }
     }
 
@@ -186,6 +229,10 @@ impl<'a> Feed<'a> {
             url: self.lane.plan.workload.url_of(number),
             due,
             counts,
+            is_head: match &self.lane.script {
+                Some(script) => script.with_call(number, |call| call.method == Method::HEAD),
+                None => self.lane.plan.workload.method() == Method::HEAD,
+            },
         };
         self.lane.recorder.borrow_mut().scheduled(job);
         job

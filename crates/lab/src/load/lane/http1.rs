@@ -70,18 +70,17 @@ enum State {
 
 impl Pipeline<'_, '_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
-        let to_head_request = self.feed.lane.plan.workload.method() == http::Method::HEAD;
         if self.state == State::Idle && self.connection.poll_closed(cx).is_ready() {
             return Poll::Ready(Ok(()));
         }
         loop {
             self.send_more();
-            if self.in_flight.is_empty() {
+            let Some(oldest) = self.in_flight.front() else {
                 return self.poll_idle(cx).map(Ok);
-            }
+            };
             let Poll::Ready(reply) =
                 self.connection
-                    .poll_reply(cx, to_head_request, &mut self.check)?
+                    .poll_reply(cx, oldest.is_head, &mut self.check)?
             else {
                 if self.has_room() {
                     self.feed.offer_room();
@@ -111,7 +110,13 @@ impl Pipeline<'_, '_> {
             };
             let output = self.connection.output();
             let before = output.len();
-            lane.plan.workload.write_http1(job.number, then, output);
+            let workload = &lane.plan.workload;
+            match &lane.script {
+                None => workload.write_http1(job.number, then, output),
+                Some(script) => script.with_call(job.number, |call| {
+                    workload.write_call(job.number, call, then, output);
+                }),
+            }
             lane.recorder
                 .borrow_mut()
                 .sent(job, (output.len() - before) as u64);

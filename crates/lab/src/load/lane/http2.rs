@@ -139,7 +139,12 @@ impl Streams<'_, '_> {
 
     fn send(&mut self, job: Job) {
         let lane = self.feed.lane;
-        let Ok(request) = lane.plan.workload.to_http2(job.number) else {
+        let (workload, number) = (&lane.plan.workload, job.number);
+        let request = match &lane.script {
+            None => workload.to_http2(number),
+            Some(script) => script.with_call(number, |call| workload.call_to_http2(number, call)),
+        };
+        let Ok(request) = request else {
             self.has_replied = false;
             self.ending = Some(UNFIT);
             return self.feed.hold_over(job);

@@ -1,15 +1,14 @@
 //! Releases the schedule's arrivals as they fall due.
 
-use std::iter::Peekable;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::pool::Ticket;
+use super::steps::{Step, Steps};
 use super::{Lane, feed};
 use crate::client::Failure;
 use crate::load::limits;
 use crate::result::{Limit, Outcome};
-use crate::schedule::Arrival;
 
 /// The least time between releases. A wake-up costs as much as a request, so above 5,000 arrivals
 /// a second they go out in small batches. The wait counts as lateness, and in the latency.
@@ -28,20 +27,18 @@ const NO_ROOM: Failure = Failure::new(
 pub struct Pacer {
     start: Instant,
     /// `None` for a closed loop, which only has to be set going.
-    arrivals: Option<Peekable<Box<dyn Iterator<Item = Arrival>>>>,
+    arrivals: Option<Steps>,
     next_release: Option<Instant>,
-    /// The arrivals of the measured window that are still to come.
+    /// The arrivals of the measured window that are still to come, as far as that is known.
     measured_left: u64,
 }
 
 impl Pacer {
-    pub fn new(lane: &Lane) -> Self {
-        let schedule = lane.plan.schedule.as_ref();
-        let arrivals = schedule
-            .map(|schedule| Box::new(schedule.arrivals(lane.shard)) as Box<dyn Iterator<Item = _>>);
+    pub fn new(lane: &Lane, arrivals: Option<Steps>) -> Self {
+        let schedule = lane.plan.exact_schedule();
         Self {
             start: lane.start,
-            arrivals: arrivals.map(Iterator::peekable),
+            arrivals,
             next_release: Some(lane.start),
             measured_left: schedule.map_or(0, |schedule| schedule.measured(lane.shard)),
         }
@@ -74,11 +71,23 @@ impl Pacer {
         let (elapsed, mut released) = (now - self.start, 0);
         // Dropping an arrival is far cheaper than sending it, so a turn may drop many more.
         for _ in 0..BATCH_LIMIT * 64 {
-            let due = arrivals.next_if(|arrival| arrival.due <= elapsed && released < BATCH_LIMIT);
-            let Some(arrival) = due else { break };
+            let due =
+                arrivals.next_if(|step| step.arrival.due <= elapsed && released < BATCH_LIMIT);
+            let Some(Step {
+                arrival,
+                call,
+                place,
+            }) = due
+            else {
+                break;
+            };
             let ticket = lane.ticket(arrival.number, self.start + arrival.due);
             let lateness = elapsed - arrival.due;
-            self.measured_left -= u64::from(ticket.counts);
+            self.measured_left = self.measured_left.saturating_sub(ticket.counts.into());
+            let scripted = lane.script.as_ref().zip(call);
+            let user = scripted.and_then(|(script, call)| script.admit(ticket, *call, place));
+            // With --connections the users share the pool, as they would behind a proxy.
+            let user = user.filter(|_| lane.plan.connections.is_none());
             // A burst cannot go out at one instant. Its latency still counts from that instant.
             if ticket.counts && !arrival.in_burst {
                 lane.recorder
@@ -93,14 +102,22 @@ impl Pacer {
             } else if lane.pool.backlog() >= BACKLOG_LIMIT {
                 give_up(lane, ticket, &NO_ROOM, Limit::Memory);
             } else {
-                lane.pool.push(ticket);
+                match &user {
+                    Some(user) => user.send(lane, ticket),
+                    None => lane.pool.push(ticket),
+                }
                 released += 1;
             }
+            if let Some(user) = user.filter(|_| place.is_some_and(|place| place.ends_session)) {
+                user.leave();
+            }
         }
-        self.next_release = arrivals.peek().map(|next| match self.start + next.due {
-            due if due <= now => now,
-            due => due.max(now + BATCH_GAP),
-        });
+        self.next_release = arrivals
+            .peek()
+            .map(|next| match self.start + next.arrival.due {
+                due if due <= now => now,
+                due => due.max(now + BATCH_GAP),
+            });
     }
 }
 

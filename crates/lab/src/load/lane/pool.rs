@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use highwater_io::task::{self, TaskId};
 use highwater_io::{now, spawn};
 
+use super::steps::Calls;
 use super::{Lane, feed, worker};
 use crate::client::Failure;
-use crate::load::plan::Plan;
+use crate::load::plan::{Pace, Plan};
 use crate::result::Outcome;
 use crate::schedule::Shard;
 
@@ -52,10 +53,12 @@ pub struct Pool {
     listed: RefCell<Vec<bool>>,
     /// How many tickets a closed loop has issued.
     issued: Cell<u64>,
+    /// What they ask for, in a scripted workload.
+    calls: Option<RefCell<Calls>>,
 }
 
 impl Pool {
-    pub fn new(plan: &Plan, shard: Shard) -> Self {
+    pub fn new(plan: &Plan, shard: Shard, calls: Option<Calls>) -> Self {
         let (workers, backlog, free, listed, issued) = Default::default();
         Self {
             limit: plan.connections.map(|total| shard.part_of(total.into())),
@@ -69,6 +72,7 @@ impl Pool {
             free,
             listed,
             issued,
+            calls: calls.map(RefCell::new),
         }
     }
 
@@ -147,7 +151,7 @@ impl Pool {
 
     fn add_worker(&self, lane: &Rc<Lane>) {
         self.workers.update(|count| count + 1);
-        spawn(worker::run(Rc::clone(lane)));
+        spawn(worker::run(Rc::clone(lane), None));
     }
 }
 
@@ -161,7 +165,7 @@ impl Lane {
     }
 
     pub fn is_closed_loop(&self) -> bool {
-        self.plan.schedule.is_none()
+        matches!(self.plan.pace, Pace::Closed)
     }
 
     /// The arrival that has waited longest. In a closed loop there is always one, due now.
@@ -170,7 +174,11 @@ impl Lane {
         if self.is_closed_loop() {
             let turn = pool.issued.replace(pool.issued.get() + 1);
             let number = turn * u64::from(self.shard.count) + u64::from(self.shard.index);
-            return (now < self.window_end.get()).then(|| self.ticket(number, now));
+            let ticket = (now < self.window_end.get()).then(|| self.ticket(number, now))?;
+            if let (Some(calls), Some(script)) = (&pool.calls, &self.script) {
+                script.admit(ticket, calls.borrow_mut().next()?, None);
+            }
+            return Some(ticket);
         }
         loop {
             let ticket = pool.backlog.borrow_mut().pop_front()?;

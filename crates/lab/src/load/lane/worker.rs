@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use highwater_io::{now, sleep_until, timeout_at};
 use highwater_transport::Stream;
 
 use super::feed::Feed;
+use super::user::Seat;
 use super::{Lane, http1, http2};
 use crate::client::Failure;
 use crate::load::recorder::{Job, Link};
@@ -25,18 +25,11 @@ pub const NO_REPLY: Failure = Failure::new(
     "it timed out waiting for the whole reply",
 );
 
-pub async fn run(lane: Rc<Lane>) {
-    let mut feed = Feed::new(&lane);
+/// A worker of the pool lives as long as the run, and a user's as long as the session.
+pub async fn run(lane: Rc<Lane>, seat: Option<Seat>) {
+    let mut feed = Feed::new(&lane, seat);
     let mut in_flight = VecDeque::new();
-    loop {
-        let first = poll_fn(|_| match feed.first() {
-            Some(job) => Poll::Ready(job),
-            None => {
-                lane.pool.offer_room();
-                Poll::Pending
-            }
-        })
-        .await;
+    while let Some(first) = poll_fn(|_| feed.poll_first()).await {
         // From now and not from when it was due: a request that has waited for a place in a full
         // pool must not cost the pool its connection. It still counts as timed out.
         let give_up = now() + lane.plan.options.timeout;

@@ -1,0 +1,157 @@
+//! When SURGE's requests are due. Every gap counts from when the request before it was due, and
+//! never from its reply, so the server cannot slow the users down.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::iter::Peekable;
+use std::time::Duration;
+
+use super::{Laws, USERS};
+use crate::schedule::{Arrival, Schedule, Shape, Shard, Spacing};
+use crate::workload::random::Draws;
+
+/// Users begin to arrive this many mean sessions before the run, so that it starts at full rate.
+const LEAD_SESSIONS: f64 = 8.0;
+
+/// Where a request stands in its user's session.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub session: u64,
+    pub starts_page: bool,
+    pub ends_page: bool,
+    pub ends_session: bool,
+}
+
+/// Times in here count from the start of the lead.
+pub struct Users {
+    laws: Laws,
+    seed: u64,
+    lead: Duration,
+    end: Duration,
+    newcomers: Peekable<Box<dyn Iterator<Item = Arrival>>>,
+    active: HashMap<u64, User>,
+    /// When each active user's next request is due.
+    agenda: BinaryHeap<Reverse<(Duration, u64)>>,
+    issued: u64,
+}
+
+struct User {
+    session: u64,
+    due: Duration,
+    draws: Draws,
+    /// The embedded objects still to come, or `None` between pages.
+    embedded_left: Option<u32>,
+}
+
+impl Users {
+    pub fn new(laws: Laws, shape: &Shape, warmup: Duration, length: Duration, seed: u64) -> Self {
+        let embedded = mean_embedded(&laws);
+        let gap_s = laws.gap_scale * libm::tgamma(1.0 + 1.0 / laws.gap_shape);
+        let session_s = laws.pages * (embedded * gap_s + mean_think_s(&laws));
+        let lead = Duration::from_secs((LEAD_SESSIONS * session_s).ceil() as u64);
+        let sessions = shape.scaled(1.0 / (laws.pages * (1.0 + embedded)));
+        let schedule = Schedule::new(&sessions, 1, lead + warmup, length, Spacing::Poisson, seed);
+        let newcomers: Box<dyn Iterator<Item = _>> = Box::new(schedule.arrivals(Shard::WHOLE));
+        Self {
+            laws,
+            seed,
+            lead,
+            end: lead + warmup + length,
+            newcomers: newcomers.peekable(),
+            active: HashMap::new(),
+            agenda: BinaryHeap::new(),
+            issued: 0,
+        }
+    }
+
+    fn admit(&mut self, arrival: Arrival) {
+        let mut user = User {
+            session: arrival.number,
+            due: arrival.due,
+            draws: Draws::new([self.seed, USERS, arrival.number]),
+            embedded_left: None,
+        };
+        while user.due < self.lead {
+            if user.advance(&self.laws).ends_session {
+                return;
+            }
+        }
+        self.book(user);
+    }
+
+    fn book(&mut self, user: User) {
+        if user.due < self.end {
+            self.agenda.push(Reverse((user.due, user.session)));
+            self.active.insert(user.session, user);
+        }
+    }
+}
+
+impl Iterator for Users {
+    type Item = (Arrival, Place);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while let Some(arrival) = self.newcomers.next_if(|arrival| {
+            let next = self.agenda.peek();
+            next.is_none_or(|Reverse((due, _))| arrival.due < *due)
+        }) {
+            self.admit(arrival);
+        }
+        let Reverse((due, session)) = self.agenda.pop()?;
+        let mut user = self.active.remove(&session)?;
+        let place = user.advance(&self.laws);
+        if !place.ends_session {
+            self.book(user);
+        }
+        let arrival = Arrival {
+            number: self.issued,
+            due: due - self.lead,
+            in_burst: false,
+        };
+        self.issued += 1;
+        Some((arrival, place))
+    }
+}
+
+impl User {
+    /// Describes the request that is due, and moves on to the next.
+    fn advance(&mut self, laws: &Laws) -> Place {
+        let draws = &mut self.draws;
+        let starts_page = self.embedded_left.is_none();
+        let left = self.embedded_left.unwrap_or_else(|| {
+            let embedded = draws.pareto(laws.embedded_min, laws.embedded_alpha);
+            embedded.min(laws.embedded_max) as u32
+        });
+        self.embedded_left = left.checked_sub(1);
+        let ends_page = left == 0;
+        self.due += Duration::from_secs_f64(if ends_page {
+            let think_s = draws.pareto(laws.think_min, laws.think_alpha);
+            think_s.min(laws.think_max)
+        } else {
+            draws.weibull(laws.gap_shape, laws.gap_scale)
+        });
+        Place {
+            session: self.session,
+            starts_page,
+            ends_page,
+            ends_session: ends_page && draws.uniform() * laws.pages < 1.0,
+        }
+    }
+}
+
+/// The mean of a whole number is the sum of its chances to be at least 1, 2, 3 and so on.
+fn mean_embedded(laws: &Laws) -> f64 {
+    let at_least = |count| libm::pow(laws.embedded_min / f64::from(count), laws.embedded_alpha);
+    (1..=laws.embedded_max as u32)
+        .map(|count| at_least(count).min(1.0))
+        .sum()
+}
+
+fn mean_think_s(laws: &Laws) -> f64 {
+    const STEPS: u32 = 1000;
+    let at = |step| {
+        let above = (f64::from(step) + 0.5) / f64::from(STEPS);
+        (laws.think_min * libm::pow(above, -1.0 / laws.think_alpha)).min(laws.think_max)
+    };
+    (0..STEPS).map(at).sum::<f64>() / f64::from(STEPS)
+}
