@@ -42,7 +42,7 @@ fn counts_equal_the_access_log() {
             }
         };
         let paths = ["/ok", "/busy", "/missing"];
-        let urls = paths.map(|path| url(path)).join(" ");
+        let urls = paths.map(url).join(" ");
         let result = load(&format!("{urls} -d 300ms {flags} --driver {driver}"));
         let log = nginx.into_log();
 
