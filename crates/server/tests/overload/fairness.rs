@@ -1,0 +1,89 @@
+//! Who gives way to whom.
+
+use std::thread;
+use std::time::Duration;
+
+use crate::harness::*;
+use crate::load::*;
+use crate::observed::*;
+
+on_both_drivers![@workers
+    endless_downloads_and_pipelines_leave_room_for_small_requests,
+];
+on_both_drivers![
+    a_standing_queue_of_downloads_refuses_only_large_responses,
+    room_is_made_from_the_stalled_then_the_idle_and_not_from_a_download,
+];
+
+fn endless_downloads_and_pipelines_leave_room_for_small_requests(mode: &str) {
+    for (count, target) in [(16, "/large"), (4, "/small")] {
+        let observed = start(mode, "--target-delay 2s");
+        let count_of = |what| number(&observed.stats(), &format!("/total/{what}"));
+        under(pipelines(&observed.server, count, target), || {
+            for _ in 0..5 {
+                let writes = count_of("writes/count");
+                eventually("the load goes on", || {
+                    count_of("writes/count") > writes + 20.0
+                });
+                observed.server.connect().is_usable();
+            }
+        });
+    }
+}
+
+fn a_standing_queue_of_downloads_refuses_only_large_responses(mode: &str) {
+    // Copying makes a download dearer for the server than for its client.
+    let observed = start(mode, "--send copy --send-buffer 256KiB --disk-helpers 0");
+    observed.site.sparse("medium", 300_000);
+    let mut client = observed.server.connect();
+    client.is_usable();
+    let downloads = pipelines(&observed.server, 200, "/large");
+    assert!(observed.tune("target-delay=1ms").status.success());
+    under(downloads, || {
+        eventually("a large response is refused", || {
+            client.is_usable();
+            let reply = client.get("/medium");
+            reply.status != 200 && reply.is(503).has("retry-after", "1").status == 503
+        });
+        client.is_usable();
+        client.ask("HEAD", "/medium", "").is(200);
+    });
+    assert!(number(&observed.stats(), "/total/refused/waited_too_long") > 0.0);
+    eventually("large responses are served again", || {
+        client.get("/medium").status == 200
+    });
+}
+
+fn room_is_made_from_the_stalled_then_the_idle_and_not_from_a_download(mode: &str) {
+    let observed = start(mode, "--max-conns 3 --target-delay 2s");
+    let server = &observed.server;
+    observed.site.sparse("endless", 1 << 40);
+    // The oldest is the last to go, so age alone would give the opposite order.
+    let mut download = server.begin_download("/endless");
+    let read_slowly = || {
+        download.bytes(32 << 10);
+        thread::sleep(Duration::from_millis(10));
+    };
+    under(read_slowly, || {
+        let mut idle = server.connect();
+        idle.is_usable();
+        let mut stalled = server.connect();
+        stalled.send("GET /hello.txt HT");
+        observed.shows("/total/connections/open", 3);
+        // Any client counts as active for its first half second.
+        thread::sleep(Duration::from_secs(1));
+
+        let mut first = server.connect();
+        first.is_usable();
+        assert_eq!(stalled.rest_until_cut(), b"");
+        observed.shows("/total/evicted/stalled", 1);
+        observed.shows("/total/evicted/idle", 0);
+
+        server.connect().is_usable();
+        assert_eq!(idle.rest_until_cut(), b"");
+        first.is_usable();
+    });
+    download.bytes(UNBUFFERABLE as usize);
+    observed.shows("/total/evicted/stalled", 1);
+    observed.shows("/total/evicted/idle", 1);
+}
