@@ -1,6 +1,7 @@
 //! `files`: writes the files that a workload asks for.
 
 mod set;
+mod stand_ins;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,19 +9,28 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::units::{format_count, format_size};
-use crate::workload::{Kind, Model, Named, Settings};
+use crate::workload::{Kind, Model, Named, Selection, Settings};
 use crate::{exit, load};
 use set::FileSet;
 
 #[derive(clap::Args)]
 #[group(id = "files")]
+#[command(
+    override_usage = "highwater-lab files [OPTIONS] <KIND> <DIRECTORY>\n       \
+                      highwater-lab files [OPTIONS] --from <LOG> <DIRECTORY>"
+)]
 pub struct Args {
-    /// The workload
-    #[arg(value_enum)]
-    kind: Kind,
+    /// The workload (surge, specweb99 or one-packet) unless there is --from, then where to write
+    #[arg(value_name = "KIND DIRECTORY", required = true)]
+    words: Vec<PathBuf>,
 
-    /// Where to write
-    directory: PathBuf,
+    /// Write stand-ins, of the recorded sizes, for the files of an access log or a HAR file
+    #[arg(long, value_name = "LOG", conflicts_with_all = ["seed", "model"])]
+    from: Option<PathBuf>,
+
+    /// Leave out what was recorded for any other host
+    #[arg(long, value_name = "NAME", requires = "from")]
+    only_host: Option<String>,
 
     /// Decides which of surge's files has which size. Give the load the same
     #[arg(long, default_value_t = 1)]
@@ -63,12 +73,31 @@ impl Recipe {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let recipe = Recipe {
-        kind: args.kind,
-        settings: args.settings,
-        seed: args.seed,
-    };
-    write(&recipe.files()?, &args.directory)
+    match (&args.from, &args.words[..]) {
+        (None, [kind, directory]) => {
+            let kind = clap::ValueEnum::from_str(&kind.to_string_lossy(), true).map_err(|_| {
+                exit::usage(format!("{kind:?} is not surge, specweb99 or one-packet"))
+            })?;
+            let recipe = Recipe {
+                kind,
+                settings: args.settings,
+                seed: args.seed,
+            };
+            write(&recipe.files()?, directory)
+        }
+        (Some(log), [directory]) => {
+            let selection = Selection {
+                only_host: args.only_host,
+                ..Selection::default()
+            };
+            let (files, account) = stand_ins::collect(log, &selection).map_err(exit::usage)?;
+            eprintln!("{account}");
+            write(&files, directory)
+        }
+        _ => Err(exit::usage(
+            "write `files KIND DIRECTORY` or `files --from LOG DIRECTORY`",
+        )),
+    }
 }
 
 fn write(files: &FileSet, root: &Path) -> Result<ExitCode> {

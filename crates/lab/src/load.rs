@@ -22,14 +22,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::exit;
 use crate::result::{Machine, RunResult};
 use crate::schedule::Shape;
 pub use options::{Args, Options};
-use plan::Plan;
+use plan::{Offer, Pace, Plan};
 use progress::Progress;
 use start::StartLine;
 pub use summary::Summary;
@@ -56,7 +56,7 @@ impl Interrupt {
 pub fn run(args: Args) -> Result<ExitCode> {
     args.files.check().map_err(exit::usage)?;
     let instruments = args.instruments.set_up(&args.options)?;
-    let plan = Plan::new(&args.options, args.shape())?;
+    let plan = Plan::new(&args.options, args.offer())?;
     let progress = if args.quiet {
         Progress::hidden()
     } else {
@@ -104,13 +104,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// Makes one run at a steady rate, or in a closed loop, and prints nothing.
 pub fn measure(options: &Options, rate: Option<f64>, interrupt: &Interrupt) -> Result<RunResult> {
-    let plan = Plan::new(
-        options,
-        rate.map(|rate| Shape {
-            rate,
-            ..Shape::default()
-        }),
-    )?;
+    let steady = |rate| Shape {
+        rate,
+        ..Shape::default()
+    };
+    let offer = rate.map(steady).map_or(Offer::Closed, Offer::Rate);
+    let plan = Plan::new(options, offer)?;
     execute(&plan, interrupt, Progress::hidden())
 }
 
@@ -147,6 +146,12 @@ fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Resul
     let mut lanes = lanes?.into_iter();
     let mut result = lanes.next().context("a run needs at least one thread")?;
     lanes.try_for_each(|lane| result.merge(&lane))?;
+    if matches!(plan.pace, Pace::Recorded { .. }) && result.duration_s == 0.0 {
+        ensure!(
+            result.interrupted,
+            "the recording ended within the --warmup"
+        );
+    }
     describe(plan, &mut result);
     limits::judge(&mut result);
     Ok(result)
@@ -160,7 +165,10 @@ fn describe(plan: &Plan, result: &mut RunResult) {
     result.machine = Machine::detect();
     result.shards = vec![plan.options.shard.index];
     result.shard_count = plan.options.shard.count;
-    result.target_rate = plan.target_rate();
+    result.target_rate = match plan.pace {
+        Pace::Recorded { .. } => Some(result.offered_rate()),
+        _ => plan.target_rate(),
+    };
 }
 
 /// Results get passed around, so the recorded command leaves out the values of credentials.

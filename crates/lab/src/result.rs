@@ -7,6 +7,7 @@ mod generator;
 mod histogram;
 mod intervals;
 mod machine;
+mod reading;
 
 use std::fs;
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use generator::{Generator, Limit, Warning};
 pub use histogram::{Histogram, Latency};
 pub use intervals::{Interval, Intervals, RateSummary};
 pub use machine::Machine;
+pub use reading::{Reading, Skip};
 
 /// The `format` field of a run's file.
 pub const FORMAT: &str = "highwater-lab/load";
@@ -55,6 +57,9 @@ pub struct RunResult {
     pub bytes: Bytes,
     pub intervals: Intervals,
     pub urls: Vec<UrlResult>,
+    /// What became of the lines of `--workload FILE`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording: Option<Reading>,
     /// The first few distinct reasons for which requests failed, in words.
     pub failure_samples: Vec<String>,
     pub generator: Generator,
@@ -147,6 +152,11 @@ impl RunResult {
         }
         for sample in &other.failure_samples {
             self.sample_failure(sample);
+        }
+        // Each shard reads the same lines, some a few more than others.
+        let read = |result: &Self| result.recording.as_ref().map(|reading| reading.read);
+        if read(other) > read(self) {
+            self.recording.clone_from(&other.recording);
         }
         self.generator.merge(&other.generator);
         if let (Some(ours), Some(theirs)) = (&mut self.link, &other.link) {

@@ -4,6 +4,7 @@
 mod call;
 mod model;
 mod random;
+mod recording;
 mod table;
 mod template;
 mod url;
@@ -20,6 +21,7 @@ use http::header::{self, HeaderName};
 pub use call::Call;
 pub use model::{Kind, Model, Place, Settings, Specweb, Surge};
 pub use random::Draws;
+pub use recording::{Entry, Paced, Recording, Selection, Tally};
 use table::Table;
 use template::{Escape, Template, Values};
 pub use url::{Origin, Url};
@@ -50,25 +52,31 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub data_file: Option<PathBuf>,
 
-    /// Ask for a model's files under the URL: surge, specweb99 or one-packet
-    #[arg(long, value_name = "KIND", conflicts_with_all = ["method", "body", "body_file"], help_heading = "Workload")]
+    /// Ask, under the URL, for the files of surge, specweb99 or one-packet, or for what is in an
+    /// access log, a list of URLs or a HAR file
+    #[arg(long, value_name = "KIND|FILE", conflicts_with_all = ["method", "body", "body_file"], help_heading = "Workload")]
     pub workload: Option<Named>,
 
     #[command(flatten)]
     pub settings: Settings,
+
+    #[command(flatten)]
+    pub selection: Selection,
 }
 
 /// What `--workload` names.
 #[derive(Clone, Debug)]
 pub enum Named {
     Model(Kind),
+    File(PathBuf),
 }
 
 impl std::str::FromStr for Named {
-    type Err = String;
+    type Err = std::convert::Infallible;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        clap::ValueEnum::from_str(text, true).map(Self::Model)
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let kind = clap::ValueEnum::from_str(text, true);
+        Ok(kind.map_or_else(|_| Self::File(text.into()), Self::Model))
     }
 }
 
@@ -78,6 +86,7 @@ pub enum Source {
     Urls,
     Specweb(Specweb),
     Surge(Arc<Surge>),
+    Recorded(Arc<Recording>),
 }
 
 /// Whether an HTTP/1.1 request asks the server to close the connection after its reply.
@@ -295,6 +304,19 @@ const BODY_SLOT: u64 = 1;
 const FIRST_HEADER_SLOT: u64 = 2;
 
 fn source(options: &Options, seed: u64) -> Result<Source> {
+    if let Some(Named::File(path)) = &options.workload {
+        options.settings.check(None)?;
+        ensure!(
+            !matches!(path.try_exists(), Ok(false)),
+            "--workload {} is not surge, specweb99 or one-packet, and there is no such file",
+            path.display()
+        );
+        return Recording::open(path, &options.selection).map(Source::Recorded);
+    }
+    ensure!(
+        options.selection == Selection::default(),
+        "--all-methods, --keep-credentials and --only-host are for --workload FILE"
+    );
     let Some(Named::Model(kind)) = options.workload else {
         options.settings.check(None)?;
         return Ok(Source::Urls);

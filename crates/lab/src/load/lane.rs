@@ -61,7 +61,7 @@ struct Lane {
     recorder: RefCell<Recorder>,
     start: Instant,
     window_start: Instant,
-    /// Moved forward by an interrupt.
+    /// Moved forward by an interrupt, or by the end of a recording.
     window_end: Cell<Instant>,
 }
 
@@ -90,6 +90,9 @@ pub fn run(
     let mut stop_at = None;
     loop {
         let now = lane.turn(&mut event_loop, &mut pacer)?;
+        if let Some(length) = supply.early_end.take() {
+            lane.end_window_by(start.at + length);
+        }
         cpu.observe(now, &lane);
         progress.publish(index, lane.recorder.borrow().tally);
         if stop_at.is_none() && line.should_stop() {
@@ -103,6 +106,7 @@ pub fn run(
 
     let mut result = lane.finish(start, &cpu);
     result.generator.driver = event_loop.driver().to_string();
+    result.recording = supply.tally.map(|tally| tally.take());
     held.report(&mut result);
     Ok(result)
 }
@@ -170,10 +174,14 @@ impl Lane {
     }
 
     fn cut_short(&self, pacer: &mut Pacer) {
-        let end = self.window_end.get().min(highwater_io::now());
-        self.window_end.set(end);
-        self.recorder.borrow_mut().cut_window(end);
+        self.end_window_by(highwater_io::now());
+        self.recorder.borrow_mut().result.interrupted = true;
         pacer.stop();
+    }
+
+    fn end_window_by(&self, end: Instant) {
+        self.window_end.update(|planned| planned.min(end));
+        self.recorder.borrow_mut().cut_window(self.window_end.get());
     }
 
     fn finish(&self, start: Start, cpu: &CpuMeter) -> RunResult {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::expect::StatusRange;
 use super::held::IdleMode;
 use super::output::Files;
+use super::plan::Offer;
 use super::require::Requirement;
 use crate::schedule::{Burst, Shape, Shard, Spacing, Spike};
 use crate::units::{
@@ -19,9 +20,13 @@ use crate::workload;
 #[group(id = "load")]
 pub struct Args {
     /// Requests a second, kept up whatever the server does. Without it the load is a closed loop
-    /// at full speed
+    /// at full speed, or a recording at its own pace
     #[arg(short = 'R', long, value_parser = parse_rate, help_heading = "Schedule")]
     rate: Option<f64>,
+
+    /// Replay a log or HAR file this many times as fast as it was recorded [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = parse_speed, conflicts_with_all = ["rate", "spike", "burst"], help_heading = "Schedule")]
+    speed: Option<f64>,
 
     /// Change the rate evenly, from --rate at the start to this at the end
     #[arg(long, value_name = "RATE", value_parser = parse_rate, requires = "rate", help_heading = "Schedule")]
@@ -58,16 +63,23 @@ pub struct Args {
 }
 
 impl Args {
-    /// `None` for a closed loop.
-    pub(super) fn shape(&self) -> Option<Shape> {
-        let is_open = self.rate.is_some() || !self.spike.is_empty() || !self.burst.is_empty();
-        is_open.then(|| Shape {
+    pub(super) fn offer(&self) -> Offer {
+        if self.rate.is_none() && self.spike.is_empty() && self.burst.is_empty() {
+            return self.speed.map_or(Offer::Unstated, Offer::Speed);
+        }
+        Offer::Rate(Shape {
             rate: self.rate.unwrap_or_default(),
             ramp_to: self.ramp_to,
             spikes: self.spike.clone(),
             bursts: self.burst.clone(),
         })
     }
+}
+
+fn parse_speed(text: &str) -> Result<f64, &'static str> {
+    let speed = text.trim_end_matches('x').parse().ok();
+    let speed = speed.filter(|speed| (1e-3..=1e6).contains(speed));
+    speed.ok_or("give a factor from 0.001 to 1000000, such as 2 or 0.5")
 }
 
 /// Everything about a run but its rate and its outputs.

@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use highwater_transport::tls::{self, Protocol, Trust};
 use socket2::SockAddr;
 
@@ -42,19 +42,31 @@ pub struct Plan {
     pub start_at: Option<SystemTime>,
 }
 
+/// The pace that was asked for.
+pub enum Offer {
+    /// A recording's own pace if it has one, and otherwise a closed loop.
+    Unstated,
+    Closed,
+    Rate(Shape),
+    Speed(f64),
+}
+
 /// What decides when requests are due.
 pub enum Pace {
     /// The replies.
     Closed,
     Rate(Shape, Box<Schedule>),
+    Recorded {
+        speed: f64,
+    },
 }
 
 impl Plan {
-    pub fn new(options: &Options, shape: Option<Shape>) -> Result<Arc<Self>> {
+    pub fn new(options: &Options, offer: Offer) -> Result<Arc<Self>> {
         let workload = Workload::new(&options.urls, &options.request, options.seed);
         let workload = workload.map_err(exit::usage)?;
         let address = address(options, workload.origin())?;
-        Self::checked(options, shape, workload, address)
+        Self::checked(options, offer, workload, address)
             .map(Arc::new)
             .map_err(exit::usage)
     }
@@ -89,16 +101,17 @@ impl Plan {
 
     fn checked(
         options: &Options,
-        shape: Option<Shape>,
+        offer: Offer,
         workload: Workload,
         address: SockAddr,
     ) -> Result<Self> {
+        let pace = pace(options, offer, &workload)?;
         let connections = options
             .connections
-            .or(shape.is_none().then_some(CLOSED_LOOP_CONNECTIONS));
+            .or(matches!(pace, Pace::Closed).then_some(CLOSED_LOOP_CONNECTIONS));
         check_counts(options, connections)?;
         check_sources(options, &address)?;
-        check_workload(options, shape.as_ref(), &workload)?;
+        check_workload(options, &pace, &workload)?;
         let origin = workload.origin();
         let tls_flags = options.ca.is_some() || options.insecure || options.tls_resume;
         ensure!(
@@ -110,8 +123,8 @@ impl Plan {
             "a reply to HEAD has no body for --expect-body"
         );
         ensure!(
-            shape.is_some() || options.arrivals == Spacing::Even,
-            "--arrivals needs a --rate: a closed loop has no schedule"
+            matches!(pace, Pace::Rate(..)) || options.arrivals == Spacing::Even,
+            "--arrivals needs a --rate"
         );
         if options.http2 {
             workload.check_http2()?;
@@ -140,10 +153,7 @@ impl Plan {
             options: options.clone(),
             slow_workload: slow_workload(options, origin)?,
             expectation: Expectation::new(&options.expect_status, options.expect_body.as_deref()),
-            pace: match shape {
-                Some(shape) => Pace::Rate(shape.clone(), schedule(options, &shape)?.into()),
-                None => Pace::Closed,
-            },
+            pace,
             interval: interval(options)?,
             start_at: start_at(options)?,
             workload,
@@ -190,16 +200,37 @@ fn check_counts(options: &Options, connections: Option<u32>) -> Result<()> {
     Ok(())
 }
 
-fn check_workload(options: &Options, shape: Option<&Shape>, workload: &Workload) -> Result<()> {
-    if let Source::Surge(_) = workload.source() {
-        ensure!(
-            options.requests_per_conn.is_none(),
-            "surge has sessions of its own: leave out --requests-per-conn"
-        );
-        ensure!(
-            shape.is_none_or(|shape| shape.peak() <= Surge::MAX_RATE),
-            "surge's rate can be at most 1M"
-        );
+fn pace(options: &Options, offer: Offer, workload: &Workload) -> Result<Pace> {
+    let has_times = matches!(workload.source(), Source::Recorded(file) if file.has_times());
+    Ok(match offer {
+        Offer::Unstated if has_times => Pace::Recorded { speed: 1.0 },
+        Offer::Unstated | Offer::Closed => Pace::Closed,
+        Offer::Speed(speed) if has_times => Pace::Recorded { speed },
+        Offer::Speed(_) => bail!("--speed needs a --workload with times: a log or a HAR file"),
+        Offer::Rate(shape) => {
+            let schedule = schedule(options, &shape)?;
+            Pace::Rate(shape, schedule.into())
+        }
+    })
+}
+
+fn check_workload(options: &Options, pace: &Pace, workload: &Workload) -> Result<()> {
+    match workload.source() {
+        Source::Surge(_) => {
+            ensure!(
+                options.requests_per_conn.is_none(),
+                "surge has sessions of its own: leave out --requests-per-conn"
+            );
+            ensure!(
+                !matches!(pace, Pace::Rate(shape, _) if shape.peak() > Surge::MAX_RATE),
+                "surge's rate can be at most 1M"
+            );
+        }
+        Source::Recorded(_) => ensure!(
+            options.requests_per_conn.unwrap_or(1) == 1,
+            "a recording goes on a pool of connections, or with --requests-per-conn 1 on one each"
+        ),
+        Source::Urls | Source::Specweb(_) => {}
     }
     Ok(())
 }

@@ -95,7 +95,6 @@ impl Recorder {
 
     /// Ends the window early.
     pub fn cut_window(&mut self, end: Instant) {
-        self.result.interrupted = true;
         self.window_ns = nanos(end.saturating_duration_since(self.window_start));
     }
 
@@ -225,11 +224,9 @@ impl Recorder {
         if result.interrupted {
             // Those still in flight have no outcome, and are left out.
             result.scheduled = result.outcomes.total();
-            result
-                .intervals
-                .rows
-                .truncate(self.window_ns.div_ceil(self.interval_ns) as usize);
         }
+        let rows = self.window_ns.div_ceil(self.interval_ns);
+        result.intervals.rows.truncate(rows as usize);
         let open = result.intervals.rows.iter().map(|row| row.open_connections);
         result.connections.peak_open = open.fold(result.connections.peak_open, u64::max);
         if let [only] = &mut result.urls[..] {

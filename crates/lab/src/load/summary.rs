@@ -20,6 +20,9 @@ impl Display for Summary<'_> {
         self.urls(f)?;
         self.resources(f)?;
         crate::probe::Readings(self.0).fmt(f)?;
+        if let Some(reading) = &self.0.recording {
+            writeln!(f, "{reading}")?;
+        }
         self.warnings(f)
     }
 }

@@ -9,4 +9,5 @@ mod models;
 mod nginx;
 mod outputs;
 mod protocols;
+mod replay;
 mod truth;

@@ -1,0 +1,124 @@
+//! What became of the lines of a user's recording.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::format_count;
+
+/// How many of each kind are shown.
+const SAMPLES: u64 = 3;
+const SAMPLE_BYTES: usize = 120;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub file: String,
+    /// Lines of a log, targets of a list or entries of a HAR file, each counted once.
+    pub read: u64,
+    pub to_the_end: bool,
+    /// Those of `read` that were left out.
+    pub skipped: BTreeMap<Skip, u64>,
+    pub samples: Vec<Sample>,
+    /// Requests that stood too far from their place to be sent at their time.
+    pub too_late: u64,
+    /// At its own pace, it went on after the run had ended.
+    pub outlasts_run: bool,
+}
+
+/// Why a line was left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Skip {
+    Unreadable,
+    BadRequest,
+    OtherMethod,
+    OtherHost,
+    NoBody,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub reason: Skip,
+    /// The number of the line, or of a HAR file's entry.
+    pub at: u64,
+    /// Its start, in printable ASCII.
+    pub text: String,
+}
+
+impl Reading {
+    pub fn skip(&mut self, reason: Skip, at: u64, text: &[u8]) {
+        let count = self.skipped.entry(reason).or_default();
+        *count += 1;
+        if *count <= SAMPLES {
+            let text = excerpt(text);
+            self.samples.push(Sample { reason, at, text });
+        }
+    }
+}
+
+/// Results get passed around, so this leaves out where secrets stand: queries, and users in URLs.
+fn excerpt(text: &[u8]) -> String {
+    let mut printable = String::new();
+    for &byte in text.iter().take(4 * SAMPLE_BYTES) {
+        match byte {
+            b' '..=b'~' => printable.push(byte.into()),
+            _ => printable += &format!("\\x{byte:02X}"),
+        }
+    }
+    let without_secrets = |word: &str| {
+        let word = word
+            .split_once('?')
+            .map_or(word.into(), |(path, _)| format!("{path}?..."));
+        match word.split_once("://").zip(word.rsplit_once('@')) {
+            Some(((scheme, _), (_, host))) => format!("{scheme}://...@{host}"),
+            None => word,
+        }
+    };
+    let mut shown = Vec::from_iter(printable.split(' ').map(without_secrets)).join(" ");
+    shown.truncate(SAMPLE_BYTES);
+    shown
+}
+
+impl Display for Reading {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let [read, skipped] = [self.read, self.skipped.values().sum()].map(format_count);
+        let extent = if self.to_the_end { "" } else { "the first " };
+        write!(
+            f,
+            "Recording    {skipped} of {extent}{read} entries left out"
+        )?;
+        for (reason, count) in &self.skipped {
+            write!(f, "\n  {} {reason}", format_count(*count))?;
+            for sample in self.samples.iter().filter(|seen| seen.reason == *reason) {
+                write!(f, "\n    {}: {}", sample.at, sample.text)?;
+            }
+        }
+        if self.too_late > 0 {
+            let count = format_count(self.too_late);
+            write!(
+                f,
+                "\n  {count} were far out of order, and were sent when read"
+            )?;
+        }
+        if self.outlasts_run {
+            write!(
+                f,
+                "\n  It goes on after this run. To replay more, give a longer --duration."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Skip {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unreadable => "not in the file's format (an access log, URLs or paths, or HAR)",
+            Self::BadRequest => "with no valid request for a path",
+            Self::OtherMethod => "neither GET nor HEAD (a load sends them with --all-methods)",
+            Self::OtherHost => "for another host than --only-host",
+            Self::NoBody => "with an @FILE that cannot be read, or is over 16 MiB",
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! A browser's HAR file. The contents of its replies are passed over as it is read.
+
+use std::io::Read;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::entry::{Entry, Item};
+use super::{Parsed, log};
+use crate::result::Skip;
+
+#[derive(Deserialize)]
+struct Har {
+    log: Log,
+}
+
+#[derive(Deserialize)]
+struct Log {
+    entries: Vec<Option<Exchange>>,
+}
+
+/// Loosely typed, so that one odd entry does not fail the file.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Exchange {
+    started_date_time: Value,
+    request: Value,
+    response: Option<Response>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Response {
+    status: Value,
+    body_size: Value,
+    content: Option<Content>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Content {
+    size: Value,
+}
+
+pub fn items(reader: impl Read) -> Result<Vec<Item>> {
+    let har: Har = serde_json::from_reader(reader)
+        .context("it starts as JSON, but is neither a HAR file nor Highwater's access log")?;
+    let item = |(at, exchange): (u64, Option<Exchange>)| {
+        let exchange = exchange.unwrap_or_default();
+        let [method, url] = ["method", "url"].map(|name| text(&exchange.request[name]));
+        Item {
+            at,
+            text: format!("{method} {url}").into(),
+            entry: entry(&exchange),
+        }
+    };
+    Ok((1..).zip(har.log.entries).map(item).collect())
+}
+
+fn entry(exchange: &Exchange) -> Parsed {
+    let request = &exchange.request;
+    let time = log::timestamp(text(&exchange.started_date_time));
+    let (time, is_coarse) = time.ok_or(Skip::Unreadable)?;
+    let [method, url] = ["method", "url"].map(|name| text(&request[name]).as_bytes());
+    let mut entry = Entry::new(method, url)?;
+    (entry.time, entry.is_coarse) = (Some(time), is_coarse);
+    for header in request["headers"].as_array().into_iter().flatten() {
+        // This also drops HTTP/2's `:path` and its like, which are no valid names.
+        let [name, value] = ["name", "value"].map(|part| text(&header[part]).as_bytes());
+        entry.add_header(name, value);
+    }
+    let body = request["postData"]["text"].as_str();
+    entry.call.body = body.map(|body| body.to_owned().into());
+    if let Some(response) = &exchange.response {
+        let status = response.status.as_u64();
+        entry.status = status.and_then(|status| status.try_into().ok());
+        let content = response.content.as_ref();
+        let decoded = content.and_then(|content| content.size.as_u64());
+        // Stand-in files do not compress, so the size on the wire is the better one.
+        let on_the_wire = response.body_size.as_u64().filter(|size| *size > 0);
+        entry.reply_bytes = on_the_wire.or(decoded);
+    }
+    Ok(entry)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
