@@ -1,5 +1,6 @@
 //! The CSV file that `{{csv:COLUMN}}` reads.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +15,12 @@ pub struct Table {
 impl Table {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let mut reader = csv::ReaderBuilder::new().flexible(true).from_path(path)?;
+            let bytes = fs::read(path)?;
+            let text = str::from_utf8(&bytes).context("it is not UTF-8")?;
+            let mut reader = reader(
+                text.trim_start_matches('\u{feff}')
+                    .trim_start_matches(['\r', '\n']),
+            );
             let mut rows = Vec::new();
             for row in reader.records() {
                 rows.push(row?);
@@ -44,7 +50,11 @@ impl Table {
             !self.rows.is_empty(),
             "{{{{csv:{name}}}}} needs --data-file"
         );
-        let mut found = (0..self.names.len()).filter(|&column| self.names[column] == name);
+        let is_exact = self.names.iter().any(|known| known == name);
+        let mut found = (0..self.names.len()).filter(|&column| {
+            let known = &self.names[column];
+            known == name || !is_exact && known.eq_ignore_ascii_case(name)
+        });
         match (found.next(), found.next()) {
             (Some(column), None) => Ok(column),
             (Some(_), Some(_)) => bail!("the data file has two columns named {name:?}"),
@@ -64,4 +74,33 @@ impl Table {
     pub fn value(&self, number: u64, column: usize) -> &str {
         &self.rows[(number % self.rows.len() as u64) as usize][column]
     }
+}
+
+/// The line of names shows the dialect: its separator, and whether a space follows that.
+fn reader(text: &str) -> csv::Reader<&[u8]> {
+    // Excel's way of naming the separator.
+    let (stated, text) = match text
+        .strip_prefix("sep=")
+        .and_then(|rest| rest.split_once('\n'))
+    {
+        Some((separator, rest)) => (separator.bytes().next(), rest),
+        None => (None, text),
+    };
+    let names = text.split(['\r', '\n']).next().unwrap_or_default();
+    let unquoted = || names.split('"').step_by(2).flat_map(str::bytes);
+    let seen = |separator: &u8| unquoted().any(|byte| byte == *separator);
+    let separator = stated.or((*b",;\t").into_iter().find(seen)).unwrap_or(b',');
+    let is_spaced = names
+        .as_bytes()
+        .windows(2)
+        .any(|pair| pair == [separator, b' ']);
+    csv::ReaderBuilder::new()
+        .flexible(true)
+        .delimiter(separator)
+        .trim(if is_spaced {
+            csv::Trim::All
+        } else {
+            csv::Trim::None
+        })
+        .from_reader(text.as_bytes())
 }

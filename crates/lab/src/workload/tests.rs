@@ -99,6 +99,10 @@ fn a_data_file_reads_the_same_however_it_was_saved() {
     for csv in [
         "id,n\n1,x\n2,y\n",
         "\u{feff}id, n\r\n1,x\r\n\r\n \r\n,\r\n\"2\",y",
+        "ID;N\n1;x\n2;y\n",
+        "id\tn\n1\tx\n2\ty\n",
+        "sep=|\r\nid|n\r\n1|x\r\n2|y\r\n",
+        "id, n\n1, x\n2, y\n",
         "\nid,n\r1,x\r2,y\r",
     ] {
         let workload = workload(&["a/{{csv:id}}{{csv:n}}"], Some(csv)).unwrap();
@@ -122,7 +126,7 @@ fn mistakes_are_named() {
         (&["a/{{csv:id}}"], None, "needs --data-file"),
         (&["a"], Some("id\n1\n"), "no {{csv:COLUMN}} reads it"),
         (&["a/{{csv:id}}"], Some("id\n"), "at least one row"),
-        (&["a/{{csv:id}}"], Some("a;id\n1;2\n"), "only [\"a;id\"]"),
+        (&["a/{{csv:id}}"], Some("a|id\n1|2\n"), "only [\"a|id\"]"),
         (
             &["a/{{csv:id}}"],
             Some("id,n\n1,2\n3\n"),
