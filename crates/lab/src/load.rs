@@ -54,7 +54,9 @@ impl Interrupt {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    args.files.check().map_err(exit::usage)?;
+    args.files
+        .check(&args.options.inputs())
+        .map_err(exit::usage)?;
     let instruments = args.instruments.set_up(&args.options)?;
     let plan = Plan::new(&args.options, args.offer())?;
     let progress = if args.quiet {
@@ -80,6 +82,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if !(args.quiet && verdict.holds) {
             text += &(verdict.line + "\n");
         }
+    }
+    if result.interrupted && !args.require.is_empty() {
+        all_hold = false;
+        text += "The run was interrupted, so it does not pass.\n";
     }
     if args.quiet || args.files.use_stdout() {
         eprint!("{text}");

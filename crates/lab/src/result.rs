@@ -89,6 +89,16 @@ impl RunResult {
         self.per_second(self.outcomes.good)
     }
 
+    /// The rate of the replies that came within the window, if that is well below the goodput:
+    /// a queue was filling, or the window was short beside the latency.
+    pub fn lagging_reply_rate(&self) -> Option<f64> {
+        let rows = &self.intervals.rows;
+        let arrived: u64 = rows.iter().map(|row| row.replies).sum();
+        let after = self.outcomes.good.saturating_sub(arrived);
+        let lags = !rows.is_empty() && after > 10 && share(after, self.outcomes.good) > 0.05;
+        lags.then(|| self.per_second(arrived))
+    }
+
     /// Requests that fell due, a second.
     pub fn offered_rate(&self) -> f64 {
         self.per_second(self.scheduled)

@@ -22,6 +22,12 @@ impl Failure {
         "the server closed the connection before it had replied in full",
     );
 
+    const UNTRUSTED: Self = Self::new(
+        Outcome::TlsFailed,
+        "TLS: invalid peer certificate: no trusted authority signed it \
+         (trust it with --ca FILE, or accept any with -k)",
+    );
+
     pub const fn new(outcome: Outcome, reason: &'static str) -> Self {
         Self {
             outcome,
@@ -66,7 +72,13 @@ impl Failure {
     pub(super) fn transferring(error: &io::Error) -> Self {
         match Errno::from_io_error(error) {
             None if error.kind() == io::ErrorKind::InvalidData => {
-                Self::described(Outcome::TlsFailed, format_args!("TLS: {error}"))
+                // The TLS library gives these two only by their names in its code.
+                let reason = error.to_string();
+                let untrusted = ["UnknownIssuer", "CaUsedAsEndEntity"];
+                if untrusted.iter().any(|name| reason.contains(name)) {
+                    return Self::UNTRUSTED;
+                }
+                Self::described(Outcome::TlsFailed, format_args!("TLS: {reason}"))
             }
             None => Self::CLOSED,
             errno => Self {

@@ -11,6 +11,8 @@ use crate::units::{format_count, format_duration, format_percent};
 
 /// Above a scheduler's time slice, so that one stolen slice does not mark a run.
 pub const TOLERATED_LATENESS: Duration = Duration::from_millis(10);
+/// So few late requests do not mark a run, however short it is.
+const HICCUP_REQUESTS: u64 = 2;
 /// A thread this busy has no time to spare.
 const SATURATED: f64 = 0.95;
 
@@ -76,15 +78,14 @@ pub fn ran_out(generator: &mut Generator, limit: Limit) {
 pub fn judge(result: &mut RunResult) {
     let generator = &mut result.generator;
     generator.peak_memory_bytes = peak_memory_bytes().unwrap_or_default();
-    if let Some(late) = generator
-        .lateness
-        .percentile(99.0)
-        .filter(|late| *late > TOLERATED_LATENESS)
-    {
+    let lateness = &generator.lateness;
+    let (late, all) = (lateness.count_above(TOLERATED_LATENESS), lateness.count());
+    if late > HICCUP_REQUESTS.max(all / 100) {
+        let [late, all] = [late, all].map(format_count);
         let message = format!(
-            "It was late: 1% of the requests went out {} or more after they were due, which \
+            "It was late: {late} of {all} requests went out over {} after they were due, which \
              counts in their latency. Give it cores of its own, or more --threads.",
-            format_duration(late)
+            format_duration(TOLERATED_LATENESS)
         );
         generator.warn(Limit::Late, message);
     }

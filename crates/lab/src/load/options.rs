@@ -1,7 +1,7 @@
 //! The flags of `load`.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::expect::StatusRange;
@@ -239,6 +239,20 @@ pub struct Options {
         help_heading = "Inactive clients"
     )]
     pub slow_path: Option<String>,
+}
+
+impl Options {
+    /// The files that a run reads.
+    pub fn inputs(&self) -> Vec<&Path> {
+        let request = &self.request;
+        let recording = match &request.workload {
+            Some(workload::Named::File(path)) => Some(path),
+            _ => None,
+        };
+        let others = [&request.data_file, &request.body_file, &self.ca];
+        let paths = others.into_iter().flatten().chain(recording);
+        paths.map(PathBuf::as_path).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -4,6 +4,7 @@
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, Write as _};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -27,10 +28,16 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self, inputs: &[&Path]) -> Result<()> {
         for (index, path) in self.paths().enumerate() {
             let again = self.paths().take(index).any(|earlier| earlier == path);
             ensure!(!again, "two outputs would both go to {}", path.display());
+            let is_input = inputs.iter().any(|input| is_same_file(input, path));
+            ensure!(
+                !is_input,
+                "{} is an input, and an output would overwrite it",
+                path.display()
+            );
             try_writing(path).with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
@@ -73,6 +80,14 @@ pub fn print(text: &str) -> io::Result<()> {
 
 fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path| {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((file.dev(), file.ino()))
+    };
+    identity(a).is_some_and(|found| identity(b) == Some(found))
 }
 
 fn try_writing(path: &Path) -> io::Result<()> {

@@ -44,10 +44,13 @@ impl Requirement {
             _ if result.scheduled == 0 => None,
             Metric::Percentile(percentile) => time(with_timeouts(result).percentile(percentile)),
             Metric::Mean => time(with_timeouts(result).mean()),
-            Metric::Goodput => Some((
-                result.goodput(),
-                format!("{}/s", format_rate(result.goodput())),
-            )),
+            Metric::Goodput => Some(match result.lagging_reply_rate() {
+                Some(rate) => (rate, format!("{}/s within the window", format_rate(rate))),
+                None => (
+                    result.goodput(),
+                    format!("{}/s", format_rate(result.goodput())),
+                ),
+            }),
             Metric::ErrorShare => {
                 Some((result.error_share(), format_percent(result.error_share())))
             }

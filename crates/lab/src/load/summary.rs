@@ -53,6 +53,16 @@ impl Summary<'_> {
             }
         }
         writeln!(f, "\nGoodput      {}/s", format_rate(result.goodput()))?;
+        if let Some(rate) = result.lagging_reply_rate().map(format_rate) {
+            writeln!(
+                f,
+                "  but replies came at only {rate}/s, and the rest after the window. The server fell"
+            )?;
+            writeln!(
+                f,
+                "  behind, or the run is short for its latency: give a --warmup as long as --timeout."
+            )?;
+        }
         writeln!(f, "Errors       {}", format_percent(result.error_share()))?;
         if let Some(rate) = result.intervals.reply_rate(result.duration_s) {
             let [mean, min, max, deviation] =

@@ -55,6 +55,12 @@ impl Histogram {
         self.0.len()
     }
 
+    pub fn count_above(&self, bound: Duration) -> u64 {
+        let steps = self.0.iter_recorded();
+        let above = steps.filter(|step| u128::from(step.value_iterated_to()) > bound.as_micros());
+        above.map(|step| step.count_at_value()).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -156,3 +156,46 @@ fn bad_usage_is_named_before_anything_is_sent_or_overwritten() {
     );
     assert!(server.requests().is_empty());
 }
+
+#[test]
+fn an_output_never_overwrites_an_input() {
+    let (server, directory) = (Scripted::answering(OK), tempfile::tempdir().unwrap());
+    fs::write(directory.path().join("in"), "/a\n/b\n").unwrap();
+    for input in [
+        "--workload in",
+        "--body-file in",
+        "--data-file in -H 'A: {{csv:/a}}'",
+    ] {
+        let mut lab = command(&format!("{} {input} -d 1ms --csv ./in", server.url()));
+        let output = lab.current_dir(&directory).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("is an input"));
+    }
+    assert_eq!(fs::read(directory.path().join("in")).unwrap(), b"/a\n/b\n");
+}
+
+#[test]
+fn an_interrupted_run_passes_no_requirement() {
+    let server = Scripted::answering(OK);
+    let flags = format!("{} -R 200 -d 1h -T 1h --require errors=0", server.url());
+    let lab = command(&flags).stdout(Stdio::piped()).spawn().unwrap();
+    wait_until(|| server.requests().len() > 2);
+    kill_process(Pid::from_child(&lab), Signal::INT).unwrap();
+    assert_eq!(lab.wait_with_output().unwrap().status.code(), Some(1));
+}
+
+#[test]
+fn a_queue_that_drains_after_the_window_meets_no_goodput() {
+    let server = Scripted::start(|client| {
+        while client.request().is_some() {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            client.send(OK);
+        }
+    });
+    let flags = "-c 1 -R 200 -d 200ms -T 30s --require 'goodput>100'";
+    let output = command(&format!("{} {flags}", server.url()))
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("but replies came at only"));
+}
