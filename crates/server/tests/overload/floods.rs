@@ -91,8 +91,8 @@ fn a_flood_is_turned_away_and_reported_until_it_ends(mode: &str) {
         );
     }
     assert!((lines.len() / 2) as f64 <= number(&stats, "/total/overload/episodes"));
-    assert!(sum_before("connection(s)", &lines) > 0.0, "{lines:?}");
-    assert!(sum_before("accepted", &lines) > 0.0, "{lines:?}");
+    assert!(lines[1].contains(" accepted, "), "{lines:?}");
+    assert!(sum_before("accepted", &lines) <= number(&stats, "/total/accept/connections"));
     assert_eq!(
         sum_before("refused", &lines),
         number(&stats, "/total/refused/waited_too_long"),
