@@ -15,7 +15,7 @@ const TURNS_PER_TARGET: u32 = 3;
 /// stretches to this many of them.
 const SHORTEST_QUEUE: u32 = 4;
 /// Resetting a connection is worth it where fewer than this many can be served within the target.
-const DEAR: u32 = 32;
+const DEAR: u32 = 8;
 
 /// In targets: the time between reviews,
 const REVIEW: u32 = 3;
@@ -25,9 +25,10 @@ const STALE: u32 = 2;
 /// this long before it counts as late at all.
 const DEEP: u32 = 8;
 
-/// A late queue is cut to this many targets even before it has stood. By default that is the second
-/// after which a dropped SYN is sent again, so a longer queue would serve nobody sooner.
-const LONGEST: u32 = 33;
+/// A late queue is cut to this many targets even before it has stood, and under overload nobody is
+/// served who has waited longer. By default that is half a second: a dropped SYN is sent again
+/// after one, and few clients give up sooner.
+const LONGEST: u32 = 16;
 
 /// Overload ends when, over this many reviews,
 const CALM_REVIEWS: u32 = 10;
@@ -154,7 +155,7 @@ impl Controller {
             Verdict::Fresh
         } else if has_closed {
             Verdict::ClientLeft
-        } else if self.cost.each() * DEAR > self.target || waited > self.target * DEEP {
+        } else if self.cost.each() * DEAR > self.target || waited > self.target * LONGEST {
             Verdict::WaitedTooLong
         } else {
             Verdict::Stale

@@ -3,7 +3,7 @@
 //! A worker tells its [`Controller`] about every [`Turn`]. From that it learns what a connection
 //! costs and whether a queue stands, and says how many connections to accept in a turn, how long
 //! the listen queue should be, and whom to refuse. Until a queue has stood, nobody is refused who
-//! could be served within a second.
+//! could be served within half a second.
 //!
 //! Internal to Highwater: no stable interface.
 

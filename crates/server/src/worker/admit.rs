@@ -112,8 +112,10 @@ impl Admission {
             .then(|| now + HOLD_STEP);
         match self.controller.next_review() {
             Some(due) if due <= now => self.review(now, queues),
-            next if next.is_none() != was_calm => self.size_queues(queues),
-            _ => {}
+            None if was_calm => {}
+            Some(_) if self.is_overloaded() => {}
+            // At a sudden overload the queue fills, and the cost is learnt, within a few turns.
+            _ => self.size_queues(queues),
         }
         self.context.shedding.set(self.controller.shedding());
     }

@@ -85,7 +85,7 @@ impl Turns {
         self.context
             .files
             .is_busy
-            .set(phase.waiting > 0 || task::ready_count() > 1);
+            .set(phase.waiting > 0 || task::ready_count() > 1 || self.admission.is_overloaded());
         self.work(order, limit);
         self.account(
             phase,

@@ -17,7 +17,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use highwater_http::coding::{Accepted, Coding};
@@ -30,7 +30,7 @@ use crate::observe::notice::Throttle;
 use crate::response::{Body, Response};
 use cache::Cache;
 use disk::{Miss, Root, Wait};
-use resource::{Loaded, Resource};
+use resource::{Loaded, Resource, accepts_coding};
 
 const ALLOW: &[u8] = b"GET, HEAD, OPTIONS";
 const INDEX: &[u8] = b"index.html";
@@ -39,9 +39,9 @@ const NOT_FOUND: Refusal = Refusal {
     reason: "there is no such file",
 };
 
-/// A read that would block has still set the disk going. On a busy loop the data has often come a
-/// few turns later, and looking again costs a tenth of a helper's wake-up.
-const TURNS_BEFORE_HELPER: u32 = 4;
+/// A read that would block has still set the disk going. A busy loop looks again after this long,
+/// which costs a fraction of a helper's wake-up, and on a solid-state disk nearly always succeeds.
+const SECOND_LOOK: Duration = Duration::from_millis(1);
 
 /// Whether the directory can be served, and if not, why.
 pub fn check(config: &config::Files) -> io::Result<()> {
@@ -77,10 +77,6 @@ impl Shared {
             config: config.clone(),
         })
     }
-
-    fn has_cache(&self) -> bool {
-        self.cache_limits.bytes > 0
-    }
 }
 
 /// One worker's file server.
@@ -92,7 +88,7 @@ pub struct Files {
     counters: Counters,
     /// Cloned by each request that waits for a disk helper.
     cold_reads: Rc<()>,
-    /// Whether the loop has other work, so that a turn takes a while.
+    /// Whether the loop has other work, so that CPU matters more than a millisecond.
     pub is_busy: Cell<bool>,
     warnings: Throttle,
 }
@@ -135,14 +131,14 @@ impl Files {
     }
 
     pub async fn respond(&self, request: &Request<'_>) -> Response {
-        let (mut fetched, mut turns_waited) = (Fetched::default(), 0);
+        let (mut fetched, mut looks_again) = (Fetched::default(), self.is_busy.get());
         loop {
             match self.decide(request, &fetched) {
                 Ok(response) => return response,
-                Err(Need::File(_)) if turns_waited < TURNS_BEFORE_HELPER && self.is_busy.get() => {
-                    turns_waited += 1;
-                    highwater_io::yield_now().await;
+                Err(Need::File(_)) if std::mem::take(&mut looks_again) => {
+                    highwater_io::sleep_until(highwater_io::now() + SECOND_LOOK).await;
                 }
+
                 Err(Need::File(path)) => {
                     let found = self.fetch(&path, request).await;
                     fetched.files.push((path, found));
@@ -311,7 +307,7 @@ impl Files {
     fn find_at_once(&self, path: &[u8], request: &Request<'_>) -> Found {
         let cache = &mut *self.cache.borrow_mut();
         cache.renew_root(&self.shared.config)?;
-        if let Some(resource) = cache.get(path)? {
+        if let Some(resource) = cache.get(path)?.filter(|held| held.suffices_for(request)) {
             self.counters.add(Counter::CacheHits, 1);
             return Ok(resource);
         }
@@ -319,7 +315,7 @@ impl Files {
         let loaded = Loaded::read(
             cache.root()?,
             path,
-            self.wants_neighbours(request),
+            accepts_coding(request),
             Wait::Never,
             &self.shared,
         );
@@ -333,8 +329,12 @@ impl Files {
     async fn fetch(&self, path: &[u8], request: &Request<'_>) -> Found {
         let (shared, owned_path, asked_at) =
             (Arc::clone(&self.shared), path.to_vec(), highwater_io::now());
-        let neighbours = self.wants_neighbours(request);
-        let held = self.cache.borrow().peek(path);
+        let neighbours = accepts_coding(request);
+        let held = self
+            .cache
+            .borrow()
+            .peek(path)
+            .filter(|held| held.suffices_for(request));
         let known = held.as_ref().map(|held| held.stamps);
         let read = move || {
             let root = Root::open(&shared.config, Wait::Allowed)?;
@@ -361,11 +361,6 @@ impl Files {
         };
         self.cache.borrow_mut().insert(&resource, Some(asked_at));
         Ok(resource)
-    }
-
-    /// A resource that serves one request need not look for codings which that request refuses.
-    fn wants_neighbours(&self, request: &Request<'_>) -> bool {
-        self.shared.has_cache() || Accepted::of(&request.fields).any()
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use highwater_http::Request;
 use highwater_http::coding::{Accepted, Coding};
 
 use super::disk::{self, Miss, Root, Stamp, Wait};
@@ -22,7 +23,8 @@ const OVERHEAD_BYTES: u64 = 1536;
 #[derive(Clone, Copy)]
 pub struct Stamps {
     file: Stamp,
-    neighbours: [Option<Stamp>; Coding::ALL.len()],
+    /// `None` until a request accepts a coding: looking costs three times what the file itself does.
+    neighbours: Option<[Option<Stamp>; Coding::ALL.len()]>,
 }
 
 impl Stamps {
@@ -31,7 +33,10 @@ impl Stamps {
         if stamp_at(path)? != Some(self.file) {
             return Ok(false);
         }
-        for (coding, known) in Coding::ALL.into_iter().zip(self.neighbours) {
+        for (coding, known) in Coding::ALL
+            .into_iter()
+            .zip(self.neighbours.into_iter().flatten())
+        {
             if with_neighbour_path(path, coding, stamp_at)? != known {
                 return Ok(false);
             }
@@ -71,10 +76,7 @@ impl Loaded {
             Ok((content, stamp))
         };
         let (content, stamp) = load(path)?;
-        let mut stamps = Stamps {
-            file: stamp,
-            neighbours: [None; Coding::ALL.len()],
-        };
+        let mut neighbour_stamps = [None; Coding::ALL.len()];
         let mut found = [const { None }; Coding::ALL.len()];
         for (index, coding) in Coding::ALL
             .into_iter()
@@ -82,7 +84,7 @@ impl Loaded {
             .filter(|_| with_neighbours)
         {
             let neighbour = with_neighbour_path(path, coding, |path| optional(load(path)))?;
-            stamps.neighbours[index] = neighbour.as_ref().map(|(_, stamp)| *stamp);
+            neighbour_stamps[index] = neighbour.as_ref().map(|(_, stamp)| *stamp);
             // A neighbour from before the file's last edit would serve the old text.
             found[index] = neighbour
                 .filter(|(_, own)| own.modified_secs >= stamp.modified_secs)
@@ -97,7 +99,10 @@ impl Loaded {
             varies,
         };
         Ok(Self {
-            stamps,
+            stamps: Stamps {
+                file: stamp,
+                neighbours: with_neighbours.then_some(neighbour_stamps),
+            },
             description,
             plain: Entity::new(content, &stamp, None, description),
             neighbours: found.map(|found| {
@@ -146,6 +151,12 @@ impl Resource {
             compressions: compress::Waiting::default(),
             description,
         })
+    }
+
+    /// Whether it knows all that `request` could be answered with.
+    #[inline]
+    pub fn suffices_for(&self, request: &Request<'_>) -> bool {
+        self.stamps.neighbours.is_some() || !accepts_coding(request)
     }
 
     /// The coding that the client likes best of the neighbours, or else of those that can be made.
@@ -203,6 +214,11 @@ impl Resource {
         }
         size
     }
+}
+
+#[inline]
+pub fn accepts_coding(request: &Request<'_>) -> bool {
+    Accepted::of(&request.fields).any()
 }
 
 /// Counts a lasting miss as an answer, and leaves a passing one an error.
