@@ -17,6 +17,9 @@ const SHORTEST_QUEUE: u32 = 4;
 /// Resetting a connection is worth it where fewer than this many can be served within the target.
 const DEAR: u32 = 8;
 
+/// A long turn counts as no more than this many times what was expected of it.
+const SURPRISE: u32 = 4;
+
 /// In targets: the time between reviews,
 const REVIEW: u32 = 3;
 /// the wait after which a connection is stale,
@@ -46,6 +49,8 @@ pub struct Turn {
     pub refused: usize,
     /// Those that it left in the listen queue.
     pub waiting: usize,
+    /// Whether it left them for want of room, and not of time.
+    pub is_full: bool,
     /// How long the oldest had waited there. Zero if the queue was emptied.
     pub queue_wait: Duration,
     /// How long the oldest large response has waited for its next share of the loop.
@@ -86,7 +91,11 @@ pub struct Shedding {
 enum State {
     Calm,
     Watching(Watch),
-    Overloaded(Tally),
+    Overloaded {
+        tally: Tally,
+        /// Whether new connections are among the late. If only downloads are, they alone are shed.
+        has_late_arrivals: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -121,7 +130,7 @@ impl Controller {
     }
 
     pub fn is_overloaded(&self) -> bool {
-        matches!(self.state, State::Overloaded(_))
+        matches!(self.state, State::Overloaded { .. })
     }
 
     /// As many connections as keep a turn short. Every open connection is served in every turn, so
@@ -142,8 +151,11 @@ impl Controller {
     pub fn listen_queue(&self) -> Option<usize> {
         let targets = match self.state {
             State::Calm => return None,
-            State::Watching(_) => LONGEST,
-            State::Overloaded(_) => 1,
+            State::Overloaded {
+                has_late_arrivals: true,
+                ..
+            } => 1,
+            State::Watching(_) | State::Overloaded { .. } => LONGEST,
         };
         Some(self.cost.connections_in(self.stretched_target() * targets))
     }
@@ -175,16 +187,21 @@ impl Controller {
 
     /// Learns what a connection costs, and no more: for a worker that refuses nobody.
     pub fn measure(&mut self, turn: &Turn) {
-        // A turn that only clears out stale connections says nothing about serving one.
-        if turn.accepted > 0 || (turn.refused == 0 && (turn.waiting > 0 || self.is_overloaded())) {
-            self.cost.record(turn.busy, turn.accepted);
+        // A turn that only clears out stale connections, or has no room, says nothing about serving one.
+        if turn.accepted > 0 || (turn.waiting > 0 && turn.refused == 0 && !turn.is_full) {
+            // One pause of the whole machine is no change of cost. A real one shows turn after turn.
+            let expected = self.cost.each() * turn.accepted.max(1) as u32;
+            self.cost.record(
+                turn.busy.min(self.target.max(expected * SURPRISE)),
+                turn.accepted,
+            );
         }
     }
 
     pub fn observe(&mut self, now: Instant, turn: &Turn) {
         self.measure(turn);
         self.last = *turn;
-        let is_late = self.delay() > self.target && self.delay() > self.stretched_target();
+        let is_late = self.is_late_by(1);
         match &mut self.state {
             State::Calm if is_late => {
                 self.state = State::Watching(Watch::begin(turn.waiting));
@@ -193,7 +210,7 @@ impl Controller {
             State::Calm => {}
             State::Watching(watch) if is_late => watch.count_served(turn.accepted),
             State::Watching(_) => (self.state, self.next_review) = (State::Calm, None),
-            State::Overloaded(tally) => tally.accepted += turn.accepted as u64,
+            State::Overloaded { tally, .. } => tally.accepted += turn.accepted as u64,
         }
     }
 
@@ -204,22 +221,37 @@ impl Controller {
 
     /// `turned_away` is the clients that were dropped or refused since the last review.
     pub fn review(&mut self, now: Instant, turned_away: u64) -> Option<Change> {
-        let (delay, target) = (self.delay(), self.stretched_target());
+        let (is_late, is_deep, arrivals_late) = (
+            self.is_late_by(1),
+            self.is_late_by(DEEP),
+            self.are_arrivals_late_by(1),
+        );
+        let is_at_cut = self
+            .listen_queue()
+            .is_some_and(|cut| self.last.waiting > cut);
         self.schedule_review(now);
         match &mut self.state {
             State::Calm => self.next_review = None,
             State::Watching(watch) => {
-                if watch.review(self.last.waiting, delay > target * DEEP) {
-                    self.state = State::Overloaded(Tally::default());
+                // A queue at its cut is already dropping SYNs, and shrinks only for that reason.
+                if watch.review(self.last.waiting, is_deep) || is_at_cut {
+                    self.state = State::Overloaded {
+                        tally: Tally::default(),
+                        has_late_arrivals: arrivals_late,
+                    };
                     return Some(Change::Began);
                 }
             }
-            State::Overloaded(tally) => {
+            State::Overloaded {
+                tally,
+                has_late_arrivals,
+            } => {
+                *has_late_arrivals |= arrivals_late;
                 tally.reviews += 1;
                 tally.turned_away += turned_away;
                 if tally.reviews == CALM_REVIEWS {
                     let tally = std::mem::take(tally);
-                    if tally.turned_away * CALM_SHARE <= tally.accepted && delay <= target {
+                    if tally.turned_away * CALM_SHARE <= tally.accepted && !is_late {
                         (self.state, self.next_review) = (State::Calm, None);
                         return Some(Change::Ended);
                     }
@@ -233,17 +265,16 @@ impl Controller {
         self.next_review = Some(now + self.stretched_target() * REVIEW);
     }
 
-    /// The longest wait of the last turn, by its oldest waiter: under any order of service, that
-    /// one shows a standing queue.
-    fn delay(&self) -> Duration {
-        let Turn {
-            busy,
-            queue_wait,
-            bulk_wait,
-            disk_wait,
-            ..
-        } = self.last;
-        busy.max(queue_wait).max(bulk_wait.max(disk_wait) / DEEP)
+    /// Whether something in the last turn had waited this many times longer than it should. Each
+    /// queue is judged by its oldest waiter, who shows a standing queue under any order of service.
+    fn is_late_by(&self, times: u32) -> bool {
+        self.are_arrivals_late_by(times)
+            || self.last.bulk_wait.max(self.last.disk_wait) > self.target * DEEP * times
+    }
+
+    fn are_arrivals_late_by(&self, times: u32) -> bool {
+        let wait = self.last.busy.max(self.last.queue_wait);
+        wait > self.target && wait > self.stretched_target() * times
     }
 
     fn stretched_target(&self) -> Duration {

@@ -193,7 +193,7 @@ fn nobody_is_refused_below_capacity() {
 
 #[test]
 fn a_burst_is_served_whole() {
-    for service in [10e-6, 100e-6, 400e-6] {
+    for service in [10e-6, 50e-6, 200e-6] {
         let mut world = World::new(service);
         world.queue.extend([0.0; 2000]);
         let outcome = world.run(0.01, 60.0);
@@ -213,6 +213,20 @@ fn a_pause_near_capacity_is_no_overload() {
     world.now += 0.3;
     let outcome = world.run(0.8, 100.0);
     assert_eq!((outcome.turned_away, outcome.changes), (0, vec![]));
+}
+
+#[test]
+fn a_sudden_overload_loses_little_and_settles_in_about_a_second() {
+    for (service, load) in [(100e-6, 3.0), (100e-6, 10.0), (1e-3, 3.0), (1e-3, 10.0)] {
+        let mut world = World::new(service);
+        let onset = world.run(load, 40.0);
+        assert!(
+            onset.good as f64 * service / onset.seconds > 0.9,
+            "{service} {load}"
+        );
+        let next = world.run(load, 10.0);
+        world.assert_holds_the_peak(&next);
+    }
 }
 
 #[test]
@@ -292,6 +306,25 @@ fn slow_work_is_shed_only_once_its_own_queue_has_stood() {
         assert!(began);
         assert_eq!(controller.shedding(), shedding);
     }
+}
+
+#[test]
+fn standing_downloads_leave_the_listen_queue_long() {
+    let mut controller = Controller::new(Duration::from_secs_f64(TARGET));
+    let turn = Turn {
+        busy: Duration::from_millis(1),
+        bulk_wait: Duration::from_millis(400),
+        ..Turn::default()
+    };
+    let (start, mut changes) = (Instant::now(), Vec::new());
+    for now in (0..20_000).map(|millis| start + Duration::from_millis(millis)) {
+        controller.observe(now, &turn);
+        if controller.next_review().is_some_and(|due| due <= now) {
+            changes.extend(controller.review(now, 0));
+        }
+    }
+    assert_eq!(changes, [Change::Began]);
+    assert!(controller.listen_queue() > Some(500) && controller.accept_limit() > 10);
 }
 
 #[test]

@@ -251,11 +251,13 @@ impl Http1 {
             let response = self.wire.unless_gone(context.files.respond(request), || {
                 context.shedding.get().cold
             });
-            Some(
-                response
-                    .await
-                    .inspect_err(|_| context.counters.add(Counter::RefusedClientLeft, 1))?,
-            )
+            let count_left = |_: &Ended| {
+                context.counters.add(
+                    Counter::RefusedClientLeft,
+                    context.shedding.get().cold.into(),
+                )
+            };
+            Some(response.await.inspect_err(count_left)?)
         };
         let is_too_large = |response: &Response| {
             context.shedding.get().bulk

@@ -28,6 +28,8 @@ pub struct Acceptor {
     context: Rc<Context>,
     max_connections: usize,
     pause: Option<Pause>,
+    /// When the connection at the front of the queues arrived, as far as is known.
+    oldest_arrival: Option<Instant>,
     /// Connections started since [`Self::take_served`].
     served: usize,
     warnings: Throttle,
@@ -40,6 +42,8 @@ pub struct Phase {
     pub looked: bool,
     /// The connections that it left waiting.
     pub waiting: usize,
+    /// Whether there was no room for them.
+    pub is_full: bool,
     /// How long the oldest had waited. Zero if it emptied the queues.
     pub queue_wait: Duration,
     pub refused: usize,
@@ -73,6 +77,7 @@ impl Acceptor {
             context,
             max_connections: settings.max_connections,
             pause: None,
+            oldest_arrival: None,
             served: 0,
             warnings: Throttle::default(),
         })
@@ -96,20 +101,32 @@ impl Acceptor {
     #[inline]
     pub fn accept(&mut self, limit: Option<usize>, admission: &mut Admission) -> Phase {
         if !self.has_waiting() {
-            Phase::default()
-        } else if admission.is_holding_back()
+            self.oldest_arrival = None;
+            return Phase::default();
+        }
+        let mut phase = if admission.is_holding_back()
             || self.paused_until().is_some_and(|until| now() < until)
         {
             let waiting = self.queues.iter().filter_map(ListenQueue::len).sum();
             Phase {
                 looked: true,
                 waiting,
-                queue_wait: admission.last_queue_wait(),
                 ..Phase::default()
             }
         } else {
             self.phase(limit, admission, |queue| queue.listener.is_ready())
-        }
+        };
+        phase.is_full = self.pause.is_some();
+        // An age is read from an accepted connection. While none is, the last reading grows older.
+        let known = self
+            .oldest_arrival
+            .filter(|_| phase.served + phase.refused == 0);
+        let arrival = known.or(now().checked_sub(phase.queue_wait));
+        self.oldest_arrival = arrival.filter(|_| phase.waiting > 0);
+        phase.queue_wait = self
+            .oldest_arrival
+            .map_or(Duration::ZERO, |arrival| now() - arrival);
+        phase
     }
 
     /// Tries every listener, with no word from the driver that anyone waits.

@@ -25,7 +25,7 @@ pub struct Admission {
     is_on: bool,
     context: Rc<Context>,
     holding_until: Option<Instant>,
-    last_queue_wait: Duration,
+
     longest_turn: Duration,
     longest_queue_wait: Duration,
     next_report: Instant,
@@ -39,7 +39,7 @@ impl Admission {
             controller: Controller::new(dispatch.admission.unwrap_or(TARGET_WITHOUT_ADMISSION)),
             is_on: dispatch.admission.is_some(),
             holding_until: None,
-            last_queue_wait: Duration::ZERO,
+
             longest_turn: Duration::ZERO,
             longest_queue_wait: Duration::ZERO,
             next_report: Instant::now(),
@@ -74,11 +74,6 @@ impl Admission {
         self.holding_until.is_some()
     }
 
-    /// The latest reading, for a turn that accepts nobody and so can take none.
-    pub fn last_queue_wait(&self) -> Duration {
-        self.last_queue_wait
-    }
-
     /// When the loop must take a turn, events or not.
     pub fn deadline(&self) -> Option<Instant> {
         self.holding_until.or(self.controller.next_review())
@@ -99,7 +94,6 @@ impl Admission {
 
     #[inline]
     pub fn observe(&mut self, now: Instant, turn: &Turn, queues: &mut [ListenQueue]) {
-        self.last_queue_wait = turn.queue_wait;
         self.report_delays(now, turn);
         if !self.is_on {
             return self.controller.measure(turn);
@@ -111,7 +105,7 @@ impl Admission {
             .holds_back(turn.disk_wait)
             .then(|| now + HOLD_STEP);
         match self.controller.next_review() {
-            Some(due) if due <= now => self.review(now, queues),
+            Some(due) if due <= now => self.review(now, turn, queues),
             None if was_calm => {}
             Some(_) if self.is_overloaded() => {}
             // At a sudden overload the queue fills, and the cost is learnt, within a few turns.
@@ -144,16 +138,13 @@ impl Admission {
     }
 
     #[cold]
-    fn review(&mut self, now: Instant, queues: &mut [ListenQueue]) {
+    fn review(&mut self, now: Instant, turn: &Turn, queues: &mut [ListenQueue]) {
         let recent = self.count_recent(queues);
         let counters = &self.context.counters;
         match self.controller.review(now, recent.turned_away()) {
             Some(Change::Began) => {
                 counters.add(Counter::OverloadEpisodes, 1);
-                episode::join(
-                    queues.iter().filter_map(ListenQueue::len).sum(),
-                    self.last_queue_wait,
-                );
+                episode::join(turn);
             }
             Some(Change::Ended) => episode::leave(),
             None => {}

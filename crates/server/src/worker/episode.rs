@@ -2,7 +2,9 @@
 //! last one's, and gets one line at each end.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use highwater_admission::Turn;
 
 use crate::observe::notice;
 
@@ -29,12 +31,26 @@ impl Counts {
     }
 }
 
-pub fn join(waiting: usize, queue_wait: Duration) {
+pub fn join(turn: &Turn) {
     let mut episode = lock();
     let begin = || {
+        let others = [
+            ("ready work", turn.busy),
+            ("downloads", turn.bulk_wait),
+            ("cold reads", turn.disk_wait),
+        ];
+        let longer = others
+            .into_iter()
+            .filter(|(_, wait)| *wait > turn.queue_wait)
+            .max_by_key(|(_, wait)| *wait);
         notice::post(format!(
-            "overload began: {waiting} connection(s) in the listen queue, the oldest for {} ms; turning the excess away",
-            queue_wait.as_millis()
+            "overload began: {} connection(s) in the listen queue, the oldest for {} ms{}; turning the excess away",
+            turn.waiting,
+            turn.queue_wait.as_millis(),
+            longer.map_or_else(String::new, |(what, wait)| format!(
+                ", and {what} waiting {} ms",
+                wait.as_millis()
+            )),
         ));
         Episode {
             began: Instant::now(),

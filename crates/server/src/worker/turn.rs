@@ -174,6 +174,7 @@ impl Turns {
             accepted: self.acceptor.take_served(),
             refused: phase.refused,
             waiting: phase.waiting,
+            is_full: phase.is_full,
             queue_wait: phase.queue_wait,
             bulk_wait: waited(task::oldest_bulk(order)),
             disk_wait: waited(self.context.files.oldest_cold_read()),

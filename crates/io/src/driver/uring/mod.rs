@@ -1,4 +1,4 @@
-//! The io_uring backend: one `io_uring_enter` a turn carries every receive, send and close.
+//! The io_uring backend: one `io_uring_enter` carries all of a turn's receives, sends and closes.
 //!
 //! A send is submitted with `MSG_DONTWAIT`, so the kernel is done with its memory when the enter
 //! returns, and it posts a completion only if it fell short. What is left of it then goes the
