@@ -165,6 +165,10 @@ impl Contender {
     pub fn curve(&self) -> Vec<Step> {
         let step = |(offered, point): (f64, &Point)| Step {
             offered,
+            due: point
+                .loads()
+                .next()
+                .map_or(offered, |load| Step::of(offered, load).due),
             goodput: point
                 .spread(&Metric::GOODPUT)
                 .map_or(0.0, |goodput| goodput.median),

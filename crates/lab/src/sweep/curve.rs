@@ -11,6 +11,8 @@ pub const NEAR: f64 = 0.05;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub offered: f64,
+    /// What fell due. It is `offered`, except in SURGE, which keeps its rate only on average.
+    pub due: f64,
     pub goodput: f64,
     /// The generator could not offer this load, so it says little about the server.
     pub starved: bool,
@@ -37,6 +39,11 @@ impl Step {
         let goodput = run.per_second(run.outcomes.good.min(arrived));
         Self {
             offered,
+            due: if run.pages.started > 0 {
+                run.offered_rate()
+            } else {
+                offered
+            },
             goodput,
             starved: run
                 .generator
@@ -48,7 +55,7 @@ impl Step {
     }
 
     pub fn kept_up(&self) -> bool {
-        self.goodput >= KEEPING_UP * self.offered
+        self.goodput >= KEEPING_UP * self.due
     }
 }
 
@@ -100,6 +107,7 @@ mod tests {
             .iter()
             .map(|&(offered, goodput)| Step {
                 offered,
+                due: offered,
                 goodput,
                 starved: false,
             })
@@ -112,6 +120,21 @@ mod tests {
         assert_eq!(kept(&steps, 2.0), Kept::Measured(0.8));
         assert_eq!(kept(&steps, 4.0), Kept::Interpolated(0.4));
         assert_eq!(kept(&steps, 10.0), Kept::NotReached);
+    }
+
+    #[test]
+    fn a_quiet_stretch_of_surge_is_not_a_saturated_server() {
+        let mut run = RunResult {
+            duration_s: 1.0,
+            scheduled: 80,
+            ..RunResult::default()
+        };
+        run.outcomes.good = 80;
+        run.intervals.rows = vec![Default::default()];
+        run.intervals.rows[0].replies = 80;
+        assert!(!Step::of(100.0, &run).kept_up());
+        run.pages.started = 30;
+        assert!(Step::of(100.0, &run).kept_up());
     }
 
     #[test]

@@ -89,6 +89,7 @@ mod tests {
             let (goodput, starved) = server(offered);
             steps.push(Step {
                 offered,
+                due: offered,
                 goodput,
                 starved,
             });
