@@ -16,6 +16,9 @@ use super::tally::Tally;
 /// Packets read from one end in a turn. Few, so that reading does not make deliveries late.
 const BATCH: usize = 32;
 
+/// Packets that fall due closer together than this share a wake-up, which costs more than they do.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
+
 /// How often the kernel is asked what it dropped.
 const OVERRUN_PERIOD: Duration = Duration::from_millis(100);
 
@@ -63,7 +66,10 @@ impl Forwarder {
 
     fn wait(&self) -> io::Result<[bool; 2]> {
         let left = (self.emulator.next_due()).map(|due| due.saturating_sub(self.epoch.elapsed()));
-        let left = left.map_or(OVERRUN_PERIOD, |left| left.min(OVERRUN_PERIOD));
+        let left = match left.unwrap_or(OVERRUN_PERIOD) {
+            Duration::ZERO => Duration::ZERO,
+            left => left.clamp(SHORTEST_SLEEP, OVERRUN_PERIOD),
+        };
         let timeout = Timespec::try_from(left).map_err(io::Error::other)?;
         let mut ends = (self.ends.each_ref()).map(|end| PollFd::new(&end.tun, PollFlags::IN));
         match poll(&mut ends, Some(&timeout)) {

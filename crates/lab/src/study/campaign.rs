@@ -12,6 +12,7 @@ use super::point::Bench;
 use super::progress::Progress;
 use super::record::{Capacity, Measured, Record, Run};
 use crate::compare::noise::Spread;
+use crate::files::Recipe;
 use crate::sweep::curve::Step;
 use crate::units::format_rate;
 
@@ -27,7 +28,7 @@ pub struct Campaign<'a> {
     path: &'a Path,
     progress: Progress,
     /// The file sets written so far, each in a directory named for its index.
-    written: Vec<FileSet>,
+    written: Vec<(FileSet, Option<Recipe>)>,
     points: u32,
     /// The cases and contenders that failed together, and are not tried again.
     failed: Vec<(String, String)>,
@@ -130,7 +131,7 @@ impl<'a> Campaign<'a> {
     fn measure(&mut self, trial: Trial) -> Result<Measured> {
         self.points += 1;
         let site = Site {
-            root: self.root_for(&trial.workload.files)?,
+            root: self.root_for(&trial.workload.files, trial.recipe()?)?,
             work: self.bench.scratch().join(format!("run-{}", self.points)),
             port: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
                 .local_addr()?
@@ -150,17 +151,19 @@ impl<'a> Campaign<'a> {
         self.bench.measure(point)
     }
 
-    fn root_for(&mut self, files: &FileSet) -> Result<PathBuf> {
-        let found = self.written.iter().position(|written| written == files);
+    fn root_for(&mut self, files: &FileSet, recipe: Option<Recipe>) -> Result<PathBuf> {
+let wanted = (files.clone(), recipe);
+        let found = self.written.iter().position(|written| *written == wanted);
         let index = found.unwrap_or(self.written.len());
         let root = self.bench.scratch().join(format!("files-{index}"));
         if found.is_none() {
             files.write(&root)?;
+if let Some(recipe) = &wanted.1 { recipe.write(&root)?; }
             ensure!(
                 !(files.has_cold_files() && is_in_memory(&root)?),
                 "files cannot be cold in a tmpfs: set TMPDIR to a directory on a disk"
             );
-            self.written.push(files.clone());
+            self.written.push(wanted);
         }
         Ok(root)
     }

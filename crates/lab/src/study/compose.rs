@@ -13,7 +13,9 @@ use super::point::{Client, Invocation, Point};
 use super::programs;
 use super::source::Source;
 use super::template::{self, Values};
+use crate::files::Recipe;
 use crate::link::Spec;
+use crate::workload::{Kind, Named};
 use crate::{load, probe};
 
 const DEFAULT_URL: &str = "http://{{address}}/";
@@ -82,6 +84,14 @@ impl Trial<'_> {
             builds += &programs::stamp(&invocation.program);
         }
         Ok(self.digest((server, client, builds)))
+    }
+
+    /// The files that the load's `--workload` asks for, if it names a model.
+    pub fn recipe(&self) -> Result<Option<Recipe>> {
+        Ok(match self.point(&Site::default())?.client {
+            Client::Load { arguments, .. } => Recipe::of(&parse_load_flags(&arguments)?),
+            Client::Generator { .. } => None,
+        })
     }
 
     /// As [`Self::fingerprint`], whichever server is measured.
@@ -197,7 +207,10 @@ impl Trial<'_> {
             (Some(pool), _) => pool,
             (None, Offer::PerSecond(rate)) => {
                 let sessions = rate / f64::from(options.requests_per_conn.unwrap_or(1));
-                (sessions * workload.timeout.as_secs_f64()) as u32
+                // SURGE's users also keep their connections while they think.
+                let thinks = matches!(options.request.workload, Some(Named::Model(Kind::Surge)));
+                let thinking = if thinks { 2.0 * rate } else { 0.0 };
+                (sessions * workload.timeout.as_secs_f64() + thinking) as u32
             }
             (None, Offer::Saturation) => {
                 let connections = match workload.link {

@@ -17,6 +17,7 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "peers.toml",
     "overload.toml",
     "generators.toml",
+    "wan-peers.toml",
     "tuned/nginx.conf",
     "tuned/lighttpd.conf",
     "tuned/h2o.conf",

@@ -19,7 +19,7 @@ fn each_is_listed_and_all_of_its_points_are_valid() {
     let study = Study::new("");
     let list = study.run("--list").stdout;
     let names: Vec<&str> = list.lines().filter_map(|l| l.split(' ').next()).collect();
-    assert_eq!(names, ["peers", "overload", "generators"]);
+    assert_eq!(names, ["peers", "overload", "generators", "wan-peers"]);
     for name in names {
         let ended = study.run(&format!("{name} --dry-run"));
         assert_eq!((ended.status, &*ended.stderr), (Some(0), ""));
@@ -45,6 +45,18 @@ fn every_contender_of_overload_serves() {
         --set listen_queue=16 --set accept_count=1";
     let record = Study::new("").measure(&format!("overload {part} -d 100ms {BRIEFLY}"));
     expect_good_replies(&record, 10);
+}
+
+#[test]
+fn every_contender_of_wan_peers_serves_surge_behind_the_link() {
+    let part = "--case 4g --set rate=40 --set timeout=60s --set total_size=5MB --set sendfile=on";
+    let record = Study::new("").measure(&format!("wan-peers {part} -d 500ms {BRIEFLY}"));
+    expect_good_replies(&record, 6);
+    for run in &record.runs {
+        let load = run.measured.load.as_ref().unwrap();
+        assert_eq!(load.outcomes.failed(), 0, "{}", run.contender);
+        assert!(load.link.as_ref().unwrap().tally.receive_s().is_some());
+    }
 }
 
 #[test]
