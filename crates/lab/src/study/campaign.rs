@@ -152,13 +152,15 @@ impl<'a> Campaign<'a> {
     }
 
     fn root_for(&mut self, files: &FileSet, recipe: Option<Recipe>) -> Result<PathBuf> {
-let wanted = (files.clone(), recipe);
+        let wanted = (files.clone(), recipe);
         let found = self.written.iter().position(|written| *written == wanted);
         let index = found.unwrap_or(self.written.len());
         let root = self.bench.scratch().join(format!("files-{index}"));
         if found.is_none() {
             files.write(&root)?;
-if let Some(recipe) = &wanted.1 { recipe.write(&root)?; }
+            if let Some(recipe) = &wanted.1 {
+                recipe.write(&root)?;
+            }
             ensure!(
                 !(files.has_cold_files() && is_in_memory(&root)?),
                 "files cannot be cold in a tmpfs: set TMPDIR to a directory on a disk"
