@@ -64,8 +64,11 @@ impl Trial<'_> {
             workload.link.is_none() || self.target.is_none(),
             "generators cannot be behind a link"
         );
+        // Behind a link, a closed loop spends its time on round trips and on SYNs that have to be
+        // sent again, and finds far less than the server's capacity.
+        let link = (workload.link.clone()).filter(|_| !matches!(self.offer, Offer::Saturation));
         Ok(Point {
-            link: workload.link.clone().map(|spec| (spec, self.seed())),
+            link: link.map(|spec| (spec, self.seed())),
             server: self.invocation(server, &values, site.work.join("server"))?,
             client,
             port: site.port,
@@ -172,16 +175,10 @@ impl Trial<'_> {
     fn load(&self, values: &Values) -> Result<Client> {
         /// Enough that a slowed server always finds work when it is continued.
         const SATURATING_CONNECTIONS: u32 = 256;
-        /// Behind a link, most connections are waiting for the link.
-        const SATURATING_LINKED_CONNECTIONS: u32 = 2048;
         let workload = self.workload;
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(&workload.table.load, values)?);
         let (warmup, timeout) = match self.offer {
-            Offer::Saturation if workload.link.is_some() => (
-                workload.warmup,
-                workload.timeout.max(Duration::from_secs(10)),
-            ),
             // No queue has to build up, and a slow server's replies must count however late.
             Offer::Saturation => (
                 workload.warmup.min(Duration::from_millis(500)),
@@ -213,12 +210,8 @@ impl Trial<'_> {
                 (sessions * workload.timeout.as_secs_f64() + thinking) as u32
             }
             (None, Offer::Saturation) => {
-                let connections = match workload.link {
-                    Some(_) => SATURATING_LINKED_CONNECTIONS,
-                    None => SATURATING_CONNECTIONS,
-                };
-                arguments.push(format!("--connections={connections}"));
-                connections
+                arguments.push(format!("--connections={SATURATING_CONNECTIONS}"));
+                SATURATING_CONNECTIONS
             }
             (None, Offer::ClosedLoop) => 0,
         };
