@@ -99,11 +99,18 @@ fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
     let curves = a.points.len() > 1 || b.points.len() > 1;
     let mut rows = Vec::new();
     if a.rated().count() > 1 && b.rated().count() > 1 {
+        let sides = [("A", a), ("B", b)].into_iter();
+        let caveats: Vec<String> = sides
+            .filter_map(|(name, side)| {
+                Some(format!("in {name}, {}", curve::peak_caveat(&side.curve())?))
+            })
+            .collect();
         let (a_peak, b_peak) = (landmark(a, None), landmark(b, None));
         rows.extend(
             a_peak
                 .zip(b_peak)
-                .and_then(|(a, b)| Row::new("Peak goodput".into(), &M::GOODPUT, a, b)),
+                .and_then(|(a, b)| Row::new("Peak goodput".into(), &M::GOODPUT, a, b))
+                .map(|row| row.with_caveats(caveats)),
         );
         for times in [2.0, 4.0] {
             let points = landmark(a, Some(times)).zip(landmark(b, Some(times)));

@@ -16,6 +16,8 @@ pub struct Row {
     more_is_better: bool,
     values: [f64; 2],
     difference: Difference,
+    /// Why the figures cannot be judged. They stand in place of the range and the verdict.
+    caveats: Vec<String>,
     /// Whether the noise was taken from intervals, for lack of repeats.
     pub within_a_run: bool,
 }
@@ -85,8 +87,17 @@ impl Row {
             more_is_better: metric.more_is_better,
             values,
             difference,
+            caveats: Vec::new(),
             within_a_run: within.is_some(),
         })
+    }
+
+    pub fn with_caveats(self, caveats: Vec<String>) -> Self {
+        Self {
+            within_a_run: self.within_a_run && caveats.is_empty(),
+            caveats,
+            ..self
+        }
     }
 
     pub fn cells(self) -> Vec<String> {
@@ -96,6 +107,10 @@ impl Row {
             (other, _) => other.to_string(),
         };
         let [a, b] = self.values.map(|value| self.unit.show(value));
+        if !self.caveats.is_empty() {
+            let verdict = format!("unknown ({})", self.caveats.join("; "));
+            return vec![self.name, a, b, String::new(), verdict];
+        }
         vec![
             self.name,
             a,

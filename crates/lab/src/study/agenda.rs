@@ -64,7 +64,8 @@ impl<'a> Agenda<'a> {
 
     fn admit(&mut self, entry: Entry<'a>) -> Result<Option<Entry<'a>>> {
         let (name, case) = (&entry.trial.entrant.name, &entry.trial.workload.case);
-        match entry.at_capacity(1000.0).0.fingerprint() {
+        let trial = entry.at_capacity(1000.0).0;
+        match trial.check_inputs() {
             Err(error) if error.is::<Missing>() => {
                 let name = &entry.trial.entrant.program.name;
                 let notice = format!("{name}: left out, since {error}");

@@ -13,6 +13,7 @@ use super::progress::Progress;
 use super::record::{Capacity, Measured, Record, Run};
 use crate::compare::noise::Spread;
 use crate::files::Recipe;
+use crate::result::Outcomes;
 use crate::sweep::curve::Step;
 use crate::units::format_rate;
 
@@ -148,7 +149,11 @@ impl<'a> Campaign<'a> {
             "its link needs namespaces. {}",
             crate::link::NAMESPACE_ADVICE
         );
-        self.bench.measure(point)
+        let measured = self.bench.measure(point)?;
+        if let Some(load) = &measured.load {
+            check_replies(&load.outcomes)?;
+        }
+        Ok(measured)
     }
 
     fn root_for(&mut self, files: &FileSet, recipe: Option<Recipe>) -> Result<PathBuf> {
@@ -169,6 +174,18 @@ impl<'a> Campaign<'a> {
         }
         Ok(root)
     }
+}
+
+/// A server that turns every request down in time was asked the wrong thing. One that lets
+/// requests time out has collapsed, and that is a result.
+fn check_replies(outcomes: &Outcomes) -> Result<()> {
+    let statuses: Vec<String> = outcomes.status.keys().map(u16::to_string).collect();
+    ensure!(
+        outcomes.good > 0 || outcomes.timed_out > 0 || statuses.is_empty(),
+        "no good reply, only status {} (check `url`, or add --expect-status to `load`)",
+        statuses.join(", ")
+    );
+    Ok(())
 }
 
 fn is_in_memory(path: &Path) -> Result<bool> {

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
 
 use super::plan::{Entrant, Workload};
@@ -89,6 +89,40 @@ impl Trial<'_> {
         Ok(self.digest((server, client, builds)))
     }
 
+    /// Checks that the files which the load reads, and the server's sysctls, exist.
+    pub fn check_inputs(&self) -> Result<()> {
+        // What is under the run's own directories is not there until the run.
+        let unmade = Path::new("/dev/null/run");
+        let site = Site {
+            port: 0,
+            root: unmade.into(),
+            work: unmade.into(),
+        };
+        let Point { server, client, .. } = self.point(&site)?;
+        for key in server.sysctls.keys() {
+            let path = Path::new("/proc/sys").join(key.replace('.', "/"));
+            // The run's namespace has interfaces of its own.
+            let of_interface = key.contains(".conf.") || key.contains(".neigh.");
+            ensure!(
+                of_interface || path.exists(),
+                "this kernel has no sysctl {key}"
+            );
+        }
+        if let Client::Load { arguments, .. } = client {
+            let options = parse_load_flags(&arguments)?;
+            for input in options
+                .inputs()
+                .into_iter()
+                .filter(|input| !input.starts_with(unmade))
+            {
+                let path = self.source.here.join(input);
+                path.metadata()
+                    .with_context(|| format!("load: cannot read {}", path.display()))?;
+            }
+        }
+        Ok(())
+    }
+
     /// The files that the load's `--workload` asks for, if it names a model.
     pub fn recipe(&self) -> Result<Option<Recipe>> {
         Ok(match self.point(&Site::default())?.client {
@@ -163,9 +197,10 @@ impl Trial<'_> {
             program: name.clone(),
             install: program.install.clone(),
         };
+        let sysctls = (program.sysctl.iter()).map(|(key, value)| (key.clone(), value.0.clone()));
         Ok(Invocation {
             env: fill_each(&program.env)?,
-            sysctls: fill_each(&program.sysctl)?,
+            sysctls: fill_each(&sysctls.collect())?,
             program: programs::find(name, &self.source.here).ok_or_else(missing)?,
             arguments: arguments.to_vec(),
             config,
@@ -178,6 +213,7 @@ impl Trial<'_> {
         let workload = self.workload;
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(&workload.table.load, values)?);
+        refuse_reserved_flags(&arguments[1..])?;
         let (warmup, timeout) = match self.offer {
             // No queue has to build up, and a slow server's replies must count however late.
             Offer::Saturation => (
@@ -239,6 +275,30 @@ impl fmt::Display for Missing {
 }
 
 impl std::error::Error for Missing {}
+
+/// Refuses the flags that the study sets itself, or whose effect it would discard.
+fn refuse_reserved_flags(words: &[String]) -> Result<()> {
+    for word in words {
+        let flag = match word.starts_with("--") {
+            true => word.split('=').next(),
+            false => word.get(..2),
+        };
+        let flag = flag.unwrap_or_default();
+        let advice = match flag {
+            "--rate" | "-R" => "use the key `rate`",
+            "--duration" | "-d" => "use the key `duration`",
+            "--warmup" => "use the key `warmup`",
+            "--timeout" | "-T" => "use the key `timeout`",
+            "--seed" => "each repeat has its own seed, so use the key `repeats`",
+            "--shard" => "the study splits a load by itself",
+            "--json" | "--quiet" | "-q" => "every run is saved in results.json, under --out",
+            "--require" => "use `highwater-lab load --require`, or test the study's results.json",
+            _ => continue,
+        };
+        bail!("load: a study does not take {flag}: {advice}");
+    }
+    Ok(())
+}
 
 /// A closed loop has no schedule, so it cannot take the flags that shape one.
 fn remove_schedule(arguments: &mut Vec<String>) {

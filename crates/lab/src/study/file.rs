@@ -91,7 +91,7 @@ pub struct Program {
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     #[serde(default)]
-    pub sysctl: BTreeMap<String, String>,
+    pub sysctl: BTreeMap<String, Scalar>,
     #[serde(default)]
     pub parameters: Parameters,
 }

@@ -281,9 +281,9 @@ fn setting<T>(values: &Values, name: &str, parse: fn(&str) -> Result<T, String>)
 }
 
 fn parse_share(text: &str) -> Result<Option<f64>, String> {
-    match units::parse_percent(text)? {
-        ..0.01 => Err(format!("{text:?} is under 1%")),
-        share => Ok((share < 1.0).then_some(share)),
+    match units::parse_percent(text) {
+        Ok(share @ 0.01..) => Ok((share < 1.0).then_some(share)),
+        _ => Err(format!("{text:?} is not a percentage from 1% to 100%")),
     }
 }
 

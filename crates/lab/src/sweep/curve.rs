@@ -72,6 +72,17 @@ pub fn saturated(steps: &[Step]) -> bool {
         .any(|step| !step.starved && !step.kept_up() && step.offered > peak)
 }
 
+/// Why the peak is only a lower bound, if it is.
+pub fn peak_caveat(steps: &[Step]) -> Option<&'static str> {
+    match saturated(steps) {
+        true => None,
+        false if steps.iter().any(|step| step.starved) => {
+            Some("the generator gave out first: the real peak may be higher")
+        }
+        false => Some("never saturated: the real peak is higher"),
+    }
+}
+
 /// The share of the peak kept at an offered load of `times` the peak.
 pub fn kept(steps: &[Step], times: f64) -> Kept {
     let peak = peak(steps);

@@ -72,7 +72,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     args.load
         .interval
         .get_or_insert((args.load.duration / 10).max(Duration::from_millis(1)));
-    let outputs = args.outputs.resolve()?;
+    let outputs = args.outputs.resolve(&args.load.inputs())?;
     let instruments = args.instruments.set_up(&args.load)?;
     let interrupt = Interrupt::on_signals()?;
     let baseline = Baseline::measure(&args.load, &interrupt)?;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -28,7 +29,7 @@ pub struct Outputs {
 
 impl Flags {
     /// Chooses both paths, and tries them now so that no sweep is lost to a bad one.
-    pub fn resolve(&self) -> Result<Outputs> {
+    pub fn resolve(&self, inputs: &[&Path]) -> Result<Outputs> {
         let report = self
             .output
             .clone()
@@ -50,9 +51,20 @@ impl Flags {
                     "a sweep saves after every step, so it needs a file and not `-`",
                 ));
             }
+            if inputs.iter().any(|input| is_same_file(input, path)) {
+                return Err(exit::usage(format!(
+                    "{} is an input, and an output would overwrite it",
+                    path.display()
+                )));
+            }
             try_writing(path).map_err(|error| {
                 exit::usage(format!("cannot write {}: {error}", path.display()))
             })?;
+        }
+        match (&self.output, &self.json) {
+            (Some(_), None) => check_unnamed(&json, &report, "--json")?,
+            (None, Some(_)) => check_unnamed(&report, &json, "--output")?,
+            _ => {}
         }
         Ok(Outputs { report, json })
     }
@@ -81,6 +93,26 @@ impl Outputs {
         );
         Ok(())
     }
+}
+
+/// A file that the user did not name is replaced only as half of an earlier sweep's pair.
+fn check_unnamed(unnamed: &Path, named: &Path, flag: &str) -> Result<()> {
+    let shown = unnamed.display();
+    match (unnamed.exists(), named.exists()) {
+        (true, false) => {
+            return Err(exit::usage(format!(
+                "{shown} exists, and the sweep would replace it (name that file or another with {flag})"
+            )));
+        }
+        (true, true) => eprintln!("Replacing {shown} as well as {}", named.display()),
+        (false, _) => {}
+    }
+    Ok(())
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let [a, b] = [a, b].map(|path| path.metadata().ok().map(|file| (file.dev(), file.ino())));
+    a.is_some() && a == b
 }
 
 fn unused_name() -> PathBuf {

@@ -98,3 +98,14 @@ fn different_conditions_are_pointed_out() {
         &["loads differ: 100/s in A, 200/s in B", "timeouts differ"],
     );
 }
+
+#[test]
+fn a_peak_that_was_never_reached_gets_no_verdict() {
+    let lab = Lab::new();
+    made_up::sweep(&lab.path("a.json"), "old", 100, [50, 0]);
+    made_up::sweep(&lab.path("b.json"), "new", 100, [200, 400]);
+    assert_has(
+        &lab.succeeds("compare a.json b.json"),
+        &["Peak goodput 100 400 unknown (in B, never saturated"],
+    );
+}

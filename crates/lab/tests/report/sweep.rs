@@ -140,3 +140,17 @@ fn a_sweep_that_could_say_nothing_does_not_begin() {
     );
     assert!(!lab.path("sweep.json").exists() && !lab.path("sweep.html").exists());
 }
+
+#[test]
+fn a_sweep_replaces_neither_an_input_nor_a_file_that_was_not_named() {
+    let lab = Lab::new();
+    let (_backend, url) = backend(&lab, "--service-time 1ms");
+    std::fs::write(lab.path("z.json"), "mine").unwrap();
+    for (flags, words) in [
+        ("-o z.html", "z.json exists"),
+        ("--json z.json --body-file ./z.json", "z.json is an input"),
+    ] {
+        assert_has(&lab.fails(2, &format!("sweep {url} {flags}")), &[words]);
+        assert_eq!(lab.read("z.json"), "mine");
+    }
+}

@@ -1,6 +1,6 @@
 //! A mistake is named before anything is started.
 
-use crate::harness::{APP, Study, server};
+use crate::harness::{APP, BRIEF, Study, server};
 
 #[test]
 fn a_mistake_in_the_file_is_named() {
@@ -75,4 +75,42 @@ fn a_file_that_is_not_this_studys_result_is_left_alone() {
         .run("study.toml --out . --redo")
         .expect(2, "was not written by");
     assert_eq!(study.read("results.json"), "{\"mine\": 1}");
+}
+
+#[test]
+fn a_dry_run_finds_reserved_flags_and_missing_inputs() {
+    let app = server("app", APP);
+    for (before, after, words) in [
+        (
+            "load = '--require p99<1us'",
+            "",
+            "does not take --require: use",
+        ),
+        ("load = '--rate 5'", "", "use the key `rate`"),
+        ("load = '-d5s'", "", "use the key `duration`"),
+        ("load = '--body-file nope'", "", "nope: No such file"),
+        (
+            "",
+            "sysctl.'net.core.somaxcon' = 5",
+            "no sysctl net.core.somaxcon",
+        ),
+    ] {
+        let study = Study::new(&format!("{before}\n{app}{after}"));
+        study.run("study.toml --dry-run").expect(2, words);
+    }
+    for body in ["study.toml", "{{root}}/body"] {
+        let settings = format!("load = '--body-file {body}'\nfiles.body.size = 1");
+        let study = Study::new(&format!("{settings}\n{app}sysctl.'net.core.somaxconn' = 5"));
+        study.run("study.toml --dry-run").expect(0, "");
+    }
+}
+
+#[test]
+fn a_run_with_only_error_statuses_fails_and_is_not_saved() {
+    let app = server("app", APP);
+    let study = Study::new(&format!(
+        "{BRIEF}rate = 50\nload = '--expect-status 204'\n{app}"
+    ));
+    study.run("study.toml").expect(1, "only status 200");
+    assert!(study.record().runs.is_empty());
 }

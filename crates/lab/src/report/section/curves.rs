@@ -119,13 +119,7 @@ fn against_own_peaks(case: &Case) -> Table {
             Kept::Interpolated(share) => format!("about {}", Unit::Share.show(share)),
             Kept::NotReached => "not reached".into(),
         };
-        let remark = match curve::saturated(&steps) {
-            true => "",
-            false if steps.iter().any(|step| step.starved) => {
-                "the generator gave out first: the real peak may be higher"
-            }
-            false => "never saturated: the real peak is higher",
-        };
+        let remark = curve::peak_caveat(&steps).unwrap_or_default();
         let peak = Unit::Plain.show(curve::peak(&steps)) + "/s";
         table.push(
             Some(contender.pen),
