@@ -3,18 +3,17 @@
 //! Requests that can be answered at once are, and their responses leave as one send. Any other
 //! takes the boxed, slow way, so that the future of an idle connection stays small.
 
-use std::net::IpAddr;
 use std::rc::Rc;
 
-use highwater_http::{BodyDecoder, Framing, HeadScanner, Method, Refusal, Request, Status};
+use highwater_http::{BodyDecoder, Framing, HeadScanner, Method, Refusal, Request};
+use highwater_io::Outgoing;
 use highwater_io::task::{BULK_BYTES, set_remaining};
-use highwater_io::{Outgoing, Socket};
 
 use super::Context;
 use super::encode::Form;
 use super::peer::Peer;
+use super::refusal::{self, BODY_STALLED, CUT_SHORT, HEAD_TOO_SLOW, OVERLOADED};
 use super::wire::{Awaiting, Ended, Wire};
-use crate::observe::access_log::Exchange;
 use crate::observe::counters::Counter;
 use crate::response::{Body, Response};
 
@@ -24,28 +23,6 @@ const BATCH_BYTES: u64 = 128 * 1024;
 const BATCH_RESPONSES: usize = 64;
 /// A file that is not known to be in the page cache is read ahead, and sent, this much at a time.
 const FILE_WINDOW: u64 = 1 << 20;
-
-const HEAD_TOO_SLOW: Refusal = Refusal {
-    status: Status::REQUEST_TIMEOUT,
-    reason: "the request head took too long to arrive",
-};
-const BODY_STALLED: Refusal = Refusal {
-    status: Status::REQUEST_TIMEOUT,
-    reason: "the request body stalled for too long",
-};
-const CUT_SHORT: Refusal = Refusal {
-    status: Status::BAD_REQUEST,
-    reason: "the request ended before it was complete",
-};
-
-const OVERLOADED: Refusal = Refusal {
-    status: Status::SERVICE_UNAVAILABLE,
-    reason: "the server is overloaded",
-};
-const TOO_MANY_CONNECTIONS: Refusal = Refusal {
-    status: Status(429),
-    reason: "this address has too many connections open",
-};
 
 pub struct Http1 {
     wire: Wire,
@@ -164,13 +141,7 @@ impl Http1 {
             let batch = self.batch.get_or_insert_default();
             context.encoder.head(&response, form, batch.bytes());
             let body = form.body_of(response);
-            record(
-                context,
-                self.peer.address,
-                Some(&request),
-                status,
-                body.len(),
-            );
+            context.record(self.peer.address, Some(&request), status, body.len());
             context.answered_at_once.update(|count| count + 1);
             context.encoder.body(body, batch);
             let is_full = batch.len() >= BATCH_BYTES;
@@ -227,13 +198,7 @@ impl Http1 {
         let status = response.status;
         let sent = self.send_body(form.body_of(response)).await;
         let body_bytes = self.wire.bytes_sent().saturating_sub(body_starts_at);
-        record(
-            &context,
-            self.peer.address,
-            Some(&request),
-            status,
-            body_bytes,
-        );
+        context.record(self.peer.address, Some(&request), status, body_bytes);
         sent?;
         self.await_next_request();
         Ok(close.map_or(Next::Flush, Next::Close))
@@ -366,7 +331,7 @@ impl Http1 {
     #[cold]
     fn refuse(&mut self, refusal: Refusal) -> Next {
         let batch = self.batch.get_or_insert_default();
-        write_refusal(
+        refusal::write(
             Response::refusal(refusal),
             self.peer.address,
             &self.wire.context,
@@ -385,49 +350,6 @@ impl Http1 {
     async fn flush_batch(&mut self) -> Result<(), Ended> {
         self.send_batch();
         self.wire.flush().await
-    }
-}
-
-/// Tells a client over its limit so, without a task: the reply fits any socket's buffer.
-pub fn turn_away(socket: &Socket, peer: Option<IpAddr>, context: &Context) {
-    // Closing on an unread request would reset the connection, and lose the reply.
-    let _ = rustix::io::read(socket, &mut [0; 8192]);
-    let mut reply = Outgoing::new();
-    write_refusal(
-        Response::refusal(TOO_MANY_CONNECTIONS).with_field("Retry-After", b"1"),
-        peer,
-        context,
-        &mut reply,
-    );
-    let _ = rustix::net::send(socket, reply.bytes(), rustix::net::SendFlags::NOSIGNAL);
-}
-
-/// Writes a response that answers no request in particular and closes the connection.
-fn write_refusal(response: Response, peer: Option<IpAddr>, context: &Context, out: &mut Outgoing) {
-    record(context, peer, None, response.status, response.body.len());
-    context.answered_at_once.update(|count| count + 1);
-    context.encoder.head(&response, Form::CLOSING, out.bytes());
-    if let Body::Bytes(text) = &response.body {
-        out.bytes().extend_from_slice(text);
-    }
-}
-
-#[inline]
-fn record(
-    context: &Context,
-    peer: Option<IpAddr>,
-    request: Option<&Request<'_>>,
-    status: Status,
-    body_bytes: u64,
-) {
-    context.counters.response(status);
-    if let Some(log) = &context.access_log {
-        log.record(&Exchange {
-            peer,
-            request,
-            status,
-            body_bytes,
-        });
     }
 }
 

@@ -4,6 +4,7 @@ mod census;
 mod encode;
 mod http1;
 mod peer;
+mod refusal;
 mod wire;
 
 use std::cell::Cell;
@@ -12,12 +13,12 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 
 use highwater_admission::Shedding;
-use highwater_http::Limits;
+use highwater_http::{Limits, Request, Status};
 use highwater_io::Socket;
 
 use crate::config::{Config, Timeouts};
 use crate::handler::files::Files;
-use crate::observe::access_log::AccessLog;
+use crate::observe::access_log::{AccessLog, Exchange};
 use crate::observe::counters::{Counter, Counters};
 use census::Census;
 use encode::Encoder;
@@ -63,6 +64,26 @@ impl Context {
         }
     }
 
+    /// Counts and logs a response.
+    #[inline]
+    fn record(
+        &self,
+        peer: Option<IpAddr>,
+        request: Option<&Request<'_>>,
+        status: Status,
+        body_bytes: u64,
+    ) {
+        self.counters.response(status);
+        if let Some(log) = &self.access_log {
+            log.record(&Exchange {
+                peer,
+                request,
+                status,
+                body_bytes,
+            });
+        }
+    }
+
     /// Whether anything reads a client's address.
     pub fn wants_addresses(&self) -> bool {
         self.access_log.is_some() || self.per_client.is_some()
@@ -73,7 +94,7 @@ impl Context {
 pub fn start(socket: Socket, address: Option<IpAddr>, context: &Rc<Context>) -> bool {
     let Some(peer) = Peer::admit(address, context.per_client) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
-        http1::turn_away(&socket, address, context);
+        refusal::turn_away(&socket, address, context);
         return false;
     };
     let mut connection = Http1::new(Wire::new(socket, Rc::clone(context)), peer);

@@ -1,0 +1,56 @@
+//! The refusals that a connection makes itself, with no handler asked.
+
+use std::net::IpAddr;
+
+use highwater_http::{Refusal, Status};
+use highwater_io::{Outgoing, Socket};
+
+use super::Context;
+use super::encode::Form;
+use crate::response::{Body, Response};
+
+pub const HEAD_TOO_SLOW: Refusal = Refusal {
+    status: Status::REQUEST_TIMEOUT,
+    reason: "the request head took too long to arrive",
+};
+pub const BODY_STALLED: Refusal = Refusal {
+    status: Status::REQUEST_TIMEOUT,
+    reason: "the request body stalled for too long",
+};
+pub const CUT_SHORT: Refusal = Refusal {
+    status: Status::BAD_REQUEST,
+    reason: "the request ended before it was complete",
+};
+
+pub const OVERLOADED: Refusal = Refusal {
+    status: Status::SERVICE_UNAVAILABLE,
+    reason: "the server is overloaded",
+};
+const TOO_MANY_CONNECTIONS: Refusal = Refusal {
+    status: Status(429),
+    reason: "this address has too many connections open",
+};
+
+/// Tells a client over its limit so, without a task: the reply fits any socket's buffer.
+pub fn turn_away(socket: &Socket, peer: Option<IpAddr>, context: &Context) {
+    // Closing on an unread request would reset the connection, and lose the reply.
+    let _ = rustix::io::read(socket, &mut [0; 8192]);
+    let mut reply = Outgoing::new();
+    write(
+        Response::refusal(TOO_MANY_CONNECTIONS).with_field("Retry-After", b"1"),
+        peer,
+        context,
+        &mut reply,
+    );
+    let _ = rustix::net::send(socket, reply.bytes(), rustix::net::SendFlags::NOSIGNAL);
+}
+
+/// Writes a response that answers no request in particular and closes the connection.
+pub fn write(response: Response, peer: Option<IpAddr>, context: &Context, out: &mut Outgoing) {
+    context.record(peer, None, response.status, response.body.len());
+    context.answered_at_once.update(|count| count + 1);
+    context.encoder.head(&response, Form::CLOSING, out.bytes());
+    if let Body::Bytes(text) = &response.body {
+        out.bytes().extend_from_slice(text);
+    }
+}
