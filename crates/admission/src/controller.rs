@@ -167,6 +167,9 @@ impl Controller {
             Verdict::Fresh
         } else if has_closed {
             Verdict::ClientLeft
+        } else if self.last.is_full {
+            // It waited for room. Turning it away now would free none.
+            Verdict::Stale
         } else if self.cost.each() * DEAR > self.target || waited > self.target * LONGEST {
             Verdict::WaitedTooLong
         } else {
@@ -273,7 +276,13 @@ impl Controller {
     }
 
     fn are_arrivals_late_by(&self, times: u32) -> bool {
-        let wait = self.last.busy.max(self.last.queue_wait);
+        // Making room takes a while even when nothing is wrong.
+        let queue_wait = if self.last.is_full {
+            self.last.queue_wait / DEEP
+        } else {
+            self.last.queue_wait
+        };
+        let wait = self.last.busy.max(queue_wait);
         wait > self.target && wait > self.stretched_target() * times
     }
 

@@ -177,11 +177,14 @@ impl<'a> Campaign<'a> {
 }
 
 /// A server that turns every request down in time was asked the wrong thing. One that lets
-/// requests time out has collapsed, and that is a result.
+/// requests time out has collapsed, one that answers 503 is shedding, and those are results.
 fn check_replies(outcomes: &Outcomes) -> Result<()> {
     let statuses: Vec<String> = outcomes.status.keys().map(u16::to_string).collect();
     ensure!(
-        outcomes.good > 0 || outcomes.timed_out > 0 || statuses.is_empty(),
+        outcomes.good > 0
+            || outcomes.timed_out > 0
+            || statuses.is_empty()
+            || outcomes.status.contains_key(&503),
         "no good reply, only status {} (check `url`, or add --expect-status to `load`)",
         statuses.join(", ")
     );
