@@ -23,6 +23,8 @@ const BATCH_BYTES: u64 = 128 * 1024;
 const BATCH_RESPONSES: usize = 64;
 /// A file that is not known to be in the page cache is read ahead, and sent, this much at a time.
 const FILE_WINDOW: u64 = 1 << 20;
+/// TCP's initial window: this much is on its way as soon as it is sent.
+const FIRST_FLIGHT: u64 = 14_000;
 
 pub struct Http1 {
     wire: Wire,
@@ -44,8 +46,10 @@ enum Next {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Close {
-    /// The client asked for it, or has finished, so it sends nothing more.
+    /// The client asked for it, so it should send nothing more.
     Agreed,
+    /// The client has finished, or has been silent for too long.
+    Quiet,
     /// More bytes may be on their way.
     Lingering,
 }
@@ -96,11 +100,20 @@ impl Http1 {
             batch.mark_last();
         }
         self.send_batch();
-        if self.wire.flush().await.is_ok()
-            && (close == Close::Lingering || self.wire.close_could_lose_bytes())
-        {
+        if self.wire.flush().await.is_ok() && self.needs_linger(close) {
             Box::pin(self.wire.linger()).await;
         }
+    }
+
+    /// Whether a plain close risks a reset, which would discard what the client has yet to read.
+    fn needs_linger(&self, close: Close) -> bool {
+        let is_long = self.wire.bytes_sent() > FIRST_FLIGHT;
+        self.wire.has_unread_input()
+            || match close {
+                Close::Lingering => true,
+                Close::Agreed => is_long,
+                Close::Quiet => is_long && self.wire.undelivered() > 0,
+            }
     }
 
     /// Whether this request has waited so long in the loop that a closed side means a client gone.
@@ -324,7 +337,7 @@ impl Http1 {
         match (self.awaiting, ended) {
             (Awaiting::RestOfHead, Ended::TimedOut) => self.refuse(HEAD_TOO_SLOW),
             (Awaiting::RestOfHead, _) => self.refuse(CUT_SHORT),
-            _ => Next::Close(Close::Agreed),
+            _ => Next::Close(Close::Quiet),
         }
     }
 

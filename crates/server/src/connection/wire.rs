@@ -17,8 +17,7 @@ use super::census::{Place, State};
 const DRAIN_GRACE: Duration = Duration::from_millis(100);
 /// A lingering close ends when the client has been quiet for this long.
 const LINGER_QUIET: Duration = Duration::from_secs(2);
-/// TCP's initial window: this much is on its way as soon as it is sent.
-const FIRST_FLIGHT: u64 = 14_000;
+
 /// A blocked send is first checked for progress this soon: by then the client's window has filled.
 const FIRST_PROGRESS_CHECK: Duration = Duration::from_millis(250);
 
@@ -152,11 +151,8 @@ impl Wire {
         self.socket.bytes_sent()
     }
 
-    /// Whether a close now risks a reset, which would discard what the kernel has yet to deliver.
-    pub fn close_could_lose_bytes(&self) -> bool {
-        !self.input.is_empty()
-            || self.socket.has_input()
-            || (self.socket.bytes_sent() > FIRST_FLIGHT && self.undelivered() > 0)
+    pub fn has_unread_input(&self) -> bool {
+        !self.input.is_empty() || self.socket.has_input()
     }
 
     /// Sends the FIN and discards what the client still sends. Closing on unread bytes would send
@@ -268,7 +264,7 @@ impl Wire {
         std::mem::replace(&mut progress.mark, mark) != mark
     }
 
-    fn undelivered(&self) -> u64 {
+    pub fn undelivered(&self) -> u64 {
         tcp::send_queue(self.socket.as_fd()).map_or(0, u64::from)
     }
 }
