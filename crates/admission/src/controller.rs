@@ -11,6 +11,9 @@ use crate::standing::Watch;
 const MOST_ACCEPTS: usize = 64;
 /// A turn should take no more than this fraction of the target.
 const TURNS_PER_TARGET: u32 = 3;
+/// Up to this many connections, a turn may take twice that. Smaller batches cost more for each
+/// connection, which would lower the limit further and keep the worker at half its capacity.
+const CHEAP_BATCH: usize = 24;
 /// A queue shorter than this runs dry between random arrivals, so for dear connections the target
 /// stretches to this many of them.
 const SHORTEST_QUEUE: u32 = 4;
@@ -136,8 +139,10 @@ impl Controller {
     /// As many connections as keep a turn short. Every open connection is served in every turn, so
     /// the more they ask for, the fewer new ones get in.
     pub fn accept_limit(&self) -> usize {
-        self.cost
-            .connections_in(self.target / TURNS_PER_TARGET)
+        let in_turn = self.cost.connections_in(self.target / TURNS_PER_TARGET);
+        let in_long_turn = self.cost.connections_in(self.target / TURNS_PER_TARGET * 2);
+        in_turn
+            .max(in_long_turn.min(CHEAP_BATCH))
             .clamp(1, MOST_ACCEPTS)
     }
 
@@ -190,8 +195,9 @@ impl Controller {
 
     /// Learns what a connection costs, and no more: for a worker that refuses nobody.
     pub fn measure(&mut self, turn: &Turn) {
-        // A turn that only clears out stale connections, or has no room, says nothing about serving one.
-        if turn.accepted > 0 || (turn.waiting > 0 && turn.refused == 0 && !turn.is_full) {
+        // A turn that mostly clears out stale connections, or has no room, says nothing about serving one.
+        if turn.accepted > turn.refused || (turn.waiting > 0 && turn.refused == 0 && !turn.is_full)
+        {
             // One pause of the whole machine is no change of cost. A real one shows turn after turn.
             let expected = self.cost.each() * turn.accepted.max(1) as u32;
             self.cost.record(
@@ -207,6 +213,8 @@ impl Controller {
         let is_late = self.is_late_by(1);
         match &mut self.state {
             State::Calm if is_late => {
+                // Light turns understate the cost: they rarely meet a CPU quota, or a driver's batch.
+                self.cost.doubt();
                 self.state = State::Watching(Watch::begin(turn.waiting));
                 self.schedule_review(now);
             }

@@ -37,6 +37,13 @@ impl Cost {
         self.each = Duration::from_nanos((self.busy_secs / self.connections * 1e9) as u64 + 1);
     }
 
+    /// Keeps the figure, and lets the next few connections overrule it.
+    pub fn doubt(&mut self) {
+        let kept = (MEMORY_CONNECTIONS / self.connections).min(1.0);
+        self.busy_secs *= kept;
+        self.connections *= kept;
+    }
+
     pub fn each(&self) -> Duration {
         self.each
     }

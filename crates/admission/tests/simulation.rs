@@ -230,6 +230,19 @@ fn a_sudden_overload_loses_little_and_settles_in_about_a_second() {
 }
 
 #[test]
+fn a_spike_is_not_sized_by_the_cost_of_light_load() {
+    let mut world = World::new(25e-6);
+    world.run(0.02, 100.0);
+    world.service = 700e-6;
+    let spike = world.run(10.0, 5.0);
+    assert!(
+        spike.turned_away > 0 && world.queue.len() < 1200,
+        "{}",
+        world.queue.len()
+    );
+}
+
+#[test]
 fn a_spike_ends_without_a_trace() {
     for service in SERVICE_TIMES {
         let mut world = World::new(service);
