@@ -9,11 +9,10 @@ use crate::standing::Watch;
 
 /// Past this, a larger batch saves nothing, and its sockets no longer fit the processor's cache.
 const MOST_ACCEPTS: usize = 64;
-/// A turn should take no more than this fraction of the target.
+/// A turn should take no more than this fraction of the target. Twice as long gained no goodput on
+/// a slowed server, and took its p99 past 100 ms.
 const TURNS_PER_TARGET: u32 = 3;
-/// Up to this many connections, a turn may take twice that. Smaller batches cost more for each
-/// connection, which would lower the limit further and keep the worker at half its capacity.
-const CHEAP_BATCH: usize = 24;
+
 /// A queue shorter than this runs dry between random arrivals, so for dear connections the target
 /// stretches to this many of them.
 const SHORTEST_QUEUE: u32 = 4;
@@ -139,10 +138,8 @@ impl Controller {
     /// As many connections as keep a turn short. Every open connection is served in every turn, so
     /// the more they ask for, the fewer new ones get in.
     pub fn accept_limit(&self) -> usize {
-        let in_turn = self.cost.connections_in(self.target / TURNS_PER_TARGET);
-        let in_long_turn = self.cost.connections_in(self.target / TURNS_PER_TARGET * 2);
-        in_turn
-            .max(in_long_turn.min(CHEAP_BATCH))
+        self.cost
+            .connections_in(self.target / TURNS_PER_TARGET)
             .clamp(1, MOST_ACCEPTS)
     }
 
