@@ -40,15 +40,6 @@ impl Info {
         Duration::from_millis(self.0.tcpi_last_data_sent.into())
     }
 
-    /// The time since the peer's latest bytes arrived, in the same ticks.
-    pub fn since_data(&self) -> Duration {
-        Duration::from_millis(self.0.tcpi_last_data_recv.into())
-    }
-
-    pub fn round_trip(&self) -> Duration {
-        Duration::from_micros(self.0.tcpi_rtt.into())
-    }
-
     /// The peer has closed, or has shut down its sending half: TCP cannot tell which.
     pub fn peer_finished(&self) -> bool {
         self.0.tcpi_state == CLOSE_WAIT
