@@ -56,11 +56,7 @@ impl Client {
                 options.server_name
             ))
         })?;
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, which a load does not need"
-        )]
-        let provider = Arc::new(crypto::ring::default_provider());
+        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let verifier = Verifier::new(options.trust, &provider)?;
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
