@@ -1,9 +1,11 @@
 //! The web server behind the `highwater` command. Internal: no stable interface.
 //!
 //! The modules follow a request: `cli` and `config`, then `supervisor`, `model`, `worker`,
-//! `connection` and `handler`, whose `response` goes back the same way, with `observe` watching.
+//! `connection`, `router` and `handler`, whose `response` goes back the same way, with `observe` watching.
 
 mod admin;
+#[allow(dead_code)]
+mod call;
 mod cli;
 mod config;
 mod connection;
@@ -11,6 +13,10 @@ mod handler;
 mod model;
 mod observe;
 mod response;
+#[allow(dead_code)]
+mod router;
+#[allow(dead_code)]
+mod stream;
 mod supervisor;
 mod worker;
 

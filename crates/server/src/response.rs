@@ -13,6 +13,8 @@ use highwater_http::{Refusal, Status};
 use highwater_io::Helpers;
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
+use crate::stream::Stream;
+
 const PLAIN_TEXT: &[u8] = b"Content-Type: text/plain; charset=utf-8\r\n";
 
 /// A range longer than this is never taken to be in the page cache as a whole: a slow client would
@@ -35,6 +37,10 @@ pub enum Body {
     Bytes(Bytes),
     File(Arc<OpenFile>, Range<u64>),
     Parts(Vec<Body>),
+    /// Never among parts. After a 101 it is what the other side sends, with no framing. In a
+    /// response to `HEAD` it is not read, and only tells the length.
+    #[allow(dead_code)]
+    Stream(Stream),
 }
 
 impl Response {
@@ -65,6 +71,7 @@ impl Body {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::File(_, range) => range.end - range.start,
             Self::Parts(parts) => parts.iter().map(Self::len).sum(),
+            Self::Stream(stream) => stream.len.unwrap_or(0),
         }
     }
 
@@ -75,6 +82,7 @@ impl Body {
             Self::Empty | Self::Bytes(_) => true,
             Self::File(file, range) => file.is_resident(range),
             Self::Parts(parts) => parts.iter().all(Self::is_in_memory),
+            Self::Stream(_) => false,
         }
     }
 

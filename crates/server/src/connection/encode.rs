@@ -104,6 +104,7 @@ impl Encoder {
             Body::Bytes(bytes) => out.push_shared(bytes),
             Body::File(file, range) => out.push_file(file.handle(), range),
             Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
+            Body::Stream(_) => unreachable!("a stream is not in memory"),
         }
     }
 }

@@ -144,8 +144,12 @@ impl Http1 {
                 let is_plain = context.access_log.is_none() && !context.shedding.get().bulk;
                 (is_plain || response.body.len() < BATCH_BYTES) && response.body.is_in_memory()
             };
-            let at_once =
-                (request.framing == Framing::None).then(|| context.files.respond_at_once(&request));
+            let at_once = (request.framing == Framing::None).then(|| {
+                context
+                    .router
+                    .borrow()
+                    .respond_at_once(&request, self.peer.origin())
+            });
             let Some(response) = at_once.flatten().filter(is_quick) else {
                 return Next::AnswerSlowly;
             };

@@ -7,7 +7,7 @@ mod peer;
 mod refusal;
 mod wire;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
@@ -20,6 +20,7 @@ use crate::config::{Config, Timeouts};
 use crate::handler::files::Files;
 use crate::observe::access_log::{AccessLog, Exchange};
 use crate::observe::counters::{Counter, Counters};
+use crate::router::Router;
 use census::Census;
 use encode::Encoder;
 use http1::Http1;
@@ -29,7 +30,9 @@ use wire::Wire;
 /// What the connections of one worker share.
 pub struct Context {
     pub census: Census,
-    pub files: Files,
+    pub files: Rc<Files>,
+    /// A reload replaces it. A request that waits keeps the one that it began with.
+    pub router: RefCell<Rc<Router>>,
     pub counters: Counters,
     pub shedding: Cell<Shedding>,
     /// Responses of this turn whose latency is the turn's.
@@ -49,7 +52,9 @@ impl Context {
         access_log: Option<AccessLog>,
         counters: Counters,
     ) -> Self {
+        let files = Rc::new(files);
         Self {
+            router: RefCell::new(Rc::new(Router::new(Rc::clone(&files)))),
             census: Census::new(counters),
             files,
             counters,

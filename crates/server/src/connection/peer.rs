@@ -6,6 +6,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use highwater_admission::Clients;
 
+use crate::call::Origin;
+
 /// One table for all workers, since a client's connections are spread over them.
 static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
 
@@ -16,6 +18,14 @@ pub struct Peer {
 }
 
 impl Peer {
+    #[inline]
+    pub fn origin(&self) -> Origin {
+        Origin {
+            client: self.address,
+            ..Origin::default()
+        }
+    }
+
     /// `None` if the client has `limit` connections already.
     #[inline]
     pub fn admit(address: Option<IpAddr>, limit: Option<NonZeroUsize>) -> Option<Self> {
