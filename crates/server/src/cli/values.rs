@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::config::{Address, Listen};
+use crate::config::{Address, Listen, Traits};
 
 /// Longer than any useful timeout, and far from overflowing a clock.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -24,6 +24,7 @@ pub fn listen(text: &str) -> Result<ListenOn, String> {
     let required = |address| Listen {
         address,
         optional: false,
+        traits: Traits::default(),
     };
     if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
         return Ok(ListenOn(vec![required(Address::Unix(path.into()))]));
@@ -48,6 +49,7 @@ pub fn listen(text: &str) -> Result<ListenOn, String> {
         Listen {
             address: Address::Tcp(SocketAddr::from((v6, port))),
             optional: true,
+            traits: Traits::default(),
         },
     ]))
 }

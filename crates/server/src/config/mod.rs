@@ -48,6 +48,14 @@ pub struct Listen {
     pub address: Address,
     /// Set for an address that we chose and the machine may lack: IPv6 loopback.
     pub optional: bool,
+    pub traits: Traits,
+}
+
+/// What a listener's connections begin with, before any HTTP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traits {
+    pub proxy_protocol: bool,
+    pub tls: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

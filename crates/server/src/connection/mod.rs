@@ -16,7 +16,7 @@ use highwater_admission::Shedding;
 use highwater_http::{Limits, Request, Status};
 use highwater_io::Socket;
 
-use crate::config::{Config, Timeouts};
+use crate::config::{Config, Timeouts, Traits};
 use crate::handler::files::Files;
 use crate::observe::access_log::{AccessLog, Exchange};
 use crate::observe::counters::{Counter, Counters};
@@ -96,20 +96,40 @@ impl Context {
 }
 
 /// Serves `socket`, or refuses it and returns false. `address` is `None` on a Unix socket.
-pub fn start(socket: Socket, address: Option<IpAddr>, context: &Rc<Context>) -> bool {
+pub fn start(
+    socket: Socket,
+    address: Option<IpAddr>,
+    traits: Traits,
+    context: &Rc<Context>,
+) -> bool {
     let Some(peer) = Peer::admit(address, context.per_client) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
         refusal::turn_away(&socket, address, context);
         return false;
     };
-    let mut connection = Http1::new(Wire::new(socket, Rc::clone(context)), peer);
+    let wire = Wire::new(socket, Rc::clone(context));
+    if traits != Traits::default() {
+        spawn(open(wire, peer, traits), context);
+        return true;
+    }
+    let mut connection = Http1::new(wire, peer);
     // The block keeps the connection where it was captured. An `async fn` that took it by value
     // would hold it twice.
-    let task = async move { connection.serve().await };
+    spawn(async move { connection.serve().await }, context);
+    true
+}
+
+/// Takes a connection through what comes before HTTP. It is a task of its own kind, so that a
+/// plain connection's is no larger for it.
+async fn open(wire: Wire, peer: Peer, _traits: Traits) {
+    Http1::new(wire, peer).serve().await;
+}
+
+#[inline]
+fn spawn(task: impl Future<Output = ()> + 'static, context: &Context) {
     if context.reads_at_accept {
         highwater_io::spawn_now(task);
     } else {
         highwater_io::spawn(task);
     }
-    true
 }

@@ -9,7 +9,7 @@ use rustix::fs::fstat;
 use rustix::stdio;
 use socket2::{Socket, Type};
 
-use crate::config::Config;
+use crate::config::{Config, Traits};
 use crate::handler::files;
 use crate::observe::notice;
 use crate::worker::Accepted;
@@ -59,6 +59,7 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
     Ok(Accepted {
         socket: socket.into(),
         peer: peer.as_socket().map(|address| address.ip()),
+        traits: Traits::default(),
     })
 }
 

@@ -15,7 +15,7 @@ use highwater_io::tcp;
 use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::config::{Address, Config, Dispatch, Listen};
+use crate::config::{Address, Config, Dispatch, Listen, Traits};
 use crate::worker::Listening;
 use crate::worker::listen_queue::{self, DEFER_ACCEPT};
 
@@ -27,13 +27,17 @@ const RETRY: Duration = Duration::from_millis(20);
 pub struct Bound {
     address: Address,
     sockets: Vec<Arc<OwnedFd>>,
+    traits: Traits,
 }
 
 pub fn all(config: &Config, workers: usize) -> anyhow::Result<Vec<Bound>> {
     let mut bound = Vec::new();
     for listen in &config.listen {
         match bind(&listen.address, config, workers) {
-            Ok(one) => bound.push(one),
+            Ok(mut one) => {
+                one.traits = listen.traits;
+                bound.push(one);
+            }
             Err(error) if listen.optional && is_missing_address(&error) => {}
             Err(error) => return Err(explain(&listen.address, &error)),
         }
@@ -68,11 +72,13 @@ impl Bound {
         Listening {
             socket,
             is_tcp: matches!(self.address, Address::Tcp(_)),
+            traits: self.traits,
         }
     }
 
     pub fn url(&self) -> String {
         match &self.address {
+            Address::Tcp(address) if self.traits.tls => format!("https://{address}/"),
             Address::Tcp(address) => format!("http://{address}/"),
             unix @ Address::Unix(_) => unix.to_string(),
         }
@@ -118,6 +124,7 @@ fn bind_tcp(
     Ok(Bound {
         address: Address::Tcp(address),
         sockets,
+        traits: Traits::default(),
     })
 }
 
@@ -152,6 +159,7 @@ fn bind_unix(path: &Path, workers: usize, dispatch: &Dispatch) -> io::Result<Bou
     Ok(Bound {
         address: Address::Unix(path.into()),
         sockets: std::iter::repeat_n(Arc::new(socket.into()), workers).collect(),
+        traits: Traits::default(),
     })
 }
 

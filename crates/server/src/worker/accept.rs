@@ -236,7 +236,7 @@ impl Acceptor {
                     continue;
                 }
             }
-            match connection::start(Socket::new(fd), peer, &self.context) {
+            match connection::start(Socket::new(fd), peer, queue.traits, &self.context) {
                 true => phase.served += 1,
                 false => phase.refused += 1,
             }

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use highwater_io::{Listener, tcp};
 
+use crate::config::Traits;
+
 /// The kernel cuts this to `net.core.somaxconn`.
 pub const LONGEST: u32 = 65_535;
 /// How long the kernel holds back a connection that has sent nothing.
@@ -17,12 +19,14 @@ pub const DEFER_ACCEPT: Duration = Duration::from_secs(1);
 pub struct Listening {
     pub socket: Arc<OwnedFd>,
     pub is_tcp: bool,
+    pub traits: Traits,
 }
 
 pub struct ListenQueue {
     pub listener: Listener,
     /// Only a TCP listener tells its queue's length, and is this worker's alone to resize.
     pub is_tcp: bool,
+    pub traits: Traits,
     full_size: u32,
     /// Set while it sheds: the listener's count of drops when it was last read.
     drops: Option<u32>,
@@ -34,6 +38,7 @@ impl ListenQueue {
         Ok(Self {
             listener: Listener::new(listening.socket)?,
             is_tcp: listening.is_tcp,
+            traits: listening.traits,
             full_size: full_size.unwrap_or(LONGEST),
             drops: None,
         })

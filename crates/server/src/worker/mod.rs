@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 use highwater_io::{DriverKind, EventLoop};
 
-use crate::config::Dispatch;
+use crate::config::{Dispatch, Traits};
 use crate::connection::Context;
 use crate::handler::files::Files;
 use crate::observe::access_log::AccessLog;
@@ -39,6 +39,7 @@ pub struct Started {
 pub struct Accepted {
     pub socket: OwnedFd,
     pub peer: Option<IpAddr>,
+    pub traits: Traits,
 }
 
 pub struct Worker {
@@ -89,7 +90,8 @@ impl Worker {
     }
 
     pub fn adopt(&mut self, connection: Accepted) {
-        self.turns.adopt(connection.socket, connection.peer);
+        self.turns
+            .adopt(connection.socket, connection.peer, connection.traits);
     }
 
     pub fn open_connections(&self) -> usize {

@@ -12,7 +12,7 @@ use highwater_io::{EventLoop, Socket, meter};
 
 use super::accept::{Acceptor, Listening, Phase};
 use super::admit::Admission;
-use crate::config::{Dispatch, WorkOrder};
+use crate::config::{Dispatch, Traits, WorkOrder};
 use crate::connection::{self, Context};
 use crate::observe::counters::Counter;
 use crate::observe::table::Table;
@@ -101,10 +101,10 @@ impl Turns {
     }
 
     /// Serves a non-blocking connection that was accepted elsewhere.
-    pub fn adopt(&mut self, fd: OwnedFd, peer: Option<IpAddr>) {
+    pub fn adopt(&mut self, fd: OwnedFd, peer: Option<IpAddr>, traits: Traits) {
         // This loop may have slept in something else since it last read its clock.
         self.last_ended = self.event_loop.read_clock();
-        connection::start(Socket::new(fd), peer, &self.context);
+        connection::start(Socket::new(fd), peer, traits, &self.context);
     }
 
     pub fn open_connections(&self) -> usize {

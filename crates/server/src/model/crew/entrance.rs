@@ -150,6 +150,7 @@ fn accept_one(listener: &Listening) -> io::Result<Accepted> {
     Ok(Accepted {
         socket,
         peer: peer.map(|address| address.ip()),
+        traits: listener.traits,
     })
 }
 
