@@ -35,6 +35,8 @@ struct Entry {
     since: Instant,
     opened: Stamp,
     task: TaskId,
+    /// It is older than the last reload.
+    is_retiring: bool,
 }
 
 /// A connection's place in the census, to be given back to [`Census::leave`].
@@ -73,6 +75,7 @@ impl Census {
             since: now(),
             opened: self.counters.opened(now()),
             task: TaskId::NOBODY,
+            is_retiring: false,
         };
         let mut entries = self.entries.borrow_mut();
         let place = self
@@ -160,6 +163,20 @@ impl Census {
         let entries = self.entries.borrow();
         let waiting = entries.iter().filter(|entry| entry.state != State::Busy);
         waiting.for_each(|entry| entry.task.wake());
+    }
+
+    /// Has each open connection close after its next response. None is cut, since a request may
+    /// be on its way.
+    #[allow(dead_code)]
+    pub fn retire_all(&self) {
+        let mut entries = self.entries.borrow_mut();
+        entries.iter_mut().for_each(|entry| entry.is_retiring = true);
+    }
+
+    /// Whether this connection should tell its client that it takes no further request.
+    #[inline]
+    pub fn is_retiring(&self, place: Place) -> bool {
+        self.is_draining() || self.entries.borrow()[place.0 as usize].is_retiring
     }
 
     #[inline]

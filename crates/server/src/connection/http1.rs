@@ -313,7 +313,7 @@ impl Http1 {
         if !form.keep_alive {
             return (form, Some(Close::Agreed));
         }
-        form.keep_alive = !self.wire.context.census.is_draining();
+        form.keep_alive = !self.wire.is_retiring();
         (form, (!form.keep_alive).then_some(Close::Lingering))
     }
 

@@ -143,6 +143,12 @@ impl Wire {
         .await
     }
 
+    /// Whether the client should be told to take its further requests to a new connection.
+    #[inline]
+    pub fn is_retiring(&self) -> bool {
+        self.context.census.is_retiring(self.place)
+    }
+
     pub fn peer_has_closed(&self) -> bool {
         self.socket.peer_has_closed()
     }
