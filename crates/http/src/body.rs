@@ -27,7 +27,7 @@ pub enum Framing {
     UntilClose,
 }
 
-/// Takes a body's content out of the bytes that follow its head. Trailers are checked and dropped.
+/// Takes a body's content out of the bytes that follow its head.
 #[derive(Clone, Copy, Debug)]
 pub struct BodyDecoder {
     /// Content still to come in this body or chunk, or the chunk size read so far.
@@ -80,7 +80,25 @@ impl BodyDecoder {
     /// Returns how much of `input` it consumed, and the content in that part, which may be empty.
     ///
     /// It consumes at least one byte of any input until the body is done, and none after that.
+    /// Trailers are checked and dropped.
     pub fn decode<'a>(&mut self, input: &'a [u8]) -> Result<(usize, &'a [u8]), Refusal> {
+        self.decode_noting(input, |_| {})
+    }
+
+    /// Like [`Self::decode`], and appends to `trailers`, which are whole lines once it is done.
+    pub fn decode_with_trailers<'a>(
+        &mut self,
+        input: &'a [u8],
+        trailers: &mut Vec<u8>,
+    ) -> Result<(usize, &'a [u8]), Refusal> {
+        self.decode_noting(input, |byte| trailers.push(byte))
+    }
+
+    fn decode_noting<'a>(
+        &mut self,
+        input: &'a [u8],
+        mut on_trailer: impl FnMut(u8),
+    ) -> Result<(usize, &'a [u8]), Refusal> {
         for (at, &byte) in input.iter().enumerate() {
             match self.state {
                 State::Done => return Ok((at, &[])),
@@ -88,7 +106,17 @@ impl BodyDecoder {
                     let content = self.content(&input[at..])?;
                     return Ok((at + content.len(), content));
                 }
-                _ => self.state = self.after_framing(byte)?,
+                before => {
+                    self.state = self.after_framing(byte)?;
+                    if matches!(self.state, State::TrailerName)
+                        || matches!(
+                            before,
+                            State::TrailerName | State::TrailerValue | State::TrailerLf
+                        )
+                    {
+                        on_trailer(byte);
+                    }
+                }
             }
         }
         Ok((input.len(), &[]))

@@ -1,8 +1,9 @@
 //! A head's field lines, left where they arrived and searched on demand.
 
-use std::{fmt, iter};
+use std::fmt;
 
-use crate::syntax::{is_name, split_once};
+use crate::FieldLines;
+use crate::syntax::is_name;
 
 /// Fields whose presence is noted while the head is parsed, so that an absent one needs no search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,20 +101,17 @@ impl<'a> Fields<'a> {
 
     /// The value of each line with this name, in any case.
     pub fn named<'n>(&self, name: &'n str) -> impl Iterator<Item = &'a [u8]> + use<'a, 'n> {
-        self.iter()
-            .filter(move |(other, _)| other.eq_ignore_ascii_case(name.as_bytes()))
-            .map(|(_, value)| value)
+        self.lines().named(name)
     }
 
     /// Every name and value, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let mut rest = self.lines;
-        iter::from_fn(move || {
-            let line;
-            (line, rest) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
-            let (name, value) = split_once(line, b':')?;
-            Some((name, value.trim_ascii()))
-        })
+        self.lines().iter()
+    }
+
+    #[inline]
+    pub fn lines(&self) -> FieldLines<'a> {
+        FieldLines(self.lines)
     }
 
     /// Records one line of the head that is being parsed.

@@ -8,6 +8,7 @@
 mod body;
 pub mod coding;
 pub mod condition;
+mod field_lines;
 mod fields;
 mod head;
 mod limits;
@@ -17,6 +18,7 @@ mod status;
 mod syntax;
 
 pub use body::{BodyDecoder, Framing};
+pub use field_lines::FieldLines;
 pub use fields::{Fields, Known};
 pub use head::{HeadScanner, Method, Request, ResponseHead, Version};
 pub use limits::Limits;

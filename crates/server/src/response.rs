@@ -75,6 +75,15 @@ impl Body {
         }
     }
 
+    /// `None` for a stream that does not know its length.
+    #[inline]
+    pub fn known_len(&self) -> Option<u64> {
+        match self {
+            Self::Stream(stream) => stream.len,
+            whole => Some(whole.len()),
+        }
+    }
+
     /// Whether sending it needs no disk.
     #[inline]
     pub fn is_in_memory(&self) -> bool {

@@ -54,6 +54,8 @@ pub struct Request<'a> {
     pub keep_alive: bool,
     /// The client has a body, and may wait for `100 Continue` before it sends it.
     pub expects_continue: bool,
+    /// The client has no body, and would switch to a protocol that its Upgrade field names.
+    pub asks_upgrade: bool,
     pub fields: Fields<'a>,
 }
 
@@ -109,6 +111,7 @@ impl HeadScanner {
             framing,
             keep_alive: summary.keep_alive(line.version),
             expects_continue: summary.expects_continue(line.version)? && framing != Framing::None,
+            asks_upgrade: summary.asks_upgrade(line.version) && framing == Framing::None,
             fields: summary.fields,
         };
         Ok(Some((request, len)))

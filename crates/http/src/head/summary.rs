@@ -15,6 +15,7 @@ pub(super) struct Summary<'a> {
     codings: Codings,
     close: bool,
     keep_alive: bool,
+    upgrade: bool,
     expects_continue: bool,
     expects_other: bool,
 }
@@ -116,6 +117,12 @@ impl<'a> Summary<'a> {
         !self.close && (version == Version::Http11 || self.keep_alive)
     }
 
+    /// RFC 9110 section 7.8.
+    #[inline]
+    pub(super) fn asks_upgrade(&self, version: Version) -> bool {
+        self.upgrade && version == Version::Http11 && self.fields.lines().has("upgrade")
+    }
+
     /// HTTP/1.0 has no interim responses, so its expectations are ignored (RFC 9110 section 10.1.1).
     #[inline]
     pub(super) fn expects_continue(&self, version: Version) -> Result<bool, Refusal> {
@@ -137,6 +144,7 @@ impl<'a> Summary<'a> {
         for option in list(value) {
             self.close |= option.eq_ignore_ascii_case(b"close");
             self.keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
+            self.upgrade |= option.eq_ignore_ascii_case(b"upgrade");
         }
     }
 

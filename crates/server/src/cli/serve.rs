@@ -91,6 +91,9 @@ struct LimitArgs {
     /// Time that a client may stall in sending a body or reading a response
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
     stall_timeout: Duration,
+    /// Time that a WebSocket or a streamed response may stay quiet
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = values::duration)]
+    quiet_timeout: Duration,
     /// Time that responses in flight get to finish after SIGTERM or Ctrl-C
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = values::duration)]
     shutdown_timeout: Duration,
@@ -176,6 +179,7 @@ impl Args {
                 head: limits.head_timeout,
                 idle: limits.idle_timeout,
                 stall: limits.stall_timeout,
+                quiet: limits.quiet_timeout,
                 shutdown: limits.shutdown_timeout,
             },
             files,

@@ -78,6 +78,8 @@ pub struct Timeouts {
     pub head: Duration,
     pub idle: Duration,
     pub stall: Duration,
+    /// For a tunnel or a streamed response on which nothing moves.
+    pub quiet: Duration,
     pub shutdown: Duration,
 }
 

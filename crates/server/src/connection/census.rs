@@ -170,7 +170,9 @@ impl Census {
     #[allow(dead_code)]
     pub fn retire_all(&self) {
         let mut entries = self.entries.borrow_mut();
-        entries.iter_mut().for_each(|entry| entry.is_retiring = true);
+        entries
+            .iter_mut()
+            .for_each(|entry| entry.is_retiring = true);
     }
 
     /// Whether this connection should tell its client that it takes no further request.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
-use highwater_http::{Method, Request, Status, Version};
+use highwater_http::{FieldLines, Framing, Method, Request, Status, Version};
 use highwater_io::Outgoing;
 
 use crate::response::{Body, Response};
@@ -44,13 +44,28 @@ impl Form {
         }
     }
 
+    #[inline]
+    pub fn has_content(self, status: Status) -> bool {
+        !self.head_only && status.has_body()
+    }
+
+    /// How content of this length, if it is known, shows where it ends.
+    #[inline]
+    pub fn framing(self, len: Option<u64>) -> Framing {
+        match (len, self.version) {
+            (Some(len), _) => Framing::Length(len),
+            (None, Version::Http11) => Framing::Chunked,
+            (None, Version::Http10) => Framing::UntilClose,
+        }
+    }
+
     /// The body that goes on the wire, which for `HEAD` is none.
     #[inline]
     pub fn body_of(self, response: Response) -> Body {
-        if self.head_only {
-            Body::Empty
-        } else {
+        if self.has_content(response.status) {
             response.body
+        } else {
+            Body::Empty
         }
     }
 }
@@ -65,26 +80,34 @@ impl Encoder {
 
     #[inline]
     pub fn head(&self, response: &Response, form: Form, out: &mut Vec<u8>) {
-        let mut digits = itoa::Buffer::new();
-        if response.status == Status::OK {
-            out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
-        } else {
-            for part in [
-                "HTTP/1.1 ",
-                digits.format(response.status.0),
-                " ",
-                response.status.reason(),
-                "\r\n",
-            ] {
-                out.extend_from_slice(part.as_bytes());
-            }
+        self.head_for(response, Some(response.body.len()), form, out);
+    }
+
+    /// The head for content of length `len`, if that is known, whatever the response's own body.
+    #[inline]
+    pub fn head_for(&self, response: &Response, len: Option<u64>, form: Form, out: &mut Vec<u8>) {
+        let fields = FieldLines(&response.fields);
+        status_line(response.status, out);
+        if !fields.has("date") {
+            out.extend_from_slice(&self.date.line());
         }
-        out.extend_from_slice(&self.date.line());
         out.extend_from_slice(&response.fields);
-        if response.status.has_body() {
-            out.extend_from_slice(b"Content-Length: ");
-            out.extend_from_slice(digits.format(response.body.len()).as_bytes());
-            out.extend_from_slice(b"\r\n");
+        match form.framing(len) {
+            _ if response.status == Status::SWITCHING_PROTOCOLS => {
+                if !fields.has("connection") {
+                    out.extend_from_slice(b"Connection: upgrade\r\n");
+                }
+                return out.extend_from_slice(b"\r\n");
+            }
+            Framing::Length(len) if response.status.has_body() => {
+                out.extend_from_slice(b"Content-Length: ");
+                out.extend_from_slice(itoa::Buffer::new().format(len).as_bytes());
+                out.extend_from_slice(b"\r\n");
+            }
+            Framing::Chunked if form.has_content(response.status) => {
+                out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
+            }
+            _ => {}
         }
         match (form.keep_alive, form.version) {
             (true, Version::Http11) => out.extend_from_slice(b"\r\n"),
@@ -106,6 +129,24 @@ impl Encoder {
             Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
             Body::Stream(_) => unreachable!("a stream is not in memory"),
         }
+    }
+}
+
+pub fn interim(status: Status, fields: &[u8], out: &mut Vec<u8>) {
+    status_line(status, out);
+    out.extend_from_slice(fields);
+    out.extend_from_slice(b"\r\n");
+}
+
+#[inline]
+fn status_line(status: Status, out: &mut Vec<u8>) {
+    if status == Status::OK {
+        return out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+    }
+    let mut digits = itoa::Buffer::new();
+    let code = digits.format(status.0);
+    for part in ["HTTP/1.1 ", code, " ", status.reason(), "\r\n"] {
+        out.extend_from_slice(part.as_bytes());
     }
 }
 

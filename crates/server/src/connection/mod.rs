@@ -16,6 +16,7 @@ use highwater_admission::Shedding;
 use highwater_http::{Limits, Request, Status};
 use highwater_io::Socket;
 
+use crate::call::Trace;
 use crate::config::{Config, Timeouts, Traits};
 use crate::handler::files::Files;
 use crate::observe::access_log::{AccessLog, Exchange};
@@ -85,6 +86,31 @@ impl Context {
                 request,
                 status,
                 body_bytes,
+                is_http2: false,
+                trace: None,
+            });
+        }
+    }
+
+    /// The same, with what a handler adds to the line.
+    fn record_traced(
+        &self,
+        peer: Option<IpAddr>,
+        request: &Request<'_>,
+        status: Status,
+        body_bytes: u64,
+        is_http2: bool,
+        trace: &Trace,
+    ) {
+        self.counters.response(status);
+        if let Some(log) = &self.access_log {
+            log.record(&Exchange {
+                peer,
+                request: Some(request),
+                status,
+                body_bytes,
+                is_http2,
+                trace: Some(trace),
             });
         }
     }

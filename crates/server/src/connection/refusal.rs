@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use highwater_http::{Refusal, Status};
+use highwater_http::{Method, Refusal, Request, Status};
+use highwater_io::task::BULK_BYTES;
 use highwater_io::{Outgoing, Socket};
 
 use super::Context;
 use super::encode::Form;
+use crate::observe::counters::Counter;
 use crate::response::{Body, Response};
 
 pub const HEAD_TOO_SLOW: Refusal = Refusal {
@@ -30,6 +32,26 @@ const TOO_MANY_CONNECTIONS: Refusal = Refusal {
     status: Status(429),
     reason: "this address has too many connections open",
 };
+
+/// `response`, or 503 where overload has made one of its size too dear. A stream has been paid for.
+#[inline]
+pub fn unless_too_large(response: Response, request: &Request<'_>, context: &Context) -> Response {
+    let is_too_large = context.shedding.get().bulk
+        && request.method != Method::Head
+        && !matches!(response.body, Body::Stream(_))
+        && response.body.len() > BULK_BYTES;
+    if is_too_large {
+        overloaded(context)
+    } else {
+        response
+    }
+}
+
+#[cold]
+pub fn overloaded(context: &Context) -> Response {
+    context.counters.add(Counter::RefusedWaitedTooLong, 1);
+    Response::refusal(OVERLOADED).with_field("Retry-After", b"1")
+}
 
 /// Tells a client over its limit so, without a task: the reply fits any socket's buffer.
 pub fn turn_away(socket: &Socket, peer: Option<IpAddr>, context: &Context) {

@@ -1,8 +1,9 @@
 //! A client's socket with its timeouts: every wait for the client ends, and is known to the census.
 
+mod duplex;
+
 use std::future::poll_fn;
 use std::os::fd::AsFd;
-use std::pin::pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use highwater_io::{Buffer, Outgoing, Socket, now, poll_deadline, tcp};
 
 use super::Context;
 use super::census::{Place, State};
+pub use duplex::Sending;
 
 /// At shutdown, the time that a request already on its way gets to arrive.
 const DRAIN_GRACE: Duration = Duration::from_millis(100);
@@ -27,7 +29,6 @@ pub enum Awaiting {
     FirstRequest,
     NextRequest,
     RestOfHead,
-    Body,
     Close,
 }
 
@@ -111,44 +112,6 @@ impl Wire {
         Ok(())
     }
 
-    /// The output of `work`, unless the client goes away first. One that has only closed its
-    /// sending half is taken to have gone when `has_waited_too_long` says so.
-    pub async fn unless_gone<T>(
-        &mut self,
-        work: impl Future<Output = T>,
-        has_waited_too_long: impl Fn() -> bool,
-    ) -> Result<T, Ended> {
-        let mut work = pin!(work);
-        poll_fn(|cx| {
-            if let Poll::Ready(output) = work.as_mut().poll(cx) {
-                return Poll::Ready(Ok(output));
-            }
-            // With input in hand, reading on would lift the client's back-pressure.
-            let has_gone = self.input.is_empty()
-                && match self.socket.poll_recv(cx) {
-                    Poll::Ready(Ok(Some(bytes))) => {
-                        self.input = bytes;
-                        false
-                    }
-                    Poll::Ready(Ok(None)) => has_waited_too_long(),
-                    Poll::Ready(Err(_)) => true,
-                    Poll::Pending => false,
-                };
-            if has_gone {
-                Poll::Ready(Err(Ended::Broken))
-            } else {
-                Poll::Pending
-            }
-        })
-        .await
-    }
-
-    /// Whether the client should be told to take its further requests to a new connection.
-    #[inline]
-    pub fn is_retiring(&self) -> bool {
-        self.context.census.is_retiring(self.place)
-    }
-
     pub fn peer_has_closed(&self) -> bool {
         self.socket.peer_has_closed()
     }
@@ -217,7 +180,6 @@ impl Wire {
                 Awaiting::FirstRequest | Awaiting::NextRequest if draining => DRAIN_GRACE,
                 Awaiting::FirstRequest | Awaiting::RestOfHead => timeouts.head,
                 Awaiting::NextRequest => timeouts.idle,
-                Awaiting::Body => timeouts.stall,
                 Awaiting::Close => LINGER_QUIET,
             }
     }

@@ -1,12 +1,14 @@
 //! The access log's two formats. Whatever a client sent stays inside its field, on one line.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::io::Write;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use highwater_http::{Known, Request, Status};
 
+use crate::call::Trace;
 use crate::config::LogFormat;
 
 /// One request and its response.
@@ -16,6 +18,8 @@ pub struct Exchange<'a> {
     pub request: Option<&'a Request<'a>>,
     pub status: Status,
     pub body_bytes: u64,
+    pub is_http2: bool,
+    pub trace: Option<&'a Trace>,
 }
 
 pub struct Formatter {
@@ -64,7 +68,7 @@ impl Formatter {
                     b" ",
                     request.target,
                     b" ",
-                    request.version.as_str().as_bytes(),
+                    exchange.protocol(request),
                 ] {
                     write_escaped(part, out);
                 }
@@ -77,11 +81,57 @@ impl Formatter {
             write_escaped(exchange.field(field).unwrap_or(b"-"), out);
             out.push(b'"');
         }
+        exchange.each_traced(|key, value| {
+            let _ = write!(out, " {key}=");
+            match value {
+                Traced::Text(text) => {
+                    out.push(b'"');
+                    write_escaped(text.as_bytes(), out);
+                    out.push(b'"');
+                }
+                Traced::Number(number) => drop(out.write_fmt(number)),
+            }
+        });
         out.push(b'\n');
     }
 }
 
+enum Traced<'a> {
+    Text(&'a str),
+    Number(fmt::Arguments<'a>),
+}
+
 impl Exchange<'_> {
+    fn protocol(&self, request: &Request<'_>) -> &'static [u8] {
+        if self.is_http2 {
+            b"HTTP/2.0"
+        } else {
+            request.version.as_str().as_bytes()
+        }
+    }
+
+    /// Gives the name and value of all that a handler has added. Times are seconds.
+    fn each_traced(&self, mut write: impl FnMut(&str, Traced<'_>)) {
+        let Some(trace) = self.trace else { return };
+        if let Some(id) = trace.request_id {
+            write("request_id", Traced::Text(&format!("{id:032x}")));
+        }
+        if let Some(backend) = &trace.backend {
+            write("backend", Traced::Text(backend));
+        }
+        if let Some(Status(code)) = trace.backend_status {
+            write("backend_status", Traced::Number(format_args!("{code}")));
+        }
+        for (key, time) in [
+            ("queue_wait", trace.queue_wait),
+            ("backend_time", trace.backend_time),
+        ] {
+            if let Some((whole, micros)) = time.map(|time| (time.as_secs(), time.subsec_micros())) {
+                write(key, Traced::Number(format_args!("{whole}.{micros:06}")));
+            }
+        }
+    }
+
     fn field(&self, known: Known) -> Option<&[u8]> {
         self.request?.fields.get(known)
     }
@@ -107,7 +157,7 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         ("target", request.map(|request| request.target)),
         (
             "protocol",
-            request.map(|request| request.version.as_str().as_bytes()),
+            request.map(|request| exchange.protocol(request)),
         ),
         ("referer", exchange.field(Known::Referer)),
         ("user_agent", exchange.field(Known::UserAgent)),
@@ -118,11 +168,19 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
             None => out.extend_from_slice(b"null"),
         }
     }
-    let _ = writeln!(
+    let _ = write!(
         out,
-        ",\"status\":{},\"bytes\":{}}}",
+        ",\"status\":{},\"bytes\":{}",
         exchange.status.0, exchange.body_bytes
     );
+    exchange.each_traced(|key, value| {
+        let _ = write!(out, ",\"{key}\":");
+        match value {
+            Traced::Text(text) => write_json_string(text.as_bytes(), out),
+            Traced::Number(number) => drop(out.write_fmt(number)),
+        }
+    });
+    out.extend_from_slice(b"}\n");
 }
 
 /// As nginx does: `\xHH` for a quote, a backslash, and all but printable ASCII.

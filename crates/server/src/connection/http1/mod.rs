@@ -3,26 +3,27 @@
 //! Requests that can be answered at once are, and their responses leave as one send. Any other
 //! takes the boxed, slow way, so that the future of an idle connection stays small.
 
-use std::rc::Rc;
+mod client;
+mod inlet;
+mod outlet;
+mod slow;
 
-use highwater_http::{BodyDecoder, Framing, HeadScanner, Method, Refusal, Request};
+use highwater_http::{Framing, HeadScanner, Refusal, Request};
 use highwater_io::Outgoing;
 use highwater_io::task::{BULK_BYTES, set_remaining};
 
 use super::Context;
 use super::encode::Form;
 use super::peer::Peer;
-use super::refusal::{self, BODY_STALLED, CUT_SHORT, HEAD_TOO_SLOW, OVERLOADED};
+use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
 use super::wire::{Awaiting, Ended, Wire};
 use crate::observe::counters::Counter;
-use crate::response::{Body, Response};
+use crate::response::Response;
 
 /// A batch of responses is sent, and the turn given up, at this many bytes or responses. So a deep
 /// pipeline holds little memory and cannot starve other connections.
 const BATCH_BYTES: u64 = 128 * 1024;
 const BATCH_RESPONSES: usize = 64;
-/// A file that is not known to be in the page cache is read ahead, and sent, this much at a time.
-const FILE_WINDOW: u64 = 1 << 20;
 /// TCP's initial window: this much is on its way as soon as it is sent.
 const FIRST_FLIGHT: u64 = 14_000;
 
@@ -40,7 +41,8 @@ pub struct Http1 {
 enum Next {
     Receive,
     Flush,
-    AnswerSlowly,
+    /// With the length of the head.
+    AnswerSlowly(u32),
     Close(Close),
 }
 
@@ -89,7 +91,7 @@ impl Http1 {
                     }
                     self.answer_at_once()
                 }
-                Next::AnswerSlowly => match Box::pin(self.answer_slowly()).await {
+                Next::AnswerSlowly(len) => match Box::pin(self.answer_slowly(len as usize)).await {
                     Ok(next) => next,
                     Err(_) => return,
                 },
@@ -151,9 +153,9 @@ impl Http1 {
                     .respond_at_once(&request, self.peer.origin())
             });
             let Some(response) = at_once.flatten().filter(is_quick) else {
-                return Next::AnswerSlowly;
+                return Next::AnswerSlowly(head_len as u32);
             };
-            let (form, close) = self.form_of(&request);
+            let (form, close) = form_of(&request, context);
             let status = response.status;
             let batch = self.batch.get_or_insert_default();
             context.encoder.head(&response, form, batch.bytes());
@@ -171,150 +173,6 @@ impl Http1 {
             }
         }
         Next::Flush
-    }
-
-    /// Answers the request at the front of the input, waiting for whatever that takes.
-    async fn answer_slowly(&mut self) -> Result<Next, Ended> {
-        let context = Rc::clone(&self.wire.context);
-        let parse = |bytes| {
-            HeadScanner::default()
-                .request(bytes, &context.limits)
-                .ok()
-                .flatten()
-        };
-        // The head is copied because the input moves on while the request is still needed.
-        let head_len = parse(&self.wire.input).expect("parsed before").1;
-        let head = self.wire.input[..head_len].to_vec();
-        let request = HeadScanner::default()
-            .request(&head, &context.limits)
-            .ok()
-            .flatten()
-            .expect("parsed before")
-            .0;
-        self.wire.input.consume(head_len);
-        self.flush_batch().await?;
-
-        let began = highwater_io::now();
-        let mut response = self.respond(&request, &context).await?;
-        let mut body_is_read = request.framing == Framing::None;
-        if !body_is_read && (!request.expects_continue || response.status.0 < 300) {
-            match self.discard_body(&request).await? {
-                Ok(()) => body_is_read = true,
-                Err(refusal) => response = Response::refusal(refusal),
-            }
-        }
-        let (mut form, mut close) = self.form_of(&request);
-        if !body_is_read || (close.is_some() && request.framing != Framing::None) {
-            (form.keep_alive, close) = (false, Some(Close::Lingering));
-        }
-
-        let batch = self.batch.get_or_insert_default();
-        context.encoder.head(&response, form, batch.bytes());
-        context.counters.latency(began.elapsed(), 1);
-        let body_starts_at = self.wire.bytes_sent() + batch.len();
-        let status = response.status;
-        let sent = self.send_body(form.body_of(response)).await;
-        let body_bytes = self.wire.bytes_sent().saturating_sub(body_starts_at);
-        context.record(self.peer.address, Some(&request), status, body_bytes);
-        sent?;
-        self.await_next_request();
-        Ok(close.map_or(Next::Flush, Next::Close))
-    }
-
-    /// The handler's response, or 503 where overload has made it too dear.
-    async fn respond(
-        &mut self,
-        request: &Request<'_>,
-        context: &Context,
-    ) -> Result<Response, Ended> {
-        let response = if context.shedding.get().cold {
-            context.files.respond_at_once(request)
-        } else {
-            let response = self.wire.unless_gone(context.files.respond(request), || {
-                context.shedding.get().cold
-            });
-            let count_left = |_: &Ended| {
-                context.counters.add(
-                    Counter::RefusedClientLeft,
-                    context.shedding.get().cold.into(),
-                )
-            };
-            Some(response.await.inspect_err(count_left)?)
-        };
-        let is_too_large = |response: &Response| {
-            context.shedding.get().bulk
-                && request.method != Method::Head
-                && response.body.len() > BULK_BYTES
-        };
-        Ok(response
-            .filter(|response| !is_too_large(response))
-            .unwrap_or_else(|| {
-                context.counters.add(Counter::RefusedWaitedTooLong, 1);
-                Response::refusal(OVERLOADED).with_field("Retry-After", b"1")
-            }))
-    }
-
-    async fn discard_body(&mut self, request: &Request<'_>) -> Result<Result<(), Refusal>, Ended> {
-        if request.expects_continue && self.wire.input.is_empty() {
-            self.wire
-                .start_send(Outgoing::from(&b"HTTP/1.1 100 Continue\r\n\r\n"[..]));
-            self.wire.flush().await?;
-        }
-        let mut decoder = BodyDecoder::new(request.framing, self.wire.context.limits.body_bytes);
-        while !decoder.is_done() {
-            if self.wire.input.is_empty() {
-                self.wire.restart_clock();
-                match self.wire.receive(Awaiting::Body).await {
-                    Ok(()) => {}
-                    Err(Ended::Finished) => return Ok(Err(CUT_SHORT)),
-                    Err(Ended::TimedOut) => return Ok(Err(BODY_STALLED)),
-                    Err(broken) => return Err(broken),
-                }
-            }
-            match decoder.decode(&self.wire.input) {
-                Ok((consumed, _)) => self.wire.input.consume(consumed),
-                Err(refusal) => return Ok(Err(refusal)),
-            }
-        }
-        Ok(Ok(()))
-    }
-
-    async fn send_body(&mut self, body: Body) -> Result<(), Ended> {
-        for part in body.into_parts() {
-            let Body::File(file, mut range) = part else {
-                self.wire
-                    .context
-                    .encoder
-                    .body(part, self.batch.get_or_insert_default());
-                continue;
-            };
-            while !range.is_empty() {
-                let window = range.start..range.end.min(range.start + FILE_WINDOW);
-                range.start = window.end;
-                file.read_ahead(window.clone()).await;
-                self.batch
-                    .get_or_insert_default()
-                    .push_file(file.handle(), window);
-                self.send_batch();
-                let later = range.end - range.start;
-                self.wire.flush_before(later).await?;
-                if later > 0 {
-                    yield_with(later).await;
-                }
-            }
-        }
-        self.flush_batch().await
-    }
-
-    /// The form of the response to `request`, and how the connection closes after it, if it does.
-    #[inline]
-    fn form_of(&self, request: &Request<'_>) -> (Form, Option<Close>) {
-        let mut form = Form::of(request);
-        if !form.keep_alive {
-            return (form, Some(Close::Agreed));
-        }
-        form.keep_alive = !self.wire.is_retiring();
-        (form, (!form.keep_alive).then_some(Close::Lingering))
     }
 
     #[inline]
@@ -363,11 +221,17 @@ impl Http1 {
             self.wire.start_send(batch);
         }
     }
+}
 
-    async fn flush_batch(&mut self) -> Result<(), Ended> {
-        self.send_batch();
-        self.wire.flush().await
+/// The form of the response to `request`, and how the connection closes after it, if it does.
+#[inline]
+fn form_of(request: &Request<'_>, context: &Context) -> (Form, Option<Close>) {
+    let mut form = Form::of(request);
+    if !form.keep_alive {
+        return (form, Some(Close::Agreed));
     }
+    form.keep_alive = !context.census.is_draining();
+    (form, (!form.keep_alive).then_some(Close::Lingering))
 }
 
 /// Gives up the rest of the turn, as a task with this many bytes left to send.
