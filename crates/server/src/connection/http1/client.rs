@@ -185,6 +185,7 @@ impl Client<'_> {
 
     fn send(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
         let mut has_made_room = false;
+        let was_busy = !self.sending.is_idle();
         loop {
             let was_idle = self.sending.is_idle();
             if self.wire.poll_sent(&mut self.sending, cx)?.is_pending() {
@@ -194,7 +195,7 @@ impl Client<'_> {
                 self.moved = now();
             }
             let Some(batch) = self.batch.take() else {
-                return Ok(has_made_room);
+                return Ok(has_made_room || was_busy);
             };
             has_made_room |= batch.len() >= BATCH_BYTES;
             self.wire.begin_send(&mut self.sending, batch);

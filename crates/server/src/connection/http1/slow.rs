@@ -21,6 +21,7 @@ use crate::connection::wire::Ended;
 use crate::connection::{Context, refusal};
 use crate::observe::counters::Counter;
 use crate::response::{Body, Response};
+use crate::stream::Stream;
 
 /// A file that is not known to be in the page cache is read ahead, and sent, this much at a time.
 const FILE_WINDOW: u64 = 1 << 20;
@@ -303,7 +304,7 @@ impl Reply<'_> {
     }
 }
 
-async fn open(stream: crate::stream::Stream) -> Result<Outlet, Refusal> {
+async fn open(stream: Stream) -> Result<Outlet, Refusal> {
     let mut outlet = Outlet::new(stream);
     poll_fn(|cx| Poll::Ready(outlet.look(cx))).await?;
     Ok(outlet)
