@@ -112,6 +112,12 @@ impl Wire {
         Ok(())
     }
 
+    /// Whether the client should be told that this connection takes no further request.
+    #[inline]
+    pub fn is_retiring(&self) -> bool {
+        self.context.census.is_retiring(self.place)
+    }
+
     pub fn peer_has_closed(&self) -> bool {
         self.socket.peer_has_closed()
     }

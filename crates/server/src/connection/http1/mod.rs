@@ -12,7 +12,6 @@ use highwater_http::{Framing, HeadScanner, Refusal, Request};
 use highwater_io::Outgoing;
 use highwater_io::task::{BULK_BYTES, set_remaining};
 
-use super::Context;
 use super::encode::Form;
 use super::peer::Peer;
 use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
@@ -155,7 +154,7 @@ impl Http1 {
             let Some(response) = at_once.flatten().filter(is_quick) else {
                 return Next::AnswerSlowly(head_len as u32);
             };
-            let (form, close) = form_of(&request, context);
+            let (form, close) = form_of(&request, &self.wire);
             let status = response.status;
             let batch = self.batch.get_or_insert_default();
             context.encoder.head(&response, form, batch.bytes());
@@ -225,12 +224,12 @@ impl Http1 {
 
 /// The form of the response to `request`, and how the connection closes after it, if it does.
 #[inline]
-fn form_of(request: &Request<'_>, context: &Context) -> (Form, Option<Close>) {
+fn form_of(request: &Request<'_>, wire: &Wire) -> (Form, Option<Close>) {
     let mut form = Form::of(request);
     if !form.keep_alive {
         return (form, Some(Close::Agreed));
     }
-    form.keep_alive = !context.census.is_draining();
+    form.keep_alive = !wire.is_retiring();
     (form, (!form.keep_alive).then_some(Close::Lingering))
 }
 

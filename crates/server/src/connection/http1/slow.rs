@@ -200,7 +200,7 @@ impl Reply<'_> {
         let framing = form.framing(len);
         let ends_at_close = outlet.is_some() && framing == Framing::UntilClose;
         let reads_on = reads_on(response.status, outlet.is_some(), attendant);
-        (form, self.close) = super::form_of(self.request, self.context);
+        (form, self.close) = super::form_of(self.request, attendant.client().wire);
         if !reads_on || ends_at_close || (!form.keep_alive && self.request.framing != Framing::None)
         {
             (form.keep_alive, self.close) = (false, Some(Close::Lingering));
