@@ -7,6 +7,7 @@
 //!
 //! Internal to Highwater: no stable interface.
 
+pub mod backend;
 mod clients;
 mod controller;
 mod cost;
