@@ -2,7 +2,7 @@
 //! socket holds none.
 
 use std::cell::RefCell;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 /// Spare buffers kept per thread. More than a turn uses would only be resident memory.
 const POOL_LIMIT: usize = 256;
@@ -66,6 +66,12 @@ impl Buffer {
         }
     }
 
+    /// Keeps the first `len` bytes.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(self.start + len);
+    }
+
     /// Moves the bytes to memory of their own size, for a holder that may wait a long time.
     pub fn shrink(&mut self) {
         if self.len() < self.bytes.capacity() / 4 {
@@ -80,6 +86,20 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         &self.bytes[self.start..]
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..]
+    }
+}
+
+impl From<&[u8]> for Buffer {
+    #[inline]
+    fn from(bytes: &[u8]) -> Self {
+        Self::new(bytes.to_vec())
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::fs::File;
+use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -86,6 +87,32 @@ impl Outgoing {
     /// holds the final segment back, and it carries the FIN.
     pub fn mark_last(&mut self) {
         self.storage_mut().last = true;
+    }
+
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        self.storage().last
+    }
+
+    /// Moves bytes from the front into `places`, which must not be longer, reading file ranges.
+    pub fn take_into(&mut self, mut places: &mut [IoSliceMut<'_>]) -> io::Result<()> {
+        while !places.is_empty() {
+            let count = match self.next_file() {
+                Some((file, range)) => read_range(file, range, places)?,
+                None => {
+                    let memory = self.storage().next_memory();
+                    let count = memory.len().min(places[0].len());
+                    places[0][..count].copy_from_slice(&memory[..count]);
+                    count
+                }
+            };
+            if count == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            self.advance(count);
+            IoSliceMut::advance_slices(&mut places, count);
+        }
+        Ok(())
     }
 
     /// The bytes not yet sent.
@@ -265,6 +292,18 @@ impl Storage {
         ) = (0, 0, 0, false);
     }
 
+    /// The first run of unsent bytes, unless a file range comes first.
+    fn next_memory(&self) -> &[u8] {
+        match self.inserts.get(self.inserts_sent) {
+            Some(Insert {
+                at,
+                source: Source::Shared(bytes),
+            }) if *at == self.own_sent => bytes,
+            Some(insert) => &self.own[self.own_sent..insert.at],
+            None => &self.own[self.own_sent..],
+        }
+    }
+
     fn collect_vectors(&mut self) {
         self.vectors.clear();
         let mut from = self.own_sent;
@@ -280,6 +319,16 @@ impl Storage {
         }
         push_vector(&mut self.vectors, &self.own[from..]);
     }
+}
+
+/// One read, which stays within `range`.
+fn read_range(file: &File, range: Range<u64>, places: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+    let (room, len) = (places.iter().map(|place| place.len()), range.end - range.start);
+    if room.sum::<usize>() as u64 <= len {
+        return Ok(rustix::io::preadv(file, places, range.start)?);
+    }
+    let len = places[0].len().min(len as usize);
+    Ok(rustix::io::pread(file, &mut places[0][..len], range.start)?)
 }
 
 fn push_vector(vectors: &mut Vec<libc::iovec>, bytes: *const [u8]) {

@@ -59,6 +59,20 @@ impl Socket {
         driver::with(|driver| driver.start_send(self.token, outgoing));
     }
 
+    /// Sends what the kernel takes of `bytes` at once, and says how much. A failure is left for the
+    /// next flush. `has_more` promises that another send or the FIN follows without delay.
+    ///
+    /// # Panics
+    /// If [`Self::is_sending`].
+    pub fn try_send(&self, bytes: &[u8], has_more: bool) -> usize {
+        driver::with(|driver| driver.try_send(self.token, bytes, has_more))
+    }
+
+    /// Has the next receive make its system call at once, whatever the driver.
+    pub fn expect_input(&self) {
+        driver::with(|driver| driver.expect_input(self.token));
+    }
+
     /// Whether the kernel has yet to take some of the last send.
     pub fn is_sending(&self) -> bool {
         driver::with(|driver| driver.is_sending(self.token))

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, SendFlags};
 
 use super::file_sender::FileSender;
 use super::slot::{Slot, Token};
@@ -92,6 +92,23 @@ pub fn transmit(slot: &mut Slot, files: &mut FileSender) {
             }
         }
     }
+}
+
+pub fn send_once(slot: &mut Slot, bytes: &[u8], corks: bool) -> usize {
+    if !slot.writable || slot.send_error.is_some() {
+        return 0;
+    }
+    let mut flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+    flags.set(SendFlags::MORE, corks);
+    let sent = meter::call(Call::Write, || {
+        rustix::net::send(slot.borrow_fd(), bytes, flags)
+    });
+    match sent {
+        Ok(count) => slot.on_sent(count),
+        Err(Errno::AGAIN | Errno::INTR) => {}
+        Err(errno) => slot.on_send_error(errno),
+    }
+    sent.unwrap_or(0)
 }
 
 fn send_front(slot: &mut Slot, files: &mut FileSender) -> Result<usize, Errno> {

@@ -277,6 +277,16 @@ impl Driver {
         }
     }
 
+    pub fn try_send(&mut self, token: Token, bytes: &[u8], has_more: bool) -> usize {
+        let slot = &mut self.slots[token];
+        assert!(slot.outgoing.is_none(), "one send at a time");
+        direct::send_once(slot, bytes, has_more && self.options.cork)
+    }
+
+    pub fn expect_input(&mut self, token: Token) {
+        self.slots[token].readable = true;
+    }
+
     pub fn is_sending(&self, token: Token) -> bool {
         self.slots[token].outgoing.is_some()
     }

@@ -1,4 +1,4 @@
-//! TLS, without I/O. This is the only module that knows rustls.
+//! The client's side of a connection.
 
 use std::io::{self, BufRead, Write};
 use std::path::Path;
@@ -14,6 +14,8 @@ use rustls::{
     SignatureScheme,
 };
 
+use super::{Protocol, invalid};
+
 /// Which servers a client believes.
 #[derive(Clone, Copy, Debug)]
 pub enum Trust<'a> {
@@ -22,13 +24,6 @@ pub enum Trust<'a> {
     /// Those that a certificate in this PEM file vouches for, or is.
     File(&'a Path),
     Anyone,
-}
-
-/// What a client offers to speak, by ALPN.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Http1,
-    Http2,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +51,7 @@ impl Client {
                 options.server_name
             ))
         })?;
-        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+        let provider = Arc::new(provider());
         let verifier = Verifier::new(options.trust, &provider)?;
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -80,16 +75,17 @@ impl Client {
     }
 }
 
-impl Protocol {
-    fn alpn(self) -> &'static [u8] {
-        match self {
-            Self::Http1 => b"http/1.1",
-            Self::Http2 => b"h2",
-        }
-    }
+/// Asks first for AES-128-GCM and X25519. Every server has these, so all that are compared agree
+/// on the same.
+fn provider() -> crypto::CryptoProvider {
+    use crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group};
+    let mut provider = default_provider();
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    (provider.cipher_suites).sort_by_key(|suite| *suite != cipher_suite::TLS13_AES_128_GCM_SHA256);
+    provider
 }
 
-/// Either end of one connection, with its plaintext in each direction.
+/// One connection, with its plaintext in each direction.
 pub struct Session {
     connection: rustls::Connection,
     input: Vec<u8>,
@@ -101,10 +97,7 @@ pub struct Session {
 impl Session {
     /// What ALPN agreed on. Without it, the protocol is HTTP/1.
     pub fn protocol(&self) -> Protocol {
-        match self.connection.alpn_protocol() {
-            Some(name) if name == Protocol::Http2.alpn() => Protocol::Http2,
-            _ => Protocol::Http1,
-        }
+        Protocol::agreed(self.connection.alpn_protocol())
     }
 
     pub fn was_resumed(&self) -> bool {
@@ -291,8 +284,4 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
-}
-
-fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, error)
 }

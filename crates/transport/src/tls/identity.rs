@@ -1,0 +1,83 @@
+//! A certificate chain with its private key.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+/// Its clones share one key.
+#[derive(Clone, Debug)]
+pub struct Identity(pub(super) Arc<CertifiedKey>);
+
+/// Why a chain and a key make no identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    NoCertificate,
+    BadCertificate,
+    NoKey,
+    EncryptedKey,
+    UnsupportedKey,
+    Mismatch,
+}
+
+impl Identity {
+    /// The server's own certificate comes first. One text may hold both the chain and the key.
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, Fault> {
+        let identity = Self::from_pem_unmatched(chain, key)?;
+        match identity.0.keys_match() {
+            Ok(()) => Ok(identity),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(Fault::Mismatch),
+            Err(_) => Err(Fault::BadCertificate),
+        }
+    }
+
+    /// For a certificate that we made, with an extension that rustls would refuse to parse.
+    pub fn from_pem_unmatched(chain: &[u8], key: &[u8]) -> Result<Self, Fault> {
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(without_mark(chain))
+            .collect::<Result<_, _>>()
+            .map_err(|_| Fault::BadCertificate)?;
+        if chain.is_empty() {
+            return Err(Fault::NoCertificate);
+        }
+        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).map_err(|_| {
+            match String::from_utf8_lossy(key).contains("ENCRYPTED") {
+                true => Fault::EncryptedKey,
+                false => Fault::NoKey,
+            }
+        })?;
+        let key = any_supported_type(&key).map_err(|_| Fault::UnsupportedKey)?;
+        Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
+    }
+
+    /// The server's own certificate, in DER.
+    pub fn certificate(&self) -> &[u8] {
+        &self.0.cert[0]
+    }
+}
+
+/// Editors on Windows begin a file with a byte-order mark.
+fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoCertificate => "there is no certificate in PEM form (BEGIN CERTIFICATE)",
+            Self::BadCertificate => "the certificate is damaged, or is not X.509 version 3",
+            Self::NoKey => "there is no private key in PEM form (BEGIN PRIVATE KEY)",
+            Self::EncryptedKey => "the key has a passphrase (`openssl pkey` removes it)",
+            Self::UnsupportedKey => {
+                "the key is not RSA of 2048 to 8192 bits, ECDSA P-256, P-384 or P-521, or Ed25519"
+            }
+            Self::Mismatch => {
+                "the key does not match the certificate (the server's own must come first in a chain)"
+            }
+        })
+    }
+}
+
+impl std::error::Error for Fault {}

@@ -1,0 +1,46 @@
+//! TLS, without I/O. This is the only module that knows rustls.
+//!
+//! A client leaves everything to rustls. A server has it make the handshake and derive the keys,
+//! and then frames its own [`Records`], as it would with the kernel's TLS: in place, with no buffer
+//! kept for a connection.
+
+mod client;
+mod identity;
+mod records;
+mod server;
+mod tickets;
+
+use std::io;
+
+pub use client::{Client, ClientOptions, Session, Trust};
+pub use identity::{Fault, Identity};
+pub(crate) use records::{MAX_PLAINTEXT, Opened, Records};
+pub use server::{Choose, Established, Handshake, Hello, Server};
+
+/// What is spoken inside TLS, as agreed by ALPN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Http1,
+    Http2,
+}
+
+impl Protocol {
+    fn alpn(self) -> &'static [u8] {
+        match self {
+            Self::Http1 => b"http/1.1",
+            Self::Http2 => b"h2",
+        }
+    }
+
+    /// Without ALPN, the protocol is HTTP/1.
+    fn agreed(alpn: Option<&[u8]>) -> Self {
+        match alpn == Some(Self::Http2.alpn()) {
+            true => Self::Http2,
+            false => Self::Http1,
+        }
+    }
+}
+
+fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
+}

@@ -1,0 +1,295 @@
+//! The records of an established connection (RFC 8446, section 5; RFC 5246, section 6.2).
+//!
+//! Each is sealed or opened where it lies. A sequence number is used once for a key: only
+//! [`Direction::next`] gives one out.
+
+use std::io;
+use std::ops::Range;
+
+use aws_lc_rs::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use rustls::kernel::KernelConnection;
+use rustls::server::ServerConnectionData;
+use rustls::{ConnectionTrafficSecrets as Secrets, ExtractedSecrets, SupportedCipherSuite};
+
+use super::invalid;
+
+pub const MAX_PLAINTEXT: usize = 1 << 14;
+const MAX_CIPHERTEXT: usize = MAX_PLAINTEXT + 2048;
+const HEADER: usize = 5;
+const TAG: usize = 16;
+/// With AES-GCM, TLS 1.2 sends this much of the nonce in each record (RFC 5288, section 3).
+const EXPLICIT_NONCE: usize = 8;
+
+const CHANGE_CIPHER_SPEC: u8 = 20;
+const ALERT: u8 = 21;
+const HANDSHAKE: u8 = 22;
+const DATA: u8 = 23;
+
+const CLOSE_NOTIFY: [u8; 2] = [1, 0];
+const USER_CANCELED: u8 = 90;
+const UNEXPECTED_MESSAGE: [u8; 2] = [2, 10];
+const BAD_RECORD_MAC: [u8; 2] = [2, 20];
+const RECORD_OVERFLOW: [u8; 2] = [2, 22];
+/// A `KeyUpdate` but for its last byte, which says whether one is wanted in return.
+const KEY_UPDATE: [u8; 4] = [24, 0, 0, 1];
+
+/// More records than this in a row, with no data in them, are an attempt to keep us busy.
+const MAX_EMPTY_RECORDS: u8 = 32;
+/// A key is given up this many records short of its limit, which is more than one send seals.
+const KEY_RESERVE: u64 = 1024;
+
+pub struct Records {
+    schedule: KernelConnection<ServerConnectionData>,
+    sending: Direction,
+    receiving: Direction,
+    is_tls13: bool,
+    explicit_nonce: usize,
+    /// The sequence number from which the sending key is to be replaced.
+    update_at: u64,
+    owes_update: bool,
+    /// The fragments of a `KeyUpdate`.
+    message: Vec<u8>,
+    empty_records: u8,
+    /// The alert with which the connection will end, until it has been written.
+    farewell: Option<[u8; 2]>,
+}
+
+pub enum Opened {
+    /// Where in the record its data lies. It may have none.
+    Data(Range<usize>),
+    Closed,
+}
+
+struct Direction {
+    key: LessSafeKey,
+    iv: [u8; NONCE_LEN],
+    sequence: u64,
+}
+
+impl Records {
+    pub(super) fn new(
+        secrets: ExtractedSecrets,
+        schedule: KernelConnection<ServerConnectionData>,
+    ) -> io::Result<Self> {
+        let (is_tls13, suite) = match schedule.negotiated_cipher_suite() {
+            SupportedCipherSuite::Tls13(suite) => (true, &suite.common),
+            SupportedCipherSuite::Tls12(suite) => (false, &suite.common),
+        };
+        let is_implicit = is_tls13 || matches!(secrets.tx.1, Secrets::Chacha20Poly1305 { .. });
+        Ok(Self {
+            sending: Direction::new(secrets.tx)?,
+            receiving: Direction::new(secrets.rx)?,
+            is_tls13,
+            explicit_nonce: if is_implicit { 0 } else { EXPLICIT_NONCE },
+            update_at: suite.confidentiality_limit - KEY_RESERVE,
+            owes_update: false,
+            message: Vec::new(),
+            empty_records: 0,
+            farewell: Some(CLOSE_NOTIFY),
+            schedule,
+        })
+    }
+
+    /// The length of the record with which `bytes` begin, if all of it is there.
+    #[inline]
+    pub fn first_len(bytes: &[u8]) -> io::Result<Option<usize>> {
+        let Some(&[kind, _, _, high, low]) = bytes.first_chunk() else {
+            return Ok(None);
+        };
+        let len = usize::from(u16::from_be_bytes([high, low]));
+        if !(CHANGE_CIPHER_SPEC..=DATA).contains(&kind) || len > MAX_CIPHERTEXT {
+            return Err(invalid("not a TLS record"));
+        }
+        Ok((bytes.len() >= HEADER + len).then_some(HEADER + len))
+    }
+
+    pub fn is_tls13(&self) -> bool {
+        self.is_tls13
+    }
+
+    /// How much longer a record is than its data.
+    #[inline]
+    pub fn overhead(&self) -> usize {
+        HEADER + self.explicit_nonce + usize::from(self.is_tls13) + TAG
+    }
+
+    /// The part of a record that is to hold its data.
+    #[inline]
+    pub fn data_of<'a>(&self, record: &'a mut [u8]) -> &'a mut [u8] {
+        let len = record.len() - self.overhead();
+        &mut record[HEADER + self.explicit_nonce..][..len]
+    }
+
+    /// Seals a record whose data is in place.
+    #[inline]
+    pub fn seal(&mut self, record: &mut [u8]) -> io::Result<()> {
+        self.seal_as(DATA, record)
+    }
+
+    /// Comes before each batch of data: replaces the sending key, if that is due.
+    #[inline]
+    pub fn prepare(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        if self.farewell.is_none() {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        if self.owes_update || self.sending.sequence >= self.update_at {
+            if !self.is_tls13 {
+                return Err(invalid("the key is used up, and TLS 1.2 cannot replace it"));
+            }
+            self.write(HANDSHAKE, &[&KEY_UPDATE[..], &[0]].concat(), out)?;
+            self.sending = Direction::new(self.schedule.update_tx_secret().map_err(invalid)?)?;
+            self.owes_update = false;
+        }
+        Ok(())
+    }
+
+    /// Adds the last record, once: `close_notify`, or the alert for a record that was refused.
+    pub fn close(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        match self.farewell.take() {
+            Some(alert) => self.write(ALERT, &alert, out),
+            None => Ok(()),
+        }
+    }
+
+    /// `record` is as long as [`Self::first_len`] said.
+    #[inline]
+    pub fn open(&mut self, record: &mut [u8]) -> io::Result<Opened> {
+        let opened = self.decrypt(record).and_then(|(kind, data)| match kind {
+            DATA if !data.is_empty() && self.message.is_empty() => {
+                self.empty_records = 0;
+                Ok(Opened::Data(data))
+            }
+            _ => self.on_control(kind, &record[data]),
+        });
+        opened.map_err(|alert| {
+            self.farewell = self.farewell.map(|_| alert);
+            invalid("the client sent a bad TLS record")
+        })
+    }
+
+    fn write(&mut self, kind: u8, data: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        let start = out.len();
+        out.resize(start + data.len() + self.overhead(), 0);
+        self.data_of(&mut out[start..]).copy_from_slice(data);
+        self.seal_as(kind, &mut out[start..])
+    }
+
+    fn seal_as(&mut self, kind: u8, record: &mut [u8]) -> io::Result<()> {
+        let (sequence, nonce) = self.sending.next();
+        let outer = header(
+            if self.is_tls13 { DATA } else { kind },
+            record.len() - HEADER,
+        );
+        let (front, rest) = record.split_at_mut(HEADER + self.explicit_nonce);
+        let (text, tag) = rest.split_at_mut(rest.len() - TAG);
+        front[..HEADER].copy_from_slice(&outer);
+        front[HEADER..].copy_from_slice(&nonce[NONCE_LEN - self.explicit_nonce..]);
+        let older = tls12_associated(sequence, kind, text.len());
+        let associated: &[u8] = if self.is_tls13 {
+            text[text.len() - 1] = kind;
+            &outer
+        } else {
+            &older
+        };
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        let made = (self.sending.key).seal_in_place_separate_tag(nonce, Aad::from(associated), text);
+        tag.copy_from_slice(made.map_err(|_| invalid("cannot seal a record"))?.as_ref());
+        Ok(())
+    }
+
+    /// The record's kind and where its content lies, or the alert that it deserves.
+    fn decrypt(&mut self, record: &mut [u8]) -> Result<(u8, Range<usize>), [u8; 2]> {
+        let start = HEADER + self.explicit_nonce;
+        let len = (record.len().checked_sub(start + TAG)).ok_or(BAD_RECORD_MAC)?;
+        let (front, sealed) = record.split_at_mut(start);
+        if len > MAX_PLAINTEXT + usize::from(self.is_tls13) {
+            return Err(RECORD_OVERFLOW);
+        } else if self.is_tls13 && front[0] != DATA {
+            return Err(UNEXPECTED_MESSAGE);
+        }
+        let (sequence, mut nonce) = self.receiving.next();
+        nonce[NONCE_LEN - self.explicit_nonce..].copy_from_slice(&front[HEADER..]);
+        let older = tls12_associated(sequence, front[0], len);
+        let associated: &[u8] = if self.is_tls13 { front } else { &older };
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        let text = (self.receiving.key).open_in_place(nonce, Aad::from(associated), sealed);
+        let text = text.map_err(|_| BAD_RECORD_MAC)?;
+        if !self.is_tls13 {
+            return Ok((front[0], start..start + len));
+        }
+        // The true kind is the last byte that is not padding.
+        let end = (text.iter().rposition(|&byte| byte != 0)).ok_or(UNEXPECTED_MESSAGE)?;
+        Ok((text[end], start..start + end))
+    }
+
+    #[cold]
+    fn on_control(&mut self, kind: u8, content: &[u8]) -> Result<Opened, [u8; 2]> {
+        self.empty_records = self.empty_records.saturating_add(1);
+        match (kind, content) {
+            _ if self.empty_records > MAX_EMPTY_RECORDS => return Err(UNEXPECTED_MESSAGE),
+            (HANDSHAKE, [_, ..]) if self.is_tls13 => self.on_key_update(content)?,
+            _ if !self.message.is_empty() => return Err(UNEXPECTED_MESSAGE),
+            (ALERT, [_, 0]) => return Ok(Opened::Closed),
+            (DATA, []) | (ALERT, [1, USER_CANCELED]) => {}
+            // Any other alert ends the connection, and so does an attempt to renegotiate.
+            _ => return Err(UNEXPECTED_MESSAGE),
+        }
+        Ok(Opened::Data(0..0))
+    }
+
+    /// No other message may follow a handshake, and this one must end its record (section 5.1).
+    fn on_key_update(&mut self, fragment: &[u8]) -> Result<(), [u8; 2]> {
+        self.message.extend_from_slice(fragment);
+        match self.message.strip_prefix(&KEY_UPDATE) {
+            Some(&[wants_one @ (0 | 1)]) => self.owes_update |= wants_one == 1,
+            _ if KEY_UPDATE.starts_with(&self.message) => return Ok(()),
+            _ => return Err(UNEXPECTED_MESSAGE),
+        }
+        self.message.clear();
+        let next = self.schedule.update_rx_secret().map_err(invalid);
+        self.receiving = (next.and_then(Direction::new)).map_err(|_| UNEXPECTED_MESSAGE)?;
+        Ok(())
+    }
+}
+
+impl Direction {
+    fn new((sequence, secrets): (u64, Secrets)) -> io::Result<Self> {
+        let (cipher, key, iv) = match secrets {
+            Secrets::Aes128Gcm { key, iv } => (&aead::AES_128_GCM, key, iv),
+            Secrets::Aes256Gcm { key, iv } => (&aead::AES_256_GCM, key, iv),
+            Secrets::Chacha20Poly1305 { key, iv } => (&aead::CHACHA20_POLY1305, key, iv),
+            _ => return Err(invalid("an unknown cipher was agreed")),
+        };
+        let key = UnboundKey::new(cipher, key.as_ref()).map_err(|_| invalid("a bad key"))?;
+        Ok(Self {
+            key: LessSafeKey::new(key),
+            iv: iv.as_ref().try_into().map_err(invalid)?,
+            sequence,
+        })
+    }
+
+    /// The next record's sequence number and nonce.
+    #[inline]
+    fn next(&mut self) -> (u64, [u8; NONCE_LEN]) {
+        let (sequence, mut nonce) = (self.sequence, self.iv);
+        self.sequence += 1;
+        for (byte, count) in nonce[4..].iter_mut().zip(sequence.to_be_bytes()) {
+            *byte ^= count;
+        }
+        (sequence, nonce)
+    }
+}
+
+#[inline]
+fn header(kind: u8, len: usize) -> [u8; HEADER] {
+    let [high, low] = (len as u16).to_be_bytes();
+    [kind, 3, 3, high, low]
+}
+
+#[inline]
+fn tls12_associated(sequence: u64, kind: u8, len: usize) -> [u8; 8 + HEADER] {
+    let mut associated = [0; 8 + HEADER];
+    associated[..8].copy_from_slice(&sequence.to_be_bytes());
+    associated[8..].copy_from_slice(&header(kind, len));
+    associated
+}

@@ -1,0 +1,170 @@
+//! The server's side of a handshake.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use highwater_io::Buffer;
+use rustls::server::{
+    ClientHello, NoServerSessionStorage, ResolvesServerCert, UnbufferedServerConnection,
+};
+use rustls::sign::CertifiedKey;
+use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData};
+use rustls::{HandshakeKind, ServerConfig, crypto};
+
+use super::tickets::TICKETS;
+use super::{Identity, Protocol, Records, invalid};
+
+/// The protocol of an authority that checks a challenge (RFC 8737).
+const ACME_ALPN: &[u8] = b"acme-tls/1";
+/// The most that the fragments of one message may take.
+const MAX_HELD_BYTES: usize = 80 * 1024;
+
+/// What a client asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Hello<'a> {
+    /// By SNI, in lower case.
+    pub name: Option<&'a str>,
+    /// Whether it wants the answer to an ACME challenge, in place of the site's certificate.
+    pub is_challenge: bool,
+}
+
+pub trait Choose: fmt::Debug + Send + Sync + 'static {
+    /// `None` refuses the handshake.
+    fn choose(&self, hello: Hello<'_>) -> Option<Identity>;
+}
+
+/// Starts handshakes. All servers of a process resume each other's sessions.
+#[derive(Clone, Debug)]
+pub struct Server(Arc<ServerConfig>);
+
+pub struct Handshake {
+    connection: UnbufferedServerConnection,
+    /// The bytes at the front of the input that rustls has seen and still needs.
+    held: usize,
+    flights: u8,
+}
+
+/// What a finished handshake leaves.
+pub struct Established {
+    pub(crate) records: Records,
+    pub(crate) protocol: Protocol,
+}
+
+impl Server {
+    /// `protocols` are in order of preference.
+    pub fn new(chooser: impl Choose, protocols: &[Protocol]) -> Self {
+        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("the provider has both versions")
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(Resolver(chooser)));
+        let names = protocols.iter().map(|protocol| protocol.alpn());
+        // rustls refuses a client with whom it has no name in common.
+        let names = names.chain([&b"http/1.0"[..], ACME_ALPN]);
+        config.alpn_protocols = names.map(<[u8]>::to_vec).collect();
+        config.ticketer = TICKETS.clone();
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 1;
+        config.enable_secret_extraction = true;
+        Self(Arc::new(config))
+    }
+
+    pub fn handshake(&self) -> io::Result<Handshake> {
+        Ok(Handshake {
+            connection: UnbufferedServerConnection::new(Arc::clone(&self.0)).map_err(invalid)?,
+            held: 0,
+            flights: 0,
+        })
+    }
+}
+
+impl Handshake {
+    /// Whether the next step may take a signature.
+    pub fn awaits_hello(&self) -> bool {
+        let has_retried =
+            self.connection.handshake_kind() == Some(HandshakeKind::FullWithHelloRetryRequest);
+        self.flights <= u8::from(has_retried)
+    }
+
+    pub fn was_resumed(&self) -> bool {
+        self.connection.handshake_kind() == Some(HandshakeKind::Resumed)
+    }
+
+    pub fn is_challenge(&self) -> bool {
+        self.connection.alpn_protocol() == Some(ACME_ALPN)
+    }
+
+    /// Consumes the handshake's records and no others, and says whether it is complete. What it
+    /// adds to `reply` is to be sent even after an error.
+    pub fn advance(&mut self, input: &mut Buffer, reply: &mut Vec<u8>) -> io::Result<bool> {
+        while self.connection.is_handshaking() {
+            let Some(len) = Records::first_len(&input[self.held..])? else {
+                return Ok(false);
+            };
+            self.held += len;
+            if self.held > MAX_HELD_BYTES {
+                return Err(invalid("a handshake message is too long"));
+            }
+            let before = reply.len();
+            self.process(input, reply)?;
+            self.flights = self.flights.saturating_add((reply.len() > before).into());
+        }
+        Ok(true)
+    }
+
+    pub fn finish(self) -> io::Result<Established> {
+        let protocol = Protocol::agreed(self.connection.alpn_protocol());
+        let kept = self.connection.dangerous_into_kernel_connection();
+        let (secrets, schedule) = kept.map_err(invalid)?;
+        Ok(Established {
+            records: Records::new(secrets, schedule)?,
+            protocol,
+        })
+    }
+
+    fn process(&mut self, input: &mut Buffer, reply: &mut Vec<u8>) -> io::Result<()> {
+        let mut outcome = Ok(());
+        loop {
+            let status = self.connection.process_tls_records(&mut input[..self.held]);
+            let discarded = status.discard.min(self.held);
+            let goes_on = match status.state {
+                Ok(ConnectionState::EncodeTlsData(mut data)) => encode(&mut data, reply),
+                Ok(ConnectionState::TransmitTlsData(data)) => {
+                    data.done();
+                    true
+                }
+                Ok(ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_)) => false,
+                Ok(_) => return Err(invalid("the client ended the handshake")),
+                Err(error) => std::mem::replace(&mut outcome, Err(invalid(error))).is_ok(),
+            };
+            input.consume(discarded);
+            self.held -= discarded;
+            // After an error, only its alert is still to be fetched.
+            if !goes_on || (outcome.is_err() && !self.connection.wants_write()) {
+                return outcome;
+            }
+        }
+    }
+}
+
+fn encode<T>(data: &mut EncodeTlsData<'_, T>, reply: &mut Vec<u8>) -> bool {
+    let start = reply.len();
+    if let Err(EncodeError::InsufficientSize(size)) = data.encode(&mut []) {
+        reply.resize(start + size.required_size, 0);
+    }
+    data.encode(&mut reply[start..]).is_ok()
+}
+
+#[derive(Debug)]
+struct Resolver<C>(C);
+
+impl<C: Choose> ResolvesServerCert for Resolver<C> {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let hello = Hello {
+            name: hello.server_name(),
+            is_challenge: hello.alpn().is_some_and(|names| names.eq([ACME_ALPN])),
+        };
+        self.0.choose(hello).map(|identity| identity.0)
+    }
+}
