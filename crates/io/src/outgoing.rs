@@ -323,7 +323,10 @@ impl Storage {
 
 /// One read, which stays within `range`.
 fn read_range(file: &File, range: Range<u64>, places: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-    let (room, len) = (places.iter().map(|place| place.len()), range.end - range.start);
+    let (room, len) = (
+        places.iter().map(|place| place.len()),
+        range.end - range.start,
+    );
     if room.sum::<usize>() as u64 <= len {
         return Ok(rustix::io::preadv(file, places, range.start)?);
     }

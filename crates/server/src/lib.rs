@@ -6,6 +6,7 @@
 mod admin;
 #[allow(dead_code)]
 mod call;
+mod certificates;
 mod cli;
 mod config;
 mod connection;

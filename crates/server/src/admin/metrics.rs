@@ -29,6 +29,12 @@ const PLAIN_COUNTERS: [(&str, Counter, &str); 15] = [
     ("access_log_dropped_lines_total", Counter::LogLinesDropped, "Access-log lines not written."),
 ];
 
+const HANDSHAKES: [(&str, Counter); 3] = [
+    ("full", Counter::HandshakesFull),
+    ("resumed", Counter::HandshakesResumed),
+    ("failed", Counter::HandshakesFailed),
+];
+
 pub fn text(watch: &Watch) -> String {
     let (mut out, total) = (Exposition::default(), watch.total());
     server(&mut out, watch);
@@ -49,6 +55,9 @@ pub fn text(watch: &Watch) -> String {
         "Time in system calls within the phases, sampled.",
     )
     .by("operation", OPERATIONS.map(seconds));
+    let count = |(name, counter)| (name, total.count(counter));
+    out.counter("tls_handshakes_total", "TLS handshakes, by how they ended.")
+        .by("outcome", HANDSHAKES.map(count));
     workers(&mut out, &watch.workers());
     out.text
 }

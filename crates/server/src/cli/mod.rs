@@ -3,6 +3,7 @@
 mod admin;
 mod dispatch;
 mod serve;
+mod tls;
 mod tune;
 mod values;
 

@@ -8,6 +8,7 @@ use highwater_http::Limits;
 
 use super::admin::AdminArgs;
 use super::dispatch::{self, DispatchArgs};
+use super::tls::TlsArgs;
 use super::values::{self, ListenOn, Switch};
 use crate::config::{
     AccessLog, Address, Config, Dispatch, Files, Listen, LogFormat, Model, Timeouts,
@@ -54,6 +55,8 @@ pub struct Args {
         requires = "access_log"
     )]
     access_log_format: LogFormat,
+    #[command(flatten)]
+    tls: TlsArgs,
     #[command(flatten)]
     cache: CacheArgs,
     #[command(flatten)]
@@ -128,7 +131,8 @@ impl Args {
         );
         let prints_config = self.dispatch.prints_config();
         let dispatch = self.dispatch.into_config()?;
-        let listen = addresses(self.listen, &dispatch)?;
+        let mut listen = addresses(self.listen, &dispatch)?;
+        let tls = self.tls.into_config(&mut listen)?;
         let admin = self.admin.into_config()?;
         if dispatch.model == Model::Inetd {
             ensure!(
@@ -168,6 +172,7 @@ impl Args {
         }
         let config = Config {
             listen,
+            tls,
             dispatch,
             limits: Limits {
                 head_bytes: limits.max_head_size,

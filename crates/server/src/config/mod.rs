@@ -13,6 +13,8 @@ use highwater_http::Limits;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: Vec<Listen>,
+    /// Present if any listener has TLS.
+    pub tls: Option<highwater_transport::tls::Server>,
     pub dispatch: Dispatch,
     pub limits: Limits,
     pub timeouts: Timeouts,

@@ -2,6 +2,8 @@
 
 mod census;
 mod encode;
+mod gate;
+mod handshake;
 mod http1;
 mod peer;
 mod refusal;
@@ -15,6 +17,7 @@ use std::rc::Rc;
 use highwater_admission::Shedding;
 use highwater_http::{Limits, Request, Status};
 use highwater_io::Socket;
+use highwater_transport::tls;
 
 use crate::call::Trace;
 use crate::config::{Config, Timeouts, Traits};
@@ -24,6 +27,7 @@ use crate::observe::counters::{Counter, Counters};
 use crate::router::Router;
 use census::Census;
 use encode::Encoder;
+use gate::Gate;
 use http1::Http1;
 use peer::Peer;
 use wire::Wire;
@@ -34,6 +38,9 @@ pub struct Context {
     pub files: Rc<Files>,
     /// A reload replaces it. A request that waits keeps the one that it began with.
     pub router: RefCell<Rc<Router>>,
+    /// A reload replaces it too.
+    pub tls: RefCell<Option<tls::Server>>,
+    pub handshakes: Gate,
     pub counters: Counters,
     pub shedding: Cell<Shedding>,
     /// Responses of this turn whose latency is the turn's.
@@ -56,6 +63,8 @@ impl Context {
         let files = Rc::new(files);
         Self {
             router: RefCell::new(Rc::new(Router::new(Rc::clone(&files)))),
+            tls: RefCell::new(config.tls.clone()),
+            handshakes: Gate::new(config.dispatch.admission),
             census: Census::new(counters),
             files,
             counters,
@@ -130,9 +139,17 @@ pub fn start(
 ) -> bool {
     let Some(peer) = Peer::admit(address, context.per_client) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
-        refusal::turn_away(&socket, address, context);
+        match traits.tls {
+            // Saying why would take a handshake.
+            true => socket.reset(),
+            false => refusal::turn_away(&socket, address, context),
+        }
         return false;
     };
+    if traits.tls && context.reads_at_accept {
+        // The signature then falls in the accept phase, which stops when the gate shuts.
+        socket.expect_input();
+    }
     let wire = Wire::new(socket, Rc::clone(context));
     if traits != Traits::default() {
         spawn(open(wire, peer, traits), context);
@@ -147,7 +164,13 @@ pub fn start(
 
 /// Takes a connection through what comes before HTTP. It is a task of its own kind, so that a
 /// plain connection's is no larger for it.
-async fn open(wire: Wire, peer: Peer, _traits: Traits) {
+async fn open(mut wire: Wire, mut peer: Peer, traits: Traits) {
+    if traits.tls {
+        let Some(()) = Box::pin(handshake::secure(&mut wire, peer.address)).await else {
+            return;
+        };
+    }
+    peer.is_secure = wire.protocol().is_some();
     Http1::new(wire, peer).serve().await;
 }
 

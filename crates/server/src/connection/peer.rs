@@ -14,6 +14,7 @@ static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
 pub struct Peer {
     /// `None` on a Unix socket.
     pub address: Option<IpAddr>,
+    pub is_secure: bool,
     holds_place: bool,
 }
 
@@ -22,6 +23,7 @@ impl Peer {
     pub fn origin(&self) -> Origin {
         Origin {
             client: self.address,
+            is_secure: self.is_secure,
             ..Origin::default()
         }
     }
@@ -32,11 +34,13 @@ impl Peer {
         let Some((client, limit)) = address.zip(limit) else {
             return Some(Self {
                 address,
+                is_secure: false,
                 holds_place: false,
             });
         };
         clients().admit(client, limit).then(|| Self {
             address,
+            is_secure: false,
             holds_place: true,
         })
     }

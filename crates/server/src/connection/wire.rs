@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use highwater_io::task::set_remaining;
 use highwater_io::{Buffer, Outgoing, Socket, now, poll_deadline, tcp};
+use highwater_transport::Link;
+use highwater_transport::tls::{Established, Protocol};
 
 use super::Context;
 use super::census::{Place, State};
@@ -43,7 +45,7 @@ pub enum Ended {
 }
 
 pub struct Wire {
-    socket: Socket,
+    socket: Link,
     pub context: Rc<Context>,
     /// Received and not yet consumed.
     pub input: Buffer,
@@ -64,12 +66,24 @@ impl Wire {
     pub fn new(socket: Socket, context: Rc<Context>) -> Self {
         let place = context.census.enter();
         Self {
-            socket,
+            socket: Link::new(socket),
             context,
             input: Buffer::default(),
             since: now(),
             place,
         }
+    }
+
+    /// Goes on under TLS. `reply` is the handshake's last.
+    pub fn secure(&mut self, established: Established, reply: Outgoing) {
+        let input = std::mem::take(&mut self.input);
+        self.socket.secure(established, reply, input);
+        self.restart_clock();
+    }
+
+    /// What ALPN chose, or `None` without TLS.
+    pub fn protocol(&self) -> Option<Protocol> {
+        self.socket.protocol()
     }
 
     /// Starts the clock for the waits that follow.
@@ -120,6 +134,16 @@ impl Wire {
 
     pub fn peer_has_closed(&self) -> bool {
         self.socket.peer_has_closed()
+    }
+
+    /// Like [`Self::peer_has_closed`], but asks the kernel, which may know it before the loop.
+    pub fn peer_has_left(&self) -> bool {
+        let info = tcp::Info::of(self.socket.as_fd());
+        self.peer_has_closed() || info.is_ok_and(|info| info.peer_finished() || info.was_reset())
+    }
+
+    pub fn reset_on_close(&self) {
+        self.socket.reset_on_close();
     }
 
     pub fn bytes_sent(&self) -> u64 {

@@ -59,7 +59,10 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
     Ok(Accepted {
         socket: socket.into(),
         peer: peer.as_socket().map(|address| address.ip()),
-        traits: Traits::default(),
+        traits: Traits {
+            tls: config.tls.is_some(),
+            ..Traits::default()
+        },
     })
 }
 

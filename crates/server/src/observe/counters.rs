@@ -41,6 +41,9 @@ pub enum Counter {
     EvictedStalled,
     EvictedIdle,
     OverloadEpisodes,
+    HandshakesFull,
+    HandshakesResumed,
+    HandshakesFailed,
     LogLinesDropped,
 }
 

@@ -202,7 +202,8 @@ impl Acceptor {
             self.max_connections
                 .saturating_sub(self.context.census.open()),
         );
-        let leaves_some = left.is_some_and(|left| left > room);
+        let is_gated = queue.traits.tls;
+        let leaves_some = left.is_some_and(|left| left > room || is_gated);
         // The queue is in order of arrival, so ages are read only until one is fresh.
         let mut reads_age = queue.is_tcp && (leaves_some || admission.is_overloaded());
         let outcome = loop {
@@ -210,6 +211,8 @@ impl Acceptor {
                 queue.listener.mark_drained();
                 break Ok(());
             } else if phase.served == limit || phase.refused == MOST_REFUSED {
+                break Ok(());
+            } else if is_gated && self.context.handshakes.is_shut() {
                 break Ok(());
             } else if self.context.census.open() >= self.max_connections {
                 break Err(Shortage::Connections);

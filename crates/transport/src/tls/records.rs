@@ -192,7 +192,8 @@ impl Records {
             &older
         };
         let nonce = Nonce::assume_unique_for_key(nonce);
-        let made = (self.sending.key).seal_in_place_separate_tag(nonce, Aad::from(associated), text);
+        let made =
+            (self.sending.key).seal_in_place_separate_tag(nonce, Aad::from(associated), text);
         tag.copy_from_slice(made.map_err(|_| invalid("cannot seal a record"))?.as_ref());
         Ok(())
     }
