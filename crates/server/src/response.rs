@@ -47,10 +47,14 @@ impl Response {
     /// A short plain-text page that names the status and its cause.
     pub fn refusal(Refusal { status, reason }: Refusal) -> Self {
         let text = format!("{} {}: {reason}\n", status.0, status.reason());
+        Self::text(status, text.into())
+    }
+
+    pub fn text(status: Status, text: Bytes) -> Self {
         Self {
             status,
             fields: Bytes::from_static(PLAIN_TEXT),
-            body: Body::Bytes(text.into()),
+            body: Body::Bytes(text),
         }
     }
 

@@ -2,10 +2,13 @@
 
 mod admin;
 mod dispatch;
+mod keys;
+mod run;
 mod serve;
 mod tls;
+mod settings;
 mod tune;
-mod values;
+pub mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -13,8 +16,10 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
+use crate::config::Config;
 use crate::observe::notice;
 use crate::supervisor;
+pub use run::load;
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -31,8 +36,18 @@ struct Cli {
 enum Command {
     /// Serve the files of a directory
     Serve(Box<serve::Args>),
+    /// Serve the sites of a configuration file
+    Run(run::Args),
+    /// Validate a configuration file, and bind nothing
+    Check(run::Args),
     /// Change a running server's dispatch settings, through its admin interface
     Tune(tune::Args),
+}
+
+/// What a valid command asks for.
+enum Request {
+    Serve(Box<Config>),
+    Print(String),
 }
 
 pub fn main() -> ExitCode {
@@ -40,21 +55,25 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage_error(&error),
     };
-    match cli.command {
-        Command::Tune(args) => args.run(),
-        Command::Serve(args) => match args.into_request() {
-            Ok(request) => {
-                carry_out(request).map_or_else(|error| fail(FAILED, &error), |()| ExitCode::SUCCESS)
-            }
-            Err(error) => fail(BAD_USAGE, &error),
-        },
+    let request = match cli.command {
+        Command::Tune(args) => return args.run(),
+        Command::Serve(args) => args.into_request(),
+        Command::Run(args) => load(&args.file).map(|config| Request::Serve(Box::new(config))),
+        Command::Check(args) => {
+            load(&args.file).map(|config| Request::Print(run::summary(&args.file, &config)))
+        }
+    };
+    match request.map(carry_out) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => fail(FAILED, &error),
+        Err(error) => fail(BAD_USAGE, &error),
     }
 }
 
-fn carry_out(request: serve::Request) -> anyhow::Result<()> {
+fn carry_out(request: Request) -> anyhow::Result<()> {
     match request {
-        serve::Request::Serve(config) => supervisor::run(*config),
-        serve::Request::Print(text) => Ok(io::stdout().write_all(text.as_bytes())?),
+        Request::Serve(config) => supervisor::run(*config),
+        Request::Print(text) => Ok(io::stdout().write_all(text.as_bytes())?),
     }
 }
 

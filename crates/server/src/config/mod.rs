@@ -1,17 +1,26 @@
 //! Everything that the operator chose, validated. It never changes once the server runs.
 
 mod dispatch;
+pub mod file;
+mod sites;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use dispatch::*;
 use highwater_http::Limits;
+pub use sites::*;
 
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// The file that it was read from, unless it came from flags.
+    pub file: Option<PathBuf>,
+    /// The other files that were read for it.
+    pub inputs: Vec<PathBuf>,
+    pub sites: Arc<Sites>,
     pub listen: Vec<Listen>,
     /// Present if any listener has TLS.
     pub tls: Option<highwater_transport::tls::Server>,
@@ -21,6 +30,15 @@ pub struct Config {
     pub files: Files,
     pub access_log: Option<AccessLog>,
     pub admin: crate::admin::Options,
+}
+
+impl Config {
+    /// The file or the directory that the command named.
+    pub fn subject(&self) -> String {
+        let root = self.sites.roots().next().map(|root| &root.path);
+        let path = self.file.as_ref().or(root);
+        path.map_or_else(String::new, |path| path.display().to_string())
+    }
 }
 
 impl Model {
@@ -87,10 +105,6 @@ pub struct Timeouts {
 
 #[derive(Clone, Debug)]
 pub struct Files {
-    pub root: PathBuf,
-    pub browse: bool,
-    pub spa: bool,
-    pub follow_symlinks: bool,
     pub max_ranges: usize,
     /// For all workers together. 0 is no cache.
     pub cache_bytes: u64,

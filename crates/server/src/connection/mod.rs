@@ -13,6 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use highwater_admission::Shedding;
 use highwater_http::{Limits, Request, Status};
@@ -24,7 +25,7 @@ use crate::config::{Config, Timeouts, Traits};
 use crate::handler::files::Files;
 use crate::observe::access_log::{AccessLog, Exchange};
 use crate::observe::counters::{Counter, Counters};
-use crate::router::Router;
+use crate::router::{self, Router};
 use census::Census;
 use encode::Encoder;
 use gate::Gate;
@@ -56,15 +57,16 @@ pub struct Context {
 impl Context {
     pub fn new(
         config: &Config,
+        routing: Arc<router::Shared>,
         files: Files,
         access_log: Option<AccessLog>,
         counters: Counters,
     ) -> Self {
         let files = Rc::new(files);
         Self {
-            router: RefCell::new(Rc::new(Router::new(Rc::clone(&files)))),
             tls: RefCell::new(config.tls.clone()),
             handshakes: Gate::new(config.dispatch.admission),
+            router: RefCell::new(Rc::new(Router::new(routing, Rc::clone(&files)))),
             census: Census::new(counters),
             files,
             counters,

@@ -50,11 +50,8 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
     if is_connection(stdio::stderr()) {
         stdio::dup2_stderr(&null)?;
     }
-    if let Err(error) = files::check(&config.files) {
-        notice::print(format_args!(
-            "cannot serve {}: {error}",
-            config.files.root.display()
-        ));
+    if let Err(error) = config.sites.roots().try_for_each(files::check) {
+        notice::print(format_args!("{error:#}"));
     }
     Ok(Accepted {
         socket: socket.into(),

@@ -127,7 +127,7 @@ fn announce(plan: &Plan, bound: &[Bound], drivers: &str, uring_refusal: Option<S
     let urls: Vec<String> = bound.iter().map(Bound::url).collect();
     notice::print(format_args!(
         "serving {} on {} ({how})",
-        plan.config.files.root.display(),
+        plan.config.subject(),
         urls.join(" "),
     ));
 }

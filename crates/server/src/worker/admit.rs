@@ -111,7 +111,9 @@ impl Admission {
             // At a sudden overload the queue fills, and the cost is learnt, within a few turns.
             _ => self.size_queues(queues),
         }
-        self.context.shedding.set(self.controller.shedding());
+        let shedding = self.controller.shedding();
+        self.context.shedding.set(shedding);
+        self.context.files.sheds_cold.set(shedding.cold);
     }
 
     /// Says that the loop is about to sleep with nothing waiting.

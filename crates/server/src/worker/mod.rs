@@ -59,6 +59,7 @@ impl Worker {
         let (event_loop, uring_refusal) = open_loop(&config.dispatch)?;
         let context = Rc::new(Context::new(
             config,
+            Arc::clone(&shared.router),
             Files::new(Arc::clone(&shared.files), shared.counters(index)),
             shared.access_log.clone().map(AccessLog::new),
             shared.counters(index),

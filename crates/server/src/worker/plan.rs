@@ -11,6 +11,7 @@ use crate::observe::access_log::Sink;
 use crate::observe::counters::Counters;
 use crate::observe::table::Table;
 use crate::observe::tuning::Tuning;
+use crate::router;
 
 /// How the server's resources are divided.
 #[derive(Clone, Copy)]
@@ -41,6 +42,7 @@ pub struct Plan {
 pub struct Shared {
     plan: Plan,
     pub(super) files: Arc<files::Shared>,
+    pub(super) router: Arc<router::Shared>,
     pub(super) access_log: Option<Sink>,
 }
 
@@ -71,6 +73,7 @@ impl Plan {
         let shares = self.shares;
         Arc::new(Shared {
             files: files::Shared::new(&self.config, shares.workers, shares.cached_files),
+            router: router::Shared::new(&self.config),
             access_log,
             plan: self,
         })

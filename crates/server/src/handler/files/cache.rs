@@ -1,8 +1,7 @@
-//! One worker's resources, by path, within a budget of memory and of descriptors.
+//! One worker's resources, by root and path, within a budget of memory and of descriptors.
 //!
-//! Time is cut into short epochs. Each opens the root afresh, and checks a resource against the
-//! disk the first time that it is asked for. So a change shows within one epoch, on any file
-//! system, and an idle server does nothing.
+//! A resource is checked against the disk when it is asked for, at most once in a short epoch. So a
+//! change shows within one epoch, on any file system, and an idle server does nothing.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -11,12 +10,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::disk::{Miss, Root, Wait};
+use super::disk::{EPOCH, Miss, Roots, Wait};
 use super::resource::Resource;
 use crate::config;
-
-/// Leaves a margin under the promised 100 ms.
-const EPOCH: Duration = Duration::from_millis(80);
 
 /// A file that nobody has asked for in this time is closed. If it was deleted, that frees its space.
 const OPEN_FOR: Duration = Duration::from_secs(30);
@@ -25,6 +21,26 @@ const OPEN_FOR: Duration = Duration::from_secs(30);
 pub struct Size {
     pub bytes: u64,
     pub descriptors: usize,
+}
+
+/// A root's id, and then a path under it.
+#[derive(Clone, Copy)]
+pub struct Key<'a>(pub &'a [u8]);
+
+impl<'a> Key<'a> {
+    #[inline]
+    pub fn write(root: &config::Root, path_parts: &[&[u8]], space: &'a mut Vec<u8>) -> Self {
+        space.clear();
+        space.extend_from_slice(&root.id.to_ne_bytes());
+        for part in path_parts {
+            space.extend_from_slice(part);
+        }
+        Self(space)
+    }
+
+    pub fn path(self) -> &'a [u8] {
+        &self.0[size_of::<u64>()..]
+    }
 }
 
 struct Entry {
@@ -41,7 +57,7 @@ pub struct Cache {
     hand: VecDeque<Rc<[u8]>>,
     size: Size,
     limits: Size,
-    epoch: Option<(Instant, Root)>,
+    pub roots: Roots,
     own: Weak<RefCell<Self>>,
     /// Whether a task is watching for open files that nobody asks for.
     is_swept: bool,
@@ -55,73 +71,45 @@ impl Cache {
                 hand: VecDeque::new(),
                 size: Size::default(),
                 limits,
-                epoch: None,
+                roots: Roots::default(),
                 own: Weak::clone(own),
                 is_swept: false,
             })
         })
     }
 
-    /// Begins a new epoch if the present one is over.
+    /// The resource, if it is here and still what the disk has.
     #[inline]
-    pub fn renew_root(&mut self, config: &config::Files) -> Result<(), Miss> {
-        let now = highwater_io::now();
-        if self
-            .epoch
-            .as_ref()
-            .is_none_or(|(began, _)| now >= *began + EPOCH)
-        {
-            self.epoch = None;
-            match Root::open(config, Wait::Never) {
-                Ok(root) => self.epoch = Some((now, root)),
-                // Entries that a helper has just checked are still good.
-                Err(Miss::WouldBlock) => {}
-                Err(miss) => return Err(miss),
-            }
-        }
-        Ok(())
-    }
-
-    pub fn root(&self) -> Result<&Root, Miss> {
-        self.epoch
-            .as_ref()
-            .map(|(_, root)| root)
-            .ok_or(Miss::WouldBlock)
-    }
-
-    /// The resource at `path`, if it is here and still what the disk has.
-    #[inline]
-    pub fn get(&mut self, path: &[u8]) -> Result<Option<Rc<Resource>>, Miss> {
-        let Some(entry) = self.entries.get_mut(path) else {
+    pub fn get(&mut self, key: Key<'_>, root: &config::Root) -> Result<Option<Rc<Resource>>, Miss> {
+        let Some(entry) = self.entries.get_mut(key.0) else {
             return Ok(None);
         };
         let Some(resource) = &entry.resource else {
             return Ok(None);
         };
         if highwater_io::now() >= entry.checked_at + EPOCH {
-            let (began, root) = self.epoch.as_ref().ok_or(Miss::WouldBlock)?;
-            if !resource.stamps.still_hold(root, path, Wait::Never)? {
-                self.empty(path);
+            let root = self.roots.get(root);
+            if !resource.stamps.still_hold(&root, key.path(), Wait::Never)? {
+                self.empty(key.0);
                 return Ok(None);
             }
             // The check is only as fresh as the root that it went through.
-            entry.checked_at = *began;
+            entry.checked_at = root.as_of;
         }
         entry.used = true;
         Ok(Some(Rc::clone(resource)))
     }
 
-    /// The resource at `path`, unchecked.
-    pub fn peek(&self, path: &[u8]) -> Option<Rc<Resource>> {
-        self.entries.get(path)?.resource.clone()
+    /// The resource, unchecked.
+    pub fn peek(&self, key: Key<'_>) -> Option<Rc<Resource>> {
+        self.entries.get(key.0)?.resource.clone()
     }
 
-    /// Adds a resource that matched the disk at `checked_at`, or by default in this epoch.
-    pub fn insert(&mut self, resource: &Rc<Resource>, checked_at: Option<Instant>) {
-        let began = self.epoch.as_ref().map(|(began, _)| *began);
-        let Some(checked_at) = checked_at.or(began).filter(|_| self.limits.bytes > 0) else {
+    /// Adds a resource that matched the disk at `checked_at`.
+    pub fn insert(&mut self, resource: &Rc<Resource>, checked_at: Instant) {
+        if self.limits.bytes == 0 {
             return;
-        };
+        }
         let size = resource.size();
         self.size.add(size);
         let entry = Entry {
@@ -130,9 +118,9 @@ impl Cache {
             checked_at,
             used: false,
         };
-        match self.entries.insert(Rc::clone(&resource.path), entry) {
+        match self.entries.insert(Rc::clone(&resource.key), entry) {
             Some(old) => self.size.subtract(old.size),
-            None => self.hand.push_back(Rc::clone(&resource.path)),
+            None => self.hand.push_back(Rc::clone(&resource.key)),
         }
         self.evict();
         if size.descriptors > 0 && !std::mem::replace(&mut self.is_swept, true) {
@@ -142,13 +130,13 @@ impl Cache {
 
     /// Counts a resource again, after it has gained a compressed form.
     pub fn recount(&mut self, resource: &Rc<Resource>) {
-        if let Some(entry) = self.entries.get(&resource.path)
+        if let Some(entry) = self.entries.get(&resource.key)
             && entry
                 .resource
                 .as_ref()
                 .is_some_and(|held| Rc::ptr_eq(held, resource))
         {
-            self.insert(resource, Some(entry.checked_at));
+            self.insert(resource, entry.checked_at);
         }
     }
 
@@ -159,10 +147,10 @@ impl Cache {
     }
 
     /// Lets go of a stale resource. The bare entry still counts, so that such entries are bounded.
-    fn empty(&mut self, path: &[u8]) {
-        if let Some(entry) = self.entries.get_mut(path) {
+    fn empty(&mut self, key: &[u8]) {
+        if let Some(entry) = self.entries.get_mut(key) {
             let bare = Size {
-                bytes: (size_of::<Entry>() + path.len()) as u64,
+                bytes: (size_of::<Entry>() + key.len()) as u64,
                 descriptors: 0,
             };
             self.size.subtract(std::mem::replace(&mut entry.size, bare));
@@ -178,18 +166,18 @@ impl Cache {
             if !needs_bytes && self.size.descriptors <= self.limits.descriptors {
                 return;
             }
-            let Some(path) = self.hand.pop_front() else {
+            let Some(key) = self.hand.pop_front() else {
                 return;
             };
             let entry = self
                 .entries
-                .get_mut(&path)
+                .get_mut(&key)
                 .expect("the hand holds only keys");
             if !(needs_bytes || entry.size.descriptors > 0) || std::mem::take(&mut entry.used) {
-                self.hand.push_back(path);
+                self.hand.push_back(key);
             } else {
                 self.size.subtract(entry.size);
-                self.entries.remove(&path);
+                self.entries.remove(&key);
             }
         }
     }
@@ -206,8 +194,8 @@ async fn sweep(cache: Weak<RefCell<Cache>>) {
             .entries
             .iter()
             .filter(|(_, entry)| entry.size.descriptors > 0 && entry.checked_at <= began);
-        for path in unasked.map(|(path, _)| Rc::clone(path)).collect::<Vec<_>>() {
-            cache.empty(&path);
+        for key in unasked.map(|(key, _)| Rc::clone(key)).collect::<Vec<_>>() {
+            cache.empty(&key);
         }
         cache.is_swept = cache.size.descriptors > 0;
         if !cache.is_swept {

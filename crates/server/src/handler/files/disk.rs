@@ -3,8 +3,9 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat2};
 use rustix::io::Errno;
@@ -13,6 +14,8 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::config;
 use crate::response::read_resident;
 
+/// For how long what the disk said is believed. It leaves a margin under the promised 100 ms.
+pub const EPOCH: Duration = Duration::from_millis(80);
 /// The longest tick of the clock that stamps files.
 const STAMP_TICK: Duration = Duration::from_millis(10);
 
@@ -103,14 +106,46 @@ fn nanos(secs: i64, nanos: i64) -> i128 {
     i128::from(secs) * 1_000_000_000 + i128::from(nanos)
 }
 
-/// The directory that the root's path named at one moment.
-pub struct Root {
-    directory: OwnedFd,
-    resolve: ResolveFlags,
+/// A worker's way to its roots. It holds one open, the first that each epoch asks for, so any
+/// number of sites cost one descriptor.
+#[derive(Default)]
+pub struct Roots(Option<Held>);
+
+struct Held {
+    id: u64,
+    since: Instant,
+    directory: Option<OwnedFd>,
 }
 
-impl Root {
-    pub fn check(config: &config::Files) -> io::Result<()> {
+impl Roots {
+    pub fn get<'a>(&'a mut self, config: &'a config::Root) -> Root<'a> {
+        let now = highwater_io::now();
+        self.0.take_if(|held| now >= held.since + EPOCH);
+        let held = self.0.get_or_insert_with(|| Held {
+            id: config.id,
+            since: now,
+            directory: open_directory(config, ResolveFlags::CACHED).ok(),
+        });
+        match &held.directory {
+            Some(directory) if held.id == config.id => Root {
+                config,
+                directory: Some(directory.as_fd()),
+                as_of: held.since,
+            },
+            _ => Root::by_name(config, now),
+        }
+    }
+}
+
+/// The directory that a root's path named at one moment.
+pub struct Root<'a> {
+    config: &'a config::Root,
+    directory: Option<BorrowedFd<'a>>,
+    pub as_of: Instant,
+}
+
+impl<'a> Root<'a> {
+    pub fn check(config: &config::Root) -> io::Result<()> {
         match open_directory(config, ResolveFlags::CACHED) {
             Ok(_) => Ok(()),
             Err(Errno::AGAIN) => Ok(open_directory(config, ResolveFlags::empty()).map(drop)?),
@@ -121,16 +156,12 @@ impl Root {
         }
     }
 
-    pub fn open(config: &config::Files, wait: Wait) -> Result<Self, Miss> {
-        let beneath = if config.follow_symlinks {
-            ResolveFlags::empty()
-        } else {
-            ResolveFlags::BENEATH
-        };
-        Ok(Self {
-            directory: open_directory(config, wait.resolve())?,
-            resolve: beneath | ResolveFlags::NO_MAGICLINKS,
-        })
+    pub fn by_name(config: &'a config::Root, now: Instant) -> Self {
+        Self {
+            config,
+            directory: None,
+            as_of: now,
+        }
     }
 
     /// The stamp of the file at `path`, without opening it for reading.
@@ -175,26 +206,64 @@ impl Root {
             .strip_prefix(b"/")
             .filter(|rest| !rest.is_empty())
             .unwrap_or(b".");
-        let resolve = self.resolve | wait.resolve();
-        let open = || {
-            openat2(
-                &self.directory,
-                relative,
-                flags | OFlags::CLOEXEC,
-                Mode::empty(),
-                resolve,
-            )
-        };
-        let mut result = open();
-        // The kernel also says "again" when a rename anywhere raced with a link's `..`.
-        for _ in 0..if wait == Wait::Allowed { 8 } else { 0 } {
-            if !matches!(result, Err(Errno::AGAIN | Errno::INTR)) {
-                break;
+        let confined = |how| {
+            if self.config.follow_symlinks {
+                ResolveFlags::NO_MAGICLINKS
+            } else {
+                ResolveFlags::NO_MAGICLINKS | how
             }
-            result = open();
+        };
+        let beneath = confined(ResolveFlags::BENEATH);
+        if let Some(directory) = self.directory {
+            return Ok(open(directory, relative, flags, beneath, wait)?);
         }
-        Ok(result?)
+        // A path has no `..`, so without a link it cannot leave, and the root need not be opened.
+        let (root, no_links) = (
+            self.config.path.as_os_str(),
+            confined(ResolveFlags::NO_SYMLINKS),
+        );
+        let open_whole = |whole: &[u8]| open(CWD, whole, flags, no_links, wait);
+        match with_joined(&[root.as_bytes(), b"/", relative], open_whole) {
+            Err(Errno::LOOP | Errno::NAMETOOLONG) => {
+                let directory = open_directory(self.config, wait.resolve())?;
+                Ok(open(directory.as_fd(), relative, flags, beneath, wait)?)
+            }
+            other => Ok(other?),
+        }
     }
+}
+
+fn open(
+    directory: BorrowedFd<'_>,
+    path: &[u8],
+    flags: OFlags,
+    resolve: ResolveFlags,
+    wait: Wait,
+) -> Result<OwnedFd, Errno> {
+    let (flags, resolve) = (flags | OFlags::CLOEXEC, resolve | wait.resolve());
+    let open = || openat2(directory, path, flags, Mode::empty(), resolve);
+    let mut result = open();
+    // The kernel also says "again" when a rename anywhere raced with a link's `..`.
+    for _ in 0..if wait == Wait::Allowed { 8 } else { 0 } {
+        if !matches!(result, Err(Errno::AGAIN | Errno::INTR)) {
+            break;
+        }
+        result = open();
+    }
+    result
+}
+
+/// Joins a path on the stack where it fits, since cache hits come this way too.
+pub fn with_joined<T>(parts: &[&[u8]], action: impl FnOnce(&[u8]) -> T) -> T {
+    let (mut space, mut len) = ([0; 256], 0);
+    for part in parts {
+        let Some(place) = space.get_mut(len..len + part.len()) else {
+            return action(&parts.concat());
+        };
+        place.copy_from_slice(part);
+        len += part.len();
+    }
+    action(&space[..len])
 }
 
 impl Wait {
@@ -206,10 +275,10 @@ impl Wait {
     }
 }
 
-fn open_directory(config: &config::Files, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
+fn open_directory(config: &config::Root, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
     openat2(
         CWD,
-        &config.root,
+        &config.path,
         OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
         Mode::empty(),
         resolve,

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use bytesize::ByteSize;
@@ -12,6 +12,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Stat, statat};
 
 use super::Shared;
 use super::disk::{Miss, Root, Wait};
+use crate::config;
 use crate::response::{Body, Response};
 
 const TOP: &str = include_str!("listing.html");
@@ -41,15 +42,20 @@ pub fn response(page: Bytes) -> Response {
     }
 }
 
-/// Lists the directory at `path`, which ends in a slash. Blocks.
-pub fn page(shared: &Shared, path: &[u8]) -> Result<Bytes, Miss> {
+/// Lists the directory at `path`, which ends in a slash, under the title `shown`. Blocks.
+pub fn page(
+    shared: &Shared,
+    root: &config::Root,
+    path: &[u8],
+    shown: &[u8],
+) -> Result<Bytes, Miss> {
     if shared.listing_bytes.load(Ordering::Relaxed) > MOST_BYTES_IN_FLIGHT {
         return Err(Miss::Exhausted);
     }
-    let mut rows = read_rows(&Root::open(&shared.config, Wait::Allowed)?, path)?;
+    let mut rows = read_rows(&Root::by_name(root, Instant::now()), path)?;
     rows.sort_by_cached_key(|row| (row.len.is_some(), row.name.to_ascii_lowercase()));
-    let mut page = TOP.replace("{path}", &escape(path)).into_bytes();
-    if path != b"/" {
+    let mut page = TOP.replace("{path}", &escape(shown)).into_bytes();
+    if shown != b"/" {
         page.extend_from_slice(b"<ul><li><a href=\"../\">../</a></ul>\n");
     }
     for list in rows.chunks(ROWS_PER_LIST) {
@@ -66,7 +72,7 @@ pub fn page(shared: &Shared, path: &[u8]) -> Result<Bytes, Miss> {
     )))
 }
 
-fn read_rows(root: &Root, path: &[u8]) -> Result<Vec<Row>, Miss> {
+fn read_rows(root: &Root<'_>, path: &[u8]) -> Result<Vec<Row>, Miss> {
     let directory = root.open_listing(path)?;
     let mut rows = Vec::new();
     for entry in Dir::read_from(&directory)? {

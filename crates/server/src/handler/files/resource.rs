@@ -28,7 +28,7 @@ pub struct Stamps {
 }
 
 impl Stamps {
-    pub fn still_hold(&self, root: &Root, path: &[u8], wait: Wait) -> Result<bool, Miss> {
+    pub fn still_hold(&self, root: &Root<'_>, path: &[u8], wait: Wait) -> Result<bool, Miss> {
         let stamp_at = |path: &[u8]| optional(root.stamp(path, wait));
         if stamp_at(path)? != Some(self.file) {
             return Ok(false);
@@ -56,7 +56,7 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn read(
-        root: &Root,
+        root: &Root<'_>,
         path: &[u8],
         with_neighbours: bool,
         wait: Wait,
@@ -117,7 +117,7 @@ impl Loaded {
 }
 
 pub struct Resource {
-    pub path: Rc<[u8]>,
+    pub key: Rc<[u8]>,
     pub stamps: Stamps,
     pub plain: Entity,
     /// By coding: unset until it is known, and `None` if there is no such form.
@@ -128,7 +128,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub fn new(path: &[u8], loaded: Loaded) -> Rc<Self> {
+    pub fn new(key: cache::Key<'_>, loaded: Loaded) -> Rc<Self> {
         let has_neighbour = loaded.neighbours.each_ref().map(Option::is_some);
         let mut coded = loaded.neighbours.map(OnceCell::from);
         for coding in compress::CODINGS {
@@ -143,7 +143,7 @@ impl Resource {
             ..
         } = loaded;
         Rc::new(Self {
-            path: path.into(),
+            key: key.0.into(),
             stamps,
             plain,
             coded,
@@ -198,7 +198,7 @@ impl Resource {
 
     pub fn size(&self) -> cache::Size {
         let mut size = cache::Size {
-            bytes: OVERHEAD_BYTES + self.path.len() as u64,
+            bytes: OVERHEAD_BYTES + self.key.len() as u64,
             descriptors: 0,
         };
         for entity in self
@@ -229,16 +229,6 @@ fn optional<T>(result: Result<T, Miss>) -> Result<Option<T>, Miss> {
     }
 }
 
-/// Builds the name on the stack where it fits, since cache hits come this way too.
 fn with_neighbour_path<T>(path: &[u8], coding: Coding, action: impl FnOnce(&[u8]) -> T) -> T {
-    let extension = coding.extension().as_bytes();
-    let mut space = [0; 256];
-    match space.get_mut(..path.len() + extension.len()) {
-        Some(name) => {
-            name[..path.len()].copy_from_slice(path);
-            name[path.len()..].copy_from_slice(extension);
-            action(name)
-        }
-        None => action(&[path, extension].concat()),
-    }
+    disk::with_joined(&[path, coding.extension().as_bytes()], action)
 }

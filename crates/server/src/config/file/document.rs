@@ -1,0 +1,141 @@
+//! A file's text, and errors that point into it.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use toml::Spanned;
+use toml::de::DeValue;
+
+use super::Value;
+
+/// For the file and each that it names. It keeps a mistaken `/dev/zero` from taking all memory.
+const LARGEST: u64 = 64 << 20;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// `FILE:LINE: cause`.
+#[derive(Debug)]
+pub struct Error(String);
+
+pub struct Document {
+    name: PathBuf,
+    /// Absolute.
+    directory: PathBuf,
+    text: String,
+    /// The files that it names and that were read, each once however many sites name it.
+    inputs: RefCell<BTreeMap<PathBuf, Bytes>>,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Result<Self> {
+        let unreadable = |error| Error(format!("cannot read {}: {error}", path.display()));
+        let bytes = read_whole(path).map_err(unreadable)?;
+        let mut directory = std::path::absolute(path).map_err(unreadable)?;
+        directory.pop();
+        let text = decode(&bytes).map_err(|line| {
+            Error(format!(
+                "{}:{line}: this is not UTF-8 (save the file in that encoding)",
+                path.display()
+            ))
+        })?;
+        Ok(Self {
+            name: path.into(),
+            directory,
+            text,
+            inputs: RefCell::default(),
+        })
+    }
+
+    /// Parses the text, and gives `read` its top level.
+    pub fn parse<T>(&self, read: impl FnOnce(Value<'_>) -> Result<T>) -> Result<T> {
+        let table = toml::de::DeTable::parse(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            match self.text.get(span.clone()) {
+                Some(found) if (1..=40).contains(&found.len()) && !found.contains('\n') => self
+                    .error(
+                        span.start,
+                        format_args!("{} (at `{found}`)", error.message()),
+                    ),
+                _ => self.error(span.start, error.message()),
+            }
+        })?;
+        let top = Spanned::new(0..0, DeValue::Table(table.into_inner()));
+        read(Value::new(self, "", &top))
+    }
+
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        self.inputs.borrow().keys().cloned().collect()
+    }
+
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        self.directory.join(path).components().collect()
+    }
+
+    pub(super) fn input(&self, path: &Path) -> io::Result<Bytes> {
+        let mut inputs = self.inputs.borrow_mut();
+        if !inputs.contains_key(path) {
+            inputs.insert(path.into(), read_whole(path)?.into());
+        }
+        Ok(inputs[path].clone())
+    }
+
+    pub(super) fn line_at(&self, offset: usize) -> usize {
+        line_after(&self.text.as_bytes()[..offset.min(self.text.len())])
+    }
+
+    pub(super) fn error(&self, offset: usize, cause: impl Display) -> Error {
+        let mut text = format!("{}:{}: ", self.name.display(), self.line_at(offset));
+        for character in cause.to_string().chars() {
+            if character.is_control() {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        Error(text)
+    }
+}
+
+fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(LARGEST + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(io::Error::other("it is larger than 64 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Text as any editor saves it, with plain line ends. The error is the number of a line.
+pub(super) fn decode(bytes: &[u8]) -> std::result::Result<String, usize> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, _) = bytes.as_chunks();
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).or(Err(1_usize))
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes)
+            .map_err(|error| line_after(&bytes[..error.valid_up_to()]))?
+            .into(),
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+fn line_after(bytes: &[u8]) -> usize {
+    1 + memchr::memchr_iter(b'\n', bytes).count()
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}

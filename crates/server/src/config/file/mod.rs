@@ -1,0 +1,13 @@
+//! The configuration file: TOML in, parts of a `Config` out. Every error names a file and a line.
+
+mod document;
+mod environment;
+mod route;
+mod site;
+mod table;
+mod value;
+
+pub use document::{Document, Error, Result};
+pub use site::sites;
+pub use table::Table;
+pub use value::Value;

@@ -1,0 +1,150 @@
+//! `[[site.route]]`.
+
+use std::sync::Arc;
+
+use highwater_http::{Status, path};
+
+use super::{Result, Table, Value};
+use crate::config::{Action, Directory, Fixed, Handler, Root, Route};
+use crate::handler::files;
+
+const KEYS: &[&str] = &["path", "exact"];
+const FILES_KEYS: &[&str] = &["files", "browse", "spa", "follow-symlinks"];
+
+/// Reads an action from the value of its key, and takes its other keys from the route.
+type ReadAction = fn(Value<'_>, &mut Table<'_>) -> Result<Action>;
+
+/// Each action's keys, the first of which chooses it.
+const ACTIONS: &[(&[&str], ReadAction)] = &[(&["respond", "status"], respond)];
+
+/// A route of which only the place is known yet.
+struct Placed<'a> {
+    path: Box<[u8]>,
+    is_exact: bool,
+    table: Table<'a>,
+}
+
+/// Takes a site's routes, and puts the most specific first.
+pub fn all(site: &mut Table<'_>) -> Result<Vec<Route>> {
+    let mut keys = vec![KEYS, FILES_KEYS];
+    keys.extend(ACTIONS.iter().map(|(keys, _)| keys));
+    let mut placed = Vec::new();
+    for value in site.list("route") {
+        let route = place(value.table(&keys)?)?;
+        let is_same =
+            |other: &&Placed<'_>| (&other.path, other.is_exact) == (&route.path, route.is_exact);
+        if let Some(first) = placed.iter().find(is_same) {
+            let line = first.table.whole.line();
+            return Err(value.error(format_args!("the one on line {line} has the same path")));
+        }
+        placed.push(route);
+    }
+    if placed.is_empty() {
+        return Err(site.whole.error("it has no [[site.route]]"));
+    }
+    // A route is read after those around it, since it takes from them.
+    placed.sort_by_key(|route| (route.path.len(), route.is_exact));
+    let mut routes: Vec<Route> = Vec::with_capacity(placed.len());
+    for route in placed {
+        let is_around = |outer: &&Route| !outer.is_exact && outer.covers(&route.path);
+        let outer = routes.iter().rfind(is_around);
+        routes.push(read(route, outer)?);
+    }
+    routes.reverse();
+    Ok(routes)
+}
+
+fn place(mut table: Table<'_>) -> Result<Placed<'_>> {
+    let is_exact = table.flag("exact")?;
+    let given = table.get("path", |value| value.parse(route_path))?;
+    let mut path = given.unwrap_or_else(|| b"/".into());
+    path.pop_if(|last| *last == b'/' && !is_exact);
+    Ok(Placed {
+        path: path.into(),
+        is_exact,
+        table,
+    })
+}
+
+fn route_path(text: &str) -> std::result::Result<Vec<u8>, &'static str> {
+    if text.contains(['*', '?', '#']) {
+        return Err("a route's path is a plain prefix, with no `*` and no query");
+    }
+    let mut decoded = Vec::new();
+    path::decode(text.as_bytes(), &mut decoded).map_err(|refusal| refusal.reason)?;
+    Ok(decoded)
+}
+
+fn read(placed: Placed<'_>, outer: Option<&Route>) -> Result<Route> {
+    let Placed {
+        path,
+        is_exact,
+        mut table,
+    } = placed;
+    let (files, action) = (directory(&mut table)?, action(&mut table)?);
+    let handler = match (&files, &action, outer) {
+        (None, None, Some(outer)) => Arc::clone(&outer.handler),
+        (None, None, None) => {
+            let names: Vec<&str> = ACTIONS.iter().map(|(keys, _)| keys[0]).collect();
+            return Err(table.whole.error(format_args!(
+                "nothing answers it (give one of files, {})",
+                names.join(", ")
+            )));
+        }
+        _ => {
+            // An exact path names something in its directory.
+            let last_slash = memchr::memrchr(b'/', &path).filter(|_| is_exact);
+            Arc::new(Handler {
+                prefix: path[..last_slash.unwrap_or(path.len())].into(),
+                files,
+                action,
+            })
+        }
+    };
+    table.finish()?;
+    Ok(Route {
+        path,
+        is_exact,
+        handler,
+    })
+}
+
+fn directory(route: &mut Table<'_>) -> Result<Option<Directory>> {
+    let Some(value) = route.take("files") else {
+        return Ok(None);
+    };
+    let root = Root::new(value.path()?, route.flag("follow-symlinks")?);
+    files::check(&root).map_err(|error| value.error(format_args!("{error:#}")))?;
+    Ok(Some(Directory {
+        root,
+        browse: route.flag("browse")?,
+        spa: route.flag("spa")?,
+    }))
+}
+
+fn action(route: &mut Table<'_>) -> Result<Option<Action>> {
+    let mut given = ACTIONS
+        .iter()
+        .filter_map(|(keys, read)| Some((route.take(keys[0])?, read)));
+    match (given.next(), given.next()) {
+        (Some((one, _)), Some((other, _))) => Err(other.blame(format_args!(
+            "a route cannot have both `{}` and `{}`",
+            one.key, other.key
+        ))),
+        (Some((value, read)), None) => read(value, route).map(Some),
+        (None, _) => Ok(None),
+    }
+}
+
+fn respond(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
+    let status = route.get("status", |value| value.number(200..=599))?;
+    let status = status.map_or(Status::OK, |code| Status(code as u16));
+    let body = value.string()?;
+    if !status.has_body() && !body.is_empty() {
+        return Err(value.error(format_args!("a {} has no body (give \"\")", status.0)));
+    }
+    Ok(Action::Respond(Fixed {
+        status,
+        body: body.into(),
+    }))
+}

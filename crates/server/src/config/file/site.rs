@@ -1,0 +1,77 @@
+//! `[[site]]`.
+
+use std::collections::HashMap;
+use std::net::Ipv6Addr;
+
+use super::{Result, Table, Value, route};
+use crate::config::{LONGEST_HOST, Site, Sites};
+
+const KEYS: &[&str] = &["hosts", "route"];
+
+/// Takes the sites from the file's top level.
+pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
+    let (mut sites, mut claimed) = (Sites::default(), HashMap::new());
+    for value in top.list("site") {
+        let mut table = value.table(&[KEYS])?;
+        let hosts = hosts(&mut table, &mut claimed)?;
+        sites.add(site(table, hosts)?);
+    }
+    if sites.all().is_empty() {
+        return Err(top.whole.error("there is no [[site]], so nothing to serve"));
+    }
+    Ok(sites)
+}
+
+fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
+    let routes = route::all(&mut table)?;
+    table.finish()?;
+    Ok(Site { hosts, routes })
+}
+
+fn hosts<'a>(
+    site: &mut Table<'a>,
+    claimed: &mut HashMap<String, Value<'a>>,
+) -> Result<Vec<String>> {
+    let mut claim = |host: String, value: Value<'a>| match claimed.insert(host.clone(), value) {
+        None => Ok(host),
+        Some(first) if host == "*" => Err(value.error(format_args!(
+            "line {} already gives the default site (name this one's `hosts`)",
+            first.line()
+        ))),
+        Some(first) => Err(value.error(format_args!("{host} is already on line {}", first.line()))),
+    };
+    let Some(given) = site.take("hosts") else {
+        return Ok(vec![claim("*".into(), site.whole)?]);
+    };
+    let list = given.list();
+    if list.is_empty() {
+        return Err(given.error("the list is empty (leave it out for the default site)"));
+    }
+    list.into_iter()
+        .map(|value| claim(value.parse(host)?, value))
+        .collect()
+}
+
+fn host(text: &str) -> std::result::Result<String, &'static str> {
+    let bare = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
+    if let Ok(address) = bare.unwrap_or(text).parse::<Ipv6Addr>() {
+        return Ok(format!("[{address}]"));
+    }
+    let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_label = |label: &str| {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        !label.is_empty() && label.chars().all(is_allowed)
+    };
+    let name = host.strip_prefix("*.").unwrap_or(&host);
+    if host == "*" || (name.split('.').all(is_label) && host.len() <= LONGEST_HOST) {
+        Ok(host)
+    } else if !host.is_ascii() {
+        Err("give an international name in its xn-- form, as browsers send it")
+    } else if host.contains([':', '/']) {
+        Err("give the name alone, with no scheme, port or path")
+    } else {
+        Err("give a name such as example.com or *.example.com, or * for the default site")
+    }
+}

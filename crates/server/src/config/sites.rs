@@ -1,0 +1,180 @@
+//! Sites and their routes. Finding a site costs the same however many there are.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use highwater_http::Status;
+
+/// RFC 1035, section 2.3.4.
+pub const LONGEST_HOST: usize = 255;
+
+#[derive(Debug, Default)]
+pub struct Sites {
+    all: Vec<Site>,
+    /// A wildcard is kept without its star, so it alone starts with a dot.
+    by_host: HashMap<Box<[u8]>, usize>,
+    default: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Site {
+    /// In lower case and without a final dot. `*` makes it the default site.
+    pub hosts: Vec<String>,
+    /// The most specific first.
+    pub routes: Vec<Route>,
+}
+
+#[derive(Debug, Default)]
+pub struct Route {
+    /// Decoded. A prefix has no final slash, so that of the whole site is empty.
+    pub path: Box<[u8]>,
+    pub is_exact: bool,
+    pub handler: Arc<Handler>,
+}
+
+/// What answers a route's requests. A route that names none shares that of the route around it.
+#[derive(Debug, Default)]
+pub struct Handler {
+    /// The decoded path at which it is mounted, without a final slash.
+    pub prefix: Box<[u8]>,
+    pub files: Option<Directory>,
+    /// Takes the requests for which there is no file.
+    pub action: Option<Action>,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Respond(Fixed),
+}
+
+#[derive(Debug)]
+pub struct Fixed {
+    pub status: Status,
+    pub body: Bytes,
+}
+
+/// A root, and how paths lead to its files.
+#[derive(Debug)]
+pub struct Directory {
+    pub root: Arc<Root>,
+    pub browse: bool,
+    pub spa: bool,
+}
+
+#[derive(Debug)]
+pub struct Root {
+    pub path: PathBuf,
+    pub follow_symlinks: bool,
+    /// Equal for equal roots, also after a reload, so that they share what is cached.
+    pub id: u64,
+}
+
+impl Root {
+    pub fn new(path: PathBuf, follow_symlinks: bool) -> Arc<Self> {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Arc::new(Self {
+            id: HASHER.hash_one((&path, follow_symlinks)),
+            path,
+            follow_symlinks,
+        })
+    }
+}
+
+impl Sites {
+    /// One site that gives every request to `files`, and then to `action`.
+    pub fn only(files: Option<Directory>, action: Option<Action>) -> Self {
+        let route = Route {
+            handler: Arc::new(Handler {
+                files,
+                action,
+                ..Handler::default()
+            }),
+            ..Route::default()
+        };
+        let mut sites = Self::default();
+        sites.add(Site {
+            hosts: vec!["*".into()],
+            routes: vec![route],
+            ..Site::default()
+        });
+        sites
+    }
+
+    pub fn add(&mut self, site: Site) {
+        for host in &site.hosts {
+            match host.trim_start_matches('*') {
+                "" => self.default = Some(self.all.len()),
+                key => drop(self.by_host.insert(key.as_bytes().into(), self.all.len())),
+            }
+        }
+        self.all.push(site);
+    }
+
+    pub fn all(&self) -> &[Site] {
+        &self.all
+    }
+
+    /// Every handler, once for each route that it answers.
+    pub fn handlers(&self) -> impl Iterator<Item = &Arc<Handler>> {
+        let routes = self.all.iter().flat_map(|site| &site.routes);
+        routes.map(|route| &route.handler)
+    }
+
+    pub fn roots(&self) -> impl Iterator<Item = &Root> {
+        self.handlers()
+            .filter_map(|handler| Some(&*handler.files.as_ref()?.root))
+    }
+
+    /// The site with this name, or else the longest wildcard, or else the default site. `host` may
+    /// be in any case, with a port or a final dot.
+    #[inline]
+    pub fn find(&self, host: &[u8]) -> Option<&Site> {
+        let named = if self.by_host.is_empty() {
+            None
+        } else {
+            self.find_named(host)
+        };
+        Some(&self.all[named.or(self.default)?])
+    }
+
+    fn find_named(&self, host: &[u8]) -> Option<usize> {
+        let (name, mut space) = (host_name(host), [0; LONGEST_HOST]);
+        let lower = space.get_mut(..name.len())?;
+        for (lower, byte) in lower.iter_mut().zip(name) {
+            *lower = byte.to_ascii_lowercase();
+        }
+        let find = |from| self.by_host.get(&lower[from..]).copied();
+        find(0).or_else(|| memchr::memchr_iter(b'.', lower).find_map(find))
+    }
+}
+
+/// A request's host without its port or final dot.
+#[inline]
+pub fn host_name(host: &[u8]) -> &[u8] {
+    let name = match host.iter().rposition(|byte| !byte.is_ascii_digit()) {
+        Some(colon) if host[colon] == b':' => &host[..colon],
+        _ => host,
+    };
+    name.strip_suffix(b".").unwrap_or(name)
+}
+
+impl Site {
+    #[inline]
+    pub fn route(&self, path: &[u8]) -> Option<&Route> {
+        self.routes.iter().find(|route| route.covers(path))
+    }
+}
+
+impl Route {
+    #[inline]
+    pub fn covers(&self, path: &[u8]) -> bool {
+        match path.strip_prefix(&*self.path) {
+            Some([]) => true,
+            Some([b'/', ..]) => !self.is_exact,
+            _ => false,
+        }
+    }
+}

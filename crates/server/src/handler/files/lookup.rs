@@ -1,0 +1,187 @@
+//! Which file a path means. One synchronous function decides every response: when it lacks
+//! something that only a helper can get, it says what.
+
+use std::rc::Rc;
+
+use highwater_http::coding::Accepted;
+use highwater_http::{Method, Refusal, Request, Status, path};
+
+use super::cache::Key;
+use super::disk::Miss;
+use super::resource::Resource;
+use super::{Fetched, Files, Found, Need, answer_other_method, listing, media_type, reply};
+use crate::config::Directory;
+use crate::response::Response;
+use crate::router::Matched;
+
+const INDEX: &[u8] = b"index.html";
+const NOT_FOUND: Refusal = Refusal::new(Status::NOT_FOUND, "there is no such file");
+
+/// A request on a route that has files.
+pub struct Lookup<'a> {
+    pub(super) request: &'a Request<'a>,
+    pub(super) directory: &'a Directory,
+    pub(super) matched: &'a Matched<'a>,
+}
+
+/// One attempt at a lookup, with what helpers have fetched for it so far.
+pub(super) struct Attempt<'a> {
+    pub files: &'a Files,
+    pub lookup: &'a Lookup<'a>,
+    pub fetched: &'a Fetched,
+}
+
+/// `None` leaves the request to the route's action.
+type Decision = Result<Option<Response>, Need>;
+
+impl<'a> Lookup<'a> {
+    #[inline]
+    pub fn of(request: &'a Request<'a>, matched: &'a Matched<'a>) -> Option<Self> {
+        Some(Self {
+            request,
+            directory: matched.route.handler.files.as_ref()?,
+            matched,
+        })
+    }
+
+    pub(super) fn has_action(&self) -> bool {
+        self.matched.route.handler.action.is_some()
+    }
+}
+
+impl Attempt<'_> {
+    #[inline]
+    pub fn decide(&self) -> Decision {
+        let (lookup, rest) = (self.lookup, self.lookup.matched.rest());
+        if !matches!(lookup.request.method, Method::Get | Method::Head) {
+            return self.unless_action(|| Ok(answer_other_method(lookup.request.method)));
+        }
+        if rest.contains(&path::ENCODED_SLASH) {
+            return self.unless_action(|| Ok(Response::refusal(path::HAS_ENCODED_SLASH)));
+        }
+        if path::is_hidden(rest) {
+            return self.unless_action(|| self.not_found());
+        }
+        let index = if rest.ends_with(b"/") { INDEX } else { b"" };
+        match self.find(&[rest, index])? {
+            Ok(resource) => self.serve(&resource).map(Some),
+            Err(miss @ (Miss::Absent | Miss::Directory)) => self.look_further(miss),
+            Err(miss) => Ok(Some(self.answer_failure(miss))),
+        }
+    }
+
+    /// For a path that names no file itself.
+    fn look_further(&self, miss: Miss) -> Decision {
+        let Lookup {
+            request,
+            directory,
+            matched,
+        } = self.lookup;
+        let rest = matched.rest();
+        if rest.ends_with(b"/") && directory.browse {
+            match self.fetched.listing.clone().ok_or(Need::Listing)? {
+                Ok(page) => return Ok(Some(listing::response(page))),
+                Err(Miss::Absent | Miss::Directory) => {}
+                Err(miss) => return Ok(Some(self.answer_failure(miss))),
+            }
+        }
+        if miss == Miss::Directory && !rest.ends_with(b"/") && !matched.asked_path.ends_with(b"/") {
+            // Where the action would get the path with its slash, it gets the path as it is.
+            let has_page = !self.lookup.has_action()
+                || directory.browse
+                || self.find(&[rest, b"/", INDEX])?.is_ok();
+            if has_page {
+                return Ok(Some(reply::add_slash(matched.asked_path, request.query)));
+            }
+        }
+        if directory.spa {
+            return self.fall_back();
+        }
+        self.unless_action(|| self.not_found())
+    }
+
+    /// Answers one of an application's routes with its page. A missing script or image is no route,
+    /// unless a browser navigates to it, and a page in its place would only hide the mistake.
+    fn fall_back(&self) -> Decision {
+        let (request, path) = (self.lookup.request, self.lookup.matched.rest());
+        let names_asset = media_type::known(path).is_some_and(|known| known != "text/html");
+        let asks_for_html = |accept| memchr::memmem::find(accept, b"text/html").is_some();
+        let response = if (!names_asset || request.fields.named("accept").any(asks_for_html))
+            && let Ok(index) = self.find(&[b"/", INDEX])?
+        {
+            Some(self.serve(&index)?)
+        } else {
+            self.unless_action(|| self.not_found())?
+        };
+        Ok(match response {
+            Some(response) if names_asset => Some(response.with_field("Vary", b"Accept")),
+            other => other,
+        })
+    }
+
+    fn unless_action(&self, answer: impl FnOnce() -> Result<Response, Need>) -> Decision {
+        (!self.lookup.has_action()).then(answer).transpose()
+    }
+
+    fn not_found(&self) -> Result<Response, Need> {
+        Ok(match self.find(&[b"/404.html"])? {
+            Ok(page) => reply::error_page(Status::NOT_FOUND, &page.plain),
+            Err(_) => Response::refusal(NOT_FOUND),
+        })
+    }
+
+    fn answer_failure(&self, miss: Miss) -> Response {
+        let refuse = |status, reason| Response::refusal(Refusal { status, reason });
+        match miss {
+            Miss::Absent | Miss::Directory => Response::refusal(NOT_FOUND),
+            Miss::Forbidden => refuse(Status::FORBIDDEN, "the server may not read this file"),
+            Miss::Exhausted | Miss::WouldBlock => {
+                self.files.close_cached();
+                self.files.warnings.post(format_args!(
+                    "out of descriptors or memory for files: answering 503"
+                ));
+                refuse(
+                    Status::SERVICE_UNAVAILABLE,
+                    "the server is out of descriptors or memory",
+                )
+                .with_field("Retry-After", b"1")
+            }
+            Miss::Failed(errno) => {
+                let path = self.lookup.matched.path.escape_ascii();
+                self.files
+                    .warnings
+                    .post(format_args!("cannot read {path}: {errno}"));
+                refuse(Status::INTERNAL_ERROR, "the file could not be read")
+            }
+        }
+    }
+
+    #[inline]
+    fn serve(&self, resource: &Rc<Resource>) -> Result<Response, Need> {
+        let request = self.lookup.request;
+        let reply = |entity| reply::to(request, entity, self.files.shared.max_ranges);
+        let Some(coding) = resource.choose(&Accepted::of(&request.fields)) else {
+            return Ok(reply(&resource.plain));
+        };
+        match resource.coded(coding) {
+            Some(entity) => Ok(reply(entity)),
+            None if self.fetched.waited_for_compression => Ok(reply(&resource.plain)),
+            None => Err(Need::Compression(Rc::clone(resource), coding)),
+        }
+    }
+
+    /// The file whose path under the root is made of these parts.
+    #[inline]
+    fn find(&self, parts: &[&[u8]]) -> Result<Found, Need> {
+        let space = &mut *self.files.key.borrow_mut();
+        let key = Key::write(&self.lookup.directory.root, parts, space);
+        let mut fetched = self.fetched.files.iter();
+        if let Some((_, found)) = fetched.find(|(known, _)| known == key.0) {
+            return Ok(found.clone());
+        }
+        match self.files.find_at_once(key, self.lookup) {
+            Err(Miss::WouldBlock) => Err(Need::File(key.0.to_vec())),
+            found => Ok(found),
+        }
+    }
+}
