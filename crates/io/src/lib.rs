@@ -21,6 +21,7 @@ mod listener;
 pub mod meter;
 mod options;
 mod outgoing;
+pub mod pages;
 pub mod process;
 mod socket;
 pub mod task;

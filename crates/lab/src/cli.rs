@@ -6,7 +6,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{backend, compare, exit, files, floor, httperf, link, load, report, study, sweep};
+use crate::{
+    backend, compare, exit, files, floor, httperf, link, load, micro, report, study, sweep,
+};
 
 /// An open-loop load laboratory for any HTTP server
 #[derive(Parser)]
@@ -24,6 +26,8 @@ enum Command {
     Sweep(Box<sweep::Args>),
     /// Start servers, run a matrix of loads, and write one report
     Study(Box<study::Args>),
+    /// Measure how the kernel's costs grow with processes, sockets, pages and files
+    Micro(micro::Args),
     /// Write the files that a workload asks for
     Files(files::Args),
     /// Draw the HTML report of saved results
@@ -61,6 +65,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Load(args) => load::run(*args),
         Command::Sweep(args) => sweep::run(*args),
         Command::Study(args) => study::run(*args),
+        Command::Micro(args) => micro::run(args),
         Command::Files(args) => files::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),

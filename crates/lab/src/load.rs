@@ -8,7 +8,7 @@ mod held;
 mod lane;
 mod limits;
 mod options;
-mod output;
+pub mod output;
 mod plan;
 mod progress;
 mod recorder;

@@ -1,5 +1,6 @@
 //! `compare`: the ratios between two saved results, and which of them exceed the noise.
 
+mod kernel;
 pub mod noise;
 mod row;
 
@@ -21,13 +22,20 @@ const WITHIN_A_RUN: &str = "* Judged by how the figure moved within a run. Whole
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The baseline: a saved load, sweep or study, or a directory of repeats
+    /// The baseline: a saved load, sweep, study or `micro`, or a directory of repeats
     a: PathBuf,
     /// The result to set against it
     b: PathBuf,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(records) = saved::read_kernels(&[args.a.clone(), args.b.clone()]) {
+        let (a, b) = (args.a.display(), args.b.display());
+        let text = kernel::text(&records[0].1, &records[1].1)
+            .ok_or_else(|| exit::usage(format!("{a} and {b} have no benchmark in common")))?;
+        crate::load::output::print(&format!("A: {a}\nB: {b}\n{text}"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let (a, b) = (saved::read(&args.a)?, saved::read(&args.b)?);
     let mut text = String::new();
     let mut within_a_run = false;

@@ -78,7 +78,7 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
-fn is_stdout(path: &Path) -> bool {
+pub fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
@@ -90,7 +90,7 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some_and(|found| identity(b) == Some(found))
 }
 
-fn try_writing(path: &Path) -> io::Result<()> {
+pub fn try_writing(path: &Path) -> io::Result<()> {
     match fs::metadata(path) {
         _ if is_stdout(path) => Ok(()),
         Ok(found) if found.is_file() || found.is_dir() => {
@@ -103,7 +103,7 @@ fn try_writing(path: &Path) -> io::Result<()> {
     }
 }
 
-fn write(path: &Path, text: &str) -> Result<()> {
+pub fn write(path: &Path, text: &str) -> Result<()> {
     let written = if is_stdout(path) {
         print(text)
     } else {

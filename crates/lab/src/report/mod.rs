@@ -4,6 +4,7 @@
 //! and `page` and `chart` write that down.
 
 pub mod chart;
+pub mod kernel;
 mod markup;
 pub mod metric;
 mod page;
@@ -19,13 +20,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use crate::{exit, study};
+use crate::{exit, micro, study};
 use page::Page;
 use results::Results;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Saved loads, sweeps or studies, drawn together. A directory holds one server's repeats
+    /// Saved loads, sweeps or studies, or results of `micro`, drawn together. A directory holds one server's repeats
     #[arg(value_name = "RESULT", required = true)]
     results: Vec<PathBuf>,
     /// Where to write the report
@@ -55,9 +56,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .results
         .iter()
         .map(|path| Ok((label(path), saved::read(path)?)));
-    let mut results = Results::combine(parts.collect::<Result<_>>()?);
-    results.title = args.title.unwrap_or(results.title);
-    let page = lay_out(results);
+    let mut page = match saved::read_kernels(&args.results) {
+        Some(records) => kernel::page(&records),
+        None => lay_out(Results::combine(parts.collect::<Result<_>>()?)),
+    };
+    page.title = args.title.unwrap_or(page.title);
     save(&args.output, &page.html())?;
     if let Some(directory) = &args.svg {
         fs::create_dir_all(directory)
@@ -72,6 +75,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 pub fn write_study(record: &study::record::Record, path: &Path) -> Result<()> {
     write(saved::of_study(record), path)
+}
+
+pub fn kernel_html(records: &[(String, micro::Record)]) -> String {
+    kernel::page(records).html()
 }
 
 pub fn write(results: Results, path: &Path) -> Result<()> {

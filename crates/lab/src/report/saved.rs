@@ -11,17 +11,28 @@ use super::results::{Case, Contender, Results, Run, Yardsticks};
 use crate::result::{self, RunResult};
 use crate::study::record::Role;
 use crate::study::summary;
-use crate::{exit, study, sweep};
+use crate::{exit, micro, study, sweep};
 
 enum Saved {
     Load(Box<RunResult>),
     Sweep(sweep::record::Record),
     Study(study::record::Record),
+    Micro(micro::Record),
 }
 
 /// Reads a result, or a directory of loads and sweeps as the repeats of one contender.
 pub fn read(path: &Path) -> Result<Results> {
     gather(path).map_err(exit::usage)
+}
+
+/// The results with their labels, if all are of `micro`.
+pub fn read_kernels(paths: &[PathBuf]) -> Option<Vec<(String, micro::Record)>> {
+    // A pipe can be read only once, and `read` may yet need it.
+    let read = |path: &PathBuf| match path.is_file().then(|| parse(path))? {
+        Ok(Saved::Micro(record)) => Some((path.with_extension("").display().to_string(), record)),
+        _ => None,
+    };
+    paths.iter().map(read).collect()
 }
 
 /// What a result is called if it has no name of its own.
@@ -46,6 +57,10 @@ fn gather(path: &Path) -> Result<Results> {
             Saved::Study(record) if files.len() == 1 => return Ok(of_study(&record)),
             Saved::Study(_) => bail!(
                 "{} is a study among other results: name it by itself",
+                file.display()
+            ),
+            Saved::Micro(_) => bail!(
+                "{} is a result of `micro`, which goes only with other such files, each named",
                 file.display()
             ),
             Saved::Load(load) => {
@@ -103,7 +118,8 @@ fn parse(file: &Path) -> Result<Saved> {
         Some(result::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),
         Some(sweep::record::FORMAT) => Saved::Sweep(sweep::record::Record::from_json(text)?),
         Some(study::record::FORMAT) => Saved::Study(study::record::Record::from_json(text)?),
-        _ => bail!("it was not written by `load --json`, `sweep` or `study`"),
+        Some(micro::FORMAT) => Saved::Micro(micro::Record::from_json(text)?),
+        _ => bail!("it was not written by `load --json`, `sweep`, `study` or `micro`"),
     })
 }
 

@@ -1,0 +1,168 @@
+//! Climbs to N in steps, and gathers the repeats of each climb into a series.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::record::{Point, Quantity, Series};
+use super::room::Reach;
+use super::trend;
+use crate::compare::noise::Spread;
+use crate::load::Interrupt;
+use crate::units::format_count;
+
+const STEPS: u64 = 16;
+
+pub struct Tally {
+    pub interrupt: Interrupt,
+    climbs: Vec<Climb>,
+}
+
+/// From `before` operations or open things to `n`.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub before: u64,
+    pub n: u64,
+}
+
+/// One repeat of one series.
+struct Climb {
+    name: String,
+    unit: Quantity,
+    points: Vec<(u64, f64)>,
+    cut_short: Option<String>,
+}
+
+impl Step {
+    pub fn count(self) -> u64 {
+        self.n - self.before
+    }
+}
+
+impl Tally {
+    pub fn new(interrupt: Interrupt) -> Self {
+        let climbs = Vec::new();
+        Self { interrupt, climbs }
+    }
+
+    /// Measures one value for each of `names` at every step. A failure ends the climb, and the
+    /// steps before it stand.
+    pub fn climb<T, const K: usize>(
+        &mut self,
+        names: [&str; K],
+        reach: Reach,
+        set_up: impl FnOnce() -> Result<T>,
+        measure: impl FnMut(&mut T, Step) -> Result<[f64; K]>,
+    ) -> Option<T> {
+        let stops = (1..=STEPS).map(|step| reach.n * step / STEPS);
+        self.climb_by(stops, names, reach, set_up, measure)
+    }
+
+    pub fn climb_by<T, const K: usize>(
+        &mut self,
+        stops: impl Iterator<Item = u64>,
+        names: [&str; K],
+        reach: Reach,
+        set_up: impl FnOnce() -> Result<T>,
+        mut measure: impl FnMut(&mut T, Step) -> Result<[f64; K]>,
+    ) -> Option<T> {
+        let mut rows = Vec::new();
+        let walk = || {
+            let (mut state, mut before) = (set_up()?, 0);
+            for n in stops {
+                if n > before && !self.interrupt.is_set() {
+                    rows.push((n, measure(&mut state, Step { before, n })?));
+                    before = n;
+                }
+            }
+            anyhow::Ok(state)
+        };
+        let state = (!self.interrupt.is_set()).then(walk)?;
+        if self.interrupt.is_set() {
+            return None;
+        }
+        let failure = state.as_ref().err().map(|error| format!("{error:#}"));
+        for (column, name) in names.into_iter().enumerate() {
+            self.climbs.push(Climb {
+                name: name.into(),
+                unit: match name.starts_with("memory/") {
+                    true => Quantity::Bytes,
+                    false => Quantity::Seconds,
+                },
+                points: rows.iter().map(|(n, row)| (*n, row[column])).collect(),
+                cut_short: failure.clone().or_else(|| reach.shortfall()),
+            });
+        }
+        state.ok()
+    }
+
+    /// The series, and a notice for each that was cut short or left out.
+    pub fn finish(self) -> (Vec<Series>, Vec<String>) {
+        let (mut series, mut notices) = (Vec::new(), Vec::new());
+        let mut climbs = self.climbs;
+        while let Some(name) = climbs.first().map(|climb| climb.name.clone()) {
+            let repeats: Vec<_> = climbs.extract_if(.., |climb| climb.name == name).collect();
+            let reason = repeats.iter().find_map(|climb| climb.cut_short.as_ref());
+            let combined = combine(&repeats);
+            notices.extend(match &combined {
+                None => reason.map(|reason| format!("{name} is left out: {reason}")),
+                Some(one) => one.cut_short.as_ref().map(|reason| {
+                    let reach = format_count(one.reach());
+                    format!("{name} was cut short at {reach}: {reason}")
+                }),
+            });
+            series.extend(combined);
+        }
+        (series, notices)
+    }
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    Spread::of(values).map_or(0.0, |spread| spread.median)
+}
+
+/// The seconds that `operation` takes, and what it gives.
+pub fn timed<T, E>(operation: impl FnOnce() -> Result<T, E>) -> Result<(f64, T), E> {
+    let began = Instant::now();
+    let made = operation()?;
+    Ok((began.elapsed().as_secs_f64(), made))
+}
+
+/// The median of `count` times.
+pub fn typical(count: u64, once: impl FnMut(u64) -> Result<f64>) -> Result<f64> {
+    Ok(median(&(0..count).map(once).collect::<Result<Vec<_>>>()?))
+}
+
+/// The series goes as far as every repeat did that got anywhere.
+fn combine(repeats: &[Climb]) -> Option<Series> {
+    let repeats = || repeats.iter().filter(|climb| !climb.points.is_empty());
+    let shortest = repeats().min_by_key(|climb| climb.points.len())?;
+    let steps = shortest.points.len();
+    let point = |step: usize| {
+        let values: Vec<_> = repeats().map(|climb| climb.points[step].1).collect();
+        Spread::of(&values).map(|spread| Point {
+            n: shortest.points[step].0,
+            value: spread.median,
+            low: spread.min,
+            high: spread.max,
+        })
+    };
+    let points: Vec<_> = (0..steps).filter_map(point).collect();
+    let medians = repeats().map(|climb| {
+        let values = climb.points[..steps].iter().map(|point| point.1);
+        median(&values.collect::<Vec<_>>())
+    });
+    let medians: Vec<_> = medians.collect();
+    let plain: Vec<_> = points.iter().map(|at| (at.n as f64, at.value)).collect();
+    let (verdict, growth) = trend::judge(&plain);
+    Some(Series {
+        name: shortest.name.clone(),
+        unit: shortest.unit,
+        points,
+        median: median(&medians),
+        repeats: medians,
+        growth,
+        verdict,
+        cut_short: shortest.cut_short.clone(),
+    })
+}
