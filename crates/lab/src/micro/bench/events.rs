@@ -75,12 +75,14 @@ impl Crowd {
             self.watch(other)?;
             self.idle += 2;
         }
-        // The first turn hands the newcomers to the kernel.
-        self.ring().map(drop)
+        Ok(())
     }
 
     /// The seconds from writing a byte until its task has it.
     fn ring(&mut self) -> Result<f64> {
+        // An empty turn hands newcomers to the kernel, and shows `hybrid` that the load is light.
+        self.event_loop.get_events(Some(Instant::now()))?;
+        self.event_loop.work(usize::MAX, Order::Ready);
         let deadline = Instant::now() + PATIENCE;
         let (seconds, ()) = timed(|| {
             self.bell.write_all(&[0])?;

@@ -55,7 +55,7 @@ impl Form {
 
     /// How often a step times an operation that does not raise N.
     fn samples(self) -> u64 {
-        [3, 9, 25][self as usize]
+        [3, 5, 15][self as usize]
     }
 }
 
@@ -82,13 +82,13 @@ impl Benchmark {
         match self {
             Self::Http => [64, 2000, 8000],
             Self::Fork => [64, 1000, 4000],
-            Self::Exec => [32, 320, 1000],
+            Self::Exec => [32, 240, 1000],
             Self::Thread => [64, 2000, 4000],
-            Self::Socket => [256, 4000, 4800],
+            Self::Socket => [256, 3200, 4800],
             Self::Mmap => [1024, 16_000, 32_000],
             Self::Event => [256, 4000, 8000],
             Self::Directory => [512, 50_000, 100_000],
-            Self::Read => [8, 128, 512],
+            Self::Read => [8, 96, 512],
         }
     }
 }
