@@ -1,9 +1,11 @@
 //! System calls on processes and their namespaces.
 
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::mem::{self, MaybeUninit};
 use std::net::UdpSocket;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
@@ -32,6 +34,44 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+}
+
+/// The groups that the user of this name belongs to, `group` among them.
+pub fn groups_of(name: &OsStr, group: u32) -> io::Result<Vec<u32>> {
+    /// `NGROUPS_MAX` of Linux.
+    const MOST: libc::c_int = 65_536;
+    let name = CString::new(name.as_bytes())?;
+    let (mut groups, mut count) = (vec![0; MOST as usize], MOST);
+    // SAFETY: the call reads `name` to its NUL, and writes at most `count` groups, which fit.
+    check(
+        unsafe { libc::getgrouplist(name.as_ptr(), group, groups.as_mut_ptr(), &mut count) }.into(),
+    )?;
+    Ok(groups[..count as usize].to_vec())
+}
+
+/// Makes every thread run as this user and in these groups, with no way back.
+pub fn become_user(user: u32, group: u32, groups: &[u32]) -> io::Result<()> {
+    // SAFETY: the call reads as many groups as the slice holds.
+    check(unsafe { libc::setgroups(groups.len(), groups.as_ptr()) }.into())?;
+    // SAFETY: the call takes integers, and touches no memory of ours.
+    check(unsafe { libc::setresgid(group, group, group) }.into())?;
+    // SAFETY: as above.
+    check(unsafe { libc::setresuid(user, user, user) }.into())?;
+    Ok(rustix::thread::set_no_new_privs(true)?)
+}
+
+/// Copies of the first `count` descriptors after the standard streams, which is where a service
+/// manager puts sockets. The originals stay open until the process ends or runs another program.
+pub fn claim(count: usize) -> io::Result<Vec<OwnedFd>> {
+    const FIRST: libc::c_int = 3;
+    let copy = |fd| {
+        // SAFETY: the call takes integers, and fails on a descriptor that is not open.
+        let copy = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, FIRST) };
+        check(copy.into())?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(copy) })
+    };
+    (FIRST..).take(count).map(copy).collect()
 }
 
 /// Moves this process into new namespaces. A user namespace needs a process without threads.

@@ -5,6 +5,7 @@ mod codings;
 mod conditions;
 mod heads;
 mod paths;
+mod proxies;
 mod ranges;
 
 use highwater_http::{HeadScanner, Limits, Request};

@@ -6,9 +6,9 @@
 mod queue;
 mod waker;
 
-use std::cell::RefCell;
-
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -48,6 +48,11 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) -> TaskId {
 pub fn spawn_now(future: impl Future<Output = ()> + 'static) {
     let id = TASKS.with_borrow_mut(|tasks| tasks.insert(Box::pin(future)));
     run(id);
+}
+
+/// From now on a task of this thread that panics is dropped, `after` is called, and the rest go on.
+pub fn survive_panics(after: fn()) {
+    AFTER_PANIC.set(Some(after));
 }
 
 /// Lets the rest of this turn pass.
@@ -114,6 +119,7 @@ struct Tasks {
 
 thread_local! {
     static TASKS: RefCell<Tasks> = const { RefCell::new(Tasks::new()) };
+    static AFTER_PANIC: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 impl Tasks {
@@ -201,9 +207,17 @@ fn run(id: TaskId) {
     }) else {
         return;
     };
-    let poll = future
-        .as_mut()
-        .poll(&mut Context::from_waker(&waker::of(id)));
+    let poll = panic::catch_unwind(AssertUnwindSafe(|| {
+        let waker = waker::of(id);
+        future.as_mut().poll(&mut Context::from_waker(&waker))
+    }));
+    let poll = poll.unwrap_or_else(|payload| match AFTER_PANIC.get() {
+        Some(after) => {
+            after();
+            Poll::Ready(())
+        }
+        None => panic::resume_unwind(payload),
+    });
     // A finished future is dropped outside the borrow, since its destructors may wake others.
     let unfinished = poll.is_pending().then_some(future);
     if unfinished.is_none() {

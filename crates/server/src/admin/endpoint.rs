@@ -31,10 +31,7 @@ pub fn listen(address: &Address) -> io::Result<(Socket, Address, Option<SocketFi
     }
     socket.bind(&at)?;
     let file = match address {
-        Address::Unix(path) => Some(SocketFile {
-            path: path.clone(),
-            inode: fs::metadata(path)?.ino(),
-        }),
+        Address::Unix(path) => Some(SocketFile::of(path)?),
         Address::Tcp(_) => None,
     };
     socket.listen(LISTEN_QUEUE)?;
@@ -72,6 +69,15 @@ fn is_abandoned(path: &Path, at: &SockAddr) -> io::Result<bool> {
                 .connect(at)
                 .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused),
     )
+}
+
+impl SocketFile {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            inode: fs::metadata(path)?.ino(),
+        })
+    }
 }
 
 impl Drop for SocketFile {

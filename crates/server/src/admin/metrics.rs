@@ -11,7 +11,7 @@ use crate::observe::sum::{EVICTIONS, OPERATIONS, PHASES, REFUSALS, Sum};
 use crate::observe::watch::{State, Watch};
 
 #[rustfmt::skip]
-const PLAIN_COUNTERS: [(&str, Counter, &str); 15] = [
+const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
     ("turns_total", Counter::Turns, "Turns of the event loops."),
     ("events_total", Counter::Events, "Events that the drivers reported."),
     ("accept_phases_total", Counter::AcceptPhases, "Accept phases that looked at a listen queue."),
@@ -26,6 +26,9 @@ const PLAIN_COUNTERS: [(&str, Counter, &str); 15] = [
     ("file_cache_hits_total", Counter::CacheHits, "Look-ups that the file cache answered."),
     ("file_cache_misses_total", Counter::CacheMisses, "Look-ups that went to the file system."),
     ("overload_episodes_total", Counter::OverloadEpisodes, "Times that overload has begun."),
+    ("panics_total", Counter::Panics, "Internal errors, each of which ended one connection or stream."),
+    ("reloads_total", Counter::Reloads, "Configurations taken at a SIGHUP."),
+    ("reloads_refused_total", Counter::ReloadsRefused, "Configurations refused at a SIGHUP."),
     ("access_log_dropped_lines_total", Counter::LogLinesDropped, "Access-log lines not written."),
 ];
 
@@ -41,7 +44,7 @@ pub fn text(watch: &Watch) -> String {
     responses(&mut out, &total);
     connections(&mut out, &total);
     overload(&mut out, watch, &total);
-    for (name, counter, help) in PLAIN_COUNTERS {
+    for &(name, counter, help) in PLAIN_COUNTERS {
         out.counter(name, help).value(total.count(counter));
     }
     let seconds = |(name, counter)| (name, total.seconds(counter));

@@ -15,7 +15,7 @@ mod stats;
 
 use std::io::{ErrorKind, Write};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread;
 
 use anyhow::{Context, anyhow};
@@ -25,7 +25,7 @@ use crate::config::Address;
 use crate::observe::notice;
 use crate::observe::watch::Watch;
 use endpoint::SocketFile;
-use server::Server;
+use server::{Closer, Server};
 
 /// The listener, the loop, its doorbell, and a file in `/proc`.
 const FIXED_DESCRIPTORS: usize = 4;
@@ -51,8 +51,10 @@ pub struct Admin {
     /// With the port that was bound.
     options: Options,
     /// Until the thread takes it.
-    socket: Option<OwnedFd>,
-    _file: Option<SocketFile>,
+    socket: Option<Arc<OwnedFd>>,
+    /// What the thread has taken, and the way to tell it that a successor answers there now.
+    listening: Option<(Weak<OwnedFd>, Closer)>,
+    file: Option<SocketFile>,
 }
 
 impl Admin {
@@ -62,7 +64,8 @@ impl Admin {
             return Ok(Self {
                 options: options.clone(),
                 socket: None,
-                _file: None,
+                listening: None,
+                file: None,
             });
         };
         let (socket, bound, file) = endpoint::listen(address).map_err(|error| {
@@ -75,25 +78,59 @@ impl Admin {
             anyhow!("cannot open the admin interface on {address}: {cause}")
         })?;
         Ok(Self {
+            file,
+            ..Self::adopt(options, bound, socket)
+        })
+    }
+
+    /// Takes a non-blocking socket that listens on `bound`.
+    pub fn adopt(options: &Options, bound: Address, socket: socket2::Socket) -> Self {
+        Self {
             options: Options {
                 address: Some(bound),
                 ..*options
             },
-            socket: Some(socket.into()),
-            _file: file,
-        })
+            socket: Some(Arc::new(socket.into())),
+            listening: None,
+            file: None,
+        }
     }
 
-    /// Answers from now until the process ends.
+    /// For a forked process, which must not keep the address taken.
+    pub fn close(&mut self) {
+        self.socket = None;
+    }
+
+    pub fn socket(&self) -> Option<Arc<OwnedFd>> {
+        self.listening.as_ref()?.0.upgrade()
+    }
+
+    /// Makes an adopted Unix socket's file ours to remove at the end.
+    pub fn own_file(&mut self) {
+        if let (None, Some(Address::Unix(path))) = (&self.file, &self.options.address) {
+            self.file = SocketFile::of(path).ok();
+        }
+    }
+
+    /// Leaves the address to a successor.
+    pub fn give_way(&mut self) {
+        if let Some((_, closer)) = self.listening.take() {
+            closer.close();
+        }
+        std::mem::forget(self.file.take());
+    }
+
+    /// Answers from now until the process ends or gives way.
     pub fn start(&mut self, watch: &Arc<Watch>) -> anyhow::Result<()> {
         let Some(socket) = self.socket.take() else {
             return Ok(());
         };
         let (watch, is_open) = (Arc::clone(watch), self.options.is_open);
+        let listening = Arc::downgrade(&socket);
         let (report, outcome) = mpsc::channel();
         let serve = move || match Server::new(socket, is_open, watch) {
             Ok(server) => {
-                let _ = report.send(Ok(()));
+                let _ = report.send(Ok(server.closer()));
                 notice::print(format_args!(
                     "the admin interface has stopped: {}",
                     server.run()
@@ -105,7 +142,11 @@ impl Admin {
             .name("admin".into())
             .spawn(serve)
             .context("cannot start a thread")?;
-        outcome.recv()?.context("cannot start the admin interface")
+        let closer = outcome
+            .recv()?
+            .context("cannot start the admin interface")?;
+        self.listening = Some((listening, closer));
+        Ok(())
     }
 
     pub fn announce(&self) {

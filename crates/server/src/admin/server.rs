@@ -9,7 +9,8 @@ use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::task::Poll;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use highwater_io::task::{Order, TaskId};
@@ -32,9 +33,21 @@ pub struct Server {
     is_open: bool,
     /// The oldest first.
     visits: VecDeque<Visit>,
-    listener: Listener,
+    /// `None` once a successor has it.
+    listener: Option<Listener>,
+    is_closing: Arc<AtomicBool>,
     // Last, since a listener must be dropped before its loop.
     event_loop: EventLoop,
+}
+
+/// Has the server accept no more, from any thread.
+pub struct Closer(Arc<AtomicBool>, Waker);
+
+impl Closer {
+    pub fn close(self) {
+        self.0.store(true, Ordering::SeqCst);
+        self.1.wake();
+    }
 }
 
 struct Visit {
@@ -45,7 +58,7 @@ struct Visit {
 }
 
 impl Server {
-    pub fn new(socket: OwnedFd, is_open: bool, watch: Arc<Watch>) -> io::Result<Self> {
+    pub fn new(socket: Arc<OwnedFd>, is_open: bool, watch: Arc<Watch>) -> io::Result<Self> {
         // A ring would take locked memory that the workers may need.
         let event_loop = EventLoop::new(Options {
             driver: DriverKind::Epoll,
@@ -55,15 +68,20 @@ impl Server {
             watch,
             is_open,
             visits: VecDeque::new(),
-            listener: Listener::new(Arc::new(socket))?,
+            listener: Some(Listener::new(socket)?),
+            is_closing: Arc::default(),
             event_loop,
         })
+    }
+
+    pub fn closer(&self) -> Closer {
+        Closer(Arc::clone(&self.is_closing), self.event_loop.waker())
     }
 
     /// Returns only if the loop fails.
     pub fn run(mut self) -> io::Error {
         loop {
-            let retry = self.listener.is_ready().then(|| Instant::now() + RETRY);
+            let retry = self.ready_listener().map(|_| Instant::now() + RETRY);
             match self.event_loop.get_events(retry) {
                 Ok(now) => self.accept(now),
                 Err(error) => return error,
@@ -72,14 +90,21 @@ impl Server {
         }
     }
 
+    fn ready_listener(&self) -> Option<&Listener> {
+        self.listener.as_ref().filter(|it| it.is_ready())
+    }
+
     fn accept(&mut self, now: Instant) {
+        if self.is_closing.load(Ordering::SeqCst) {
+            self.listener = None;
+        }
         self.visits
             .retain(|visit| visit.deadline.strong_count() > 0);
-        while self.listener.is_ready() {
+        while let Some(listener) = self.ready_listener() {
             if self.visits.len() >= MAX_CONNECTIONS {
                 return self.make_room(now);
             }
-            let Ok(Some((fd, peer))) = self.listener.accept(true) else {
+            let Ok(Some((fd, peer))) = listener.accept(true) else {
                 return;
             };
             self.begin(fd, peer, now);

@@ -21,6 +21,11 @@ pub fn document(watch: &Watch) -> Value {
         "settings": settings::in_force(watch),
         "listen_queue": watch.listen_queue(),
         "access_log": { "dropped_lines": total.count(Counter::LogLinesDropped) },
+        "panics": total.count(Counter::Panics),
+        "reloads": {
+            "taken": total.count(Counter::Reloads),
+            "refused": total.count(Counter::ReloadsRefused),
+        },
         "latency_bounds_s": LATENCY_BOUNDS.map(|bound| bound.as_secs_f64()),
         "total": figures(watch, &total, uptime_s),
         "workers": workers.iter().map(|worker| figures(watch, worker, uptime_s)).collect::<Value>(),

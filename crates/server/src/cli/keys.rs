@@ -13,7 +13,13 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use crate::config::file::{Error, Result, Value};
 
 /// The first asks for no server, and the others have keys on listeners and sites.
-const NOT_KEYS: &[&str] = &["print-config", "tls", "tls-cert", "tls-key"];
+const NOT_KEYS: &[&str] = &[
+    "print-config",
+    "proxy-protocol",
+    "tls",
+    "tls-cert",
+    "tls-key",
+];
 
 /// The flags of `A`.
 pub struct Keys<A>(Command, PhantomData<A>);

@@ -3,10 +3,11 @@
 mod admin;
 mod dispatch;
 mod keys;
+mod operating;
 mod run;
 mod serve;
-mod tls;
 mod settings;
+mod tls;
 mod tune;
 pub mod values;
 
@@ -57,11 +58,7 @@ pub fn main() -> ExitCode {
     };
     let request = match cli.command {
         Command::Tune(args) => return args.run(),
-        Command::Serve(args) => args.into_request(),
-        Command::Run(args) => load(&args.file).map(|config| Request::Serve(Box::new(config))),
-        Command::Check(args) => {
-            load(&args.file).map(|config| Request::Print(run::summary(&args.file, &config)))
-        }
+        command => interpret(command),
     };
     match request.map(carry_out) {
         Ok(Ok(())) => ExitCode::SUCCESS,
@@ -70,9 +67,28 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn interpret(command: Command) -> anyhow::Result<Request> {
+    match command {
+        Command::Tune(_) => unreachable!("it needs no configuration"),
+        Command::Serve(args) => args.into_request(),
+        Command::Run(args) => load(&args.file).map(|config| Request::Serve(Box::new(config))),
+        Command::Check(args) => {
+            load(&args.file).map(|config| Request::Print(run::summary(&args.file, &config)))
+        }
+    }
+}
+
+/// What the same command line gives now.
+fn configure_again() -> anyhow::Result<Config> {
+    match interpret(Cli::try_parse()?.command)? {
+        Request::Serve(config) => Ok(*config),
+        Request::Print(_) => unreachable!("this command started a server"),
+    }
+}
+
 fn carry_out(request: Request) -> anyhow::Result<()> {
     match request {
-        Request::Serve(config) => supervisor::run(*config),
+        Request::Serve(config) => supervisor::run(*config, configure_again),
         Request::Print(text) => Ok(io::stdout().write_all(text.as_bytes())?),
     }
 }

@@ -9,7 +9,7 @@ use crate::config::file::{self, Document, Value};
 use crate::config::{Address, Config, Listen};
 
 const TOP_KEYS: &[&str] = &["listen", "site"];
-const LISTEN_KEYS: &[&str] = &["address"];
+const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,7 +67,11 @@ fn listener(value: &Value<'_>) -> file::Result<Vec<Listen>> {
         return addresses(value);
     }
     let mut table = value.table(&[LISTEN_KEYS])?;
-    let listens = addresses(&table.require("address")?)?;
+    let mut listens = addresses(&table.require("address")?)?;
+    let proxy_protocol = table.flag("proxy-protocol")?;
+    for listen in &mut listens {
+        listen.traits.proxy_protocol = proxy_protocol;
+    }
     table.finish()?;
     Ok(listens)
 }

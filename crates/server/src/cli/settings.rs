@@ -10,6 +10,7 @@ use highwater_http::Limits;
 use super::Request;
 use super::admin::AdminArgs;
 use super::dispatch::{self, DispatchArgs};
+use super::operating::{ProcessArgs, TrustArgs};
 use super::tls::TlsArgs;
 use super::values::{self, Switch};
 use crate::config::{
@@ -40,6 +41,10 @@ pub struct Settings {
     cache: CacheArgs,
     #[command(flatten)]
     limits: LimitArgs,
+    #[command(flatten)]
+    process: ProcessArgs,
+    #[command(flatten)]
+    trust: TrustArgs,
     #[command(flatten)]
     admin: AdminArgs,
     #[command(flatten)]
@@ -123,7 +128,10 @@ impl Settings {
             "--cache-size has no meaning with --cache off"
         );
         let dispatch = self.dispatch.into_config()?;
+        let process = self.process.into_config(&listen)?;
         let mut listen = addresses(listen, &dispatch)?;
+        let trust = self.trust.into_config(&mut listen)?;
+        let inputs = self.tls.inputs();
         let tls = self.tls.into_config(&mut listen)?;
         let admin = self.admin.into_config()?;
         if dispatch.model == Model::Inetd {
@@ -152,7 +160,7 @@ impl Settings {
         };
         Ok(Config {
             file: None,
-            inputs: Vec::new(),
+            inputs,
             sites: Arc::new(sites),
             listen,
             tls,
@@ -171,6 +179,8 @@ impl Settings {
                 shutdown: limits.shutdown_timeout,
             },
             files,
+            process,
+            trust,
             admin,
             access_log: self.access_log.map(|path| AccessLog {
                 path: (path != Path::new("-")).then_some(path),

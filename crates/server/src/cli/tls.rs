@@ -27,6 +27,10 @@ enum Made {
 }
 
 impl TlsArgs {
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        self.tls_cert.iter().chain(&self.tls_key).cloned().collect()
+    }
+
     pub fn into_config(self, listens: &mut [Listen]) -> anyhow::Result<Option<Server>> {
         let identity = match (self.tls_cert.zip(self.tls_key), self.tls) {
             (Some((chain, key)), _) => certificates::load(&chain, &key)?,

@@ -1,8 +1,11 @@
-//! Everything that the operator chose, validated. It never changes once the server runs.
+//! Everything that the operator chose, validated. It never changes: a reload makes another.
 
 mod dispatch;
 pub mod file;
+mod paths;
+mod process;
 mod sites;
+mod trust;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -12,7 +15,10 @@ use std::time::Duration;
 
 pub use dispatch::*;
 use highwater_http::Limits;
+pub use paths::Use;
+pub use process::{Process, User};
 pub use sites::*;
+pub use trust::{Proxies, Trust, forwarded_field};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -29,6 +35,8 @@ pub struct Config {
     pub timeouts: Timeouts,
     pub files: Files,
     pub access_log: Option<AccessLog>,
+    pub process: Process,
+    pub trust: Trust,
     pub admin: crate::admin::Options,
 }
 

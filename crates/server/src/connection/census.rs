@@ -167,7 +167,6 @@ impl Census {
 
     /// Has each open connection close after its next response. None is cut, since a request may
     /// be on its way.
-    #[allow(dead_code)]
     pub fn retire_all(&self) {
         let mut entries = self.entries.borrow_mut();
         entries

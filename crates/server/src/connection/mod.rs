@@ -6,6 +6,7 @@ mod gate;
 mod handshake;
 mod http1;
 mod peer;
+mod preface;
 mod refusal;
 mod wire;
 
@@ -21,7 +22,7 @@ use highwater_io::Socket;
 use highwater_transport::tls;
 
 use crate::call::Trace;
-use crate::config::{Config, Timeouts, Traits};
+use crate::config::{Config, Timeouts, Traits, Trust};
 use crate::handler::files::Files;
 use crate::observe::access_log::{AccessLog, Exchange};
 use crate::observe::counters::{Counter, Counters};
@@ -46,11 +47,12 @@ pub struct Context {
     pub shedding: Cell<Shedding>,
     /// Responses of this turn whose latency is the turn's.
     pub answered_at_once: Cell<u64>,
-    limits: Limits,
-    timeouts: Timeouts,
-    per_client: Option<NonZeroUsize>,
+    limits: Cell<Limits>,
+    timeouts: Cell<Timeouts>,
+    per_client: Cell<Option<NonZeroUsize>>,
+    trust: RefCell<Trust>,
     reads_at_accept: bool,
-    access_log: Option<Rc<AccessLog>>,
+    access_log: RefCell<Option<Rc<AccessLog>>>,
     encoder: Encoder,
 }
 
@@ -72,13 +74,38 @@ impl Context {
             counters,
             shedding: Cell::default(),
             answered_at_once: Cell::new(0),
-            limits: config.limits,
-            timeouts: config.timeouts,
-            per_client: config.dispatch.max_connections_per_client,
+            limits: config.limits.into(),
+            timeouts: config.timeouts.into(),
+            per_client: config.dispatch.max_connections_per_client.into(),
+            trust: config.trust.clone().into(),
             reads_at_accept: config.dispatch.reads_at_accept(),
-            access_log: access_log.map(Rc::new),
+            access_log: access_log.map(Rc::new).into(),
             encoder: Encoder::new(config.dispatch.copies_small_bodies()),
         }
+    }
+
+    /// Has every request from now on served by `config`, and retires the open connections.
+    pub fn reload(
+        &self,
+        config: &Config,
+        routing: Arc<router::Shared>,
+        access_log: Option<AccessLog>,
+    ) {
+        self.router
+            .replace(Rc::new(Router::new(routing, Rc::clone(&self.files))));
+        self.tls.replace(config.tls.clone());
+        self.limits.set(config.limits);
+        self.timeouts.set(config.timeouts);
+        self.per_client
+            .set(config.dispatch.max_connections_per_client);
+        self.trust.replace(config.trust.clone());
+        self.access_log.replace(access_log.map(Rc::new));
+        self.census.retire_all();
+    }
+
+    #[inline]
+    fn has_access_log(&self) -> bool {
+        self.access_log.borrow().is_some()
     }
 
     /// Counts and logs a response.
@@ -91,7 +118,7 @@ impl Context {
         body_bytes: u64,
     ) {
         self.counters.response(status);
-        if let Some(log) = &self.access_log {
+        if let Some(log) = &*self.access_log.borrow() {
             log.record(&Exchange {
                 peer,
                 request,
@@ -114,7 +141,7 @@ impl Context {
         trace: &Trace,
     ) {
         self.counters.response(status);
-        if let Some(log) = &self.access_log {
+        if let Some(log) = &*self.access_log.borrow() {
             log.record(&Exchange {
                 peer,
                 request: Some(request),
@@ -125,11 +152,6 @@ impl Context {
             });
         }
     }
-
-    /// Whether anything reads a client's address.
-    pub fn wants_addresses(&self) -> bool {
-        self.access_log.is_some() || self.per_client.is_some()
-    }
 }
 
 /// Serves `socket`, or refuses it and returns false. `address` is `None` on a Unix socket.
@@ -139,7 +161,7 @@ pub fn start(
     traits: Traits,
     context: &Rc<Context>,
 ) -> bool {
-    let Some(peer) = Peer::admit(address, context.per_client) else {
+    let Some(peer) = Peer::admit(address, context) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
         match traits.tls {
             // Saying why would take a handshake.
@@ -167,6 +189,12 @@ pub fn start(
 /// Takes a connection through what comes before HTTP. It is a task of its own kind, so that a
 /// plain connection's is no larger for it.
 async fn open(mut wire: Wire, mut peer: Peer, traits: Traits) {
+    if traits.proxy_protocol {
+        match Box::pin(preface::read(&mut wire, peer.address, traits)).await {
+            Some(client) => peer = client,
+            None => return,
+        }
+    }
     if traits.tls {
         let Some(()) = Box::pin(handshake::secure(&mut wire, peer.address)).await else {
             return;

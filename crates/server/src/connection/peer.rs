@@ -1,12 +1,14 @@
 //! Who is at the other end, and its place under `--max-conns-per-client`.
 
 use std::net::IpAddr;
-use std::num::NonZeroUsize;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use highwater_admission::Clients;
+use highwater_http::{Request, forwarded};
 
+use super::Context;
 use crate::call::Origin;
+use crate::config::Trust;
 
 /// One table for all workers, since a client's connections are spread over them.
 static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
@@ -19,30 +21,46 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// Where a request on this connection comes from.
     #[inline]
-    pub fn origin(&self) -> Origin {
-        Origin {
+    pub fn origin(&self, request: &Request<'_>, context: &Context) -> Origin {
+        #[cfg(debug_assertions)]
+        crate::observe::panics::inject(request.path);
+        let origin = Origin {
             client: self.address,
             is_secure: self.is_secure,
             ..Origin::default()
+        };
+        let trust = context.trust.borrow();
+        match trust.covers(self.address) {
+            true => as_forwarded(origin, request, &trust),
+            false => origin,
         }
     }
 
-    /// `None` if the client has `limit` connections already.
+    /// `None` if the client is at its limit already. A trusted proxy has none.
     #[inline]
-    pub fn admit(address: Option<IpAddr>, limit: Option<NonZeroUsize>) -> Option<Self> {
-        let Some((client, limit)) = address.zip(limit) else {
-            return Some(Self {
-                address,
-                is_secure: false,
-                holds_place: false,
-            });
-        };
-        clients().admit(client, limit).then(|| Self {
+    pub fn admit(address: Option<IpAddr>, context: &Context) -> Option<Self> {
+        let limit = context.per_client.get();
+        let limit = limit.filter(|_| !context.trust.borrow().covers(address));
+        let counted = address.zip(limit);
+        let has_room = counted.is_none_or(|(client, limit)| clients().admit(client, limit));
+        has_room.then(|| Self {
             address,
             is_secure: false,
-            holds_place: true,
+            holds_place: counted.is_some(),
         })
+    }
+}
+
+#[inline(never)]
+fn as_forwarded(origin: Origin, request: &Request<'_>, trust: &Trust) -> Origin {
+    let word = forwarded::read(&request.fields, trust.field, |hop| trust.covers(Some(hop)));
+    Origin {
+        client: word.client.or(origin.client),
+        is_secure: word.is_secure.unwrap_or(origin.is_secure),
+        is_forwarded: true,
+        ..origin
     }
 }
 

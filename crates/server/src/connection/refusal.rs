@@ -57,14 +57,15 @@ pub fn overloaded(context: &Context) -> Response {
 pub fn turn_away(socket: &Socket, peer: Option<IpAddr>, context: &Context) {
     // Closing on an unread request would reset the connection, and lose the reply.
     let _ = rustix::io::read(socket, &mut [0; 8192]);
-    let mut reply = Outgoing::new();
-    write(
-        Response::refusal(TOO_MANY_CONNECTIONS).with_field("Retry-After", b"1"),
-        peer,
-        context,
-        &mut reply,
-    );
+    let mut reply = too_many_connections(peer, context);
     let _ = rustix::net::send(socket, reply.bytes(), rustix::net::SendFlags::NOSIGNAL);
+}
+
+pub fn too_many_connections(peer: Option<IpAddr>, context: &Context) -> Outgoing {
+    let mut reply = Outgoing::new();
+    let response = Response::refusal(TOO_MANY_CONNECTIONS).with_field("Retry-After", b"1");
+    write(response, peer, context, &mut reply);
+    reply
 }
 
 /// Writes a response that answers no request in particular and closes the connection.

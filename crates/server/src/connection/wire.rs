@@ -157,7 +157,7 @@ impl Wire {
     /// Sends the FIN and discards what the client still sends. Closing on unread bytes would send
     /// a reset, which can destroy the response before it is read (RFC 9112, section 9.6).
     pub async fn linger(&mut self) {
-        let give_up = now() + self.context.timeouts.stall;
+        let give_up = now() + self.context.timeouts.get().stall;
         let mut open = self.socket.shutdown().is_ok();
         while open && now() < give_up {
             self.input = Buffer::default();
@@ -203,7 +203,7 @@ impl Wire {
 
     #[inline]
     fn deadline(&self, awaiting: Awaiting) -> Instant {
-        let timeouts = &self.context.timeouts;
+        let timeouts = self.context.timeouts.get();
         let draining = self.context.census.is_draining();
         self.since
             + match awaiting {
@@ -230,7 +230,7 @@ impl Wire {
         if self.socket.bytes_sent() != sent_before {
             self.restart_clock();
         }
-        let stall = self.context.timeouts.stall;
+        let stall = self.context.timeouts.get().stall;
         let evicted = !self
             .context
             .census

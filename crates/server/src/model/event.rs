@@ -6,13 +6,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
+use super::board::{Board, Phase};
 use super::{Report, Reporter, Running, attempt};
 use crate::worker::{Accepted, Listening, Shared, Started, Worker};
 
@@ -31,22 +31,33 @@ pub enum Source {
 enum Message {
     Started(usize, Started),
     Ended(usize, Result<(), String>),
-    Stop,
+    /// A worker has carried out the orders up to this edition.
+    Obeyed(usize, u64),
+    Reload(Arc<Shared>),
+    End(Phase),
 }
 
 pub struct Loops(Sender<Message>);
 
 impl Running for Loops {
     fn stop(&mut self) {
-        let _ = self.0.send(Message::Stop);
+        let _ = self.0.send(Message::End(Phase::Stopping));
+    }
+
+    fn give_way(&mut self) {
+        let _ = self.0.send(Message::End(Phase::Replaced));
+    }
+
+    fn reload(&mut self, shared: Arc<Shared>) {
+        let _ = self.0.send(Message::Reload(shared));
     }
 }
 
 pub fn start(shared: Arc<Shared>, sources: Vec<Source>, report: Reporter) -> anyhow::Result<Loops> {
     let (messages, inbox) = mpsc::channel();
     let keeper = Keeper {
-        shared,
-        stopping: Arc::default(),
+        board: Arc::new(Board::new(shared)),
+        is_reloading: false,
         posts: Vec::new(),
         messages: messages.clone(),
         report: Arc::clone(&report),
@@ -59,8 +70,8 @@ pub fn start(shared: Arc<Shared>, sources: Vec<Source>, report: Reporter) -> any
 }
 
 struct Keeper {
-    shared: Arc<Shared>,
-    stopping: Arc<AtomicBool>,
+    board: Arc<Board>,
+    is_reloading: bool,
     posts: Vec<Post>,
     messages: Sender<Message>,
     report: Reporter,
@@ -73,6 +84,7 @@ struct Post {
     started: Option<Started>,
     since: Instant,
     infant_deaths: u32,
+    obeyed: u64,
 }
 
 impl Keeper {
@@ -86,6 +98,7 @@ impl Keeper {
                 started: None,
                 since: Instant::now(),
                 infant_deaths: 0,
+                obeyed: 0,
             });
             self.spawn(index, source)?;
         }
@@ -94,25 +107,34 @@ impl Keeper {
             match inbox.recv()? {
                 Message::Started(index, started) => self.on_started(index, started),
                 Message::Ended(_, Ok(())) => running -= 1,
-                Message::Ended(_, Err(reason)) if self.stopping.load(Ordering::SeqCst) => {
+                Message::Ended(_, Err(reason)) if self.board.read().phase != Phase::Serving => {
                     (self.report)(Report::Died(reason));
                     running -= 1;
                 }
                 Message::Ended(index, Err(reason)) => self.replace(index, reason)?,
-                Message::Stop => self.stop(),
+                Message::Obeyed(index, edition) => self.on_obeyed(index, edition),
+                Message::Reload(shared) => {
+                    self.is_reloading = true;
+                    self.board.post(|orders| orders.shared = shared);
+                    self.wake_all();
+                }
+                Message::End(phase) => {
+                    self.posts.iter_mut().for_each(|post| post.listeners = None);
+                    self.board.post(|orders| orders.phase = phase);
+                    self.wake_all();
+                }
             }
         }
         Ok(())
     }
 
     fn spawn(&self, index: usize, source: Source) -> anyhow::Result<()> {
-        let (shared, stopping) = (Arc::clone(&self.shared), Arc::clone(&self.stopping));
-        let messages = self.messages.clone();
+        let (board, messages) = (Arc::clone(&self.board), self.messages.clone());
         let delay = BACK_OFF * self.posts[index].infant_deaths;
         let live = move || {
             thread::sleep(delay);
-            let tell = |started| drop(messages.send(Message::Started(index, started)));
-            let outcome = attempt(|| serve(&shared, index, source, &stopping, tell));
+            let tell = |message| drop(messages.send(message));
+            let outcome = attempt(|| serve(&board, index, source, tell));
             let _ = messages.send(Message::Ended(index, outcome));
         };
         thread::Builder::new()
@@ -123,7 +145,7 @@ impl Keeper {
     }
 
     fn on_started(&mut self, index: usize, started: Started) {
-        if self.stopping.load(Ordering::SeqCst) {
+        if self.board.edition() > 0 {
             started.waker.wake_by_ref();
         }
         let is_replacement = self.posts[index].started.replace(started).is_some();
@@ -154,45 +176,64 @@ impl Keeper {
             post.infant_deaths < INFANT_DEATHS,
             "a worker keeps dying: {reason}"
         );
-        self.shared.counters(index).writer_died(Instant::now());
+        let counters = self.board.read().shared.counters(index);
+        counters.writer_died(Instant::now());
         (self.report)(Report::Died(reason));
         self.spawn(index, Source::Listeners(listeners))
     }
 
-    fn stop(&mut self) {
-        self.stopping.store(true, Ordering::SeqCst);
-        for post in &mut self.posts {
-            post.listeners = None;
-            if let Some(started) = &post.started {
-                started.waker.wake_by_ref();
-            }
+    fn on_obeyed(&mut self, index: usize, edition: u64) {
+        self.posts[index].obeyed = edition;
+        let latest = self.board.edition();
+        if self.is_reloading && self.posts.iter().all(|post| post.obeyed == latest) {
+            self.is_reloading = false;
+            (self.report)(Report::Reloaded);
         }
+    }
+
+    fn wake_all(&self) {
+        let started = self.posts.iter().filter_map(|post| post.started.as_ref());
+        started.for_each(|started| started.waker.wake_by_ref());
     }
 }
 
 fn serve(
-    shared: &Shared,
+    board: &Board,
     index: usize,
     source: Source,
-    stopping: &AtomicBool,
-    tell: impl FnOnce(Started),
+    tell: impl Fn(Message),
 ) -> anyhow::Result<()> {
     let (listeners, connection) = match source {
         Source::Listeners(listeners) => (listeners, None),
         Source::Connection(connection) => (Vec::new(), Some(connection)),
     };
-    let is_listening = connection.is_none();
-    let (mut worker, started) = Worker::start(shared, index, listeners)?;
-    tell(started);
+    let mut is_listening = connection.is_none();
+    let (mut shared, mut obeyed) = (board.read().shared, 0);
+    let (mut worker, started) = Worker::start(&shared, index, listeners)?;
+    tell(Message::Started(index, started));
     if let Some(connection) = connection {
         shared.counters(index).accept_phase(1);
         worker.adopt(connection);
     }
     while is_listening || worker.open_connections() > 0 {
-        if stopping.load(Ordering::Relaxed) {
-            return worker.drain();
+        if board.edition() == obeyed {
+            worker.turn(None)?;
+            continue;
         }
-        worker.turn(None)?;
+        let orders = board.read();
+        if !Arc::ptr_eq(&orders.shared, &shared) {
+            worker.reload(&orders.shared);
+        }
+        match orders.phase {
+            Phase::Serving => {}
+            Phase::Replaced => {
+                worker.give_way();
+                is_listening = false;
+            }
+            Phase::Stopping => return worker.drain(),
+        }
+        (shared, obeyed) = (orders.shared, orders.edition);
+        tell(Message::Obeyed(index, obeyed));
     }
     Ok(())
 }

@@ -42,7 +42,11 @@ pub struct Forked {
 }
 
 impl Forked {
-    pub fn new(plan: Plan, mut listeners: Vec<Listening>) -> anyhow::Result<Self> {
+    pub fn new(
+        plan: Plan,
+        mut listeners: Vec<Listening>,
+        after_fork: impl FnOnce(),
+    ) -> anyhow::Result<Self> {
         let (link, far_end) = net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
@@ -51,6 +55,7 @@ impl Forked {
         )?;
         let (orders, bell) = Orders::new()?;
         let child = || {
+            after_fork();
             let (listeners, link) = (mem::take(&mut listeners), Arc::new(far_end));
             be_foreman(plan, listeners, orders.clone(), bell, link)
         };
@@ -112,6 +117,7 @@ fn send_report(link: &OwnedFd, report: Report) {
         Report::Ready { drivers, .. } => (READY, drivers),
         Report::Died(reason) => (DIED, reason),
         Report::Shortage(reason) => (SHORTAGE, reason),
+        Report::Reloaded => return,
         Report::Ended(Ok(())) => (FINISHED, String::new()),
         Report::Ended(Err(reason)) => (FAILED, reason),
     };

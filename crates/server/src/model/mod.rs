@@ -4,6 +4,7 @@
 //! A model starts in two steps, because a process may fork only while it has no threads:
 //! [`prepare`] before the supervisor starts any, and [`Prepared::start`] after.
 
+mod board;
 mod crew;
 mod event;
 mod forked;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use crate::config::Model;
 use crate::observe::access_log::Sink;
-use crate::worker::{Listening, Plan};
+use crate::worker::{Listening, Plan, Shared};
 
 /// What a model tells the supervisor.
 pub enum Report {
@@ -26,6 +27,8 @@ pub enum Report {
     Died(String),
     /// New connections have to wait, for this reason.
     Shortage(String),
+    /// Every worker has the configuration that was last given.
+    Reloaded,
     /// The last report.
     Ended(Result<(), String>),
 }
@@ -46,6 +49,16 @@ enum Kind {
 pub trait Running {
     /// Stops listening, and finishes the responses in flight.
     fn stop(&mut self);
+
+    /// Stops listening, because a successor does. The event model then cuts no connection short.
+    fn give_way(&mut self) {
+        self.stop();
+    }
+
+    /// Only the event model can.
+    fn reload(&mut self, _shared: Arc<Shared>) {
+        unreachable!("this model cannot reload");
+    }
 }
 
 /// How many sockets the model wants on each address.
@@ -56,8 +69,13 @@ pub fn sockets_per_address(plan: &Plan) -> usize {
     }
 }
 
-/// `listeners` has [`sockets_per_address`] sets, each with a socket for every address.
-pub fn prepare(plan: Plan, listeners: Vec<Vec<Listening>>) -> anyhow::Result<Prepared> {
+/// `listeners` has [`sockets_per_address`] sets, each with a socket for every address. A process
+/// that is forked begins with `after_fork`.
+pub fn prepare(
+    plan: Plan,
+    listeners: Vec<Vec<Listening>>,
+    after_fork: impl FnOnce(),
+) -> anyhow::Result<Prepared> {
     let sets = listeners.into_iter();
     Ok(Prepared(match plan.config.dispatch.model {
         Model::Event => Kind::Loops(plan, sets.map(event::Source::Listeners).collect()),
@@ -66,9 +84,11 @@ pub fn prepare(plan: Plan, listeners: Vec<Vec<Listening>>) -> anyhow::Result<Pre
             Kind::Loops(plan, vec![event::Source::Connection(connection)])
         }
         Model::ThreadPool | Model::ThreadPerConn => Kind::Threads(plan, sets.flatten().collect()),
-        Model::Prefork | Model::Fork => {
-            Kind::Processes(forked::Forked::new(plan, sets.flatten().collect())?)
-        }
+        Model::Prefork | Model::Fork => Kind::Processes(forked::Forked::new(
+            plan,
+            sets.flatten().collect(),
+            after_fork,
+        )?),
     }))
 }
 
@@ -84,8 +104,8 @@ impl Prepared {
     }
 }
 
-/// Runs a worker's life, and turns its failure or panic into a reason.
-fn attempt(work: impl FnOnce() -> anyhow::Result<()>) -> Result<(), String> {
+/// Runs `work`, and turns its failure or panic into a reason.
+pub fn attempt(work: impl FnOnce() -> anyhow::Result<()>) -> Result<(), String> {
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
         Ok(outcome) => outcome.map_err(|error| format!("{error:#}")),
         Err(_) => Err("an internal error".into()),

@@ -5,10 +5,11 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -93,20 +94,22 @@ impl Sink {
     }
 }
 
+type Chunk = (Arc<Destination>, Vec<u8>);
+
 /// The chunks that wait for the writing thread.
 struct Queue {
     /// `None` ends the writer.
-    chunks: Sender<Option<Vec<u8>>>,
+    chunks: Sender<Option<Chunk>>,
     bytes: AtomicUsize,
     counters: Counters,
     warnings: Mutex<Throttle>,
 }
 
 impl Queue {
-    fn push(&self, chunk: Vec<u8>) {
+    fn push(&self, destination: &Arc<Destination>, chunk: Vec<u8>) {
         if self.bytes.load(Ordering::Relaxed) < QUEUED_BYTES {
             self.bytes.fetch_add(chunk.capacity(), Ordering::Relaxed);
-            let _ = self.chunks.send(Some(chunk));
+            let _ = self.chunks.send(Some((Arc::clone(destination), chunk)));
         } else {
             self.count_dropped(count_lines(&chunk), &"it is not keeping up");
         }
@@ -129,24 +132,25 @@ impl Queue {
     }
 }
 
-/// The writing thread.
+/// A log's file. Lines go to the one that was configured when they were made.
+struct Destination {
+    /// `None` is standard output.
+    path: Option<PathBuf>,
+    file: Mutex<Arc<File>>,
+}
+
+/// The writing thread, which starts with the first log.
 pub struct Writer {
-    format: LogFormat,
     queue: Arc<Queue>,
+    /// Until the thread takes it.
+    waiting: Option<Receiver<Option<Chunk>>>,
     /// Disconnects when the thread has ended.
-    ended: Receiver<()>,
+    ended: Option<Receiver<()>>,
+    latest: Weak<Destination>,
 }
 
 impl Writer {
-    pub fn start(config: &config::AccessLog, counters: Counters) -> anyhow::Result<Self> {
-        let file = match &config.path {
-            Some(path) => File::options()
-                .append(true)
-                .create(true)
-                .open(path)
-                .with_context(|| format!("cannot open the access log {}", path.display()))?,
-            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
-        };
+    pub fn new(counters: Counters) -> Self {
         let (chunks, waiting) = mpsc::channel();
         let queue = Arc::new(Queue {
             chunks,
@@ -154,31 +158,58 @@ impl Writer {
             counters,
             warnings: Mutex::default(),
         });
-        let (own_queue, (running, ended)) = (Arc::clone(&queue), mpsc::channel());
-        let write = move || {
-            write_chunks(file, &waiting, &own_queue);
-            drop(running);
-        };
-        thread::Builder::new()
-            .name("access-log".into())
-            .spawn(write)
-            .context("cannot start a thread")?;
-        Ok(Self {
-            format: config.format,
+        Self {
             queue,
-            ended,
-        })
+            waiting: Some(waiting),
+            ended: None,
+            latest: Weak::new(),
+        }
     }
 
-    pub fn sink(&self) -> Sink {
+    pub fn open(&mut self, config: &config::AccessLog) -> anyhow::Result<Sink> {
+        let file = match &config.path {
+            Some(path) => open_to_append(path)?,
+            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
+        };
+        if let Some(waiting) = self.waiting.take() {
+            let (queue, (running, ended)) = (Arc::clone(&self.queue), mpsc::channel());
+            let write = move || {
+                write_chunks(&waiting, &queue);
+                drop(running);
+            };
+            thread::Builder::new()
+                .name("access-log".into())
+                .spawn(write)
+                .context("cannot start a thread")?;
+            self.ended = Some(ended);
+        }
+        let destination = Arc::new(Destination {
+            path: config.path.clone(),
+            file: Mutex::new(Arc::new(file)),
+        });
+        self.latest = Arc::downgrade(&destination);
         let queue = Arc::clone(&self.queue);
-        Sink::through(self.format, move |chunk| queue.push(chunk))
+        let send = move |lines| queue.push(&destination, lines);
+        Ok(Sink::through(config.format, send))
+    }
+
+    /// Has further lines go to whatever now has the log's name. If that fails, they go on as before.
+    pub fn reopen(&self) {
+        let Some(log) = self.latest.upgrade() else {
+            return;
+        };
+        match log.path.as_deref().map(open_to_append) {
+            Some(Ok(file)) => *log.file() = Arc::new(file),
+            Some(Err(error)) => notice::post(format!("{error:#}; still writing to the old file")),
+            None => {}
+        }
     }
 
     /// Writes what is queued, and says how many lines were lost in all.
     pub fn finish(self) {
         let _ = self.queue.chunks.send(None);
-        if self.ended.recv_timeout(FINISH_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+        let ended = self.ended.map(|ended| ended.recv_timeout(FINISH_PATIENCE));
+        if ended == Some(Err(mpsc::RecvTimeoutError::Timeout)) {
             notice::post("the access log is blocked: its last lines may be dropped".into());
         }
         if let dropped @ 1.. = self.queue.dropped() {
@@ -187,9 +218,21 @@ impl Writer {
     }
 }
 
-fn write_chunks(mut file: File, waiting: &Receiver<Option<Vec<u8>>>, queue: &Queue) {
+impl Destination {
+    fn file(&self) -> MutexGuard<'_, Arc<File>> {
+        self.file.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn open_to_append(path: &Path) -> anyhow::Result<File> {
+    let file = File::options().append(true).create(true).open(path);
+    file.with_context(|| format!("cannot open the access log {}", path.display()))
+}
+
+fn write_chunks(waiting: &Receiver<Option<Chunk>>, queue: &Queue) {
     let mut in_mid_line = false;
-    while let Ok(Some(chunk)) = waiting.recv() {
+    while let Ok(Some((destination, chunk))) = waiting.recv() {
+        let mut file = Arc::clone(&destination.file());
         queue.bytes.fetch_sub(chunk.capacity(), Ordering::Relaxed);
         // A line that a full disk cut short must not run into the next.
         if in_mid_line {

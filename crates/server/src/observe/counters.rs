@@ -44,6 +44,9 @@ pub enum Counter {
     HandshakesFull,
     HandshakesResumed,
     HandshakesFailed,
+    Panics,
+    Reloads,
+    ReloadsRefused,
     LogLinesDropped,
 }
 

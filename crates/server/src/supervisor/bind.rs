@@ -3,10 +3,9 @@
 //! Accepted sockets inherit their options from these.
 
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
@@ -15,37 +14,48 @@ use highwater_io::tcp;
 use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::config::{Address, Config, Dispatch, Listen, Traits};
-use crate::worker::Listening;
+use crate::config::{Address, Config, Dispatch, Listen};
 use crate::worker::listen_queue::{self, DEFER_ACCEPT};
 
 /// The workers of a forking server that was killed hold its sockets for a moment longer.
 const ORPHANS_PATIENCE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
 
-/// An address in use. Dropping it removes a Unix socket's file.
-pub struct Bound {
-    address: Address,
-    sockets: Vec<Arc<OwnedFd>>,
-    traits: Traits,
-}
-
-pub fn all(config: &Config, workers: usize) -> anyhow::Result<Vec<Bound>> {
-    let mut bound = Vec::new();
-    for listen in &config.listen {
-        match bind(&listen.address, config, workers) {
-            Ok(mut one) => {
-                one.traits = listen.traits;
-                bound.push(one);
-            }
-            Err(error) if listen.optional && is_missing_address(&error) => {}
-            Err(error) => return Err(explain(&listen.address, &error)),
-        }
+/// The address with its port filled in, and its sockets. `None` if it is optional and missing.
+pub fn afresh(
+    listen: &Listen,
+    config: &Config,
+    workers: usize,
+) -> anyhow::Result<Option<(Address, Vec<Socket>)>> {
+    match bind(&listen.address, config, workers) {
+        Ok(bound) => Ok(Some(bound)),
+        Err(error) if listen.optional && is_missing_address(&error) => Ok(None),
+        Err(error) => Err(explain(&listen.address, &error)),
     }
-    Ok(bound)
 }
 
-fn bind(address: &Address, config: &Config, workers: usize) -> io::Result<Bound> {
+/// Gives inherited sockets company until each worker has one. Where that takes a privilege which
+/// has been given up, the workers share those that there are.
+pub fn multiply(
+    sockets: &mut Vec<Socket>,
+    address: SocketAddr,
+    workers: usize,
+    dispatch: &Dispatch,
+) {
+    let with_ipv4 = sockets[0].only_v6().is_ok_and(|only| !only);
+    let _ = add_sockets(sockets, address, with_ipv4, workers, dispatch);
+}
+
+/// Makes a socket that listens already like one that has just been bound.
+pub fn reset(socket: &Socket, address: &Address, dispatch: &Dispatch) {
+    // On a listener these fail only where there is nothing to undo.
+    if matches!(address, Address::Tcp(_)) {
+        let _ = set_tcp_options(socket, dispatch);
+    }
+    let _ = socket.listen(queue_size(dispatch));
+}
+
+fn bind(address: &Address, config: &Config, workers: usize) -> io::Result<(Address, Vec<Socket>)> {
     let (dispatch, give_up) = (&config.dispatch, Instant::now() + ORPHANS_PATIENCE);
     loop {
         let attempt = match address {
@@ -55,43 +65,13 @@ fn bind(address: &Address, config: &Config, workers: usize) -> io::Result<Bound>
                 workers,
                 dispatch,
             ),
-            Address::Unix(path) => bind_unix(path, workers, dispatch),
+            Address::Unix(path) => bind_unix(path, dispatch),
         };
         let is_in_use = matches!(&attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
         if !(is_in_use && dispatch.model.forks() && Instant::now() < give_up) {
             return attempt;
         }
         thread::sleep(RETRY);
-    }
-}
-
-impl Bound {
-    /// The next worker's socket. The address is free again when every worker has dropped its own.
-    pub fn take_listener(&mut self) -> Listening {
-        let socket = self.sockets.pop().expect("a socket for each worker");
-        Listening {
-            socket,
-            is_tcp: matches!(self.address, Address::Tcp(_)),
-            traits: self.traits,
-        }
-    }
-
-    pub fn url(&self) -> String {
-        match &self.address {
-            Address::Tcp(address) if self.traits.tls => format!("https://{address}/"),
-            Address::Tcp(address) => format!("http://{address}/"),
-            unix @ Address::Unix(_) => unix.to_string(),
-        }
-    }
-}
-
-impl Drop for Bound {
-    fn drop(&mut self) {
-        self.sockets.clear();
-        // A successor may have taken the path while we finished our responses.
-        if let Address::Unix(path) = &self.address {
-            remove_if_stale(path);
-        }
     }
 }
 
@@ -107,25 +87,32 @@ fn bind_tcp(
     with_ipv4: bool,
     workers: usize,
     dispatch: &Dispatch,
-) -> io::Result<Bound> {
+) -> io::Result<(Address, Vec<Socket>)> {
     // The first socket binds without `SO_REUSEPORT`, so a port that another server has is an error
     // and is not silently shared. It gains the option once the port is ours.
     let first = tcp_socket(address, with_ipv4, dispatch)?;
     listen(&first, &address.into(), dispatch)?;
-    first.set_reuse_port(workers > 1)?;
     let address = first.local_addr()?.as_socket().unwrap_or(address);
-    let mut sockets = vec![Arc::new(first.into())];
-    for _ in 1..workers {
+    let mut sockets = vec![first];
+    add_sockets(&mut sockets, address, with_ipv4, workers, dispatch)?;
+    Ok((Address::Tcp(address), sockets))
+}
+
+fn add_sockets(
+    sockets: &mut Vec<Socket>,
+    address: SocketAddr,
+    with_ipv4: bool,
+    wanted: usize,
+    dispatch: &Dispatch,
+) -> io::Result<()> {
+    while sockets.len() < wanted {
+        sockets[0].set_reuse_port(true)?;
         let socket = tcp_socket(address, with_ipv4, dispatch)?;
         socket.set_reuse_port(true)?;
         listen(&socket, &address.into(), dispatch)?;
-        sockets.push(Arc::new(socket.into()));
+        sockets.push(socket);
     }
-    Ok(Bound {
-        address: Address::Tcp(address),
-        sockets,
-        traits: Traits::default(),
-    })
+    Ok(())
 }
 
 fn tcp_socket(address: SocketAddr, with_ipv4: bool, dispatch: &Dispatch) -> io::Result<Socket> {
@@ -138,33 +125,37 @@ fn tcp_socket(address: SocketAddr, with_ipv4: bool, dispatch: &Dispatch) -> io::
         socket.set_only_v6(!with_ipv4)?;
     }
     socket.set_reuse_address(true)?;
+    set_tcp_options(&socket, dispatch)?;
+    Ok(socket)
+}
+
+fn set_tcp_options(socket: &Socket, dispatch: &Dispatch) -> io::Result<()> {
     socket.set_tcp_nodelay(dispatch.nodelay)?;
     if let Some(bytes) = dispatch.send_buffer {
         socket.set_send_buffer_size(bytes)?;
     }
-    tcp::defer_accept(socket.as_fd(), DEFER_ACCEPT)?;
-    Ok(socket)
+    tcp::defer_accept(socket.as_fd(), DEFER_ACCEPT)
 }
 
 fn listen(socket: &Socket, address: &SockAddr, dispatch: &Dispatch) -> io::Result<()> {
     socket.bind(address)?;
-    let queue = dispatch.listen_queue.unwrap_or(listen_queue::LONGEST);
-    socket.listen(queue.try_into().unwrap_or(i32::MAX))
+    socket.listen(queue_size(dispatch))
 }
 
-fn bind_unix(path: &Path, workers: usize, dispatch: &Dispatch) -> io::Result<Bound> {
+fn queue_size(dispatch: &Dispatch) -> i32 {
+    let size = dispatch.listen_queue.unwrap_or(listen_queue::LONGEST);
+    size.try_into().unwrap_or(i32::MAX)
+}
+
+fn bind_unix(path: &Path, dispatch: &Dispatch) -> io::Result<(Address, Vec<Socket>)> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     remove_if_stale(path);
     listen(&socket, &SockAddr::unix(path)?, dispatch)?;
-    Ok(Bound {
-        address: Address::Unix(path.into()),
-        sockets: std::iter::repeat_n(Arc::new(socket.into()), workers).collect(),
-        traits: Traits::default(),
-    })
+    Ok((Address::Unix(path.into()), vec![socket]))
 }
 
 /// Removes a socket file on which nobody listens, and nothing else.
-fn remove_if_stale(path: &Path) {
+pub fn remove_if_stale(path: &Path) {
     let connect = || {
         Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?.connect(&SockAddr::unix(path)?)
     };

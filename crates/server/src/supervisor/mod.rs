@@ -1,133 +1,111 @@
-//! The main thread: binds the listeners, starts a concurrency model, and stops it on a signal.
+//! The main thread: takes the listeners, gives up its privileges, starts a concurrency model, and
+//! then does what signals ask.
 
+mod announce;
 mod bind;
 mod descriptors;
+mod handover;
+mod inherited;
+mod listeners;
+mod privileges;
+mod reload;
+mod sandbox;
+mod signals;
+mod stages;
+mod systemd;
+mod upgrade;
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
+use std::sync::{Arc, mpsc};
 
-use anyhow::{Context, anyhow};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
+use anyhow::Context;
 
 use crate::admin::Admin;
 use crate::config::{Config, Model};
-use crate::model::{self, Report, Running};
+use crate::model;
 use crate::observe::access_log::Writer;
-use crate::observe::notice::{self, Throttle};
+use crate::observe::notice;
 use crate::observe::watch::Watch;
 use crate::worker::Plan;
-use bind::Bound;
+use handover::Predecessor;
+use inherited::{Inherited, Label};
+use stages::{Event, Stage, Supervisor};
 
-enum Event {
-    Report(Report),
-    Signal,
-}
+/// Builds the configuration anew, as the command line asks.
+pub type Load = fn() -> anyhow::Result<Config>;
 
-/// Serves until a signal, or until the model fails.
-pub fn run(config: Config) -> anyhow::Result<()> {
+/// Serves until it is stopped or replaced, or until the model fails.
+pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let shares = descriptors::share_out(&config)?;
+    let predecessor = Predecessor::find()?;
+    let (mut inherited, sandbox) = match &predecessor {
+        Some(predecessor) => predecessor.inherit().context("cannot take over")?,
+        None if config.dispatch.model == Model::Inetd => (Vec::new(), None),
+        None => (systemd::sockets()?, None),
+    };
     let plan = Plan::new(config, shares);
-    let sets = model::sockets_per_address(&plan);
-    let mut bound = bind::all(&plan.config, sets)?;
-    let listeners: Vec<Vec<_>> = (0..sets)
-        .map(|_| bound.iter_mut().map(Bound::take_listener).collect())
-        .collect();
-    let sockets = listeners.iter().flatten().map(|listener| &listener.socket);
-    let watch = Watch::new(plan.table, sockets, &plan.config.dispatch);
-    let prepared = model::prepare(plan.clone(), listeners)?;
+    let config = &plan.config;
+    let admins = take_admins(config, &mut inherited);
+    let (bound, sets) = listeners::open(config, model::sockets_per_address(&plan), inherited)?;
+    let (admin_label, mut admin) = open_admin(config, admins)?;
+    let sockets = sets.iter().flatten().map(|listener| &listener.socket);
+    let watch = Watch::new(plan.table, sockets, &config.dispatch);
+    let program = upgrade::program();
+    let sandbox = privileges::give_up(config, &program, sandbox)?;
+    let prepared = model::prepare(plan.clone(), sets, || admin.close())?;
 
-    // Nothing above may start a thread, since a model may fork.
-    let mut admin = Admin::bind(&plan.config.admin)?;
+    // Nothing above may start a thread: a sandbox binds only later ones, and a model may fork.
     admin.start(&watch)?;
-    let start_log = |log| Writer::start(log, plan.table.common_row());
-    let writer = plan.config.access_log.as_ref().map(start_log).transpose()?;
+    let mut writer = Writer::new(plan.table.common_row());
+    let log = config.access_log.as_ref().map(|log| writer.open(log));
+    let log = log.transpose()?;
     let (events, inbox) = mpsc::channel();
-    forward_signals(events.clone())?;
-    let report = Arc::new(move |report| drop(events.send(Event::Report(report))));
-    let running = prepared.start(writer.as_ref().map(Writer::sink), report)?;
-    let outcome = supervise(running, &inbox, &watch, |drivers, uring_refusal| {
-        announce(&plan, &bound, drivers, uring_refusal);
-        admin.announce();
-    });
-    writer.into_iter().for_each(Writer::finish);
-    admin.finish(&watch);
+    let (requests, reports) = (events.clone(), events.clone());
+    signals::forward(move |request| drop(requests.send(Event::Request(request))))?;
+    let report = Arc::new(move |report| drop(reports.send(Event::Report(report))));
+    let mut supervisor = Supervisor {
+        running: prepared.start(log, report)?,
+        stage: Stage::Starting(predecessor),
+        plan,
+        load,
+        program,
+        sandbox,
+        bound,
+        admin,
+        admin_label,
+        watch,
+        writer,
+        events,
+    };
+    let outcome = supervisor.supervise(&inbox);
+    drop(supervisor.running);
+    supervisor.writer.finish();
+    supervisor.admin.finish(&supervisor.watch);
     notice::flush();
     outcome
 }
 
-fn forward_signals(events: Sender<Event>) -> anyhow::Result<()> {
-    // SIGXFSZ is caught only so that a log which reaches a size limit fails like a full disk.
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ]).context("cannot catch signals")?;
-    let forward = move || {
-        for _ in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-            let _ = events.send(Event::Signal);
-        }
+/// Leaves only what could be a listener of the server's.
+fn take_admins(config: &Config, inherited: &mut Vec<Inherited>) -> Option<Inherited> {
+    let is_admins = |one: &Inherited| {
+        let mut wanted = config.admin.address.iter();
+        (one.label.is_admins || one.label.asked.is_empty()) && wanted.any(|it| one.is_for(it))
     };
-    thread::Builder::new()
-        .name("signals".into())
-        .spawn(forward)
-        .context("cannot start a thread")?;
-    Ok(())
+    let admins = inherited::take(inherited, is_admins);
+    inherited.retain(|one| !one.label.is_admins);
+    admins
 }
 
-fn supervise(
-    mut running: Box<dyn Running>,
-    inbox: &Receiver<Event>,
-    watch: &Watch,
-    announce: impl Fn(&str, Option<String>),
-) -> anyhow::Result<()> {
-    let (mut is_ready, mut is_stopping) = (false, false);
-    let (deaths, shortages) = (Throttle::default(), Throttle::default());
-    loop {
-        match inbox.recv()? {
-            Event::Report(Report::Ready {
-                drivers,
-                uring_refusal,
-            }) => {
-                is_ready = true;
-                watch.set_ready(drivers.clone());
-                announce(&drivers, uring_refusal);
-            }
-            Event::Report(Report::Died(reason)) if !is_ready => {
-                return Err(anyhow!("a worker could not start: {reason}"));
-            }
-            Event::Report(Report::Died(reason)) => {
-                deaths.post(format_args!("a worker died: {reason}"));
-            }
-            Event::Report(Report::Shortage(reason)) => shortages.post(format_args!("{reason}")),
-            Event::Report(Report::Ended(outcome)) => return outcome.map_err(anyhow::Error::msg),
-            // A second signal does not wait for the responses in flight.
-            Event::Signal if is_stopping => return Ok(()),
-            Event::Signal => {
-                is_stopping = true;
-                watch.begin_draining();
-                running.stop();
-            }
-        }
-    }
-}
-
-fn announce(plan: &Plan, bound: &[Bound], drivers: &str, uring_refusal: Option<String>) {
-    if let Some(refusal) = uring_refusal {
-        notice::print(format_args!(
-            "io_uring is not available: {refusal}; using epoll"
-        ));
-    }
-    let (model, count) = (plan.config.dispatch.model, plan.shares.workers);
-    let workers = format!("{count} worker{}", if count == 1 { "" } else { "s" });
-    let how = match model {
-        // It would be a line for each connection.
-        Model::Inetd => return,
-        Model::Event => format!("driver {drivers}, {workers}"),
-        _ if model.has_pool() => format!("model {model}, driver {drivers}, {workers}"),
-        _ => format!("model {model}, driver {drivers}, up to {workers}"),
+fn open_admin(config: &Config, inherited: Option<Inherited>) -> anyhow::Result<(Label, Admin)> {
+    let is_systemds = inherited.as_ref().is_some_and(|one| one.label.is_systemds);
+    let asked = config.admin.address.as_ref().map(ToString::to_string);
+    let label = Label {
+        asked: asked.unwrap_or_default(),
+        is_systemds,
+        is_admins: true,
     };
-    let urls: Vec<String> = bound.iter().map(Bound::url).collect();
-    notice::print(format_args!(
-        "serving {} on {} ({how})",
-        plan.config.subject(),
-        urls.join(" "),
-    ));
+    let admin = match inherited {
+        Some(mut one) => Admin::adopt(&config.admin, one.address, one.sockets.remove(0)),
+        None => Admin::bind(&config.admin)?,
+    };
+    Ok((label, admin))
 }

@@ -217,7 +217,7 @@ impl Acceptor {
             } else if self.context.census.open() >= self.max_connections {
                 break Err(Shortage::Connections);
             }
-            let (fd, peer) = match queue.listener.accept(self.context.wants_addresses()) {
+            let (fd, peer) = match queue.listener.accept(true) {
                 Ok(Some((fd, peer))) => (fd, peer.map(|peer| peer.ip())),
                 Ok(None) => {
                     self.context.counters.add(Counter::AcceptsBlocked, 1);

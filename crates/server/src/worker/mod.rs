@@ -22,7 +22,7 @@ use crate::config::{Dispatch, Traits};
 use crate::connection::Context;
 use crate::handler::files::Files;
 use crate::observe::access_log::AccessLog;
-use crate::observe::notice;
+use crate::observe::{notice, panics};
 pub use accept::{Listening, is_connections_fault};
 pub use plan::{Plan, Shared, Shares};
 use turn::{Settings, Turns};
@@ -57,6 +57,7 @@ impl Worker {
     ) -> anyhow::Result<(Self, Started)> {
         let config = &shared.config;
         let (event_loop, uring_refusal) = open_loop(&config.dispatch)?;
+        panics::contain(shared.counters(index));
         let context = Rc::new(Context::new(
             config,
             Arc::clone(&shared.router),
@@ -111,6 +112,19 @@ impl Worker {
 
     pub fn close_cached_files(&self) {
         self.context.files.close_cached();
+    }
+
+    pub fn reload(&mut self, shared: &Shared) {
+        let (config, log) = (&shared.config, shared.access_log.clone());
+        self.shutdown_timeout = config.timeouts.shutdown;
+        self.context
+            .reload(config, Arc::clone(&shared.router), log.map(AccessLog::new));
+    }
+
+    /// Leaves the listeners to a successor, and retires the open connections.
+    pub fn give_way(&mut self) {
+        self.turns.stop_listening();
+        self.context.census.retire_all();
     }
 
     /// Stops listening, and finishes the responses in flight.

@@ -115,9 +115,13 @@ impl Turns {
     pub fn begin_draining(&mut self) -> io::Result<()> {
         self.event_loop.get_events(Some(Instant::now()))?;
         self.context.census.begin_draining();
+        self.stop_listening();
+        self.turn(Some(Instant::now()))
+    }
+
+    pub fn stop_listening(&mut self) {
         let limit = self.admission.accept_limit(&self.table.tuning());
         self.acceptor.close(limit, &mut self.admission);
-        self.turn(Some(Instant::now()))
     }
 
     /// Returns since when the loop has been busy, and the turn's time.

@@ -247,7 +247,7 @@ impl Client<'_> {
     }
 
     fn keep_time(&mut self, is_starved: bool) -> Result<bool, Ended> {
-        let timeouts = self.wire.context.timeouts;
+        let timeouts = self.wire.context.timeouts.get();
         let ended = if is_starved {
             let since = *self.starved.get_or_insert(now());
             let ended = self

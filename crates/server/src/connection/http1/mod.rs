@@ -67,7 +67,11 @@ impl Http1 {
     }
 
     pub async fn serve(&mut self) {
-        let mut next = Next::Receive;
+        // A request may have come with a PROXY header.
+        let mut next = match self.wire.input.is_empty() {
+            true => Next::Receive,
+            false => Next::Flush,
+        };
         let close = loop {
             next = match next {
                 Next::Receive => {
@@ -134,7 +138,9 @@ impl Http1 {
                 return Next::Receive;
             }
             let context = &*self.wire.context;
-            let (request, head_len) = match self.scanner.request(&self.wire.input, &context.limits)
+            let (request, head_len) = match self
+                .scanner
+                .request(&self.wire.input, &context.limits.get())
             {
                 Ok(Some(parsed)) => parsed,
                 Ok(None) => return self.await_rest_of_head(),
@@ -142,15 +148,12 @@ impl Http1 {
             };
             let is_quick = |response: &Response| {
                 // The log says how much was really sent, which for a long body is known only later.
-                let is_plain = context.access_log.is_none() && !context.shedding.get().bulk;
+                let is_plain = !context.has_access_log() && !context.shedding.get().bulk;
                 (is_plain || response.body.len() < BATCH_BYTES) && response.body.is_in_memory()
             };
-            let at_once = (request.framing == Framing::None).then(|| {
-                context
-                    .router
-                    .borrow()
-                    .respond_at_once(&request, self.peer.origin())
-            });
+            let origin = self.peer.origin(&request, context);
+            let at_once = (request.framing == Framing::None)
+                .then(|| context.router.borrow().respond_at_once(&request, origin));
             let Some(response) = at_once.flatten().filter(is_quick) else {
                 return Next::AnswerSlowly(head_len as u32);
             };
@@ -159,7 +162,7 @@ impl Http1 {
             let batch = self.batch.get_or_insert_default();
             context.encoder.head(&response, form, batch.bytes());
             let body = form.body_of(response);
-            context.record(self.peer.address, Some(&request), status, body.len());
+            context.record(origin.client, Some(&request), status, body.len());
             context.answered_at_once.update(|count| count + 1);
             context.encoder.body(body, batch);
             let is_full = batch.len() >= BATCH_BYTES;

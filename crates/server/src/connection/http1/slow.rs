@@ -15,7 +15,7 @@ use super::client::{Attendant, Phase};
 use super::inlet::Inlet;
 use super::outlet::{Cut, Outlet};
 use super::{BATCH_BYTES, Close, Http1, Next, yield_with};
-use crate::call::{Call, Trace};
+use crate::call::{Call, Origin, Trace};
 use crate::connection::encode::Form;
 use crate::connection::wire::Ended;
 use crate::connection::{Context, refusal};
@@ -35,6 +35,7 @@ const UNASKED_UPGRADE: Refusal = Refusal::new(
 struct Reply<'a> {
     request: &'a Request<'a>,
     context: &'a Context,
+    origin: Origin,
     began: Instant,
     /// `None` until the head is written.
     status: Option<Status>,
@@ -52,13 +53,15 @@ impl Http1 {
         // The head is copied because the input moves on while the request is still needed.
         let head = self.wire.input[..head_len].to_vec();
         self.wire.input.consume(head_len);
-        let Ok(Some((request, _))) = HeadScanner::default().request(&head, &context.limits) else {
+        let Ok(Some((request, _))) = HeadScanner::default().request(&head, &context.limits.get())
+        else {
             unreachable!("it was parsed before");
         };
         let trace = RefCell::new(Trace::default());
         let mut reply = Reply {
             request: &request,
             context: &context,
+            origin: self.peer.origin(&request, &context),
             began: now(),
             status: None,
             close: None,
@@ -71,7 +74,7 @@ impl Http1 {
             if result.is_err() {
                 sent = sent.min(self.wire.bytes_sent().saturating_sub(reply.body_starts_at));
             }
-            let client = self.peer.address;
+            let client = reply.origin.client;
             context.record_traced(client, &request, status, sent, false, &trace.borrow());
         } else if context.shedding.get().cold {
             context.counters.add(Counter::RefusedClientLeft, 1);
@@ -95,7 +98,7 @@ impl Http1 {
         let (mut inlet, mut body) = (None, None);
         if request.framing != Framing::None || request.asks_upgrade {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-            let (input, limit) = (take(&mut self.wire.input), context.limits.body_bytes);
+            let (input, limit) = (take(&mut self.wire.input), context.limits.get().body_bytes);
             (inlet, body) = Some(Inlet::open(request, input, limit, waker)).unzip();
         }
         let (rest, is_sending) = {
@@ -104,7 +107,7 @@ impl Http1 {
                 let router = Rc::clone(&context.router.borrow());
                 let mut call = Call {
                     request: *request,
-                    origin: self.peer.origin(),
+                    origin: reply.origin,
                     body,
                     sender: &attendant,
                     trace,
@@ -122,7 +125,7 @@ impl Http1 {
         match rest {
             Some(body) => self.send_long_body(body).await,
             // The log says how much was really sent.
-            None if reply.body_bytes >= BATCH_BYTES && context.access_log.is_some() => {
+            None if reply.body_bytes >= BATCH_BYTES && context.has_access_log() => {
                 self.flush_batch().await
             }
             None => Ok(()),

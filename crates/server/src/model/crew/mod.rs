@@ -21,7 +21,7 @@ use std::thread;
 
 use anyhow::Context;
 use highwater_io::fork;
-use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use super::{Report, Reporter, Running, attempt};
 use crate::worker::{Listening, Shared};
@@ -101,6 +101,10 @@ pub fn run_processes(
     for signal in [SIGTERM, SIGINT] {
         signal_hook::flag::register(signal, Arc::clone(&shop.signalled))?;
         shop.orders.ring_on(signal)?;
+    }
+    // These are the supervisor's, and `killall` sends them to every process.
+    for signal in [SIGHUP, SIGUSR1, SIGUSR2] {
+        signal_hook::flag::register(signal, Arc::default())?;
     }
     shop.orders.ring_on(SIGCHLD)?;
     Foreman::new(shop, bell, Processes::default()).run()

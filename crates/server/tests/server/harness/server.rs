@@ -101,20 +101,29 @@ pub fn highwater() -> Command {
 pub struct Server {
     child: Child,
     output: TempDir,
+    pub may_panic: bool,
 }
 
 impl Server {
-    pub fn spawn(mut command: Command) -> Self {
+    pub fn spawn(command: Command) -> Self {
+        Self::spawn_with_input(command, Stdio::null())
+    }
+
+    pub fn spawn_with_input(mut command: Command, input: Stdio) -> Self {
         let output = TempDir::new().unwrap();
         let file = |name| File::create(output.path().join(name)).unwrap();
         command
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(file("stdout"))
             .stderr(file("stderr"));
         let child = command
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        Self { child, output }
+        Self {
+            child,
+            output,
+            may_panic: false,
+        }
     }
 
     pub fn ready(mut self) -> Self {
@@ -273,7 +282,7 @@ impl Drop for Server {
         if std::thread::panicking() {
             eprintln!("the process wrote:\n{stderr}");
         } else {
-            assert!(!stderr.contains("panicked"), "{stderr}");
+            assert!(self.may_panic || !stderr.contains("panicked"), "{stderr}");
         }
     }
 }

@@ -1,0 +1,108 @@
+//! Who the client is, by the word of the proxies in between.
+//!
+//! Each proxy appends the address that it heard from, and the client can write anything before
+//! that. So a list is read from its end, and only for as long as its writers are trusted.
+
+use std::iter;
+use std::net::{IpAddr, SocketAddr};
+
+use crate::Fields;
+use crate::syntax::split_once;
+
+/// The field that the proxies write. The other passes through them as the client sent it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Field {
+    /// With `X-Forwarded-Proto`.
+    #[default]
+    XForwardedFor,
+    /// RFC 7239.
+    Forwarded,
+}
+
+/// What the proxies say, where they say anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Word {
+    pub client: Option<IpAddr>,
+    pub is_secure: Option<bool>,
+}
+
+/// Reads the fields of a request that has come from a trusted proxy.
+pub fn read(fields: &Fields<'_>, field: Field, is_trusted: impl Fn(IpAddr) -> bool) -> Word {
+    let mut word = Word::default();
+    let name = match field {
+        Field::Forwarded => "forwarded",
+        Field::XForwardedFor => {
+            word.is_secure = last_first(fields, "x-forwarded-proto")
+                .next()
+                .map(is_secure);
+            "x-forwarded-for"
+        }
+    };
+    for element in last_first(fields, name) {
+        let node = match field {
+            Field::XForwardedFor => Some(element),
+            Field::Forwarded => {
+                word.is_secure = parameter(element, b"proto")
+                    .map(is_secure)
+                    .or(word.is_secure);
+                parameter(element, b"for")
+            }
+        };
+        let Some(client) = node.and_then(address) else {
+            break;
+        };
+        word.client = Some(client);
+        if !is_trusted(client) {
+            break;
+        }
+    }
+    word
+}
+
+/// The elements of all the lines that have this name.
+fn last_first<'a>(fields: &Fields<'a>, name: &str) -> impl Iterator<Item = &'a [u8]> {
+    let lines = (0..fields.named(name).count()).rev();
+    lines
+        .filter_map(move |index| fields.named(name).nth(index))
+        .flat_map(|line| split_from_end(line, b','))
+}
+
+/// Splits outside quoted strings. From this end, a quote that the client left open hides nothing
+/// that a proxy has appended.
+fn split_from_end(mut rest: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let parts = iter::from_fn(move || {
+        let mut is_quoted = false;
+        let at = (0..rest.len()).rev().find(|&at| {
+            if rest[at] == b'"' {
+                is_quoted = !is_quoted || rest[..at].ends_with(b"\\");
+            }
+            rest[at] == separator && !is_quoted
+        });
+        let part = &rest[at.map_or(0, |at| at + 1)..];
+        let was_empty = rest.is_empty();
+        rest = &rest[..at.unwrap_or(0)];
+        (!was_empty).then(|| part.trim_ascii())
+    });
+    parts.filter(|part| !part.is_empty())
+}
+
+fn parameter<'a>(element: &'a [u8], wanted: &[u8]) -> Option<&'a [u8]> {
+    let mut pairs = split_from_end(element, b';').filter_map(|pair| split_once(pair, b'='));
+    let (_, value) = pairs.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+    Some(match value {
+        [b'"', inner @ .., b'"'] => inner,
+        token => token,
+    })
+}
+
+fn address(node: &[u8]) -> Option<IpAddr> {
+    let node = str::from_utf8(node).ok()?;
+    let bare = node.trim_start_matches('[').trim_end_matches(']');
+    let with_port = || node.parse().ok().map(|both: SocketAddr| both.ip());
+    let address: IpAddr = bare.parse().ok().or_else(with_port)?;
+    Some(address.to_canonical())
+}
+
+fn is_secure(scheme: &[u8]) -> bool {
+    scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"wss")
+}

@@ -1,0 +1,83 @@
+//! Every path that the server opens once it runs. The sandbox allows these and no others, so a
+//! feature that opens a file adds it here.
+
+use std::path::{Path, PathBuf};
+
+use super::{Address, Config};
+
+/// What the C library and the standard library read: names of hosts and users, the authorities
+/// that TLS trusts, and the machine's size and figures.
+const SYSTEM: [&str; 20] = [
+    "/dev/null",
+    "/etc/ca-certificates",
+    "/etc/gai.conf",
+    "/etc/group",
+    "/etc/host.conf",
+    "/etc/hosts",
+    "/etc/ld.so.cache",
+    "/etc/nsswitch.conf",
+    "/etc/passwd",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/etc/resolv.conf",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/certs",
+    "/proc",
+    "/run/resolvconf",
+    "/run/systemd/resolve",
+    "/sys/fs/cgroup",
+    "/usr/local/share/ca-certificates",
+    "/usr/share/ca-certificates",
+];
+
+/// What the server does with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    /// Reads it and all beneath it.
+    Serve,
+    /// Reads this file again at a reload, by when another may have taken its name.
+    Load,
+    /// Reads it and all beneath it, if it exists.
+    Consult,
+    /// Creates this directory, and reads and writes all beneath it.
+    #[allow(dead_code)]
+    Store,
+    /// Creates this file, or appends to it.
+    Log,
+    /// Creates and removes this socket.
+    Listen,
+    /// Runs the programs at or beneath it, if it exists.
+    Run,
+}
+
+impl Config {
+    pub fn paths(&self) -> Vec<(PathBuf, Use)> {
+        let mut paths = Vec::new();
+        let mut add = |path: &Path, what| paths.push((path.to_owned(), what));
+        for root in self.sites.roots() {
+            add(&root.path, Use::Serve);
+        }
+        for path in self.file.iter().chain(&self.inputs) {
+            add(path, Use::Load);
+        }
+        if let Some(path) = self.access_log.as_ref().and_then(|log| log.path.as_ref()) {
+            add(path, Use::Log);
+        }
+        let listens = self.listen.iter().map(|listen| &listen.address);
+        for address in listens.chain(&self.admin.address) {
+            if let Address::Unix(path) = address {
+                add(path, Use::Listen);
+            }
+        }
+        for path in &self.process.sandbox_allow {
+            add(path, Use::Serve);
+        }
+        for path in SYSTEM {
+            add(Path::new(path), Use::Consult);
+        }
+        // Thousands of sites may name the same few.
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+}

@@ -1,0 +1,78 @@
+//! Decides what a running server takes from a new configuration.
+
+use anyhow::ensure;
+
+use crate::config::{Config, Dispatch, Model};
+use crate::observe::tuning::Tuning;
+
+pub fn check_possible(dispatch: &Dispatch) -> anyhow::Result<()> {
+    ensure!(
+        dispatch.model == Model::Event,
+        "only the event model can reload (SIGUSR2 starts a new process in this one's place)"
+    );
+    Ok(())
+}
+
+/// Puts back into `new` what cannot change in this process, and says what that was.
+pub fn reconcile(old: &Config, new: &mut Config) -> anyhow::Result<Vec<String>> {
+    // Sites are written for their listeners: half of such a change could redirect to a closed port.
+    let has_all =
+        |one: &Config, other: &Config| one.listen.iter().all(|it| other.listen.contains(it));
+    ensure!(
+        has_all(old, new) && has_all(new, old),
+        "the listeners have changed, which takes an upgrade (SIGUSR2) or a restart"
+    );
+    let mut kept = Vec::new();
+    macro_rules! keep {
+        ($until:literal: $($name:literal => $($field:ident).+),+ $(,)?) => {$(
+            if new.$($field).+ != old.$($field).+ {
+                new.$($field).+.clone_from(&old.$($field).+);
+                kept.push(format!("`{}` stays as it was until {}", $name, $until));
+            }
+        )+};
+    }
+    keep!("a restart":
+        "user" => process.user,
+        "sandbox" => process.sandbox,
+    );
+    keep!("an upgrade (SIGUSR2) or a restart":
+        "admin" => admin.address,
+        "admin-open" => admin.is_open,
+        "stats" => admin.print_stats,
+        "cache-size" => files.cache_bytes,
+        "disk-helpers" => files.disk_helpers,
+        "max-ranges" => files.max_ranges,
+        "model" => dispatch.model,
+        "driver" => dispatch.driver,
+        "sqpoll" => dispatch.sqpoll,
+        "signal-batch" => dispatch.signal_batch,
+        "workers" => dispatch.workers,
+        "accept-on-close" => dispatch.accept_on_close,
+        "eager-read" => dispatch.eager_read,
+        "eager-write" => dispatch.eager_write,
+        "full-read" => dispatch.full_read,
+        "max-conns" => dispatch.max_connections,
+        "listenq" => dispatch.listen_queue,
+        "send" => dispatch.send,
+        "cork" => dispatch.cork,
+        "nodelay" => dispatch.nodelay,
+        "send-buffer" => dispatch.send_buffer,
+    );
+    if new.dispatch.admission.is_some() != old.dispatch.admission.is_some() {
+        keep!("an upgrade (SIGUSR2) or a restart": "admission" => dispatch.admission);
+    }
+    Ok(kept)
+}
+
+/// What `highwater tune` has set stands, unless the configuration changes that very setting.
+pub fn retune(in_force: Tuning, old: &Dispatch, new: &Dispatch) -> Tuning {
+    fn pick<T: PartialEq>(in_force: T, old: T, new: T) -> T {
+        if old == new { in_force } else { new }
+    }
+    let (old, new) = (Tuning::of(old), Tuning::of(new));
+    Tuning {
+        accept_limit: pick(in_force.accept_limit, old.accept_limit, new.accept_limit),
+        order: pick(in_force.order, old.order, new.order),
+        target_delay: pick(in_force.target_delay, old.target_delay, new.target_delay),
+    }
+}

@@ -1,0 +1,133 @@
+//! Confines the process, and all that it starts, to the paths that its configuration names.
+//!
+//! Landlock ties a rule to a file and not to its name, and never takes one more. So a file that may
+//! be replaced is allowed through its directory, and the rules are remembered, to tell whether a
+//! later configuration fits them.
+
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, bail};
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetStatus, make_bitflags,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, Use};
+use crate::observe::notice;
+
+/// Later versions also restrict connecting to Unix sockets, which back ends and systemd need.
+const VERSION: ABI = ABI::V5;
+/// A successor needs the dynamic linker and the C library.
+const LIBRARIES: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+
+type Rights = BitFlags<AccessFs>;
+
+/// The rules in force. A successor is bound by them too, and is handed this.
+#[derive(Clone)]
+pub struct Sandbox(pub Vec<Rule>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rule {
+    file: (u64, u64),
+    rights: u64,
+}
+
+impl Sandbox {
+    /// For a process without threads. `None` if the kernel has no Landlock.
+    pub fn enter(config: &Config, program: &Path) -> anyhow::Result<Option<Self>> {
+        let mut paths = config.paths();
+        paths.extend(LIBRARIES.map(|path| (path.into(), Use::Run)));
+        paths.extend(directories_of(program).map(|path| (path, Use::Run)));
+        let ruleset = Ruleset::default().handle_access(AccessFs::from_all(VERSION))?;
+        let (mut ruleset, mut rules) = (ruleset.create()?, Vec::new());
+        for (path, what) in &paths {
+            if *what == Use::Store {
+                let mut builder = fs::DirBuilder::new();
+                let made = builder.recursive(true).mode(0o700).create(path);
+                made.with_context(|| format!("cannot create {}", path.display()))?;
+            }
+            for place in places(path, *what) {
+                // What is missing has its own error where it is needed.
+                let (Ok(handle), Ok(found)) = (PathFd::new(&place), fs::metadata(&place)) else {
+                    continue;
+                };
+                let rights = rights_on(&found, *what);
+                ruleset = ruleset.add_rule(PathBeneath::new(handle, rights))?;
+                rules.push(Rule {
+                    file: (found.dev(), found.ino()),
+                    rights: rights.bits(),
+                });
+            }
+        }
+        if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced {
+            notice::print(format_args!(
+                "this kernel has no Landlock, or it is forbidden: running without a sandbox"
+            ));
+            return Ok(None);
+        }
+        Ok(Some(Self(rules)))
+    }
+
+    /// Fails, naming a path, unless `config` can run within these rules.
+    pub fn admit(&self, config: &Config) -> anyhow::Result<()> {
+        let rules = self.0.iter().map(|rule| (rule.file, rule.rights));
+        let mut by_file = std::collections::HashMap::new();
+        rules.for_each(|(file, rights)| *by_file.entry(file).or_insert(0) |= rights);
+        let allows = |place: &Path, what| {
+            let mut upwards = place.ancestors().flat_map(fs::metadata).peekable();
+            let wanted = upwards.peek().map_or(0, |it| rights_on(it, what).bits());
+            let held = upwards.filter_map(|found| by_file.get(&(found.dev(), found.ino())));
+            held.fold(wanted, |lacking, rights| lacking & !rights) == 0
+        };
+        for (path, what) in config.paths() {
+            let place = places(&path, what).pop();
+            if what != Use::Consult && place.is_some_and(|place| !allows(&place, what)) {
+                bail!(
+                    "{} is outside the sandbox, which only a restart can widen",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Where the rules for a path go. The last is where the path leads now.
+fn places(path: &Path, what: Use) -> Vec<PathBuf> {
+    let is_special = || fs::metadata(path).is_ok_and(|found| !found.is_file());
+    match what {
+        // Such as /dev/stdout. A pipe has no name, and needs no rule.
+        Use::Load | Use::Log if is_special() => path.canonicalize().into_iter().collect(),
+        Use::Load | Use::Log | Use::Listen => directories_of(path).collect(),
+        Use::Serve | Use::Consult | Use::Store | Use::Run => {
+            let whole = path.canonicalize().or_else(|_| path::absolute(path));
+            whole.into_iter().collect()
+        }
+    }
+}
+
+/// The directory that holds this name, and then the one that holds the file which it links to.
+fn directories_of(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let names = [path::absolute(path), path.canonicalize()].into_iter();
+    names.filter_map(|name| name.ok()?.parent()?.canonicalize().ok())
+}
+
+fn rights_on(place: &fs::Metadata, what: Use) -> Rights {
+    let rights = match what {
+        Use::Serve | Use::Consult => make_bitflags!(AccessFs::{ReadFile | ReadDir}),
+        Use::Load => AccessFs::ReadFile.into(),
+        Use::Store => make_bitflags!(AccessFs::{
+            ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir
+        }),
+        Use::Log => make_bitflags!(AccessFs::{WriteFile | MakeReg}),
+        Use::Listen => make_bitflags!(AccessFs::{MakeSock | RemoveFile}),
+        Use::Run => make_bitflags!(AccessFs::{ReadFile | Execute}),
+    };
+    match place.is_dir() {
+        true => rights,
+        false => rights & AccessFs::from_file(VERSION),
+    }
+}

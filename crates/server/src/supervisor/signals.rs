@@ -1,0 +1,44 @@
+//! What each signal asks for.
+
+use std::io::{self, IsTerminal};
+use std::thread;
+
+use anyhow::Context;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use signal_hook::iterator::Signals;
+
+pub enum Request {
+    Stop,
+    Reload,
+    ReopenLogs,
+    Upgrade,
+}
+
+pub fn forward(take: impl Fn(Request) + Send + 'static) -> anyhow::Result<()> {
+    // SIGXFSZ is caught only so that a log which reaches a size limit fails like a full disk.
+    let caught = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ];
+    let mut signals = Signals::new(caught).context("cannot catch signals")?;
+    let has_terminal = || io::stderr().is_terminal();
+    let mut had_terminal = has_terminal();
+    let forward = move || {
+        for signal in signals.forever() {
+            match signal {
+                SIGTERM | SIGINT => take(Request::Stop),
+                // The signal's first meaning: whoever closes a terminal ends what ran in it.
+                SIGHUP if had_terminal && !has_terminal() => {
+                    had_terminal = false;
+                    take(Request::Stop);
+                }
+                SIGHUP => take(Request::Reload),
+                SIGUSR1 => take(Request::ReopenLogs),
+                SIGUSR2 => take(Request::Upgrade),
+                _ => {}
+            }
+        }
+    };
+    thread::Builder::new()
+        .name("signals".into())
+        .spawn(forward)
+        .context("cannot start a thread")?;
+    Ok(())
+}

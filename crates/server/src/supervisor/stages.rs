@@ -1,0 +1,259 @@
+//! A server's life from its start to its end, one event at a time.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
+use std::{mem, thread};
+
+use anyhow::{Context, anyhow};
+
+use super::announce::announce;
+use super::handover::{Estate, Predecessor, Successor};
+use super::inherited::Label;
+use super::listeners::Bound;
+use super::sandbox::Sandbox;
+use super::signals::Request;
+use super::{Load, reload, systemd, upgrade};
+use crate::admin::Admin;
+use crate::model::{self, Report, Running};
+use crate::observe::access_log::Writer;
+use crate::observe::counters::Counter;
+use crate::observe::notice::{self, Throttle};
+use crate::observe::watch::Watch;
+use crate::worker::Plan;
+
+/// How often, and how many times, to look whether the workers have let go of their listeners.
+const RELEASE_POLLS: usize = 2000;
+const RELEASE_POLL: Duration = Duration::from_millis(5);
+
+pub enum Event {
+    Report(Report),
+    Request(Request),
+    Upgraded(anyhow::Result<Successor>),
+    PredecessorLeft,
+}
+
+pub enum Stage {
+    Starting(Option<Predecessor>),
+    Serving,
+    /// Until every worker has the new configuration.
+    Reloading,
+    /// Until the successor serves or has failed.
+    Upgrading,
+    /// The successor has the listeners, and the open connections end in their own time.
+    Replaced,
+    Stopping,
+}
+
+pub struct Supervisor {
+    pub running: Box<dyn Running>,
+    pub stage: Stage,
+    pub plan: Plan,
+    pub load: Load,
+    pub program: PathBuf,
+    pub sandbox: Option<Sandbox>,
+    pub bound: Vec<Bound>,
+    pub admin: Admin,
+    pub admin_label: Label,
+    pub watch: Arc<Watch>,
+    pub writer: Writer,
+    pub events: Sender<Event>,
+}
+
+impl Supervisor {
+    pub fn supervise(&mut self, inbox: &Receiver<Event>) -> anyhow::Result<()> {
+        let (deaths, shortages) = (Throttle::default(), Throttle::default());
+        let mut put_off = VecDeque::new();
+        loop {
+            let is_busy = matches!(
+                self.stage,
+                Stage::Starting(_) | Stage::Reloading | Stage::Upgrading
+            );
+            let due = if is_busy { None } else { put_off.pop_front() };
+            match due.map_or_else(|| inbox.recv(), Ok)? {
+                Event::Report(Report::Ready {
+                    drivers,
+                    uring_refusal,
+                }) => self.on_ready(drivers, uring_refusal)?,
+                Event::Report(Report::Died(reason)) if matches!(self.stage, Stage::Starting(_)) => {
+                    return Err(anyhow!("a worker could not start: {reason}"));
+                }
+                Event::Report(Report::Died(reason)) => {
+                    deaths.post(format_args!("a worker died: {reason}"));
+                }
+                Event::Report(Report::Shortage(reason)) => shortages.post(format_args!("{reason}")),
+                Event::Report(Report::Reloaded) => self.on_reloaded(),
+                Event::Report(Report::Ended(outcome)) => {
+                    return outcome.map_err(anyhow::Error::msg);
+                }
+                // A second signal does not wait for the responses in flight.
+                Event::Request(Request::Stop) if matches!(self.stage, Stage::Stopping) => {
+                    return Ok(());
+                }
+                Event::Request(Request::ReopenLogs) => self.writer.reopen(),
+                // A stop too waits for a successor, and is then passed on to it.
+                event @ Event::Request(_) if matches!(self.stage, Stage::Upgrading) => {
+                    put_off.push_back(event)
+                }
+                Event::Request(Request::Stop) => self.stop(),
+                event @ Event::Request(_) if is_busy => put_off.push_back(event),
+                Event::Request(_) if !matches!(self.stage, Stage::Serving) => {
+                    notice::post("a signal was ignored: this process is on its way out".into());
+                }
+                Event::Request(Request::Reload) => self.reload(),
+                Event::Request(Request::Upgrade) => {
+                    if let Err(error) = self.begin_upgrade() {
+                        self.on_upgrade_failed(&error);
+                    }
+                }
+                Event::Upgraded(Ok(successor)) => {
+                    let is_stop = |event: &Event| matches!(event, Event::Request(Request::Stop));
+                    self.give_way(successor, put_off.iter().any(is_stop));
+                }
+                Event::Upgraded(Err(error)) => self.on_upgrade_failed(&error),
+                Event::PredecessorLeft => self.reset_listeners(),
+            }
+        }
+    }
+
+    fn on_ready(&mut self, drivers: String, uring_refusal: Option<String>) -> anyhow::Result<()> {
+        self.watch.set_ready(drivers.clone());
+        announce(&self.plan, &self.bound, &drivers, uring_refusal);
+        self.admin.announce();
+        let Stage::Starting(predecessor) = &mut self.stage else {
+            return Ok(());
+        };
+        if !self.admin_label.is_systemds {
+            self.admin.own_file();
+        }
+        match predecessor.take() {
+            Some(predecessor) => self.in_background(move || {
+                predecessor.relieve();
+                Event::PredecessorLeft
+            })?,
+            None => systemd::ready("serving"),
+        }
+        self.stage = Stage::Serving;
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        if !matches!(
+            mem::replace(&mut self.stage, Stage::Stopping),
+            Stage::Replaced
+        ) {
+            systemd::stopping();
+        }
+        self.watch.begin_draining();
+        self.running.stop();
+    }
+
+    fn reload(&mut self) {
+        systemd::reloading();
+        match model::attempt(|| self.begin_reload()) {
+            Ok(()) => self.stage = Stage::Reloading,
+            Err(mut reason) => {
+                if self.sandbox.is_some() && reason.to_lowercase().contains("permission denied") {
+                    reason += " (is it outside the sandbox? only a restart can widen that)";
+                }
+                self.plan.table.common_row().add(Counter::ReloadsRefused, 1);
+                notice::post(format!("reload refused, and nothing has changed: {reason}"));
+                systemd::ready("serving; the last reload was refused");
+            }
+        }
+    }
+
+    fn begin_reload(&mut self) -> anyhow::Result<()> {
+        let old = &self.plan.config;
+        reload::check_possible(&old.dispatch)?;
+        let mut config = (self.load)()?;
+        let kept = reload::reconcile(old, &mut config)?;
+        if let Some(sandbox) = &self.sandbox {
+            sandbox.admit(&config)?;
+        }
+        let log = config.access_log.as_ref().map(|log| self.writer.open(log));
+        let log = log.transpose()?;
+
+        // Nothing below can fail.
+        let table = self.plan.table;
+        table.set_tuning(reload::retune(
+            table.tuning(),
+            &old.dispatch,
+            &config.dispatch,
+        ));
+        self.plan.config = config;
+        self.running.reload(self.plan.clone().share(log));
+        kept.into_iter().for_each(notice::post);
+        Ok(())
+    }
+
+    fn on_reloaded(&mut self) {
+        if matches!(self.stage, Stage::Reloading) {
+            self.stage = Stage::Serving;
+            self.plan.table.common_row().add(Counter::Reloads, 1);
+            notice::post("reloaded".into());
+            systemd::ready("serving");
+        }
+    }
+
+    fn begin_upgrade(&mut self) -> anyhow::Result<()> {
+        upgrade::check_possible(&self.plan.config.dispatch)?;
+        let listeners = self.bound.iter().map(|one| (one.label(), one.sockets()));
+        let admin = (
+            self.admin_label.clone(),
+            Vec::from_iter(self.admin.socket()),
+        );
+        let estate = Estate {
+            addresses: listeners.chain([admin]).collect(),
+            sandbox: self.sandbox.clone(),
+        };
+        let program = self.program.clone();
+        self.in_background(move || Event::Upgraded(upgrade::start_successor(&program, estate)))?;
+        self.stage = Stage::Upgrading;
+        Ok(())
+    }
+
+    fn on_upgrade_failed(&mut self, error: &anyhow::Error) {
+        self.stage = Stage::Serving;
+        self.reset_listeners();
+        notice::post(format!(
+            "upgrade failed, and this process goes on serving: {error:#}"
+        ));
+    }
+
+    fn give_way(&mut self, successor: Successor, is_stopping: bool) {
+        let pid = successor.process.id();
+        self.stage = Stage::Replaced;
+        systemd::replaced_by(pid);
+        self.admin.give_way();
+        self.watch.begin_draining();
+        self.running.give_way();
+        // A worker's last turn with a listener may still resize it.
+        let is_held = |one: &Bound| !one.sockets().is_empty();
+        for _ in 0..RELEASE_POLLS {
+            if !self.bound.iter().any(is_held) {
+                break;
+            }
+            thread::sleep(RELEASE_POLL);
+        }
+        notice::post(format!("process {pid} has taken over"));
+        if is_stopping {
+            successor.stop();
+        }
+    }
+
+    fn reset_listeners(&self) {
+        for bound in &self.bound {
+            bound.reset(&self.plan.config.dispatch);
+        }
+    }
+
+    fn in_background(&self, job: impl FnOnce() -> Event + Send + 'static) -> anyhow::Result<()> {
+        let events = self.events.clone();
+        let thread = thread::Builder::new().name("handover".into());
+        let started = thread.spawn(move || drop(events.send(job())));
+        started.map(drop).context("cannot start a thread")
+    }
+}

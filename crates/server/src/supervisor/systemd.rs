@@ -1,0 +1,50 @@
+//! What systemd gives a service, and is told by it. Without systemd none of this does anything.
+
+use anyhow::{Context, ensure};
+use sd_notify::NotifyState;
+use socket2::{Socket, Type};
+
+use super::inherited::Inherited;
+use crate::observe::notice;
+
+/// The listeners of socket activation.
+pub fn sockets() -> anyhow::Result<Vec<Inherited>> {
+    let passed = sd_notify::listen_fds().and_then(|fds| highwater_io::process::claim(fds.len()));
+    let inherit = |socket: Socket| {
+        ensure!(
+            socket.r#type().is_ok_and(|kind| kind == Type::STREAM) && socket.is_listener()?,
+            "one is not a listening stream socket (use ListenStream= and Accept=no)"
+        );
+        Inherited::from_systemd(socket)
+    };
+    let sockets = passed.map_err(anyhow::Error::from).and_then(|passed| {
+        let passed = passed.into_iter();
+        passed.map(|fd| inherit(fd.into())).collect()
+    });
+    sockets.context("cannot take the sockets that systemd passed")
+}
+
+pub fn ready(status: &str) {
+    tell(&[NotifyState::Ready, NotifyState::Status(status)]);
+}
+
+pub fn reloading() {
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        tell(&[NotifyState::Reloading, now]);
+    }
+}
+
+/// Systemd listens only to the main process, so it is the predecessor that names its successor.
+pub fn replaced_by(pid: u32) {
+    tell(&[NotifyState::MainPid(pid)]);
+}
+
+pub fn stopping() {
+    tell(&[NotifyState::Stopping]);
+}
+
+fn tell(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        notice::print(format_args!("cannot notify systemd: {error}"));
+    }
+}

@@ -1,0 +1,13 @@
+//! Reloads, upgrades, systemd, privileges and trusted proxies, through the built binary.
+
+#[path = "../server/harness/mod.rs"]
+#[allow(dead_code, unused_imports)]
+mod harness;
+
+mod confinement;
+mod deployed;
+mod panics;
+mod proxies;
+mod reload;
+mod systemd;
+mod upgrade;

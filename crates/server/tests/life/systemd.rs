@@ -1,0 +1,130 @@
+//! Socket activation, readiness, and the units.
+
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::process::Command;
+
+use rustix::process::{Signal, kill_process};
+
+use crate::deployed::*;
+use crate::harness::*;
+
+/// Runs `command` as systemd would with this socket, which the test goes on holding.
+fn activated(socket: &TcpListener, command: &Command) -> Server {
+    let mut shell = Command::new("sh");
+    shell.args([
+        "-c",
+        "LISTEN_PID=$$ LISTEN_FDS=1 exec \"$@\" 3<&0 </dev/null",
+        "-",
+    ]);
+    shell.arg(command.get_program()).args(command.get_args());
+    Server::spawn_with_input(shell, OwnedFd::from(socket.try_clone().unwrap()).into())
+}
+
+#[test]
+fn systemds_own_activator_starts_it_for_a_waiting_client() {
+    let site = Site::new();
+    let path = site.outside("web");
+    let mut activator = Command::new("systemd-socket-activate");
+    activator
+        .arg("-l")
+        .arg(&path)
+        .arg(highwater().get_program());
+    activator.arg("serve").arg(site.root());
+    let mut server = Server::spawn(activator);
+    eventually("it listens", || server.stderr().contains("Listening on"));
+    Client::new(UnixStream::connect(&path).unwrap()).is_usable();
+    eventually("it names that socket alone", || {
+        server
+            .stderr()
+            .contains(&format!(" on unix:{} (", path.display()))
+    });
+    server.stop();
+}
+
+#[test]
+fn a_client_waits_through_a_restart_on_systemds_socket() {
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    let (_site, command) = prepare(&format!("listen = [\"{address}\"]\nworkers = 3"));
+    for _ in 0..2 {
+        let mut client = Client::new(TcpStream::connect(address).unwrap());
+        client.send(request("GET", "/hello.txt", ""));
+        let mut server = activated(&socket, &command).ready();
+        client.reply().holds("hello");
+        under_load(address, 0, |_| {});
+        server.stop();
+    }
+}
+
+#[test]
+fn a_socket_that_the_file_does_not_name_is_an_error() {
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (_site, command) = prepare(ANY_PORT);
+    let mut server = activated(&socket, &command);
+    assert_eq!(server.wait().code(), Some(1));
+    let address = socket.local_addr().unwrap();
+    says(server.stderr(), &format!("systemd listens on {address}"));
+}
+
+#[test]
+fn systemd_is_told_of_every_stage() {
+    let (site, mut command) = prepare(&format!("{ANY_PORT}\nsandbox = true"));
+    let manager = UnixDatagram::bind(site.outside("notify")).unwrap();
+    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    let next = || {
+        let mut message = [0; 256];
+        let len = manager.recv(&mut message).unwrap();
+        String::from_utf8_lossy(&message[..len]).into_owned()
+    };
+    command.env("NOTIFY_SOCKET", site.outside("notify"));
+    let mut it = Deployed::of(site, command);
+    says(next(), "READY=1");
+    for keys in ["workres = 1", ANY_PORT] {
+        it.reload_with(keys, "root");
+        says(next(), "RELOADING=1\nMONOTONIC_USEC=");
+        says(next(), "READY=1");
+    }
+    it.upgrade();
+    says(next(), &format!("MAINPID={}\n", it.pid()));
+    kill_process(it.pid(), Signal::TERM).unwrap();
+    says(next(), "STOPPING=1");
+}
+
+#[test]
+fn the_units_and_their_configurations_are_valid() {
+    let site = Site::new();
+    let program = highwater().get_program().to_str().unwrap().to_owned();
+    let service = include_str!("../../../../deploy/highwater.service");
+    site.write(
+        "highwater.service",
+        service.replace("/usr/local/bin/highwater", &program),
+    );
+    site.write(
+        "highwater.socket",
+        include_str!("../../../../deploy/highwater.socket"),
+    );
+    let mut verify = Command::new("systemd-analyze");
+    verify.arg("verify").arg(site.path("highwater.service"));
+    let output = verify.arg(site.path("highwater.socket")).output().unwrap();
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && !complaints.contains("highwater"),
+        "{complaints}"
+    );
+
+    let manifest = include_str!("../../../../deploy/kubernetes.yaml");
+    let in_manifest = manifest.split_once("highwater.toml: |").unwrap().1;
+    for text in [
+        include_str!("../../../../deploy/highwater.toml"),
+        in_manifest.split_once("---").unwrap().0,
+    ] {
+        site.write(
+            "file",
+            text.replace("/var/www/html", ".").replace("/srv", "."),
+        );
+        let output = highwater().arg("check").arg(site.path("file")).output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    }
+}
