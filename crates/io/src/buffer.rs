@@ -103,6 +103,12 @@ impl From<&[u8]> for Buffer {
     }
 }
 
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {

@@ -2,7 +2,8 @@
 //!
 //! The connection drops a handler's future, or its response's stream, when the client has gone.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,6 +23,30 @@ pub struct Call<'a> {
     pub body: Option<Stream>,
     pub sender: &'a dyn Sender,
     pub trace: &'a RefCell<Trace>,
+}
+
+impl Call<'_> {
+    /// The id that the log gives this request: a trusted proxy's, if it has our form, or a new one.
+    pub fn request_id(&self) -> u128 {
+        thread_local! {
+            static LAST: Cell<u128> = Cell::new(RandomState::new().hash_one(std::process::id()).into());
+        }
+        let given = || {
+            let text = self.request.fields.named("x-request-id").last()?;
+            let is_ours = text.len() == 32 && text.iter().all(u8::is_ascii_hexdigit);
+            u128::from_str_radix(str::from_utf8(text).ok().filter(|_| is_ours)?, 16).ok()
+        };
+        // Each thread has a random lower half, and counts in the upper.
+        let next = || LAST.with(|last| last.replace(last.get().wrapping_add(1 << 64)));
+        let id = &mut self.trace.borrow_mut().request_id;
+        *id.get_or_insert_with(|| {
+            self.origin
+                .is_forwarded
+                .then(given)
+                .flatten()
+                .unwrap_or_else(next)
+        })
+    }
 }
 
 /// Where a request comes from.

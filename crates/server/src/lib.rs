@@ -4,6 +4,7 @@
 //! `connection`, `router` and `handler`, whose `response` goes back the same way, with `observe` watching.
 
 mod admin;
+mod backend;
 #[allow(dead_code)]
 mod call;
 mod certificates;
@@ -13,6 +14,7 @@ mod connection;
 mod handler;
 mod model;
 mod observe;
+mod pieces;
 mod response;
 #[allow(dead_code)]
 mod router;

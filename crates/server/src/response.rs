@@ -58,6 +58,14 @@ impl Response {
         }
     }
 
+    pub fn is_event_stream(&self) -> bool {
+        let mut types = highwater_http::FieldLines(&self.fields).named("content-type");
+        types.any(|name| {
+            name.get(..17)
+                .is_some_and(|name| name.eq_ignore_ascii_case(b"text/event-stream"))
+        })
+    }
+
     /// `value` must hold no line break.
     pub fn with_field(mut self, name: &str, value: &[u8]) -> Self {
         self.fields = [&self.fields, name.as_bytes(), b": ", value, b"\r\n"]

@@ -7,6 +7,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use highwater_io::{Buffer, Outgoing, Socket};
 
 use crate::tls::Session;
@@ -66,6 +67,32 @@ impl Stream {
         match &mut self.tls {
             Some(session) => session.consume(count),
             None => self.input.consume(count),
+        }
+    }
+
+    /// Consumes all of the input. Without TLS that copies nothing.
+    #[inline]
+    pub fn take_input(&mut self) -> Bytes {
+        if self.tls.is_none() && !self.input.is_empty() {
+            return Bytes::from_owner(std::mem::take(&mut self.input));
+        }
+        let input = Bytes::copy_from_slice(self.input());
+        self.consume(input.len());
+        input
+    }
+
+    /// Whether the end of the input was the peer's own doing, as far as the transport can tell.
+    pub fn ended_cleanly(&self) -> bool {
+        self.tls().is_none_or(Session::peer_has_closed)
+    }
+
+    /// Appends to [`Self::output`], without a copy where that saves anything.
+    pub fn push(&mut self, bytes: Bytes) {
+        const COPIED: usize = 2048;
+        if self.tls.is_some() || bytes.len() <= COPIED {
+            self.output().extend_from_slice(&bytes);
+        } else {
+            self.queued.get_or_insert_default().push_shared(bytes);
         }
     }
 

@@ -67,6 +67,8 @@ pub struct Gate<W> {
     queue: VecDeque<Waiter<W>>,
     numbered: u64,
     state: State,
+    /// What [`Self::take_change`] last said.
+    was_shedding: bool,
 }
 
 #[derive(Debug)]
@@ -99,11 +101,15 @@ impl<W> Gate<W> {
             queue: VecDeque::new(),
             numbered: 0,
             state: State::Calm,
+            was_shedding: false,
         }
     }
 
-    pub fn set_policy(&mut self, policy: Policy) {
-        self.policy = policy;
+    /// Whether it sheds, if that has changed since this was last asked.
+    pub fn take_change(&mut self, now: Instant) -> Option<bool> {
+        let is_shedding = self.is_shedding(now);
+        (std::mem::replace(&mut self.was_shedding, is_shedding) != is_shedding)
+            .then_some(is_shedding)
     }
 
     pub fn limit(&self) -> usize {
@@ -120,7 +126,7 @@ impl<W> Gate<W> {
         self.queue.len()
     }
 
-    pub fn is_shedding(&self, now: Instant) -> bool {
+    fn is_shedding(&self, now: Instant) -> bool {
         let State::Shedding {
             last_refusal,
             streak,

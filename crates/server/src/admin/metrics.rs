@@ -6,6 +6,7 @@
 use std::fmt::{Display, Write};
 
 use super::settings;
+use crate::backend::{self, Standing};
 use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
 use crate::observe::sum::{EVICTIONS, OPERATIONS, PHASES, REFUSALS, Sum};
 use crate::observe::watch::{State, Watch};
@@ -44,6 +45,10 @@ pub fn text(watch: &Watch) -> String {
     responses(&mut out, &total);
     connections(&mut out, &total);
     overload(&mut out, watch, &total);
+    // A process has back ends of its own, which this one would not see.
+    if !watch.dispatch.model.forks() {
+        backends(&mut out, &backend::standings());
+    }
     for &(name, counter, help) in PLAIN_COUNTERS {
         out.counter(name, help).value(total.count(counter));
     }
@@ -190,6 +195,35 @@ fn overload(out: &mut Exposition, watch: &Watch, total: &Sum) {
     .value(queue.drops);
 }
 
+fn backends(out: &mut Exposition, all: &[Standing]) {
+    type Family = (&'static str, fn(&Standing) -> u64, &'static str);
+    #[rustfmt::skip]
+    const FAMILIES: [Family; 7] = [
+        ("backend_up", |it| it.is_up.into(), "0 while it is ejected, or fails its health check."),
+        ("backend_limit", |it| it.limit, "The limit on its requests in flight."),
+        ("backend_in_flight", |it| it.in_flight, "Requests that it has and has not answered."),
+        ("backend_waiting", |it| it.waiting, "Requests that wait for a place under its limit."),
+        ("backend_admitted_total", |it| it.admitted, "Requests that got a place."),
+        ("backend_refusals_total", |it| it.refused, "Requests that got none, and 503."),
+        ("backend_failures_total", |it| it.failed, "Attempts that it failed."),
+    ];
+    let label = |it: &Standing| {
+        it.name
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n")
+    };
+    for (name, read, help) in FAMILIES.into_iter().filter(|_| !all.is_empty()) {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        out.family(name, kind, help)
+            .by("backend", all.iter().map(|it| (label(it), read(it))));
+    }
+}
+
 fn workers(out: &mut Exposition, workers: &[Sum]) {
     if workers.is_empty() {
         return;
@@ -218,8 +252,7 @@ fn workers(out: &mut Exposition, workers: &[Sum]) {
         );
 }
 
-/// Writes samples under the family that was declared last. No label's value needs escaping: all
-/// are our own words, or numbers.
+/// Writes samples under the family that was declared last. A label's value is written as it is.
 #[derive(Default)]
 struct Exposition {
     text: String,

@@ -4,6 +4,7 @@ mod admin;
 mod dispatch;
 mod keys;
 mod operating;
+mod proxy;
 mod run;
 mod serve;
 mod settings;
@@ -37,6 +38,8 @@ struct Cli {
 enum Command {
     /// Serve the files of a directory
     Serve(Box<serve::Args>),
+    /// Stand in front of an application, and keep it from being overloaded
+    Proxy(Box<proxy::Args>),
     /// Serve the sites of a configuration file
     Run(run::Args),
     /// Validate a configuration file, and bind nothing
@@ -71,6 +74,7 @@ fn interpret(command: Command) -> anyhow::Result<Request> {
     match command {
         Command::Tune(_) => unreachable!("it needs no configuration"),
         Command::Serve(args) => args.into_request(),
+        Command::Proxy(args) => args.into_request(),
         Command::Run(args) => load(&args.file).map(|config| Request::Serve(Box::new(config))),
         Command::Check(args) => {
             load(&args.file).map(|config| Request::Print(run::summary(&args.file, &config)))

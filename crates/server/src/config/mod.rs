@@ -1,5 +1,6 @@
 //! Everything that the operator chose, validated. It never changes: a reload makes another.
 
+mod backends;
 mod dispatch;
 pub mod file;
 mod paths;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use backends::*;
 pub use dispatch::*;
 use highwater_http::Limits;
 pub use paths::Use;
@@ -45,7 +47,15 @@ impl Config {
     pub fn subject(&self) -> String {
         let root = self.sites.roots().next().map(|root| &root.path);
         let path = self.file.as_ref().or(root);
-        path.map_or_else(String::new, |path| path.display().to_string())
+        let backends = || {
+            let all = self
+                .sites
+                .handlers()
+                .filter_map(|handler| handler.backends());
+            let names = all.flat_map(|all| &all.upstreams).map(|one| &*one.name);
+            Vec::from_iter(names).join(", ")
+        };
+        path.map_or_else(backends, |path| path.display().to_string())
     }
 }
 

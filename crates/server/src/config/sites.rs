@@ -48,6 +48,7 @@ pub struct Handler {
 #[derive(Debug)]
 pub enum Action {
     Respond(Fixed),
+    Proxy(super::Proxy),
 }
 
 #[derive(Debug)]
@@ -80,6 +81,15 @@ impl Root {
             path,
             follow_symlinks,
         })
+    }
+}
+
+impl Handler {
+    pub fn backends(&self) -> Option<&super::Backends> {
+        match self.action.as_ref()? {
+            Action::Proxy(proxy) => Some(&proxy.backends),
+            _ => None,
+        }
     }
 }
 

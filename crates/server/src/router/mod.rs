@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use highwater_http::{Refusal, Request, Status};
 
+use crate::backend::{Groups, Roster};
 use crate::call::{Call, Origin};
 use crate::config::{Action, Config, Sites};
 use crate::handler::files::{self, Files};
-use crate::handler::fixed;
+use crate::handler::{fixed, proxy};
 use crate::response::Response;
 pub use matched::Matched;
 use matched::Paths;
@@ -22,12 +23,14 @@ const NO_ROUTE: Refusal = Refusal::new(Status::NOT_FOUND, "no route has this pat
 /// What the routers of one process have in common, for one `Config`.
 pub struct Shared {
     sites: Arc<Sites>,
+    roster: Arc<Roster>,
 }
 
 impl Shared {
     pub fn new(config: &Config) -> Arc<Self> {
         Arc::new(Self {
             sites: Arc::clone(&config.sites),
+            roster: Roster::new(config),
         })
     }
 }
@@ -36,6 +39,7 @@ impl Shared {
 pub struct Router {
     shared: Arc<Shared>,
     files: Rc<Files>,
+    groups: Groups,
     /// Space for the request that is being answered at once.
     paths: RefCell<Paths>,
 }
@@ -44,6 +48,7 @@ impl Router {
     /// `files` is the worker's, and outlives a reload with what it has cached.
     pub fn new(shared: Arc<Shared>, files: Rc<Files>) -> Self {
         Self {
+            groups: Groups::new(&shared.roster),
             shared,
             files,
             paths: RefCell::default(),
@@ -84,6 +89,7 @@ impl Router {
         match &matched.route.handler.action {
             None => Some(Response::refusal(NO_ROUTE)),
             Some(Action::Respond(fixed)) => Some(fixed::respond(fixed)),
+            Some(Action::Proxy(_)) => None,
         }
     }
 
@@ -96,6 +102,15 @@ impl Router {
         match &matched.route.handler.action {
             None => Response::refusal(NO_ROUTE),
             Some(Action::Respond(fixed)) => fixed::respond(fixed),
+            Some(Action::Proxy(to)) => {
+                Box::pin(proxy::respond(
+                    to,
+                    &self.groups.of(&to.backends),
+                    call,
+                    matched,
+                ))
+                .await
+            }
         }
     }
 }

@@ -84,8 +84,13 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     };
     // As many again are left for files that are being sent and are not in the cache.
     let cached_files = each.div_ceil(16);
+    // Any connection may need another, to a back end.
+    let mut handlers = config.sites.handlers();
+    let for_connection = 1 + usize::from(handlers.any(|handler| handler.backends().is_some()));
     let connections = match dispatch.model {
-        Model::Event | Model::ThreadPool => most.min(workers * (each - 2 * cached_files)),
+        Model::Event | Model::ThreadPool => {
+            most.min(workers * (each - 2 * cached_files).div_ceil(for_connection))
+        }
         _ => workers,
     };
     Ok(Shares {

@@ -2,6 +2,7 @@
 
 mod document;
 mod environment;
+mod proxy;
 mod route;
 mod site;
 mod table;

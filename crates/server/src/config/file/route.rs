@@ -15,7 +15,10 @@ const FILES_KEYS: &[&str] = &["files", "browse", "spa", "follow-symlinks"];
 type ReadAction = fn(Value<'_>, &mut Table<'_>) -> Result<Action>;
 
 /// Each action's keys, the first of which chooses it.
-const ACTIONS: &[(&[&str], ReadAction)] = &[(&["respond", "status"], respond)];
+const ACTIONS: &[(&[&str], ReadAction)] = &[
+    (super::proxy::KEYS, super::proxy::read),
+    (&["respond", "status"], respond),
+];
 
 /// A route of which only the place is known yet.
 struct Placed<'a> {

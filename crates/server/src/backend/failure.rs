@@ -1,0 +1,69 @@
+//! Why an attempt on a back end gave no response, whose fault that is, and whether to try again.
+
+use std::fmt;
+use std::io;
+
+use highwater_http::{Refusal, Status};
+
+pub struct Failure {
+    /// What the client is told. It names no address.
+    pub refusal: Refusal,
+    pub blame: Blame,
+    pub cause: Option<io::Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The request was never sent, so another back end may have it.
+    Unreachable,
+    /// A pooled connection had just been closed. The request may be repeated only if that is safe.
+    Stale { may_repeat: bool },
+    /// It may have acted on the request.
+    Backend,
+    /// Its request was faulty or cut short.
+    Client,
+}
+
+impl Failure {
+    pub const SILENT: Refusal = Refusal::new(
+        Status::GATEWAY_TIMEOUT,
+        "the back end was silent for longer than the response timeout",
+    );
+    pub const NO_ANSWER: Refusal = Refusal::new(
+        Status::BAD_GATEWAY,
+        "the back end closed the connection without a response",
+    );
+    pub const CUT_SHORT: Refusal = Refusal::new(
+        Status::BAD_GATEWAY,
+        "the back end's response ended before it was complete",
+    );
+
+    pub fn new(refusal: Refusal, blame: Blame) -> Self {
+        Self {
+            refusal,
+            blame,
+            cause: None,
+        }
+    }
+
+    /// It broke its protocol, as `refusal` says.
+    pub fn nonsense(refusal: Refusal) -> Self {
+        Self::new(
+            Refusal::new(Status::BAD_GATEWAY, refusal.reason),
+            Blame::Backend,
+        )
+    }
+
+    pub fn because(self, cause: Option<io::Error>) -> Self {
+        Self { cause, ..self }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.refusal.reason)?;
+        self.cause
+            .iter()
+            .try_for_each(|cause| write!(f, ": {cause}"))
+    }
+}

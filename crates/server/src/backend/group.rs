@@ -1,0 +1,135 @@
+//! Takes a request to one of a route's back ends: the choice, the wait, and any second attempt.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use highwater_http::{Refusal, Status};
+use highwater_io::now;
+
+use super::pool::Pool;
+use super::{Blame, Connection, Failure, Place};
+use crate::call::Trace;
+use crate::response::Response;
+
+/// Each request earns one credit and a retry costs ten, so retries add at most a tenth to the load.
+const RETRY_CREDITS: u32 = 10;
+/// Enough for the requests that are under way when a back end dies.
+const MOST_CREDITS: u32 = 100 * RETRY_CREDITS;
+
+const TOO_BUSY: Refusal = Refusal::new(
+    Status::SERVICE_UNAVAILABLE,
+    "the application has more requests than it can serve",
+);
+
+pub struct Group {
+    pub(super) pools: Vec<Rc<Pool>>,
+    /// Where the next choice begins, so that equals take turns.
+    next: Cell<usize>,
+    credits: Cell<u32>,
+}
+
+/// What one attempt is made with.
+pub struct Lease {
+    pub connection: Connection,
+    pub place: Place,
+}
+
+impl Group {
+    pub(super) fn new(pools: Vec<Rc<Pool>>) -> Self {
+        Self {
+            pools,
+            next: Cell::new(0),
+            credits: Cell::new(MOST_CREDITS),
+        }
+    }
+
+    /// The response to a request that got no place.
+    pub fn too_busy() -> Response {
+        Response::refusal(TOO_BUSY).with_field("Retry-After", b"1")
+    }
+
+    /// `attempt` sends the request and returns once the response has begun.
+    pub async fn dispatch(
+        &self,
+        trace: &RefCell<Trace>,
+        mut attempt: impl AsyncFnMut(Lease) -> Result<Response, Failure>,
+    ) -> Response {
+        self.credits.update(|credits| MOST_CREDITS.min(credits + 1));
+        let (mut unreachable, mut may_reuse) = (0, true);
+        let mut index = self.choose(unreachable).expect("a group is never empty");
+        loop {
+            let (pool, arrived) = (&self.pools[index], now());
+            trace.borrow_mut().backend = Some(Rc::clone(&pool.name));
+            let place = pool.backend.admit().await;
+            let began = now();
+            *trace.borrow_mut().queue_wait.get_or_insert_default() += began - arrived;
+            let Some(place) = place else {
+                return Self::too_busy();
+            };
+            let connection = match may_reuse.then(|| pool.reuse()).flatten() {
+                Some(connection) => Ok(connection),
+                None => Box::pin(pool.open()).await,
+            };
+            let result = match connection {
+                Ok(connection) => attempt(Lease { connection, place }).await,
+                Err(failure) => Err(failure),
+            };
+            trace.borrow_mut().backend_time = Some(now() - began);
+            let failure = match result {
+                Ok(response) => {
+                    trace.borrow_mut().backend_status = Some(response.status);
+                    pool.announce(pool.backend.health.on_answer(now()), "");
+                    return response;
+                }
+                Err(failure) => failure,
+            };
+            let again = match failure.blame {
+                Blame::Stale { may_repeat: true } => Some(index),
+                Blame::Unreachable => {
+                    unreachable |= 1 << index;
+                    self.choose(unreachable)
+                }
+                _ => None,
+            };
+            let again = again.filter(|_| self.pay_for_retry());
+            if again != Some(index) {
+                pool.report(&failure);
+            }
+            match again {
+                Some(next) => (may_reuse, index) = (next != index, next),
+                None => return Response::refusal(failure.refusal),
+            }
+        }
+    }
+
+    /// The least loaded of those that are up, leaving out the bits of `excluded`. If none is up,
+    /// one that is down may still answer.
+    fn choose(&self, excluded: u64) -> Option<usize> {
+        let count = self.pools.len();
+        if count == 1 {
+            return (excluded == 0).then_some(0);
+        }
+        let first = self.next.replace((self.next.get() + 1) % count);
+        let mut best: Option<((bool, f32), usize)> = None;
+        for index in (first..count).chain(0..first) {
+            if excluded & 1 << index != 0 {
+                continue;
+            }
+            let backend = &self.pools[index].backend;
+            let is_down = !backend.health.is_up();
+            if is_down && backend.health.claim_trial(now()) {
+                return Some(index);
+            }
+            let rank = (is_down, backend.fullness());
+            if best.is_none_or(|(best, _)| rank < best) {
+                best = Some((rank, index));
+            }
+        }
+        best.map(|(_, index)| index)
+    }
+
+    fn pay_for_retry(&self) -> bool {
+        let left = self.credits.get().checked_sub(RETRY_CREDITS);
+        left.map(|left| self.credits.set(left)).is_some()
+    }
+}

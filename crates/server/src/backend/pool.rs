@@ -1,0 +1,155 @@
+//! One worker's connections to one back end.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use highwater_io::{now, sleep_until};
+use highwater_transport::Stream;
+
+use super::connect::connect;
+use super::{Backend, Blame, Failure};
+use crate::config::{Patience, Upstream};
+use crate::observe::notice::{self, Throttle};
+
+/// Node.js, Apache and uvicorn close an idle connection after 5 s.
+const IDLE_LIFETIME: Duration = Duration::from_secs(4);
+/// No connection is used again after this age, so that a name's new address takes effect.
+const LIFETIME: Duration = Duration::from_secs(300);
+
+pub struct Pool {
+    pub backend: Arc<Backend>,
+    pub upstream: Upstream,
+    pub name: Rc<str>,
+    pub patience: Patience,
+    /// The longest idle first. Taking the newest lets the others expire.
+    idle: RefCell<VecDeque<Idle>>,
+    has_reaper: Cell<bool>,
+    warnings: RefCell<HashMap<&'static str, Throttle>>,
+}
+
+struct Idle {
+    stream: Stream,
+    opened: Instant,
+    since: Instant,
+}
+
+/// Dropping it closes it.
+pub struct Connection {
+    pub stream: Stream,
+    pub is_reused: bool,
+    pub pool: Rc<Pool>,
+    opened: Instant,
+}
+
+impl Pool {
+    pub fn new(backend: Arc<Backend>, upstream: Upstream, patience: Patience) -> Rc<Self> {
+        Rc::new(Self {
+            name: upstream.name.as_str().into(),
+            backend,
+            upstream,
+            patience,
+            idle: RefCell::default(),
+            has_reaper: Cell::new(false),
+            warnings: RefCell::default(),
+        })
+    }
+
+    pub fn reuse(self: &Rc<Self>) -> Option<Connection> {
+        let mut idle = self.idle.borrow_mut();
+        while let Some(Idle {
+            mut stream, opened, ..
+        }) = idle.pop_back()
+        {
+            if is_quiet(&mut stream) {
+                return Some(Connection {
+                    stream,
+                    is_reused: true,
+                    pool: Rc::clone(self),
+                    opened,
+                });
+            }
+        }
+        None
+    }
+
+    pub async fn open(self: &Rc<Self>) -> Result<Connection, Failure> {
+        Ok(Connection {
+            stream: connect(&self.backend, &self.upstream, self.patience.connect).await?,
+            is_reused: false,
+            pool: Rc::clone(self),
+            opened: now(),
+        })
+    }
+
+    /// Logs and counts a failure that is the back end's.
+    pub fn report(&self, failure: &Failure) {
+        if failure.blame == Blame::Client {
+            return;
+        }
+        self.backend.failed.fetch_add(1, Relaxed);
+        let mut warnings = self.warnings.borrow_mut();
+        let warning = warnings.entry(failure.refusal.reason).or_default();
+        warning.post(format_args!("back end {}: {failure}", self.name));
+        if matches!(failure.blame, Blame::Unreachable | Blame::Backend) {
+            self.announce(self.backend.health.on_failure(now()), "its requests fail");
+        }
+    }
+
+    /// Logs a change of health, if there is one.
+    #[inline]
+    pub fn announce(&self, is_up: Option<bool>, why_down: &str) {
+        match is_up {
+            Some(true) => notice::post(format!("back end {} is up again", self.name)),
+            Some(false) => notice::post(format!("back end {} is down: {why_down}", self.name)),
+            None => {}
+        }
+    }
+
+    async fn reap(self: Rc<Self>) {
+        let oldest = || self.idle.borrow().front().map(|idle| idle.since);
+        while let Some(since) = oldest() {
+            if now() >= since + IDLE_LIFETIME {
+                self.idle.borrow_mut().pop_front();
+            } else {
+                sleep_until(since + IDLE_LIFETIME).await;
+            }
+        }
+        self.has_reaper.set(false);
+    }
+}
+
+impl Connection {
+    /// Keeps it for another request. The last one must have been sent and answered in full.
+    pub fn recycle(self) {
+        let Self {
+            mut stream,
+            pool,
+            opened,
+            ..
+        } = self;
+        if now() - opened >= LIFETIME || !stream.input().is_empty() || !is_quiet(&mut stream) {
+            return;
+        }
+        let since = now();
+        pool.idle.borrow_mut().push_back(Idle {
+            stream,
+            opened,
+            since,
+        });
+        if !pool.has_reaper.replace(true) {
+            highwater_io::spawn(pool.reap());
+        }
+    }
+}
+
+/// Whether the back end has said nothing and not closed. Asking also has the loop watch for either.
+fn is_quiet(stream: &mut Stream) -> bool {
+    let cx = &mut Context::from_waker(Waker::noop());
+    !stream.socket().is_sending() && stream.poll_fill(cx).is_pending()
+}

@@ -1,0 +1,103 @@
+//! Which back ends each route has, for one `Config`.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use highwater_admission::backend::Policy;
+
+use super::pool::Pool;
+use super::{Backend, Group, check};
+use crate::config::{Backends, Config, Handler, Patience};
+
+/// With admission off for connections, back ends are still protected, at the usual target.
+const USUAL_TARGET: Duration = Duration::from_millis(30);
+
+/// A route's [`Backends`], by their address in the `Config`, which does not move.
+type Key = usize;
+
+/// For all workers. It is made before the one that it replaces is dropped, so it takes over the
+/// back ends that stay.
+pub struct Roster {
+    backends: HashMap<Key, Vec<Arc<Backend>>>,
+    checked: Vec<Arc<Handler>>,
+}
+
+/// For one worker. A group is made when it is first needed.
+pub struct Groups {
+    roster: Arc<Roster>,
+    groups: RefCell<HashMap<Key, Rc<Group>>>,
+}
+
+impl Roster {
+    pub fn new(config: &Config) -> Arc<Self> {
+        super::forget_unused();
+        let (mut backends, mut checked) = (HashMap::default(), Vec::new());
+        for handler in config.sites.handlers() {
+            let Some(given) = handler.backends() else {
+                continue;
+            };
+            let policy = Self::policy(config, given.patience);
+            let named = given
+                .upstreams
+                .iter()
+                .map(|one| Backend::named(&one.name, policy));
+            let is_new = backends.insert(key_of(given), named.collect()).is_none();
+            if is_new && given.health_check.is_some() {
+                checked.push(Arc::clone(handler));
+            }
+        }
+        Arc::new(Self { backends, checked })
+    }
+
+    pub fn policy(config: &Config, patience: Patience) -> Policy {
+        Policy {
+            limit: patience.max_in_flight,
+            target: config.dispatch.admission.unwrap_or(USUAL_TARGET),
+            longest_wait: patience.queue,
+        }
+    }
+}
+
+impl Groups {
+    /// Starts the health checks, which end when this is dropped.
+    pub fn new(roster: &Arc<Roster>) -> Self {
+        let groups = Self {
+            roster: Arc::clone(roster),
+            groups: RefCell::default(),
+        };
+        for given in roster
+            .checked
+            .iter()
+            .filter_map(|handler| handler.backends())
+        {
+            let group = groups.of(given);
+            for index in 0..group.pools.len() {
+                let how = given.health_check.clone().expect("it is checked");
+                highwater_io::spawn(check::repeat(Rc::downgrade(&group), index, how));
+            }
+        }
+        groups
+    }
+
+    pub fn of(&self, given: &Backends) -> Rc<Group> {
+        let make = || {
+            let backends = self.roster.backends[&key_of(given)].iter().cloned();
+            let pool = |(backend, upstream)| Pool::new(backend, upstream, given.patience);
+            let pools = backends.zip(given.upstreams.iter().cloned()).map(pool);
+            Rc::new(Group::new(pools.collect()))
+        };
+        Rc::clone(
+            self.groups
+                .borrow_mut()
+                .entry(key_of(given))
+                .or_insert_with(make),
+        )
+    }
+}
+
+fn key_of(backends: &Backends) -> Key {
+    std::ptr::from_ref(backends).addr()
+}

@@ -1,0 +1,105 @@
+//! The flags of `highwater proxy`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use highwater_transport::tls::Trust;
+
+use super::Request;
+use super::settings::Settings;
+use super::values::{self, ListenOn};
+use crate::config::{
+    Action, Backends, HealthCheck, Patience, Proxy, Sites, Upstream, Verification, health_target,
+};
+
+#[derive(clap::Args)]
+#[group(id = "proxy")]
+pub struct Args {
+    /// The back ends: http://HOST[:PORT], https://HOST[:PORT], HOST:PORT or unix:PATH
+    #[arg(required = true, value_name = "UPSTREAM", num_args = 1..=64)]
+    upstreams: Vec<String>,
+    /// Where to listen: IP:PORT, [IPv6]:PORT, PORT (loopback), :PORT (every interface) or
+    /// unix:PATH; repeatable [default: 8080]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
+    listen: Vec<ListenOn>,
+    /// A fixed limit on the requests that each back end has at once [default: learnt]
+    #[arg(long, value_name = "N")]
+    max_in_flight: Option<NonZeroUsize>,
+    /// The longest wait for a place under that limit; then 503 [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    queue_timeout: Option<Duration>,
+    /// Time to connect to a back end; then 504 [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    connect_timeout: Option<Duration>,
+    /// Time that a back end may be silent; then 504 [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    response_timeout: Option<Duration>,
+    /// Ask each back end for this path, and pass over one that fails
+    #[arg(long, value_name = "PATH", value_parser = health_target)]
+    health_path: Option<String>,
+    /// Time between those checks
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::duration, requires = "health_path")]
+    health_interval: Duration,
+    /// Trust the certificates in this PEM file, and not the system's authorities
+    #[arg(long, value_name = "FILE")]
+    backend_ca: Option<PathBuf>,
+    /// The name that a back end's certificate must have [default: its host]
+    #[arg(long, value_name = "NAME")]
+    backend_name: Option<String>,
+    /// Accept any certificate from a back end
+    #[arg(long, conflicts_with = "backend_ca")]
+    backend_insecure: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Args {
+    pub fn into_request(self) -> anyhow::Result<Request> {
+        let usual = Patience::default();
+        let backends = Backends {
+            upstreams: self.upstreams()?,
+            patience: Patience {
+                max_in_flight: self.max_in_flight,
+                queue: self.queue_timeout.unwrap_or(usual.queue),
+                connect: self.connect_timeout.unwrap_or(usual.connect),
+                response: self.response_timeout.unwrap_or(usual.response),
+            },
+            health_check: self.health_path.map(|target| HealthCheck {
+                target,
+                interval: self.health_interval,
+            }),
+        };
+        let action = Action::Proxy(Proxy {
+            backends,
+            strips_prefix: false,
+            request_fields: Vec::new(),
+        });
+        let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
+        self.settings
+            .into_request(listen, Sites::only(None, Some(action)))
+    }
+
+    fn upstreams(&self) -> anyhow::Result<Vec<Upstream>> {
+        let verification = Verification {
+            trust: match &self.backend_ca {
+                Some(path) => Trust::File(path),
+                None if self.backend_insecure => Trust::Anyone,
+                None => Trust::System,
+            },
+            name: self.backend_name.as_deref(),
+        };
+        let parse = |url: &String| {
+            Upstream::from_url(url, Path::new(""), verification)
+                .map_err(|cause| anyhow!("cannot use the back end {url:?}: {cause}"))
+        };
+        let upstreams: Vec<_> = self.upstreams.iter().map(parse).collect::<Result<_, _>>()?;
+        ensure!(
+            upstreams.iter().any(|upstream| upstream.tls.is_some())
+                || (matches!(verification.trust, Trust::System) && verification.name.is_none()),
+            "--backend-ca, --backend-name and --backend-insecure have no meaning without an https:// back end"
+        );
+        Ok(upstreams)
+    }
+}

@@ -1,0 +1,182 @@
+//! The applications behind a route, and how requests reach them.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use highwater_transport::tls::{self, ClientOptions, Protocol, Trust};
+
+/// Back ends that can stand in for each other.
+#[derive(Debug)]
+pub struct Backends {
+    pub upstreams: Vec<Upstream>,
+    pub patience: Patience,
+    pub health_check: Option<HealthCheck>,
+}
+
+/// How much of a back end to ask, and how long to wait for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// For each back end. `None` learns it.
+    pub max_in_flight: Option<NonZeroUsize>,
+    pub queue: Duration,
+    pub connect: Duration,
+    pub response: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self {
+            max_in_flight: None,
+            queue: Duration::from_secs(10),
+            connect: Duration::from_secs(5),
+            response: Duration::from_secs(60),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct HealthCheck {
+    pub target: String,
+    pub interval: Duration,
+}
+
+#[derive(Debug)]
+pub struct Proxy {
+    pub backends: Backends,
+    pub strips_prefix: bool,
+    /// Each replaces the client's fields of its name. One without a value only removes them.
+    pub request_fields: Vec<(String, Option<String>)>,
+}
+
+#[derive(Clone)]
+pub struct Upstream {
+    /// As logs and metrics give it.
+    pub name: String,
+    pub endpoint: Endpoint,
+    pub tls: Option<tls::Client>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    Ip(SocketAddr),
+    Name(String, u16),
+    Unix(PathBuf),
+}
+
+/// What a back end that speaks TLS must prove.
+#[derive(Clone, Copy)]
+pub struct Verification<'a> {
+    pub trust: Trust<'a>,
+    /// In place of its host.
+    pub name: Option<&'a str>,
+}
+
+impl Upstream {
+    /// `http://HOST[:PORT]`, `https://HOST[:PORT]`, or an address as [`Self::at`] takes it.
+    pub fn from_url(
+        text: &str,
+        base: &Path,
+        verification: Verification<'_>,
+    ) -> Result<Self, String> {
+        let Some((scheme, rest)) = text
+            .split_once("://")
+            .filter(|_| !text.starts_with("unix:"))
+        else {
+            return Self::at(text, base);
+        };
+        let authority = rest.strip_suffix('/').unwrap_or(rest);
+        if authority.contains(['/', '?', '#', '@']) {
+            return Err("a back end's URL has only a scheme, a host and a port".into());
+        }
+        match &*scheme.to_ascii_lowercase() {
+            "http" => Ok(Self::plain(Endpoint::tcp(authority, Some(80))?)),
+            "https" => Self::plain(Endpoint::tcp(authority, Some(443))?).secured(verification),
+            _ => Err("the scheme is http or https".into()),
+        }
+    }
+
+    /// `HOST:PORT` or `unix:PATH`. A relative path starts from `base`.
+    pub fn at(text: &str, base: &Path) -> Result<Self, String> {
+        const LONGEST_SOCKET_PATH: usize = 107;
+        let Some(path) = text.strip_prefix("unix:") else {
+            return Endpoint::tcp(text, None).map(Self::plain);
+        };
+        let whole = base.join(path);
+        if path.is_empty() || whole.as_os_str().len() > LONGEST_SOCKET_PATH {
+            return Err(format!(
+                "a socket's path has 1 to {LONGEST_SOCKET_PATH} bytes"
+            ));
+        }
+        Ok(Self::plain(Endpoint::Unix(whole)))
+    }
+
+    /// What a Host field would name it.
+    pub fn authority(&self) -> &str {
+        match self.endpoint {
+            Endpoint::Unix(_) => "localhost",
+            _ => &self.name,
+        }
+    }
+
+    fn plain(endpoint: Endpoint) -> Self {
+        let name = match &endpoint {
+            Endpoint::Ip(address) => address.to_string(),
+            Endpoint::Name(host, port) => format!("{host}:{port}"),
+            Endpoint::Unix(path) => format!("unix:{}", path.display()),
+        };
+        Self {
+            name,
+            endpoint,
+            tls: None,
+        }
+    }
+
+    fn secured(self, verification: Verification<'_>) -> Result<Self, String> {
+        let host = self.name.rsplit_once(':').map_or("", |(host, _)| host);
+        let client = tls::Client::new(ClientOptions {
+            server_name: verification.name.unwrap_or(host.trim_matches(['[', ']'])),
+            trust: verification.trust,
+            protocol: Protocol::Http1,
+            resume: true,
+        });
+        Ok(Self {
+            tls: Some(client.map_err(|error| error.to_string())?),
+            ..self
+        })
+    }
+}
+
+impl fmt::Debug for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl Endpoint {
+    fn tcp(authority: &str, usual_port: Option<u16>) -> Result<Self, String> {
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
+            _ => (authority, usual_port),
+        };
+        let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+        let endpoint = port.filter(|&port| port != 0).and_then(|port| {
+            match format!("{host}:{port}").parse() {
+                Ok(address) => Some(Self::Ip(address)),
+                Err(_) => (!host.is_empty() && host.bytes().all(is_name))
+                    .then(|| Self::Name(host.to_ascii_lowercase(), port)),
+            }
+        });
+        endpoint.ok_or_else(|| "give HOST:PORT, with a port from 1 to 65535, or unix:PATH".into())
+    }
+}
+
+/// The target of a health check, which goes into a request line as it is.
+pub fn health_target(text: &str) -> Result<String, &'static str> {
+    let is_target = text.starts_with('/') && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_target
+        .then(|| text.into())
+        .ok_or("give a path that starts with a slash, without spaces")
+}

@@ -1,0 +1,130 @@
+//! A route's `proxy`, and the keys that every kind of back end has.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use highwater_transport::tls::Trust;
+
+use super::{Result, Table, Value};
+use crate::cli::values::duration;
+use crate::config::{
+    Action, Backends, HealthCheck, Patience, Proxy, Upstream, Verification, health_target,
+};
+
+pub const KEYS: &[&str] = &[
+    "proxy",
+    "strip-prefix",
+    "request-headers",
+    "max-in-flight",
+    "queue-timeout",
+    "connect-timeout",
+    "response-timeout",
+    "health-path",
+    "health-interval",
+    "backend-ca",
+    "backend-name",
+    "backend-insecure",
+];
+
+const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
+/// A choice among back ends looks at each, and remembers those tried in one word.
+const MOST_BACKENDS: usize = 64;
+/// These decide where a request ends, or belong to one connection.
+const RESERVED_FIELDS: [&str; 5] = [
+    "content-length",
+    "transfer-encoding",
+    "connection",
+    "upgrade",
+    "expect",
+];
+
+pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
+    let is_secure = |url: &Value<'_>| {
+        url.string()
+            .is_ok_and(|url| url.to_ascii_lowercase().starts_with("https:"))
+    };
+    let (mut authorities, mut name, mut is_insecure) = (None, None, false);
+    if value.list().iter().any(is_secure) {
+        is_insecure = route.flag("backend-insecure")?;
+        name = route.get("backend-name", Value::string)?;
+        if !is_insecure {
+            authorities = route.get("backend-ca", |file| file.contents().and(file.path()))?;
+        }
+    }
+    let verification = Verification {
+        trust: match &authorities {
+            Some(path) => Trust::File(path),
+            None if is_insecure => Trust::Anyone,
+            None => Trust::System,
+        },
+        name: name.as_deref(),
+    };
+    let base = value.document.resolve("");
+    let backends = Backends {
+        upstreams: upstreams(value, |url| Upstream::from_url(url, &base, verification))?,
+        patience: patience(route)?,
+        health_check: health_check(route)?,
+    };
+    let fields = route.get("request-headers", Value::entries)?;
+    Ok(Action::Proxy(Proxy {
+        backends,
+        strips_prefix: route.flag("strip-prefix")?,
+        request_fields: (fields.iter().flatten().map(request_field)).collect::<Result<_>>()?,
+    }))
+}
+
+pub fn upstreams(
+    value: Value<'_>,
+    parse: impl Fn(&str) -> std::result::Result<Upstream, String>,
+) -> Result<Vec<Upstream>> {
+    let given = value.list();
+    if !(1..=MOST_BACKENDS).contains(&given.len()) {
+        return Err(value.error(format_args!("give 1 to {MOST_BACKENDS} back ends")));
+    }
+    given.iter().map(|one| one.parse(&parse)).collect()
+}
+
+pub fn patience(route: &mut Table<'_>) -> Result<Patience> {
+    let usual = Patience::default();
+    let limit = route.get("max-in-flight", |value| value.number(1..=1_000_000))?;
+    let mut time = |key, usual| {
+        Ok(route
+            .get(key, |value| value.parse(duration))?
+            .unwrap_or(usual))
+    };
+    Ok(Patience {
+        max_in_flight: limit.and_then(|limit| NonZeroUsize::new(limit as usize)),
+        queue: time("queue-timeout", usual.queue)?,
+        connect: time("connect-timeout", usual.connect)?,
+        response: time("response-timeout", usual.response)?,
+    })
+}
+
+fn health_check(route: &mut Table<'_>) -> Result<Option<HealthCheck>> {
+    let Some(target) = route.get("health-path", |value| value.parse(health_target))? else {
+        return Ok(None);
+    };
+    let interval = route.get("health-interval", |value| value.parse(duration))?;
+    Ok(Some(HealthCheck {
+        target,
+        interval: interval.unwrap_or(HEALTH_INTERVAL),
+    }))
+}
+
+fn request_field(entry: &Value<'_>) -> Result<(String, Option<String>)> {
+    let name = http::HeaderName::try_from(entry.key)
+        .map_err(|_| entry.error("this is not a field's name"))?;
+    if RESERVED_FIELDS.contains(&name.as_str()) {
+        return Err(entry.error("the proxy sets this field itself"));
+    }
+    if entry.as_bool() == Some(false) {
+        return match name.as_str() {
+            "host" => Err(entry.error("every request needs this field")),
+            _ => Ok((entry.key.into(), None)),
+        };
+    }
+    let text = entry.text()?;
+    http::HeaderValue::try_from(&text)
+        .map_err(|_| entry.error("a field's value has no line break or control character"))?;
+    Ok((entry.key.into(), Some(text)))
+}

@@ -1,0 +1,79 @@
+//! The reverse proxy: HTTP/1.1 to a route's back ends.
+
+mod download;
+mod exchange;
+mod fields;
+mod reply;
+mod request;
+mod upload;
+
+use highwater_http::Method;
+
+use crate::backend::{Group, Lease};
+use crate::call::Call;
+use crate::config::Proxy;
+use crate::pieces::Gathered;
+use crate::response::Response;
+use crate::router::Matched;
+use exchange::Exchange;
+use reply::Translation;
+use request::Head;
+use upload::Upload;
+
+pub async fn respond(
+    proxy: &Proxy,
+    group: &Group,
+    call: &mut Call<'_>,
+    matched: &Matched<'_>,
+) -> Response {
+    let request = call.request;
+    let upgrade = fields::upgrade_of(&request);
+    let (mut tunnel, mut body) = (None, None);
+    match call.body.take() {
+        Some(stream) if request.asks_upgrade => tunnel = upgrade.and(Some(stream)),
+        Some(stream) => match Box::pin(Gathered::of(stream)).await {
+            Ok(gathered) => body = Some(gathered),
+            Err(refusal) => return Response::refusal(refusal),
+        },
+        None => {}
+    }
+    let head = Head {
+        proxy,
+        request: &request,
+        matched,
+        origin: call.origin,
+        id: call.request_id(),
+        upgrade,
+        body_len: body.as_ref().map(|body| body.len),
+    };
+    let may_repeat =
+        is_idempotent(request.method_name) && body.as_ref().is_none_or(|body| body.rest.is_none());
+    let attempt = async |lease: Lease| {
+        let Lease {
+            mut connection,
+            place,
+        } = lease;
+        let pool = std::rc::Rc::clone(&connection.pool);
+        head.write(pool.upstream.authority(), connection.stream.output());
+        let upload = Upload::begin(body.as_mut(), &mut connection.stream);
+        let translation = Translation {
+            host: request.host,
+            authority: pool.upstream.authority(),
+            prefix: head.stripped_prefix(),
+        };
+        let exchange = Exchange::new(connection, upload, request.method == Method::Head);
+        let (response, ending, exchange) = exchange
+            .response_head(place, may_repeat, &translation, call.sender)
+            .await?;
+        download::attach(response, ending, exchange, &mut tunnel).await
+    };
+    group.dispatch(call.trace, attempt).await
+}
+
+/// RFC 9110, section 9.2.2.
+fn is_idempotent(method: &str) -> bool {
+    matches!(
+        method,
+        "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE"
+    )
+}

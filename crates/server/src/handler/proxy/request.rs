@@ -1,0 +1,168 @@
+//! The head that a back end is sent.
+
+use std::io::Write;
+
+use highwater_http::{Request, path};
+
+use super::fields::{self, Hop, is_any, is_forwarding, is_spelling};
+use crate::call::Origin;
+use crate::config::Proxy;
+use crate::router::Matched;
+
+/// The proxy writes or answers these itself. `Proxy` would become an application's `HTTP_PROXY`.
+const REPLACED: [&[u8]; 8] = [
+    b"host",
+    b"expect",
+    b"proxy",
+    b"http2-settings",
+    b"x-request-id",
+    b"x-forwarded-for",
+    b"x-forwarded-proto",
+    b"x-forwarded-host",
+];
+
+pub struct Head<'a> {
+    pub proxy: &'a Proxy,
+    pub request: &'a Request<'a>,
+    pub matched: &'a Matched<'a>,
+    pub origin: Origin,
+    pub id: u128,
+    pub upgrade: Option<&'a [u8]>,
+    /// `Some(None)` is a body in chunks.
+    pub body_len: Option<Option<u64>>,
+}
+
+impl Head<'_> {
+    /// The decoded prefix that the back end does not see.
+    pub fn stripped_prefix(&self) -> &[u8] {
+        match self.proxy.strips_prefix {
+            true => &self.matched.route.handler.prefix,
+            false => b"",
+        }
+    }
+
+    /// `authority` stands in for a host that the client did not give.
+    pub fn write(&self, authority: &str, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.request.method_name.as_bytes());
+        out.push(b' ');
+        self.write_target(out);
+        out.extend_from_slice(b" HTTP/1.1\r\n");
+        let host = match self.request.host {
+            b"" => authority.as_bytes(),
+            host => host,
+        };
+        self.write_unless_set(out, "Host", host);
+        let lines = self.request.fields.lines();
+        let hop = Hop::of(lines);
+        lines.copy_if(out, |name, _| {
+            let is_forged = !self.origin.is_forwarded && is_forwarding(name);
+            !(hop.stops(name) || is_any(name, &REPLACED) || is_forged || self.is_set(name))
+        });
+        self.write_forwarding(host, out);
+        for (name, value) in &self.proxy.request_fields {
+            if let Some(value) = value {
+                fields::write(out, name, value.as_bytes());
+            }
+        }
+        self.write_hop(out);
+        out.extend_from_slice(b"\r\n");
+    }
+
+    fn write_target(&self, out: &mut Vec<u8>) {
+        let (prefix, matched) = (self.stripped_prefix(), self.matched);
+        let means_the_rest = |raw: &&[u8]| {
+            let mut decoded = Vec::new();
+            path::decode_keeping_slashes(raw, &mut decoded).is_ok() && decoded == matched.rest()
+        };
+        if prefix.is_empty() {
+            out.extend_from_slice(matched.raw_path);
+        } else if let Some(raw) = matched.raw_path.strip_prefix(prefix).filter(means_the_rest) {
+            out.extend_from_slice(raw);
+        } else if matched.rest().is_empty() {
+            out.push(b'/');
+        } else {
+            path::encode(matched.rest(), out);
+        }
+        if let Some(query) = matched.query {
+            out.push(b'?');
+            out.extend_from_slice(query);
+        }
+    }
+
+    /// One address and never a list, so an application is right whichever end of it it reads.
+    fn write_forwarding(&self, host: &[u8], out: &mut Vec<u8>) {
+        if let Some(client) = self
+            .origin
+            .client
+            .filter(|_| !self.is_set(b"x-forwarded-for"))
+        {
+            let _ = write!(out, "X-Forwarded-For: {}\r\n", client.to_canonical());
+        }
+        let scheme = if self.origin.is_secure {
+            "https"
+        } else {
+            "http"
+        };
+        self.write_unless_set(out, "X-Forwarded-Proto", scheme.as_bytes());
+        let first_host = (self.origin.is_forwarded)
+            .then(|| self.request.fields.named("x-forwarded-host").last());
+        self.write_unless_set(
+            out,
+            "X-Forwarded-Host",
+            first_host.flatten().unwrap_or(host),
+        );
+        if let prefix @ [_, ..] = self.stripped_prefix() {
+            let mut encoded = Vec::new();
+            path::encode(prefix, &mut encoded);
+            self.write_unless_set(out, "X-Forwarded-Prefix", &encoded);
+        }
+        let digit = |at: usize| b"0123456789abcdef"[(self.id >> (124 - 4 * at)) as usize & 15];
+        self.write_unless_set(out, "X-Request-Id", &std::array::from_fn::<_, 32, _>(digit));
+    }
+
+    /// The fields that belong to the connection to the back end.
+    fn write_hop(&self, out: &mut Vec<u8>) {
+        let request = self.request;
+        match self.body_len {
+            Some(Some(len)) => {
+                fields::write(
+                    out,
+                    "Content-Length",
+                    itoa::Buffer::new().format(len).as_bytes(),
+                );
+            }
+            Some(None) => fields::write(out, "Transfer-Encoding", b"chunked"),
+            // RFC 9110, section 8.6: where a body is usual, an empty one says so.
+            None if matches!(request.method_name, "POST" | "PUT" | "PATCH") => {
+                fields::write(out, "Content-Length", b"0");
+            }
+            None => {}
+        }
+        let mut codings = request.fields.named("te").flat_map(fields::items);
+        if let Some(protocols) = self.upgrade {
+            fields::write(out, "Connection", b"upgrade");
+            fields::write(out, "Upgrade", protocols);
+        } else if codings.any(|coding| coding.eq_ignore_ascii_case(b"trailers")) {
+            out.extend_from_slice(b"Connection: te\r\nTE: trailers\r\n");
+        }
+    }
+
+    #[inline]
+    fn write_unless_set(&self, out: &mut Vec<u8>, name: &str, value: &[u8]) {
+        if !self.is_set(name.as_bytes()) {
+            fields::write(out, name, value);
+        }
+    }
+
+    /// Whether the route decides this field.
+    #[inline]
+    fn is_set(&self, name: &[u8]) -> bool {
+        let mut given = self.proxy.request_fields.iter();
+        given.any(|(other, _)| is_spelling(name, other.as_bytes()))
+    }
+}
+
+/// Whether a client's trailer may pass. An application may merge trailers into the head's fields.
+pub fn is_harmless_trailer(name: &[u8]) -> bool {
+    !(is_forwarding(name) || is_any(name, &REPLACED) || Hop::none().stops(name))
+}
