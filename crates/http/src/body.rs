@@ -5,7 +5,7 @@
 use crate::syntax::{TOKEN, hex_digit, is_text};
 use crate::{Refusal, Status};
 
-pub(crate) const BODY_TOO_LARGE: Refusal = Refusal::new(
+pub const BODY_TOO_LARGE: Refusal = Refusal::new(
     Status::CONTENT_TOO_LARGE,
     "the body is larger than the body size limit",
 );

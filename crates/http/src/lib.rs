@@ -11,6 +11,7 @@ pub mod condition;
 mod field_lines;
 mod fields;
 pub mod forwarded;
+pub mod frames;
 mod head;
 mod limits;
 pub mod path;
@@ -19,7 +20,7 @@ pub mod range;
 mod status;
 mod syntax;
 
-pub use body::{BodyDecoder, Framing};
+pub use body::{BODY_TOO_LARGE, BodyDecoder, Framing};
 pub use field_lines::FieldLines;
 pub use fields::{Fields, Known};
 pub use head::{HeadScanner, Method, Request, ResponseHead, Version};

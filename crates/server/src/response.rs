@@ -11,12 +11,15 @@ use std::time::Instant;
 use bytes::Bytes;
 use highwater_http::{Refusal, Status};
 use highwater_io::Helpers;
+use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use crate::stream::Stream;
 
 const PLAIN_TEXT: &[u8] = b"Content-Type: text/plain; charset=utf-8\r\n";
 
+/// A file that is not known to be in the page cache is read ahead this much at a time.
+pub const FILE_WINDOW: u64 = 1 << 20;
 /// A range longer than this is never taken to be in the page cache as a whole: a slow client would
 /// outlast the answer.
 const LONGEST_RESIDENT: u64 = 16 << 20;
@@ -169,6 +172,15 @@ impl OpenFile {
             self.resident_until_ms
                 .store(self.age_ms() + RESIDENT_FOR_MS, Ordering::Relaxed);
         }
+    }
+
+    /// The start of a range that has been read ahead, or `None` if the file has failed or shrunk.
+    pub fn read(&self, range: Range<u64>) -> Option<Bytes> {
+        let len = (range.end - range.start) as usize;
+        let mut bytes = Vec::with_capacity(len);
+        rustix::io::pread(&*self.file, spare_capacity(&mut bytes), range.start).ok()?;
+        bytes.truncate(len);
+        (!bytes.is_empty()).then(|| bytes.into())
     }
 
     fn age_ms(&self) -> u64 {

@@ -3,6 +3,7 @@
 mod bodies;
 mod codings;
 mod conditions;
+mod frames;
 mod heads;
 mod paths;
 mod proxies;

@@ -26,6 +26,8 @@ const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
     ("hybrid_switches_total", Counter::HybridSwitches, "Switches between signals and polling."),
     ("file_cache_hits_total", Counter::CacheHits, "Look-ups that the file cache answered."),
     ("file_cache_misses_total", Counter::CacheMisses, "Look-ups that went to the file system."),
+    ("http2_connections_total", Counter::Http2Connections, "Connections that began HTTP/2."),
+    ("http2_floods_total", Counter::Http2Floods, "HTTP/2 connections closed for a flood of frames."),
     ("overload_episodes_total", Counter::OverloadEpisodes, "Times that overload has begun."),
     ("panics_total", Counter::Panics, "Internal errors, each of which ended one connection or stream."),
     ("reloads_total", Counter::Reloads, "Configurations taken at a SIGHUP."),

@@ -73,6 +73,7 @@ fn figures(watch: &Watch, sum: &Sum, uptime_s: f64) -> Value {
         "signal_overflows": count(Counter::SignalOverflows),
         "hybrid_switches": count(Counter::HybridSwitches),
         "cache": counts(&[("hits", Counter::CacheHits), ("misses", Counter::CacheMisses)]),
+        "http2": counts(&[("connections", Counter::Http2Connections), ("floods", Counter::Http2Floods)]),
         "responses": sum.responses(),
         "latency": {
             "count": latency.count(),

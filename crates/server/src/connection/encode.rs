@@ -4,8 +4,10 @@ use std::cell::Cell;
 use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
+use bytes::Bytes;
 use highwater_http::{FieldLines, Framing, Method, Request, Status, Version};
 use highwater_io::Outgoing;
+use http::HeaderValue;
 
 use crate::response::{Body, Response};
 
@@ -129,6 +131,27 @@ impl Encoder {
             Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
             Body::Stream(_) => unreachable!("a stream is not in memory"),
         }
+    }
+
+    pub fn chunk(&self, data: Bytes, out: &mut Outgoing) {
+        // An empty one would end the body.
+        if !data.is_empty() {
+            let _ = write!(out.bytes(), "{:x}\r\n", data.len());
+            self.body(Body::Bytes(data), out);
+            out.bytes().extend_from_slice(b"\r\n");
+        }
+    }
+
+    /// The date, as HTTP/2 needs it.
+    pub fn date_value(&self) -> HeaderValue {
+        let line = self.date.line();
+        HeaderValue::from_bytes(line["Date:".len()..].trim_ascii()).expect("a date is text")
+    }
+}
+
+pub fn last_chunk(trailers: &[u8], out: &mut Vec<u8>) {
+    for part in [b"0\r\n", trailers, b"\r\n"] {
+        out.extend_from_slice(part);
     }
 }
 

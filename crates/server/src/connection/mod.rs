@@ -5,6 +5,8 @@ mod encode;
 mod gate;
 mod handshake;
 mod http1;
+mod http2;
+mod outlet;
 mod peer;
 mod preface;
 mod refusal;

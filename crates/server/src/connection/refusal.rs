@@ -23,6 +23,10 @@ pub const CUT_SHORT: Refusal = Refusal {
     status: Status::BAD_REQUEST,
     reason: "the request ended before it was complete",
 };
+pub const UNASKED_UPGRADE: Refusal = Refusal {
+    status: Status::BAD_GATEWAY,
+    reason: "the protocol was switched though the request did not ask for it",
+};
 
 pub const OVERLOADED: Refusal = Refusal {
     status: Status::SERVICE_UNAVAILABLE,

@@ -40,6 +40,8 @@ pub enum Counter {
     RefusedPerClientLimit,
     EvictedStalled,
     EvictedIdle,
+    Http2Connections,
+    Http2Floods,
     OverloadEpisodes,
     HandshakesFull,
     HandshakesResumed,

@@ -106,7 +106,7 @@ fn ambiguous_heads_are_refused_with_a_close(mode: Mode) {
         ("GET /hello .txt HTTP/1.0\r\n\r\n", 400),
         ("GET hello.txt HTTP/1.0\r\n\r\n", 400),
         ("GET /hello.txt\r\n", 400),
-        ("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 505),
+        ("GET / HTTP/2.0\r\nHost: h\r\n\r\n", 505),
     ] {
         refused(&server, head, status);
     }

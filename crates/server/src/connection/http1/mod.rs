@@ -5,7 +5,7 @@
 
 mod client;
 mod inlet;
-mod outlet;
+mod reply;
 mod slow;
 
 use highwater_http::{Framing, HeadScanner, Refusal, Request};
@@ -13,6 +13,7 @@ use highwater_io::Outgoing;
 use highwater_io::task::{BULK_BYTES, set_remaining};
 
 use super::encode::Form;
+use super::http2;
 use super::peer::Peer;
 use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
 use super::wire::{Awaiting, Ended, Wire};
@@ -42,6 +43,7 @@ enum Next {
     Flush,
     /// With the length of the head.
     AnswerSlowly(u32),
+    Http2,
     Close(Close),
 }
 
@@ -98,6 +100,13 @@ impl Http1 {
                     Ok(next) => next,
                     Err(_) => return,
                 },
+                Next::Http2 => match Box::pin(http2::serve(&mut self.wire, &self.peer)).await {
+                    Ok(last_bytes) => {
+                        self.batch = last_bytes;
+                        Next::Close(Close::Lingering)
+                    }
+                    Err(_) => return,
+                },
                 Next::Close(close) => break close,
             };
         };
@@ -144,6 +153,7 @@ impl Http1 {
             {
                 Ok(Some(parsed)) => parsed,
                 Ok(None) => return self.await_rest_of_head(),
+                Err(_) if self.has_http2_preface() => return Next::Http2,
                 Err(refusal) => return self.refuse(refusal),
             };
             let is_quick = |response: &Response| {
@@ -175,6 +185,12 @@ impl Http1 {
             }
         }
         Next::Flush
+    }
+
+    /// Only at the very start, or a request that a proxy passed on could switch protocols.
+    #[cold]
+    fn has_http2_preface(&self) -> bool {
+        self.batch.is_none() && self.wire.bytes_sent() == 0 && http2::is_preface(&self.wire.input)
     }
 
     #[inline]

@@ -1,12 +1,13 @@
 //! A wire's two directions as separate polls, for a connection that sends and receives at once.
 
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
 use highwater_io::task::set_remaining;
-use highwater_io::{Outgoing, now, poll_deadline};
+use highwater_io::{Buffer, Outgoing, now, poll_deadline};
 use socket2::SockRef;
 
 use super::{Ended, FIRST_PROGRESS_CHECK, Progress, Wire};
@@ -51,9 +52,26 @@ impl Wire {
 
     /// Adds the client's next bytes to the input, however long they take.
     pub fn poll_input(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Ended>> {
-        let received = ready!(self.socket.poll_recv(cx)).map_err(|_| Ended::Broken)?;
+        self.socket
+            .poll_recv(cx)
+            .map(|received| self.keep(received))
+    }
+
+    /// The same after the last send, which wakes the task only if it is blocked.
+    pub fn poll_reply(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Ended>> {
+        self.socket
+            .poll_reply(cx)
+            .map(|received| self.keep(received))
+    }
+
+    fn keep(&mut self, received: io::Result<Option<Buffer>>) -> Result<(), Ended> {
+        let received = received.map_err(|_| Ended::Broken)?;
         self.input.append(received.ok_or(Ended::Finished)?);
-        Poll::Ready(Ok(()))
+        Ok(())
+    }
+
+    pub fn is_send_blocked(&self) -> bool {
+        self.socket.is_send_blocked()
     }
 
     /// Ready when a wait for the client has lasted `limit`, or must end to make room.

@@ -1,0 +1,77 @@
+//! A request's body. The client's window reopens only as the handler reads.
+
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use bytes::Bytes;
+use h2::RecvStream;
+use highwater_http::{BODY_TOO_LARGE, Status};
+use highwater_io::{now, poll_deadline};
+
+use super::exchange::Responder;
+use super::heads;
+use super::shared::{Mark, Role, Shared};
+use crate::call::Sender;
+use crate::connection::refusal::{BODY_STALLED, CUT_SHORT};
+use crate::stream::{Frame, Next, Source};
+
+pub struct Inlet {
+    body: RecvStream,
+    /// Until the first read, which may owe the client a `100 Continue`.
+    responder: Option<Rc<Responder>>,
+    /// Content that the limit still allows.
+    allowed: u64,
+    starved: Option<(Instant, Mark)>,
+    shared: Rc<Shared>,
+    _reader: Mark,
+}
+
+impl Inlet {
+    pub fn new(body: RecvStream, responder: Rc<Responder>, shared: &Rc<Shared>) -> Self {
+        Self {
+            body,
+            responder: Some(responder),
+            allowed: shared.context.limits.body_bytes,
+            starved: None,
+            shared: Rc::clone(shared),
+            _reader: shared.mark(Role::Reader),
+        }
+    }
+
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        while let Some(data) = ready!(self.body.poll_data(cx)) {
+            let data = data.map_err(|_| CUT_SHORT)?;
+            let left = self.allowed.checked_sub(data.len() as u64);
+            self.allowed = left.ok_or(BODY_TOO_LARGE)?;
+            self.shared.count_moved(data.len());
+            // It fails only for more than was received.
+            let _ = self.body.flow_control().release_capacity(data.len());
+            if !data.is_empty() {
+                return Poll::Ready(Ok(Some(Frame::Data(data))));
+            }
+        }
+        let trailers = ready!(self.body.poll_trailers(cx)).map_err(|_| CUT_SHORT)?;
+        let lines = trailers.as_ref().map(heads::lines_of);
+        Poll::Ready(Ok(lines.map(Frame::Trailers)))
+    }
+}
+
+impl Source for Inlet {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        if let Some(responder) = self.responder.take() {
+            responder.send_interim(Status::CONTINUE, Bytes::new());
+        }
+        let next = self.poll_body(cx);
+        if next.is_ready() {
+            self.starved = None;
+            return next;
+        }
+        let (since, _) = self
+            .starved
+            .get_or_insert_with(|| (now(), self.shared.mark(Role::Starved)));
+        ready!(poll_deadline(*since + self.shared.context.timeouts.stall));
+        self.starved = None;
+        Poll::Ready(Err(BODY_STALLED))
+    }
+}
