@@ -6,7 +6,7 @@ use highwater_transport::tls::{Choose, Hello, Identity, Protocol, Server};
 
 pub use sources::{load, self_signed};
 
-const PROTOCOLS: &[Protocol] = &[Protocol::Http1];
+const PROTOCOLS: &[Protocol] = &[Protocol::Http2, Protocol::Http1];
 
 #[derive(Debug)]
 pub struct Certificates(pub Identity);
