@@ -191,6 +191,7 @@ impl Session<'_> {
                     response.status,
                     response.body.len(),
                 );
+                inlet::discard(body, &self.shared);
                 let is_sent = parts.method != http::Method::HEAD;
                 return self.send_at_once(&mut response, is_sent, respond);
             }

@@ -1,5 +1,6 @@
 //! A site on disk, a server on port 0, and a client that shares no code with that server.
 
+mod browser;
 mod client;
 mod server;
 mod site;
@@ -7,6 +8,7 @@ mod site;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use browser::chromium;
 pub use client::{Client, Reply, request};
 pub use server::{Mode, Server, highwater};
 pub use site::{Site, noise, prose};
