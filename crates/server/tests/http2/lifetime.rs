@@ -9,7 +9,7 @@ use crate::{DEFAULT, DRIVERS};
 #[test]
 fn every_wait_for_the_client_ends() {
     let site = Site::new();
-    let half_a_head = head(3, 0, "GET", "/hello.txt", &[]);
+    let half_a_head = frame(HEADERS, END_HEADERS, 3, &[0; 100])[..20].to_vec();
     for (flags, sent) in [
         ("--head-timeout 200ms --idle-timeout 1h", vec![]),
         (
