@@ -8,6 +8,7 @@ mod clients;
 mod floods;
 mod frames;
 mod lifetime;
+mod streams;
 
 use harness::Mode;
 

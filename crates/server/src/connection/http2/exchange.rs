@@ -76,7 +76,8 @@ impl Exchange {
     /// `head` has been parsed before. The router is asked unless it has already given `response`.
     pub async fn run(self, head: Vec<u8>, body: RecvStream, response: Option<Response>) {
         let (context, began) = (&*self.shared.context, now());
-        let Ok(Some((request, _))) = HeadScanner::default().request(&head, &context.limits) else {
+        let Ok(Some((request, _))) = HeadScanner::default().request(&head, &context.limits.get())
+        else {
             unreachable!("it was parsed before");
         };
         let trace = RefCell::new(Trace::default());
@@ -269,7 +270,7 @@ impl Outflow<'_> {
         &mut self,
         mut step: impl FnMut(&Tally, &mut task::Context<'_>) -> Poll<T>,
     ) -> Result<T, Cut> {
-        let quiet = self.shared.context.timeouts.quiet;
+        let quiet = self.shared.context.timeouts.get().quiet;
         let (mut deadline, mut written) = (now() + quiet, self.tally.written.get());
         poll_fn(|cx| {
             if self.stream.poll_reset(cx).is_ready() {

@@ -33,7 +33,7 @@ impl Inlet {
         Self {
             body: Some(body),
             responder: Some(responder),
-            allowed: shared.context.limits.body_bytes,
+            allowed: shared.context.limits.get().body_bytes,
             starved: None,
             shared: Rc::clone(shared),
             _reader: shared.mark(Role::Reader),
@@ -72,7 +72,9 @@ impl Source for Inlet {
         let (since, _) = self
             .starved
             .get_or_insert_with(|| (now(), self.shared.mark(Role::Starved)));
-        ready!(poll_deadline(*since + self.shared.context.timeouts.stall));
+        ready!(poll_deadline(
+            *since + self.shared.context.timeouts.get().stall
+        ));
         self.starved = None;
         Poll::Ready(Err(BODY_STALLED))
     }
@@ -92,7 +94,7 @@ pub fn discard(mut body: RecvStream, shared: &Rc<Shared>) {
     if body.is_end_stream() {
         return;
     }
-    let deadline = now() + shared.context.timeouts.stall;
+    let deadline = now() + shared.context.timeouts.get().stall;
     let marks = [Role::Exchange, Role::Starved].map(|role| shared.mark(role));
     let shared = Rc::clone(shared);
     let read = async move {

@@ -76,7 +76,7 @@ pub async fn serve(wire: &mut Wire, peer: &Peer) -> Result<Option<Outgoing>, End
 
 async fn greet(line: &mut Line<'_>, shared: &Rc<Shared>) -> Result<Connection, Ended> {
     let (context, since) = (&shared.context, now());
-    let mut handshake = http2::accept(Pipe(Rc::clone(shared)), context.limits.head_bytes);
+    let mut handshake = http2::accept(Pipe(Rc::clone(shared)), context.limits.get().head_bytes);
     poll_fn(|cx| {
         loop {
             let has_input = line.receive(cx).map_err(|_| Ended::Broken)?;
@@ -84,7 +84,7 @@ async fn greet(line: &mut Line<'_>, shared: &Rc<Shared>) -> Result<Connection, E
                 return Poll::Ready(result.map_err(|_| Ended::Broken));
             }
             if !has_input {
-                let limit = context.timeouts.head;
+                let limit = context.timeouts.get().head;
                 return line
                     .wire
                     .poll_patience(State::Stalled, since, limit)
@@ -179,7 +179,7 @@ impl Session<'_> {
         let context = &*self.shared.context;
         let (parts, body) = request.into_parts();
         let parsed = heads::spell(&parts, !body.is_end_stream(), &mut self.head)
-            .and_then(|()| HeadScanner::default().request(&self.head, &context.limits))
+            .and_then(|()| HeadScanner::default().request(&self.head, &context.limits.get()))
             .and_then(|parsed| parsed.ok_or(heads::MALFORMED));
         let request = match parsed {
             Ok((request, _)) => request,
@@ -198,7 +198,7 @@ impl Session<'_> {
         };
         let origin = Origin {
             is_http2: true,
-            ..self.peer.origin()
+            ..self.peer.origin(&request, context)
         };
         let at_once = (request.framing == Framing::None)
             .then(|| context.router.borrow().respond_at_once(&request, origin));

@@ -83,7 +83,7 @@ impl Patience {
         if replace(&mut self.awaiting, awaiting) != awaiting || has_moved {
             self.since = now();
         }
-        let timeouts = &shared.context.timeouts;
+        let timeouts = shared.context.timeouts.get();
         let (state, limit) = match awaiting {
             Awaiting::Nothing => {
                 wire.set_busy();
