@@ -157,7 +157,7 @@ impl Client {
     }
 
     #[track_caller]
-    fn line(&mut self) -> String {
+    pub fn line(&mut self) -> String {
         let mut line = String::new();
         let result = self.reader.read_line(&mut line);
         self.check(result);

@@ -1,0 +1,128 @@
+//! The limit on requests in flight. The policy itself is tested in a simulation.
+
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::harness::{Client, Site, request};
+use crate::stage::{Driver, OK, Script, begin, hear, logs, shows};
+
+on_both_drivers! {
+    workers_share_one_limit_and_the_excess_gets_503,
+    a_request_keeps_its_place_after_its_client_has_left,
+    every_failure_gives_its_place_back,
+    files_are_served_while_the_back_end_is_full,
+}
+
+const ONE_PLACE: &str = "--admin 127.0.0.1:0 --max-in-flight 1";
+
+fn vanish(client: Client) {
+    client.socket().set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+fn workers_share_one_limit_and_the_excess_gets_503(driver: Driver) {
+    let (proxy, script) =
+        driver.before_a_script(&format!("{ONE_PLACE} --workers 2 --queue-timeout 20ms"));
+    let _held = begin(&proxy, &script, "GET", "");
+    for _ in 0..10 {
+        proxy.get("/").is(503).has("retry-after", "1");
+    }
+    script.has_no_caller();
+    shows(&proxy, "refusals_total", 10);
+}
+
+fn a_request_keeps_its_place_after_its_client_has_left(driver: Driver) {
+    let (proxy, script) = driver.before_a_script(ONE_PLACE);
+    let (first, mut back_end) = begin(&proxy, &script, "GET", "");
+    vanish(first);
+    let (mut second, mut third) = (proxy.connect(), proxy.connect());
+    second.send(request("GET", "/second", ""));
+    shows(&proxy, "waiting", 1);
+    third.send(request("GET", "/third", ""));
+    shows(&proxy, "waiting", 2);
+    vanish(second);
+    shows(&proxy, "waiting", 1);
+    script.has_no_caller();
+
+    back_end.send(OK);
+    let mut back_end = script.accept();
+    assert_eq!(hear(&mut back_end)[0], "GET /third HTTP/1.1");
+    back_end.send(OK);
+    third.reply().is(200);
+    shows(&proxy, "in_flight", 0);
+}
+
+fn every_failure_gives_its_place_back(driver: Driver) {
+    let script = Script::down();
+    let proxy = driver.proxy(&format!(
+        "{} {ONE_PLACE} --response-timeout 200ms",
+        script.url()
+    ));
+    proxy.get("/").is(502);
+    script.listen();
+    let (mut client, back_end) = begin(&proxy, &script, "GET", "");
+    drop(back_end);
+    client.reply().is(502);
+    let (mut client, _silent) = begin(&proxy, &script, "GET", "");
+    client.reply().is(504);
+    let (client, _silent) = begin(&proxy, &script, "GET", "");
+    vanish(client);
+    let (client, _waiting) = begin(&proxy, &script, "PUT", "Content-Length: 9000000");
+    vanish(client);
+    shows(&proxy, "in_flight", 0);
+}
+
+fn files_are_served_while_the_back_end_is_full(driver: Driver) {
+    let (site, script) = (Site::new(), Script::new());
+    let route = format!(
+        "[[site.route]]\nfiles = 'root'\nproxy = '{}'\nmax-in-flight = 1",
+        script.url()
+    );
+    let proxy = driver.run(&site, &route);
+    let _held = begin(&proxy, &script, "POST", "");
+    proxy.get("/hello.txt").holds("hello");
+}
+
+/// A back end of one worker, which takes requests in their order.
+fn serial(service: Duration) -> Script {
+    let (script, free_at) = (Script::new(), Arc::new(Mutex::new(Instant::now())));
+    script.answer_all(move |_| {
+        let mut free_at = free_at.lock().unwrap();
+        *free_at = free_at.max(Instant::now()) + service;
+        let time = *free_at - Instant::now();
+        drop(free_at);
+        thread::sleep(time);
+        OK.into()
+    });
+    script
+}
+
+#[test]
+fn a_page_of_a_hundred_assets_loses_none() {
+    let script = serial(Duration::from_millis(5));
+    let proxy = Driver("auto").proxy(&script.url());
+    let mut clients: Vec<_> = (0..100).map(|_| proxy.connect()).collect();
+    for client in &mut clients {
+        client.send(request("GET", "/", ""));
+    }
+    for client in &mut clients {
+        client.reply().is(200);
+    }
+}
+
+#[test]
+fn a_saturated_back_end_is_noticed_with_no_setting() {
+    let script = serial(Duration::from_millis(5));
+    let proxy = Driver("auto").proxy(&script.url());
+    thread::scope(|scope| {
+        for _ in 0..200 {
+            let mut client = proxy.connect();
+            let is_noticed = || proxy.stderr().contains("is overloaded: answering 503");
+            scope.spawn(move || (0..30).any(|_| client.get("/").status == 503 || is_noticed()));
+        }
+        logs(
+            &proxy,
+            &format!("back end {} is overloaded", script.address()),
+        );
+    });
+}

@@ -1,0 +1,29 @@
+//! The reverse proxy, through the built binary, in front of scripted and real back ends.
+
+#[path = "../server/harness/mod.rs"]
+#[allow(dead_code, unused_imports)]
+mod harness;
+
+macro_rules! on_both_drivers {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn uring() {
+                super::$test(crate::stage::Driver("uring"));
+            }
+
+            #[test]
+            fn epoll() {
+                super::$test(crate::stage::Driver("epoll"));
+            }
+        }
+    )*};
+}
+
+mod choosing;
+mod failures;
+mod fields;
+mod limit;
+mod programs;
+mod stage;
+mod streaming;
