@@ -1,6 +1,7 @@
 //! Every path that the server opens once it runs. The sandbox allows these and no others, so a
 //! feature that opens a file adds it here.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use super::{Address, Config};
@@ -74,6 +75,10 @@ impl Config {
         }
         for path in SYSTEM {
             add(Path::new(path), Use::Consult);
+        }
+        for variable in ["SSL_CERT_FILE", "SSL_CERT_DIR"] {
+            let list = env::var_os(variable).unwrap_or_default();
+            env::split_paths(&list).for_each(|path| add(&path, Use::Consult));
         }
         // Thousands of sites may name the same few.
         paths.sort();

@@ -47,14 +47,11 @@ pub struct Estate {
 }
 
 /// The predecessor's end.
-pub struct Successor {
-    pub process: Child,
-    link: Socket,
-}
+pub struct Successor(Socket);
 
 impl Successor {
     /// Runs `program` with the arguments that we were given.
-    pub fn start(program: &Path, patience: Duration) -> io::Result<Self> {
+    pub fn start(program: &Path, patience: Duration) -> io::Result<(Child, Self)> {
         let (link, far_end) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
         link.set_read_timeout(Some(patience))?;
         link.set_write_timeout(Some(patience))?;
@@ -63,7 +60,7 @@ impl Successor {
             .env(VARIABLE, process::id().to_string())
             .stdin(OwnedFd::from(far_end))
             .spawn()?;
-        Ok(Self { process, link })
+        Ok((process, Self(link)))
     }
 
     /// Returns when the successor serves.
@@ -78,7 +75,7 @@ impl Successor {
             self.send(&Message::Rule(rule), None)?;
         }
         self.send(&Message::End, None)?;
-        (&self.link).read_exact(&mut [0])
+        (&self.0).read_exact(&mut [0])
     }
 
     fn send(&self, message: &Message, socket: Option<&OwnedFd>) -> io::Result<()> {
@@ -88,7 +85,7 @@ impl Successor {
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&sockets));
         let parts = [IoSlice::new(&bytes)];
-        retry_on_intr(|| net::sendmsg(&self.link, &parts, &mut control, SendFlags::NOSIGNAL))?;
+        retry_on_intr(|| net::sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL))?;
         Ok(())
     }
 }

@@ -151,7 +151,8 @@ impl Bound {
 
 impl Drop for Bound {
     fn drop(&mut self) {
-        if let Address::Unix(path) = &self.address {
+        // Even looking whether systemd listens would have it start the service again.
+        if let (Address::Unix(path), false) = (&self.address, self.label.is_systemds) {
             bind::remove_if_stale(path);
         }
     }

@@ -54,7 +54,10 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let prepared = model::prepare(plan.clone(), sets, || admin.close())?;
 
     // Nothing above may start a thread: a sandbox binds only later ones, and a model may fork.
-    admin.start(&watch)?;
+    // A predecessor answers the probes until we are ready.
+    if predecessor.is_none() {
+        admin.start(&watch)?;
+    }
     let mut writer = Writer::new(plan.table.common_row());
     let log = config.access_log.as_ref().map(|log| writer.open(log));
     let log = log.transpose()?;

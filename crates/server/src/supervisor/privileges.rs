@@ -52,7 +52,7 @@ fn check_access(config: &Config, user: &User) -> anyhow::Result<()> {
     for (path, what) in config.paths() {
         let (name, shown) = (&user.name, path.display());
         match what {
-            Use::Serve if path.is_dir() != path.join(".").is_dir() || !path.exists() => {
+            Use::Serve if !path.is_file() && access(&path, Access::EXEC_OK).is_err() => {
                 bail!("cannot serve {shown}: the user {name} may not enter it");
             }
             Use::Load if access(&path, Access::READ_OK).is_err() => notice::print(format_args!(

@@ -34,6 +34,7 @@ pub fn reconcile(old: &Config, new: &mut Config) -> anyhow::Result<Vec<String>> 
     keep!("a restart":
         "user" => process.user,
         "sandbox" => process.sandbox,
+        "sandbox-allow" => process.sandbox_allow,
     );
     keep!("an upgrade (SIGUSR2) or a restart":
         "admin" => admin.address,

@@ -4,6 +4,7 @@
 //! be replaced is allowed through its directory, and the rules are remembered, to tell whether a
 //! later configuration fits them.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
@@ -73,9 +74,10 @@ impl Sandbox {
 
     /// Fails, naming a path, unless `config` can run within these rules.
     pub fn admit(&self, config: &Config) -> anyhow::Result<()> {
-        let rules = self.0.iter().map(|rule| (rule.file, rule.rights));
-        let mut by_file = std::collections::HashMap::new();
-        rules.for_each(|(file, rights)| *by_file.entry(file).or_insert(0) |= rights);
+        let mut by_file = HashMap::new();
+        for rule in &self.0 {
+            *by_file.entry(rule.file).or_insert(0) |= rule.rights;
+        }
         let allows = |place: &Path, what| {
             let mut upwards = place.ancestors().flat_map(fs::metadata).peekable();
             let wanted = upwards.peek().map_or(0, |it| rights_on(it, what).bits());

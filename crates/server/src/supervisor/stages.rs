@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::process::Child;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
-use std::{mem, thread};
+use std::{io, mem, thread};
 
 use anyhow::{Context, anyhow};
 
@@ -24,14 +25,13 @@ use crate::observe::notice::{self, Throttle};
 use crate::observe::watch::Watch;
 use crate::worker::Plan;
 
-/// How often, and how many times, to look whether the workers have let go of their listeners.
-const RELEASE_POLLS: usize = 2000;
-const RELEASE_POLL: Duration = Duration::from_millis(5);
+/// How long the workers get to let go of their listeners.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub enum Event {
     Report(Report),
     Request(Request),
-    Upgraded(anyhow::Result<Successor>),
+    HandedOver(io::Result<Successor>),
     PredecessorLeft,
 }
 
@@ -41,7 +41,7 @@ pub enum Stage {
     /// Until every worker has the new configuration.
     Reloading,
     /// Until the successor serves or has failed.
-    Upgrading,
+    Upgrading(Child),
     /// The successor has the listeners, and the open connections end in their own time.
     Replaced,
     Stopping,
@@ -69,7 +69,7 @@ impl Supervisor {
         loop {
             let is_busy = matches!(
                 self.stage,
-                Stage::Starting(_) | Stage::Reloading | Stage::Upgrading
+                Stage::Starting(_) | Stage::Reloading | Stage::Upgrading(_)
             );
             let due = if is_busy { None } else { put_off.pop_front() };
             match due.map_or_else(|| inbox.recv(), Ok)? {
@@ -93,10 +93,6 @@ impl Supervisor {
                     return Ok(());
                 }
                 Event::Request(Request::ReopenLogs) => self.writer.reopen(),
-                // A stop too waits for a successor, and is then passed on to it.
-                event @ Event::Request(_) if matches!(self.stage, Stage::Upgrading) => {
-                    put_off.push_back(event)
-                }
                 Event::Request(Request::Stop) => self.stop(),
                 event @ Event::Request(_) if is_busy => put_off.push_back(event),
                 Event::Request(_) if !matches!(self.stage, Stage::Serving) => {
@@ -108,11 +104,7 @@ impl Supervisor {
                         self.on_upgrade_failed(&error);
                     }
                 }
-                Event::Upgraded(Ok(successor)) => {
-                    let is_stop = |event: &Event| matches!(event, Event::Request(Request::Stop));
-                    self.give_way(successor, put_off.iter().any(is_stop));
-                }
-                Event::Upgraded(Err(error)) => self.on_upgrade_failed(&error),
+                Event::HandedOver(outcome) => self.on_handed_over(outcome),
                 Event::PredecessorLeft => self.reset_listeners(),
             }
         }
@@ -120,6 +112,7 @@ impl Supervisor {
 
     fn on_ready(&mut self, drivers: String, uring_refusal: Option<String>) -> anyhow::Result<()> {
         self.watch.set_ready(drivers.clone());
+        self.admin.start(&self.watch)?;
         announce(&self.plan, &self.bound, &drivers, uring_refusal);
         self.admin.announce();
         let Stage::Starting(predecessor) = &mut self.stage else {
@@ -140,11 +133,13 @@ impl Supervisor {
     }
 
     fn stop(&mut self) {
-        if !matches!(
-            mem::replace(&mut self.stage, Stage::Stopping),
-            Stage::Replaced
-        ) {
-            systemd::stopping();
+        match mem::replace(&mut self.stage, Stage::Stopping) {
+            Stage::Replaced => {}
+            Stage::Upgrading(successor) => {
+                upgrade::stop(&successor);
+                systemd::stopping();
+            }
+            _ => systemd::stopping(),
         }
         self.watch.begin_draining();
         self.running.stop();
@@ -169,10 +164,10 @@ impl Supervisor {
         let old = &self.plan.config;
         reload::check_possible(&old.dispatch)?;
         let mut config = (self.load)()?;
-        let kept = reload::reconcile(old, &mut config)?;
         if let Some(sandbox) = &self.sandbox {
             sandbox.admit(&config)?;
         }
+        let kept = reload::reconcile(old, &mut config)?;
         let log = config.access_log.as_ref().map(|log| self.writer.open(log));
         let log = log.transpose()?;
 
@@ -209,10 +204,31 @@ impl Supervisor {
             addresses: listeners.chain([admin]).collect(),
             sandbox: self.sandbox.clone(),
         };
-        let program = self.program.clone();
-        self.in_background(move || Event::Upgraded(upgrade::start_successor(&program, estate)))?;
-        self.stage = Stage::Upgrading;
+        let (mut process, successor) = upgrade::start(&self.program)?;
+        // The successor learns from the link's closing that we have let go.
+        let hand_over = move || Event::HandedOver(successor.bequeath(estate).map(|()| successor));
+        if let Err(error) = self.in_background(hand_over) {
+            upgrade::abandon(&mut process, &io::ErrorKind::BrokenPipe.into());
+            return Err(error);
+        }
+        self.stage = Stage::Upgrading(process);
         Ok(())
+    }
+
+    fn on_handed_over(&mut self, outcome: io::Result<Successor>) {
+        let Stage::Upgrading(process) = &mut self.stage else {
+            return;
+        };
+        match outcome {
+            Ok(_link) => {
+                let pid = process.id();
+                self.give_way(pid);
+            }
+            Err(error) => {
+                let error = upgrade::abandon(process, &error);
+                self.on_upgrade_failed(&error);
+            }
+        }
     }
 
     fn on_upgrade_failed(&mut self, error: &anyhow::Error) {
@@ -223,25 +239,17 @@ impl Supervisor {
         ));
     }
 
-    fn give_way(&mut self, successor: Successor, is_stopping: bool) {
-        let pid = successor.process.id();
+    fn give_way(&mut self, pid: u32) {
         self.stage = Stage::Replaced;
         systemd::replaced_by(pid);
         self.admin.give_way();
         self.watch.begin_draining();
         self.running.give_way();
         // A worker's last turn with a listener may still resize it.
-        let is_held = |one: &Bound| !one.sockets().is_empty();
-        for _ in 0..RELEASE_POLLS {
-            if !self.bound.iter().any(is_held) {
-                break;
-            }
-            thread::sleep(RELEASE_POLL);
-        }
+        upgrade::wait_until(RELEASE_PATIENCE, || {
+            self.bound.iter().all(|one| one.sockets().is_empty())
+        });
         notice::post(format!("process {pid} has taken over"));
-        if is_stopping {
-            successor.stop();
-        }
     }
 
     fn reset_listeners(&self) {

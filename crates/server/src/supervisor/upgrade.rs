@@ -1,19 +1,22 @@
 //! Starts the program anew and hands it the listeners. Until it serves, nothing here changes, so
 //! one that fails costs no request.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, process};
+use std::process::{self, Child};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Context, anyhow, ensure};
 use highwater_io::DriverKind;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::handover::{Estate, Successor};
+use super::handover::Successor;
 use crate::config::{Dispatch, Model};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+const LAST_WORDS: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(5);
 
 /// The name by which this program was started. Unlike `/proc/self/exe`, it leads to whatever has
 /// been installed there since.
@@ -44,29 +47,36 @@ pub fn check_possible(dispatch: &Dispatch) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Blocks until the successor serves or has failed.
-pub fn start_successor(program: &Path, estate: Estate) -> anyhow::Result<Successor> {
-    let mut successor = Successor::start(program, PATIENCE)
-        .with_context(|| format!("cannot run {}", program.display()))?;
-    let Err(error) = successor.bequeath(estate) else {
-        return Ok(successor);
-    };
-    if error.kind() == ErrorKind::WouldBlock {
-        successor.abandon();
-        return Err(anyhow!("the new process was not ready within {PATIENCE:?}"));
-    }
-    // It has closed its end, and may still be saying why.
-    let status = successor.process.wait()?;
-    Err(anyhow!("the new process ended with {status}"))
+pub fn start(program: &Path) -> anyhow::Result<(Child, Successor)> {
+    Successor::start(program, PATIENCE).with_context(|| format!("cannot run {}", program.display()))
 }
 
-impl Successor {
-    pub fn stop(&self) {
-        let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
+/// Sees to the end of a successor with which the handover has failed, and says what happened.
+pub fn abandon(process: &mut Child, error: &io::Error) -> anyhow::Error {
+    let is_late = error.kind() == ErrorKind::WouldBlock;
+    // One that has closed its end may still be saying why.
+    if is_late || !wait_until(LAST_WORDS, || matches!(process.try_wait(), Ok(Some(_)))) {
+        let _ = process.kill();
     }
+    match process.wait() {
+        _ if is_late => anyhow!("the new process was not ready within {PATIENCE:?}"),
+        Ok(status) => anyhow!("the new process ended with {status}"),
+        Err(error) => error.into(),
+    }
+}
 
-    fn abandon(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+pub fn stop(process: &Child) {
+    let _ = kill_process(Pid::from_child(process), Signal::TERM);
+}
+
+/// Whether `condition` came true in time.
+pub fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let give_up = Instant::now() + patience;
+    while !condition() {
+        if Instant::now() >= give_up {
+            return false;
+        }
+        thread::sleep(POLL);
     }
+    true
 }

@@ -31,6 +31,7 @@ pub fn prepare(keys: &str) -> (Site, Command) {
     install(&site, highwater().get_program().as_ref());
     let mut command = Command::new(site.outside("bin/highwater"));
     command.arg("run").arg(site.outside("etc/highwater.toml"));
+    command.current_dir(site.outside(""));
     (site, command)
 }
 

@@ -1,5 +1,6 @@
 //! SIGUSR2.
 
+use std::fs;
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -129,6 +130,23 @@ fn a_successor_that_fails_changes_nothing() {
     it.server.connect().is_usable();
     let admin = UnixStream::connect(it.path("log/admin")).unwrap();
     Client::new(admin).get("/readyz").is(200);
+}
+
+#[test]
+fn a_stop_does_not_wait_for_a_successor_that_hangs_and_ends_it_too() {
+    let mut it = Deployed::start(ANY_PORT);
+    // The arguments are `run FILE`, so a shell takes this for its script.
+    it.site.write("../run", "echo $$ hangs >&2; exec sleep 100");
+    install(&it.site, "/bin/sh".as_ref());
+    let news = it.ask(Signal::USR2, ["hangs", "upgrade failed"]);
+    let pid: u32 = news.split(' ').next().unwrap().parse().expect(&news);
+    it.server.connect().is_usable();
+    it.server.stop();
+    eventually("the successor has ended", || {
+        fs::read(format!("/proc/{pid}/cmdline"))
+            .unwrap_or_default()
+            .is_empty()
+    });
 }
 
 #[test]
