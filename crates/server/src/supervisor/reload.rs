@@ -2,8 +2,10 @@
 
 use anyhow::ensure;
 
+use super::descriptors;
 use crate::config::{Config, Dispatch, Model};
 use crate::observe::tuning::Tuning;
+use crate::worker::Shares;
 
 pub fn check_possible(dispatch: &Dispatch) -> anyhow::Result<()> {
     ensure!(
@@ -63,6 +65,20 @@ pub fn reconcile(old: &Config, new: &mut Config) -> anyhow::Result<Vec<String>> 
         keep!("an upgrade (SIGUSR2) or a restart": "admission" => dispatch.admission);
     }
     Ok(kept)
+}
+
+/// A warning if `config` needs more descriptors for each connection than were set aside.
+pub fn check_room(config: &Config, shares: Shares) -> anyhow::Result<Option<String>> {
+    let (room, limit) = (
+        descriptors::share_out(config)?.connections,
+        shares.connections,
+    );
+    Ok((room < limit).then(|| {
+        format!(
+            "there are now descriptors for only {room} connections, \
+             but their limit stays {limit} until an upgrade (SIGUSR2) or a restart"
+        )
+    }))
 }
 
 /// What `highwater tune` has set stands, unless the configuration changes that very setting.

@@ -167,7 +167,8 @@ impl Supervisor {
         if let Some(sandbox) = &self.sandbox {
             sandbox.admit(&config)?;
         }
-        let kept = reload::reconcile(old, &mut config)?;
+        let mut kept = reload::reconcile(old, &mut config)?;
+        kept.extend(reload::check_room(&config, self.plan.shares)?);
         let log = config.access_log.as_ref().map(|log| self.writer.open(log));
         let log = log.transpose()?;
 

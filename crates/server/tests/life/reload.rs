@@ -1,6 +1,7 @@
 //! SIGHUP and SIGUSR1.
 
 use std::fs;
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -40,6 +41,48 @@ fn open_connections_are_retired_and_never_cut() {
 }
 
 #[test]
+fn event_streams_and_tunnels_outlive_their_route_and_an_upgrade() {
+    let backend = TcpListener::bind("127.0.0.1:0").unwrap();
+    let route = format!(
+        "path = \"/\"\nproxy = [\"http://{}\"]",
+        backend.local_addr().unwrap()
+    );
+    let keys = format!("{ANY_PORT}\n[[site]]\nhosts = [\"localhost\"]\n[[site.route]]\n{route}");
+    let mut it = Deployed::start(ANY_PORT);
+    says(it.reload_with(&keys, "root"), "descriptors for only");
+    let open = |fields, head| {
+        let mut client = it.server.connect();
+        client.send(request("GET", "/", fields));
+        let mut far_end = Client::new(backend.accept().unwrap().0);
+        let mut asked = Vec::new();
+        while !asked.ends_with(b"\r\n\r\n") {
+            asked.extend(far_end.bytes(1));
+        }
+        far_end.send(format!("HTTP/1.1 {head}\r\n\r\n"));
+        client.head();
+        (client, far_end)
+    };
+    let mut events = open("", "200 OK\r\nContent-Type: text/event-stream");
+    let mut tunnel = open(
+        "Connection: upgrade\nUpgrade: websocket",
+        "101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket",
+    );
+    let mut both_carry = || {
+        events.1.send("data: x\n\n");
+        assert_eq!(events.0.bytes(14), b"9\r\ndata: x\n\n\r\n");
+        tunnel.0.send("ping");
+        assert_eq!(tunnel.1.bytes(4), b"ping");
+        tunnel.1.send("pong");
+        assert_eq!(tunnel.0.bytes(4), b"pong");
+    };
+    says(it.reload_with(ANY_PORT, "root"), "reloaded");
+    it.server.connect().is_usable();
+    both_carry();
+    says(it.upgrade(), "has taken over");
+    both_carry();
+}
+
+#[test]
 fn a_refused_reload_says_why_and_changes_nothing() {
     let keys = format!("{ANY_PORT}\nadmin = \"127.0.0.1:0\"");
     let it = Deployed::start(&keys);
@@ -62,7 +105,7 @@ fn a_refused_reload_says_why_and_changes_nothing() {
         client.get("/hello.txt").holds("hello").lacks("connection");
     }
     says(it.reload_with(&keys, "other"), "reloaded");
-    let admin = std::net::TcpStream::connect(it.server.addresses()[1]).unwrap();
+    let admin = TcpStream::connect(it.server.addresses()[1]).unwrap();
     let metrics = Client::new(admin).get("/metrics");
     says(metrics.text(), "highwater_reloads_total 1\n");
     says(metrics.text(), "highwater_reloads_refused_total 3\n");
