@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
 
 use super::plan::{Entrant, Workload};
-use super::point::{Client, Invocation, Point};
+use super::point::{Client, HEAD_START, Invocation, Point};
 use super::programs;
 use super::source::Source;
 use super::template::{self, Values};
@@ -181,9 +181,10 @@ impl Trial<'_> {
         values.extend(entrant.values.clone());
         let mut config = None;
         if let Some(name) = &program.config {
+            let name = &template::fill(name, &values)?;
             let path = dir.join(Path::new(name).file_name().unwrap_or_default());
             values.insert("config".into(), path.to_string_lossy().into_owned());
-            let text = template::fill(&self.source.template(name)?, &values);
+            let text = template::fill_file(&self.source.template(name)?, &values);
             config = Some((path, text.with_context(|| name.clone())?));
         }
         let fill_each = |table: &Values| -> Result<Values> {
@@ -222,14 +223,7 @@ impl Trial<'_> {
             ),
             _ => (workload.warmup, workload.timeout),
         };
-        arguments.extend([
-            format!("--duration={}", workload.duration.as_secs_f64()),
-            format!("--warmup={}", warmup.as_secs_f64()),
-            format!("--timeout={}", timeout.as_secs_f64()),
-            format!("--seed={}", self.seed()),
-            "--json=-".into(),
-            "--quiet".into(),
-        ]);
+        arguments.extend(self.run_flags(warmup, timeout));
         match self.offer {
             Offer::PerSecond(rate) => arguments.push(format!("--rate={rate}")),
             Offer::Saturation => remove_schedule(&mut arguments),
@@ -255,7 +249,32 @@ impl Trial<'_> {
         Ok(Client::Load {
             arguments,
             descriptors: held.into_iter().map(u64::from).sum(),
+            alongside: self.alongside(values)?,
         })
+    }
+
+    /// The second load has the same window as the first, and no part in measuring the capacity.
+    fn alongside(&self, values: &Values) -> Result<Option<Vec<String>>> {
+        let (workload, is_wanted) = (self.workload, !matches!(self.offer, Offer::Saturation));
+        let Some(flags) = workload.table.alongside.as_ref().filter(|_| is_wanted) else {
+            return Ok(None);
+        };
+        let mut arguments = vec![values["url"].clone()];
+        arguments.extend(template::fill_command(flags, values)?);
+        arguments.extend(self.run_flags(HEAD_START + workload.warmup, workload.timeout));
+        parse_load_flags(&arguments).context("alongside")?;
+        Ok(Some(arguments))
+    }
+
+    fn run_flags(&self, warmup: Duration, timeout: Duration) -> [String; 6] {
+        [
+            format!("--duration={}", self.workload.duration.as_secs_f64()),
+            format!("--warmup={}", warmup.as_secs_f64()),
+            format!("--timeout={}", timeout.as_secs_f64()),
+            format!("--seed={}", self.seed()),
+            "--json=-".into(),
+            "--quiet".into(),
+        ]
     }
 }
 

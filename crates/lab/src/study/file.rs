@@ -62,6 +62,8 @@ pub struct CaseTable {
     pub url: Option<String>,
     #[serde(default)]
     pub load: String,
+    /// The flags of a second load, which connects first.
+    pub alongside: Option<String>,
     duration: Option<Choices>,
     warmup: Option<Choices>,
     timeout: Option<Choices>,
@@ -100,7 +102,9 @@ pub struct Program {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Files {
-    pub size: Scalar,
+    pub size: Option<Scalar>,
+    /// In place of a size: the kind of key for a self-signed certificate.
+    pub certificate: Option<String>,
     pub count: Option<NonZeroU32>,
     #[serde(default)]
     pub cold: bool,

@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use rcgen::{CertificateParams, KeyPair, RsaKeySize};
 use rustix::fs::{Advice, fadvise, syncfs};
 
 use super::file::Files;
@@ -20,9 +21,16 @@ pub struct FileSet(Vec<Entry>);
 #[derive(Clone, Debug, PartialEq)]
 struct Entry {
     name: PathBuf,
-    size_bytes: u64,
+    content: Content,
     count: Option<u32>,
     cold: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Content {
+    RandomBytes(u64),
+    /// With its key, which is RSA of this size or else ECDSA.
+    Certificate(Option<RsaKeySize>),
 }
 
 impl FileSet {
@@ -34,10 +42,9 @@ impl FileSet {
                 path.file_name().is_some() && path.components().all(plain),
                 "the file {name:?} must be a path inside the servers' root"
             );
-            let size = units::parse_size(&template::fill(&files.size.0, values)?);
             Ok(Entry {
                 name: path.to_owned(),
-                size_bytes: size.map_err(|reason| anyhow!("the file {name}: {reason}"))?,
+                content: Content::of(files, values).with_context(|| format!("the file {name}"))?,
                 count: files.count.map(u32::from),
                 cold: files.cold,
             })
@@ -56,7 +63,7 @@ impl FileSet {
         let mut random = ChaCha8Rng::seed_from_u64(0);
         for entry in &self.0 {
             for path in entry.paths(root) {
-                write_random(&path, entry.size_bytes, &mut random)
+                (entry.content.write(&path, &mut random))
                     .with_context(|| format!("cannot write {}", path.display()))?;
             }
         }
@@ -87,10 +94,45 @@ impl Entry {
     }
 }
 
+impl Content {
+    fn of(files: &Files, values: &Values) -> Result<Self> {
+        Ok(match (&files.size, &files.certificate) {
+            (Some(size), None) => {
+                let size = units::parse_size(&template::fill(&size.0, values)?);
+                Self::RandomBytes(size.map_err(|reason| anyhow!("{reason}"))?)
+            }
+            (None, Some(kind)) => Self::Certificate(match &*template::fill(kind, values)? {
+                "ecdsa-p256" => None,
+                "rsa-2048" => Some(RsaKeySize::_2048),
+                "rsa-4096" => Some(RsaKeySize::_4096),
+                other => bail!("{other:?} is not ecdsa-p256, rsa-2048 or rsa-4096"),
+            }),
+            _ => bail!("give either `size` or `certificate`"),
+        })
+    }
+
+    fn write(self, path: &Path, random: &mut ChaCha8Rng) -> Result<()> {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        match self {
+            Self::RandomBytes(size_bytes) => write_random(path, size_bytes, random),
+            Self::Certificate(rsa) => write_certificate(path, rsa),
+        }
+    }
+}
+
+fn write_certificate(path: &Path, rsa: Option<RsaKeySize>) -> Result<()> {
+    let key = match rsa {
+        Some(size) => KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size)?,
+        None => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+    };
+    let names = ["localhost", "127.0.0.1"].map(String::from);
+    let certificate = CertificateParams::new(names)?.self_signed(&key)?;
+    Ok(fs::write(path, certificate.pem() + &key.serialize_pem())?)
+}
+
 fn write_random(path: &Path, size_bytes: u64, random: &mut ChaCha8Rng) -> Result<()> {
     // Large writes let the page cache use large pages, as it does for a file read from disk.
     const CHUNK_BYTES: u64 = 4 << 20;
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
     let mut file = File::create(path)?;
     let mut chunk = Vec::new();
     for offset in (0..size_bytes).step_by(CHUNK_BYTES as usize) {

@@ -100,6 +100,9 @@ pub struct Run {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Measured {
     pub load: Option<RunResult>,
+    /// The result of the case's second load.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alongside: Option<RunResult>,
     pub generator: Option<GeneratorRun>,
     /// Over the load's measured window, or over the generator's life.
     pub server: Usage,

@@ -30,6 +30,25 @@ pub fn fill(template: &str, values: &Values) -> Result<String> {
     Ok(filled + rest)
 }
 
+/// As [`fill`], but a line with `{{1..name}}` is written once for each number up to that value.
+pub fn fill_file(template: &str, values: &Values) -> Result<String> {
+    let mut expanded = String::new();
+    for line in template.split_inclusive('\n') {
+        let range = line
+            .split_once("{{1..")
+            .and_then(|(_, rest)| rest.split_once("}}"));
+        let Some((name, _)) = range else {
+            expanded += line;
+            continue;
+        };
+        let last: u32 = (value(name, values)?.parse())
+            .with_context(|| format!("{name} must be a whole number"))?;
+        let marker = format!("{{{{1..{name}}}}}");
+        expanded.extend((1..=last).map(|number| line.replace(&marker, &number.to_string())));
+    }
+    fill(&expanded, values)
+}
+
 pub fn fill_command(command: &str, values: &Values) -> Result<Vec<String>> {
     let mut words = Vec::new();
     for word in split(command)? {
@@ -80,6 +99,13 @@ mod tests {
     fn a_value_stays_one_word_unless_it_is_spread() {
         let words = fill_command("run --a={{a}} {{flags...}} {{none...}}", &values()).unwrap();
         assert_eq!(words, ["run", "--a=x y; {{b}}", "-n", "1 2"]);
+    }
+
+    #[test]
+    fn a_line_with_a_range_is_repeated() {
+        let values = [("n".to_owned(), "2".to_owned())].into();
+        let filled = fill_file("[\n{{1..n}} of {{n}}\n]", &values).unwrap();
+        assert_eq!(filled, "[\n1 of 2\n2 of 2\n]");
     }
 
     #[test]

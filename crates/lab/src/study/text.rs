@@ -38,7 +38,17 @@ const MEMORY: Column = ("memory", |_, cell| {
 });
 const P99: Column = ("p99", |_, cell| p99(cell, |load| &load.latency.whole));
 
-const COST_COLUMNS: &[Column] = &[CPU, GOODPUT, ERRORS, P99, BUSY, SHARE, MEMORY];
+const ALONGSIDE: Column = ("alongside: p99, errors", |_, cell| {
+    let of = |figure: fn(&RunResult) -> Option<f64>| {
+        cell.spread(|run| figure(run.measured.alongside.as_ref()?))
+    };
+    let errors = format_percent(of(|load| Some(load.error_share()))?.median);
+    let p99 = of(|load| Some(load.latency.whole.percentile(99.0)?.as_secs_f64()));
+    let p99 = p99.map(|p99| format_duration(Duration::from_secs_f64(p99.median)));
+    Some(format!("{}, {errors}", p99.unwrap_or("-".into())))
+});
+
+const COST_COLUMNS: &[Column] = &[CPU, GOODPUT, ERRORS, P99, ALONGSIDE, BUSY, SHARE, MEMORY];
 
 const OVERLOAD_COLUMNS: &[Column] = &[
     GOODPUT,
@@ -52,6 +62,7 @@ const OVERLOAD_COLUMNS: &[Column] = &[
     ("p99 served", |_, cell| {
         p99(cell, |load| &load.latency.after_connect)
     }),
+    ALONGSIDE,
     ("first SYN", |_, cell| {
         let share =
             |load: &RunResult| (load.connections.served > 0).then(|| load.first_syn_share());

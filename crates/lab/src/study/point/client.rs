@@ -8,7 +8,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::children::Process;
 use super::server::Server;
-use super::{Client, Point, lab};
+use super::{Client, HEAD_START, Point, lab};
 use crate::probe::{Probe, SAMPLE_PERIOD, Traffic, window_of};
 use crate::result::RunResult;
 use crate::study::record::{GeneratorRun, Measured};
@@ -32,19 +32,36 @@ pub fn run(
         Client::Load {
             arguments,
             descriptors,
+            alongside,
         } => {
-            let count = shard_count(*descriptors, getrlimit(Resource::Nofile).current);
-            let start = |index| {
+            let load = |name: &str, arguments: &[String], shard: String| {
                 let mut command = lab("load");
                 command.args(arguments).current_dir(&point.here);
-                command.arg(format!("--shard={index}/{count}"));
-                Process::start(&format!("load {index}"), command, cores, &point.work)
+                command.arg(format!("--shard={shard}"));
+                Process::start(name, command, cores, &point.work)
+            };
+            let mut others = Vec::new();
+            if let Some(arguments) = alongside {
+                others.push(load("load alongside", arguments, "0/1".into())?);
+                sleep(HEAD_START);
+            }
+            let count = shard_count(*descriptors, getrlimit(Resource::Nofile).current);
+            let start = |index| {
+                load(
+                    &format!("load {index}"),
+                    arguments,
+                    format!("{index}/{count}"),
+                )
             };
             let shards: Vec<Process> = (0..count).map(start).collect::<Result<_>>()?;
             watch(point, server, &shards, || {
                 probe.sample();
                 traffic.iter_mut().for_each(Traffic::sample);
             })?;
+            let alongside = alongside.as_ref().map(|_| {
+                watch(point, server, &others, || {})?;
+                merge(&others)
+            });
             let mut load = merge(&shards)?;
             if let Some(traffic) = traffic {
                 traffic.record_in(&mut load);
@@ -53,6 +70,7 @@ pub fn run(
             Ok(Measured {
                 server: probe.usage(from, to),
                 load: Some(load),
+                alongside: alongside.transpose()?,
                 ..Measured::default()
             })
         }

@@ -58,6 +58,8 @@ pub enum Client {
     Load {
         arguments: Vec<String>,
         descriptors: u64,
+        /// The arguments of a second load, which starts [`HEAD_START`] sooner.
+        alongside: Option<Vec<String>>,
     },
     /// Any command. `replies` is the text around its count of them, with `{}` for the count.
     Generator {
@@ -65,6 +67,9 @@ pub enum Client {
         replies: String,
     },
 }
+
+/// Time for the load alongside to open its connections.
+pub const HEAD_START: Duration = Duration::from_secs(1);
 
 /// What the study sends to the process that runs a point.
 #[derive(Serialize, Deserialize)]
