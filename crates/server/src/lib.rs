@@ -3,6 +3,7 @@
 //! The modules follow a request: `cli` and `config`, then `supervisor`, `model`, `worker`,
 //! `connection`, `router` and `handler`, whose `response` goes back the same way, with `observe` watching.
 
+mod acme;
 mod admin;
 mod backend;
 #[allow(dead_code)]

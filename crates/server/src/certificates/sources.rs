@@ -1,9 +1,10 @@
-//! Certificates from the operator's files, and one of our own making.
+//! Certificates from the operator's files, and those of our own making.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, anyhow};
 use highwater_transport::tls::{Fault, Identity};
@@ -11,32 +12,39 @@ use rcgen::{CertificateParams, DnType, KeyPair};
 
 /// Far more than any chain, and a bound on a path that names the wrong thing.
 const LONGEST_FILE: u64 = 1 << 20;
+const OWN_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 pub fn load(chain: &Path, key: &Path) -> anyhow::Result<Identity> {
-    Identity::from_pem(&read(chain)?, &read(key)?).map_err(|fault| {
-        let (chain, key) = (chain.display(), key.display());
-        match fault {
-            Fault::NoCertificate | Fault::BadCertificate => anyhow!("cannot use {chain}: {fault}"),
-            Fault::Mismatch => anyhow!("cannot use {key} with {chain}: {fault}"),
-            _ => anyhow!("cannot use {key}: {fault}"),
-        }
-    })
+    Identity::from_pem(&read(chain)?, &read(key)?)
+        .map_err(|fault| anyhow!(explain(fault, chain, key)))
 }
 
-/// For this machine's own names. It lasts as long as the process, so that a browser's exception
-/// outlives a reload.
-pub fn self_signed() -> Identity {
-    static MADE: LazyLock<Identity> =
-        LazyLock::new(|| make_self_signed().expect("the names and the algorithm are valid"));
-    MADE.clone()
+pub fn explain(fault: Fault, chain: &Path, key: &Path) -> String {
+    let (chain, key) = (chain.display(), key.display());
+    match fault {
+        Fault::Mismatch => format!("cannot use {key} with {chain}: {fault}"),
+        _ if fault.is_the_keys() => format!("cannot use {key}: {fault}"),
+        _ => format!("cannot use {chain}: {fault}"),
+    }
 }
 
-fn make_self_signed() -> anyhow::Result<Identity> {
-    let mut params = CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(String::from))?;
-    // Firefox refuses a second certificate with the issuer and serial number of an earlier one.
-    // The number is derived from the key, which is new.
-    let name = &mut params.distinguished_name;
-    name.push(DnType::CommonName, "Highwater self-signed");
+/// For a site's hosts and for loopback. It lasts as long as the process, so that a browser's
+/// exception outlives a reload.
+pub fn self_signed(hosts: &[String]) -> anyhow::Result<Identity> {
+    static MADE: Mutex<BTreeMap<Vec<String>, Identity>> = Mutex::new(BTreeMap::new());
+    let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
+    if !made.contains_key(hosts) {
+        made.insert(hosts.into(), make_self_signed(hosts)?);
+    }
+    Ok(made[hosts].clone())
+}
+
+fn make_self_signed(hosts: &[String]) -> anyhow::Result<Identity> {
+    let named = hosts.iter().map(|host| host.trim_matches(['[', ']']));
+    let names = named.filter(|&name| name != "*" && !OWN_NAMES.contains(&name));
+    let names: Vec<String> = names.chain(OWN_NAMES).map(String::from).collect();
+    let mut params = CertificateParams::new(names)?;
+    (params.distinguished_name).push(DnType::CommonName, "Highwater self-signed");
     let key = KeyPair::generate()?;
     let (chain, key) = (params.self_signed(&key)?.pem(), key.serialize_pem());
     Ok(Identity::from_pem(chain.as_bytes(), key.as_bytes())?)

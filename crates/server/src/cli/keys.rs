@@ -19,6 +19,9 @@ const NOT_KEYS: &[&str] = &[
     "tls",
     "tls-cert",
     "tls-key",
+    "acme-host",
+    "redirect-http",
+    "hsts",
 ];
 
 /// The flags of `A`.

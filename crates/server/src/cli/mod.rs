@@ -1,5 +1,6 @@
 //! The command line: picks a subcommand, and turns its outcome into an exit status.
 
+mod acme;
 mod admin;
 mod dispatch;
 mod keys;

@@ -6,10 +6,10 @@ use super::keys::Keys;
 use super::settings::Settings;
 use super::values;
 use crate::config::file::{self, Document, Value};
-use crate::config::{Address, Config, Listen};
+use crate::config::{Address, Config, Listen, Traits};
 
 const TOP_KEYS: &[&str] = &["listen", "site"];
-const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol"];
+const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol", "tls"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,10 +68,11 @@ fn listener(value: &Value<'_>) -> file::Result<Vec<Listen>> {
     }
     let mut table = value.table(&[LISTEN_KEYS])?;
     let mut listens = addresses(&table.require("address")?)?;
-    let proxy_protocol = table.flag("proxy-protocol")?;
-    for listen in &mut listens {
-        listen.traits.proxy_protocol = proxy_protocol;
-    }
+    let traits = Traits {
+        proxy_protocol: table.flag("proxy-protocol")?,
+        tls: table.flag("tls")?,
+    };
+    listens.iter_mut().for_each(|one| one.traits = traits);
     table.finish()?;
     Ok(listens)
 }

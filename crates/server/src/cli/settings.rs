@@ -116,7 +116,7 @@ impl Settings {
         })
     }
 
-    pub fn into_config(self, listen: Vec<Listen>, sites: Sites) -> anyhow::Result<Config> {
+    pub fn into_config(self, listen: Vec<Listen>, mut sites: Sites) -> anyhow::Result<Config> {
         let Self { cache, limits, .. } = self;
         let caches = cache
             .cache
@@ -130,9 +130,10 @@ impl Settings {
         let dispatch = self.dispatch.into_config()?;
         let process = self.process.into_config(&listen)?;
         let mut listen = addresses(listen, &dispatch)?;
-        let trust = self.trust.into_config(&mut listen)?;
         let inputs = self.tls.inputs();
-        let tls = self.tls.into_config(&mut listen)?;
+        let acme = self.tls.apply(&mut listen, &mut sites, dispatch.model)?;
+        let sites = Arc::new(sites);
+        let trust = self.trust.into_config(&mut listen)?;
         let admin = self.admin.into_config()?;
         if dispatch.model == Model::Inetd {
             ensure!(
@@ -161,9 +162,10 @@ impl Settings {
         Ok(Config {
             file: None,
             inputs,
-            sites: Arc::new(sites),
+            tls: crate::certificates::server(&sites),
+            sites,
             listen,
-            tls,
+            acme,
             dispatch,
             limits: Limits {
                 head_bytes: limits.max_head_size,

@@ -3,6 +3,7 @@
 mod backends;
 mod dispatch;
 pub mod file;
+mod https;
 mod paths;
 mod process;
 mod sites;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub use backends::*;
 pub use dispatch::*;
 use highwater_http::Limits;
+pub use https::*;
 pub use paths::Use;
 pub use process::{Process, User};
 pub use sites::*;
@@ -32,6 +34,7 @@ pub struct Config {
     pub listen: Vec<Listen>,
     /// Present if any listener has TLS.
     pub tls: Option<highwater_transport::tls::Server>,
+    pub acme: Option<Acme>,
     pub dispatch: Dispatch,
     pub limits: Limits,
     pub timeouts: Timeouts,

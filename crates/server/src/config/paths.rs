@@ -41,7 +41,6 @@ pub enum Use {
     /// Reads it and all beneath it, if it exists.
     Consult,
     /// Creates this directory, and reads and writes all beneath it.
-    #[allow(dead_code)]
     Store,
     /// Creates this file, or appends to it.
     Log,
@@ -63,6 +62,10 @@ impl Config {
         }
         if let Some(path) = self.access_log.as_ref().and_then(|log| log.path.as_ref()) {
             add(path, Use::Log);
+        }
+        if let Some(acme) = &self.acme {
+            add(&acme.storage, Use::Store);
+            acme.ca.iter().for_each(|path| add(path, Use::Load));
         }
         let listens = self.listen.iter().map(|listen| &listen.address);
         for address in listens.chain(&self.admin.address) {

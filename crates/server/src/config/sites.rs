@@ -25,6 +25,7 @@ pub struct Site {
     pub hosts: Vec<String>,
     /// The most specific first.
     pub routes: Vec<Route>,
+    pub https: super::Https,
 }
 
 #[derive(Debug, Default)]
@@ -125,6 +126,11 @@ impl Sites {
 
     pub fn all(&self) -> &[Site] {
         &self.all
+    }
+
+    /// Their hosts must stay as they are.
+    pub fn all_mut(&mut self) -> &mut [Site] {
+        &mut self.all
     }
 
     /// Every handler, once for each route that it answers.

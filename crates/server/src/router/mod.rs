@@ -1,5 +1,6 @@
 //! Which handler answers a request: that of its site's most specific route.
 
+mod https;
 mod matched;
 
 use std::cell::RefCell;
@@ -58,14 +59,18 @@ impl Router {
     /// The response to a request without a body, unless it takes waiting. After `None` nothing has
     /// been counted or charged, and [`Self::respond`] begins afresh.
     #[inline]
-    pub fn respond_at_once(&self, request: &Request<'_>, _origin: Origin) -> Option<Response> {
+    pub fn respond_at_once(&self, request: &Request<'_>, origin: Origin) -> Option<Response> {
         let Some(site) = self.shared.sites.find(request.host) else {
             return Some(Response::refusal(NO_SITE));
         };
-        match Matched::find(site, request, &mut self.paths.borrow_mut()) {
-            Ok(matched) => self.handle_at_once(request, &matched),
-            Err(response) => Some(response),
+        if let Some(response) = https::intercept(&site.https, request, origin) {
+            return Some(response);
         }
+        let response = match Matched::find(site, request, &mut self.paths.borrow_mut()) {
+            Ok(matched) => self.handle_at_once(request, &matched)?,
+            Err(response) => response,
+        };
+        Some(https::finish(&site.https, origin, response))
     }
 
     pub async fn respond(&self, call: &mut Call<'_>) -> Response {
@@ -73,10 +78,14 @@ impl Router {
         let Some(site) = self.shared.sites.find(request.host) else {
             return Response::refusal(NO_SITE);
         };
-        match Matched::find(site, &request, &mut Paths::default()) {
+        if let Some(response) = https::intercept(&site.https, &request, call.origin) {
+            return response;
+        }
+        let response = match Matched::find(site, &request, &mut Paths::default()) {
             Ok(matched) => self.handle(call, &matched).await,
             Err(response) => response,
-        }
+        };
+        https::finish(&site.https, call.origin, response)
     }
 
     #[inline]

@@ -19,6 +19,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
 
+use crate::acme;
 use crate::admin::Admin;
 use crate::config::{Config, Model};
 use crate::model;
@@ -58,6 +59,7 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     if predecessor.is_none() {
         admin.start(&watch)?;
     }
+    acme::manage(config.acme.clone());
     let mut writer = Writer::new(plan.table.common_row());
     let log = config.access_log.as_ref().map(|log| writer.open(log));
     let log = log.transpose()?;

@@ -17,6 +17,7 @@ use super::listeners::Bound;
 use super::sandbox::Sandbox;
 use super::signals::Request;
 use super::{Load, reload, systemd, upgrade};
+use crate::acme;
 use crate::admin::Admin;
 use crate::model::{self, Report, Running};
 use crate::observe::access_log::Writer;
@@ -179,6 +180,7 @@ impl Supervisor {
             &old.dispatch,
             &config.dispatch,
         ));
+        acme::manage(config.acme.clone());
         self.plan.config = config;
         self.running.reload(self.plan.clone().share(log));
         kept.into_iter().for_each(notice::post);
@@ -244,6 +246,7 @@ impl Supervisor {
         self.stage = Stage::Replaced;
         systemd::replaced_by(pid);
         self.admin.give_way();
+        acme::manage(None);
         self.watch.begin_draining();
         self.running.give_way();
         // A worker's last turn with a listener may still resize it.

@@ -63,6 +63,12 @@ fn without_mark(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
+impl Fault {
+    pub fn is_the_keys(self) -> bool {
+        !matches!(self, Self::NoCertificate | Self::BadCertificate)
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -2,6 +2,7 @@
 
 mod document;
 mod environment;
+mod https;
 mod proxy;
 mod route;
 mod site;
@@ -9,6 +10,6 @@ mod table;
 mod value;
 
 pub use document::{Document, Error, Result};
-pub use site::sites;
+pub use site::{host, sites};
 pub use table::Table;
 pub use value::Value;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
 
-use super::{Result, Table, Value, route};
+use super::{Result, Table, Value, https, route};
 use crate::config::{LONGEST_HOST, Site, Sites};
 
 const KEYS: &[&str] = &["hosts", "route"];
@@ -11,10 +11,15 @@ const KEYS: &[&str] = &["hosts", "route"];
 /// Takes the sites from the file's top level.
 pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
     let (mut sites, mut claimed) = (Sites::default(), HashMap::new());
+    let mut identities = https::Loaded::new();
     for value in top.list("site") {
-        let mut table = value.table(&[KEYS])?;
+        let mut table = value.table(&[KEYS, https::KEYS])?;
         let hosts = hosts(&mut table, &mut claimed)?;
-        sites.add(site(table, hosts)?);
+        let https = https::read(&mut table, &hosts, &mut identities)?;
+        sites.add(Site {
+            https,
+            ..site(table, hosts)?
+        });
     }
     if sites.all().is_empty() {
         return Err(top.whole.error("there is no [[site]], so nothing to serve"));
@@ -25,7 +30,11 @@ pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
 fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
     let routes = route::all(&mut table)?;
     table.finish()?;
-    Ok(Site { hosts, routes })
+    Ok(Site {
+        hosts,
+        routes,
+        ..Site::default()
+    })
 }
 
 fn hosts<'a>(
@@ -52,7 +61,7 @@ fn hosts<'a>(
         .collect()
 }
 
-fn host(text: &str) -> std::result::Result<String, &'static str> {
+pub fn host(text: &str) -> std::result::Result<String, &'static str> {
     let bare = text
         .strip_prefix('[')
         .and_then(|rest| rest.strip_suffix(']'));

@@ -149,7 +149,10 @@ impl Server {
 
     /// The TCP addresses in the start-up line.
     pub fn addresses(&self) -> Vec<SocketAddr> {
-        let address = |url: &str| url.strip_prefix("http://")?.split('/').next()?.parse().ok();
+        let address = |url: &str| {
+            let rest = url.strip_prefix("http://").or(url.strip_prefix("https://"));
+            rest?.strip_suffix('/')?.parse().ok()
+        };
         self.stderr()
             .split_whitespace()
             .filter_map(address)

@@ -1,0 +1,73 @@
+//! A site's keys for HTTPS.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use highwater_transport::tls::Identity;
+
+use super::{Result, Table, Value};
+use crate::certificates;
+use crate::config::{Certificate, Https, max_age};
+
+pub const KEYS: &[&str] = &[
+    "cert",
+    "key",
+    "tls",
+    "redirect-to-https",
+    "hsts",
+    "hsts-subdomains",
+];
+
+/// By the paths of the chain and the key, since many sites may share them.
+pub type Loaded = HashMap<[PathBuf; 2], Identity>;
+
+pub fn read(site: &mut Table<'_>, hosts: &[String], loaded: &mut Loaded) -> Result<Https> {
+    let hsts = match site.get("hsts", |value| value.parse(max_age))? {
+        Some(age) => Some(Https::hsts_value(age, site.flag("hsts-subdomains")?)),
+        None => None,
+    };
+    Ok(Https {
+        certificate: certificate(site, hosts, loaded)?,
+        redirect: site.get("redirect-to-https", redirect)?.flatten(),
+        hsts,
+    })
+}
+
+fn certificate(site: &mut Table<'_>, hosts: &[String], loaded: &mut Loaded) -> Result<Certificate> {
+    match (site.take("cert"), site.take("key"), site.take("tls")) {
+        (None, Some(key), _) => Err(key.error("it needs `cert` too")),
+        (Some(_), _, Some(tls)) => Err(tls.error("it cannot be given beside `cert`")),
+        (Some(chain), key, None) => load(chain, key.unwrap_or(chain), loaded),
+        (None, None, Some(tls)) if tls.as_bool() == Some(false) => Ok(Certificate::Off),
+        (None, None, Some(tls)) => match tls.string().as_deref() {
+            Ok("off") => Ok(Certificate::Off),
+            Ok("self-signed") => (certificates::self_signed(hosts).map(Certificate::Given))
+                .map_err(|error| tls.error(error)),
+            _ => Err(
+                tls.error("give \"self-signed\" or \"off\" (`tls = true` belongs to a [[listen]])")
+            ),
+        },
+        (None, None, None) => Ok(Certificate::Unsaid),
+    }
+}
+
+fn load(chain: Value<'_>, key: Value<'_>, loaded: &mut Loaded) -> Result<Certificate> {
+    let paths = [chain.path()?, key.path()?];
+    if !loaded.contains_key(&paths) {
+        let identity =
+            Identity::from_pem(&chain.contents()?, &key.contents()?).map_err(|fault| {
+                let at_fault = if fault.is_the_keys() { key } else { chain };
+                at_fault.error(certificates::explain(fault, &paths[0], &paths[1]))
+            })?;
+        loaded.insert(paths.clone(), identity);
+    }
+    Ok(Certificate::Given(loaded[&paths].clone()))
+}
+
+/// A switch, or the port by which clients reach HTTPS.
+fn redirect(value: &Value<'_>) -> Result<Option<u16>> {
+    match value.boolean() {
+        Ok(is_on) => Ok(is_on.then_some(Https::LISTENERS_PORT)),
+        Err(_) => Ok(Some(value.number(1..=u16::MAX.into())? as u16)),
+    }
+}

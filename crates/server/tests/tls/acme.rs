@@ -1,0 +1,165 @@
+//! Certificates from Pebble, a test authority. It and its name server listen on loopback only.
+
+use std::fs;
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rcgen::{CertificateParams, KeyPair, date_time_ymd};
+use serde_json::json;
+
+use crate::client::{DRIVERS, Pem, configured, curl, free_address};
+use crate::harness::{Server, Site, eventually};
+
+struct Authority<'a> {
+    site: &'a Site,
+    address: SocketAddr,
+    management: SocketAddr,
+    pem: Pem,
+}
+
+impl<'a> Authority<'a> {
+    fn new(site: &'a Site) -> Self {
+        let (address, key) = (free_address(), KeyPair::generate().unwrap());
+        Self {
+            pem: Pem::with_key(site, &address.ip().to_string(), &key),
+            management: free_address(),
+            address,
+            site,
+        }
+    }
+
+    fn directory(&self) -> String {
+        format!("https://{}/dir", self.address)
+    }
+
+    fn stored(&self, name: &str) -> PathBuf {
+        let folder = format!("{}-{}-dir", self.address.ip(), self.address.port());
+        self.site.outside("acme").join(folder).join(name)
+    }
+
+    /// It finds every name at `ip`, checks challenges on these ports, and leaves its root in
+    /// `root.pem`.
+    fn start(&self, ip: &str, tls_port: u16, http_port: u16) -> [Server; 2] {
+        let (names, mut resolver) = (free_address(), Command::new("pebble-challtestsrv"));
+        resolver
+            .args(["-http01=", "-https01=", "-tlsalpn01=", "-defaultIPv6="])
+            .arg(format!("-defaultIPv4={ip}"))
+            .arg(format!("-dns01={names}"))
+            .arg(format!("-management={}", free_address()));
+        let resolver = Server::spawn(resolver);
+        eventually("names are served", || TcpStream::connect(names).is_ok());
+
+        let config = json!({"pebble": {
+            "listenAddress": self.address, "managementListenAddress": self.management,
+            "certificate": self.pem.0, "privateKey": self.pem.0,
+            "tlsPort": tls_port, "httpPort": http_port,
+        }});
+        let (path, mut pebble) = (self.site.outside("pebble.json"), Command::new("pebble"));
+        fs::write(&path, config.to_string()).unwrap();
+        pebble
+            .envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")])
+            .arg(format!("-config={}", path.display()))
+            .arg(format!("-dnsserver={names}"));
+        let pebble = Server::spawn(pebble);
+        let words = "-kf -o root.pem https://pebble.test/roots/0";
+        eventually("Pebble is ready", || {
+            TcpStream::connect(self.address).is_ok()
+                && curl(self.site, self.management, words).is_empty()
+        });
+        [resolver, pebble]
+    }
+
+    fn vouches_for(&self, address: SocketAddr, host: &str) -> bool {
+        let words = format!("--cacert root.pem https://{host}/hello.txt");
+        curl(self.site, address, &words) == "hello"
+    }
+}
+
+fn await_line(server: &Server, text: &str) {
+    eventually(text, || server.stderr().contains(text));
+}
+
+#[test]
+fn a_named_host_gets_a_certificate_which_is_kept_privately_and_used_after_a_restart() {
+    let (site, address) = (Site::new(), free_address());
+    let authority = Authority::new(&site);
+    let pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
+    let flags = format!(
+        "--listen {address} --acme-host a.test --acme-host B.test --acme-directory {} \
+         --acme-ca {} --acme-storage {} --acme-email admin@a.test",
+        authority.directory(),
+        authority.pem.0.display(),
+        site.outside("acme").display(),
+    );
+    let mut server = DRIVERS[0].serve(&site, &flags);
+    for host in ["a.test", "b.test"] {
+        await_line(&server, &format!("obtained a certificate for {host}"));
+        assert!(authority.vouches_for(address, host));
+    }
+    let mode = |name| {
+        fs::metadata(authority.stored(name))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
+    };
+    assert_eq!(
+        ["", "account.json", "a.test.pem"].map(mode),
+        [0o700, 0o600, 0o600]
+    );
+    assert_eq!(fs::read_dir(authority.stored("")).unwrap().count(), 3);
+    server.stop();
+
+    drop(pebble);
+    let server = DRIVERS[0].serve(&site, &flags);
+    assert!(authority.vouches_for(address, "a.test"));
+    assert!(!server.stderr().contains("obtain"));
+}
+
+#[test]
+fn an_old_certificate_serves_while_renewal_fails_and_the_other_challenge_is_tried() {
+    let (site, plain) = (Site::new(), free_address());
+    let authority = Authority::new(&site);
+    // Nothing listens where it looks for TLS.
+    let closed = free_address().port();
+    let _pebble = authority.start(&plain.ip().to_string(), closed, plain.port());
+
+    let mut params = CertificateParams::new(["a.test".into()]).unwrap();
+    // Valid, with less than a third of its life left.
+    let year = 1970 + std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 31_556_952;
+    (params.not_before, params.not_after) = (
+        date_time_ymd(1980, 1, 1),
+        date_time_ymd(year as i32 + 2, 1, 1),
+    );
+    let key = KeyPair::generate().unwrap();
+    let old = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+    fs::create_dir_all(authority.stored("")).unwrap();
+    fs::write(authority.stored("a.test.pem"), &old).unwrap();
+    let trusts_old = Pem(authority.stored("a.test.pem")).trust();
+
+    let text = format!(
+        "listen = [{{ address = '127.0.0.1:0', tls = true }}, '{plain}']
+        acme-directory = '{}'\nacme-ca = {:?}\nacme-storage = 'acme'
+        [[site]]\nhosts = ['a.test']\nredirect-to-https = 443
+        route = [{{ path = '/', files = 'root' }}]",
+        authority.directory(),
+        authority.pem.0,
+    );
+    let server = configured(&site, "run", &text).ready();
+    await_line(&server, "trying again in 2s");
+    assert!(
+        server
+            .stderr()
+            .contains("cannot obtain a certificate for a.test")
+    );
+    let address = server.address();
+    assert!(trusts_old.accepts(address, "a.test") || authority.vouches_for(address, "a.test"));
+    await_line(&server, "obtained a certificate for a.test");
+    assert!(authority.vouches_for(address, "a.test"));
+    assert_ne!(
+        fs::read_to_string(authority.stored("a.test.pem")).unwrap(),
+        old
+    );
+}

@@ -1,0 +1,105 @@
+//! The files that hold certificates and keys.
+
+use std::fs;
+
+use crate::client::{DRIVERS, Pem, configured, curl, run};
+use crate::harness::{Server, Site};
+
+#[track_caller]
+fn openssl(site: &Site, words: &str) {
+    let output = run("openssl", &site.outside(""), words);
+    assert!(output.status.success(), "{words}: {output:?}");
+}
+
+#[test]
+fn keys_are_read_in_the_usual_forms() {
+    let site = Site::new();
+    for (make, heading) in [
+        ("genrsa -traditional -out key 2048", "BEGIN RSA PRIVATE KEY"),
+        ("genrsa -out key 2048", "BEGIN PRIVATE KEY"),
+        ("ecparam -genkey -name prime256v1 -out key", "EC PARAMETERS"),
+        (
+            "ecparam -genkey -name secp384r1 -noout -out key",
+            "EC PRIVATE",
+        ),
+        ("genpkey -algorithm ed25519 -out key", "BEGIN PRIVATE KEY"),
+    ] {
+        openssl(&site, make);
+        openssl(&site, "req -x509 -key key -subj /CN=localhost -out cert");
+        let (cert, key) = (site.outside("cert"), site.outside("key"));
+        let text = fs::read_to_string(&key).unwrap();
+        assert!(text.contains(heading));
+        // As an editor on Windows saves it.
+        fs::write(&key, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+        let flags = format!("--tls-cert {} --tls-key {}", cert.display(), key.display());
+        let server = DRIVERS[0].serve(&site, &flags);
+        for version in ["--tlsv1.3", "--tls-max 1.2"] {
+            let words = format!("{version} --cacert cert https://localhost/hello.txt");
+            assert_eq!(curl(&site, server.address(), &words), "hello", "{make}");
+        }
+    }
+}
+
+#[test]
+fn check_names_the_line_and_the_cause() {
+    const TLS: &str = "listen = [{ address = '127.0.0.1:0', tls = true }]";
+    // `check` contacts no authority.
+    const ACME: &str = "acme-directory = 'https://127.0.0.1:1/'\nacme-storage = 'acme'";
+    let site = Site::new();
+    Pem::new(&site, "a");
+    Pem::new(&site, "b");
+    openssl(
+        &site,
+        "pkey -in a.pem -aes128 -passout pass:secret -out locked",
+    );
+    openssl(&site, "genrsa -out weak 1024");
+    let (acme, forked) = (
+        format!("{TLS}\n{ACME}"),
+        format!("{TLS}\n{ACME}\nmodel = 'prefork'"),
+    );
+    for (top, keys, line, cause) in [
+        (TLS, "cert = 'a.pem'\nkey = 'b.pem'", 4, "does not match"),
+        (TLS, "cert = 'a.pem'\nkey = 'locked'", 4, "has a passphrase"),
+        (TLS, "cert = 'a.pem'\nkey = 'weak'", 4, "RSA of 2048"),
+        (
+            TLS,
+            "cert = 'a.pem'\nkey = 'root/hello.txt'",
+            4,
+            "no private key",
+        ),
+        (TLS, "cert = 'weak'\nkey = 'a.pem'", 3, "no certificate"),
+        (TLS, "cert = 'absent'", 3, "cannot read"),
+        (TLS, "key = 'a.pem'", 3, "needs `cert`"),
+        (TLS, "tls = true", 3, "belongs to a [[listen]]"),
+        (TLS, "cert = 'a.pem'\nhsts = 5", 4, "with its unit"),
+        (TLS, "", 1, "no site has a certificate"),
+        (
+            "listen = ['80']",
+            "cert = 'a.pem'",
+            1,
+            "no `listen` has `tls = true`",
+        ),
+        (&acme, "hosts = ['*.a.test']", 2, "wildcard"),
+        (&acme, "", 2, "no host"),
+        (&forked, "hosts = ['a.test']", 2, "prefork"),
+    ] {
+        let text = format!("{top}\n[[site]]\n{keys}\nroute = [{{ path = '/', files = 'root' }}]");
+        let mut check = configured(&site, "check", &text);
+        assert_eq!(check.wait().code(), Some(2), "{text}");
+        let (said, place) = (check.stderr(), format!("site.toml:{line}:"));
+        assert!(
+            said.contains(&place) && said.contains(cause),
+            "{text}\n{said}"
+        );
+    }
+}
+
+#[test]
+fn serve_refuses_a_key_that_does_not_match() {
+    let site = Site::new();
+    let [a, b] = ["a", "b"].map(|name| Pem::new(&site, name).0);
+    let flags = format!("--tls-cert {} --tls-key {}", a.display(), b.display());
+    let mut server = Server::spawn(DRIVERS[0].command(&site.root(), &flags));
+    assert_eq!(server.wait().code(), Some(2));
+    assert!(server.stderr().contains("does not match"));
+}

@@ -1,0 +1,199 @@
+//! What passes once the handshake is done.
+
+use std::io::{ErrorKind, Read, Write};
+
+use rustls::crypto::aws_lc_rs::cipher_suite::*;
+use rustls::{AlertDescription, SupportedCipherSuite};
+
+use crate::client::{DRIVERS, Pem, Secure, body, flight, get, head};
+use crate::harness::{Site, UNBUFFERABLE, eventually, noise, request};
+
+fn suites() -> [SupportedCipherSuite; 6] {
+    [
+        TLS13_AES_128_GCM_SHA256,
+        TLS13_AES_256_GCM_SHA384,
+        TLS13_CHACHA20_POLY1305_SHA256,
+        TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+        TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,
+        TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,
+    ]
+}
+
+/// The alert with which the server ends the connection.
+fn alert(stream: &mut Secure) -> AlertDescription {
+    let error = stream.read_to_end(&mut Vec::new()).unwrap_err();
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::AlertReceived(alert)) => *alert,
+        _ => panic!("{error}"),
+    }
+}
+
+#[test]
+fn every_cipher_carries_files_of_every_size_and_closes_cleanly() {
+    let site = Site::new();
+    let sizes = [0, 1, 15_000, 16_200, 16_384, 70_000, 131_072, 1_300_001];
+    let files = sizes.map(|size| (format!("/{size}"), noise(size)));
+    for (name, content) in &files {
+        site.write(&name[1..], content);
+    }
+    let pem = Pem::new(&site, "localhost");
+    for mode in DRIVERS {
+        let server = pem.serve(mode, &site, "");
+        for suite in suites() {
+            let mut stream = pem.trust_with(&[suite]).connect(&server);
+            for (name, content) in &files {
+                assert!(get(&mut stream, name) == *content, "{suite:?} {name}");
+            }
+            // Pipelined, so that memory and file ranges share records.
+            let requests = files.iter().map(|(name, _)| request("GET", name, ""));
+            let last = request("GET", "/1300001", "Connection: close\nRange: bytes=7-");
+            let requests = requests.collect::<String>() + &last;
+            stream.write_all(requests.as_bytes()).unwrap();
+            for (name, content) in &files {
+                assert!(body(&mut stream) == *content, "{suite:?} {name}");
+            }
+            assert!(body(&mut stream) == files[7].1[7..]);
+            assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+        }
+    }
+}
+
+#[test]
+fn records_may_be_cut_anywhere_and_may_be_as_long_as_is_allowed() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    for mode in DRIVERS {
+        let server = pem.serve(mode, &site, "");
+        for (suite, step) in suites().into_iter().zip([3, 61, 997, 7, 4099, 20_011]) {
+            let mut stream = pem.trust_with(&[suite]).connect(&server);
+            for byte in flight(&mut stream.conn) {
+                stream.sock.write_all(&[byte]).unwrap();
+            }
+            assert_eq!(get(&mut stream, "/hello.txt"), b"hello");
+            let long = request("GET", "/hello.txt", &format!("X: {}", "x".repeat(40_000)));
+            stream.conn.writer().write_all(long.as_bytes()).unwrap();
+            for part in flight(&mut stream.conn).chunks(step) {
+                stream.sock.write_all(part).unwrap();
+            }
+            assert_eq!(body(&mut stream), b"hello");
+        }
+    }
+}
+
+#[test]
+fn keys_are_updated_on_request() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(DRIVERS[0], &site, "");
+    let mut stream = pem.trust().connect(&server);
+    for _ in 0..40 {
+        assert_eq!(get(&mut stream, "/hello.txt"), b"hello");
+        stream.conn.refresh_traffic_keys().unwrap();
+    }
+}
+
+#[test]
+fn a_record_with_any_bit_changed_is_never_answered() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(DRIVERS[0], &site, "");
+    for suite in suites() {
+        // The kind, any explicit nonce, the text, and the tag.
+        for place in [0, 5, 12, 30, usize::MAX] {
+            let mut stream = pem.trust_with(&[suite]).connect(&server);
+            get(&mut stream, "/hello.txt");
+            let request = request("GET", "/hello.txt", "");
+            stream.conn.writer().write_all(request.as_bytes()).unwrap();
+            let mut record = flight(&mut stream.conn);
+            let place = place.min(record.len() - 1);
+            record[place] ^= 1;
+            stream.sock.write_all(&record).unwrap();
+            let expected = match (place, suite.tls13()) {
+                (0, Some(_)) => AlertDescription::UnexpectedMessage,
+                _ => AlertDescription::BadRecordMac,
+            };
+            assert_eq!(alert(&mut stream), expected, "{suite:?} at {place}");
+        }
+    }
+}
+
+#[test]
+fn a_replayed_record_ends_the_connection() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(DRIVERS[0], &site, "");
+    for suite in suites() {
+        let mut stream = pem.trust_with(&[suite]).connect(&server);
+        get(&mut stream, "/hello.txt");
+        let request = request("GET", "/hello.txt", "");
+        stream.conn.writer().write_all(request.as_bytes()).unwrap();
+        let record = flight(&mut stream.conn);
+        stream.sock.write_all(&record).unwrap();
+        assert_eq!(body(&mut stream), b"hello");
+        stream.sock.write_all(&record).unwrap();
+        assert_eq!(alert(&mut stream), AlertDescription::BadRecordMac);
+    }
+}
+
+#[test]
+fn an_idle_connection_is_closed_cleanly_and_a_file_that_shrinks_is_not() {
+    let site = Site::new();
+    let (pem, file) = (
+        Pem::new(&site, "localhost"),
+        site.sparse("large", UNBUFFERABLE),
+    );
+    let server = pem.serve(DRIVERS[0], &site, "--idle-timeout 50ms");
+    let mut stream = pem.trust().connect(&server);
+    get(&mut stream, "/hello.txt");
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+
+    let mut stream = pem.trust().connect(&server);
+    let request = request("GET", "/large", "");
+    stream.write_all(request.as_bytes()).unwrap();
+    head(&mut stream);
+    file.set_len(0).unwrap();
+    let cut = stream.read_to_end(&mut Vec::new()).unwrap_err().kind();
+    assert!([ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset].contains(&cut));
+}
+
+#[test]
+fn a_reader_that_stalls_holds_one_piece_and_is_cut_in_time() {
+    let site = Site::new();
+    site.sparse("large", UNBUFFERABLE);
+    let pem = Pem::new(&site, "localhost");
+    for mode in DRIVERS {
+        let flags = "--stall-timeout 1s --send-buffer 64KiB --disk-helpers 1";
+        let server = pem.serve(mode, &site, flags);
+        let stall = || {
+            let mut stream = pem.trust().connect(&server);
+            let request = request("GET", "/large", "");
+            stream.write_all(request.as_bytes()).unwrap();
+            head(&mut stream);
+            stream
+        };
+        let _first = stall();
+        let (descriptors, before) = (server.open_descriptors(), server.heap_bytes());
+        let readers: Vec<_> = (0..20).map(|_| stall()).collect();
+        let each = server.heap_bytes().saturating_sub(before) / readers.len() as u64;
+        assert!(each < 256 << 10, "{each} bytes");
+        eventually("all are cut", || server.open_descriptors() < descriptors);
+    }
+}
+
+#[test]
+fn an_idle_connection_holds_at_most_8_kib() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let (server, trust) = (pem.serve(DRIVERS[0], &site, ""), pem.trust());
+    let open = |_| {
+        let mut stream = trust.connect(&server);
+        get(&mut stream, "/hello.txt");
+        stream
+    };
+    // The first ones touch the loop's receive buffers.
+    let _first: Vec<_> = (0..300).map(open).collect();
+    let before = server.heap_bytes();
+    let idle: Vec<_> = (0..300).map(open).collect();
+    let each = server.heap_bytes().saturating_sub(before) / idle.len() as u64;
+    assert!(each <= 8 << 10, "{each} bytes");
+}
