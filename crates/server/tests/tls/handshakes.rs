@@ -128,7 +128,7 @@ fn a_client_that_has_left_costs_no_signature() {
         assert_eq!(socket.read(&mut [0]).unwrap_or(0), 0);
         server.stop();
         let stats: serde_json::Value = serde_json::from_str(&server.stdout()).unwrap();
-        assert_eq!(stats["refused"]["client_left"], 1, "{stats}");
+        assert_eq!(stats["total"]["refused"]["client_left"], 1);
     }
 }
 
