@@ -30,7 +30,7 @@ impl Clients {
 }
 
 /// An IPv6 host may take any address of its /64, so those count as one.
-fn client_of(address: IpAddr) -> IpAddr {
+pub fn client_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         v4 => v4,

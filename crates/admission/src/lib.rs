@@ -11,7 +11,9 @@ pub mod backend;
 mod clients;
 mod controller;
 mod cost;
+mod rate;
 mod standing;
 
-pub use clients::Clients;
+pub use clients::{Clients, client_of};
 pub use controller::{Change, Controller, Shedding, Turn, Verdict};
+pub use rate::{Allowances, Rate};

@@ -14,6 +14,7 @@ pub mod forwarded;
 pub mod frames;
 mod head;
 mod limits;
+pub mod loose_path;
 pub mod path;
 pub mod proxy_protocol;
 pub mod range;

@@ -69,6 +69,32 @@ impl Response {
         })
     }
 
+    /// Whether it has the page of [`Self::refusal`].
+    pub fn is_refusal(&self) -> bool {
+        let Body::Bytes(text) = &self.body else {
+            return false;
+        };
+        let mut digits = itoa::Buffer::new();
+        let opening = [
+            digits.format(self.status.0),
+            " ",
+            self.status.reason(),
+            ": ",
+        ];
+        self.fields.starts_with(PLAIN_TEXT)
+            && opening
+                .iter()
+                .try_fold(&text[..], |rest, part| rest.strip_prefix(part.as_bytes()))
+                .is_some()
+    }
+
+    /// The answer to work that overload has made too dear.
+    #[cold]
+    pub fn overloaded() -> Self {
+        let refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "the server is overloaded");
+        Self::refusal(refusal).with_field("Retry-After", b"1")
+    }
+
     /// `value` must hold no line break.
     pub fn with_field(mut self, name: &str, value: &[u8]) -> Self {
         self.fields = [&self.fields, name.as_bytes(), b": ", value, b"\r\n"]

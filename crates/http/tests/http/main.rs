@@ -5,6 +5,7 @@ mod codings;
 mod conditions;
 mod frames;
 mod heads;
+mod loose_paths;
 mod paths;
 mod proxies;
 mod ranges;

@@ -37,7 +37,7 @@ pub fn load(path: &Path) -> anyhow::Result<Config> {
 /// What `check` says of a good file.
 pub fn summary(path: &Path, config: &Config) -> String {
     let sites = config.sites.all();
-    let routes = sites.iter().map(|site| site.routes.len()).sum();
+    let routes = config.sites.routes().count();
     let count = |count, what| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
     format!(
         "{} is valid: {}, {}\n",

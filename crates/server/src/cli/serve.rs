@@ -33,9 +33,9 @@ pub struct Args {
 impl Args {
     pub fn into_request(self) -> anyhow::Result<Request> {
         let directory = Directory {
-            root: Root::new(self.dir, self.follow_symlinks),
             browse: self.browse,
             spa: self.spa,
+            ..Directory::new(Root::new(self.dir, self.follow_symlinks))
         };
         let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
         let sites = Sites::only(Some(directory), None);

@@ -136,6 +136,11 @@ impl Settings {
         let trust = self.trust.into_config(&mut listen)?;
         let admin = self.admin.into_config()?;
         if dispatch.model == Model::Inetd {
+            let mut guards = sites.routes().filter_map(|route| route.guards.as_ref());
+            ensure!(
+                guards.all(|guards| guards.rate_limit.is_none()),
+                "`rate-limit` has no meaning with --model inetd: the process lasts for one connection"
+            );
             ensure!(
                 admin.address.is_none(),
                 "--admin has no meaning with --model inetd: the process lasts for one connection"

@@ -3,10 +3,14 @@
 mod backends;
 mod dispatch;
 pub mod file;
+mod guards;
 mod https;
 mod paths;
+mod pattern;
 mod process;
+mod responses;
 mod sites;
+mod template;
 mod trust;
 
 use std::fmt;
@@ -17,11 +21,15 @@ use std::time::Duration;
 
 pub use backends::*;
 pub use dispatch::*;
+pub use guards::*;
 use highwater_http::Limits;
 pub use https::*;
 pub use paths::Use;
+pub use pattern::*;
 pub use process::{Process, User};
+pub use responses::*;
 pub use sites::*;
+pub use template::*;
 pub use trust::{Proxies, Trust, forwarded_field};
 
 #[derive(Clone, Debug)]

@@ -8,6 +8,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use highwater_http::Status;
 
+use super::{ErrorPage, Guards, Header, HeaderRule, Pattern, Template};
+
 /// RFC 1035, section 2.3.4.
 pub const LONGEST_HOST: usize = 255;
 
@@ -26,6 +28,21 @@ pub struct Site {
     /// The most specific first.
     pub routes: Vec<Route>,
     pub https: super::Https,
+    /// Whether any route has guards.
+    pub is_guarded: bool,
+    pub rewrites: Vec<Rewrite>,
+    pub headers: Vec<Header>,
+    pub header_rules: Vec<HeaderRule>,
+    /// The most specific first.
+    pub error_pages: Vec<ErrorPage>,
+}
+
+#[derive(Debug)]
+pub struct Rewrite {
+    pub from: Pattern,
+    pub to: Template,
+    /// Makes it a redirect.
+    pub status: Option<Status>,
 }
 
 #[derive(Debug, Default)]
@@ -34,6 +51,8 @@ pub struct Route {
     pub path: Box<[u8]>,
     pub is_exact: bool,
     pub handler: Arc<Handler>,
+    pub guards: Option<Box<Guards>>,
+    pub headers: Vec<Header>,
 }
 
 /// What answers a route's requests. A route that names none shares that of the route around it.
@@ -48,8 +67,15 @@ pub struct Handler {
 
 #[derive(Debug)]
 pub enum Action {
+    Redirect(Box<Redirect>),
     Respond(Fixed),
     Proxy(super::Proxy),
+}
+
+#[derive(Debug)]
+pub struct Redirect {
+    pub to: Template,
+    pub status: Status,
 }
 
 #[derive(Debug)]
@@ -64,6 +90,10 @@ pub struct Directory {
     pub root: Arc<Root>,
     pub browse: bool,
     pub spa: bool,
+    /// Endings to try on a path that names no file.
+    pub suffixes: Vec<Box<[u8]>>,
+    /// Files to try after those.
+    pub fallbacks: Vec<Box<[u8]>>,
 }
 
 #[derive(Debug)]
@@ -72,6 +102,18 @@ pub struct Root {
     pub follow_symlinks: bool,
     /// Equal for equal roots, also after a reload, so that they share what is cached.
     pub id: u64,
+}
+
+impl Directory {
+    pub fn new(root: Arc<Root>) -> Self {
+        Self {
+            root,
+            browse: false,
+            spa: false,
+            suffixes: Vec::new(),
+            fallbacks: Vec::new(),
+        }
+    }
 }
 
 impl Root {
@@ -133,10 +175,13 @@ impl Sites {
         &mut self.all
     }
 
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        self.all.iter().flat_map(|site| &site.routes)
+    }
+
     /// Every handler, once for each route that it answers.
     pub fn handlers(&self) -> impl Iterator<Item = &Arc<Handler>> {
-        let routes = self.all.iter().flat_map(|site| &site.routes);
-        routes.map(|route| &route.handler)
+        self.routes().map(|route| &route.handler)
     }
 
     pub fn roots(&self) -> impl Iterator<Item = &Root> {
@@ -178,6 +223,11 @@ pub fn host_name(host: &[u8]) -> &[u8] {
 }
 
 impl Site {
+    pub fn error_page(&self, status: Status) -> Option<&ErrorPage> {
+        let mut pages = self.error_pages.iter();
+        pages.find(|page| page.statuses.contains(&status.0))
+    }
+
     #[inline]
     pub fn route(&self, path: &[u8]) -> Option<&Route> {
         self.routes.iter().find(|route| route.covers(path))
@@ -187,6 +237,9 @@ impl Site {
 impl Route {
     #[inline]
     pub fn covers(&self, path: &[u8]) -> bool {
+        if self.path.is_empty() {
+            return true;
+        }
         match path.strip_prefix(&*self.path) {
             Some([]) => true,
             Some([b'/', ..]) => !self.is_exact,

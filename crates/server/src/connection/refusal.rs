@@ -28,10 +28,6 @@ pub const UNASKED_UPGRADE: Refusal = Refusal {
     reason: "the protocol was switched though the request did not ask for it",
 };
 
-pub const OVERLOADED: Refusal = Refusal {
-    status: Status::SERVICE_UNAVAILABLE,
-    reason: "the server is overloaded",
-};
 const TOO_MANY_CONNECTIONS: Refusal = Refusal {
     status: Status(429),
     reason: "this address has too many connections open",
@@ -54,7 +50,7 @@ pub fn unless_too_large(response: Response, request: &Request<'_>, context: &Con
 #[cold]
 pub fn overloaded(context: &Context) -> Response {
     context.counters.add(Counter::RefusedWaitedTooLong, 1);
-    Response::refusal(OVERLOADED).with_field("Retry-After", b"1")
+    Response::overloaded()
 }
 
 /// Tells a client over its limit so, without a task: the reply fits any socket's buffer.

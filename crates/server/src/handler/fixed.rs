@@ -1,8 +1,42 @@
-//! A response that the configuration spells out.
+//! Responses that the configuration spells out: fixed texts and redirects.
 
-use crate::config::Fixed;
-use crate::response::Response;
+use bytes::Bytes;
+use highwater_http::{Refusal, Request, Status};
+
+use crate::config::{Filling, Fixed, Redirect, Template, host_name};
+use crate::response::{Body, Response};
+use crate::router::Matched;
 
 pub fn respond(fixed: &Fixed) -> Response {
-    Response::text(fixed.status, fixed.body.clone())
+    match fixed.status {
+        status if !fixed.body.is_empty() => Response::text(status, fixed.body.clone()),
+        // As a refusal it gets the site's error page.
+        status @ Status(400..) => {
+            Response::refusal(Refusal::new(status, "this path is not served"))
+        }
+        status => Response {
+            status,
+            fields: Bytes::new(),
+            body: Body::Empty,
+        },
+    }
+}
+
+pub fn redirect(redirect: &Redirect, request: &Request<'_>, matched: &Matched<'_>) -> Response {
+    let rest = matched.rest();
+    let filling = Filling {
+        host: host_name(request.host),
+        path: matched.path,
+        rest: rest.strip_prefix(b"/").unwrap_or(rest),
+        query: matched.query,
+        ..Filling::default()
+    };
+    redirect_to(&redirect.to, &filling, redirect.status)
+}
+
+pub fn redirect_to(to: &Template, filling: &Filling<'_>, status: Status) -> Response {
+    let mut location = Vec::new();
+    to.fill(filling, &mut location);
+    Response::refusal(Refusal::new(status, "this is at another address"))
+        .with_field("Location", &location)
 }

@@ -1,10 +1,12 @@
 //! From a request's target to its route.
 
+use highwater_http::loose_path::{self, Reading};
 use highwater_http::{Method, Request, path};
 
 use super::NO_ROUTE;
-use crate::config::{Route, Site};
-use crate::handler::files;
+use super::spelling::CLIMBS;
+use crate::config::{Filling, Route, Site, host_name};
+use crate::handler::{files, fixed};
 use crate::response::Response;
 
 /// Where a request has been routed to.
@@ -23,7 +25,9 @@ pub struct Matched<'a> {
 /// The space that a match borrows.
 #[derive(Default)]
 pub struct Paths {
-    asked: Vec<u8>,
+    pub asked: Vec<u8>,
+    rewritten_target: Vec<u8>,
+    rewritten: Vec<u8>,
 }
 
 impl<'a> Matched<'a> {
@@ -35,21 +39,28 @@ impl<'a> Matched<'a> {
         paths: &'a mut Paths,
     ) -> Result<Self, Response> {
         if let Err(refusal) = path::decode_keeping_slashes(request.path, &mut paths.asked) {
+            paths.asked.clear();
             return Err(match request.path {
                 b"*" => files::answer_other_method(Method::Options),
                 _ => Response::refusal(refusal),
             });
         }
-        let path = &paths.asked[..];
+        let (path, raw_path, query) =
+            if !site.rewrites.is_empty() && paths.rewrite(site, request)? {
+                let (raw_path, query) = split_target(&paths.rewritten_target);
+                (&paths.rewritten[..], raw_path, query)
+            } else {
+                (&paths.asked[..], request.path, request.query)
+            };
         Ok(Self {
             site,
             route: site
                 .route(path)
                 .ok_or_else(|| Response::refusal(NO_ROUTE))?,
             path,
-            asked_path: path,
-            raw_path: request.path,
-            query: request.query,
+            asked_path: &paths.asked,
+            raw_path,
+            query,
         })
     }
 
@@ -58,4 +69,40 @@ impl<'a> Matched<'a> {
     pub fn rest(&self) -> &'a [u8] {
         &self.path[self.route.handler.prefix.len()..]
     }
+}
+
+impl Paths {
+    /// Applies the first rule that matches, and says whether one did. A redirect is an error.
+    fn rewrite(&mut self, site: &Site, request: &Request<'_>) -> Result<bool, Response> {
+        let mut rules = site.rewrites.iter();
+        let Some((rule, captures)) =
+            rules.find_map(|rule| Some((rule, rule.from.capture(&self.asked)?)))
+        else {
+            return Ok(false);
+        };
+        let filling = Filling {
+            host: host_name(request.host),
+            path: &self.asked,
+            captures,
+            query: request.query,
+            ..Filling::default()
+        };
+        if let Some(status) = rule.status {
+            return Err(fixed::redirect_to(&rule.to, &filling, status));
+        }
+        rule.to.fill(&filling, &mut self.rewritten_target);
+        let (raw_path, _) = split_target(&self.rewritten_target);
+        // The `..` at the end of a name becomes a segment if a pattern captures it alone.
+        if loose_path::loosen(raw_path, &mut self.rewritten) == Reading::Climbs {
+            return Err(Response::refusal(CLIMBS));
+        }
+        path::decode_keeping_slashes(raw_path, &mut self.rewritten).map_err(Response::refusal)?;
+        Ok(true)
+    }
+}
+
+fn split_target(target: &[u8]) -> (&[u8], Option<&[u8]>) {
+    memchr::memchr(b'?', target).map_or((target, None), |at| {
+        (&target[..at], Some(&target[at + 1..]))
+    })
 }

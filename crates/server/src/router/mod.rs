@@ -1,7 +1,14 @@
 //! Which handler answers a request: that of its site's most specific route.
+//!
+//! The steps are site, rewrite, route, guards, files, action, and last the site's error page and
+//! headers. A site pays only for those that it has.
 
+mod finish;
+mod guard;
 mod https;
 mod matched;
+mod password;
+mod spelling;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -11,20 +18,27 @@ use highwater_http::{Refusal, Request, Status};
 
 use crate::backend::{Groups, Roster};
 use crate::call::{Call, Origin};
-use crate::config::{Action, Config, Sites};
+use crate::config::{Action, Config, Route, Site, Sites};
 use crate::handler::files::{self, Files};
 use crate::handler::{fixed, proxy};
-use crate::response::Response;
+use crate::response::{Body, Response};
+use finish::Finisher;
+use guard::Applicant;
+pub use guard::share_tables;
 pub use matched::Matched;
 use matched::Paths;
+use password::Checker;
 
 const NO_SITE: Refusal = Refusal::new(Status::MISDIRECTED_REQUEST, "no site has this host name");
 const NO_ROUTE: Refusal = Refusal::new(Status::NOT_FOUND, "no route has this path");
+/// A connection may drop a longer response that it got at once, and ask again the slow way.
+const SURELY_SENT: usize = 64 * 1024;
 
 /// What the routers of one process have in common, for one `Config`.
 pub struct Shared {
     sites: Arc<Sites>,
     roster: Arc<Roster>,
+    passwords: Checker,
 }
 
 impl Shared {
@@ -32,6 +46,7 @@ impl Shared {
         Arc::new(Self {
             sites: Arc::clone(&config.sites),
             roster: Roster::new(config),
+            passwords: Checker::new(config.dispatch.workers.get().div_ceil(4).min(4)),
         })
     }
 }
@@ -43,6 +58,8 @@ pub struct Router {
     groups: Groups,
     /// Space for the request that is being answered at once.
     paths: RefCell<Paths>,
+    guard_space: RefCell<Vec<u8>>,
+    finisher: RefCell<Finisher>,
 }
 
 impl Router {
@@ -53,6 +70,8 @@ impl Router {
             shared,
             files,
             paths: RefCell::default(),
+            guard_space: RefCell::default(),
+            finisher: RefCell::default(),
         }
     }
 
@@ -66,11 +85,23 @@ impl Router {
         if let Some(response) = https::intercept(&site.https, request, origin) {
             return Some(response);
         }
-        let response = match Matched::find(site, request, &mut self.paths.borrow_mut()) {
-            Ok(matched) => self.handle_at_once(request, &matched)?,
-            Err(response) => response,
+        let paths = &mut *self.paths.borrow_mut();
+        let matched = match Matched::find(site, request, paths) {
+            Ok(matched) => matched,
+            Err(response) => return Some(self.finish(response, origin, site, None, &paths.asked)),
         };
-        Some(https::finish(&site.https, origin, response))
+        let response = if site.is_guarded {
+            self.guard_at_once(request, origin, &matched)?
+        } else {
+            self.handle_at_once(request, &matched)?
+        };
+        Some(self.finish(
+            response,
+            origin,
+            site,
+            Some(matched.route),
+            matched.asked_path,
+        ))
     }
 
     pub async fn respond(&self, call: &mut Call<'_>) -> Response {
@@ -81,11 +112,84 @@ impl Router {
         if let Some(response) = https::intercept(&site.https, &request, call.origin) {
             return response;
         }
-        let response = match Matched::find(site, &request, &mut Paths::default()) {
-            Ok(matched) => self.handle(call, &matched).await,
-            Err(response) => response,
+        let paths = &mut Paths::default();
+        let matched = match Matched::find(site, &request, paths) {
+            Ok(matched) => matched,
+            Err(response) => return self.finish(response, call.origin, site, None, &paths.asked),
         };
-        https::finish(&site.https, call.origin, response)
+        let response = match self.guard(&request, call.origin, &matched).await {
+            Ok(()) => self.handle(call, &matched).await,
+            Err(refusal) => refusal,
+        };
+        self.finish(
+            response,
+            call.origin,
+            site,
+            Some(matched.route),
+            matched.asked_path,
+        )
+    }
+
+    fn guard_at_once(
+        &self,
+        request: &Request<'_>,
+        origin: Origin,
+        matched: &Matched<'_>,
+    ) -> Option<Response> {
+        let screened =
+            Applicant::screen(request, origin, matched, &mut self.guard_space.borrow_mut());
+        let applicant = match screened {
+            Ok(applicant) if applicant.needs_password_check => return None,
+            Ok(applicant) => applicant,
+            Err(refusal) => return Some(refusal),
+        };
+        let response = self.handle_at_once(request, matched)?;
+        let is_surely_sent = match &response.body {
+            Body::Empty => true,
+            Body::Bytes(bytes) => bytes.len() <= SURELY_SENT,
+            _ => false,
+        };
+        (is_surely_sent || !applicant.is_rate_limited())
+            .then(|| applicant.charge().err().unwrap_or(response))
+    }
+
+    async fn guard(
+        &self,
+        request: &Request<'_>,
+        origin: Origin,
+        matched: &Matched<'_>,
+    ) -> Result<(), Response> {
+        if !matched.site.is_guarded {
+            return Ok(());
+        }
+        let applicant =
+            Applicant::screen(request, origin, matched, &mut self.guard_space.borrow_mut())?;
+        applicant.charge()?;
+        if applicant.needs_password_check {
+            Box::pin(applicant.check_password(request, &self.shared.passwords)).await?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(
+        &self,
+        mut response: Response,
+        origin: Origin,
+        site: &Site,
+        route: Option<&Route>,
+        path: &[u8],
+    ) -> Response {
+        let is_finished = site.headers.is_empty()
+            && site.header_rules.is_empty()
+            && route.is_none_or(|route| route.headers.is_empty())
+            && (response.status.0 < 400 || site.error_pages.is_empty());
+        if !is_finished {
+            self.finisher
+                .borrow_mut()
+                .finish(&mut response, site, route, path);
+        }
+        https::finish(&site.https, origin, response)
     }
 
     #[inline]
@@ -97,6 +201,7 @@ impl Router {
         }
         match &matched.route.handler.action {
             None => Some(Response::refusal(NO_ROUTE)),
+            Some(Action::Redirect(to)) => Some(fixed::redirect(to, request, matched)),
             Some(Action::Respond(fixed)) => Some(fixed::respond(fixed)),
             Some(Action::Proxy(_)) => None,
         }
@@ -110,6 +215,7 @@ impl Router {
         }
         match &matched.route.handler.action {
             None => Response::refusal(NO_ROUTE),
+            Some(Action::Redirect(to)) => fixed::redirect(to, &call.request, matched),
             Some(Action::Respond(fixed)) => fixed::respond(fixed),
             Some(Action::Proxy(to)) => {
                 Box::pin(proxy::respond(

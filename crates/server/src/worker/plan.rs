@@ -53,6 +53,7 @@ impl Plan {
         } else {
             shares.workers
         };
+        router::share_tables();
         let words = fork::shared_atomics(Table::words_for(rows));
         Self {
             table: Table::new(words, Tuning::of(&config.dispatch)),

@@ -1,6 +1,6 @@
 //! A file's text, and errors that point into it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs::File;
@@ -29,6 +29,8 @@ pub struct Document {
     text: String,
     /// The files that it names and that were read, each once however many sites name it.
     inputs: RefCell<BTreeMap<PathBuf, Bytes>>,
+    /// What the top level may hold, since such a key is easily written below a table.
+    pub(super) top_keys: OnceCell<Vec<String>>,
 }
 
 impl Document {
@@ -48,6 +50,7 @@ impl Document {
             directory,
             text,
             inputs: RefCell::default(),
+            top_keys: OnceCell::new(),
         })
     }
 

@@ -1,9 +1,13 @@
 //! The configuration file: TOML in, parts of a `Config` out. Every error names a file and a line.
 
+mod directory;
 mod document;
 mod environment;
+mod guards;
 mod https;
 mod proxy;
+mod redirects;
+mod responses;
 mod route;
 mod site;
 mod table;

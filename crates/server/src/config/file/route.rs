@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use highwater_http::{Status, path};
 
-use super::{Result, Table, Value};
-use crate::config::{Action, Directory, Fixed, Handler, Root, Route};
-use crate::handler::files;
+use super::{Result, Table, Value, directory, guards, redirects, responses};
+use crate::config::{Action, Fixed, Handler, Route};
 
-const KEYS: &[&str] = &["path", "exact"];
-const FILES_KEYS: &[&str] = &["files", "browse", "spa", "follow-symlinks"];
+const KEYS: &[&str] = &["path", "exact", "headers"];
 
 /// Reads an action from the value of its key, and takes its other keys from the route.
 type ReadAction = fn(Value<'_>, &mut Table<'_>) -> Result<Action>;
@@ -17,6 +15,7 @@ type ReadAction = fn(Value<'_>, &mut Table<'_>) -> Result<Action>;
 /// Each action's keys, the first of which chooses it.
 const ACTIONS: &[(&[&str], ReadAction)] = &[
     (super::proxy::KEYS, super::proxy::read),
+    (&["redirect", "status"], redirects::action),
     (&["respond", "status"], respond),
 ];
 
@@ -28,8 +27,8 @@ struct Placed<'a> {
 }
 
 /// Takes a site's routes, and puts the most specific first.
-pub fn all(site: &mut Table<'_>) -> Result<Vec<Route>> {
-    let mut keys = vec![KEYS, FILES_KEYS];
+pub fn all(site: &mut Table<'_>, host: &str) -> Result<Vec<Route>> {
+    let mut keys = vec![KEYS, directory::KEYS, guards::KEYS];
     keys.extend(ACTIONS.iter().map(|(keys, _)| keys));
     let mut placed = Vec::new();
     for value in site.list("route") {
@@ -51,7 +50,7 @@ pub fn all(site: &mut Table<'_>) -> Result<Vec<Route>> {
     for route in placed {
         let is_around = |outer: &&Route| !outer.is_exact && outer.covers(&route.path);
         let outer = routes.iter().rfind(is_around);
-        routes.push(read(route, outer)?);
+        routes.push(read(route, outer, host)?);
     }
     routes.reverse();
     Ok(routes)
@@ -75,18 +74,27 @@ fn route_path(text: &str) -> std::result::Result<Vec<u8>, &'static str> {
     }
     let mut decoded = Vec::new();
     path::decode(text.as_bytes(), &mut decoded).map_err(|refusal| refusal.reason)?;
+    if decoded.iter().any(|byte| b";\\%".contains(byte)) {
+        return Err(
+            "a route's path cannot hold `;`, `\\` or `%25`, which programs read differently",
+        );
+    }
     Ok(decoded)
 }
 
-fn read(placed: Placed<'_>, outer: Option<&Route>) -> Result<Route> {
+fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> {
     let Placed {
         path,
         is_exact,
         mut table,
     } = placed;
-    let (files, action) = (directory(&mut table)?, action(&mut table)?);
+    let (files, action) = (directory::read(&mut table)?, action(&mut table)?);
+    let mut headers = Vec::new();
     let handler = match (&files, &action, outer) {
-        (None, None, Some(outer)) => Arc::clone(&outer.handler),
+        (None, None, Some(outer)) => {
+            headers.clone_from(&outer.headers);
+            Arc::clone(&outer.handler)
+        }
         (None, None, None) => {
             let names: Vec<&str> = ACTIONS.iter().map(|(keys, _)| keys[0]).collect();
             return Err(table.whole.error(format_args!(
@@ -104,25 +112,27 @@ fn read(placed: Placed<'_>, outer: Option<&Route>) -> Result<Route> {
             })
         }
     };
+    for header in table
+        .get("headers", responses::headers)?
+        .unwrap_or_default()
+    {
+        headers.retain(|outer| outer.name != header.name);
+        headers.push(header);
+    }
+    let around = outer.and_then(|outer| outer.guards.as_deref()).cloned();
+    let guards = guards::read(
+        &mut table,
+        around.unwrap_or_default(),
+        (host, &path, is_exact),
+    )?;
     table.finish()?;
     Ok(Route {
         path,
         is_exact,
         handler,
+        guards: (!guards.is_empty()).then(|| Box::new(guards)),
+        headers,
     })
-}
-
-fn directory(route: &mut Table<'_>) -> Result<Option<Directory>> {
-    let Some(value) = route.take("files") else {
-        return Ok(None);
-    };
-    let root = Root::new(value.path()?, route.flag("follow-symlinks")?);
-    files::check(&root).map_err(|error| value.error(format_args!("{error:#}")))?;
-    Ok(Some(Directory {
-        root,
-        browse: route.flag("browse")?,
-        spa: route.flag("spa")?,
-    }))
 }
 
 fn action(route: &mut Table<'_>) -> Result<Option<Action>> {

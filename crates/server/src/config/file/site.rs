@@ -3,10 +3,17 @@
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
 
-use super::{Result, Table, Value, https, route};
+use super::{Result, Table, Value, https, redirects, responses, route};
 use crate::config::{LONGEST_HOST, Site, Sites};
 
-const KEYS: &[&str] = &["hosts", "route"];
+const KEYS: &[&str] = &[
+    "hosts",
+    "route",
+    "rewrite",
+    "headers",
+    "header",
+    "error-pages",
+];
 
 /// Takes the sites from the file's top level.
 pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
@@ -28,13 +35,23 @@ pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
 }
 
 fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
-    let routes = route::all(&mut table)?;
-    table.finish()?;
-    Ok(Site {
+    let routes = route::all(&mut table, &hosts[0])?;
+    let site = Site {
         hosts,
+        is_guarded: routes.iter().any(|route| route.guards.is_some()),
         routes,
+        rewrites: table.each("rewrite", redirects::rewrite)?,
+        headers: table
+            .get("headers", responses::headers)?
+            .unwrap_or_default(),
+        header_rules: table.each("header", responses::header_rule)?,
+        error_pages: table
+            .get("error-pages", responses::error_pages)?
+            .unwrap_or_default(),
         ..Site::default()
-    })
+    };
+    table.finish()?;
+    Ok(site)
 }
 
 fn hosts<'a>(

@@ -12,10 +12,13 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub(super) fn new(whole: Value<'a>, keys: &[&[&str]]) -> Result<Self> {
+        // The top level is the first table to be read.
+        let owned = || keys.concat().into_iter().map(String::from).collect();
+        whole.document.top_keys.get_or_init(owned);
         let untaken = whole.entries()?;
         let is_known = |entry: &&Value<'_>| keys.iter().any(|keys| keys.contains(&entry.key));
         match untaken.iter().find(|entry| !is_known(entry)) {
-            Some(entry) => Err(unknown(entry, whole.key, &keys.concat())),
+            Some(entry) => Err(unknown(entry, whole.key, keys)),
             None => Ok(Self { whole, untaken }),
         }
     }
@@ -49,6 +52,10 @@ impl<'a> Table<'a> {
         self.take(key).map_or_else(Vec::new, |value| value.list())
     }
 
+    pub fn each<T>(&mut self, key: &str, read: fn(&Value<'a>) -> Result<T>) -> Result<Vec<T>> {
+        self.list(key).iter().map(read).collect()
+    }
+
     pub fn into_untaken(self) -> Vec<Value<'a>> {
         self.untaken
     }
@@ -64,8 +71,17 @@ impl<'a> Table<'a> {
     }
 }
 
-fn unknown(entry: &Value<'_>, table: &str, keys: &[&str]) -> Error {
+fn unknown(entry: &Value<'_>, table: &str, lists: &[&[&str]]) -> Error {
+    let mut keys = lists.concat();
+    keys.sort_unstable();
+    keys.dedup();
     let key = entry.key;
+    let mut top_keys = entry.document.top_keys.get().into_iter().flatten();
+    if top_keys.any(|top| top == key) {
+        return entry.blame(format_args!(
+            "`{key}` belongs at the top of the file, before any [table]"
+        ));
+    }
     let spelt = key.to_lowercase().replace('_', "-");
     let likeness = |known: &str| {
         strsim::jaro_winkler(&spelt, known)

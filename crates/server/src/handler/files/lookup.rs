@@ -7,10 +7,10 @@ use highwater_http::coding::Accepted;
 use highwater_http::{Method, Refusal, Request, Status, path};
 
 use super::cache::Key;
-use super::disk::Miss;
+use super::disk::{Miss, with_joined};
 use super::resource::Resource;
 use super::{Fetched, Files, Found, Need, answer_other_method, listing, media_type, reply};
-use crate::config::Directory;
+use crate::config::{Directory, Guards};
 use crate::response::Response;
 use crate::router::Matched;
 
@@ -47,6 +47,18 @@ impl<'a> Lookup<'a> {
     pub(super) fn has_action(&self) -> bool {
         self.matched.route.handler.action.is_some()
     }
+
+    /// Whether a file that the request did not name is one that a stricter route guards.
+    fn withholds(&self, file: &[u8]) -> bool {
+        let Matched { site, route, .. } = self.matched;
+        if !site.is_guarded || file == self.matched.rest() {
+            return false;
+        }
+        let owner = with_joined(&[&route.handler.prefix, file], |path| site.route(path));
+        let (asked, none) = (route.guards.as_deref(), Guards::default());
+        let guards = owner.and_then(|owner| owner.guards.as_ref());
+        guards.is_some_and(|guards| !guards.admits_all_of(asked.unwrap_or(&none)))
+    }
 }
 
 impl Attempt<'_> {
@@ -78,6 +90,11 @@ impl Attempt<'_> {
             matched,
         } = self.lookup;
         let rest = matched.rest();
+        // An ending on a directory's slash would make a hidden name.
+        let has_name = !rest.is_empty() && !rest.ends_with(b"/");
+        if has_name && let Some(response) = self.first_of(rest, &directory.suffixes)? {
+            return Ok(Some(response));
+        }
         if rest.ends_with(b"/") && directory.browse {
             match self.fetched.listing.clone().ok_or(Need::Listing)? {
                 Ok(page) => return Ok(Some(listing::response(page))),
@@ -94,10 +111,24 @@ impl Attempt<'_> {
                 return Ok(Some(reply::add_slash(matched.asked_path, request.query)));
             }
         }
+        if let Some(response) = self.first_of(b"", &directory.fallbacks)? {
+            return Ok(Some(response));
+        }
         if directory.spa {
             return self.fall_back();
         }
         self.unless_action(|| self.not_found())
+    }
+
+    fn first_of(&self, start: &[u8], endings: &[Box<[u8]>]) -> Decision {
+        for ending in endings {
+            match self.find(&[start, ending])? {
+                Ok(resource) => return self.serve(&resource).map(Some),
+                Err(Miss::Absent | Miss::Directory) => {}
+                Err(miss) => return Ok(Some(self.answer_failure(miss))),
+            }
+        }
+        Ok(None)
     }
 
     /// Answers one of an application's routes with its page. A missing script or image is no route,
@@ -124,6 +155,15 @@ impl Attempt<'_> {
     }
 
     fn not_found(&self) -> Result<Response, Need> {
+        if self
+            .lookup
+            .matched
+            .site
+            .error_page(Status::NOT_FOUND)
+            .is_some()
+        {
+            return Ok(Response::refusal(NOT_FOUND));
+        }
         Ok(match self.find(&[b"/404.html"])? {
             Ok(page) => reply::error_page(Status::NOT_FOUND, &page.plain),
             Err(_) => Response::refusal(NOT_FOUND),
@@ -175,6 +215,9 @@ impl Attempt<'_> {
     fn find(&self, parts: &[&[u8]]) -> Result<Found, Need> {
         let space = &mut *self.files.key.borrow_mut();
         let key = Key::write(&self.lookup.directory.root, parts, space);
+        if self.lookup.withholds(key.path()) {
+            return Ok(Err(Miss::Absent));
+        }
         let mut fetched = self.fetched.files.iter();
         if let Some((_, found)) = fetched.find(|(known, _)| known == key.0) {
             return Ok(found.clone());

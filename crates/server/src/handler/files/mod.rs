@@ -32,10 +32,10 @@ use cache::{Cache, Key};
 use disk::{Miss, Root, Wait};
 use lookup::Attempt;
 pub use lookup::Lookup;
+pub use media_type::MediaType;
 use resource::{Loaded, Resource, accepts_coding};
 
 const ALLOW: &[u8] = b"GET, HEAD, OPTIONS";
-const OVERLOADED: Refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "the server is overloaded");
 
 /// A read that would block has still set the disk going. A busy loop looks again after this long,
 /// which costs a fraction of a helper's wake-up, and on a solid-state disk nearly always succeeds.
@@ -143,7 +143,7 @@ impl Files {
                 Ok(response) => return response,
                 Err(need) if sheds && !self.may_be_dynamic(&need, lookup) => {
                     self.counters.add(Counter::RefusedWaitedTooLong, 1);
-                    return Some(Response::refusal(OVERLOADED).with_field("Retry-After", b"1"));
+                    return Some(Response::overloaded());
                 }
                 Err(Need::File(_)) if std::mem::take(&mut looks_again) => {
                     highwater_io::sleep_until(highwater_io::now() + SECOND_LOOK).await;

@@ -1,0 +1,137 @@
+//! A route's `allow`, `deny`, `auth` and `rate-limit`.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_admission::Rate;
+
+use super::{Result, Table, Value, document};
+use crate::config::{Auth, Guards, Networks, Password, Proxies, RateLimit};
+
+pub const KEYS: &[&str] = &["allow", "deny", "auth", "rate-limit", "burst"];
+const AUTH_KEYS: &[&str] = &["realm", "users", "file"];
+
+type Users = BTreeMap<Vec<u8>, Password>;
+
+/// `place` tells this route from all others.
+pub fn read(route: &mut Table<'_>, outer: Guards, place: impl Hash) -> Result<Guards> {
+    Ok(Guards {
+        allow: or_outer(route.take("allow"), outer.allow, networks)?,
+        deny: or_outer(route.take("deny"), outer.deny, networks)?,
+        auth: or_outer(route.take("auth"), outer.auth, auth)?,
+        rate_limit: or_outer(route.take("rate-limit"), outer.rate_limit, |value| {
+            rate_limit(value, route, place)
+        })?,
+    })
+}
+
+/// `false` lifts a guard of the route around.
+fn or_outer<'a, T>(
+    given: Option<Value<'a>>,
+    outer: Option<T>,
+    read: impl FnOnce(Value<'a>) -> Result<T>,
+) -> Result<Option<T>> {
+    match given {
+        None => Ok(outer),
+        Some(value) if value.as_bool() == Some(false) => Ok(None),
+        Some(value) => read(value).map(Some),
+    }
+}
+
+fn networks(value: Value<'_>) -> Result<Arc<Networks>> {
+    let (mut networks, mut has_unix) = (Vec::new(), false);
+    for item in value.list() {
+        match item.parse(Proxies::parse)? {
+            Proxies::Unix => has_unix = true,
+            Proxies::Network(network) if network.addr() != network.addr().to_canonical() => {
+                return Err(item.error("give an IPv4 address in its own form, without ::ffff:"));
+            }
+            Proxies::Network(network) => networks.push(network),
+        }
+    }
+    Ok(Arc::new(Networks::new(&networks, has_unix)))
+}
+
+fn auth(value: Value<'_>) -> Result<Arc<Auth>> {
+    let mut table = value.table(&[AUTH_KEYS])?;
+    let realm = table.get("realm", |value| value.parse(quoted))?;
+    let mut users = Users::new();
+    for entry in table.get("users", Value::entries)?.unwrap_or_default() {
+        add_user(&mut users, entry.key, &entry.string()?).map_err(|cause| entry.error(cause))?;
+    }
+    if let Some(file) = table.take("file") {
+        add_users_of(file, &mut users)?;
+    }
+    if users.is_empty() {
+        return Err(value.error("it has no user (give `users` or `file`)"));
+    }
+    let realm = realm.as_deref().unwrap_or("Restricted");
+    Ok(Arc::new(Auth {
+        challenge: format!("Basic realm=\"{realm}\", charset=\"UTF-8\""),
+        users,
+    }))
+}
+
+fn quoted(text: &str) -> std::result::Result<String, &'static str> {
+    if text.contains(char::is_control) {
+        return Err("it holds a control character");
+    }
+    Ok(text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// Reads the `name:hash` lines that `htpasswd` writes.
+fn add_users_of(file: Value<'_>, users: &mut Users) -> Result<()> {
+    let path = file.path()?;
+    let error = |line, cause| file.error(format_args!("{}:{line}: {cause}", path.display()));
+    let text =
+        document::decode(&file.contents()?).map_err(|line| error(line, "this is not UTF-8"))?;
+    for (line, number) in text.lines().map(str::trim).zip(1..) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let mut columns = line.split(':');
+        match (columns.next(), columns.next()) {
+            (Some(name), Some(hash)) => add_user(users, name, hash),
+            _ => Err("give name:hash"),
+        }
+        .map_err(|cause| error(number, cause))?;
+    }
+    Ok(())
+}
+
+fn add_user(users: &mut Users, name: &str, hash: &str) -> std::result::Result<(), &'static str> {
+    if name.is_empty() || name.contains(':') {
+        return Err("a user's name cannot be empty or hold a colon");
+    }
+    match users.insert(name.into(), Password::parse(hash)?) {
+        Some(_) => Err("this user is given twice"),
+        None => Ok(()),
+    }
+}
+
+fn rate_limit(value: Value<'_>, route: &mut Table<'_>, place: impl Hash) -> Result<RateLimit> {
+    let (count, period) = value
+        .parse(|text| count_per_period(text).ok_or("give a rate such as 10/s, 300/m or 5/15m"))?;
+    let burst = route.get("burst", |value| value.number(1..=u32::MAX))?;
+    let rate = Rate::new(count, period, burst.unwrap_or(count)).ok_or_else(|| {
+        value.error("give at most 100000/s, and a burst that is earned within a year")
+    })?;
+    let mut id = DefaultHasher::new();
+    (place, count, period, burst).hash(&mut id);
+    Ok(RateLimit {
+        rate,
+        id: id.finish(),
+    })
+}
+
+fn count_per_period(text: &str) -> Option<(u32, Duration)> {
+    let (count, period) = text.split_once('/')?;
+    let period = humantime::parse_duration(period)
+        .or_else(|_| humantime::parse_duration(&format!("1{}", period.trim())));
+    Some((
+        count.trim().parse().ok().filter(|count| *count > 0)?,
+        period.ok()?,
+    ))
+}

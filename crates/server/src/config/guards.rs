@@ -1,0 +1,120 @@
+//! Who may use a route, and how often.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use argon2::{Argon2, PasswordHash, PasswordVerifier};
+use highwater_admission::Rate;
+use ipnet::IpNet;
+
+/// A route shares with the route around it each guard that it does not set.
+#[derive(Clone, Debug, Default)]
+pub struct Guards {
+    pub allow: Option<Arc<Networks>>,
+    pub deny: Option<Arc<Networks>>,
+    pub auth: Option<Arc<Auth>>,
+    pub rate_limit: Option<RateLimit>,
+}
+
+#[derive(Debug, Default)]
+pub struct Networks {
+    /// Sorted, and no two overlap.
+    networks: Vec<IpNet>,
+    has_unix: bool,
+}
+
+#[derive(Debug)]
+pub struct Auth {
+    /// The value of `WWW-Authenticate`.
+    pub challenge: String,
+    /// Never empty.
+    pub users: BTreeMap<Vec<u8>, Password>,
+}
+
+/// A well-formed hash of a password.
+#[derive(Clone, Debug, Hash)]
+pub enum Password {
+    Bcrypt(Arc<str>),
+    Argon2(Arc<str>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimit {
+    pub rate: Rate,
+    /// Names the allowance. It is the same after a reload that leaves the limit alone.
+    pub id: u64,
+}
+
+impl Guards {
+    pub fn is_empty(&self) -> bool {
+        self.rate_limit.is_none() && self.admits_all_of(&Self::default())
+    }
+
+    /// Whether whoever passes `other` is sure to pass these, rates aside.
+    pub fn admits_all_of(&self, other: &Self) -> bool {
+        fn implied<T>(own: &Option<Arc<T>>, other: &Option<Arc<T>>) -> bool {
+            own.is_none() || own.as_ref().map(Arc::as_ptr) == other.as_ref().map(Arc::as_ptr)
+        }
+        implied(&self.allow, &other.allow)
+            && implied(&self.deny, &other.deny)
+            && implied(&self.auth, &other.auth)
+    }
+
+    pub fn admits(&self, client: Option<IpAddr>) -> bool {
+        self.allow.as_ref().is_none_or(|allow| allow.has(client))
+            && self.deny.as_ref().is_none_or(|deny| !deny.has(client))
+    }
+}
+
+impl Networks {
+    pub fn new(networks: &Vec<IpNet>, has_unix: bool) -> Self {
+        let mut networks = IpNet::aggregate(networks);
+        networks.sort_by_key(IpNet::network);
+        Self { networks, has_unix }
+    }
+
+    /// `None` is a client on a Unix socket.
+    fn has(&self, client: Option<IpAddr>) -> bool {
+        let Some(client) = client.map(|client| client.to_canonical()) else {
+            return self.has_unix;
+        };
+        let after = self.networks.partition_point(|net| net.network() <= client);
+        self.networks[..after]
+            .last()
+            .is_some_and(|net| net.contains(&client))
+    }
+}
+
+impl Password {
+    /// The error never quotes `hash`, which may be a password by mistake.
+    pub fn parse(hash: &str) -> Result<Self, &'static str> {
+        if hash.starts_with("$2") {
+            let parts = hash.parse::<bcrypt::HashParts>().ok();
+            let is_sound = parts.is_some_and(|parts| (4..=31).contains(&parts.get_cost()));
+            is_sound
+                .then(|| Self::Bcrypt(hash.into()))
+                .ok_or("this bcrypt hash is malformed or cut short")
+        } else if hash.starts_with("$argon2") {
+            let is_sound = PasswordHash::new(hash).is_ok_and(|parsed| {
+                parsed.hash.is_some()
+                    && argon2::Params::try_from(&parsed).is_ok()
+                    && argon2::Algorithm::new(parsed.algorithm.as_str()).is_ok()
+            });
+            is_sound
+                .then(|| Self::Argon2(hash.into()))
+                .ok_or("this argon2 hash is malformed or cut short")
+        } else {
+            Err("give a bcrypt or argon2 hash of the password (`htpasswd -nB NAME` makes one)")
+        }
+    }
+
+    /// Takes as long as the hash's maker chose.
+    pub fn verify(&self, given: &[u8]) -> bool {
+        match self {
+            Self::Bcrypt(hash) => bcrypt::verify(given, hash).unwrap_or(false),
+            Self::Argon2(hash) => PasswordHash::new(hash)
+                .is_ok_and(|hash| Argon2::default().verify_password(given, &hash).is_ok()),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A pattern for decoded paths: text in which `*` is any run of characters, or a regular expression.
+
+use memchr::memmem;
+use regex_lite::Regex;
+
+/// The most parts that a pattern captures.
+const MOST: usize = 9;
+
+pub type Captures<'a> = [&'a [u8]; MOST];
+
+#[derive(Debug)]
+pub enum Pattern {
+    /// The texts between the stars.
+    Stars(Vec<Box<[u8]>>),
+    Regex(Regex),
+}
+
+impl Pattern {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if text.starts_with('^') {
+            return Regex::new(text)
+                .map(Self::Regex)
+                .map_err(|error| error.to_string());
+        }
+        if !text.starts_with(['/', '*']) {
+            return Err("a pattern starts with / or *, or with ^ for a regular expression".into());
+        }
+        if text.contains(['?', '{']) || text.contains("**") || text.contains("(.") {
+            return Err(
+                "the only wildcard is a single *, which also matches slashes; \
+                        start with ^ for a regular expression"
+                    .into(),
+            );
+        }
+        Ok(Self::Stars(
+            text.split('*').map(|part| part.as_bytes().into()).collect(),
+        ))
+    }
+
+    pub fn capture_count(&self) -> usize {
+        match self {
+            Self::Stars(parts) => parts.len() - 1,
+            Self::Regex(regex) => regex.captures_len() - 1,
+        }
+        .min(MOST)
+    }
+
+    pub fn matches(&self, path: &[u8]) -> bool {
+        match self {
+            Self::Stars(_) => self.capture(path).is_some(),
+            Self::Regex(regex) => str::from_utf8(path).is_ok_and(|path| regex.is_match(path)),
+        }
+    }
+
+    /// Each star but the last takes as little as it can.
+    pub fn capture<'a>(&self, path: &'a [u8]) -> Option<Captures<'a>> {
+        let mut captures = Captures::default();
+        match self {
+            Self::Stars(parts) => {
+                let mut rest = path.strip_prefix(&*parts[0])?;
+                let Some((last, middle)) = parts[1..].split_last() else {
+                    return rest.is_empty().then_some(captures);
+                };
+                rest = rest.strip_suffix(&**last)?;
+                let mut slots = captures.iter_mut();
+                for part in middle {
+                    let at = memmem::find(rest, part)?;
+                    slots
+                        .next()
+                        .into_iter()
+                        .for_each(|slot| *slot = &rest[..at]);
+                    rest = &rest[at + part.len()..];
+                }
+                slots.next().into_iter().for_each(|slot| *slot = rest);
+            }
+            Self::Regex(regex) => {
+                let groups = regex.captures(str::from_utf8(path).ok()?)?;
+                for (slot, group) in captures.iter_mut().zip(groups.iter().skip(1)) {
+                    *slot = group.map_or(&[], |group| group.as_str().as_bytes());
+                }
+            }
+        }
+        Some(captures)
+    }
+}

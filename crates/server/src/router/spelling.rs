@@ -1,0 +1,95 @@
+//! Which guards a request must pass: those of its own route, and of any other that it may reach.
+//!
+//! We read a path in one way, and files are found by that reading. An action may hand it to a
+//! program that reads it in another.
+
+use highwater_http::loose_path::{self, Reading};
+use highwater_http::{Refusal, Request, Status, path};
+
+use super::Matched;
+use crate::config::{Guards, Route, Site};
+
+pub const CLIMBS: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds a .. segment");
+
+/// The guards of the other routes. `space` is scratch.
+pub fn other_guards<'a>(
+    request: &Request<'_>,
+    matched: &Matched<'a>,
+    space: &mut Vec<u8>,
+) -> Result<Vec<&'a Guards>, Refusal> {
+    let (site, mut others) = (matched.site, Vec::new());
+    let is_handed_on = matched.route.handler.action.is_some();
+    if is_handed_on {
+        reachable(
+            site,
+            matched.raw_path,
+            Some(matched.route),
+            space,
+            &mut others,
+        )?;
+    }
+    // A rewrite can pass the old path on, and scripts are told it.
+    if matched.raw_path != request.path {
+        let asked = site.route(matched.asked_path);
+        others.extend(asked);
+        if is_handed_on {
+            reachable(site, request.path, asked, space, &mut others)?;
+        }
+    }
+    Ok(others
+        .into_iter()
+        .filter_map(|route| route.guards.as_deref())
+        .collect())
+}
+
+/// Adds the guarded routes that some reading of `raw` leads to, beside `own`.
+fn reachable<'a>(
+    site: &'a Site,
+    raw: &[u8],
+    own: Option<&Route>,
+    loose: &mut Vec<u8>,
+    found: &mut Vec<&'a Route>,
+) -> Result<(), Refusal> {
+    let reading = loose_path::loosen(raw, loose);
+    if reading == Reading::Climbs {
+        return Err(CLIMBS);
+    }
+    for route in site.routes.iter().filter(|route| route.guards.is_some()) {
+        let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
+        let may_reach = match after(loose, path) {
+            Some([]) => true,
+            // What follows the name of a script is passed to that script.
+            Some(_) => {
+                !route.is_exact
+                    || path
+                        .rsplit(|&byte| byte == b'/')
+                        .next()
+                        .is_some_and(|name| name.contains(&b'.'))
+            }
+            None => reading == Reading::Start && after(path, loose).is_some(),
+        };
+        // A route within this one has its own guards, which hold if nobody could mistake the path.
+        let is_overruled = |own: &Route| {
+            std::ptr::eq(own, route)
+                || (!route.is_exact && route.covers(&own.path) && is_plainly_in(raw, own))
+        };
+        if may_reach && !own.is_some_and(is_overruled) {
+            found.push(route);
+        }
+    }
+    Ok(())
+}
+
+/// What follows these whole segments, in any letter case.
+fn after<'a>(path: &'a [u8], segments: &[u8]) -> Option<&'a [u8]> {
+    let (start, rest) = path.split_at_checked(segments.len())?;
+    (start.eq_ignore_ascii_case(segments) && matches!(rest, [] | [b'/', ..])).then_some(rest)
+}
+
+fn is_plainly_in(raw: &[u8], route: &Route) -> bool {
+    route.covers(raw) || {
+        let mut encoded = Vec::new();
+        path::encode(&route.path, &mut encoded);
+        matches!(raw.strip_prefix(&*encoded), Some([] | [b'/', ..]))
+    }
+}
