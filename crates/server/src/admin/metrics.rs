@@ -8,7 +8,7 @@ use std::fmt::{Display, Write};
 use super::settings;
 use crate::backend::{self, Standing};
 use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
-use crate::observe::sum::{EVICTIONS, OPERATIONS, PHASES, REFUSALS, Sum};
+use crate::observe::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
 use crate::observe::watch::{State, Watch};
 
 #[rustfmt::skip]
@@ -33,12 +33,6 @@ const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
     ("reloads_total", Counter::Reloads, "Configurations taken at a SIGHUP."),
     ("reloads_refused_total", Counter::ReloadsRefused, "Configurations refused at a SIGHUP."),
     ("access_log_dropped_lines_total", Counter::LogLinesDropped, "Access-log lines not written."),
-];
-
-const HANDSHAKES: [(&str, Counter); 3] = [
-    ("full", Counter::HandshakesFull),
-    ("resumed", Counter::HandshakesResumed),
-    ("failed", Counter::HandshakesFailed),
 ];
 
 pub fn text(watch: &Watch) -> String {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::settings;
 use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
-use crate::observe::sum::{EVICTIONS, OPERATIONS, PHASES, REFUSALS, Sum};
+use crate::observe::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
 use crate::observe::watch::Watch;
 
 pub fn document(watch: &Watch) -> Value {
@@ -86,6 +86,7 @@ fn figures(watch: &Watch, sum: &Sum, uptime_s: f64) -> Value {
             "listen_queue_delay_s": sum.longest_delay_s(Gauge::ListenQueueDelay),
             "loop_delay_s": sum.longest_delay_s(Gauge::LoopDelay),
         },
+        "handshakes": counts(&HANDSHAKES),
         "refused": counts(&REFUSALS),
         "evicted": counts(&EVICTIONS),
     })

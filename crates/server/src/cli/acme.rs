@@ -1,9 +1,9 @@
 //! The settings that have certificates obtained from an ACME authority.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
 use crate::config::{Acme, Certificate, Challenge, Listen, Model, Sites};
 
@@ -52,6 +52,11 @@ impl AcmeArgs {
             !model.forks() && model != Model::Inetd,
             "--acme-directory cannot be used with --model {model}: its processes share no certificates"
         );
+        let place = resolved(&storage);
+        if let Some(root) = (sites.roots()).find(|root| place.starts_with(resolved(&root.path))) {
+            let root = root.path.display();
+            bail!("--acme-storage is inside {root}, so its private keys would be served");
+        }
         if let Some(path) = &self.acme_ca {
             std::fs::File::open(path)
                 .with_context(|| format!("--acme-ca: cannot read {}", path.display()))?;
@@ -69,6 +74,19 @@ impl AcmeArgs {
             challenges,
         }))
     }
+}
+
+/// Absolute, and without symbolic links as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+    let real = |part: &Path| {
+        Some(
+            part.canonicalize()
+                .ok()?
+                .join(path.strip_prefix(part).ok()?),
+        )
+    };
+    path.ancestors().find_map(real).unwrap_or(path.clone())
 }
 
 fn check_host(host: &str) -> anyhow::Result<()> {

@@ -18,6 +18,11 @@ pub const OPERATIONS: [(&str, Counter); 4] = [
     ("write", Counter::WriteTime),
     ("close", Counter::CloseTime),
 ];
+pub const HANDSHAKES: [(&str, Counter); 3] = [
+    ("full", Counter::HandshakesFull),
+    ("resumed", Counter::HandshakesResumed),
+    ("failed", Counter::HandshakesFailed),
+];
 pub const REFUSALS: [(&str, Counter); 3] = [
     ("waited_too_long", Counter::RefusedWaitedTooLong),
     ("client_left", Counter::RefusedClientLeft),

@@ -81,6 +81,12 @@ fn check_names_the_line_and_the_cause() {
         ),
         (&acme, "hosts = ['*.a.test']", 2, "wildcard"),
         (&acme, "", 2, "no host"),
+        (
+            &acme.replace("'acme'", "'root/keys'"),
+            "hosts = ['a.test']",
+            3,
+            "would be served",
+        ),
         (&forked, "hosts = ['a.test']", 2, "prefork"),
     ] {
         let text = format!("{top}\n[[site]]\n{keys}\nroute = [{{ path = '/', files = 'root' }}]");
