@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    backend, compare, exit, files, floor, httperf, link, load, micro, report, study, sweep,
+    backend, compare, exit, files, floor, httperf, link, load, merge, micro, report, study, sweep,
 };
 
 /// An open-loop load laboratory for any HTTP server
@@ -34,6 +34,8 @@ enum Command {
     Report(report::Args),
     /// Give the ratios between two saved results, and say which exceed the noise
     Compare(compare::Args),
+    /// Add up the shards of one load, and judge the whole
+    Merge(merge::Args),
     /// Run a load with httperf's flags and report
     #[command(disable_help_flag = true)]
     Httperf {
@@ -69,6 +71,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Files(args) => files::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Merge(args) => merge::run(args),
         Command::Httperf { flags } => httperf::run(flags),
         Command::Link(args) => link::command::run(*args),
         Command::Backend(args) => backend::run(*args),

@@ -10,6 +10,7 @@ pub mod floor;
 pub mod httperf;
 pub mod link;
 pub mod load;
+pub mod merge;
 pub mod micro;
 pub mod probe;
 pub mod report;

@@ -3,8 +3,11 @@
 //! [`Options`] become a `Plan`. Each thread is a lane that runs its shard of the plan on a loop
 //! of its own, and the lanes' results merge.
 
+mod conclusion;
 mod expect;
+pub mod flags;
 mod held;
+mod kubernetes;
 mod lane;
 mod limits;
 mod options;
@@ -13,6 +16,7 @@ mod plan;
 mod progress;
 mod recorder;
 mod require;
+mod scheduler;
 mod start;
 mod summary;
 
@@ -22,12 +26,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::exit;
 use crate::result::{Machine, RunResult};
 use crate::schedule::Shape;
+pub use conclusion::Conclusion;
 pub use options::{Args, Options};
 use plan::{Offer, Pace, Plan};
 use progress::Progress;
@@ -53,59 +58,36 @@ impl Interrupt {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    args.files
-        .check(&args.options.inputs())
-        .map_err(exit::usage)?;
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    if args.emit.is_asked() {
+        output::print(&kubernetes::job(&args).map_err(exit::usage)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut is_scheduled = false;
+    if args.options.shard.is_none() {
+        args.options.shard = scheduler::shard().map_err(exit::usage)?;
+        is_scheduled = args.options.shard.is_some();
+    }
+    let files = &mut args.conclusion.files;
+    files.number(args.options.shard().index);
+    files.check(&args.options.inputs()).map_err(exit::usage)?;
     let instruments = args.instruments.set_up(&args.options)?;
     let plan = Plan::new(&args.options, args.offer())?;
-    let progress = if args.quiet {
+    let is_terse = args.conclusion.quiet || is_scheduled;
+    let progress = if is_terse {
         Progress::hidden()
     } else {
         Progress::shown(&plan)
     };
     let result = instruments.observe(|| execute(&plan, &Interrupt::on_signals()?, progress))?;
-
-    let written = args.files.write(&result);
-    let mut text = if args.quiet {
-        String::new()
+    if is_terse {
+        conclusion::own_up_to_late_start(&result);
+    }
+    if is_scheduled {
+        args.conclusion.hand_in(&result)
     } else {
-        Summary(&result).to_string()
-    };
-    let mut all_hold = true;
-    for verdict in args
-        .require
-        .iter()
-        .map(|requirement| requirement.judge(&result))
-    {
-        all_hold &= verdict.holds;
-        if !(args.quiet && verdict.holds) {
-            text += &(verdict.line + "\n");
-        }
+        args.conclusion.deliver(&result)
     }
-    if result.interrupted && !args.require.is_empty() {
-        all_hold = false;
-        text += "The run was interrupted, so it does not pass.\n";
-    }
-    if args.quiet || args.files.use_stdout() {
-        eprint!("{text}");
-    } else {
-        output::print(&text).context("cannot write the summary")?;
-    }
-    written?;
-
-    if args.require.is_empty() && result.scheduled > 0 && result.outcomes.replies() == 0 {
-        let reason = result
-            .failure_samples
-            .first()
-            .map_or("every request timed out", String::as_str);
-        bail!("no reply from {}: {reason}", plan.workload.origin());
-    }
-    Ok(if all_hold {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
 }
 
 /// Makes one run at a steady rate, or in a closed loop, and prints nothing.
@@ -169,8 +151,8 @@ fn describe(plan: &Plan, result: &mut RunResult) {
     let words = std::env::args_os().map(|word| without_secret(&word.to_string_lossy()));
     result.command = words.collect();
     result.machine = Machine::detect();
-    result.shards = vec![plan.options.shard.index];
-    result.shard_count = plan.options.shard.count;
+    result.shards = vec![plan.options.shard().index];
+    result.shard_count = plan.options.shard().count;
     result.target_rate = match plan.pace {
         Pace::Recorded { .. } => Some(result.offered_rate()),
         _ => plan.target_rate(),

@@ -4,11 +4,11 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::Conclusion;
 use super::expect::StatusRange;
 use super::held::IdleMode;
-use super::output::Files;
+use super::kubernetes::Emit;
 use super::plan::Offer;
-use super::require::Requirement;
 use crate::schedule::{Burst, Shape, Shard, Spacing, Spike};
 use crate::units::{
     parse_count, parse_duration, parse_nonzero_count, parse_nonzero_duration, parse_rate,
@@ -47,15 +47,10 @@ pub struct Args {
     pub(super) instruments: crate::probe::Flags,
 
     #[command(flatten)]
-    pub(super) files: Files,
+    pub(super) conclusion: Conclusion,
 
-    /// Exit with status 1 unless this holds, such as 'p99<50ms', 'errors<0.1%' or 'goodput>5k'
-    #[arg(long, value_name = "CONDITION", help_heading = "Output")]
-    pub(super) require: Vec<Requirement>,
-
-    /// Print no progress and no summary
-    #[arg(short, long, help_heading = "Output")]
-    pub(super) quiet: bool,
+    #[command(flatten)]
+    pub(super) emit: Emit,
 
     /// wrk's flag. Percentiles are always printed
     #[arg(short = 'L', long, hide = true)]
@@ -80,6 +75,14 @@ fn parse_speed(text: &str) -> Result<f64, &'static str> {
     let speed = text.trim_end_matches('x').parse().ok();
     let speed = speed.filter(|speed| (1e-3..=1e6).contains(speed));
     speed.ok_or("give a factor from 0.001 to 1000000, such as 2 or 0.5")
+}
+
+fn parse_start(text: &str) -> Result<f64, &'static str> {
+    let date = humantime::parse_rfc3339(text).ok();
+    let since_epoch = date.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+    (since_epoch.map(|since| since.as_secs_f64()))
+        .or(text.parse().ok())
+        .ok_or("give a Unix time in seconds, or a time such as 2030-01-31T12:00:00Z")
 }
 
 /// Everything about a run but its rate and its outputs.
@@ -114,17 +117,13 @@ pub struct Options {
     #[arg(long, value_name = "TIME", value_parser = parse_nonzero_duration, help_heading = "Schedule")]
     pub interval: Option<Duration>,
 
-    /// Offer only part I (from 0) of N of the load that the other flags describe
-    #[arg(
-        long,
-        default_value = "0/1",
-        value_name = "I/N",
-        help_heading = "Schedule"
-    )]
-    pub shard: Shard,
+    /// Offer only part I (from 0) of N of the load that the other flags describe [default: what
+    /// Kubernetes, Slurm or Open MPI says, or else 0/1]
+    #[arg(long, value_name = "I/N", help_heading = "Schedule")]
+    pub shard: Option<Shard>,
 
-    /// Begin at this Unix time, in seconds
-    #[arg(long, value_name = "SECONDS", help_heading = "Schedule")]
+    /// Begin at this Unix time in seconds, or at a time such as 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_start, help_heading = "Schedule")]
     pub start_at: Option<f64>,
 
     /// The most connections at once [default: as many as the rate needs, or 10 in a closed loop]
@@ -242,6 +241,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn shard(&self) -> Shard {
+        self.shard.unwrap_or(Shard::WHOLE)
+    }
+
     /// The files that a run reads.
     pub fn inputs(&self) -> Vec<&Path> {
         let request = &self.request;

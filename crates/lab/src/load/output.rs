@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::result::{Histogram, RunResult};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct Files {
     /// Write the whole result as JSON ('-' for standard output)
@@ -41,6 +41,26 @@ impl Files {
             try_writing(path).with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
+    }
+
+    /// Puts a shard's index in place of `{shard}`, so that one command line gives each its files.
+    pub(super) fn number(&mut self, shard: u32) {
+        for path in [&mut self.json, &mut self.csv, &mut self.hgrm] {
+            if let Some(name) = path.as_deref().and_then(Path::to_str) {
+                *path = Some(name.replace("{shard}", &shard.to_string()).into());
+            }
+        }
+    }
+
+    pub(super) fn json_uses_stdout(&self) -> bool {
+        self.json.as_deref().is_some_and(is_stdout)
+    }
+
+    pub(super) fn without_json(&self) -> Self {
+        Self {
+            json: None,
+            ..self.clone()
+        }
     }
 
     pub fn use_stdout(&self) -> bool {
@@ -99,7 +119,12 @@ pub fn try_writing(path: &Path) -> io::Result<()> {
         // To open and close a pipe would end its reader.
         Ok(_) => Ok(()),
         Err(_) if path.is_symlink() => Ok(()),
-        Err(_) => File::create_new(path).and_then(|_| fs::remove_file(path)),
+        Err(_) => match File::create_new(path) {
+            Ok(_) => fs::remove_file(path),
+            // Another shard is trying the same path.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            Err(error) => Err(error),
+        },
     }
 }
 

@@ -71,9 +71,17 @@ impl Plan {
             .map_err(exit::usage)
     }
 
+    /// Checks the flags for a run elsewhere, without looking up its server.
+    pub fn rehearse(options: &Options, offer: Offer) -> Result<Origin> {
+        let workload = Workload::new(&options.urls, &options.request, options.seed)?;
+        let nowhere = std::net::SocketAddr::from(([0; 4], 0)).into();
+        let plan = Self::checked(options, offer, workload, nowhere)?;
+        Ok(plan.workload.origin().clone())
+    }
+
     /// The part of the load that a thread offers.
     pub fn shard_of(&self, thread: u32) -> Shard {
-        self.options.shard.split(thread, self.options.threads)
+        self.options.shard().split(thread, self.options.threads)
     }
 
     /// The arrivals, if they are known beforehand. SURGE's follow the rate only on average.
@@ -96,7 +104,7 @@ impl Plan {
             return None;
         };
         let requests = schedule.expected() * f64::from(self.requests_each());
-        Some(requests / self.options.duration.as_secs_f64() / f64::from(self.options.shard.count))
+        Some(requests / self.options.duration.as_secs_f64() / f64::from(self.options.shard().count))
     }
 
     fn checked(
@@ -192,7 +200,7 @@ fn check_counts(options: &Options, connections: Option<u32>) -> Result<()> {
     ] {
         ensure!(count <= MAX_COUNT, "{flag} can be at most {MAX_COUNT}");
     }
-    let lanes = options.threads * options.shard.count;
+    let lanes = options.threads * options.shard().count;
     ensure!(
         connections.is_none_or(|connections| connections >= lanes),
         "each thread of each shard needs a connection: give --connections {lanes} or more"

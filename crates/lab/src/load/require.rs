@@ -12,7 +12,7 @@ use crate::units::{
 /// A condition such as `p99<50ms`.
 #[derive(Clone, Debug)]
 pub struct Requirement {
-    text: String,
+    pub(super) text: String,
     metric: Metric,
     compare: fn(&f64, &f64) -> bool,
     bound: f64,

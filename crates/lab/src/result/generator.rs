@@ -31,6 +31,8 @@ pub struct Warning {
 pub enum Limit {
     Late,
     LateStart,
+    /// The shards did not run at the same time.
+    Apart,
     Cpu,
     Ports,
     Descriptors,

@@ -34,7 +34,12 @@ impl Step {
     /// it answers the rest after the run. So goodput is held to the replies that came within it.
     pub fn of(offered: f64, run: &RunResult) -> Self {
         let arrived: u64 = run.intervals.rows.iter().map(|row| row.replies).sum();
-        let exhausted = |limit| !matches!(limit, Limit::Late | Limit::LateStart | Limit::Link);
+        let exhausted = |limit| {
+            !matches!(
+                limit,
+                Limit::Late | Limit::LateStart | Limit::Apart | Limit::Link
+            )
+        };
         let lateness = run.generator.lateness.percentile(90.0).unwrap_or_default();
         let goodput = run.per_second(run.outcomes.good.min(arrived));
         Self {

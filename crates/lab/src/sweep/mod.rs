@@ -63,7 +63,7 @@ struct Sweep<'a> {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    if args.load.shard.count > 1 || args.load.start_at.is_some() {
+    if args.load.shard().count > 1 || args.load.start_at.is_some() {
         return Err(exit::usage(
             "--shard and --start-at are for `load`: a sweep's steps depend on its own results",
         ));

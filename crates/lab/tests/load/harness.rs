@@ -9,14 +9,24 @@ use std::time::{Duration, Instant};
 
 use highwater_lab::result::RunResult;
 
+pub const LAB: &str = env!("CARGO_BIN_EXE_highwater-lab");
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 pub const DRIVERS: [&str; 2] = ["auto", "epoll"];
 
 /// `highwater-lab load`, with flags as a shell would split them.
 pub fn command(flags: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_highwater-lab"));
-    command.arg("load").args(shlex::split(flags).unwrap());
+    lab(&format!("load {flags}"))
+}
+
+pub fn lab(words: &str) -> Command {
+    let mut command = Command::new(LAB);
+    command.args(shlex::split(words).unwrap());
     command
+}
+
+/// All that a command printed.
+pub fn text_of(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into()
 }
 
 /// Runs a load and checks its books. Unless the flags set one, the timeout is one that a busy

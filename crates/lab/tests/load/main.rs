@@ -1,9 +1,11 @@
-//! `highwater-lab load` as its users run it: against nginx, and against scripted servers.
+//! `highwater-lab load`, `merge` and `micro` as their users run them: against nginx, and against scripted servers.
 
 mod files;
 mod harness;
 mod inactive;
 mod laws;
+mod machines;
+mod micro;
 mod misbehaving;
 mod models;
 mod nginx;
