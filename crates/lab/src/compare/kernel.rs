@@ -35,6 +35,7 @@ fn row(a: &Series, b: &Series) -> Vec<String> {
     let comparable = a.reach() == b.reach() || (flat(a) && flat(b));
     let (ratio, verdict) = match noise::judge_apart(&b.repeats, &a.repeats) {
         Some(difference) if comparable => {
+            let difference = difference.centred_on(noise::ratio(b.median, a.median));
             let verdict = match difference.verdict {
                 Verdict::Lower => "better".into(),
                 Verdict::Higher => "worse".into(),

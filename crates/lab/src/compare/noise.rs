@@ -53,6 +53,24 @@ impl Spread {
 }
 
 impl Difference {
+    /// With the ratio of the two figures that are shown. If the samples point the other way, the
+    /// difference is noise.
+    pub(super) fn centred_on(self, median: f64) -> Self {
+        let agree = (median > 1.0) == (self.ratio.median > 1.0) || self.verdict == Verdict::TooFew;
+        Self {
+            ratio: Spread {
+                median,
+                min: self.ratio.min.min(median),
+                max: self.ratio.max.max(median),
+            },
+            verdict: if agree {
+                self.verdict
+            } else {
+                Verdict::WithinNoise
+            },
+        }
+    }
+
     /// Such as `1.25× (1.10 to 1.41)`.
     pub fn ratio_text(&self) -> String {
         let Spread { median, min, max } = self.ratio;

@@ -1,6 +1,6 @@
 //! One figure of two results, and the verdict on their difference.
 
-use super::noise::{self, Difference, Spread, Verdict};
+use super::noise::{self, Difference, Verdict};
 use crate::report::metric::Metric;
 use crate::report::quantity::Unit;
 use crate::report::results::Point;
@@ -65,22 +65,7 @@ impl Row {
         let within = judge(&|point| stretches(point, metric))
             .filter(|within| few && within.verdict != Verdict::TooFew);
         let judged = within.unwrap_or(repeats);
-        // The ratio shown is that of the two figures. If the samples point the other way, it is noise.
-        let median = noise::ratio(values[1], values[0]);
-        let agree =
-            (median > 1.0) == (judged.ratio.median > 1.0) || judged.verdict == Verdict::TooFew;
-        let difference = Difference {
-            ratio: Spread {
-                median,
-                min: judged.ratio.min.min(median),
-                max: judged.ratio.max.max(median),
-            },
-            verdict: if agree {
-                judged.verdict
-            } else {
-                Verdict::WithinNoise
-            },
-        };
+        let difference = judged.centred_on(noise::ratio(values[1], values[0]));
         Some(Self {
             name,
             unit: metric.unit,

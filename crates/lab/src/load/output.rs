@@ -111,7 +111,9 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
 }
 
 pub fn try_writing(path: &Path) -> io::Result<()> {
-    match fs::metadata(path) {
+    let found = fs::metadata(path);
+    let existed = found.is_ok();
+    let tried = match found {
         _ if is_stdout(path) => Ok(()),
         Ok(found) if found.is_file() || found.is_dir() => {
             File::options().append(true).open(path).map(drop)
@@ -119,12 +121,13 @@ pub fn try_writing(path: &Path) -> io::Result<()> {
         // To open and close a pipe would end its reader.
         Ok(_) => Ok(()),
         Err(_) if path.is_symlink() => Ok(()),
-        Err(_) => match File::create_new(path) {
-            Ok(_) => fs::remove_file(path),
-            // Another shard is trying the same path.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            Err(error) => Err(error),
-        },
+        Err(_) => File::create_new(path).and_then(|_| fs::remove_file(path)),
+    };
+    // Another shard may be trying the same path.
+    match tried.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::AlreadyExists) => Ok(()),
+        Err(io::ErrorKind::NotFound) if existed => Ok(()),
+        _ => tried,
     }
 }
 

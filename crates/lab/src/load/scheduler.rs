@@ -12,12 +12,15 @@ pub const KUBERNETES_COUNT: &str = "HIGHWATER_SHARDS";
 /// The shard, if this process is one of several.
 pub fn shard() -> Result<Option<Shard>> {
     let is_set = |name| env::var_os(name).is_some();
-    // Innermost first: mpirun may run within a Slurm step, and either within a pod. A batch script
-    // has SLURM_PROCID and SLURM_NTASKS too, though it runs once; only srun sets the step's count.
+    // It has SLURM_PROCID and SLURM_NTASKS too, though it runs once.
+    let is_batch_script = is_set("SLURM_JOB_ID") && !is_set("SLURM_STEP_ID");
+    // Innermost first: mpirun may run within a Slurm step, and either within a pod.
     let [index, count] = if is_set("OMPI_COMM_WORLD_SIZE") {
         ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"]
     } else if is_set("SLURM_STEP_NUM_TASKS") {
         ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"]
+    } else if is_set("SLURM_PROCID") && is_set("SLURM_NTASKS") && !is_batch_script {
+        ["SLURM_PROCID", "SLURM_NTASKS"]
     } else if is_set("JOB_COMPLETION_INDEX") || is_set(KUBERNETES_COUNT) {
         ["JOB_COMPLETION_INDEX", KUBERNETES_COUNT]
     } else {

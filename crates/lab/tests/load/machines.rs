@@ -71,8 +71,9 @@ fn the_shard_comes_from_the_scheduler_unless_a_flag_gives_it() {
     for (environment, flag, index, count) in [
         ("JOB_COMPLETION_INDEX=2 HIGHWATER_SHARDS=3", "", 2, 3),
         ("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4", "", 1, 4),
+        ("SLURM_PROCID=0 SLURM_NTASKS=4", "", 0, 4),
         // A batch script without srun.
-        ("SLURM_PROCID=0 SLURM_NTASKS=4", "", 0, 1),
+        ("SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_JOB_ID=7", "", 0, 1),
         (slurm_and_mpi, "", 5, 6),
         (slurm_and_mpi, "--shard 1/2", 1, 2),
     ] {

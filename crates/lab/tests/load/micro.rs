@@ -65,6 +65,7 @@ fn every_benchmark_gives_a_series_and_a_plot() {
         let mut other = record.clone();
         other.machine.kernel = kernel.into();
         for series in &mut other.series {
+            series.median = 1.02 * factor;
             series.repeats = [1.0, 1.01, 1.02, 1.03, 1.04].map(|x| x * factor).into();
         }
         let json = serde_json::to_string(&other).unwrap();
@@ -96,8 +97,11 @@ fn a_limit_cuts_a_benchmark_short_and_is_named() {
 }
 
 #[test]
-fn a_server_that_drops_idle_connections_gets_no_verdict() {
-    let server = Scripted::start(|client| drop(client.request().map(|_| client.send(OK))));
+fn a_server_that_drops_idle_connections_cuts_http_short() {
+    let server = Scripted::start(|client| {
+        client.request();
+        client.send(OK);
+    });
     let flags = format!("micro http --smoke --json - --url {}", server.url());
     let record = record_of(&lab(&flags).output().unwrap());
     assert!(
