@@ -71,16 +71,24 @@ fn the_limit_for_each_client_counts_clients_and_not_the_balancer() {
 }
 
 #[test]
-fn tls_follows_the_header() {
-    let flags = "--tls self-signed --proxy-protocol --trusted-proxy 127.0.0.1 --admission off";
-    let site = Site::new();
-    let server = Mode(flags).serve(&site, "");
-    let stderr = server.stderr();
-    let url = stderr.split(' ').find(|word| word.starts_with("https:"));
-    let mut curl = Command::new("curl");
-    curl.args(["-k", "--noproxy", "*", "--haproxy-protocol"]);
-    let output = curl.arg(format!("{}hello.txt", url.unwrap())).output();
-    assert_eq!(output.unwrap().stdout, b"hello");
+fn tls_and_http2_follow_the_header() {
+    let mode = Mode("--proxy-protocol --trusted-proxy 127.0.0.1 --admission off --access-log -");
+    for (flags, version) in [
+        ("--tls self-signed", "--http1.1"),
+        ("--tls self-signed", "--http2"),
+        ("", "--http2-prior-knowledge"),
+    ] {
+        let site = Site::new();
+        let server = mode.serve(&site, flags);
+        let stderr = server.stderr();
+        let url = stderr.split(' ').find(|word| word.contains("://"));
+        let mut curl = Command::new("curl");
+        curl.args(["-k", "--noproxy", "*", "--haproxy-protocol", version]);
+        curl.args(["-H", "X-Forwarded-For: 192.0.2.1"]);
+        let output = curl.arg(format!("{}hello.txt", url.unwrap())).output();
+        assert_eq!(output.unwrap().stdout, b"hello", "{version}");
+        eventually("it is logged", || server.stdout().starts_with("192.0.2.1 "));
+    }
 }
 
 #[test]
