@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cost::Cost;
+use crate::intake::{Intake, Thinning};
 use crate::standing::Watch;
 
 /// Past this, a larger batch saves nothing, and its sockets no longer fit the processor's cache.
@@ -17,12 +18,15 @@ const TURNS_PER_TARGET: u32 = 3;
 /// stretches to this many of them.
 const SHORTEST_QUEUE: u32 = 4;
 /// Resetting a connection is worth it where fewer than this many can be served within the target.
+/// A thinned queue aims for no fewer, so for dear connections the resets set the wait.
 const DEAR: u32 = 8;
+/// A connection is not stale before this many could have been served.
+const SHORTEST_STALE: u32 = 6;
 
 /// A long turn counts as no more than this many times what was expected of it.
 const SURPRISE: u32 = 4;
 
-/// In targets: the time between reviews,
+/// In targets: the time between reviews of a late queue, which under overload is one,
 const REVIEW: u32 = 3;
 /// the wait after which a connection is stale,
 const STALE: u32 = 2;
@@ -36,7 +40,7 @@ const DEEP: u32 = 8;
 const LONGEST: u32 = 16;
 
 /// Overload ends when, over this many reviews,
-const CALM_REVIEWS: u32 = 10;
+const CALM_REVIEWS: u32 = 30;
 /// no more than one was turned away for this many accepted.
 const CALM_SHARE: u64 = 50;
 
@@ -59,6 +63,14 @@ pub struct Turn {
     pub bulk_wait: Duration,
     /// How long the oldest cold read has waited for a helper.
     pub disk_wait: Duration,
+}
+
+/// The clients lost since the last review.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TurnedAway {
+    /// By the kernel, before they were accepted.
+    pub dropped: u64,
+    pub refused: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +107,7 @@ enum State {
     Watching(Watch),
     Overloaded {
         tally: Tally,
+        intake: Intake,
         /// Whether new connections are among the late. If only downloads are, they alone are shed.
         has_late_arrivals: bool,
     },
@@ -162,10 +175,33 @@ impl Controller {
         Some(self.cost.connections_in(self.stretched_target() * targets))
     }
 
+    /// Under overload, what takes the place of [`Self::listen_queue`] where SYNs can be thinned.
+    pub fn thinning(&self) -> Option<Thinning> {
+        match &self.state {
+            State::Overloaded {
+                intake,
+                has_late_arrivals: true,
+                ..
+            } => Some(Thinning {
+                share: intake.share(),
+                listen_queue: self.cost.connections_in(intake.room(self.aim())),
+            }),
+            _ => None,
+        }
+    }
+
+    /// Takes the length of an accepted connection's handshake. It is never counted as a wait.
+    pub fn note_round_trip(&mut self, reading: Duration) {
+        if let State::Overloaded { intake, .. } = &mut self.state {
+            intake.note_round_trip(reading);
+        }
+    }
+
     /// `has_closed` cannot tell a client that left from one that only shut its sending half, so it
     /// counts only against a connection that is stale under overload.
     pub fn judge(&self, waited: Duration, has_closed: bool) -> Verdict {
-        if !self.is_overloaded() || waited <= self.stretched_target() * STALE {
+        let stale = (self.target * STALE).max(self.cost.each() * SHORTEST_STALE);
+        if !self.is_overloaded() || waited <= stale {
             Verdict::Fresh
         } else if has_closed {
             Verdict::ClientLeft
@@ -218,7 +254,10 @@ impl Controller {
             State::Calm => {}
             State::Watching(watch) if is_late => watch.count_served(turn.accepted),
             State::Watching(_) => (self.state, self.next_review) = (State::Calm, None),
-            State::Overloaded { tally, .. } => tally.accepted += turn.accepted as u64,
+            State::Overloaded { tally, intake, .. } => {
+                tally.accepted += turn.accepted as u64;
+                intake.count_taken(turn.accepted + turn.refused);
+            }
         }
     }
 
@@ -227,8 +266,7 @@ impl Controller {
         self.next_review
     }
 
-    /// `turned_away` is the clients that were dropped or refused since the last review.
-    pub fn review(&mut self, now: Instant, turned_away: u64) -> Option<Change> {
+    pub fn review(&mut self, now: Instant, turned_away: TurnedAway) -> Option<Change> {
         let (is_late, is_deep, arrivals_late) = (
             self.is_late_by(1),
             self.is_late_by(DEEP),
@@ -237,6 +275,7 @@ impl Controller {
         let is_at_cut = self
             .listen_queue()
             .is_some_and(|cut| self.last.waiting > cut);
+        let aim = self.aim();
         self.schedule_review(now);
         match &mut self.state {
             State::Calm => self.next_review = None,
@@ -245,18 +284,27 @@ impl Controller {
                 if watch.review(self.last.waiting, is_deep) || is_at_cut {
                     self.state = State::Overloaded {
                         tally: Tally::default(),
+                        intake: Intake::begin(now, self.last.waiting),
                         has_late_arrivals: arrivals_late,
                     };
+                    self.schedule_review(now);
                     return Some(Change::Began);
                 }
             }
             State::Overloaded {
                 tally,
+                intake,
                 has_late_arrivals,
             } => {
                 *has_late_arrivals |= arrivals_late;
+                if self.last.queue_wait > aim * DEEP {
+                    // The queue was sized to prevent this.
+                    self.cost.doubt();
+                }
                 tally.reviews += 1;
-                tally.turned_away += turned_away;
+                tally.turned_away += turned_away.dropped + turned_away.refused;
+                let (waiting, cost) = (self.last.waiting, self.cost.each());
+                intake.step(now, waiting, turned_away.dropped, cost, aim);
                 if tally.reviews == CALM_REVIEWS {
                     let tally = std::mem::take(tally);
                     if tally.turned_away * CALM_SHARE <= tally.accepted && !is_late {
@@ -270,7 +318,8 @@ impl Controller {
     }
 
     fn schedule_review(&mut self, now: Instant) {
-        self.next_review = Some(now + self.stretched_target() * REVIEW);
+        let targets = if self.is_overloaded() { 1 } else { REVIEW };
+        self.next_review = Some(now + self.stretched_target() * targets);
     }
 
     /// Whether something in the last turn had waited this many times longer than it should. Each
@@ -289,6 +338,10 @@ impl Controller {
         };
         let wait = self.last.busy.max(queue_wait);
         wait > self.target && wait > self.stretched_target() * times
+    }
+
+    fn aim(&self) -> Duration {
+        self.target.max(self.cost.each() * DEAR)
     }
 
     fn stretched_target(&self) -> Duration {

@@ -40,6 +40,11 @@ impl Info {
         Duration::from_millis(self.0.tcpi_last_data_sent.into())
     }
 
+    /// The smoothed round-trip time. Of a new connection, that of its handshake.
+    pub fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.0.tcpi_rtt.into())
+    }
+
     /// The peer has closed, or has shut down its sending half: TCP cannot tell which.
     pub fn peer_finished(&self) -> bool {
         self.0.tcpi_state == CLOSE_WAIT
@@ -70,6 +75,56 @@ pub fn defer_accept(listener: BorrowedFd<'_>, limit: Duration) -> io::Result<()>
     )
 }
 
+/// Has sends block while `bytes` are unsent, however large the send buffer. 0 lifts the limit.
+pub fn limit_unsent(socket: BorrowedFd<'_>, bytes: u32) -> io::Result<()> {
+    set_option(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes)
+}
+
+/// Has a listener drop and count, without a reply, every packet whose hop limit is under 255.
+pub fn drop_everything(listener: BorrowedFd<'_>, is_ipv6: bool) -> io::Result<()> {
+    const MOST_HOPS: libc::c_int = 255;
+    if is_ipv6 {
+        set_option(listener, libc::IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT, MOST_HOPS)?;
+    }
+    set_option(listener, libc::IPPROTO_IP, libc::IP_MINTTL, MOST_HOPS)
+}
+
+/// Spreads the SYNs of `member`'s `SO_REUSEPORT` group evenly over its first listeners, one for each
+/// of `shares`. Each keeps that share of them, and the rest go to the listener that joined next.
+pub fn steer(member: BorrowedFd<'_>, shares: &[f64]) -> io::Result<()> {
+    use libc::{BPF_A, BPF_ABS, BPF_ALU, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_LD, BPF_MOD, BPF_RET};
+    // An instruction. A jump whose test fails skips `jf` more.
+    let op = |code: u32, k: u32, jf: u8| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let random = (libc::SKF_AD_OFF + libc::SKF_AD_RANDOM) as u32;
+    let (draw, count) = (op(BPF_LD | BPF_ABS, random, 0), shares.len() as u32);
+    let mut program = vec![draw, op(BPF_ALU | BPF_MOD, count, 0)];
+    for (index, share) in (0..).zip(shares).filter(|(_, share)| **share < 1.0) {
+        program.extend([
+            op(BPF_JMP | BPF_JEQ, index, 4),
+            draw,
+            op(BPF_JMP | BPF_JGT, (share * f64::from(u32::MAX)) as u32, 1),
+            op(BPF_RET, count, 0),
+            op(BPF_RET, index, 0),
+        ]);
+    }
+    program.push(op(BPF_RET | BPF_A, 0, 0));
+    let program = libc::sock_fprog {
+        len: program.len().try_into().map_err(io::Error::other)?,
+        filter: program.as_mut_ptr(),
+    };
+    set_option(member, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, program)
+}
+
+/// Returns `member`'s group to choosing a listener by the client's address and port.
+pub fn stop_steering(member: BorrowedFd<'_>) -> io::Result<()> {
+    set_option(member, libc::SOL_SOCKET, libc::SO_DETACH_REUSEPORT_BPF, 0)
+}
+
 /// Leaves the choice of a port to `connect`, which can share one among destinations and so finds
 /// it sooner than `bind`.
 pub fn bind_address_no_port(socket: BorrowedFd<'_>) -> io::Result<()> {
@@ -88,11 +143,11 @@ pub fn drops(listener: BorrowedFd<'_>) -> io::Result<u32> {
     }
 }
 
-fn set_option(
+fn set_option<T>(
     socket: BorrowedFd<'_>,
     level: libc::c_int,
     name: libc::c_int,
-    value: libc::c_int,
+    value: T,
 ) -> io::Result<()> {
     let (from, len) = (
         (&raw const value).cast(),

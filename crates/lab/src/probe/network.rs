@@ -2,9 +2,11 @@
 
 use rustix::process::Pid;
 
-/// Packets that listeners dropped.
+/// Packets that listeners dropped: at a full queue, or for their hop limit, as Highwater sheds.
 pub fn listen_drops(process: Pid) -> Option<u64> {
-    counter(&read(process, "netstat")?, "TcpExt:", "ListenDrops")
+    let table = read(process, "netstat")?;
+    let drops = ["ListenDrops", "TCPMinTTLDrop"].map(|name| counter(&table, "TcpExt:", name));
+    drops.into_iter().sum()
 }
 
 /// TCP segments sent for the first time, and sent again.

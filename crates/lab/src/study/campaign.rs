@@ -122,6 +122,7 @@ impl<'a> Campaign<'a> {
             unloaded = self.measure(Trial { offer, ..gauge })?.load;
         }
         Ok(Capacity {
+            unloaded_served: (unloaded.as_ref()).map(|load| load.latency.after_connect.clone()),
             unloaded: unloaded.map(|load| load.latency.whole),
             case: case.clone(),
             goodput,

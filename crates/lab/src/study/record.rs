@@ -70,6 +70,9 @@ pub struct Capacity {
     /// Behind a link: the subject's latency at a twentieth of that rate, which is the link's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unloaded: Option<Histogram>,
+    /// The same, from the end of the handshake.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unloaded_served: Option<Histogram>,
     /// As [`Run::fingerprint`], for the load alone.
     pub fingerprint: String,
 }

@@ -14,6 +14,8 @@ pub struct Table<'a> {
     pub capacity: Option<f64>,
     /// The latency of the case's link when nothing queues.
     pub unloaded: Option<&'a Histogram>,
+    /// The same, from the end of the handshake.
+    pub unloaded_served: Option<&'a Histogram>,
     /// By rising rate, a closed loop first.
     pub steps: Vec<Step<'a>>,
 }
@@ -57,19 +59,23 @@ impl<'a> Table<'a> {
             case,
             capacity: capacity.map(|capacity| capacity.goodput),
             unloaded: capacity.and_then(|capacity| capacity.unloaded.as_ref()),
+            unloaded_served: capacity.and_then(|capacity| capacity.unloaded_served.as_ref()),
             steps: steps.collect(),
         }
     }
 
-    /// The best goodput of any setting of the subject: its capacity, or a median at any rate.
-    /// Without a subject, the best of anyone.
+    /// The best median goodput of any setting of the subject at any rate, or without a subject the
+    /// best of anyone. The capacity comes from another kind of load and is not interleaved with the
+    /// rest, so it counts only where no rate is just at it or just above.
     pub fn peak(&self) -> Option<f64> {
+        let mut multiples = self.steps.iter().filter_map(|step| step.rate?.multiple);
+        let has_knee = multiples.any(|multiple| (1.0..=1.5).contains(&multiple));
         let best = |counts: fn(Role) -> bool| {
             let cells = self.steps.iter().flat_map(|step| &step.cells);
             cells
                 .filter(|cell| counts(cell.contender.role))
                 .filter_map(|cell| Some(cell.goodput()?.median))
-                .chain(self.capacity)
+                .chain(self.capacity.filter(|_| !has_knee))
                 .reduce(f64::max)
         };
         best(|role| matches!(role, Role::Subject | Role::Twin | Role::Variant))
@@ -213,6 +219,7 @@ mod tests {
         let mut record = record(&[("ours", Role::Subject, [1.0; 3])]);
         record.capacities.push(crate::study::record::Capacity {
             unloaded: None,
+            unloaded_served: None,
             case: Case::default(),
             goodput: 512.0,
             fingerprint: String::new(),

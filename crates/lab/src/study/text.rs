@@ -57,12 +57,13 @@ const OVERLOAD_COLUMNS: &[Column] = &[
     }),
     ERRORS,
     P99,
-    ("p50 added", |table, cell| added(table, cell, 50.0)),
-    ("p99 added", |table, cell| added(table, cell, 99.0)),
+    ("p50 added", |table, cell| added(cell, table.unloaded, |load| &load.latency.whole, 50.0)),
+    ("p99 added", |table, cell| added(cell, table.unloaded, |load| &load.latency.whole, 99.0)),
     ("p99 served", |_, cell| {
         p99(cell, |load| &load.latency.after_connect)
     }),
     ALONGSIDE,
+    ("served added", |table, cell| added(cell, table.unloaded_served, |load| &load.latency.after_connect, 99.0)),
     ("first SYN", |_, cell| {
         let share =
             |load: &RunResult| (load.connections.served > 0).then(|| load.first_syn_share());
@@ -253,16 +254,16 @@ fn p99(cell: &Cell, histogram: fn(&RunResult) -> &Histogram) -> Option<String> {
 }
 
 /// A percentile of latency, less that of the unloaded link.
-fn added(table: &Table, cell: &Cell, percent: f64) -> Option<String> {
-    let unloaded = table.unloaded?.percentile(percent)?;
+fn added(
+    cell: &Cell,
+    unloaded: Option<&Histogram>,
+    latency: fn(&RunResult) -> &Histogram,
+    percent: f64,
+) -> Option<String> {
+    let unloaded = unloaded?.percentile(percent)?;
     let seconds = of_loads(cell, |load| {
-        Some(
-            load.latency
-                .whole
-                .percentile(percent)?
-                .saturating_sub(unloaded)
-                .as_secs_f64(),
-        )
+        let added = latency(load).percentile(percent)?.saturating_sub(unloaded);
+        Some(added.as_secs_f64())
     })?;
     Some(format_duration(Duration::from_secs_f64(seconds)))
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
-use highwater_io::task::set_remaining;
+use highwater_io::task::{BULK_BYTES, set_remaining};
 use highwater_io::{Buffer, Outgoing, Socket, now, poll_deadline, tcp};
 use highwater_transport::Link;
 use highwater_transport::tls::{Established, Protocol};
@@ -24,6 +24,12 @@ const LINGER_QUIET: Duration = Duration::from_secs(2);
 
 /// A blocked send is first checked for progress this soon: by then the client's window has filled.
 const FIRST_PROGRESS_CHECK: Duration = Duration::from_millis(250);
+
+/// The kernel holds unsent this much of a download, or half of what the connection has sent. It
+/// would otherwise take megabytes for a client that reads nothing.
+const LEAST_UNSENT: u64 = 16 * 1024;
+/// A connection that has sent this much may fill its send buffer.
+const PROVEN_READER: u64 = 2 << 20;
 
 /// What the connection expects of its client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +101,20 @@ impl Wire {
     /// Begins a send, which the next receive or flush completes.
     #[inline]
     pub fn start_send(&mut self, outgoing: Outgoing) {
+        if outgoing.len() > BULK_BYTES && self.bytes_sent() < PROVEN_READER {
+            self.limit_unsent();
+        }
         self.socket.start_send(outgoing);
+    }
+
+    #[cold]
+    fn limit_unsent(&self) {
+        let limit = match self.bytes_sent() {
+            PROVEN_READER.. => 0,
+            sent => LEAST_UNSENT.max(sent / 2),
+        };
+        // A Unix socket has no such limit, and a small buffer.
+        let _ = tcp::limit_unsent(self.socket.as_fd(), limit as u32);
     }
 
     /// Completes the last send, then adds the client's next bytes to the input.
@@ -220,7 +239,13 @@ impl Wire {
         cx: &mut task::Context<'_>,
     ) -> Poll<Result<(), Ended>> {
         let sent_before = self.socket.bytes_sent();
-        if let Poll::Ready(result) = self.socket.poll_flush(cx) {
+        let flushed = self.socket.poll_flush(cx);
+        if self.bytes_sent() > sent_before.max(2 * LEAST_UNSENT)
+            && (flushed.is_pending() && sent_before < PROVEN_READER)
+        {
+            self.limit_unsent();
+        }
+        if let Poll::Ready(result) = flushed {
             return Poll::Ready(result.map_err(|_| Ended::Broken));
         }
         if !self.socket.is_send_blocked() {

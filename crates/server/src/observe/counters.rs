@@ -49,6 +49,7 @@ pub enum Counter {
     Panics,
     Reloads,
     ReloadsRefused,
+    DroppedAtSieve,
     LogLinesDropped,
 }
 

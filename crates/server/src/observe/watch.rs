@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use super::counters::Counter;
 use super::listeners::{ListenQueue, Listeners};
 use super::sum::Sum;
 use super::table::Table;
@@ -69,10 +70,11 @@ impl Watch {
     }
 
     pub fn listen_queue(&self) -> ListenQueue {
-        self.listeners
-            .lock()
+        let mut queue = (self.listeners.lock())
             .unwrap_or_else(PoisonError::into_inner)
-            .read()
+            .read();
+        queue.drops += self.total().count(Counter::DroppedAtSieve);
+        queue
     }
 
     pub fn total(&self) -> Sum {

@@ -80,7 +80,8 @@ impl Admission {
     }
 
     /// Judges a connection that has just been accepted, and counts a refusal.
-    pub fn judge(&self, info: &tcp::Info) -> Verdict {
+    pub fn judge(&mut self, info: &tcp::Info) -> Verdict {
+        self.controller.note_round_trip(info.round_trip());
         let verdict = self
             .controller
             .judge(info.age(), info.peer_finished() || info.was_reset());
@@ -157,13 +158,13 @@ impl Admission {
 
     #[cold]
     fn size_queues(&self, queues: &mut [ListenQueue]) {
-        let in_use = queues.iter().filter(|queue| queue.len() > Some(0)).count();
-        let size = self
-            .controller
-            .listen_queue()
-            .map(|size| size.div_ceil(in_use.max(1)));
+        let in_use = queues.iter().filter(|queue| queue.is_pressed()).count();
         for queue in queues {
-            queue.resize(size);
+            let size = match queue.thin(self.controller.thinning()) {
+                Some(thinning) => Some(thinning.listen_queue),
+                None => self.controller.listen_queue(),
+            };
+            queue.resize(size.map(|size| size.div_ceil(in_use.max(1))));
             queue.set_shedding(self.is_overloaded());
         }
     }
@@ -178,9 +179,14 @@ impl Admission {
             left: count(Counter::RefusedClientLeft),
         };
         let before = std::mem::replace(&mut self.reviewed, totals);
+        let mut dropped = 0;
+        for drops in queues.iter_mut().map(ListenQueue::take_drops) {
+            self.context.counters.add(Counter::DroppedAtSieve, drops.at_sieve);
+            dropped += drops.at_sieve + drops.at_queue;
+        }
         let recent = Counts {
             accepted: totals.accepted - before.accepted,
-            dropped: queues.iter_mut().map(ListenQueue::take_drops).sum(),
+            dropped,
             refused: totals.refused - before.refused,
             left: totals.left - before.left,
         };

@@ -4,7 +4,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use highwater_admission::Turn;
+use highwater_admission::{Turn, TurnedAway};
 
 use crate::observe::notice;
 
@@ -19,15 +19,18 @@ struct Episode {
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub accepted: u64,
-    /// By the kernel, at a full listen queue.
+    /// By the kernel, at the sieve or at a full listen queue.
     pub dropped: u64,
     pub refused: u64,
     pub left: u64,
 }
 
 impl Counts {
-    pub fn turned_away(self) -> u64 {
-        self.dropped + self.refused + self.left
+    pub fn turned_away(self) -> TurnedAway {
+        TurnedAway {
+            dropped: self.dropped,
+            refused: self.refused + self.left,
+        }
     }
 }
 

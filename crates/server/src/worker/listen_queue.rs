@@ -5,8 +5,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use highwater_admission::Thinning;
 use highwater_io::{Listener, tcp};
 
+use super::sieve::Sieve;
 use crate::config::Traits;
 
 /// The kernel cuts this to `net.core.somaxconn`.
@@ -19,7 +21,15 @@ pub const DEFER_ACCEPT: Duration = Duration::from_secs(1);
 pub struct Listening {
     pub socket: Arc<OwnedFd>,
     pub is_tcp: bool,
+    /// Without one, a short queue turns the excess away.
+    pub sieve: Option<Sieve>,
     pub traits: Traits,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Drops {
+    pub at_sieve: u64,
+    pub at_queue: u64,
 }
 
 pub struct ListenQueue {
@@ -27,7 +37,11 @@ pub struct ListenQueue {
     /// Only a TCP listener tells its queue's length, and is this worker's alone to resize.
     pub is_tcp: bool,
     pub traits: Traits,
+    sieve: Option<Sieve>,
     full_size: u32,
+    size: usize,
+    /// Whether it had dropped any when it was last asked.
+    was_dropping: bool,
     /// Set while it sheds: the listener's count of drops when it was last read.
     drops: Option<u32>,
 }
@@ -35,11 +49,15 @@ pub struct ListenQueue {
 impl ListenQueue {
     /// `full_size` is what the socket was given when it began to listen, if not the longest.
     pub fn new(listening: Listening, full_size: Option<u32>) -> io::Result<Self> {
+        let full_size = full_size.unwrap_or(LONGEST);
         Ok(Self {
             listener: Listener::new(listening.socket)?,
             is_tcp: listening.is_tcp,
             traits: listening.traits,
-            full_size: full_size.unwrap_or(LONGEST),
+            sieve: listening.sieve,
+            full_size,
+            size: full_size as usize,
+            was_dropping: false,
             drops: None,
         })
     }
@@ -53,10 +71,24 @@ impl ListenQueue {
         Some(info.listen_queue() as usize)
     }
 
+    /// Whether clients are asking for more here than they get.
+    pub fn is_pressed(&self) -> bool {
+        self.was_dropping || self.len() > Some(0)
+    }
+
+    /// Has the kernel drop a share of the SYNs, or none. Returns `thinning` if it is in force.
+    pub fn thin(&self, thinning: Option<Thinning>) -> Option<Thinning> {
+        let sieve = self.sieve.as_ref()?;
+        // A quiet listener does not pay for a flood on another.
+        let pressing = thinning.filter(|_| self.is_pressed());
+        sieve.set(pressing.map_or(1.0, |thinning| thinning.share)).ok()?;
+        thinning
+    }
+
     /// Has the kernel drop the SYNs that find `size` connections waiting. `None` is the full size.
-    pub fn resize(&self, size: Option<usize>) {
+    pub fn resize(&mut self, size: Option<usize>) {
         let size = size.unwrap_or(usize::MAX).min(self.full_size as usize);
-        if self.is_tcp {
+        if self.is_tcp && std::mem::replace(&mut self.size, size) != size {
             // On a socket that already listens this only sets the size, and cannot fail.
             let _ = rustix::net::listen(&self.listener, size.try_into().unwrap_or(i32::MAX));
         }
@@ -81,11 +113,25 @@ impl ListenQueue {
     }
 
     /// The packets that a shedding listener has dropped since this was last asked.
-    pub fn take_drops(&mut self) -> u64 {
+    pub fn take_drops(&mut self) -> Drops {
         let Some(last) = &mut self.drops else {
-            return 0;
+            return Drops::default();
         };
         let total = tcp::drops(self.listener.as_fd()).unwrap_or(*last);
-        total.wrapping_sub(std::mem::replace(last, total)).into()
+        let drops = Drops {
+            at_sieve: self.sieve.as_ref().map_or(0, Sieve::take_drops),
+            at_queue: total.wrapping_sub(std::mem::replace(last, total)).into(),
+        };
+        self.was_dropping = drops.at_sieve + drops.at_queue > 0;
+        drops
+    }
+}
+
+impl Drop for ListenQueue {
+    /// The listener may go on to another worker or process, which begins calm.
+    fn drop(&mut self) {
+        self.thin(None);
+        self.set_shedding(false);
+        self.resize(None);
     }
 }

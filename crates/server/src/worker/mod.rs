@@ -3,6 +3,7 @@
 mod accept;
 mod admit;
 mod episode;
+mod sieve;
 pub mod listen_queue;
 mod plan;
 mod turn;
@@ -24,6 +25,7 @@ use crate::handler::files::Files;
 use crate::observe::access_log::AccessLog;
 use crate::observe::{notice, panics};
 pub use accept::{Listening, is_connections_fault};
+pub use sieve::Sieve;
 pub use plan::{Plan, Shared, Shares};
 use turn::{Settings, Turns};
 

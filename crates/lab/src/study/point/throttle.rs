@@ -13,8 +13,14 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use super::Cores;
 use crate::probe::tree::{self, Family};
 
-/// One stop and one run, unless that would make the run shorter than `SHORTEST_RUN`.
+/// One stop and one run, unless that would make the run shorter than `GOOD_RUN`.
 const PERIOD: Duration = Duration::from_millis(5);
+
+/// A run begins with cold caches, at a cost that varies with the host's other guests. On a virtual
+/// machine that took half of a run of 500 us, and a fifth of one twice as long.
+const GOOD_RUN: Duration = Duration::from_millis(1);
+/// But every step of an exchange may wait for a period, so runs get shorter before it passes this.
+const LONGEST_PERIOD: Duration = Duration::from_millis(20);
 
 /// Every thread wakes to stop and again to continue. In runs of 250 us on a virtual machine,
 /// that left h2o a tenth of its time and Caddy none.
@@ -51,7 +57,7 @@ impl Throttle {
         Self { done, thread }
     }
 
-    /// Ends it, and gives the share of the time for which the server was free to work.
+    /// Ends it, and gives the share of its cores that the server had, used or not.
     pub fn finish(mut self) -> Option<f64> {
         self.end()
     }
@@ -100,28 +106,34 @@ fn measure_toll(targets: &mut Targets) -> Duration {
     tolls[SAMPLES / 2].min(SETTLE)
 }
 
+/// The server earns CPU time at `share`, and is charged what its clocks say that it used. So it does
+/// not pay for a core that is slow to wake, nor for whatever else runs there.
 fn cycle(mut targets: Targets, share: f64, toll: Duration, done: &AtomicBool) -> f64 {
-    let run = PERIOD.mul_f64(share).max(SHORTEST_RUN);
+    let run = (PERIOD.mul_f64(share).max(GOOD_RUN))
+        .min(LONGEST_PERIOD.mul_f64(share))
+        .max(SHORTEST_RUN);
     let period = run.div_f64(share);
+    let (least, most) = (run / 2, run * 2);
     let start = Instant::now();
+    let earned = || start.elapsed().mul_f64(share) + run;
+    // What it has used, and what it could have used and did not save.
     let mut granted = Duration::ZERO;
-    let mut continued = start;
     let mut cpu_before = targets.family.cpu_time();
     while !done.load(Ordering::Relaxed) {
-        sleep_until(continued + run + toll);
+        granted = granted.max(earned().saturating_sub(most));
+        let continued = Instant::now();
+        sleep_until(continued + earned().saturating_sub(granted).max(least) + toll);
         targets.stop();
-        let free = continued.elapsed();
         targets.refresh();
         sleep_until(continued + period);
 
         // A stop takes hold only when a system call returns, and one call to io_uring can do
         // milliseconds of work. Whatever it took beyond its run, it waits off.
         let cpu = targets.family.cpu_time();
-        let taken = free.max(cpu.saturating_sub(cpu_before) / targets.cores);
-        granted += taken.saturating_sub(toll);
+        granted += (cpu.saturating_sub(cpu_before) / targets.cores).saturating_sub(toll);
         cpu_before = cpu;
-        sleep_until((start + granted.div_f64(share)).min(continued + period * MAX_PERIODS_STOPPED));
-        continued = Instant::now();
+        let debt = (granted + least).saturating_sub(earned());
+        thread::sleep(debt.div_f64(share).min(period * MAX_PERIODS_STOPPED));
         targets.resume();
     }
     let measured = granted.div_duration_f64(start.elapsed().max(PERIOD));

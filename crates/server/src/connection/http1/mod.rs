@@ -121,12 +121,13 @@ impl Http1 {
 
     /// Whether a plain close risks a reset, which would discard what the client has yet to read.
     fn needs_linger(&self, close: Close) -> bool {
-        let is_long = self.wire.bytes_sent() > FIRST_FLIGHT;
+        let sent = self.wire.bytes_sent();
         self.wire.has_unread_input()
             || match close {
                 Close::Lingering => true,
-                Close::Agreed => is_long,
-                Close::Quiet => is_long && self.wire.undelivered() > 0,
+                // It breaks its word if it sends more, so only a download is worth insuring.
+                Close::Agreed => sent > BULK_BYTES,
+                Close::Quiet => sent > FIRST_FLIGHT && self.wire.undelivered() > 0,
             }
     }
 

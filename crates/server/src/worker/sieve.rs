@@ -1,0 +1,127 @@
+//! Has the kernel drop a share of the SYNs for one address, and never a later packet.
+//!
+//! Newer kernels allow a filter on a TCP socket only with `CAP_NET_ADMIN`, and every accepted socket
+//! would inherit it. So under overload one more listener joins the address's `SO_REUSEPORT` group, a
+//! sink that takes no connection, and the group steers the excess there. A handshake that has begun
+//! stays with its own listener.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use highwater_io::tcp;
+use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::config::{Dispatch, Model};
+
+/// One listener's part of its address's sieve.
+#[derive(Clone)]
+pub struct Sieve {
+    group: Arc<Mutex<Group>>,
+    index: usize,
+}
+
+struct Group {
+    /// Bound from the start, while the process still may. It listens only while a share is below 1.
+    sink: Socket,
+    /// What each listener lets in.
+    shares: Vec<f64>,
+    /// The sink's count of drops when it was last read, and each listener's part not yet taken.
+    drops: u32,
+    untaken: Vec<f64>,
+}
+
+impl Sieve {
+    /// A sieve for each of `listeners`, which are all that listen on one TCP address, in the order
+    /// in which they began to. There are none unless this user owns them and may bind the address.
+    pub fn for_each(listeners: &[Arc<OwnedFd>], dispatch: &Dispatch) -> Vec<Self> {
+        if dispatch.admission.is_none() || dispatch.model != Model::Event {
+            return Vec::new();
+        }
+        Self::bind(listeners).unwrap_or_default()
+    }
+
+    fn bind(listeners: &[Arc<OwnedFd>]) -> io::Result<Vec<Self>> {
+        let first = SockRef::from(listeners.first().ok_or(io::ErrorKind::NotFound)?);
+        let address = first.local_addr()?;
+        let sink = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        if address.domain() == Domain::IPV6 {
+            sink.set_only_v6(first.only_v6()?)?;
+        }
+        tcp::drop_everything(sink.as_fd(), address.is_ipv6())?;
+        sink.set_reuse_address(true)?;
+        sink.set_reuse_port(true)?;
+        first.set_reuse_port(true)?;
+        sink.bind(&address)?;
+        let group = Arc::new(Mutex::new(Group {
+            sink,
+            shares: vec![1.0; listeners.len()],
+            drops: 0,
+            untaken: vec![0.0; listeners.len()],
+        }));
+        let sieve = |index| Self {
+            group: Arc::clone(&group),
+            index,
+        };
+        Ok((0..listeners.len()).map(sieve).collect())
+    }
+
+    /// Lets in this share of the listener's SYNs. After an error it lets in all of them.
+    pub fn set(&self, share: f64) -> io::Result<()> {
+        let mut group = self.lock();
+        if group.shares[self.index] == share {
+            return Ok(());
+        }
+        group.collect_drops();
+        group.shares[self.index] = share;
+        let outcome = group.steer();
+        if outcome.is_err() {
+            group.shares.fill(1.0);
+            group.open();
+        }
+        outcome
+    }
+
+    /// The listener's SYNs that were dropped since this was last asked.
+    pub fn take_drops(&self) -> u64 {
+        let mut group = self.lock();
+        group.collect_drops();
+        let drops = group.untaken[self.index].round();
+        group.untaken[self.index] -= drops;
+        drops as u64
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Group> {
+        self.group.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Group {
+    fn steer(&self) -> io::Result<()> {
+        if self.shares.iter().all(|&share| share >= 1.0) {
+            self.open();
+            return Ok(());
+        }
+        self.sink.listen(0)?;
+        tcp::steer(self.sink.as_fd(), &self.shares)
+    }
+
+    /// Should the process die first, the kernel ignores a choice of the sink that has gone.
+    fn open(&self) {
+        let _ = tcp::stop_steering(self.sink.as_fd());
+        // This ends the listening and keeps the address.
+        let _ = self.sink.shutdown(std::net::Shutdown::Read);
+    }
+
+    /// The sink has one count for all, which is divided by what each listener turns away.
+    fn collect_drops(&mut self) {
+        let refused: f64 = self.shares.iter().map(|share| 1.0 - share).sum();
+        if refused > 0.0 {
+            let total = tcp::drops(self.sink.as_fd()).unwrap_or(self.drops);
+            let recent = total.wrapping_sub(std::mem::replace(&mut self.drops, total));
+            for (untaken, share) in self.untaken.iter_mut().zip(&self.shares) {
+                *untaken += f64::from(recent) * (1.0 - share) / refused;
+            }
+        }
+    }
+}
