@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use highwater_admission::{Change, Controller, Shedding, Turn, Verdict};
+use highwater_admission::{Change, Controller, Shedding, Turn, TurnedAway, Verdict};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::Exp1;
@@ -14,10 +14,15 @@ const TARGET: f64 = 0.030;
 const KERNEL_QUEUE: usize = 4096;
 const SERVICE_TIMES: [f64; 6] = [10e-6, 100e-6, 1e-3, 10e-3, 0.1, 1.0];
 
+/// A client's kernel sends a dropped SYN again after this many units, on a timer with steps of one.
+const RETRANSMIT: f64 = 33.0;
+
 #[derive(Default)]
 struct Outcome {
     offered: u64,
     turned_away: u64,
+    /// Of those, the ones that believed themselves connected.
+    stranded: u64,
     good: u64,
     longest_wait: f64,
     seconds: f64,
@@ -34,7 +39,15 @@ struct World {
     /// Arrival times.
     queue: VecDeque<f64>,
     queue_limit: usize,
-    unreviewed: u64,
+    unreviewed: TurnedAway,
+    has_sieve: bool,
+    share: f64,
+    round_trip: f64,
+    /// When each handshake under way will end.
+    handshakes: VecDeque<f64>,
+    /// Whether a dropped SYN comes once more, and when each will.
+    has_retries: bool,
+    retries: VecDeque<f64>,
 }
 
 impl World {
@@ -48,7 +61,13 @@ impl World {
             service,
             queue: VecDeque::new(),
             queue_limit: KERNEL_QUEUE,
-            unreviewed: 0,
+            unreviewed: TurnedAway::default(),
+            has_sieve: true,
+            share: 1.0,
+            round_trip: 0.0,
+            handshakes: VecDeque::new(),
+            has_retries: false,
+            retries: VecDeque::new(),
         }
     }
 
@@ -64,21 +83,48 @@ impl World {
         let mut arrival = start + mean_gap * self.random.sample::<f64, _>(Exp1);
         while self.now < end {
             if self.queue.is_empty() {
-                self.now = self.now.max(arrival.min(end));
+                let next = [self.handshakes.front(), self.retries.front()];
+                let next = next.into_iter().flatten().fold(arrival, |a, b| a.min(*b));
+                self.now = self.now.max(next.min(end));
+            }
+            while let Some(at) = self.retries.pop_front_if(|at| *at <= self.now) {
+                self.syn(at, &mut outcome);
             }
             while arrival <= self.now {
                 outcome.offered += 1;
-                if self.queue.len() <= self.queue_limit {
-                    self.queue.push_back(arrival);
-                } else {
-                    self.turn_away(&mut outcome);
+                if !self.syn(arrival, &mut outcome) && self.has_retries {
+                    let step = TARGET * (arrival / TARGET + RETRANSMIT).ceil();
+                    self.retries.push_back(step);
                 }
+                self.end_handshakes(arrival, &mut outcome);
                 arrival += mean_gap * self.random.sample::<f64, _>(Exp1);
             }
+            self.end_handshakes(self.now, &mut outcome);
             self.turn(&mut outcome);
         }
         outcome.seconds = self.now - start;
         outcome
+    }
+
+    fn syn(&mut self, at: f64, outcome: &mut Outcome) -> bool {
+        let passes = self.queue.len() <= self.queue_limit && self.random.random_bool(self.share);
+        if passes {
+            self.handshakes.push_back(at + self.round_trip);
+        } else {
+            self.drop_packet(outcome);
+        }
+        passes
+    }
+
+    fn end_handshakes(&mut self, now: f64, outcome: &mut Outcome) {
+        while let Some(at) = self.handshakes.pop_front_if(|at| *at <= now) {
+            if self.queue.len() <= self.queue_limit {
+                self.queue.push_back(at);
+            } else {
+                outcome.stranded += 1;
+                self.drop_packet(outcome);
+            }
+        }
     }
 
     fn turn(&mut self, outcome: &mut Outcome) {
@@ -92,6 +138,7 @@ impl World {
             && let Some(arrived) = self.queue.pop_front()
         {
             let waited = began - arrived;
+            self.controller.note_round_trip(Duration::from_secs_f64(self.round_trip));
             match self
                 .controller
                 .judge(Duration::from_secs_f64(waited), waited > patience)
@@ -108,7 +155,8 @@ impl World {
                 Verdict::WaitedTooLong | Verdict::ClientLeft => {
                     self.now += 5e-6;
                     turn.refused += 1;
-                    self.turn_away(outcome);
+                    outcome.turned_away += 1;
+                    self.unreviewed.refused += 1;
                 }
             }
         }
@@ -124,16 +172,16 @@ impl World {
                     .review(now, std::mem::take(&mut self.unreviewed)),
             );
         }
-        self.queue_limit = self
-            .controller
-            .listen_queue()
-            .unwrap_or(KERNEL_QUEUE)
-            .min(KERNEL_QUEUE);
+        let (share, limit) = match self.controller.thinning().filter(|_| self.has_sieve) {
+            Some(thinning) => (thinning.share, Some(thinning.listen_queue)),
+            None => (1.0, self.controller.listen_queue()),
+        };
+        (self.share, self.queue_limit) = (share, limit.unwrap_or(usize::MAX).min(KERNEL_QUEUE));
     }
 
-    fn turn_away(&mut self, outcome: &mut Outcome) {
+    fn drop_packet(&mut self, outcome: &mut Outcome) {
         outcome.turned_away += 1;
-        self.unreviewed += 1;
+        self.unreviewed.dropped += 1;
     }
 
     fn assert_holds_the_peak(&self, outcome: &Outcome) {
@@ -141,6 +189,7 @@ impl World {
             outcome.good as f64 * self.service / outcome.seconds,
             outcome.longest_wait,
         );
+        eprintln!("{} {} {share:.3} {wait:.2} refused {}", self.service, self.has_sieve, outcome.offered / outcome.good);
         assert!(
             share > 0.95 && wait < 3.0,
             "service {}: share {share}, wait {wait}",
@@ -152,8 +201,8 @@ impl World {
 #[test]
 fn goodput_and_delay_hold_at_any_overload_and_service_time() {
     for service in SERVICE_TIMES {
-        for load in [1.2, 2.0, 4.0, 10.0] {
-            let mut world = World::new(service);
+        for (load, has_sieve) in [1.2, 2.0, 4.0, 10.0].into_iter().flat_map(|load| [(load, true), (load, false)]) {
+            let mut world = World { has_sieve, ..World::new(service) };
             let units = if service < 1e-3 { 50.0 } else { 400.0 };
             assert_eq!(
                 world.run(load, units).changes,
@@ -165,6 +214,40 @@ fn goodput_and_delay_hold_at_any_overload_and_service_time() {
             assert_eq!(steady.changes, []);
         }
     }
+}
+
+#[test]
+fn long_round_trips_and_bunched_retries_strand_clients_only_without_a_sieve() {
+    for service in [100e-6, 700e-6, 3e-3] {
+        for round_trip in [0.0, 0.05, 0.2, 0.6] {
+            let steady = |has_sieve| {
+                let mut world = World {
+                    has_sieve,
+                    round_trip,
+                    has_retries: true,
+                    ..World::new(service)
+                };
+                world.run(4.0, 200.0);
+                (world.run(4.0, 300.0), world)
+            };
+            let ((short, _), (sieved, _)) = (steady(false), steady(true));
+            let share = sieved.good as f64 * service / sieved.seconds;
+            let case = format!("{service} {round_trip}: {share} {} {} {}", sieved.stranded, sieved.good, sieved.longest_wait);
+            eprintln!("{case}");
+            assert!(short.stranded * 10 > short.good, "{case}");
+            assert!(share > 0.95 && sieved.stranded * 200 < sieved.good, "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_slow_link_is_no_queue() {
+    let mut world = World {
+        round_trip: 0.6,
+        ..World::new(1e-3)
+    };
+    let outcome = world.run(0.8, 1000.0);
+    assert_eq!((outcome.turned_away, outcome.changes), (0, vec![]));
 }
 
 #[test]
@@ -313,7 +396,7 @@ fn slow_work_is_shed_only_once_its_own_queue_has_stood() {
         assert_eq!(controller.shedding(), none);
         let began = (0..20).any(|_| {
             controller
-                .review(controller.next_review().unwrap(), 0)
+                .review(controller.next_review().unwrap(), TurnedAway::default())
                 .is_some()
         });
         assert!(began);
@@ -333,7 +416,7 @@ fn standing_downloads_leave_the_listen_queue_long() {
     for now in (0..20_000).map(|millis| start + Duration::from_millis(millis)) {
         controller.observe(now, &turn);
         if controller.next_review().is_some_and(|due| due <= now) {
-            changes.extend(controller.review(now, 0));
+            changes.extend(controller.review(now, TurnedAway::default()));
         }
     }
     assert_eq!(changes, [Change::Began]);
