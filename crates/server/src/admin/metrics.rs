@@ -157,6 +157,11 @@ fn overload(out: &mut Exposition, watch: &Watch, total: &Sum) {
     )
     .value(watch.accept_limit(total));
     out.gauge(
+        "syn_drop_ratio",
+        "The share of new clients that is turned away, in the worst worker.",
+    )
+    .value(total.syn_drop_ratio());
+    out.gauge(
         "loop_delay_seconds",
         "The latest turn's length, in the worst worker.",
     )

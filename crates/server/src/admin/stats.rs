@@ -85,6 +85,7 @@ fn figures(watch: &Watch, sum: &Sum, uptime_s: f64) -> Value {
             "episodes": count(Counter::OverloadEpisodes),
             "listen_queue_delay_s": sum.longest_delay_s(Gauge::ListenQueueDelay),
             "loop_delay_s": sum.longest_delay_s(Gauge::LoopDelay),
+            "syn_drop_ratio": sum.syn_drop_ratio(),
         },
         "handshakes": counts(&HANDSHAKES),
         "refused": counts(&REFUSALS),

@@ -60,6 +60,8 @@ pub enum Gauge {
     Overloaded,
     ListenQueueDelay,
     LoopDelay,
+    /// The share of SYNs that the sieve drops, in millionths.
+    SynDropRatio,
     /// 0 is no limit.
     AcceptLimit,
 }
@@ -245,7 +247,7 @@ impl Counters {
         self.row[CHANGES].store(opened + closed, Relaxed);
         let (open, stamps) = (opened.saturating_sub(closed), self.word(OPEN_STAMPS));
         self.close(open, stamps, age_of(open, stamps, self.stamp(now)));
-        for gauge in [Gauge::Overloaded, Gauge::ListenQueueDelay, Gauge::LoopDelay] {
+        for gauge in [Gauge::Overloaded, Gauge::ListenQueueDelay, Gauge::LoopDelay, Gauge::SynDropRatio] {
             self.set(gauge, 0);
         }
     }

@@ -90,6 +90,10 @@ impl Sum {
         self.gauges(gauge).max().unwrap_or(0) as f64 / 1e9
     }
 
+    pub fn syn_drop_ratio(&self) -> f64 {
+        self.gauges(Gauge::SynDropRatio).max().unwrap_or(0) as f64 / 1e6
+    }
+
     /// The tightest, or 0 if no worker has one.
     pub(super) fn accept_limit(&self) -> u64 {
         self.gauges(Gauge::AcceptLimit)

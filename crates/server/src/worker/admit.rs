@@ -159,14 +159,20 @@ impl Admission {
     #[cold]
     fn size_queues(&self, queues: &mut [ListenQueue]) {
         let in_use = queues.iter().filter(|queue| queue.is_pressed()).count();
+        let mut share = 1.0;
         for queue in queues {
             let size = match queue.thin(self.controller.thinning()) {
-                Some(thinning) => Some(thinning.listen_queue),
+                Some(thinning) => {
+                    share = thinning.share;
+                    Some(thinning.listen_queue)
+                }
                 None => self.controller.listen_queue(),
             };
             queue.resize(size.map(|size| size.div_ceil(in_use.max(1))));
             queue.set_shedding(self.is_overloaded());
         }
+        let millionths = ((1.0 - share) * 1e6) as u64;
+        self.context.counters.set(Gauge::SynDropRatio, millionths);
     }
 
     /// What has happened since the last review, which is added to the episode if there is one.

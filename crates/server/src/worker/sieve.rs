@@ -125,3 +125,57 @@ impl Group {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use super::*;
+
+    const SYNS: usize = 400;
+
+    fn listener(address: SocketAddr) -> Socket {
+        let kind = Type::STREAM.nonblocking();
+        let socket = Socket::new(Domain::for_address(address), kind, None).unwrap();
+        socket.set_reuse_port(true).unwrap();
+        socket.bind(&address.into()).unwrap();
+        socket.listen(SYNS as i32).unwrap();
+        socket
+    }
+
+    /// Sends one SYN from each of many clients. Gives what each listener accepted and dropped.
+    fn offer(address: SocketAddr, listeners: &[Arc<OwnedFd>], sieves: &[Sieve]) -> [[usize; 2]; 2] {
+        let mut counts = [[0; 2]; 2];
+        for sent in 1..=SYNS {
+            let kind = Type::STREAM.nonblocking();
+            let client = Socket::new(Domain::for_address(address), kind, None).unwrap();
+            let _ = client.connect(&address.into());
+            while counts.as_flattened().iter().sum::<usize>() < sent {
+                for (index, [accepted, dropped]) in counts.iter_mut().enumerate() {
+                    *accepted += usize::from(SockRef::from(&listeners[index]).accept().is_ok());
+                    *dropped += sieves[index].take_drops() as usize;
+                }
+            }
+        }
+        counts
+    }
+
+    #[test]
+    fn each_listener_keeps_its_own_share_until_the_sieve_opens() {
+        let first = listener(([127, 0, 0, 1], 0).into());
+        let address = first.local_addr().unwrap().as_socket().unwrap();
+        let listeners = [first, listener(address)].map(|socket| Arc::new(OwnedFd::from(socket)));
+        let sieves = Sieve::bind(&listeners).unwrap();
+        for thinned in [0, 1] {
+            sieves[thinned].set(0.25).unwrap();
+            let counts = offer(address, &listeners, &sieves);
+            let ([kept, dropped], other) = (counts[thinned], counts[1 - thinned]);
+            assert!(kept > 10 && dropped > kept, "{counts:?}");
+            assert!(other[0] > SYNS / 4 && other[1] == 0, "{counts:?}");
+
+            sieves[thinned].set(1.0).unwrap();
+            let [first, second] = offer(address, &listeners, &sieves);
+            assert_eq!(first[0] + second[0], SYNS);
+        }
+    }
+}

@@ -13,6 +13,7 @@ on_both_drivers![@workers
 on_both_drivers![
     a_standing_queue_of_downloads_refuses_only_large_responses,
     room_is_made_from_the_stalled_then_the_idle_and_not_from_a_download,
+    the_kernel_holds_little_for_a_client_that_does_not_read,
 ];
 
 fn endless_downloads_and_pipelines_leave_room_for_small_requests(mode: &str) {
@@ -52,6 +53,21 @@ fn a_standing_queue_of_downloads_refuses_only_large_responses(mode: &str) {
     eventually("large responses are served again", || {
         client.get("/medium").status == 200
     });
+}
+
+fn the_kernel_holds_little_for_a_client_that_does_not_read(mode: &str) {
+    let observed = start(mode, "");
+    observed.site.sparse("download", 8 << 20);
+    let mut client = observed.server.begin_download("/download");
+    let mut queued = 0;
+    eventually("the send is blocked", || {
+        let is_blocked = number(&observed.stats(), "/total/writes/would_block") > 0.0;
+        let sockets = kernel_sockets(&observed.server);
+        queued = sockets.iter().map(|socket| socket.queued_bytes).sum();
+        is_blocked && queued > 0
+    });
+    assert!(queued < 512 << 10, "{queued}");
+    assert_eq!(client.bytes(8 << 20).len(), 8 << 20);
 }
 
 fn room_is_made_from_the_stalled_then_the_idle_and_not_from_a_download(mode: &str) {

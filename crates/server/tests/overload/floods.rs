@@ -12,6 +12,7 @@ on_both_drivers![@workers
     a_flood_is_turned_away_and_reported_until_it_ends,
     stale_clients_that_have_closed_are_not_served,
     with_admission_off_a_flood_only_waits,
+    a_share_of_new_clients_is_dropped_until_they_are_few,
 ];
 
 /// Short enough for a flood to stand in the queue of an optimised build too.
@@ -98,6 +99,25 @@ fn a_flood_is_turned_away_and_reported_until_it_ends(mode: &str) {
         number(&stats, "/total/refused/waited_too_long"),
         "{lines:?}"
     );
+}
+
+fn a_share_of_new_clients_is_dropped_until_they_are_few(mode: &str) {
+    let observed = start(mode, TARGET);
+    let listeners = || {
+        let sockets = kernel_sockets(&observed.server);
+        sockets.iter().filter(|socket| socket.is_listening).count()
+    };
+    let workers = observed.stats()["workers"].as_array().unwrap().len();
+    under(stampede(&observed.server), || {
+        watch(&observed, "/total/overload/syn_drop_ratio", |share| {
+            share > 0.0 && listeners() > workers
+        });
+        watch(&observed, "/listen_queue/drops", |drops| drops > 0.0);
+    });
+    watch(&observed, "/total/overload/syn_drop_ratio", |share| {
+        share == 0.0 && listeners() == workers
+    });
+    observed.server.connect().is_usable();
 }
 
 fn stale_clients_that_have_closed_are_not_served(mode: &str) {

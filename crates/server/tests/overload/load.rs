@@ -8,6 +8,7 @@ use std::{fs, panic, thread};
 
 use rustix::net::{RecvFlags, recv};
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
 
 use crate::harness::*;
 use crate::observed::Observed;
@@ -60,6 +61,41 @@ pub fn flood(server: &Server, after_sending: fn(&TcpStream)) -> impl FnMut() + u
             clients.push_back(oldest);
         }
     }
+}
+
+/// A flood whose clients do not wait for their handshakes, so that dropping SYNs never slows it.
+pub fn stampede(server: &Server) -> impl FnMut() + use<> {
+    let address = server.address().into();
+    let mut flood = flood(server, |_| {});
+    move || {
+        flood();
+        for _ in 0..20 {
+            let client = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None).unwrap();
+            // A reset leaves no TIME_WAIT to use up the ports.
+            client.set_linger(Some(Duration::ZERO)).unwrap();
+            let _ = client.connect(&address);
+        }
+    }
+}
+
+pub struct KernelSocket {
+    pub is_listening: bool,
+    /// Unsent or unacknowledged.
+    pub queued_bytes: u64,
+}
+
+/// The IPv4 sockets on the server's port.
+pub fn kernel_sockets(server: &Server) -> Vec<KernelSocket> {
+    let port = format!(":{:04X}", server.address().port());
+    let socket = |line: &str| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        fields[1].ends_with(&port).then(|| KernelSocket {
+            is_listening: fields[3] == "0A",
+            queued_bytes: u64::from_str_radix(&fields[4][..8], 16).unwrap(),
+        })
+    };
+    let table = fs::read_to_string("/proc/net/tcp").unwrap();
+    table.lines().filter_map(socket).collect()
 }
 
 /// Clients that ask for `target` again and again without waiting, and discard what comes.

@@ -92,6 +92,7 @@ function showTables(stats, step) {
   fill("limits", [
     ["Accepts a turn", limit(total, stats)],
     ["Listen queue", count(queue.size)],
+    ["SYNs let in", share(1 - total.overload.syn_drop_ratio)],
     ...Object.entries(stats.settings).map(([key, value]) => [`--${key}`, value]),
   ]);
   fill("refusals", [
