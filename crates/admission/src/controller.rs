@@ -340,8 +340,9 @@ impl Controller {
         wait > self.target && wait > self.stretched_target() * times
     }
 
+    /// The work that a turn should leave in a thinned queue. With the turn's own, that is the target.
     fn aim(&self) -> Duration {
-        self.target.max(self.cost.each() * DEAR)
+        (self.target - self.target / TURNS_PER_TARGET).max(self.cost.each() * DEAR)
     }
 
     fn stretched_target(&self) -> Duration {

@@ -7,21 +7,22 @@
 use std::time::{Duration, Instant};
 
 /// The offered rate fades to a third over this many aims.
-const MEMORY: f64 = 5.0;
+const MEMORY: f64 = 7.0;
 /// It fades within one, if the queue is dry and this many times fewer came than were expected.
 const EBB: f64 = 2.0;
 /// A queue that is off its aim is brought back over this many aims,
-const HORIZON: f64 = 4.0;
+const HORIZON: f64 = 5.0;
 /// and this many round trips, since a SYN takes one to join the queue.
 const HORIZON_TRIPS: f64 = 2.0;
 /// However long the queue, this much of what can be served is let in.
 const LEAST_FLOW: f64 = 0.25;
-/// A new share has to be compiled by the kernel, so a smaller change than this is not made.
-const LEAST_CHANGE: f64 = 0.08;
+/// A new share has to be compiled by the kernel, so a smaller change than this is not made. At
+/// 8%, compiling took 4% of the CPU time of a server that was slowed twentyfold.
+const LEAST_CHANGE: f64 = 0.12;
 
 /// The queue holds this many aims, and the handshakes under way. That bounds the wait while the
 /// share catches up with a rise in load.
-const ROOM: u32 = 3;
+const ROOM: u32 = 4;
 
 /// A round trip is the client's to choose, so it has a bound, and each reading a small weight.
 const LONGEST_TRIP: Duration = Duration::from_secs(1);

@@ -138,7 +138,8 @@ impl World {
             && let Some(arrived) = self.queue.pop_front()
         {
             let waited = began - arrived;
-            self.controller.note_round_trip(Duration::from_secs_f64(self.round_trip));
+            self.controller
+                .note_round_trip(Duration::from_secs_f64(self.round_trip));
             match self
                 .controller
                 .judge(Duration::from_secs_f64(waited), waited > patience)
@@ -201,7 +202,10 @@ impl World {
 fn goodput_and_delay_hold_at_any_overload_and_service_time() {
     for service in SERVICE_TIMES {
         for (load, has_sieve) in [(1.2, true), (2.0, true), (4.0, false), (10.0, true)] {
-            let mut world = World { has_sieve, ..World::new(service) };
+            let mut world = World {
+                has_sieve,
+                ..World::new(service)
+            };
             let units = if service < 1e-3 { 50.0 } else { 400.0 };
             assert_eq!(
                 world.run(load, units).changes,
@@ -231,9 +235,15 @@ fn long_round_trips_and_bunched_retries_strand_clients_only_without_a_sieve() {
             };
             let ((short, _), (sieved, _)) = (steady(false), steady(true));
             let share = sieved.good as f64 * service / sieved.seconds;
-            let case = format!("{service} {round_trip}: {share}, {} stranded", sieved.stranded);
+            let case = format!(
+                "{service} {round_trip}: {share}, {} stranded",
+                sieved.stranded
+            );
             assert!(short.stranded * 10 > short.good, "{case}");
-            assert!(share > 0.95 && sieved.stranded * 200 < sieved.good, "{case}");
+            assert!(
+                share > 0.95 && sieved.stranded * 200 < sieved.good,
+                "{case}"
+            );
         }
     }
 }

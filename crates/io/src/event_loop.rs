@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::driver::{self, DriverKind, Options, Token};
 use crate::task::{self, Mailbox, Order};
-use crate::{buffer, timer};
+use crate::{Eagerness, buffer, timer};
 
 /// This thread's loop. Dropping it drops the tasks that are left.
 pub struct EventLoop {
@@ -113,6 +113,29 @@ impl EventLoop {
             }
         }
     }
+}
+
+/// Runs `work` with the sockets that it adopts read at once, and its sends made at once, where the
+/// options leave that to the driver.
+pub fn eagerly<T>(work: impl FnOnce() -> T) -> T {
+    let eager = |setting| match setting {
+        Eagerness::Auto => Eagerness::On,
+        chosen => chosen,
+    };
+    let usual = driver::with(|driver| {
+        let (read, write) = (driver.options().eager_read, driver.options().eager_write);
+        driver.set_eagerness(eager(read), eager(write));
+        (read, write)
+    });
+    let output = work();
+    driver::with(|driver| driver.set_eagerness(usual.0, usual.1));
+    output
+}
+
+/// Whether a new socket is read without waiting for an event.
+#[inline]
+pub fn reads_eagerly() -> bool {
+    driver::with(|driver| driver.options().eager_read == Eagerness::On)
 }
 
 impl Drop for EventLoop {

@@ -30,7 +30,7 @@ mod timer;
 pub mod tun;
 
 pub use buffer::Buffer;
-pub use event_loop::EventLoop;
+pub use event_loop::{EventLoop, eagerly, reads_eagerly};
 pub use helpers::Helpers;
 pub use listener::Listener;
 pub use options::{DriverKind, Eagerness, Options, SendMethod};

@@ -84,7 +84,12 @@ pub fn limit_unsent(socket: BorrowedFd<'_>, bytes: u32) -> io::Result<()> {
 pub fn drop_everything(listener: BorrowedFd<'_>, is_ipv6: bool) -> io::Result<()> {
     const MOST_HOPS: libc::c_int = 255;
     if is_ipv6 {
-        set_option(listener, libc::IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT, MOST_HOPS)?;
+        set_option(
+            listener,
+            libc::IPPROTO_IPV6,
+            libc::IPV6_MINHOPCOUNT,
+            MOST_HOPS,
+        )?;
     }
     set_option(listener, libc::IPPROTO_IP, libc::IP_MINTTL, MOST_HOPS)
 }
@@ -117,7 +122,12 @@ pub fn steer(member: BorrowedFd<'_>, shares: &[f64]) -> io::Result<()> {
         len: program.len().try_into().map_err(io::Error::other)?,
         filter: program.as_mut_ptr(),
     };
-    set_option(member, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, program)
+    set_option(
+        member,
+        libc::SOL_SOCKET,
+        libc::SO_ATTACH_REUSEPORT_CBPF,
+        program,
+    )
 }
 
 /// Returns `member`'s group to choosing a listener by the client's address and port.

@@ -170,6 +170,10 @@ impl Driver {
 
 /// A socket's side. [`crate::Socket`] says what each of these promises.
 impl Driver {
+    pub fn set_eagerness(&mut self, read: Eagerness, write: Eagerness) {
+        (self.options.eager_read, self.options.eager_write) = (read, write);
+    }
+
     pub fn adopt(&mut self, fd: OwnedFd) -> Token {
         let slot = self.slots.insert(fd.into_raw_fd());
         slot.readable = match self.options.eager_read {

@@ -57,13 +57,24 @@ const OVERLOAD_COLUMNS: &[Column] = &[
     }),
     ERRORS,
     P99,
-    ("p50 added", |table, cell| added(cell, table.unloaded, |load| &load.latency.whole, 50.0)),
-    ("p99 added", |table, cell| added(cell, table.unloaded, |load| &load.latency.whole, 99.0)),
+    ("p50 added", |table, cell| {
+        added(cell, table.unloaded, |load| &load.latency.whole, 50.0)
+    }),
+    ("p99 added", |table, cell| {
+        added(cell, table.unloaded, |load| &load.latency.whole, 99.0)
+    }),
     ("p99 served", |_, cell| {
         p99(cell, |load| &load.latency.after_connect)
     }),
     ALONGSIDE,
-    ("served added", |table, cell| added(cell, table.unloaded_served, |load| &load.latency.after_connect, 99.0)),
+    ("served added", |table, cell| {
+        added(
+            cell,
+            table.unloaded_served,
+            |load| &load.latency.after_connect,
+            99.0,
+        )
+    }),
     ("first SYN", |_, cell| {
         let share =
             |load: &RunResult| (load.connections.served > 0).then(|| load.first_syn_share());

@@ -208,7 +208,7 @@ async fn open(mut wire: Wire, mut peer: Peer, traits: Traits) {
 
 #[inline]
 fn spawn(task: impl Future<Output = ()> + 'static, context: &Context) {
-    if context.reads_at_accept {
+    if context.reads_at_accept || highwater_io::reads_eagerly() {
         highwater_io::spawn_now(task);
     } else {
         highwater_io::spawn(task);

@@ -247,7 +247,12 @@ impl Counters {
         self.row[CHANGES].store(opened + closed, Relaxed);
         let (open, stamps) = (opened.saturating_sub(closed), self.word(OPEN_STAMPS));
         self.close(open, stamps, age_of(open, stamps, self.stamp(now)));
-        for gauge in [Gauge::Overloaded, Gauge::ListenQueueDelay, Gauge::LoopDelay, Gauge::SynDropRatio] {
+        for gauge in [
+            Gauge::Overloaded,
+            Gauge::ListenQueueDelay,
+            Gauge::LoopDelay,
+            Gauge::SynDropRatio,
+        ] {
             self.set(gauge, 0);
         }
     }

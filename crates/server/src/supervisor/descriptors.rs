@@ -76,7 +76,10 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     let process = || share_of(1, FOR_FOREMAN + listeners, for_worker + FOR_POOL_MEMBER);
     let one_each = asked.unwrap_or(ONE_EACH.min(limit)).min(most);
     let (workers, each) = match dispatch.model {
-        Model::Event => (wanted, share_of(wanted, listeners, for_worker + 2 * listeners)?),
+        Model::Event => (
+            wanted,
+            share_of(wanted, listeners, for_worker + 2 * listeners)?,
+        ),
         Model::ThreadPool => threads(wanted, for_worker + FOR_POOL_MEMBER)?,
         Model::ThreadPerConn => threads(one_each, for_worker)?,
         Model::Prefork | Model::Inetd => (wanted, process()?),

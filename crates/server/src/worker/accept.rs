@@ -239,7 +239,13 @@ impl Acceptor {
                     continue;
                 }
             }
-            match connection::start(Socket::new(fd), peer, queue.traits, &self.context) {
+            let start = || connection::start(Socket::new(fd), peer, queue.traits, &self.context);
+            // A client that has queued has sent its request. A batch would keep it two more turns.
+            let is_served = match admission.is_behind() {
+                true => highwater_io::eagerly(start),
+                false => start(),
+            };
+            match is_served {
                 true => phase.served += 1,
                 false => phase.refused += 1,
             }

@@ -69,6 +69,11 @@ impl Admission {
         self.controller.is_overloaded()
     }
 
+    /// Whether a queue is late, or the worker is overloaded.
+    pub fn is_behind(&self) -> bool {
+        self.controller.next_review().is_some()
+    }
+
     /// Whether new connections wait for the disk helpers to catch up.
     pub fn is_holding_back(&self) -> bool {
         self.holding_until.is_some()
@@ -187,7 +192,9 @@ impl Admission {
         let before = std::mem::replace(&mut self.reviewed, totals);
         let mut dropped = 0;
         for drops in queues.iter_mut().map(ListenQueue::take_drops) {
-            self.context.counters.add(Counter::DroppedAtSieve, drops.at_sieve);
+            self.context
+                .counters
+                .add(Counter::DroppedAtSieve, drops.at_sieve);
             dropped += drops.at_sieve + drops.at_queue;
         }
         let recent = Counts {

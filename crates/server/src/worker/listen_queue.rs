@@ -81,7 +81,9 @@ impl ListenQueue {
         let sieve = self.sieve.as_ref()?;
         // A quiet listener does not pay for a flood on another.
         let pressing = thinning.filter(|_| self.is_pressed());
-        sieve.set(pressing.map_or(1.0, |thinning| thinning.share)).ok()?;
+        sieve
+            .set(pressing.map_or(1.0, |thinning| thinning.share))
+            .ok()?;
         thinning
     }
 

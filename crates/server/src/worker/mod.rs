@@ -3,9 +3,9 @@
 mod accept;
 mod admit;
 mod episode;
-mod sieve;
 pub mod listen_queue;
 mod plan;
+mod sieve;
 mod turn;
 
 use std::io;
@@ -25,8 +25,8 @@ use crate::handler::files::Files;
 use crate::observe::access_log::AccessLog;
 use crate::observe::{notice, panics};
 pub use accept::{Listening, is_connections_fault};
-pub use sieve::Sieve;
 pub use plan::{Plan, Shared, Shares};
+pub use sieve::Sieve;
 use turn::{Settings, Turns};
 
 /// What a worker tells its model once it is ready.
