@@ -53,12 +53,8 @@ pub fn flood(server: &Server, after_sending: fn(&TcpStream)) -> impl FnMut() + u
                 after_sending(&client);
                 clients.push_back(client);
             }
-        } else if let Some(mut oldest) = clients.pop_front()
-            && oldest
-                .read(&mut [0])
-                .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-        {
-            clients.push_back(oldest);
+        } else {
+            drop_oldest_if_answered(&mut clients);
         }
     }
 }
@@ -66,15 +62,30 @@ pub fn flood(server: &Server, after_sending: fn(&TcpStream)) -> impl FnMut() + u
 /// A flood whose clients do not wait for their handshakes, so that dropping SYNs never slows it.
 pub fn stampede(server: &Server) -> impl FnMut() + use<> {
     let address = server.address().into();
-    let mut flood = flood(server, |_| {});
+    let requests = request("GET", "/small", "").repeat(FLOOD_REQUESTS);
+    let mut clients = VecDeque::<Socket>::new();
     move || {
-        flood();
-        for _ in 0..20 {
-            let client = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None).unwrap();
-            // A reset leaves no TIME_WAIT to use up the ports.
-            client.set_linger(Some(Duration::ZERO)).unwrap();
+        if clients.len() < FLOOD_CLIENTS {
+            let mut client = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None).unwrap();
+            // On loopback the handshake is over when this returns, unless the SYN was dropped.
             let _ = client.connect(&address);
+            if client.write_all(requests.as_bytes()).is_ok() {
+                clients.push_back(client);
+            }
+        } else {
+            thread::sleep(Duration::from_millis(1));
         }
+        drop_oldest_if_answered(&mut clients);
+    }
+}
+
+fn drop_oldest_if_answered(clients: &mut VecDeque<impl Read>) {
+    if let Some(mut oldest) = clients.pop_front()
+        && oldest
+            .read(&mut [0])
+            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    {
+        clients.push_back(oldest);
     }
 }
 
