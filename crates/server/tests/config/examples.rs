@@ -94,7 +94,9 @@ impl Machine {
         match (table, key) {
             ("", "user") => return Some("nobody".into()),
             (_, "files" | "sandbox-allow") => self.site.write(format!("{name}/index.html"), ""),
-            (_, "cert" | "ca") => self.site.write(&name, self.certified.cert.pem()),
+            (_, "cert" | "acme-ca" | "backend-ca") => {
+                self.site.write(&name, self.certified.cert.pem())
+            }
             (_, "key") => self
                 .site
                 .write(&name, self.certified.signing_key.serialize_pem()),

@@ -1,4 +1,4 @@
-use crate::harness::Site;
+use crate::harness::{Site, noise};
 use crate::run;
 
 #[test]
@@ -126,4 +126,43 @@ fn error_pages_replace_the_servers_own_and_keep_their_fields() {
     client.get("/closed").is(503).holds("{}");
     client.get("/own").is(404).holds("own words");
     client.get("/hello.txt").holds("hello");
+}
+
+#[test]
+fn a_back_ends_body_passes_through_headers_and_error_pages() {
+    let site = Site::new();
+    site.write("../sorry.html", "sorry")
+        .write("404.html", noise(300_000));
+    let application = run(
+        &site,
+        "[[site]]\nroute = [{ files = 'root' }, { path = '/echo', redirect = '{path}' }]",
+    );
+    let server = run(
+        &site,
+        &format!(
+            "[[site]]
+             headers.X-Front = 'yes'
+             error-pages = {{ 4xx = 'sorry.html', 5xx = 'sorry.html' }}
+             rewrite = {{ from = '/short/*', to = '/echo/{{1}}?via=short' }}
+             route = [
+                {{ proxy = 'http://{}', deny = '192.0.2.1' }},
+                {{ path = '/down', proxy = 'unix:none' }},
+             ]",
+            application.address()
+        ),
+    );
+    server
+        .get("/none")
+        .is(404)
+        .has("x-front", "yes")
+        .holds(noise(300_000));
+    server.get("/echo/a%2Fb").has("location", "/echo/a%2Fb");
+    server
+        .get("/short/a%2Fb?x")
+        .has("location", "/echo/a%2Fb?via=short&x");
+    server
+        .get("/down")
+        .is(502)
+        .has("x-front", "yes")
+        .holds("sorry");
 }
