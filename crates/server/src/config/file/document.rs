@@ -94,7 +94,7 @@ impl Document {
     pub(super) fn error(&self, offset: usize, cause: impl Display) -> Error {
         let mut text = format!("{}:{}: ", self.name.display(), self.line_at(offset));
         for character in cause.to_string().chars() {
-            if character.is_control() {
+            if character.is_control() || (character.is_whitespace() && character != ' ') {
                 text.extend(character.escape_default());
             } else {
                 text.push(character);
