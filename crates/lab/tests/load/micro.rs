@@ -169,7 +169,8 @@ fn a_killed_run_leaves_no_processes() {
 
 #[test]
 fn a_verdict_follows_the_shape_and_not_the_noise() {
-    let shapes: [(fn(f64) -> f64, _); 8] = [
+    type Shape = fn(f64) -> f64;
+    let shapes: [(Shape, _); 8] = [
         (|_| 5.0, Verdict::Flat),
         (|n| 5.0 + (n * 2.0).sin() * 0.4, Verdict::Flat),
         (|n| n, Verdict::Linear),
