@@ -43,9 +43,9 @@ pub fn groups_of(name: &OsStr, group: u32) -> io::Result<Vec<u32>> {
     let name = CString::new(name.as_bytes())?;
     let (mut groups, mut count) = (vec![0; MOST as usize], MOST);
     // SAFETY: the call reads `name` to its NUL, and writes at most `count` groups, which fit.
-    check(
-        unsafe { libc::getgrouplist(name.as_ptr(), group, groups.as_mut_ptr(), &mut count) }.into(),
-    )?;
+    let found =
+        unsafe { libc::getgrouplist(name.as_ptr(), group, groups.as_mut_ptr(), &mut count) };
+    check(found.into())?;
     Ok(groups[..count as usize].to_vec())
 }
 
