@@ -6,6 +6,7 @@
 //! This crate is internal to Highwater and has no stable interface.
 
 mod body;
+pub mod caching;
 pub mod coding;
 pub mod condition;
 mod field_lines;

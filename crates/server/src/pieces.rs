@@ -15,7 +15,7 @@ use crate::stream::{Frame, Next, Source, Stream};
 const SMALL: usize = 4096;
 /// A request's body up to this size has arrived before a back end hears of it.
 pub const BUFFERED_REQUEST: u64 = 128 * 1024;
-/// A body of unknown length that pauses this long may be waiting for the response.
+/// A body of unknown length that pauses this long may never end, or be waiting for an answer.
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
@@ -26,7 +26,7 @@ pub struct Pieces {
     len: u64,
 }
 
-/// A request's body, as much of it in hand as is worth waiting for.
+/// A body, as much of it in hand as is worth waiting for.
 #[derive(Default)]
 pub struct Gathered {
     pub start: Pieces,
@@ -56,6 +56,15 @@ impl Pieces {
         Some(piece)
     }
 
+    /// In memory of its own.
+    pub fn joined(mut self) -> Bytes {
+        let mut whole = Vec::with_capacity(self.len as usize);
+        while let Some(piece) = self.pop() {
+            whole.extend_from_slice(&piece);
+        }
+        whole.into()
+    }
+
     pub fn into_body(mut self) -> Body {
         self.seal();
         match self.whole.len() {
@@ -72,6 +81,27 @@ impl Pieces {
     }
 }
 
+impl From<Bytes> for Pieces {
+    fn from(piece: Bytes) -> Self {
+        let mut pieces = Self::default();
+        pieces.push(piece);
+        pieces
+    }
+}
+
+impl Source for Gathered {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        let in_hand = self.start.pop().map(Frame::Data);
+        match (
+            in_hand.or_else(|| self.trailers.take().map(Frame::Trailers)),
+            &mut self.rest,
+        ) {
+            (None, Some(rest)) => rest.poll_frame(cx),
+            (frame, _) => Poll::Ready(Ok(frame)),
+        }
+    }
+}
+
 impl Source for Pieces {
     fn poll_frame(&mut self, _: &mut Context<'_>) -> Poll<Next> {
         Poll::Ready(Ok(self.pop().map(Frame::Data)))
@@ -79,12 +109,17 @@ impl Source for Pieces {
 }
 
 impl Gathered {
-    pub async fn of(mut body: Stream) -> Result<Self, Refusal> {
+    /// Of a request.
+    pub async fn of(body: Stream) -> Result<Self, Refusal> {
+        Self::up_to(BUFFERED_REQUEST, body).await
+    }
+
+    pub async fn up_to(most: u64, mut body: Stream) -> Result<Self, Refusal> {
         let mut gathered = Self {
             len: body.len,
             ..Self::default()
         };
-        while body.len.unwrap_or(gathered.start.len) <= BUFFERED_REQUEST {
+        while body.len.unwrap_or(gathered.start.len) <= most {
             let frame = match body.len {
                 None if gathered.trailers.is_none() => {
                     timeout_at(now() + PAUSE, body.frame()).await

@@ -1,6 +1,7 @@
 //! Tables of cases from the RFCs, and seeded properties checked against simple models.
 
 mod bodies;
+mod caching;
 mod codings;
 mod conditions;
 mod frames;

@@ -12,10 +12,13 @@ const FOREIGN_NAME: Refusal = Refusal::new(
     Status::FORBIDDEN,
     "name the admin interface by its IP address or as localhost",
 );
-const FROM_BROWSER: Refusal = Refusal::new(Status::FORBIDDEN, "a web page cannot change settings");
+const FROM_BROWSER: Refusal = Refusal::new(
+    Status::FORBIDDEN,
+    "a web page cannot change settings or purge",
+);
 const FROM_AFAR: Refusal = Refusal::new(
     Status::FORBIDDEN,
-    "settings can be changed only from the server's own machine",
+    "settings can be changed, and the cache purged, only from the server's own machine",
 );
 
 /// How a request reached us.

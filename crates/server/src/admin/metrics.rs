@@ -28,6 +28,8 @@ const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
     ("file_cache_misses_total", Counter::CacheMisses, "Look-ups that went to the file system."),
     ("http2_connections_total", Counter::Http2Connections, "Connections that began HTTP/2."),
     ("http2_floods_total", Counter::Http2Floods, "HTTP/2 connections closed for a flood of frames."),
+    ("response_cache_hits_total", Counter::ResponseCacheHits, "Requests answered with a stored response."),
+    ("response_cache_misses_total", Counter::ResponseCacheMisses, "Requests that the cache took to an application."),
     ("overload_episodes_total", Counter::OverloadEpisodes, "Times that overload has begun."),
     ("panics_total", Counter::Panics, "Internal errors, each of which ended one connection or stream."),
     ("reloads_total", Counter::Reloads, "Configurations taken at a SIGHUP."),
@@ -44,6 +46,8 @@ pub fn text(watch: &Watch) -> String {
     // A process has back ends of its own, which this one would not see.
     if !watch.dispatch.model.forks() {
         backends(&mut out, &backend::standings());
+        out.gauge("response_cache_bytes", "Memory that stored responses take.")
+            .value(crate::handler::cache::bytes_held());
     }
     for &(name, counter, help) in PLAIN_COUNTERS {
         out.counter(name, help).value(total.count(counter));

@@ -14,7 +14,7 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 const NOT_FOUND: Refusal = Refusal::new(
     Status::NOT_FOUND,
-    "the admin interface has /, /metrics, /stats, /settings, /healthz and /readyz",
+    "the admin interface has /, /metrics, /stats, /settings, /purge, /healthz and /readyz",
 );
 const WRONG_METHOD: Refusal = Refusal::new(
     Status::METHOD_NOT_ALLOWED,
@@ -48,6 +48,9 @@ fn try_answer(
     request: &Request<'_>,
     body: &[u8],
 ) -> Result<Reply, Refusal> {
+    if request.path == b"/purge" {
+        return purge(watch, caller, request, body);
+    }
     let route = Route::of(request.path).ok_or(NOT_FOUND)?;
     match (&route, request.method) {
         // Probes come under any name, and learn one word.
@@ -63,6 +66,44 @@ fn try_answer(
         _ => return Ok(Reply::wrong_method("GET, HEAD")),
     }
     Ok(route.get(watch))
+}
+
+/// The body has a URL on each line.
+fn purge(
+    watch: &Watch,
+    caller: Caller,
+    request: &Request<'_>,
+    body: &[u8],
+) -> Result<Reply, Refusal> {
+    const NO_URL: Refusal = Refusal::new(
+        Status::BAD_REQUEST,
+        "give whole URLs, one a line; a final * stands for any rest",
+    );
+    const FORKED: Refusal = Refusal::new(
+        Status::CONFLICT,
+        "this model's processes each have their own cache",
+    );
+    if request.method_name != "POST" {
+        return Ok(Reply::wrong_method("POST"));
+    }
+    caller.may_tune(request)?;
+    let lines = body.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let urls: Vec<&[u8]> = lines.filter(|line| !line.is_empty()).collect();
+    if urls.is_empty()
+        || !urls
+            .iter()
+            .all(|url| url.starts_with(b"http") || *url == b"*")
+    {
+        return Err(NO_URL);
+    } else if watch.dispatch.model.forks() {
+        return Err(FORKED);
+    }
+    let purged: usize = urls.into_iter().map(crate::handler::cache::purge).sum();
+    Ok(Reply::new(
+        Status::OK,
+        JSON,
+        format!("{{\"purged\":{purged}}}\n"),
+    ))
 }
 
 impl Route {

@@ -8,7 +8,7 @@ use super::values;
 use crate::config::file::{self, Document, Value};
 use crate::config::{Address, Config, Listen, Traits};
 
-const TOP_KEYS: &[&str] = &["listen", "site"];
+const TOP_KEYS: &[&str] = &["listen", "response-cache-size", "site"];
 const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol", "tls"];
 
 #[derive(clap::Args)]
@@ -25,9 +25,12 @@ pub fn load(path: &Path) -> anyhow::Result<Config> {
         let mut table = top.table(&[TOP_KEYS, &keys.names()])?;
         let listen = listeners(&table.list("listen"))?;
         let sites = file::sites(&mut table)?;
+        let cache_size = table.get("response-cache-size", |value| value.parse(values::size))?;
         let given = table.into_untaken();
         let config = keys.read(&given)?.into_config(listen, sites);
-        config.map_err(|error| keys.blame(&error, top))
+        let mut config = config.map_err(|error| keys.blame(&error, top))?;
+        config.response_cache_bytes = cache_size.unwrap_or(config.response_cache_bytes);
+        Ok(config)
     })?;
     config.file = Some(path.into());
     config.inputs = document.inputs();

@@ -172,6 +172,7 @@ impl Settings {
             listen,
             acme,
             dispatch,
+            response_cache_bytes: DEFAULT_CACHE_BYTES,
             limits: Limits {
                 head_bytes: limits.max_head_size,
                 fields: limits.max_fields.into(),

@@ -43,6 +43,14 @@ pub struct HealthCheck {
     pub interval: Duration,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Caching {
+    /// For responses that name none.
+    pub lifetime: Option<Duration>,
+    /// Equal for routes with the same settings, so a reload keeps their responses and no others.
+    pub route_id: u64,
+}
+
 #[derive(Debug)]
 pub struct Proxy {
     pub backends: Backends,

@@ -47,6 +47,7 @@ pub struct Config {
     pub limits: Limits,
     pub timeouts: Timeouts,
     pub files: Files,
+    pub response_cache_bytes: u64,
     pub access_log: Option<AccessLog>,
     pub process: Process,
     pub trust: Trust,

@@ -63,6 +63,9 @@ pub struct Handler {
     pub files: Option<Directory>,
     /// Takes the requests for which there is no file.
     pub action: Option<Action>,
+    /// These two apply to an application's responses.
+    pub caching: Option<super::Caching>,
+    pub compresses: bool,
 }
 
 #[derive(Debug)]

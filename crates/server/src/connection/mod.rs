@@ -70,7 +70,7 @@ impl Context {
         Self {
             tls: RefCell::new(config.tls.clone()),
             handshakes: Gate::new(config.dispatch.admission),
-            router: RefCell::new(Rc::new(Router::new(routing, Rc::clone(&files)))),
+            router: RefCell::new(Rc::new(Router::new(routing, Rc::clone(&files), counters))),
             census: Census::new(counters),
             files,
             counters,
@@ -93,8 +93,11 @@ impl Context {
         routing: Arc<router::Shared>,
         access_log: Option<AccessLog>,
     ) {
-        self.router
-            .replace(Rc::new(Router::new(routing, Rc::clone(&self.files))));
+        self.router.replace(Rc::new(Router::new(
+            routing,
+            Rc::clone(&self.files),
+            self.counters,
+        )));
         self.tls.replace(config.tls.clone());
         self.limits.set(config.limits);
         self.timeouts.set(config.timeouts);

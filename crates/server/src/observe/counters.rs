@@ -25,6 +25,8 @@ pub enum Counter {
     WritesBlocked,
     CacheHits,
     CacheMisses,
+    ResponseCacheHits,
+    ResponseCacheMisses,
     /// Includes the time asleep.
     GetEventsTime,
     AcceptTime,

@@ -3,6 +3,7 @@
 //! The steps are site, rewrite, route, guards, files, action, and last the site's error page and
 //! headers. A site pays only for those that it has.
 
+mod application;
 mod finish;
 mod guard;
 mod https;
@@ -20,7 +21,8 @@ use crate::backend::{Groups, Roster};
 use crate::call::{Call, Origin};
 use crate::config::{Action, Config, Route, Site, Sites};
 use crate::handler::files::{self, Files};
-use crate::handler::{fixed, proxy};
+use crate::handler::{cache, fixed};
+use crate::observe::counters::Counters;
 use crate::response::{Body, Response};
 use finish::Finisher;
 use guard::Applicant;
@@ -32,7 +34,7 @@ use password::Checker;
 const NO_SITE: Refusal = Refusal::new(Status::MISDIRECTED_REQUEST, "no site has this host name");
 const NO_ROUTE: Refusal = Refusal::new(Status::NOT_FOUND, "no route has this path");
 /// A connection may drop a longer response that it got at once, and ask again the slow way.
-const SURELY_SENT: usize = 64 * 1024;
+pub const SURELY_SENT: usize = 64 * 1024;
 
 /// What the routers of one process have in common, for one `Config`.
 pub struct Shared {
@@ -43,6 +45,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(config: &Config) -> Arc<Self> {
+        cache::set_size(config.response_cache_bytes);
         Arc::new(Self {
             sites: Arc::clone(&config.sites),
             roster: Roster::new(config),
@@ -56,6 +59,7 @@ pub struct Router {
     shared: Arc<Shared>,
     files: Rc<Files>,
     groups: Groups,
+    counters: Counters,
     /// Space for the request that is being answered at once.
     paths: RefCell<Paths>,
     guard_space: RefCell<Vec<u8>>,
@@ -64,8 +68,9 @@ pub struct Router {
 
 impl Router {
     /// `files` is the worker's, and outlives a reload with what it has cached.
-    pub fn new(shared: Arc<Shared>, files: Rc<Files>) -> Self {
+    pub fn new(shared: Arc<Shared>, files: Rc<Files>, counters: Counters) -> Self {
         Self {
+            counters,
             groups: Groups::new(&shared.roster),
             shared,
             files,
@@ -93,7 +98,7 @@ impl Router {
         let response = if site.is_guarded {
             self.guard_at_once(request, origin, &matched)?
         } else {
-            self.handle_at_once(request, &matched)?
+            self.handle_at_once(request, origin, &matched)?
         };
         Some(self.finish(
             response,
@@ -104,7 +109,7 @@ impl Router {
         ))
     }
 
-    pub async fn respond(&self, call: &mut Call<'_>) -> Response {
+    pub async fn respond(self: &Rc<Self>, call: &mut Call<'_>) -> Response {
         let request = call.request;
         let Some(site) = self.shared.sites.find(request.host) else {
             return Response::refusal(NO_SITE);
@@ -143,7 +148,7 @@ impl Router {
             Ok(applicant) => applicant,
             Err(refusal) => return Some(refusal),
         };
-        let response = self.handle_at_once(request, matched)?;
+        let response = self.handle_at_once(request, origin, matched)?;
         let is_surely_sent = match &response.body {
             Body::Empty => true,
             Body::Bytes(bytes) => bytes.len() <= SURELY_SENT,
@@ -193,7 +198,12 @@ impl Router {
     }
 
     #[inline]
-    fn handle_at_once(&self, request: &Request<'_>, matched: &Matched<'_>) -> Option<Response> {
+    fn handle_at_once(
+        &self,
+        request: &Request<'_>,
+        origin: Origin,
+        matched: &Matched<'_>,
+    ) -> Option<Response> {
         if let Some(lookup) = files::Lookup::of(request, matched)
             && let Some(response) = self.files.respond_at_once(&lookup).ok()?
         {
@@ -203,11 +213,14 @@ impl Router {
             None => Some(Response::refusal(NO_ROUTE)),
             Some(Action::Redirect(to)) => Some(fixed::redirect(to, request, matched)),
             Some(Action::Respond(fixed)) => Some(fixed::respond(fixed)),
-            Some(Action::Proxy(_)) => None,
+            Some(_) => {
+                let caching = matched.route.handler.caching.as_ref()?;
+                cache::respond_at_once(caching, request, origin, self.counters)
+            }
         }
     }
 
-    async fn handle(&self, call: &mut Call<'_>, matched: &Matched<'_>) -> Response {
+    async fn handle(self: &Rc<Self>, call: &mut Call<'_>, matched: &Matched<'_>) -> Response {
         if let Some(lookup) = files::Lookup::of(&call.request, matched)
             && let Some(response) = self.files.respond(&lookup).await
         {
@@ -217,15 +230,7 @@ impl Router {
             None => Response::refusal(NO_ROUTE),
             Some(Action::Redirect(to)) => fixed::redirect(to, &call.request, matched),
             Some(Action::Respond(fixed)) => fixed::respond(fixed),
-            Some(Action::Proxy(to)) => {
-                Box::pin(proxy::respond(
-                    to,
-                    &self.groups.of(&to.backends),
-                    call,
-                    matched,
-                ))
-                .await
-            }
+            Some(_) => self.ask_through_cache(call, matched).await,
         }
     }
 }

@@ -20,7 +20,9 @@ macro_rules! on_both_drivers {
     )*};
 }
 
+mod cache;
 mod choosing;
+mod compression;
 mod failures;
 mod fields;
 mod limit;

@@ -32,8 +32,12 @@ impl Driver {
 
     /// `highwater run` with one site, which has these routes.
     pub fn run(self, site: &Site, routes: &str) -> Server {
+        self.run_with(site, "workers = 1", routes)
+    }
+
+    pub fn run_with(self, site: &Site, settings: &str, routes: &str) -> Server {
         let text = format!(
-            "driver = '{}'\nworkers = 1\n[[listen]]\naddress = '127.0.0.1:0'\n[[site]]\nhosts = ['*']\n{routes}",
+            "driver = '{}'\n{settings}\n[[listen]]\naddress = '127.0.0.1:0'\n[[site]]\nhosts = ['*']\n{routes}",
             self.0
         );
         fs::write(site.outside("site.toml"), text).unwrap();

@@ -1,5 +1,6 @@
 //! The configuration file: TOML in, parts of a `Config` out. Every error names a file and a line.
 
+mod application;
 mod directory;
 mod document;
 mod environment;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use highwater_http::{Status, path};
 
-use super::{Result, Table, Value, directory, guards, redirects, responses};
+use super::{Result, Table, Value, application, directory, guards, redirects, responses};
 use crate::config::{Action, Fixed, Handler, Route};
 
 const KEYS: &[&str] = &["path", "exact", "headers"];
@@ -28,7 +28,7 @@ struct Placed<'a> {
 
 /// Takes a site's routes, and puts the most specific first.
 pub fn all(site: &mut Table<'_>, host: &str) -> Result<Vec<Route>> {
-    let mut keys = vec![KEYS, directory::KEYS, guards::KEYS];
+    let mut keys = vec![KEYS, application::KEYS, directory::KEYS, guards::KEYS];
     keys.extend(ACTIONS.iter().map(|(keys, _)| keys));
     let mut placed = Vec::new();
     for value in site.list("route") {
@@ -105,11 +105,13 @@ fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> 
         _ => {
             // An exact path names something in its directory.
             let last_slash = memchr::memrchr(b'/', &path).filter(|_| is_exact);
-            Arc::new(Handler {
+            let handler = Handler {
                 prefix: path[..last_slash.unwrap_or(path.len())].into(),
                 files,
                 action,
-            })
+                ..Handler::default()
+            };
+            Arc::new(application::read(handler, &mut table)?)
         }
     };
     for header in table

@@ -19,18 +19,28 @@ pub fn known(path: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// `name` is in lower case, without parameters.
+pub fn is_compressible(name: &str) -> bool {
+    const ENDS: [&str; 8] = [
+        "/json",
+        "+json",
+        "/xml",
+        "+xml",
+        "/javascript",
+        "/wasm",
+        "font/ttf",
+        "font/otf",
+    ];
+    name.starts_with("text/") || ENDS.iter().any(|end| name.ends_with(end))
+}
+
 impl MediaType {
     pub fn of(path: &[u8]) -> Self {
         Self(known(path).unwrap_or("application/octet-stream"))
     }
 
     pub fn is_compressible(self) -> bool {
-        self.0.starts_with("text/")
-            || [
-                "/json", "+json", "/xml", "+xml", "/wasm", "font/ttf", "font/otf",
-            ]
-            .iter()
-            .any(|end| self.0.ends_with(end))
+        is_compressible(self.0)
     }
 }
 

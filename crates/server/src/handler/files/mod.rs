@@ -33,6 +33,7 @@ use disk::{Miss, Root, Wait};
 use lookup::Attempt;
 pub use lookup::Lookup;
 pub use media_type::MediaType;
+pub use media_type::is_compressible;
 use resource::{Loaded, Resource, accepts_coding};
 
 const ALLOW: &[u8] = b"GET, HEAD, OPTIONS";

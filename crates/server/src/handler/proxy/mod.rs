@@ -16,6 +16,7 @@ use crate::pieces::Gathered;
 use crate::response::Response;
 use crate::router::Matched;
 use exchange::Exchange;
+pub use fields::{is_spelling, items};
 use reply::Translation;
 use request::Head;
 use upload::Upload;

@@ -1,0 +1,132 @@
+//! What a response allows a shared cache to do with it (RFC 9111 and RFC 5861).
+
+use std::time::{Duration, SystemTime};
+
+use crate::{FieldLines, Status};
+
+/// RFC 9111, section 1.2.2.
+const MOST_SECONDS: u64 = 1 << 31;
+
+/// A message's Cache-Control. Of a repeated directive the first counts, and a time that is not a
+/// number is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Directives {
+    /// Also for `private`, with or without a list of fields.
+    pub no_store: bool,
+    pub no_cache: bool,
+    pub must_revalidate: bool,
+    pub no_transform: bool,
+    pub max_age: Option<Duration>,
+    pub shared_max_age: Option<Duration>,
+    pub stale_while_revalidate: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+}
+
+/// For how long a stored response may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Freshness {
+    pub lifetime: Duration,
+    /// Whether the response named none, and this is the one that the cache was given.
+    pub is_assumed: bool,
+    /// Its age on arrival.
+    pub age: Duration,
+    /// Past the lifetime: while it is being validated, and when validation fails.
+    pub while_revalidating: Duration,
+    pub if_error: Duration,
+}
+
+impl Directives {
+    pub fn of(lines: FieldLines<'_>) -> Self {
+        let mut all = Self::default();
+        for line in lines.named("cache-control") {
+            let mut is_quoted = false;
+            let mut is_escaped = false;
+            let separates = |byte: &u8| {
+                is_quoted ^= *byte == b'"' && !is_escaped;
+                is_escaped = is_quoted && *byte == b'\\' && !is_escaped;
+                *byte == b',' && !is_quoted
+            };
+            line.split(separates).for_each(|one| all.add(one));
+            // An open quote may have hidden a `private`.
+            all.no_store |= is_quoted;
+        }
+        all
+    }
+
+    fn add(&mut self, directive: &[u8]) {
+        let mut parts = directive.splitn(2, |&byte| byte == b'=');
+        let name = parts.next().unwrap_or_default().trim_ascii();
+        let time = match &name.to_ascii_lowercase()[..] {
+            b"no-store" | b"private" => return self.no_store = true,
+            b"no-cache" => return self.no_cache = true,
+            b"must-revalidate" | b"proxy-revalidate" => return self.must_revalidate = true,
+            b"no-transform" => return self.no_transform = true,
+            b"max-age" => &mut self.max_age,
+            b"s-maxage" => &mut self.shared_max_age,
+            b"stale-while-revalidate" => &mut self.stale_while_revalidate,
+            b"stale-if-error" => &mut self.stale_if_error,
+            _ => return,
+        };
+        time.get_or_insert(parts.next().and_then(seconds).unwrap_or_default());
+    }
+}
+
+impl Freshness {
+    /// `None` if the response may not be stored, or would be of no use. `delay` is how long it took
+    /// to come, and `assumed` is the lifetime of one that names none.
+    pub fn of(
+        status: Status,
+        lines: FieldLines<'_>,
+        arrived: SystemTime,
+        delay: Duration,
+        assumed: Option<Duration>,
+    ) -> Option<Self> {
+        let directives = Directives::of(lines);
+        if directives.no_store || status.is_interim() || matches!(status.0, 206 | 304 | 412 | 416) {
+            return None;
+        }
+        let until_expiry = || {
+            let expires = lines.named("expires").next()?;
+            let made = lines.named("date").next().and_then(date).unwrap_or(arrived);
+            let left = date(expires).and_then(|expires| expires.duration_since(made).ok());
+            Some(left.unwrap_or_default())
+        };
+        let named = (directives.no_cache.then_some(Duration::ZERO))
+            .or(directives.shared_max_age)
+            .or(directives.max_age)
+            .or_else(until_expiry);
+        // RFC 9110, section 15.1.
+        let is_usually_kept = matches!(
+            status.0,
+            200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
+        );
+        let may_be_stale = !(directives.no_cache || directives.must_revalidate);
+        let grace = |time: Option<Duration>| time.filter(|_| may_be_stale).unwrap_or_default();
+        // Section 4.2.3 lets a cache trust Age alone. Date has steps of a second, and so has the
+        // shortest lifetime.
+        let age = lines
+            .named("age")
+            .next()
+            .and_then(|list| seconds(list.split(|&byte| byte == b',').next()?));
+        let freshness = Self {
+            lifetime: named.or(assumed.filter(|_| is_usually_kept))?,
+            is_assumed: named.is_none(),
+            age: age.map_or(Duration::ZERO, |age| age + delay),
+            while_revalidating: grace(directives.stale_while_revalidate),
+            if_error: grace(directives.stale_if_error),
+        };
+        let longest = freshness.lifetime + freshness.while_revalidating.max(freshness.if_error);
+        (longest > freshness.age || lines.has("etag") || lines.has("last-modified"))
+            .then_some(freshness)
+    }
+}
+
+pub fn date(text: &[u8]) -> Option<SystemTime> {
+    httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()
+}
+
+fn seconds(text: &[u8]) -> Option<Duration> {
+    let digits = str::from_utf8(text).ok()?.trim().trim_matches('"');
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_number.then(|| Duration::from_secs(digits.parse().unwrap_or(MOST_SECONDS).min(MOST_SECONDS)))
+}

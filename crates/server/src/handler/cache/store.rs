@@ -1,0 +1,282 @@
+//! The responses that a process holds, and the fetches that are under way for more.
+//!
+//! A fetch is stored only if it is still listed when it ends, so nothing that was purged or
+//! invalidated meanwhile comes back.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use highwater_io::now;
+
+use super::entry::Entry;
+use super::key::{Asker, Selector, Vary};
+
+/// Each has its own lock and an equal share of the memory.
+const SHARDS: usize = 16;
+const MOST_VARIANTS: usize = 32;
+/// What the tables take for a URL, beside its bytes.
+const SLOT_BYTES: usize = 256;
+
+pub static STORE: LazyLock<Store> = LazyLock::new(Store::default);
+static SIZE: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Default)]
+pub struct Store {
+    shards: [Mutex<Shard>; SHARDS],
+    hasher: RandomState,
+}
+
+#[derive(Default)]
+struct Shard {
+    slots: HashMap<Arc<[u8]>, Slot>,
+    /// Eviction takes the first that has not been used since it was last passed over.
+    line: BTreeMap<u64, Arc<[u8]>>,
+    last_number: u64,
+    bytes: usize,
+}
+
+/// One URL.
+#[derive(Default)]
+struct Slot {
+    number: u64,
+    is_used: bool,
+    /// That of all its entries.
+    vary: Vary,
+    entries: Vec<Arc<Entry>>,
+    fetches: Vec<(Selector, Arc<Signal>)>,
+    /// Until then a fetch is not worth waiting for, since the last one served nobody else.
+    unshared_until: Option<Instant>,
+}
+
+pub enum Found {
+    Fresh(Arc<Entry>),
+    /// Stale and allowed to be, with the task of validating it if nobody has that yet.
+    Usable(Arc<Entry>, Option<Fill>),
+    Coming(Arc<Signal>),
+    /// With any stale response.
+    Wanted(Option<Arc<Entry>>, Fill),
+}
+
+/// The right to store one response. Dropping it releases whoever waits for that.
+pub struct Fill {
+    key: Vec<u8>,
+    signal: Arc<Signal>,
+}
+
+/// `None` once it has been given.
+pub struct Signal(Mutex<Option<Vec<Waker>>>);
+
+pub fn set_size(bytes: u64) {
+    SIZE.store(bytes as usize, Relaxed);
+}
+
+pub fn size() -> usize {
+    SIZE.load(Relaxed)
+}
+
+/// Half of a shard.
+pub fn largest_body() -> usize {
+    size() / SHARDS / 2
+}
+
+pub fn bytes_held() -> usize {
+    STORE.shards.iter().map(|shard| lock(shard).bytes).sum()
+}
+
+/// Forgets a URL, or with a final `*` all that start so. Returns how many responses that was.
+pub fn purge(pattern: &[u8]) -> usize {
+    let Some(prefix) = pattern.strip_suffix(b"*") else {
+        return STORE.shard(pattern).remove(pattern);
+    };
+    let in_shard = |shard| {
+        let mut shard: MutexGuard<'_, Shard> = lock(shard);
+        let keys = shard.slots.keys().filter(|key| key.starts_with(prefix));
+        let keys: Vec<_> = keys.cloned().collect();
+        keys.iter().map(|key| shard.remove(key)).sum::<usize>()
+    };
+    STORE.shards.iter().map(in_shard).sum()
+}
+
+impl Store {
+    #[inline]
+    pub fn fresh(&self, key: &[u8], asker: &Asker<'_>) -> Option<Arc<Entry>> {
+        let mut shard = self.shard(key);
+        let slot = shard.slots.get_mut(key)?;
+        slot.entry_for(asker, &asker.selector(&slot.vary))
+            .filter(|entry| entry.is_fresh(now()))
+    }
+
+    pub fn find(&self, key: &[u8], asker: &Asker<'_>, may_wait: bool) -> Found {
+        let mut shard = self.shard(key);
+        let slot = shard.slot(key);
+        let selector = asker.selector(&slot.vary);
+        let entry = slot.entry_for(asker, &selector);
+        let under_way = slot.fetches.iter().find(|(other, _)| *other == selector);
+        let under_way = under_way.map(|(_, signal)| Arc::clone(signal));
+        let is_shared = may_wait && slot.unshared_until.is_none_or(|until| now() >= until);
+        let fill = || {
+            let signal = Arc::new(Signal(Mutex::new(Some(Vec::new()))));
+            slot.fetches.push((selector, Arc::clone(&signal)));
+            Fill {
+                key: key.to_vec(),
+                signal,
+            }
+        };
+        match (entry, under_way) {
+            (Some(entry), _) if entry.is_fresh(now()) => Found::Fresh(entry),
+            (Some(entry), other) if entry.is_within(now(), entry.freshness.while_revalidating) => {
+                Found::Usable(entry, other.is_none().then(fill))
+            }
+            (_, Some(signal)) if is_shared => Found::Coming(signal),
+            (stale, _) => Found::Wanted(stale, fill()),
+        }
+    }
+
+    pub fn remove(&self, key: &[u8]) {
+        self.shard(key).remove(key);
+    }
+
+    #[inline]
+    fn shard(&self, key: &[u8]) -> MutexGuard<'_, Shard> {
+        lock(&self.shards[self.hasher.hash_one(key) as usize % SHARDS])
+    }
+}
+
+impl Shard {
+    fn slot(&mut self, key: &[u8]) -> &mut Slot {
+        if !self.slots.contains_key(key) {
+            self.bytes += SLOT_BYTES + key.len();
+            self.evict();
+            self.line_up(key.into(), Slot::default());
+        }
+        self.slots.get_mut(key).expect("it was just made")
+    }
+
+    fn line_up(&mut self, key: Arc<[u8]>, mut slot: Slot) {
+        self.last_number += 1;
+        (slot.number, slot.is_used) = (self.last_number, false);
+        self.line.insert(slot.number, Arc::clone(&key));
+        self.slots.insert(key, slot);
+    }
+
+    fn remove(&mut self, key: &[u8]) -> usize {
+        let Some(slot) = self.slots.remove(key) else {
+            return 0;
+        };
+        self.line.remove(&slot.number);
+        self.bytes -= SLOT_BYTES + key.len() + slot.weight();
+        slot.entries.len()
+    }
+
+    fn evict(&mut self) {
+        while self.bytes > size() / SHARDS
+            && let Some((_, key)) = self.line.pop_first()
+        {
+            if self.slots[&key].is_used {
+                let slot = self.slots.remove(&key).expect("it was just seen");
+                self.line_up(key, slot);
+            } else {
+                self.remove(&key);
+            }
+        }
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn entry_for(&mut self, asker: &Asker<'_>, selector: &Selector) -> Option<Arc<Entry>> {
+        let entry = self
+            .entries
+            .iter()
+            .find(|entry| entry.suits(asker, selector))?;
+        self.is_used = true;
+        Some(Arc::clone(entry))
+    }
+
+    fn weight(&self) -> usize {
+        self.entries.iter().map(|entry| entry.weight()).sum()
+    }
+}
+
+impl Fill {
+    pub fn store(self, entry: &Arc<Entry>) {
+        // One that must always be validated serves no request but its own.
+        let unshared = (!entry.is_fresh(now())).then_some(super::fetch::UNSHARED);
+        self.change(|slot| {
+            slot.entries
+                .retain(|old| old.vary == entry.vary && old.selector != entry.selector);
+            if slot.entries.len() == MOST_VARIANTS {
+                slot.entries.remove(0);
+            }
+            slot.entries.push(Arc::clone(entry));
+            slot.vary = entry.vary.clone();
+            slot.unshared_until = unshared.map(|time| now() + time);
+        });
+    }
+
+    /// Stores nothing, and has requests go their own ways for a time.
+    pub fn give_up(self, time: Duration, outdated: Option<&Arc<Entry>>) {
+        self.change(|slot| {
+            slot.entries
+                .retain(|entry| outdated.is_none_or(|old| !Arc::ptr_eq(entry, old)));
+            slot.unshared_until = Some(now() + time);
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Slot)) {
+        let shard = &mut *STORE.shard(&self.key);
+        let is_listed = |slot: &&mut Slot| {
+            slot.fetches
+                .iter()
+                .any(|(_, it)| Arc::ptr_eq(it, &self.signal))
+        };
+        if let Some(slot) = shard.slots.get_mut(&self.key[..]).filter(is_listed) {
+            shard.bytes -= slot.weight();
+            change(slot);
+            shard.bytes += slot.weight();
+            shard.evict();
+        }
+    }
+}
+
+impl Drop for Fill {
+    fn drop(&mut self) {
+        self.change(|slot| {
+            slot.fetches
+                .retain(|(_, it)| !Arc::ptr_eq(it, &self.signal))
+        });
+        let waiters = lock(&self.signal.0).take();
+        waiters.into_iter().flatten().for_each(Waker::wake);
+    }
+}
+
+impl Signal {
+    pub async fn wait(&self) {
+        let mut seat: Option<usize> = None;
+        poll_fn(|cx| {
+            let Some(waiters) = &mut *lock(&self.0) else {
+                return Poll::Ready(());
+            };
+            match seat {
+                Some(index) => waiters[index].clone_from(cx.waker()),
+                None => {
+                    seat = Some(waiters.len());
+                    waiters.push(cx.waker().clone());
+                }
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,53 @@
+//! The actions that ask an application, with the cache and the compression in front of them.
+
+use std::rc::Rc;
+
+use super::{Matched, Paths, Router};
+use crate::call::Call;
+use crate::config::Action;
+use crate::handler::cache::{self, Application};
+use crate::handler::{gzip, proxy};
+use crate::response::Response;
+
+impl Router {
+    pub(super) async fn ask_through_cache(
+        self: &Rc<Self>,
+        call: &mut Call<'_>,
+        matched: &Matched<'_>,
+    ) -> Response {
+        match &matched.route.handler.caching {
+            Some(caching) => Box::pin(cache::respond(caching, call, self, self.counters)).await,
+            None => Box::pin(self.ask_application(call, matched)).await,
+        }
+    }
+
+    async fn ask_application(&self, call: &mut Call<'_>, matched: &Matched<'_>) -> Response {
+        let handler = &matched.route.handler;
+        let response = match &handler.action {
+            Some(Action::Proxy(to)) => {
+                proxy::respond(to, &self.groups.of(&to.backends), call, matched).await
+            }
+            _ => unreachable!("the route has an application"),
+        };
+        match handler.compresses {
+            true => gzip::compress(response, &call.request),
+            false => response,
+        }
+    }
+}
+
+/// The cache asks with a request of its own, for a target whose guards have been passed.
+impl Application for Rc<Router> {
+    async fn ask(&self, call: &mut Call<'_>) -> Response {
+        let (request, paths) = (call.request, &mut Paths::default());
+        let site = self
+            .shared
+            .sites
+            .find(request.host)
+            .expect("it was found before");
+        match Matched::find(site, &request, paths) {
+            Ok(matched) => self.ask_application(call, &matched).await,
+            Err(response) => response,
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! The cache in front of an application.
+
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use crate::harness::{Client, Reply, Server, Site, eventually, request};
+use crate::stage::{Driver, Script, begin, hear};
+
+on_both_drivers! {
+    only_what_may_be_shared_is_stored,
+    a_stored_response_answers_conditions_ranges_and_head,
+    a_stale_response_is_validated,
+    stale_responses_serve_while_validating_and_on_errors,
+    unsafe_requests_and_purges_invalidate,
+    many_misses_make_one_request,
+    an_uncacheable_url_is_not_serialised,
+    the_cache_is_bounded,
+}
+
+const FRESH: &str = "Cache-Control: max-age=1000";
+
+fn caching(driver: Driver, top: &str, keys: &str) -> (Server, Script, Site) {
+    let (site, script) = (Site::new(), Script::new());
+    let top = format!("admin = '127.0.0.1:0'\nworkers = 2\n{top}");
+    let route = format!(
+        "[[site.route]]\nproxy = '{}'\ncache = true\n{keys}",
+        script.url()
+    );
+    (driver.run_with(&site, &top, &route), script, site)
+}
+
+/// The back end numbers its responses, and gives each the fields that `Give` asks for.
+fn counting(driver: Driver, top: &str, keys: &str) -> (Server, Script, Site) {
+    let (staged, count) = (caching(driver, top, keys), Arc::new(AtomicUsize::new(0)));
+    staged.1.answer_all(move |head| {
+        let given = head.lines().filter_map(|line| line.strip_prefix("Give: "));
+        let fields: String = given.map(|line| format!("{line}\r\n")).collect();
+        let width = head
+            .lines()
+            .find_map(|line| line.strip_prefix("Width: ")?.parse().ok())
+            .unwrap_or(6);
+        let body = format!("{:0width$}", count.fetch_add(1, SeqCst));
+        let content = if head.starts_with("HEAD") { "" } else { &body };
+        format!("HTTP/1.1 200 OK\r\n{fields}Content-Length: {width}\r\n\r\n{content}")
+    });
+    staged
+}
+
+fn answer(back_end: &mut Client, status: u16, fields: &str, body: &str) {
+    let fields = fields.replace('\n', "\r\n");
+    back_end.send(format!(
+        "HTTP/1.1 {status} X\r\n{fields}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    ));
+}
+
+fn admin(server: &Server) -> Client {
+    Client::new(TcpStream::connect(server.addresses().last().unwrap()).unwrap())
+}
+
+fn metric(server: &Server, name: &str) -> u64 {
+    let reply = admin(server).get("/metrics");
+    let prefix = format!("highwater_{name} ");
+    reply
+        .text()
+        .lines()
+        .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+        .unwrap()
+}
+
+fn is_hit(reply: &Reply) -> bool {
+    reply.field("cache-status") == Some("highwater; hit")
+}
+
+fn only_what_may_be_shared_is_stored(driver: Driver) {
+    let (proxy, _script, _site) = counting(driver, "", "cache-lifetime = '1h'");
+    let fresh = format!("Give: {FRESH}");
+    let varying = format!("{fresh}\nGive: Vary: Accept-Language, X-A\nAccept-Language: en");
+    let cases = [
+        (&*fresh, "", true),
+        (&fresh, "Cookie: a", true),
+        (&fresh, "Cache-Control: no-cache", true),
+        (&fresh, "Authorization: a", false),
+        ("", "", true),
+        ("", "Cookie: a", false),
+        ("Cookie: a", "", false),
+        ("Cookie: a", "Cookie: a", false),
+        (
+            "Authorization: a\nGive: Cache-Control: public, max-age=1000",
+            "",
+            false,
+        ),
+        ("Give: Cache-Control: private, max-age=1000", "", false),
+        ("Give: Cache-Control: no-store", "", false),
+        (&format!("{fresh}\nGive: Set-Cookie: a=1"), "", false),
+        (&format!("{fresh}\nGive: Age: 1000"), "", false),
+        (&format!("{fresh}\nGive: Vary: *"), "", false),
+        (&format!("{fresh}\nGive: Vary: X-Forwarded-For"), "", false),
+        (&format!("{fresh}\nCache-Control: no-store"), "", false),
+        (&varying, "accept-language: en", true),
+        (&varying, "Accept-Language: de", false),
+        (&varying, "", false),
+        (&format!("{varying}\nX_A: 1"), "Accept-Language: en", false),
+        (
+            &format!("{varying}\nConnection: Accept-Language"),
+            "Accept-Language: en",
+            false,
+        ),
+    ];
+    for (index, (first, second, is_shared)) in cases.into_iter().enumerate() {
+        let [one, other] =
+            [first, second].map(|fields| proxy.ask("GET", &format!("/{index}"), fields));
+        assert_eq!(
+            (one.body == other.body, is_hit(&other)),
+            (is_shared, is_shared),
+            "{first:?} then {second:?}"
+        );
+    }
+    assert!(!is_hit(&proxy.get("/0?query")));
+    assert!(!is_hit(
+        &proxy
+            .connect()
+            .send("GET /0 HTTP/1.1\r\nHost: other\r\n\r\n")
+            .reply()
+    ));
+}
+
+fn a_stored_response_answers_conditions_ranges_and_head(driver: Driver) {
+    let (proxy, _script, _site) = counting(driver, "", "");
+    let fields = format!("Give: {FRESH}\nGive: ETag: \"a\"\nGive: Age: 100");
+    proxy
+        .ask("GET", "/", &fields)
+        .has("cache-status", "highwater; fwd=miss; stored");
+    let age: u64 = proxy
+        .get("/")
+        .holds("000000")
+        .field("age")
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(age >= 100);
+    proxy.ask("GET", "/", "If-None-Match: W/\"a\"").is(304);
+    proxy
+        .ask("GET", "/", "Range: bytes=1-2")
+        .is(206)
+        .holds("00")
+        .has("content-range", "bytes 1-2/6");
+    proxy
+        .ask("GET", "/", "Range: bytes=1-2\nIf-Range: \"b\"")
+        .is(200);
+    assert!(is_hit(
+        proxy.ask("HEAD", "/", "").has("content-length", "6")
+    ));
+    assert_eq!(metric(&proxy, "response_cache_misses_total"), 1);
+}
+
+fn a_stale_response_is_validated(driver: Driver) {
+    let (proxy, script, _site) = caching(driver, "", "");
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    answer(
+        &mut back_end,
+        200,
+        "Cache-Control: no-cache\nETag: \"a\"\nOld: 1",
+        "first",
+    );
+    client.reply().holds("first");
+    for (news, cookie) in [
+        (format!("{FRESH}\nSet-Cookie: mine"), true),
+        (FRESH.into(), false),
+    ] {
+        client.send(request("GET", "/", "If-None-Match: \"other\""));
+        let mut back_end = script.accept();
+        let head = hear(&mut back_end);
+        if cookie {
+            assert!(head.contains(&"If-None-Match: \"a\"".into()), "{head:?}");
+            answer(&mut back_end, 304, &news, "");
+            client
+                .reply()
+                .is(200)
+                .holds("first")
+                .has("old", "1")
+                .has("set-cookie", "mine");
+        } else {
+            answer(
+                &mut back_end,
+                200,
+                &format!("{news}\nAge: 1000\nETag: \"b\""),
+                "second",
+            );
+            client.reply().holds("second").lacks("set-cookie");
+        }
+    }
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    answer(&mut back_end, 304, "New: 1", "");
+    client.reply().is(200).holds("second").has("new", "1");
+    assert!(is_hit(proxy.get("/").holds("second")));
+}
+
+fn stale_responses_serve_while_validating_and_on_errors(driver: Driver) {
+    let (proxy, script, _site) = caching(driver, "", "");
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    answer(
+        &mut back_end,
+        200,
+        "Cache-Control: max-age=0, stale-while-revalidate=1000",
+        "old",
+    );
+    client.reply().holds("old");
+    for _ in 0..5 {
+        proxy
+            .get("/")
+            .holds("old")
+            .has("cache-status", "highwater; hit; detail=stale");
+    }
+    let mut back_end = script.accept();
+    hear(&mut back_end);
+    script.has_no_caller();
+    let before = metric(&proxy, "response_cache_bytes");
+    answer(
+        &mut back_end,
+        200,
+        "Cache-Control: max-age=0, stale-if-error=1000",
+        "new",
+    );
+    eventually("it is replaced", || {
+        metric(&proxy, "response_cache_bytes") != before
+    });
+
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    answer(&mut back_end, 500, FRESH, "broken");
+    client.reply().is(200).holds("new");
+    let (mut client, back_end) = begin(&proxy, &script, "GET", "");
+    drop(back_end);
+    client
+        .reply()
+        .holds("new")
+        .has("cache-status", "highwater; fwd=stale; fwd-status=502");
+}
+
+fn unsafe_requests_and_purges_invalidate(driver: Driver) {
+    let (proxy, _script, _site) = counting(driver, "", "cache-lifetime = '1h'");
+    let hits = || ["/a", "/b/1", "/b/2"].map(|target| is_hit(&proxy.get(target)));
+    let purge = |urls: &str, fields: &str| {
+        let fields = format!("Content-Length: {}\n{fields}", urls.len());
+        admin(&proxy)
+            .send(request("POST", "/purge", &fields) + urls)
+            .reply()
+    };
+    assert_eq!(hits(), [false; 3]);
+    proxy.ask(
+        "POST",
+        "/a",
+        "Give: Location: http://localhost/b/1\nGive: Content-Location: http://other/b/2",
+    );
+    assert_eq!(hits(), [false, false, true]);
+    purge("http://localhost/b/*\r\n", "").holds("{\"purged\":2}\n");
+    assert_eq!(hits(), [true, false, false]);
+    purge("/a", "").is(400);
+    purge("*", "Origin: http://page.test").is(403);
+    purge("http://localhost/a", "").holds("{\"purged\":1}\n");
+    assert_eq!(hits(), [false, true, true]);
+}
+
+fn crowd(proxy: &Server, count: usize) -> Vec<Client> {
+    let ask = |_| {
+        let mut client = proxy.connect();
+        client.send(request("GET", "/", ""));
+        client
+    };
+    let before = metric(proxy, "connections_accepted_total");
+    let clients = (0..count).map(ask).collect();
+    eventually("all are in", || {
+        metric(proxy, "connections_accepted_total") >= before + count as u64
+    });
+    clients
+}
+
+fn many_misses_make_one_request(driver: Driver) {
+    highwater_io::process::raise_descriptor_limit().unwrap();
+    let (proxy, script, _site) = caching(driver, "admission = 'off'", "");
+    let mut clients = crowd(&proxy, 1000);
+    let mut back_end = script.accept();
+    hear(&mut back_end);
+    answer(&mut back_end, 200, FRESH, "once");
+    for client in &mut clients {
+        client.reply().holds("once");
+    }
+    script.has_no_caller();
+}
+
+fn an_uncacheable_url_is_not_serialised(driver: Driver) {
+    let (proxy, script, _site) = caching(driver, "", "");
+    let (mut first, mut back_end) = begin(&proxy, &script, "GET", "");
+    let mut clients = crowd(&proxy, 5);
+    answer(&mut back_end, 200, "Cache-Control: private", "mine");
+    first.reply().holds("mine");
+    clients.extend(crowd(&proxy, 5));
+    let all_at_once: Vec<_> = clients.iter().map(|_| script.accept()).collect();
+    for mut back_end in all_at_once {
+        hear(&mut back_end);
+        answer(&mut back_end, 200, "Cache-Control: private", "yours");
+    }
+    for client in &mut clients {
+        client.reply().holds("yours");
+    }
+}
+
+fn the_cache_is_bounded(driver: Driver) {
+    let (proxy, _script, _site) = counting(
+        driver,
+        "response-cache-size = '1MiB'",
+        "cache-lifetime = '1h'",
+    );
+    let mut client = proxy.connect();
+    client.get("/favourite");
+    for index in 0..300 {
+        client.ask("GET", &format!("/{index}"), "Width: 10000");
+        assert!(is_hit(&client.get("/favourite")));
+    }
+    assert!((500_000..=1 << 20).contains(&metric(&proxy, "response_cache_bytes")));
+    for _ in 0..2 {
+        let reply = client.ask("GET", "/large", "Width: 40000");
+        assert!(reply.body.len() == 40_000 && !is_hit(&reply));
+    }
+}
