@@ -28,6 +28,7 @@ use crate::config::{Config, Timeouts, Traits, Trust};
 use crate::handler::files::Files;
 use crate::observe::access_log::{AccessLog, Exchange};
 use crate::observe::counters::{Counter, Counters};
+use crate::response::Response;
 use crate::router::{self, Router};
 use census::Census;
 use encode::Encoder;
@@ -49,6 +50,9 @@ pub struct Context {
     pub shedding: Cell<Shedding>,
     /// Responses of this turn whose latency is the turn's.
     pub answered_at_once: Cell<u64>,
+    /// A response on its way from HTTP/1's quick way to its slow one, within one poll. Asking the
+    /// router again would charge a rate limit twice, and the connection has no room for it.
+    handed_on: Cell<Option<Response>>,
     limits: Cell<Limits>,
     timeouts: Cell<Timeouts>,
     per_client: Cell<Option<NonZeroUsize>>,
@@ -76,6 +80,7 @@ impl Context {
             counters,
             shedding: Cell::default(),
             answered_at_once: Cell::new(0),
+            handed_on: Cell::new(None),
             limits: config.limits.into(),
             timeouts: config.timeouts.into(),
             per_client: config.dispatch.max_connections_per_client.into(),

@@ -190,3 +190,57 @@ fn a_reload_says_goaway_and_cuts_no_stream() {
     assert!(peer.text(1).ends_with('z'));
     peer.farewell();
 }
+
+/// HTTP/1 keeps the same promises by other means.
+mod http1 {
+    use super::*;
+
+    #[test]
+    fn a_body_is_asked_for_when_the_handler_reads_it() {
+        let (server, listener) = proxy("");
+        let mut client = server.connect();
+        let fields = "Expect: 100-continue\nContent-Length: 3";
+        client.send(request("PUT", "/", fields)).head().is(100);
+        client.send("hi\n");
+        let mut backend = Backend::accept(&listener);
+        backend.through("hi\n");
+        backend.send("HTTP/1.1 204 No Content\r\n\r\n");
+        client.reply().is(204).lacks("connection");
+    }
+
+    #[test]
+    fn a_body_that_ends_at_close_is_reset_if_it_is_cut_short() {
+        for is_whole in [true, false] {
+            let (server, listener) = proxy("");
+            let mut client = server.connect();
+            client.send("GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n");
+            let mut backend = Backend::accept(&listener);
+            backend.head();
+            backend.send(format!("{CHUNKED}1\r\na\r\n"));
+            let head = client.head();
+            head.has("connection", "close").lacks("transfer-encoding");
+            assert_eq!(client.bytes(1), b"a");
+            if is_whole {
+                backend.send("0\r\n\r\n");
+            }
+            drop(backend);
+            assert_eq!(client.socket().read(&mut [0]).ok(), is_whole.then_some(0));
+        }
+    }
+
+    #[test]
+    fn a_quiet_tunnel_or_stream_is_closed() {
+        let (server, listener) = proxy("--quiet-timeout 200ms");
+        let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\n";
+        let switch = format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\n");
+        for (fields, head, status) in [(upgrade, &switch[..], 101), ("", CHUNKED, 200)] {
+            let mut client = server.connect();
+            client.send(request("GET", "/", fields));
+            let mut backend = Backend::accept(&listener);
+            backend.head();
+            backend.send(head);
+            client.head().is(status);
+            assert_eq!(client.rest_until_cut(), b"");
+        }
+    }
+}

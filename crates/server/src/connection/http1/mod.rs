@@ -165,8 +165,12 @@ impl Http1 {
             let origin = self.peer.origin(&request, context);
             let at_once = (request.framing == Framing::None)
                 .then(|| context.router.borrow().respond_at_once(&request, origin));
-            let Some(response) = at_once.flatten().filter(is_quick) else {
-                return Next::AnswerSlowly(head_len as u32);
+            let response = match at_once.flatten() {
+                Some(response) if is_quick(&response) => response,
+                response => {
+                    context.handed_on.set(response);
+                    return Next::AnswerSlowly(head_len as u32);
+                }
             };
             let (form, close) = form_of(&request, &self.wire);
             let status = response.status;

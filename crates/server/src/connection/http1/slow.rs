@@ -77,7 +77,10 @@ impl Http1 {
         }
         let (rest, is_sending) = {
             let attendant = Attendant::new(&mut self.wire, &mut self.batch, request, inlet);
-            let response = {
+            let response = if let Some(response) = context.handed_on.take() {
+                drop(body);
+                response
+            } else {
                 let router = Rc::clone(&context.router.borrow());
                 let mut call = Call {
                     request: *request,

@@ -9,11 +9,13 @@ mod guard;
 mod heads;
 mod inlet;
 mod line;
+mod outflow;
 mod patience;
 mod pipe;
 mod shared;
 
 use std::cell::OnceCell;
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -70,7 +72,7 @@ pub async fn serve(wire: &mut Wire, peer: &Peer) -> Result<Option<Outgoing>, End
         addresses: OnceCell::new(),
         has_backlog: false,
     };
-    let end = poll_fn(|cx| session.poll(cx)).await;
+    let Err(end) = poll_fn(|cx| session.turn(cx)).await;
     session.end(end).await
 }
 
@@ -109,14 +111,7 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<End> {
-        self.turn(cx).map(|result| {
-            let Err(end) = result;
-            end
-        })
-    }
-
-    fn turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<std::convert::Infallible, End>> {
+    fn turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Infallible, End>> {
         if !self.has_backlog {
             self.line.receive(cx)?;
         }
@@ -178,9 +173,14 @@ impl Session<'_> {
     fn answer(&mut self, request: http::Request<RecvStream>, respond: SendResponse<Chunk>) {
         let context = &*self.shared.context;
         let (parts, body) = request.into_parts();
-        let parsed = heads::spell(&parts, !body.is_end_stream(), &mut self.head)
+        let mut body = Some(body).filter(|body| !body.is_end_stream());
+        let parsed = heads::spell(&parts, body.is_some(), &mut self.head)
             .and_then(|()| HeadScanner::default().request(&self.head, &context.limits.get()))
             .and_then(|parsed| parsed.ok_or(heads::MALFORMED));
+        let has_content = matches!(&parsed, Ok((request, _)) if request.framing != Framing::None);
+        if let Some(unwanted) = body.take_if(|_| !has_content) {
+            inlet::discard(unwanted, &self.shared);
+        }
         let request = match parsed {
             Ok((request, _)) => request,
             Err(refusal) => {
@@ -191,7 +191,6 @@ impl Session<'_> {
                     response.status,
                     response.body.len(),
                 );
-                inlet::discard(body, &self.shared);
                 let is_sent = parts.method != http::Method::HEAD;
                 return self.send_at_once(&mut response, is_sent, respond);
             }
