@@ -90,20 +90,24 @@ fn windows_that_never_open_cost_the_connection() {
 fn a_hundred_unread_downloads_hold_little_memory() {
     let site = Site::new();
     site.sparse("long.bin", UNBUFFERABLE);
-    let server = DEFAULT.serve(&site, "--admission off");
-    server.begin_download("/long.bin");
-    for window in [0, WIDEST] {
+    site.sparse("short.bin", 100_000);
+    for (path, window) in [("/long.bin", 0), ("/long.bin", WIDEST), ("/short.bin", 0)] {
+        let server = DEFAULT.serve(&site, "--admission off");
+        server.begin_download(path);
         let before = server.heap_bytes();
         let mut peer = Peer::connect(&server, window);
         for stream in (1..200).step_by(2) {
-            peer.send(&get(stream, "/long.bin"));
+            peer.send(&get(stream, path));
         }
         while peer.expect(HEADERS).stream != 199 {}
         // Each of these takes a turn, in which the downloads could run further ahead.
         let mut other = server.connect();
         (0..200).for_each(|_| other.is_usable());
         let grown = server.heap_bytes().saturating_sub(before);
-        assert!(grown < 8 << 20, "{grown} bytes with a window of {window}");
+        assert!(
+            grown < 6 << 20,
+            "{grown} bytes for {path} with a window of {window}"
+        );
     }
 }
 

@@ -108,6 +108,7 @@ impl Chunk {
         let weight = bytes.len().max(LEAST_WEIGHT);
         if let Some(tally) = tally {
             tally.waiting.update(|waiting| waiting + weight);
+            shared.waiting.update(|waiting| waiting + weight);
         }
         Self {
             bytes,
@@ -143,6 +144,7 @@ impl Drop for Chunk {
     fn drop(&mut self) {
         if let Some(tally) = &self.tally {
             tally.waiting.update(|waiting| waiting - self.weight);
+            self.shared.waiting.update(|waiting| waiting - self.weight);
             if let Some(task) = tally.task.take() {
                 task.wake();
             }

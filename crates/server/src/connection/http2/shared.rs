@@ -26,6 +26,8 @@ pub struct Shared {
     pub is_backed_up: Cell<bool>,
     /// The content that `h2` last looked at, which is what it is about to write.
     pub offered: Cell<Option<Bytes>>,
+    /// What `h2` holds of the content that the streams' tasks have fetched.
+    pub waiting: Cell<usize>,
     /// Content that has moved, either way.
     pub moved: Cell<u64>,
     /// Responses, and pieces of streamed ones.
@@ -59,6 +61,7 @@ impl Shared {
             output: RefCell::default(),
             is_backed_up: Cell::new(false),
             offered: Cell::new(None),
+            waiting: Cell::new(0),
             moved: Cell::new(0),
             messages: Cell::new(0),
             roles: Default::default(),
@@ -84,7 +87,8 @@ impl Shared {
 
     /// How much content one stream may have waiting in `h2` before it fetches more.
     pub fn piece_bytes(&self) -> usize {
-        let share = READY_BYTES / self.count(Role::Exchange).max(1);
+        let room = READY_BYTES.saturating_sub(self.waiting.get());
+        let share = room / self.count(Role::Exchange).max(1);
         share.clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end())
     }
 
