@@ -240,8 +240,10 @@ impl Trial<'_> {
                 (sessions * workload.timeout.as_secs_f64() + thinking) as u32
             }
             (None, Offer::Saturation) => {
-                arguments.push(format!("--connections={SATURATING_CONNECTIONS}"));
-                SATURATING_CONNECTIONS
+                let given = workload.table.capacity_connections;
+                let count = given.map_or(SATURATING_CONNECTIONS, u32::from);
+                arguments.push(format!("--connections={count}"));
+                count
             }
             (None, Offer::ClosedLoop) => 0,
         };

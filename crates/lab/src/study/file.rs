@@ -64,6 +64,8 @@ pub struct CaseTable {
     pub load: String,
     /// The flags of a second load, which connects first.
     pub alongside: Option<String>,
+    /// For the closed loop that measures the capacity.
+    pub capacity_connections: Option<NonZeroU32>,
     duration: Option<Choices>,
     warmup: Option<Choices>,
     timeout: Option<Choices>,
