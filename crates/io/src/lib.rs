@@ -23,6 +23,7 @@ mod options;
 mod outgoing;
 pub mod pages;
 pub mod process;
+pub mod sampler;
 mod socket;
 pub mod task;
 pub mod tcp;

@@ -38,7 +38,7 @@ impl Breakdown {
             seconds: seconds.map(|seconds| seconds / replies),
             basis,
         };
-        let sampled = "estimated: the measured CPU time, split by the kernel's tick samples";
+        let [user, kernel, writes] = own_parts(usage, user_s);
         let receiving = match link.filter(|_| receive_s.is_some()) {
             Some(Crossing { relayed: false, .. }) => "measured: around each packet's injection",
             Some(_) => "estimated: measured on the gateway's TCP, which stands in for the server's",
@@ -56,13 +56,9 @@ impl Breakdown {
         let counts = counts(usage, link).map(|(name, count)| (name, count as f64 / replies));
         Some(Self {
             parts: [
-                part("user", Some(user_s), sampled),
-                part("kernel", Some((usage.cpu_s - user_s).max(0.0)), sampled),
-                part(
-                    "socket writes",
-                    None,
-                    "not available apart: counted in kernel",
-                ),
+                part("user", user.0, user.1),
+                part("kernel", kernel.0, kernel.1),
+                part("socket writes", writes.0, writes.1),
                 part("network receive", receive_s, receiving),
                 part(
                     "hardware interrupts",
@@ -87,6 +83,22 @@ impl Breakdown {
     pub fn count(&self, name: &str) -> Option<f64> {
         Some(self.counts.iter().find(|count| count.0 == name)?.1)
     }
+}
+
+/// The seconds of user, kernel and socket writes, and how each is known.
+fn own_parts(usage: &Usage, user_s: f64) -> [(Option<f64>, &'static str); 3] {
+    let by_stacks = "estimated: the measured CPU time, split by stack samples";
+    let by_ticks = "estimated: the measured CPU time, split by the kernel's tick samples";
+    let why_not = match usage.samples.map(|samples| samples.shares()) {
+        Some(Some(shares)) => return shares.map(|share| (Some(share * usage.cpu_s), by_stacks)),
+        Some(None) => "not available: too few stack samples, so counted in kernel",
+        None => "not available: counted in kernel, as stack samples need root or CAP_PERFMON",
+    };
+    [
+        (Some(user_s), by_ticks),
+        (Some((usage.cpu_s - user_s).max(0.0)), by_ticks),
+        (None, why_not),
+    ]
 }
 
 fn counts(usage: &Usage, link: Option<&Crossing>) -> impl Iterator<Item = (&'static str, u64)> {

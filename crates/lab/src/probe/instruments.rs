@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use super::{Probe, SAMPLE_PERIOD, Traffic, window_of};
+use super::{Probe, SAMPLE_PERIOD, Stacks, Traffic, Usage, window_of};
 use crate::link::{Link, Metering, Spec};
 use crate::result::RunResult;
 use crate::{exit, load};
@@ -71,6 +71,13 @@ fn is_process(pid: Pid) -> bool {
     test_kill_process(pid) != Err(Errno::SRCH) && highwater_io::process::cpu_time(pid).is_ok()
 }
 
+/// Any thread of the server may run on any of them, wherever the lab itself may.
+fn online_cores() -> Vec<usize> {
+    let table = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+    let core = |row: &str| row.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
+    table.lines().filter_map(core).collect()
+}
+
 impl Instruments {
     /// Makes a run, and adds to its result what the instruments saw in its window.
     pub fn observe(&self, run: impl FnOnce() -> Result<RunResult>) -> Result<RunResult> {
@@ -79,8 +86,12 @@ impl Instruments {
         }
         let mut probe = self.server.map(Probe::new);
         let mut traffic = self.link.clone().map(Traffic::of);
+        let mut stacks = self.server.and_then(|_| Stacks::on(online_cores()));
         let mut sample = || {
-            probe.iter_mut().for_each(Probe::sample);
+            if let Some(probe) = &mut probe {
+                probe.sample();
+                stacks.iter_mut().for_each(|it| it.sample(probe.members()));
+            }
             traffic.iter_mut().for_each(Traffic::sample);
         };
         sample();
@@ -96,7 +107,10 @@ impl Instruments {
             run()
         })?;
         let (from, to) = window_of(&result);
-        result.server = probe.map(|probe| probe.usage(from, to));
+        result.server = probe.map(|probe| Usage {
+            samples: stacks.map(|stacks| stacks.between((from, to))),
+            ..probe.usage(from, to)
+        });
         if let Some(traffic) = traffic {
             traffic.record_in(&mut result);
         }

@@ -6,6 +6,7 @@
 mod breakdown;
 mod instruments;
 mod network;
+mod stacks;
 mod timeline;
 mod traffic;
 pub mod tree;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::result::RunResult;
 pub use breakdown::{Breakdown, Readings};
 pub use instruments::{Flags, Instruments};
+pub use stacks::{Samples, Stacks};
 use timeline::Timeline;
 pub use traffic::Traffic;
 use tree::Family;
@@ -43,6 +45,8 @@ pub struct Usage {
     pub listen_drops: u64,
     /// The part of `cpu_s` spent outside the kernel, by the kernel's tick samples.
     pub user_s: Option<f64>,
+    /// Where samples of the kernel's stack found it, if the kernel allows those.
+    pub samples: Option<Samples>,
     /// Those of threads that were alive when sampled.
     pub context_switches: Option<u64>,
     /// TCP segments sent, and sent again, in the whole network namespace.
@@ -98,6 +102,11 @@ impl Probe {
         }
     }
 
+    /// The process and its descendants, as of the last sample.
+    pub fn members(&self) -> &[Pid] {
+        self.family.members()
+    }
+
     /// What was spent between two moments, which the samples should span.
     pub fn usage(&self, from: SystemTime, to: SystemTime) -> Usage {
         let cpu_s = self.cpu_s.growth(from, to);
@@ -113,6 +122,7 @@ impl Probe {
             } else {
                 cpu_s
             }),
+            samples: None,
             context_switches: count(&self.context_switches),
             segments: count(&self.segments),
             retransmissions: count(&self.retransmissions),

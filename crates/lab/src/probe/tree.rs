@@ -87,6 +87,12 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     take_lineage(root, &mut all_processes()).split_off(1)
 }
 
+/// The first of `root`'s descendants that leads a process group.
+pub fn first_leader(root: Pid) -> Option<Pid> {
+    let leads = |&pid: &Pid| rustix::process::getpgid(Some(pid)) == Ok(pid);
+    descendants(root).into_iter().find(leads)
+}
+
 pub fn threads(process: Pid) -> Vec<Pid> {
     ids_in(&format!("/proc/{}/task", process.as_raw_nonzero())).collect()
 }

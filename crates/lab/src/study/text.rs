@@ -101,6 +101,9 @@ const LINK_COLUMNS: &[Column] = &[
     ("kernel", |_, cell| {
         of_parts(cell, |parts| Some(parts.part("kernel")? * 1e6))
     }),
+    ("writes", |_, cell| {
+        of_parts(cell, |parts| Some(parts.part("socket writes")? * 1e6))
+    }),
     ("receive", |_, cell| {
         of_parts(cell, |parts| Some(parts.part("network receive")? * 1e6))
     }),

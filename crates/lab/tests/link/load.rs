@@ -1,12 +1,14 @@
 //! `--link` and `--probe` on `load` and `sweep`.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use highwater_lab::probe::Breakdown;
+use highwater_lab::probe::{Breakdown, Stacks};
 use highwater_lab::result::RunResult;
 
-use crate::harness::{shell, web_server};
+use crate::harness::{LAB, shell, web_server};
 
 fn load(flags: &str) -> RunResult {
     let json = shell(&format!("$LAB load --json - -q --timeout 60s {flags}")).success();
@@ -57,6 +59,34 @@ fn a_probe_tells_how_each_part_is_known() {
         "$LAB load http://{server}/1 -R 20 -d 1s -T 60s --probe {pid}"
     ));
     assert!(text.success().contains("Server CPU per good reply"));
+}
+
+#[test]
+fn socket_writes_are_told_apart_where_the_kernel_allows() {
+    let mut floor = Command::new(LAB);
+    floor.args(["floor", "--listen", "127.0.0.1:0", "--body-size", "1MB"]);
+    let mut floor = floor.stderr(Stdio::piped()).spawn().unwrap();
+    let greeting = BufReader::new(floor.stderr.take().unwrap()).lines().next();
+    let greeting = greeting.unwrap().unwrap();
+    let address = greeting.split(' ').find(|word| word.contains("127.0.0.1"));
+    let address = address.unwrap().trim_start_matches("http://");
+    let result = load(&format!(
+        "http://{address} -c 4 -d 1s --probe {}",
+        floor.id()
+    ));
+    floor.kill().unwrap();
+    floor.wait().unwrap();
+
+    let usage = result.server.as_ref().unwrap();
+    assert_eq!(usage.samples.is_some(), Stacks::on([0]).is_some());
+    let breakdown = Breakdown::of(usage, &result).unwrap();
+    let total_s = breakdown.total_s() * result.outcomes.good as f64;
+    assert!((total_s / usage.cpu_s - 1.0).abs() < 1e-6);
+    if let Some(samples) = usage.samples {
+        assert!(samples.socket_writes > samples.user, "{samples:?}");
+    }
+    let writes = &breakdown.parts[2];
+    assert_eq!(writes.seconds.is_some(), writes.basis.starts_with("estim"));
 }
 
 #[test]

@@ -10,13 +10,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tempfile::TempDir;
 
 use super::runner::{Answer, Stage};
-use super::{Cores, Order, Point, children, lab};
+use super::{Cores, Order, Point, children, lab, sampling};
+use crate::probe::window_of;
 use crate::study::record::Measured;
 
 pub struct Bench {
@@ -99,10 +101,9 @@ impl Bench {
             let mut lifeline = lock(&self.lifeline);
             lifeline.pipe = pipe.filter(|_| !lifeline.interrupted);
         }
-        let read = runner
-            .stdout
-            .take()
-            .map(|mut out| out.read_to_string(&mut output));
+        let (read, stacks) = sampling::during(&self.cores, Pid::from_child(&runner), || {
+            (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output))
+        });
         let status = runner.wait()?;
         lock(&self.lifeline).pipe = None;
         if !status.success() {
@@ -110,7 +111,12 @@ impl Bench {
         }
         read.transpose()?;
         match serde_json::from_str::<Answer>(&output) {
-            Ok(answer) => answer.map_err(|reason| anyhow!(reason)),
+            Ok(Ok(mut measured)) => {
+                let window = measured.load.as_ref().map(window_of);
+                measured.server.samples = stacks.zip(window).map(|(it, window)| it.between(window));
+                Ok(measured)
+            }
+            Ok(Err(reason)) => Err(anyhow!(reason)),
             Err(_) => bail!("the run ended without a result ({status})"),
         }
     }

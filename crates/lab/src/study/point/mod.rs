@@ -9,6 +9,7 @@ mod children;
 mod client;
 mod isolation;
 mod runner;
+mod sampling;
 mod server;
 mod throttle;
 

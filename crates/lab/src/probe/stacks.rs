@@ -1,0 +1,132 @@
+//! Tells a server's socket writes from the rest of its time, by samples of the kernel's stack.
+//!
+//! Whole cores are sampled. To follow the server's threads instead would set and cancel a timer at
+//! each of their context switches, and charge them for it.
+
+use std::fs;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use highwater_io::sampler::Sampler;
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::timeline::Timeline;
+
+/// Not a whole millisecond, so that it keeps step with no tick and no load.
+const PERIOD: Duration = Duration::from_micros(1009);
+
+/// With fewer, a share could be off by more than a tenth of the whole.
+const FEWEST_SAMPLES: u64 = 100;
+
+/// Every write to a stream socket passes through one of these, whichever call began it.
+const WRITERS: [&str; 5] = [
+    "tcp_sendmsg",
+    "tcp_sendpage",
+    "unix_stream_sendmsg",
+    "splice_to_socket",
+    "do_sendfile",
+];
+
+/// How many samples found the server in each part.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    pub user: u64,
+    /// Without the writes.
+    pub kernel: u64,
+    pub socket_writes: u64,
+}
+
+pub struct Stacks {
+    cores: Vec<Sampler>,
+    writers: &'static [Range<u64>],
+    so_far: Samples,
+    totals: [Timeline; 3],
+}
+
+impl Samples {
+    /// The shares of user, kernel and socket writes, if there are enough samples to tell.
+    pub fn shares(&self) -> Option<[f64; 3]> {
+        let all: u64 = self.counts().iter().sum();
+        (all >= FEWEST_SAMPLES).then(|| self.counts().map(|count| count as f64 / all as f64))
+    }
+
+    fn counts(&self) -> [u64; 3] {
+        [self.user, self.kernel, self.socket_writes]
+    }
+}
+
+impl Stacks {
+    /// `None` where the kernel forbids sampling, or hides its addresses.
+    pub fn on(cores: impl IntoIterator<Item = usize>) -> Option<Self> {
+        static RANGES: OnceLock<Vec<Range<u64>>> = OnceLock::new();
+        let start = |core| Sampler::start(core, PERIOD).ok();
+        let cores: Vec<Sampler> = cores.into_iter().map(start).collect::<Option<_>>()?;
+        let symbols = || fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+        let writers = RANGES.get_or_init(|| writers_in(&symbols()));
+        (!cores.is_empty() && !writers.is_empty()).then(|| Self {
+            cores,
+            writers,
+            so_far: Samples::default(),
+            totals: Default::default(),
+        })
+    }
+
+    /// Counts the new samples of these processes.
+    pub fn sample(&mut self, processes: &[Pid]) {
+        let is_write = |address: &u64| self.writers.iter().any(|at| at.contains(address));
+        let is_member = |id| processes.iter().any(|pid| pid.as_raw_pid() as u32 == id);
+        for core in &mut self.cores {
+            core.drain(|process, stack| match stack {
+                _ if !is_member(process) => {}
+                [] => self.so_far.user += 1,
+                _ if stack.iter().any(is_write) => self.so_far.socket_writes += 1,
+                _ => self.so_far.kernel += 1,
+            });
+        }
+        let now = SystemTime::now();
+        for (total, count) in self.totals.iter_mut().zip(self.so_far.counts()) {
+            total.push_total(now, count as f64);
+        }
+    }
+
+    pub fn between(&self, (from, to): (SystemTime, SystemTime)) -> Samples {
+        let count = |total: &Timeline| total.growth(from, to).round() as u64;
+        let [user, kernel, socket_writes] = self.totals.each_ref().map(count);
+        Samples {
+            user,
+            kernel,
+            socket_writes,
+        }
+    }
+}
+
+/// A function ends where the next symbol begins. Hidden addresses are all zero, and give none.
+fn writers_in(symbols: &str) -> Vec<Range<u64>> {
+    let mut symbols = symbols.lines().filter_map(|line| {
+        let mut fields = line.split_ascii_whitespace();
+        let address = u64::from_str_radix(fields.next()?, 16).ok()?;
+        // A compiler's copy of a function has a suffix.
+        Some((address, fields.nth(1)?.split('.').next()?))
+    });
+    let mut ranges = Vec::new();
+    while let Some((start, _)) = symbols.find(|(_, name)| WRITERS.contains(name)) {
+        let next = symbols.clone().find(|&(address, _)| address > start);
+        ranges.extend(next.map(|(end, _)| start..end));
+    }
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writers_are_found_unless_addresses_are_hidden() {
+        let symbols = "10 T tcp_sendmsg_locked\n20 T tcp_sendmsg\n20 T alias\n\
+            30 t do_sendfile.isra.0\n48 t other\t[module]\n";
+        assert_eq!(writers_in(symbols), [0x20..0x30, 0x30..0x48]);
+        assert_eq!(writers_in("0 T tcp_sendmsg\n0 T other\n"), []);
+    }
+}

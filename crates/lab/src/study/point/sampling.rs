@@ -1,0 +1,39 @@
+//! Takes stack samples of a point's server from outside, since the runner's user namespace has no
+//! right to them.
+
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::Pid;
+
+use super::{Cores, children};
+use crate::probe::Stacks;
+use crate::probe::tree::{self, Family};
+
+const PERIOD: Duration = Duration::from_millis(100);
+
+/// Samples the server that `runner` starts, while `wait` runs.
+pub fn during<T>(cores: &Cores, runner: Pid, wait: impl FnOnce() -> T) -> (T, Option<Stacks>) {
+    let (running, ended) = channel::<()>();
+    let watch = move || {
+        children::pin_to(&cores.client).ok()?;
+        let mut stacks = Stacks::on(cores.server.iter().copied())?;
+        let mut server: Option<Family> = None;
+        while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+            // The runner starts the server before any client, and each in a group of its own.
+            server = server.or_else(|| tree::first_leader(runner).map(Family::of));
+            if let Some(server) = &mut server {
+                server.refresh();
+                stacks.sample(server.members());
+            }
+        }
+        Some(stacks)
+    };
+    thread::scope(|scope| {
+        let watcher = scope.spawn(watch);
+        let output = wait();
+        drop(running);
+        (output, watcher.join().ok().flatten())
+    })
+}
