@@ -265,6 +265,19 @@ fn stand_ins_answer_the_log_with_its_sizes() {
 }
 
 #[test]
+fn a_json_log_may_write_its_numbers_as_text_or_with_a_point() {
+    let root = tempfile::tempdir().unwrap();
+    let start = r#"{"time":"2026-03-09T14:02:11Z","method":"GET","target""#;
+    let log = saved(format!(
+        "{start}:\"/a\",\"status\":\"200\",\"bytes\":\"70\"}}\n\
+         {start}:\"/b\",\"status\":200.0,\"bytes\":9.0}}\n"
+    ));
+    write(&format!("--from {}", log.path().display()), &root);
+    let size = |name| fs::metadata(root.path().join(name)).unwrap().len();
+    assert_eq!((size("a"), size("b")), (70, 9));
+}
+
+#[test]
 fn stand_ins_stay_inside_their_directory() {
     let outer = tempfile::tempdir().unwrap();
     let root = outer.path().join("root");

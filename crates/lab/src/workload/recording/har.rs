@@ -73,12 +73,12 @@ fn entry(exchange: &Exchange) -> Parsed {
     let body = request["postData"]["text"].as_str();
     entry.call.body = body.map(|body| body.to_owned().into());
     if let Some(response) = &exchange.response {
-        let status = response.status.as_u64();
+        let status = log::count(&response.status);
         entry.status = status.and_then(|status| status.try_into().ok());
         let content = response.content.as_ref();
-        let decoded = content.and_then(|content| content.size.as_u64());
+        let decoded = content.and_then(|content| log::count(&content.size));
         // Stand-in files do not compress, so the size on the wire is the better one.
-        let on_the_wire = response.body_size.as_u64().filter(|size| *size > 0);
+        let on_the_wire = log::count(&response.body_size).filter(|size| *size > 0);
         entry.reply_bytes = on_the_wire.or(decoded);
     }
     Ok(entry)

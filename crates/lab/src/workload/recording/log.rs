@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Parsed;
 use super::entry::{Entry, Item, host_of};
@@ -19,8 +20,10 @@ struct Record {
     method: Option<String>,
     host: Option<String>,
     target: Option<String>,
-    status: Option<u16>,
-    bytes: Option<u64>,
+    #[serde(default)]
+    status: Value,
+    #[serde(default)]
+    bytes: Value,
 }
 
 pub fn item(line: Line) -> Item {
@@ -62,6 +65,12 @@ pub fn timestamp(text: &str) -> Option<(Duration, bool)> {
     Some((time, !local.contains('.')))
 }
 
+/// A whole number, also where a program has written it as `"200"` or `200.0`.
+pub fn count(value: &Value) -> Option<u64> {
+    let number = (value.as_f64()).or_else(|| value.as_str()?.trim().parse().ok())?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
+}
+
 fn parse(line: &[u8]) -> Parsed {
     if line.starts_with(b"{") {
         json(line)
@@ -79,8 +88,8 @@ fn json(line: &[u8]) -> Parsed {
     Ok(Entry {
         time: Some(time),
         is_coarse,
-        status: record.status,
-        reply_bytes: record.bytes,
+        status: count(&record.status).and_then(|status| status.try_into().ok()),
+        reply_bytes: count(&record.bytes),
         host: entry.host.or(record.host.as_deref().map(host_of)),
         ..entry
     })
