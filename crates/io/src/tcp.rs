@@ -135,6 +135,17 @@ pub fn stop_steering(member: BorrowedFd<'_>) -> io::Result<()> {
     set_option(member, libc::SOL_SOCKET, libc::SO_DETACH_REUSEPORT_BPF, 0)
 }
 
+/// Whether a request is acknowledged at once, or by the first packet of its reply. Connections
+/// inherit this from a listener, which forgets it when it begins to listen.
+pub fn set_quick_ack(socket: BorrowedFd<'_>, is_quick: bool) -> io::Result<()> {
+    set_option(
+        socket,
+        libc::IPPROTO_TCP,
+        libc::TCP_QUICKACK,
+        libc::c_int::from(is_quick),
+    )
+}
+
 /// Leaves the choice of a port to `connect`, which can share one among destinations and so finds
 /// it sooner than `bind`.
 pub fn bind_address_no_port(socket: BorrowedFd<'_>) -> io::Result<()> {

@@ -21,7 +21,7 @@ use rustix::io::Errno;
 use file_sender::{FILE_SHRANK, FileSender};
 use readiness::{Epoll, Hybrid, Readiness, Rtsig, Select, Trigger};
 pub(crate) use slot::Token;
-use slot::{Interest, Slot, Slots};
+use slot::{FirstAck, Interest, Slot, Slots};
 
 use crate::{Buffer, Eagerness, Outgoing, meter};
 pub(crate) use crate::{DriverKind, Options};
@@ -234,11 +234,15 @@ impl Driver {
             }
         }
         if !slot.inbound.is_empty() {
+            if slot.first_ack == FirstAck::NotOwed {
+                slot.first_ack = FirstAck::Owed;
+            }
             return Poll::Ready(Ok(Some(std::mem::take(&mut slot.inbound))));
         }
         if let Some(end) = slot.input_end {
             return Poll::Ready(end.map(|()| None).map_err(io::Error::from));
         }
+        slot.settle_first_ack();
         slot.reader = Some(cx.waker().clone());
         self.await_input(token);
         Poll::Pending
@@ -266,6 +270,7 @@ impl Driver {
         if slot.send_error.is_some() || outgoing.is_empty() {
             return;
         }
+        slot.first_ack = FirstAck::Settled;
         outgoing.set_cork(self.options.cork);
         slot.outgoing = Some(outgoing);
         match self.options.eager_write {

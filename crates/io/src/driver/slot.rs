@@ -111,6 +111,15 @@ pub enum Receives {
     OnDemand,
 }
 
+/// A listener may leave the acknowledgement of a connection's first bytes to their reply. A peer
+/// that uses Nagle's algorithm would then hold the rest of its request back for 40 ms.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FirstAck {
+    NotOwed,
+    Owed,
+    Settled,
+}
+
 pub struct Slot {
     pub token: Token,
     pub fd: RawFd,
@@ -138,6 +147,7 @@ pub struct Slot {
     /// The owner has gone, and only the submitted send keeps the slot.
     pub closed: bool,
     pub receiving: bool,
+    pub first_ack: FirstAck,
     pub receives: Receives,
 }
 
@@ -162,6 +172,7 @@ impl Slot {
             reader_follows_send: false,
             closed: false,
             receiving: false,
+            first_ack: FirstAck::NotOwed,
             receives: Receives::First,
         }
     }
@@ -170,6 +181,16 @@ impl Slot {
         assert!(self.fd >= 0 && !self.closed);
         // SAFETY: a descriptor stays open while its slot is in use and not marked closed.
         unsafe { BorrowedFd::borrow_raw(self.fd) }
+    }
+
+    /// Acknowledges the first bytes, if the task wants more of them before it replies.
+    #[inline]
+    pub fn settle_first_ack(&mut self) {
+        if self.first_ack == FirstAck::Owed {
+            self.first_ack = FirstAck::Settled;
+            // A Unix socket refuses, and needs none.
+            let _ = crate::tcp::set_quick_ack(self.borrow_fd(), true);
+        }
     }
 
     pub fn on_events(&mut self, events: Events) {

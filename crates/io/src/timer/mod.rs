@@ -15,6 +15,11 @@ use std::time::{Duration, Instant};
 use crate::task::{self, TaskId};
 use wheel::Wheel;
 
+/// A distant deadline is a timeout, and has nearly always moved by the time that it comes. Its task
+/// is woken a little early, together with others, so that each does not end a sleep of its own.
+const DISTANT_TICKS: u64 = 4096;
+const SHARED_TICKS: u64 = 512;
+
 struct Timers {
     origin: Instant,
     wheel: Wheel,
@@ -41,7 +46,9 @@ pub fn poll_deadline(deadline: Instant) -> Poll<()> {
     let id = task::current();
     TIMERS.with_borrow_mut(|timers| {
         let tick = timers.tick_of(deadline).saturating_add(1);
-        timers.wheel.fire_by(id.0, tick);
+        let is_distant = tick > timers.wheel.present() + DISTANT_TICKS;
+        let early = if is_distant { tick % SHARED_TICKS } else { 0 };
+        timers.wheel.fire_by(id.0, tick - early);
     });
     Poll::Pending
 }

@@ -34,6 +34,10 @@ impl Wheel {
         }
     }
 
+    pub fn present(&self) -> u64 {
+        self.present
+    }
+
     /// Makes `key` fire at `tick`, unless it is set to fire sooner.
     #[inline]
     pub fn fire_by(&mut self, key: u32, tick: u64) {

@@ -52,7 +52,7 @@ pub fn reset(socket: &Socket, address: &Address, dispatch: &Dispatch) {
     if matches!(address, Address::Tcp(_)) {
         let _ = set_tcp_options(socket, dispatch);
     }
-    let _ = socket.listen(queue_size(dispatch));
+    let _ = start_listening(socket, dispatch);
 }
 
 fn bind(address: &Address, config: &Config, workers: usize) -> io::Result<(Address, Vec<Socket>)> {
@@ -139,12 +139,15 @@ fn set_tcp_options(socket: &Socket, dispatch: &Dispatch) -> io::Result<()> {
 
 fn listen(socket: &Socket, address: &SockAddr, dispatch: &Dispatch) -> io::Result<()> {
     socket.bind(address)?;
-    socket.listen(queue_size(dispatch))
+    start_listening(socket, dispatch)
 }
 
-fn queue_size(dispatch: &Dispatch) -> i32 {
+fn start_listening(socket: &Socket, dispatch: &Dispatch) -> io::Result<()> {
     let size = dispatch.listen_queue.unwrap_or(listen_queue::LONGEST);
-    size.try_into().unwrap_or(i32::MAX)
+    socket.listen(size.try_into().unwrap_or(i32::MAX))?;
+    // Saves a packet on each connection. A Unix socket refuses it.
+    let _ = tcp::set_quick_ack(socket.as_fd(), false);
+    Ok(())
 }
 
 fn bind_unix(path: &Path, dispatch: &Dispatch) -> io::Result<(Address, Vec<Socket>)> {

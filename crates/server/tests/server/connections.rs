@@ -1,8 +1,9 @@
 //! Persistence, pipelining and closing, RFC 9112 section 9.
 
 use std::io::Write;
+use std::process::Command;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::harness::*;
 
@@ -21,6 +22,38 @@ on_every_mode![
     a_client_that_does_not_read_delays_no_other,
     a_burst_of_connections_is_served_under_any_accept_count,
 ];
+
+on_the_default_drivers![
+    a_first_request_is_acknowledged_by_its_reply,
+    a_first_request_in_two_writes_waits_for_no_delayed_acknowledgement,
+];
+
+/// On a busy machine the kernel's timer may come first, so one connection that shows it is enough.
+fn a_first_request_is_acknowledged_by_its_reply(mode: Mode) {
+    let site = Site::new();
+    let server = mode.serve(site.write("a.txt", "a"), "");
+    eventually("a reply that is the second packet", || {
+        let mut client = server.connect();
+        client.get("/a.txt").is(200);
+        let own = client.socket().local_addr().unwrap().as_socket().unwrap();
+        let filter = format!("src {own} and dst {}", server.address());
+        let shown = Command::new("ss").args(["-Hti", &filter]).output().unwrap();
+        String::from_utf8_lossy(&shown.stdout).contains(" segs_in:2 ")
+    });
+}
+
+/// That wait is never under 40 ms, so one quicker exchange is enough.
+fn a_first_request_in_two_writes_waits_for_no_delayed_acknowledgement(mode: Mode) {
+    let site = Site::new();
+    let server = mode.serve(site.write("a.txt", "a"), "");
+    eventually("an exchange without the wait", || {
+        let (mut client, began) = (server.connect(), Instant::now());
+        client.socket().set_tcp_nodelay(false).unwrap();
+        client.send("GET /a.txt HTTP/1.1\r\n");
+        client.send("Host: a\r\n\r\n").reply().is(200);
+        began.elapsed() < Duration::from_millis(30)
+    });
+}
 
 fn a_connection_outlives_successes_and_errors(mode: Mode) {
     let site = Site::new();
