@@ -3,6 +3,8 @@
 mod set;
 mod stand_ins;
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -61,8 +63,14 @@ impl Recipe {
         })
     }
 
+    /// Reads each file once, or the first server to do so would pay for recording the access time.
     pub fn write(&self, root: &Path) -> Result<()> {
-        self.files()?.write(root)
+        let files = self.files()?;
+        files.write(root)?;
+        for name in files.0.keys() {
+            File::open(root.join(name))?.read_at(&mut [0], 0)?;
+        }
+        Ok(())
     }
 
     fn files(&self) -> Result<FileSet> {
