@@ -150,9 +150,9 @@ fn wait(child: &mut Child, signals: &mut Signals) -> io::Result<ExitStatus> {
 fn drain(link: &Link, signals: &mut Signals) {
     let start = Instant::now();
     while start.elapsed() < LINGER && signals.pending().all(|number| number == SIGCHLD) {
-        let before = link.status();
+        let (was_busy, before) = (link.has_packets_in_flight(), link.tally());
         sleep(QUIET);
-        if !before.in_flight && link.tally().packets() == before.tally.packets() {
+        if !was_busy && link.tally().packets() == before.packets() {
             return;
         }
     }

@@ -1,7 +1,11 @@
-//! The thread that carries packets between the two ends, on the emulator's schedule.
+//! A thread that carries packets between the two ends, on the emulator's schedule.
+//!
+//! Nearly all of its time is the two kernels' TCP, so each direction has a thread where there are
+//! cores for that. A direction's packets enter and leave by the same thread, and neither thread
+//! has to wake the other.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -11,7 +15,6 @@ use super::emulator::{Direction, Emulator};
 use super::end::End;
 use super::gateway::Door;
 use super::receive::Meter;
-use super::tally::Tally;
 
 /// Packets read from one end in a turn. Few, so that reading does not make deliveries late.
 const BATCH: usize = 32;
@@ -22,67 +25,86 @@ const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
 /// How often the kernel is asked what it dropped.
 const OVERRUN_PERIOD: Duration = Duration::from_millis(100);
 
-/// What other threads see of a link.
-#[derive(Clone, Copy, Default)]
-pub struct Status {
-    pub tally: Tally,
-    pub in_flight: bool,
-}
-
 pub struct Forwarder {
-    pub emulator: Emulator,
+    pub directions: &'static [Direction],
     /// Where the packets of each direction come from: the client's end, then the server's.
-    pub ends: [End; 2],
+    pub ends: Arc<[End; 2]>,
+    /// These two go with the packets for the server.
     pub meter: Option<Meter>,
     pub door: Option<Door>,
-    pub status: Arc<Mutex<Status>>,
     pub epoch: Instant,
 }
 
+pub fn lock(emulator: &Mutex<Emulator>) -> MutexGuard<'_, Emulator> {
+    emulator.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Forwarder {
-    /// Runs for as long as anyone else holds its status.
-    pub fn run(mut self) -> io::Result<()> {
+    /// Runs for as long as anyone holds the emulator.
+    pub fn run(mut self, emulator: Weak<Mutex<Emulator>>) -> io::Result<()> {
         // Without this the link is only less punctual on a busy core, and reports that.
         let _ = highwater_io::process::wake_promptly();
         self.door.as_ref().map(Door::enter).transpose()?;
         let mut frame = vec![0; 1 << 16];
         let (mut overruns, mut asked) = (0, Instant::now());
-        while Arc::strong_count(&self.status) > 1 {
-            let readable = self.wait()?;
-            for direction in [Direction::Up, Direction::Down] {
+        while let Some(next_due) = emulator
+            .upgrade()
+            .map(|it| lock(&it).next_due(self.directions))
+        {
+            let readable = self.wait(next_due)?;
+            let Some(emulator) = emulator.upgrade() else {
+                break;
+            };
+            for &direction in self.directions {
                 if readable[direction as usize] {
-                    self.take_in(direction, &mut frame)?;
+                    self.take_in(&emulator, direction, &mut frame)?;
                 }
             }
-            self.deliver();
+            self.deliver(&emulator);
             if asked.elapsed() >= OVERRUN_PERIOD {
-                overruns = self.ends.iter().filter_map(End::overruns).sum();
-                asked = Instant::now();
+                let of_end = |&direction| self.source_of(direction).overruns();
+                let total = overruns.max(self.directions.iter().filter_map(of_end).sum());
+                lock(&emulator).tally.overruns += total - overruns;
+                (overruns, asked) = (total, Instant::now());
             }
-            self.publish(overruns);
         }
         Ok(())
     }
 
-    fn wait(&self) -> io::Result<[bool; 2]> {
-        let left = (self.emulator.next_due()).map(|due| due.saturating_sub(self.epoch.elapsed()));
+    fn source_of(&self, direction: Direction) -> &End {
+        &self.ends[direction as usize]
+    }
+
+    fn wait(&self, next_due: Option<Duration>) -> io::Result<[bool; 2]> {
+        let left = next_due.map(|due| due.saturating_sub(self.epoch.elapsed()));
         let left = match left.unwrap_or(OVERRUN_PERIOD) {
             Duration::ZERO => Duration::ZERO,
             left => left.clamp(SHORTEST_SLEEP, OVERRUN_PERIOD),
         };
+        if self.directions.len() == 1 && left == SHORTEST_SLEEP {
+            // Watching the device would have the other thread wake this one for every packet.
+            std::thread::sleep(left);
+            return Ok([true; 2]);
+        }
         let timeout = Timespec::try_from(left).map_err(io::Error::other)?;
         let mut ends = (self.ends.each_ref()).map(|end| PollFd::new(&end.tun, PollFlags::IN));
-        match poll(&mut ends, Some(&timeout)) {
+        let own = &mut ends[self.directions[0] as usize..][..self.directions.len()];
+        match poll(own, Some(&timeout)) {
             Ok(_) | Err(Errno::INTR) => Ok(ends.map(|end| !end.revents().is_empty())),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn take_in(&mut self, direction: Direction, frame: &mut [u8]) -> io::Result<()> {
+    fn take_in(
+        &self,
+        emulator: &Mutex<Emulator>,
+        direction: Direction,
+        frame: &mut [u8],
+    ) -> io::Result<()> {
         for _ in 0..BATCH {
-            match self.ends[direction as usize].tun.read(frame) {
+            match (&self.source_of(direction).tun).read(frame) {
                 Ok(length) => {
-                    (self.emulator).admit(self.epoch.elapsed(), direction, &mut frame[..length])
+                    lock(emulator).admit(self.epoch.elapsed(), direction, &mut frame[..length])
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error),
@@ -91,28 +113,26 @@ impl Forwarder {
         Ok(())
     }
 
-    fn deliver(&mut self) {
-        for _ in 0..2 * BATCH {
-            let Some(held) = self.emulator.release(self.epoch.elapsed()) else {
+    fn deliver(&mut self, emulator: &Mutex<Emulator>) {
+        for _ in 0..BATCH * self.directions.len() {
+            let Some(held) = lock(emulator).release(self.epoch.elapsed(), self.directions) else {
                 return;
             };
-            let (tally, to_server) = (&mut self.emulator.tally, held.direction == Direction::Up);
+            let to_server = held.direction == Direction::Up;
             if let Some(door) = self.door.as_mut().filter(|_| to_server) {
                 door.prepare_for(&held.frame);
             }
-            let mut inject = || self.ends[usize::from(to_server)].tun.write(&held.frame);
-            let written = match self.meter.as_ref().filter(|_| to_server) {
-                Some(meter) => meter.measure(&held.frame, tally, inject),
-                None => inject(),
+            let inject = || (&self.ends[usize::from(to_server)].tun).write(&held.frame);
+            let (written, cost) = match self.meter.as_ref().filter(|_| to_server) {
+                Some(meter) => meter.measure(&held.frame, inject),
+                None => (inject(), None),
             };
-            tally.overruns += u64::from(written.is_err());
+            if let Some((state, cpu_ns)) = cost {
+                lock(emulator).tally.count_received(state, cpu_ns);
+            }
+            if written.is_err() {
+                lock(emulator).tally.overruns += 1;
+            }
         }
-    }
-
-    fn publish(&self, kernel_overruns: u64) {
-        let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
-        status.tally = self.emulator.tally;
-        status.tally.overruns += kernel_overruns;
-        status.in_flight = self.emulator.next_due().is_some();
     }
 }

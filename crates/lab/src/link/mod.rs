@@ -18,16 +18,16 @@ mod receive;
 mod spec;
 mod tally;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use emulator::Emulator;
+use emulator::{Direction, Emulator};
 use end::End;
 pub use end::{NAMESPACE_ADVICE, ServerEnd};
-use forward::{Forwarder, Status};
+use forward::{Forwarder, lock};
 use gateway::Door;
 use receive::Meter;
 pub use spec::Spec;
@@ -38,7 +38,7 @@ pub use tally::{Crossing, Received, State, Tally};
 pub struct Link {
     spec: String,
     relayed: bool,
-    status: Arc<Mutex<Status>>,
+    emulator: Arc<Mutex<Emulator>>,
 }
 
 /// Whether to measure the server's receive work, which slows the link.
@@ -64,7 +64,7 @@ impl Link {
 
     /// Everything that has crossed so far.
     pub fn tally(&self) -> Tally {
-        self.status().tally
+        lock(&self.emulator).tally
     }
 
     /// A part of its traffic, as a result records it.
@@ -76,37 +76,51 @@ impl Link {
         }
     }
 
-    fn status(&self) -> Status {
-        *self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    fn has_packets_in_flight(&self) -> bool {
+        lock(&self.emulator).next_due(Direction::BOTH).is_some()
     }
 
     fn start(
         spec: &Spec,
         seed: u64,
         server: ServerEnd,
-        door: Option<Door>,
+        mut door: Option<Door>,
         metering: Metering,
     ) -> Result<Self> {
         let link = Self {
             spec: spec.to_string(),
             relayed: door.is_some(),
-            status: Arc::default(),
+            emulator: Arc::new(Mutex::new(Emulator::new(spec.clone(), seed))),
         };
-        let forwarder = Forwarder {
-            emulator: Emulator::new(spec.clone(), seed),
-            ends: [End::for_client(spec)?, server.end],
-            meter: (metering == Metering::On).then(|| Meter::new(server.sockets)),
-            door,
-            status: Arc::clone(&link.status),
-            epoch: Instant::now(),
+        let (ends, epoch) = (
+            Arc::new([End::for_client(spec)?, server.end]),
+            Instant::now(),
+        );
+        let mut meter = (metering == Metering::On).then(|| Meter::new(server.sockets));
+        let threads: &[(&str, &'static [Direction])] = match thread::available_parallelism() {
+            Ok(cores) if cores.get() > 1 => &[
+                ("link-up", &[Direction::Up]),
+                ("link-down", &[Direction::Down]),
+            ],
+            _ => &[("link", Direction::BOTH)],
         };
-        let forward = move || {
-            if let Err(error) = forwarder.run() {
-                eprintln!("The link stopped: {error}");
-            }
-        };
-        let thread = thread::Builder::new().name("link".into());
-        thread.spawn(forward).context("cannot start a thread")?;
+        for &(name, directions) in threads {
+            let forwarder = Forwarder {
+                directions,
+                ends: Arc::clone(&ends),
+                meter: meter.take(),
+                door: door.take(),
+                epoch,
+            };
+            let emulator = Arc::downgrade(&link.emulator);
+            let forward = move || {
+                if let Err(error) = forwarder.run(emulator) {
+                    eprintln!("The link stopped: {error}");
+                }
+            };
+            let thread = thread::Builder::new().name(name.into());
+            thread.spawn(forward).context("cannot start a thread")?;
+        }
         Ok(link)
     }
 }

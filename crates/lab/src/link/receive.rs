@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::netlink::Sockets;
 use super::packet::Packet;
-use super::tally::{State, Tally};
+use super::tally::State;
 
 pub struct Meter {
     sockets: Sockets,
@@ -27,15 +27,20 @@ impl Meter {
         }
     }
 
-    pub fn measure<T>(&self, frame: &[u8], tally: &mut Tally, inject: impl FnOnce() -> T) -> T {
+    /// For a TCP packet, also gives the state that it met and its nanoseconds of CPU.
+    pub fn measure<T>(
+        &self,
+        frame: &[u8],
+        inject: impl FnOnce() -> T,
+    ) -> (T, Option<(State, u64)>) {
         let Some(state) = self.state_for(&frame[tun::HEADER_BYTES..]) else {
-            return inject();
+            return (inject(), None);
         };
         let (outcome, spent_ns) = timed(inject);
-        let received = &mut tally.received[state as usize];
-        received.packets += 1;
-        received.cpu_ns += spent_ns.saturating_sub(self.overhead_ns);
-        outcome
+        (
+            outcome,
+            Some((state, spent_ns.saturating_sub(self.overhead_ns))),
+        )
     }
 
     /// The kernel is asked, since packets do not tell: a socket is in FIN_WAIT_1 from the moment

@@ -69,6 +69,12 @@ impl Tally {
         *total += bytes as u64;
     }
 
+    pub(super) fn count_received(&mut self, state: State, cpu_ns: u64) {
+        let received = &mut self.received[state as usize];
+        received.packets += 1;
+        received.cpu_ns += cpu_ns;
+    }
+
     pub fn packets(&self) -> u64 {
         self.client_packets + self.server_packets
     }

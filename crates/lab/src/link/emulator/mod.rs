@@ -1,15 +1,14 @@
 //! The link's schedule, without I/O: packets and the time go in, and packets come out when due.
 //!
 //! A packet crosses the shared bottleneck, its connection's own, and then the distance. All of
-//! that is worked out as it enters, so it waits in one heap and nowhere else.
+//! that is worked out as it enters, so it waits in one calendar and nowhere else.
 
+mod calendar;
 mod flow;
 mod path;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -20,6 +19,7 @@ use rand::rngs::SmallRng;
 use super::packet::Packet;
 use super::spec::Spec;
 use super::tally::Tally;
+use calendar::Calendar;
 use flow::{Flow, Key};
 use path::Bottleneck;
 
@@ -43,6 +43,10 @@ pub enum Direction {
     Down,
 }
 
+impl Direction {
+    pub const BOTH: &[Self] = &[Self::Up, Self::Down];
+}
+
 /// A packet in flight, behind its TUN header. Sorts by when it is due, then by when it came.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Held {
@@ -59,7 +63,8 @@ pub struct Emulator {
     seeds: SmallRng,
     flows: HashMap<Key, Flow>,
     shared: [Bottleneck; 2],
-    held: BinaryHeap<Reverse<Held>>,
+    /// By direction.
+    held: [Calendar; 2],
     held_bytes: usize,
     admitted: u64,
     swept_at: Duration,
@@ -73,7 +78,7 @@ impl Emulator {
             seeds: SmallRng::seed_from_u64(seed),
             flows: HashMap::default(),
             shared: Default::default(),
-            held: BinaryHeap::new(),
+            held: Default::default(),
             held_bytes: 0,
             admitted: 0,
             swept_at: Duration::ZERO,
@@ -100,28 +105,34 @@ impl Emulator {
             packet.clamp_segment_size(bytes, mtu, !tun::lacks_checksum(header));
             self.held_bytes += frame.len();
             self.admitted += 1;
-            self.held.push(Reverse(Held {
+            self.held[direction as usize].push(Held {
                 due,
                 number: self.admitted,
                 kind,
                 direction,
                 frame: (&*frame).into(),
-            }));
+            });
         }
     }
 
-    pub fn next_due(&self) -> Option<Duration> {
-        self.held.peek().map(|Reverse(held)| held.due)
+    pub fn next_due(&self, directions: &[Direction]) -> Option<Duration> {
+        self.first_of(directions).map(|held| held.due)
     }
 
-    /// Gives out the next packet, if it is due.
-    pub fn release(&mut self, now: Duration) -> Option<Held> {
-        let lateness = now.checked_sub(self.next_due()?)?;
-        let Reverse(held) = self.held.pop()?;
+    /// Gives out the next packet in these directions, if it is due.
+    pub fn release(&mut self, now: Duration, directions: &[Direction]) -> Option<Held> {
+        let &Held { due, direction, .. } = self.first_of(directions)?;
+        let lateness = now.checked_sub(due)?;
+        let held = self.held[direction as usize].pop()?;
         self.held_bytes -= held.frame.len();
         let rtt = self.spec.population[held.kind].1.rtt;
         self.tally.late += u64::from(lateness > TOLERANCE.max(rtt / 50));
         Some(held)
+    }
+
+    fn first_of(&self, directions: &[Direction]) -> Option<&Held> {
+        let first = |&direction: &Direction| self.held[direction as usize].first();
+        directions.iter().filter_map(first).min()
     }
 
     /// When the packet is due and its connection's kind, or `None` if it is dropped.
@@ -179,7 +190,6 @@ impl Emulator {
             self.swept_at = now;
             self.flows.retain(|_, flow| !flow.is_stale(now));
             self.flows.shrink_to(self.flows.len() * 4);
-            self.held.shrink_to(self.held.len() * 4);
         }
     }
 }

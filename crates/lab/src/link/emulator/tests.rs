@@ -25,6 +25,25 @@ fn frame(direction: Direction, port: u16, flags: u8, sequence: u32, bytes: usize
     frame
 }
 
+#[test]
+fn each_direction_comes_out_in_order_of_time_and_apart_from_the_other() {
+    let mut link = link("50% rtt=3ms jitter=2ms, 50% modem reorder=10%");
+    for number in 0..2000 {
+        let way = [Up, Down][number as usize % 2];
+        let now = Duration::from_micros(37) * number;
+        link.admit(
+            now,
+            way,
+            &mut frame(way, number as u16 % 101, ACK, number, 500),
+        );
+    }
+    for way in [Down, Up] {
+        let out: Vec<Held> = std::iter::from_fn(|| link.release(ms(60_000), &[way])).collect();
+        assert!(out.is_sorted() && out.iter().all(|held| held.direction == way));
+        assert_eq!(out.len(), 1000);
+    }
+}
+
 struct Arrival {
     at: Duration,
     port: u16,
@@ -45,9 +64,14 @@ fn cross(
         }
     }
     let next = || {
-        let at = link.next_due()?;
-        assert!(at.is_zero() || link.release(at - Duration::from_nanos(1)).is_none());
-        let packet = Packet::parse(&link.release(at)?.frame[tun::HEADER_BYTES..])?;
+        let at = link.next_due(Direction::BOTH)?;
+        assert!(
+            at.is_zero()
+                || link
+                    .release(at - Duration::from_nanos(1), Direction::BOTH)
+                    .is_none()
+        );
+        let packet = Packet::parse(&link.release(at, Direction::BOTH)?.frame[tun::HEADER_BYTES..])?;
         let (port, end) = (
             packet.source.port() + packet.destination.port(),
             packet.segment?.end()?,
@@ -191,7 +215,7 @@ fn lateness_and_retransmissions_are_counted() {
         link.admit(ms(0), Down, &mut frame(Down, 1, ACK, sequence, 140));
     }
     for now in [100, 104, 105, 150] {
-        link.release(ms(now)).unwrap();
+        link.release(ms(now), Direction::BOTH).unwrap();
     }
     assert_eq!((link.tally.retransmissions, link.tally.late), (1, 2));
 }
