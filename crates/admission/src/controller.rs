@@ -18,7 +18,6 @@ const TURNS_PER_TARGET: u32 = 3;
 /// stretches to this many of them.
 const SHORTEST_QUEUE: u32 = 4;
 /// Resetting a connection is worth it where fewer than this many can be served within the target.
-/// A thinned queue aims for no fewer, so for dear connections the resets set the wait.
 const DEAR: u32 = 8;
 /// A connection is not stale before this many could have been served.
 const SHORTEST_STALE: u32 = 6;
@@ -184,7 +183,9 @@ impl Controller {
                 ..
             } => Some(Thinning {
                 share: intake.share(),
-                listen_queue: self.cost.connections_in(intake.room(self.aim())),
+                listen_queue: self
+                    .cost
+                    .connections_in(intake.room(self.stretched_target())),
             }),
             _ => None,
         }
@@ -275,7 +276,6 @@ impl Controller {
         let is_at_cut = self
             .listen_queue()
             .is_some_and(|cut| self.last.waiting > cut);
-        let aim = self.aim();
         self.schedule_review(now);
         match &mut self.state {
             State::Calm => self.next_review = None,
@@ -297,14 +297,14 @@ impl Controller {
                 has_late_arrivals,
             } => {
                 *has_late_arrivals |= arrivals_late;
-                if self.last.queue_wait > aim * DEEP {
+                if self.last.queue_wait > self.target * DEEP && is_deep {
                     // The queue was sized to prevent this.
                     self.cost.doubt();
                 }
                 tally.reviews += 1;
                 tally.turned_away += turned_away.dropped + turned_away.refused;
                 let (waiting, cost) = (self.last.waiting, self.cost.each());
-                intake.step(now, waiting, turned_away.dropped, cost, aim);
+                intake.step(now, waiting, turned_away.dropped, cost, self.target);
                 if tally.reviews == CALM_REVIEWS {
                     let tally = std::mem::take(tally);
                     if tally.turned_away * CALM_SHARE <= tally.accepted && !is_late {
@@ -338,11 +338,6 @@ impl Controller {
         };
         let wait = self.last.busy.max(queue_wait);
         wait > self.target && wait > self.stretched_target() * times
-    }
-
-    /// The work that a turn should leave in a thinned queue. With the turn's own, that is the target.
-    fn aim(&self) -> Duration {
-        (self.target - self.target / TURNS_PER_TARGET).max(self.cost.each() * DEAR)
     }
 
     fn stretched_target(&self) -> Duration {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 /// A measurement fades to a third over this much busy time.
-const MEMORY_SECS: f64 = 0.2;
+const MEMORY_SECS: f64 = 0.5;
 /// But it lasts for at least this many connections, however dear they are.
 const MEMORY_CONNECTIONS: f64 = 8.0;
 /// Taken as the cost of a first connection, so that the first turns are modest.

@@ -6,11 +6,17 @@
 
 use std::time::{Duration, Instant};
 
-/// The offered rate fades to a third over this many aims.
-const MEMORY: f64 = 7.0;
+/// A turn should leave this much of the target in the queue. The rest is for the turns themselves.
+const AIM: f64 = 0.5;
+/// Fewer connections than this run dry between random arrivals.
+const SHORTEST_AIM: f64 = 8.0;
+/// A beat is the aim, or for dear connections, whose aim is longer, the time to serve this many.
+const SHORTEST_BEAT: f64 = 4.0;
+/// The offered rate fades to a third over this many beats.
+const MEMORY: f64 = 16.0;
 /// It fades within one, if the queue is dry and this many times fewer came than were expected.
 const EBB: f64 = 2.0;
-/// A queue that is off its aim is brought back over this many aims,
+/// A queue that is off its aim is brought back over this many beats,
 const HORIZON: f64 = 5.0;
 /// and this many round trips, since a SYN takes one to join the queue.
 const HORIZON_TRIPS: f64 = 2.0;
@@ -20,9 +26,9 @@ const LEAST_FLOW: f64 = 0.25;
 /// 8%, compiling took 4% of the CPU time of a server that was slowed twentyfold.
 const LEAST_CHANGE: f64 = 0.12;
 
-/// The queue holds this many aims, and the handshakes under way. That bounds the wait while the
-/// share catches up with a rise in load.
-const ROOM: u32 = 4;
+/// The queue holds this many targets, and the handshakes under way. That bounds the wait while the
+/// share catches up with a rise in load. At half of this, bunched retries overflowed it.
+const ROOM: u32 = 5;
 
 /// A round trip is the client's to choose, so it has a bound, and each reading a small weight.
 const LONGEST_TRIP: Duration = Duration::from_secs(1);
@@ -72,28 +78,30 @@ impl Intake {
         self.round_trip = Some((mean * (TRIP_READINGS - 1) + reading) / TRIP_READINGS);
     }
 
-    /// Sets the share for a queue that should drain in `aim`, at `cost` for each connection.
+    /// Sets the share for the next step, at `cost` for each connection.
     pub fn step(
         &mut self,
         now: Instant,
         waiting: usize,
         dropped: u64,
         cost: Duration,
-        aim: Duration,
+        target: Duration,
     ) {
-        let (cost, aim) = (cost.as_secs_f64(), aim.as_secs_f64());
+        let cost = cost.as_secs_f64();
+        let beat = (target.as_secs_f64() * AIM).max(cost * SHORTEST_BEAT);
+        let aim = beat.max(cost * SHORTEST_AIM);
         let secs = (now - self.stepped).as_secs_f64();
         let joined = (self.taken + waiting).saturating_sub(self.waiting);
         (self.stepped, self.waiting, self.taken) = (now, waiting, 0);
         let offered = joined as f64 + dropped as f64;
         let has_ebbed = waiting == 0 && offered * self.offered_secs * EBB < self.offered * secs;
         let memory = if has_ebbed { 1.0 } else { MEMORY };
-        let kept = (-secs / (memory * aim)).exp();
+        let kept = (-secs / (memory * beat)).exp();
         self.offered = self.offered * kept + offered;
         self.offered_secs = self.offered_secs * kept + secs;
 
         let trip = self.round_trip.unwrap_or_default().as_secs_f64();
-        let horizon = HORIZON * aim + HORIZON_TRIPS * trip;
+        let horizon = HORIZON * beat + HORIZON_TRIPS * trip;
         let flow = (1.0 + (aim - waiting as f64 * cost) / horizon).max(LEAST_FLOW);
         let wanted = flow * self.offered_secs / cost;
         if wanted >= self.offered {
@@ -108,7 +116,7 @@ impl Intake {
     }
 
     /// How much work the listen queue should have room for.
-    pub fn room(&self, aim: Duration) -> Duration {
-        aim * ROOM + self.round_trip.unwrap_or_default() * 2
+    pub fn room(&self, target: Duration) -> Duration {
+        target * ROOM + self.round_trip.unwrap_or_default() * 2
     }
 }

@@ -170,12 +170,15 @@ impl Turns {
             counters.latency(times.worked - times.got_events, answered);
         }
         self.last_ended = times.worked;
+        let accepted = self.acceptor.take_served();
+        // Those were served without a poll of the work phase, and have left their closes behind.
+        self.was_heavy |= accepted > 0 && self.admission.is_behind();
 
         let waited =
             |since: Option<Instant>| since.map_or(Duration::ZERO, |since| times.worked - since);
         let turn = Turn {
             busy: times.worked - times.busy_from,
-            accepted: self.acceptor.take_served(),
+            accepted,
             refused: phase.refused,
             waiting: phase.waiting,
             is_full: phase.is_full,
