@@ -34,6 +34,8 @@ pub struct Series {
     pub repeats: Vec<f64>,
     /// The fitted value at the last `n`, over that at the first.
     pub growth: f64,
+    /// The same for each repeat alone.
+    pub growths: Vec<f64>,
     pub verdict: Verdict,
     pub cut_short: Option<String>,
 }

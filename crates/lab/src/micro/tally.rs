@@ -155,6 +155,12 @@ fn combine(repeats: &[Climb]) -> Option<Series> {
     let medians: Vec<_> = medians.collect();
     let plain: Vec<_> = points.iter().map(|at| (at.n as f64, at.value)).collect();
     let (verdict, growth) = trend::judge(&plain);
+    let growths = repeats().map(|climb| {
+        let points = climb.points[..steps]
+            .iter()
+            .map(|&(n, value)| (n as f64, value));
+        trend::judge(&points.collect::<Vec<_>>()).1
+    });
     Some(Series {
         name: shortest.name.clone(),
         unit: shortest.unit,
@@ -162,6 +168,7 @@ fn combine(repeats: &[Climb]) -> Option<Series> {
         median: median(&medians),
         repeats: medians,
         growth,
+        growths: growths.collect(),
         verdict,
         cut_short: shortest.cut_short.clone(),
     })

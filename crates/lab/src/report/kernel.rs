@@ -66,6 +66,7 @@ pub(super) fn page(records: &[(String, Record)]) -> Page {
         let drawn = names.clone().filter(|group| !members(group).is_empty());
         Section {
             heading: groups[0][1].into(),
+            prose: Vec::new(),
             summary: table(names.flat_map(members)),
             doubts: Vec::new(),
             charts: drawn

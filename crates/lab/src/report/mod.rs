@@ -4,6 +4,7 @@
 //! and `page` and `chart` write that down.
 
 pub mod chart;
+pub mod finding;
 pub mod kernel;
 mod markup;
 pub mod metric;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use crate::{exit, micro, study};
+use crate::{exit, micro};
 use page::Page;
 use results::Results;
 
@@ -35,6 +36,9 @@ pub struct Args {
     /// Also write each chart as an SVG file in this directory
     #[arg(long, value_name = "DIR")]
     svg: Option<PathBuf>,
+    /// Also write the table of the studies' findings as Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
     /// The report's heading
     #[arg(long)]
     title: Option<String>,
@@ -56,25 +60,38 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .results
         .iter()
         .map(|path| Ok((label(path), saved::read(path)?)));
-    let mut page = match saved::read_kernels(&args.results) {
-        Some(records) => kernel::page(&records),
-        None => lay_out(Results::combine(parts.collect::<Result<_>>()?)),
+    let (mut page, findings) = match saved::read_kernels(&args.results) {
+        Some(records) => (kernel::page(&records), None),
+        None => {
+            let results = Results::combine(parts.collect::<Result<_>>()?);
+            let findings = finding::markdown(&results);
+            (lay_out(results), findings)
+        }
     };
     page.title = args.title.unwrap_or(page.title);
+    if let Some(path) = &args.markdown {
+        let none = || exit::usage("--markdown needs a study that has findings");
+        save(path, &findings.ok_or_else(none)?)?;
+    }
     save(&args.output, &page.html())?;
     if let Some(directory) = &args.svg {
-        fs::create_dir_all(directory)
-            .with_context(|| format!("cannot create {}", directory.display()))?;
-        for (name, chart) in page.charts() {
-            save(&directory.join(name), &chart.svg())?;
-        }
+        save_charts(page.charts(), directory)?;
     }
     eprintln!("Wrote {}", args.output.display());
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn write_study(record: &study::record::Record, path: &Path) -> Result<()> {
-    write(saved::of_study(record), path)
+/// Writes a study's report into its directory, and beside it any findings and their charts.
+pub fn write_study(results: Results, directory: &Path) -> Result<()> {
+    let charts = results.findings.iter().map(finding::Judged::charts).sum();
+    if let Some(findings) = finding::markdown(&results) {
+        save(&directory.join("findings.md"), &findings)?;
+    }
+    let page = lay_out(results);
+    if charts > 0 {
+        save_charts(page.charts().take(charts), &directory.join("charts"))?;
+    }
+    save(&directory.join("report.html"), &page.html())
 }
 
 pub fn kernel_html(records: &[(String, micro::Record)]) -> String {
@@ -87,13 +104,24 @@ pub fn write(results: Results, path: &Path) -> Result<()> {
 
 fn lay_out(mut results: Results) -> Page {
     results.assign_pens();
+    let mut sections = finding::sections(results.findings);
+    sections.extend(results.cases.iter().flat_map(section::sections));
     Page {
-        sections: results.cases.iter().flat_map(section::sections).collect(),
+        sections,
         title: results.title,
         description: results.description,
         notices: results.notices,
         origins: results.origins,
     }
+}
+
+fn save_charts<'a>(
+    mut charts: impl Iterator<Item = (String, &'a chart::Chart)>,
+    directory: &Path,
+) -> Result<()> {
+    fs::create_dir_all(directory)
+        .with_context(|| format!("cannot create {}", directory.display()))?;
+    charts.try_for_each(|(name, chart)| save(&directory.join(name), &chart.svg()))
 }
 
 fn save(path: &Path, text: &str) -> Result<()> {

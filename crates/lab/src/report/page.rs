@@ -18,6 +18,8 @@ pub struct Page {
 pub struct Section {
     /// Empty if the page has no other section.
     pub heading: String,
+    /// Paragraphs above the summary.
+    pub prose: Vec<String>,
     pub summary: Table,
     /// Where the generator, and not the server, may have set the figures.
     pub doubts: Vec<String>,
@@ -117,6 +119,9 @@ impl Section {
         put!(out, r#"<section id="case-{name}">"#);
         if !self.heading.is_empty() {
             put!(out, "<h2>{}</h2>", Text(&self.heading));
+        }
+        for paragraph in &self.prose {
+            put!(out, "<p>{}</p>", Text(paragraph));
         }
         self.summary.html(out);
         if !self.doubts.is_empty() {

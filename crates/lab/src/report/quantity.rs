@@ -1,17 +1,24 @@
 //! How a number is written for people: three significant digits and a unit that suits it.
 
+use serde::{Deserialize, Serialize};
+
 use crate::units::{format_percent, format_rate};
 
 /// What a number measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Unit {
     /// A count or a rate, whose name is in the heading.
+    #[default]
     Plain,
+    /// One figure over another, such as `1.17×`.
+    Ratio,
     Seconds,
     /// A fraction of one, written as a percentage.
     Share,
     Bytes,
     /// A percentile, held as 1 / (1 - p) so that a logarithmic axis spreads out the tail.
+    #[serde(skip)]
     Percentile,
 }
 
@@ -48,6 +55,7 @@ impl Unit {
         let steps: &[(f64, &str)] = match self {
             Self::Percentile => return (100.0 - 100.0 / value, "%"),
             Self::Plain => &[(1.0, "")],
+            Self::Ratio => &[(1.0, "×")],
             Self::Share => &[(0.01, "%")],
             Self::Seconds => &[(1.0, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")],
             Self::Bytes => &[(1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1.0, " B")],

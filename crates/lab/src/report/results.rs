@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::chart::Pen;
+use super::finding::Judged;
 use super::metric::Metric;
 use super::quantity::Unit;
 use crate::compare::noise::Spread;
@@ -18,6 +19,7 @@ pub struct Results {
     /// How each result was made, as pairs of a name and a value.
     pub origins: Vec<Vec<(&'static str, String)>>,
     pub cases: Vec<Case>,
+    pub findings: Vec<Judged>,
 }
 
 /// One workload. That of a load or a sweep has no name.
@@ -87,12 +89,22 @@ impl Results {
         labelled.reduce(Self::beside).unwrap_or_default()
     }
 
+    /// The findings of several studies, without their cases.
+    pub fn findings_of(parts: Vec<Results>) -> Self {
+        let bare = parts.into_iter().map(|part| Self {
+            cases: Vec::new(),
+            ..part
+        });
+        bare.reduce(Self::beside).unwrap_or_default()
+    }
+
     fn beside(mut self, other: Self) -> Self {
         if self.title != other.title {
             (self.title, self.description) = ("Results side by side".into(), String::new());
         }
         self.notices.extend(other.notices);
         self.origins.extend(other.origins);
+        self.findings.extend(other.findings);
         for case in other.cases {
             match self.cases.iter_mut().find(|ours| ours.name == case.name) {
                 Some(ours) => {

@@ -54,7 +54,7 @@ fn gather(path: &Path) -> Result<Results> {
     let mut loads = Vec::new();
     for file in &files {
         match parse(file).with_context(|| format!("cannot read the result {}", file.display()))? {
-            Saved::Study(record) if files.len() == 1 => return Ok(of_study(&record)),
+            Saved::Study(record) if files.len() == 1 => return of_study(&record),
             Saved::Study(_) => bail!(
                 "{} is a study among other results: name it by itself",
                 file.display()
@@ -161,6 +161,7 @@ fn of_loads(about: &sweep::record::Record, loads: Vec<(Option<f64>, RunResult)>)
         notices: notices.map(|notice| format!("{name}: {notice}")).collect(),
         origins,
         cases: vec![case],
+        findings: Vec::new(),
     }
 }
 
@@ -186,7 +187,7 @@ fn origin(name: &str, load: &RunResult) -> Vec<(&'static str, String)> {
     ]
 }
 
-pub fn of_study(record: &study::record::Record) -> Results {
+pub fn of_study(record: &study::record::Record) -> Result<Results> {
     let mut origin = vec![
         (
             "Study",
@@ -202,7 +203,8 @@ pub fn of_study(record: &study::record::Record) -> Results {
     versions.sort();
     versions.dedup();
     origin.extend(versions.into_iter().map(|version| ("Version", version)));
-    Results {
+    Ok(Results {
+        findings: super::finding::judge(record)?,
         title: format!("Study: {}", record.name),
         description: record.description.clone(),
         notices: record.notices.clone(),
@@ -211,7 +213,7 @@ pub fn of_study(record: &study::record::Record) -> Results {
             .iter()
             .map(|table| study_case(record, table))
             .collect(),
-    }
+    })
 }
 
 fn study_case(record: &study::record::Record, table: &summary::Table) -> Case {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::compose::{Missing, Offer, Trial};
+use super::form::Ration;
 use super::plan::{Entrant, Pace, Plan};
 use super::record::{Contender, Rate, Record, Role, Run};
 use super::source::Source;
@@ -26,6 +27,7 @@ pub struct Entry<'a> {
     /// Its offer is settled by [`Entry::resolve`].
     pub trial: Trial<'a>,
     pace: Pace,
+    repeats: u32,
 }
 
 impl<'a> Agenda<'a> {
@@ -36,6 +38,7 @@ impl<'a> Agenda<'a> {
             rounds: Vec::new(),
             notices: Vec::new(),
         };
+        let mut ration = Ration::new(&source.file, plan);
         for workload in &plan.workloads {
             for &pace in &workload.paces {
                 let entrants = plan.entrants.iter();
@@ -50,12 +53,18 @@ impl<'a> Agenda<'a> {
                         offer: Offer::ClosedLoop,
                         repeat: 0,
                     };
-                    round.extend(agenda.admit(Entry { trial, pace })?);
+                    if let repeats @ 1.. = ration.repeats(workload, entrant, pace) {
+                        round.extend(agenda.admit(Entry {
+                            trial,
+                            pace,
+                            repeats,
+                        })?);
+                    }
                 }
                 agenda.rounds.extend((!round.is_empty()).then_some(round));
             }
         }
-        if agenda.rounds.is_empty() {
+        if agenda.rounds.is_empty() && !plan.runs_micro {
             ensure!(agenda.notices.is_empty(), agenda.notices.join("\n"));
             bail!("none of the selected contenders takes part in the selected cases");
         }
@@ -164,14 +173,14 @@ impl<'a> Agenda<'a> {
     /// What is left to measure, in order: each repeat of everything before the next, and each
     /// time with another contender first.
     pub fn pending(&self, record: &Record) -> Vec<(&Entry<'a>, u32)> {
-        let repeats = self.entries().map(|entry| entry.trial.workload.repeats);
+        let repeats = self.entries().map(|entry| entry.repeats);
         let mut pending = Vec::new();
         for repeat in 0..repeats.max().unwrap_or(0) {
             for round in &self.rounds {
                 let (last, first) = round.split_at(repeat as usize % round.len());
                 for entry in first.iter().chain(last) {
                     let is_it = |run: &Run| run.repeat == repeat && entry.made(run);
-                    if repeat < entry.trial.workload.repeats && !record.runs.iter().any(is_it) {
+                    if repeat < entry.repeats && !record.runs.iter().any(is_it) {
                         pending.push((entry, repeat));
                     }
                 }
@@ -208,7 +217,7 @@ impl<'a> Entry<'a> {
 
     /// The least that one of its runs takes.
     pub fn length(&self) -> Duration {
-        self.trial.workload.warmup + self.trial.workload.duration
+        self.at_capacity(1.0).0.warmup() + self.trial.workload.duration
     }
 
     fn at_capacity(&self, capacity: f64) -> (Trial<'a>, Option<Rate>) {
@@ -232,10 +241,7 @@ impl<'a> Entry<'a> {
     }
 
     fn made(&self, run: &Run) -> bool {
-        let pace = run.rate.map_or(Pace::ClosedLoop, |rate| {
-            (rate.multiple).map_or(Pace::PerSecond(rate.per_second), Pace::TimesCapacity)
-        });
-        pace == self.pace
+        Pace::of(run.rate) == self.pace
             && run.contender == self.trial.entrant.name
             && run.case == self.trial.workload.case
     }

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use super::agenda::{Agenda, Entry};
 use super::compose::{Offer, Site, Trial};
 use super::fileset::FileSet;
-use super::point::Bench;
+use super::point::{Bench, interrupted};
 use super::progress::Progress;
-use super::record::{Capacity, Measured, Record, Run};
+use super::record::{Capacity, Journal, Measured, Record, Run};
 use crate::compare::noise::Spread;
 use crate::files::Recipe;
 use crate::result::Outcomes;
@@ -52,8 +52,9 @@ impl<'a> Campaign<'a> {
     pub fn run(mut self, agenda: &Agenda) -> Result<bool> {
         let pending = agenda.pending(self.record);
         self.progress = Progress::new(pending.len());
+        let mut journal = Journal::default();
         for (entry, repeat) in pending {
-            if self.bench.interrupted() {
+            if interrupted() {
                 return Ok(false);
             }
             let case = entry.trial.workload.case.to_string();
@@ -61,7 +62,7 @@ impl<'a> Campaign<'a> {
             if !self.failed.contains(&pair) {
                 match self.run_point(agenda, entry, repeat) {
                     Ok(run) => self.record.runs.push(run),
-                    Err(_) if self.bench.interrupted() => return Ok(false),
+                    Err(_) if interrupted() => return Ok(false),
                     Err(error) => {
                         let notice = format!("{}: failed in {}: {error:#}", pair.1, pair.0);
                         self.progress.say(&notice);
@@ -69,7 +70,7 @@ impl<'a> Campaign<'a> {
                         self.failed.push(pair);
                     }
                 }
-                self.record.write(self.path)?;
+                journal.write(self.record, self.path)?;
             }
             self.progress.advance();
         }

@@ -16,7 +16,7 @@ use super::template::{self, Values};
 use crate::files::Recipe;
 use crate::link::Spec;
 use crate::workload::{Kind, Named};
-use crate::{load, probe};
+use crate::{load, probe, units};
 
 const DEFAULT_URL: &str = "http://{{address}}/";
 
@@ -73,7 +73,9 @@ impl Trial<'_> {
             client,
             port: site.port,
             cpu_share: workload.cpu_share,
-            length: workload.warmup + workload.duration + workload.timeout,
+            server_cores: workload.server_cores,
+            drain: workload.drain && !matches!(self.offer, Offer::Saturation),
+            length: self.warmup() + workload.duration + workload.timeout,
             here: self.source.here.clone(),
             work: site.work.clone(),
         })
@@ -137,8 +139,14 @@ impl Trial<'_> {
     }
 
     fn digest(&self, commands: impl Debug) -> String {
-        let (workload, cores) = (self.workload, self.source.file.server_cores);
-        let all = (commands, workload.cpu_share, &workload.files, cores);
+        let (workload, cores) = (self.workload, self.workload.server_cores);
+        let all = (
+            commands,
+            workload.cpu_share,
+            &workload.files,
+            cores,
+            workload.drain,
+        );
         let link = workload
             .link
             .as_ref()
@@ -147,6 +155,16 @@ impl Trial<'_> {
         let hash =
             BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{all:?}{link}"));
         format!("{hash:016x}")
+    }
+
+    pub fn warmup(&self) -> Duration {
+        let workload = self.workload;
+        let applies = workload.cpu_share.is_some()
+            && !workload.drain
+            && matches!(self.offer, Offer::PerSecond(_));
+        let own = self.entrant.program.slowed_warmup.as_deref();
+        let own = own.and_then(|text| units::parse_duration(text).ok());
+        (workload.warmup).max(own.filter(|_| applies).unwrap_or_default())
     }
 
     fn seed(&self) -> u64 {
@@ -221,7 +239,7 @@ impl Trial<'_> {
                 workload.warmup.min(Duration::from_millis(500)),
                 workload.timeout.max(Duration::from_secs(10)),
             ),
-            _ => (workload.warmup, workload.timeout),
+            _ => (self.warmup(), workload.timeout),
         };
         arguments.extend(self.run_flags(warmup, timeout));
         match self.offer {
@@ -331,13 +349,17 @@ fn remove_schedule(arguments: &mut Vec<String>) {
     });
 }
 
+/// A complaint about flags, without the usage that follows it.
+pub fn reason_of(error: &clap::Error) -> String {
+    let error = error.to_string();
+    let reason = error.split("\n\n").next().unwrap_or_default();
+    reason.trim_start_matches("error: ").to_owned()
+}
+
 fn parse_load_flags(arguments: &[String]) -> Result<load::Options> {
     let command = load::Args::augment_args(clap::Command::new("load").no_binary_name(true));
-    let matches = command.try_get_matches_from(arguments).map_err(|error| {
-        let error = error.to_string();
-        let reason = error.split("\n\n").next().unwrap_or_default();
-        anyhow!("load: {}", reason.trim_start_matches("error: "))
-    })?;
+    let matches = command.try_get_matches_from(arguments);
+    let matches = matches.map_err(|error| anyhow!("load: {}", reason_of(&error)))?;
     ensure!(
         !probe::Flags::from_arg_matches(&matches)?.are_given(),
         "load: a study always probes its servers, and takes its link from the key `link`"

@@ -8,8 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
+use super::finding::{self, Figure, Finding, MICRO};
+use super::form::Form;
 use super::record::Role;
 use super::template;
+use crate::units;
 
 /// The keys that act as parameters and mean something to the lab.
 pub const SETTINGS: [&str; 6] = ["duration", "warmup", "timeout", "rate", "cpu_share", "link"];
@@ -26,17 +29,29 @@ pub type Parameters = BTreeMap<String, Choices>;
 pub struct StudyFile {
     #[serde(default)]
     pub description: String,
-    pub server_cores: Option<NonZeroUsize>,
     #[serde(default, rename = "server")]
     pub servers: Vec<Program>,
     #[serde(default, rename = "generator")]
     pub generators: Vec<Program>,
     #[serde(default, rename = "case")]
     pub cases: Vec<CaseTable>,
+    #[serde(default, rename = "finding")]
+    pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub figures: BTreeMap<String, Figure>,
+    /// The kernel benchmarks to run.
+    #[serde(default)]
+    pub micro: Vec<String>,
+    #[serde(default)]
+    quick: Parameters,
+    #[serde(default)]
+    smoke: Parameters,
 
     // The defaults of every case. They are spelled out, since flattening a table into this one
     // would cost errors their line numbers.
     repeats: Option<NonZeroU32>,
+    server_cores: Option<NonZeroUsize>,
+    drain: Option<bool>,
     url: Option<String>,
     #[serde(default)]
     load: String,
@@ -59,6 +74,12 @@ pub struct StudyFile {
 pub struct CaseTable {
     pub name: String,
     pub repeats: Option<NonZeroU32>,
+    pub server_cores: Option<NonZeroUsize>,
+    pub drain: Option<bool>,
+    #[serde(default)]
+    quick: Parameters,
+    #[serde(default)]
+    smoke: Parameters,
     pub url: Option<String>,
     #[serde(default)]
     pub load: String,
@@ -91,6 +112,7 @@ pub struct Program {
     pub version: Option<String>,
     pub install: Option<String>,
     pub replies: Option<String>,
+    pub slowed_warmup: Option<String>,
     pub cases: Option<Vec<String>>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -143,7 +165,22 @@ impl StudyFile {
                     .with_context(|| format!("in {}", program.name))?;
             }
         }
+        ensure!(
+            file.cases.iter().all(|case| case.name != MICRO),
+            "the case {MICRO} stands for the kernel benchmarks: give yours another name"
+        );
+        finding::check(&file.findings, &file.figures)?;
         Ok(file)
+    }
+
+    /// The values that a form gives settings and parameters: everywhere, or in one case.
+    pub fn changes(&self, form: Form, case: Option<&CaseTable>) -> Parameters {
+        let (quick, smoke) = case.map_or((&self.quick, &self.smoke), |c| (&c.quick, &c.smoke));
+        match form {
+            Form::Full => Parameters::new(),
+            Form::Quick => quick.clone(),
+            Form::Smoke => smoke.clone(),
+        }
     }
 
     fn spread_defaults(&mut self) -> Result<()> {
@@ -155,6 +192,8 @@ impl StudyFile {
         }
         for case in &mut self.cases {
             case.repeats = case.repeats.or(self.repeats);
+            case.server_cores = case.server_cores.or(self.server_cores);
+            case.drain = case.drain.or(self.drain);
             case.url = case.url.take().or(self.url.clone());
             case.load = format!("{}\n{}", self.load, case.load);
             fill_gaps(&mut case.files, &self.files);
@@ -191,6 +230,7 @@ impl Program {
             (&mut self.version, &model.version),
             (&mut self.install, &model.install),
             (&mut self.replies, &model.replies),
+            (&mut self.slowed_warmup, &model.slowed_warmup),
         ] {
             *own = own.take().or(models.clone());
         }
@@ -210,6 +250,9 @@ impl Program {
                 bail!("`replies` must show where the count stands, as in \"{{}} requests in\"")
             }
             _ => {}
+        }
+        if let Some(Err(reason)) = self.slowed_warmup.as_deref().map(units::parse_duration) {
+            bail!("slowed_warmup: {reason}");
         }
         for name in self.cases.iter().flatten() {
             let known = cases.iter().any(|case| case.name == *name);

@@ -1,7 +1,8 @@
 //! `highwater-lab study`: starts servers, runs a matrix of loads, and writes one report.
 //!
 //! ```text
-//! source -> file -> plan -> agenda -> campaign -> (compose -> point) -> record -> summary -> text
+//! suite -> source -> file -> plan -> agenda -> campaign -> (compose -> point) -> record
+//! record -> summary -> text, and record -> finding -> the report
 //! ```
 
 mod agenda;
@@ -9,34 +10,33 @@ mod campaign;
 mod compose;
 mod file;
 mod fileset;
+pub mod finding;
+mod form;
+mod kernel;
 mod plan;
 mod point;
 mod programs;
 mod progress;
 pub mod record;
+mod sitting;
 mod source;
+mod suite;
 pub mod summary;
 mod template;
 mod text;
 
-use std::fs::{self, File};
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use rustix::fs::{FlockOperation, flock};
+use anyhow::Result;
 
 use crate::exit::usage;
-use crate::result::Machine;
-use agenda::Agenda;
-use campaign::Campaign;
-use file::StudyFile;
+use crate::report::{self, results::Results};
 use plan::{Plan, Selection};
-use point::{Bench, Stage};
-use record::Record;
-use source::Source;
+use point::{Stage, interrupted};
+use sitting::Sitting;
+use suite::Suite;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,101 +69,87 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let Some(study) = &args.study else {
         return list();
     };
-    let source = Source::open(study).map_err(usage)?;
-    let plan = Plan::new(&source.file, &args.selection).map_err(usage)?;
-    let agenda = Agenda::new(&source, &plan).map_err(usage)?;
-
-    let out = (args.out).unwrap_or_else(|| format!("{}-results", source.name).into());
-    let _lock = (!args.dry_run).then(|| claim(&out)).transpose()?;
-    let mut record = resume(&out.join("results.json"), &source).map_err(usage)?;
-    if args.redo {
-        agenda.forget(&mut record);
+    let suite = Suite::open(study).map_err(usage)?;
+    let out = args.out.unwrap_or_else(|| {
+        let form = args.selection.form().name().map(|form| format!("-{form}"));
+        format!("{}{}-results", suite.name, form.unwrap_or_default()).into()
+    });
+    let dirs = suite.directories(&out);
+    let plans = suite.each(|_, source| Plan::new(&source.file, &args.selection))?;
+    let mut sittings = suite.each(|at, source| Sitting::new(source, &plans[at], &dirs[at]))?;
+    for sitting in &mut sittings {
+        if !args.dry_run {
+            sitting.claim()?;
+        }
+        sitting.resume(args.redo).map_err(usage)?;
     }
-    agenda.check_resumable(&record).map_err(usage)?;
-    agenda
-        .notices
-        .iter()
-        .for_each(|notice| eprintln!("{notice}"));
-    if args.dry_run {
-        writeln!(stdout(), "{}", outlook(&agenda, &record))?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    eprintln!("{}", outlook(&agenda, &record));
-    conduct(&source, &agenda, record, &out)
-}
 
-fn conduct(source: &Source, agenda: &Agenda, mut record: Record, out: &Path) -> Result<ExitCode> {
-    let (results, report) = (out.join("results.json"), out.join("report.html"));
-    agenda.enrol(&mut record);
-    let bench = Bench::new(source.file.server_cores.map_or(1, usize::from))?;
-    bench
-        .notices
-        .iter()
-        .for_each(|notice| eprintln!("{notice}"));
-    for notice in bench.notices.iter().chain(&agenda.notices) {
-        if !record.notices.contains(notice) {
-            record.notices.push(notice.clone());
+    let mut complete = true;
+    for sitting in &mut sittings {
+        let notices = sitting.notices().iter();
+        notices.for_each(|notice| eprintln!("{notice}"));
+        let outlook = match suite.has_parts {
+            true => format!("{}: {}", sitting.record.name, sitting.outlook()),
+            false => sitting.outlook(),
+        };
+        if args.dry_run {
+            writeln!(stdout(), "{outlook}")?;
+        } else if !interrupted() {
+            eprintln!("{outlook}");
+            complete &= sitting.conduct()?;
         }
     }
-    let complete = Campaign::new(&bench, &mut record, &results).run(agenda)?;
-    if !record.runs.is_empty() {
-        crate::report::write_study(&record, &report)?;
-        write!(stdout(), "{}", text::Text(&record))?;
-        eprintln!("\nWrote {} and {}", results.display(), report.display());
+    if !args.dry_run {
+        publish(&suite, &sittings, &out)?;
     }
-    if bench.interrupted() {
+    if interrupted() {
         eprintln!("Interrupted. The same command, without --redo, goes on from here.");
     }
-    Ok(ExitCode::from(u8::from(!complete)))
+    Ok(ExitCode::from(u8::from(!complete || interrupted())))
+}
+
+/// Writes each study's report. A suite's own has the findings of them all.
+fn publish(suite: &Suite, sittings: &[Sitting], out: &Path) -> Result<()> {
+    let mut parts = Vec::new();
+    for Sitting { record, out, .. } in sittings {
+        if !record.has_measurements() {
+            continue;
+        }
+        let results = report::saved::of_study(record)?;
+        let findings = report::finding::text(&results.findings);
+        report::write_study(results, out)?;
+        if !suite.has_parts || findings.is_empty() {
+            write!(stdout(), "{}", text::Text(record))?;
+        }
+        write!(stdout(), "{findings}")?;
+        if suite.has_parts {
+            parts.push(report::saved::of_study(record)?);
+        } else {
+            let [results, report] = ["results.json", "report.html"].map(|name| out.join(name));
+            eprintln!("\nWrote {} and {}", results.display(), report.display());
+        }
+    }
+    if !parts.is_empty() {
+        let mut all = Results::findings_of(parts);
+        (all.title, all.description) =
+            (format!("Study: {}", suite.name), suite.description.clone());
+        all.notices
+            .iter()
+            .for_each(|notice| eprintln!("\n{notice}"));
+        report::write_study(all, out)?;
+        let report = out.join("report.html");
+        eprintln!(
+            "\nWrote {}, and a directory for each study beside it",
+            report.display()
+        );
+    }
+    Ok(())
 }
 
 fn list() -> Result<ExitCode> {
-    for (name, text) in source::built_in() {
-        writeln!(stdout(), "{name:12}{}", StudyFile::parse(text)?.description)?;
+    for (name, _) in source::built_in() {
+        let description = Suite::open(Path::new(name))?.description;
+        writeln!(stdout(), "{name:18}{description}")?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Makes the directory, and keeps other studies out of it while the file is open.
-fn claim(out: &Path) -> Result<File> {
-    let dir = fs::create_dir_all(out).and_then(|()| File::open(out));
-    let dir = dir.with_context(|| format!("cannot make the directory {}", out.display()))?;
-    let locked = flock(&dir, FlockOperation::NonBlockingLockExclusive);
-    let busy = locked == Err(rustix::io::Errno::WOULDBLOCK);
-    ensure!(!busy, "another study is writing to {}", out.display());
-    Ok(dir)
-}
-
-fn resume(path: &Path, source: &Source) -> Result<Record> {
-    let mut record = Record {
-        name: source.name.clone(),
-        machine: Machine::detect(),
-        ..Record::default()
-    };
-    if path.exists() {
-        let (saved, path) = (Record::read(path)?, path.display());
-        let name = &saved.name;
-        ensure!(
-            *name == record.name,
-            "{path} holds the study {name} (use another --out)"
-        );
-        // The memory that a kernel reports can change from one boot to the next.
-        record.machine.memory_bytes = saved.machine.memory_bytes;
-        ensure!(
-            saved.machine == record.machine,
-            "{path} was measured on another machine or kernel (use another --out)"
-        );
-        record = saved;
-    }
-    record.description = source.file.description.clone();
-    record.lab_version = env!("CARGO_PKG_VERSION").into();
-    Ok(record)
-}
-
-fn outlook(agenda: &Agenda, record: &Record) -> String {
-    let pending = agenda.pending(record);
-    let length: Duration = pending.iter().map(|(entry, _)| entry.length()).sum();
-    let length = humantime::format_duration(Duration::from_secs(length.as_secs()));
-    let (left, saved) = (pending.len(), record.runs.len());
-    format!("Runs to make: {left}, in {length} or more. Saved already: {saved}.")
 }

@@ -1,17 +1,22 @@
 //! Multiplies out a study's parameters, and narrows them to what the command line selects.
 
-use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+mod pace;
+mod selection;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::file::{CaseTable, Choices, Parameters, Program, SETTINGS, StudyFile};
+use super::file::{CaseTable, Choices, Parameters, Program, StudyFile};
 use super::fileset::FileSet;
+use super::finding::MICRO;
+use super::form::Form;
 use super::record::Case;
 use super::template::{self, Values};
 use crate::link::Spec;
 use crate::units;
+pub use pace::Pace;
+pub use selection::Selection;
 
 const DEFAULT_REPEATS: u32 = 5;
 const DEFAULT_SETTINGS: [(&str, &str); 5] = [
@@ -26,37 +31,9 @@ const NO_LINK: &str = "none";
 /// Far more than anyone waits for, and few enough to list in memory.
 const MAX_COMBINATIONS: usize = 10_000;
 
-/// The part of a study to run.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Running a part")]
-pub struct Selection {
-    /// Run only these contenders
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    only: Vec<String>,
-    /// Run only these cases
-    #[arg(long = "case", value_name = "NAME,...", value_delimiter = ',')]
-    cases: Vec<String>,
-    /// Give a parameter or setting other values, as in rate=2x,10x or cpu_share=10%
-    #[arg(long = "set", value_name = "NAME=VALUE,...", value_parser = parse_override)]
-    overrides: Vec<(String, Choices)>,
-    /// Measure each point this many times
-    #[arg(long, value_name = "N")]
-    repeats: Option<NonZeroU32>,
-    /// Measure each run for this long, as --set duration=TIME does
-    #[arg(long, short, value_name = "TIME")]
-    duration: Option<String>,
-    /// Run behind this link, such as 4g or '70% 4g, 30% modem', or none. Repeat it to try several
-    #[arg(long, value_name = "LINK")]
-    link: Vec<String>,
-    /// Have each link deliver packets to the server in batches, this far apart
-    #[arg(long, value_name = "TIME")]
-    coalesce: Option<String>,
-    /// Whether each link leaves checksums to the device [default: on]
-    #[arg(long, value_parser = ["on", "off"])]
-    offload: Option<String>,
-}
-
 pub struct Plan<'a> {
+    pub form: Form,
+    pub runs_micro: bool,
     pub workloads: Vec<Workload<'a>>,
     /// Every contender, selected or not, in the file's order.
     pub entrants: Vec<Entrant<'a>>,
@@ -70,6 +47,9 @@ pub struct Workload<'a> {
     pub table: &'a CaseTable,
     pub values: Values,
     pub repeats: u32,
+    pub server_cores: usize,
+    /// Whether the server's work counts until the last reply.
+    pub drain: bool,
     pub duration: Duration,
     pub warmup: Duration,
     pub timeout: Duration,
@@ -78,13 +58,6 @@ pub struct Workload<'a> {
     pub link: Option<Spec>,
     pub paces: Vec<Pace>,
     pub files: FileSet,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pace {
-    ClosedLoop,
-    PerSecond(f64),
-    TimesCapacity(f64),
 }
 
 /// A server or generator with one value for each of its parameters.
@@ -104,7 +77,20 @@ struct Combination {
 
 impl<'a> Plan<'a> {
     pub fn new(file: &'a StudyFile, selection: &Selection) -> Result<Self> {
-        let overrides = selection.overrides(file)?;
+        let (form, asked) = (selection.form(), selection.overrides(file)?);
+        let changed = |case| {
+            let (everywhere, here) = (file.changes(form, None), file.changes(form, case));
+            let all = everywhere.into_iter().chain(here).chain(asked.clone());
+            all.collect::<Parameters>()
+        };
+        let overrides = changed(None);
+        let shortens = |case| !file.changes(form, Some(case)).is_empty();
+        ensure!(
+            form != Form::Quick
+                || !(file.findings.is_empty() && file.changes(form, None).is_empty())
+                || file.cases.iter().any(shortens),
+            "--quick needs a study with findings or a [quick] table"
+        );
         let mut servers = entrants(&file.servers, &overrides)?;
         let (mut entrants, target) = if file.generators.is_empty() {
             (servers, None)
@@ -121,51 +107,26 @@ impl<'a> Plan<'a> {
             entrant.selected = selection.only.iter().any(named);
         }
 
-        let names = file.cases.iter().map(|case| &case.name);
+        let micro = (!file.micro.is_empty()).then(|| MICRO.to_owned());
+        let names = file.cases.iter().map(|case| &case.name).chain(&micro);
         check_known("case", &selection.cases, names.collect())?;
+        let runs_micro = micro.is_some_and(|micro| {
+            selection.cases.contains(&micro) || selection.cases.len() + selection.only.len() == 0
+        });
         let mut workloads = Vec::new();
         for table in &file.cases {
             if selection.cases.is_empty() || selection.cases.contains(&table.name) {
-                let expanded = Workload::all(table, &overrides, selection);
+                let expanded = Workload::all(table, &changed(Some(table)), selection);
                 workloads.extend(expanded.with_context(|| format!("in the case {}", table.name))?);
             }
         }
         Ok(Self {
+            form,
+            runs_micro,
             workloads,
             entrants,
             target,
         })
-    }
-}
-
-impl Selection {
-    fn overrides(&self, file: &StudyFile) -> Result<Parameters> {
-        let programs = file.servers.iter().chain(&file.generators);
-        let tables = programs.map(|program| &program.parameters);
-        let tables = tables.chain(file.cases.iter().map(|case| &case.parameters));
-        let settings = SETTINGS.map(String::from);
-        let known = tables.flat_map(BTreeMap::keys).chain(&settings).collect();
-        let mut overrides: Parameters = self.overrides.iter().cloned().collect();
-        check_known("parameter", overrides.keys(), known)?;
-        if let Some(duration) = &self.duration {
-            overrides.insert("duration".into(), Choices(vec![duration.clone()]));
-        }
-        if !self.link.is_empty() {
-            let twice = (1..self.link.len()).any(|at| self.link[..at].contains(&self.link[at]));
-            ensure!(!twice, "--link has a value twice");
-            overrides.insert("link".into(), Choices(self.link.clone()));
-        }
-        Ok(overrides)
-    }
-
-    fn link(&self, text: &str) -> Result<Option<Spec>> {
-        let flags = [("coalesce", &self.coalesce), ("offload", &self.offload)];
-        if text.trim() == NO_LINK {
-            let unused = flags.iter().find(|(_, value)| value.is_some());
-            return unused.map_or(Ok(None), |(flag, _)| bail!("--{flag} needs a link"));
-        }
-        let spec = text.parse().and_then(|spec: Spec| spec.with_each(&flags));
-        spec.map(Some).map_err(|reason| anyhow!("link: {reason}"))
     }
 }
 
@@ -182,18 +143,21 @@ impl<'a> Workload<'a> {
         }
         let rates = parameters.remove("rate");
         let paces = match overrides.get("rate").or(rates.as_ref()) {
-            Some(rates) => rates.0.iter().map(|rate| parse_pace(rate)).collect(),
+            Some(rates) => rates.0.iter().map(|rate| rate.parse()).collect(),
             None => Ok(vec![Pace::ClosedLoop]),
         }?;
-        let repeats = selection
-            .repeats
-            .or(table.repeats)
-            .map_or(DEFAULT_REPEATS, u32::from);
+        let written = table.repeats.map_or(DEFAULT_REPEATS, u32::from);
+        let repeats = (selection.repeats).map_or(selection.form().repeats(written), u32::from);
+        let drain = table.drain.unwrap_or_default();
         let workload = |Combination { mut values, label }| {
             for (name, _) in DEFAULT_SETTINGS {
                 values.insert(name.into(), template::fill(&values[name], &values)?);
             }
+            let warmup = setting(&values, "warmup", units::parse_duration)?;
+            ensure!(!drain || warmup.is_zero(), "`drain` needs a warmup of 0");
             Ok(Self {
+                server_cores: table.server_cores.map_or(1, usize::from),
+                drain,
                 case: Case {
                     name: table.name.clone(),
                     parameters: label,
@@ -201,7 +165,7 @@ impl<'a> Workload<'a> {
                 table,
                 repeats,
                 duration: setting(&values, "duration", units::parse_nonzero_duration)?,
-                warmup: setting(&values, "warmup", units::parse_duration)?,
+                warmup,
                 timeout: setting(&values, "timeout", units::parse_nonzero_duration)?,
                 cpu_share: setting(&values, "cpu_share", parse_share)?,
                 link: selection.link(&values["link"])?,
@@ -261,7 +225,7 @@ fn combinations(parameters: &Parameters, overrides: &Parameters) -> Result<Vec<C
     Ok(all)
 }
 
-fn check_known<'a>(
+pub fn check_known<'a>(
     what: &str,
     asked: impl IntoIterator<Item = &'a String>,
     mut known: Vec<&String>,
@@ -285,27 +249,4 @@ fn parse_share(text: &str) -> Result<Option<f64>, String> {
         Ok(share @ 0.01..) => Ok((share < 1.0).then_some(share)),
         _ => Err(format!("{text:?} is not a percentage from 1% to 100%")),
     }
-}
-
-fn parse_pace(text: &str) -> Result<Pace> {
-    let pace = match text.trim().strip_suffix('x') {
-        _ if text.trim() == "max" => Some(Pace::ClosedLoop),
-        Some(multiple) => (multiple.trim().parse().ok())
-            .filter(|multiple: &f64| multiple.is_finite() && *multiple > 0.0)
-            .map(Pace::TimesCapacity),
-        None => units::parse_rate(text).ok().map(Pace::PerSecond),
-    };
-    pace.with_context(|| format!("rate: {text:?} is not a rate such as 500, 20k, 2x or max"))
-}
-
-fn parse_override(text: &str) -> Result<(String, Choices), &'static str> {
-    let (name, values) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    let mut choices: Vec<String> = Vec::new();
-    for value in values.split(',').map(str::trim) {
-        if choices.iter().any(|seen| seen == value) {
-            return Err("a value is there twice");
-        }
-        choices.push(value.to_owned());
-    }
-    Ok((name.trim().to_owned(), Choices(choices)))
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::finding::{Figure, Finding};
 use crate::probe::{Breakdown, Usage};
 use crate::result::{Histogram, Machine, RunResult};
 use crate::sweep::curve::Step;
@@ -27,7 +28,20 @@ pub struct Record {
     pub notices: Vec<String>,
     pub contenders: Vec<Contender>,
     pub capacities: Vec<Capacity>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub figures: BTreeMap<String, Figure>,
+    pub micro: Option<Micro>,
+    /// The last field, for [`Journal`].
     pub runs: Vec<Run>,
+}
+
+/// What `highwater-lab micro` was asked for, and its result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Micro {
+    pub arguments: Vec<String>,
+    pub result: crate::micro::Record,
 }
 
 /// A server with one choice of its parameters, or a load generator.
@@ -109,6 +123,9 @@ pub struct Measured {
     pub generator: Option<GeneratorRun>,
     /// Over the load's measured window, or over the generator's life.
     pub server: Usage,
+    /// Whether `server` and the link's counts go on until the last reply.
+    #[serde(default)]
+    pub drained: bool,
     /// The fraction of the time for which a slowed server was free to run.
     pub cpu_share: Option<f64>,
     /// The last line of the server's output, if that was a JSON object.
@@ -127,6 +144,7 @@ impl Run {
     /// Good replies a second, but no more than arrived within the measured window.
     pub fn goodput(&self) -> f64 {
         match &self.measured.load {
+            Some(load) if self.measured.drained => load.goodput(),
             Some(load) => Step::of(load.offered_rate(), load).goodput,
             None => self.good_replies() as f64 / self.usage().window_s,
         }
@@ -216,16 +234,44 @@ impl Record {
         }
     }
 
-    /// Replaces the file in one step, so that a killed study leaves the old one whole.
+    pub fn has_measurements(&self) -> bool {
+        !self.runs.is_empty() || self.micro.is_some()
+    }
+
     pub fn write(&self, path: &Path) -> Result<()> {
-        let write = || -> Result<()> {
-            let json = serde_json::to_string(&Tagged {
+        Journal::default().write(&mut self.clone(), path)
+    }
+}
+
+/// Saves a record again and again as runs are added. It encodes each run once, since packing
+/// all the histograms anew would soon take longer than a short run does.
+#[derive(Default)]
+pub struct Journal {
+    runs: Vec<String>,
+}
+
+impl Journal {
+    /// Replaces the file in one step, so that a killed study leaves the old one whole.
+    pub fn write(&mut self, record: &mut Record, path: &Path) -> Result<()> {
+        let mut write = || -> Result<()> {
+            for run in &record.runs[self.runs.len()..] {
+                self.runs.push(serde_json::to_string(run)?);
+            }
+            let runs = std::mem::take(&mut record.runs);
+            let head = serde_json::to_string(&Tagged {
                 format: Some(FORMAT.to_owned()),
                 version: Some(VERSION),
-                body: self,
-            })?;
+                body: &*record,
+            });
+            record.runs = runs;
+            let head = head?;
+            let head = head.strip_suffix("]}").expect("the runs come last");
             let draft = path.with_extension("part");
-            writeln!(fs::File::create(&draft)?, "{json}")?;
+            writeln!(
+                fs::File::create(&draft)?,
+                "{head}{}]}}",
+                self.runs.join(",")
+            )?;
             Ok(fs::rename(draft, path)?)
         };
         write().with_context(|| format!("cannot write {}", path.display()))

@@ -18,6 +18,13 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "overload.toml",
     "generators.toml",
     "wan-peers.toml",
+    "papers.toml",
+    "select-servers.toml",
+    "accept-limit.toml",
+    "idle-connections.toml",
+    "wan.toml",
+    "scalability.toml",
+    "default/apache.conf",
     "tuned/nginx.conf",
     "tuned/lighttpd.conf",
     "tuned/h2o.conf",
@@ -40,15 +47,26 @@ pub struct Source {
     built_in: bool,
 }
 
-impl Source {
+/// A file's text, before it is known to be a study or a list of them.
+pub struct Script {
+    pub name: String,
+    /// How the user wrote it.
+    pub label: String,
+    pub text: String,
+    pub here: PathBuf,
+    built_in: bool,
+}
+
+impl Script {
     /// A built-in study's name wins over a file of that name, which `./NAME` reaches.
-    pub fn open(study: &Path) -> Result<Self> {
+    pub fn find(study: &Path, from: &Path) -> Result<Self> {
+        let path = from.join(study);
         let (text, here, built_in) = match built_in().find(|(name, _)| study.as_os_str() == *name) {
             Some((_, text)) => (text.to_owned(), env::current_dir()?, true),
-            None if study.exists() => {
-                let mut here = std::path::absolute(study)?;
+            None if path.exists() => {
+                let mut here = std::path::absolute(&path)?;
                 here.pop();
-                (read_text(study)?, here, false)
+                (read_text(&path)?, here, false)
             }
             None => {
                 let names: Vec<&str> = built_in().map(|(name, _)| name).collect();
@@ -59,12 +77,24 @@ impl Source {
         let name = study.file_stem().unwrap_or_default().to_string_lossy();
         Ok(Self {
             name: name.into_owned(),
-            file: StudyFile::parse(&text).with_context(|| study.display().to_string())?,
+            label: study.display().to_string(),
+            text,
             here,
             built_in,
         })
     }
 
+    pub fn parse(self) -> Result<Source> {
+        Ok(Source {
+            name: self.name,
+            file: StudyFile::parse(&self.text).context(self.label)?,
+            here: self.here,
+            built_in: self.built_in,
+        })
+    }
+}
+
+impl Source {
     pub fn template(&self, path: &str) -> Result<String> {
         match EMBEDDED.iter().find(|file| self.built_in && file.0 == path) {
             Some((_, text)) => Ok((*text).to_owned()),

@@ -1,5 +1,6 @@
 //! The built-in studies, against the real peers and generators.
 
+use highwater_lab::study::finding::{Figures, samples};
 use highwater_lab::study::record::Record;
 
 use crate::harness::Study;
@@ -19,7 +20,10 @@ fn each_is_listed_and_all_of_its_points_are_valid() {
     let study = Study::new("");
     let list = study.run("--list").stdout;
     let names: Vec<&str> = list.lines().filter_map(|l| l.split(' ').next()).collect();
-    assert_eq!(names, ["peers", "overload", "generators", "wan-peers"]);
+    for name in ["peers", "overload", "generators", "wan-peers", "papers"] {
+        assert!(names.contains(&name), "{list}");
+    }
+    assert_eq!(study.run("papers --quick --dry-run").status, Some(0));
     for name in names {
         let ended = study.run(&format!("{name} --dry-run"));
         assert_eq!((ended.status, &*ended.stderr), (Some(0), ""));
@@ -69,4 +73,49 @@ fn every_generator_is_counted() {
     ));
     expect_good_replies(&record, 4);
     assert!(record.runs[2..].iter().all(|run| run.good_replies() <= 50));
+}
+
+#[test]
+fn the_smoke_form_of_papers_serves_in_every_case_and_has_a_row_for_every_finding() {
+    let study = Study::new("");
+    let ended = study.run("papers --smoke");
+    ended.expect(0, "Wrote papers-smoke-results/report.html");
+    let table = study.read("papers-smoke-results/findings.md");
+    for (paper, name, last) in [
+        (1, "select-servers", 'g'),
+        (2, "accept-limit", 'd'),
+        (3, "idle-connections", 'd'),
+        (4, "wan", 'h'),
+        (5, "scalability", 'e'),
+    ] {
+        for letter in 'a'..=last {
+            assert!(table.contains(&format!("| {paper}{letter} |")), "{table}");
+        }
+        let path = study.path(&format!("papers-smoke-results/{name}/results.json"));
+        let record = Record::read(&path).unwrap();
+        assert!(
+            !ended.stderr.contains("left out, since"),
+            "{}",
+            ended.stderr
+        );
+        for run in &record.runs {
+            assert!(run.good_replies() > 0, "{} in {}", run.contender, run.case);
+        }
+        let figures = Figures::with(&record.figures).unwrap();
+        let samples = samples(&record);
+        for figure in record.figures.keys() {
+            let mut values = samples.iter().flat_map(|one| one.spread(&figures, figure));
+            assert!(values.next().is_some(), "no run of {name} has {figure}");
+        }
+    }
+    let fork = table.lines().find(|row| row.starts_with("| 5b")).unwrap();
+    assert!(fork.ends_with("**too few repeats** |"), "{fork}");
+    assert!(
+        study
+            .read("papers-smoke-results/charts/5a.svg")
+            .contains("fork/static")
+    );
+    study
+        .run("papers --smoke")
+        .expect(0, "scalability: Runs to make: 0,");
 }

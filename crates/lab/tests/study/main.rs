@@ -3,6 +3,7 @@
 mod backend;
 mod built_in;
 mod cleanup;
+mod findings;
 mod harness;
 mod matrix;
 mod measuring;

@@ -56,6 +56,7 @@ pub fn section(case: &Case) -> Option<Section> {
             "" => "Where the CPU goes".into(),
             name => format!("{name}: where the CPU goes"),
         },
+        prose: Vec::new(),
         summary: figures(&rows),
         doubts: Vec::new(),
         charts,

@@ -86,6 +86,7 @@ pub fn section(case: &Case) -> Section {
     }
     Section {
         heading: case.name.clone(),
+        prose: Vec::new(),
         summary: summary(case),
         doubts: doubts(case),
         charts,

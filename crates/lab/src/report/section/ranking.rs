@@ -53,6 +53,7 @@ pub fn section(case: &Case, entries: &[Entry]) -> Section {
             true => format!("{} (closed loop)", case.name).trim_start().into(),
             false => case.name.clone(),
         },
+        prose: Vec::new(),
         summary: summary(case, entries, &headline),
         doubts: doubts(case),
         charts,

@@ -1,12 +1,13 @@
 //! The study's side of a point: its cores, its temporary files and the process that runs it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -23,34 +24,52 @@ use crate::study::record::Measured;
 
 pub struct Bench {
     scratch: TempDir,
-    cores: Cores,
+    cores: Vec<usize>,
     stage: Stage,
-    lifeline: Arc<Mutex<Lifeline>>,
     /// How the conditions fall short of the usual ones.
     pub notices: Vec<String>,
 }
 
 /// The running point's standard input. Closing it ends the point.
-#[derive(Default)]
 struct Lifeline {
     pipe: Option<ChildStdin>,
     interrupted: bool,
+    watched: bool,
 }
 
+/// One for the process, so that no signal is lost between one study and the next.
+static LIFELINE: Mutex<Lifeline> = Mutex::new(Lifeline {
+    pipe: None,
+    interrupted: false,
+    watched: false,
+});
+
 impl Bench {
-    pub fn new(server_cores: usize) -> Result<Self> {
+    /// `server_cores` has what each case gives its server.
+    pub fn new(server_cores: impl Iterator<Item = usize>) -> Result<Self> {
         children::adopt_orphans()?;
         highwater_io::process::raise_descriptor_limit()?;
-        let mut notices = Vec::new();
+        cut_on_signals()?;
+        let cores = allowed_cores()?;
+        let (found, wanted) = (cores.len(), server_cores.collect::<BTreeSet<_>>());
+        let crowded = wanted.range(found..).map(|given| {
+            let (needed, only) = (given + 1, wanted.first() != Some(given));
+            let cases = format!(" where server_cores is {given}");
+            format!(
+                "The server and the load shared their cores{}: {needed} are needed, and {found} \
+                 could be used.",
+                if only { &cases } else { "" }
+            )
+        });
+        let notices = crowded.collect();
         let mut bench = Self {
-            lifeline: cut_on_signals()?,
             scratch: make_scratch()?,
-            cores: split_cores(server_cores, &mut notices)?,
+            cores,
             stage: Stage::Isolate,
             notices,
         };
         if let Err(error) = bench.send(None)
-            && !bench.interrupted()
+            && !interrupted()
         {
             bench.stage = Stage::Shared;
             bench.notices.push(format!(
@@ -69,10 +88,6 @@ impl Bench {
         self.stage == Stage::Isolate
     }
 
-    pub fn interrupted(&self) -> bool {
-        lock(&self.lifeline).interrupted
-    }
-
     pub fn measure(&self, point: Point) -> Result<Measured> {
         let work = point.work.clone();
         fs::create_dir(&work).with_context(|| format!("cannot make {}", work.display()))?;
@@ -84,8 +99,8 @@ impl Bench {
 
     fn send(&self, point: Option<Point>) -> Result<Measured> {
         let order = serde_json::to_string(&Order {
+            cores: split_cores(&self.cores, point.as_ref().map_or(1, |p| p.server_cores)),
             point,
-            cores: self.cores.clone(),
             scratch: self.scratch().to_owned(),
         })?;
         // In its own group, the runner survives a signal to ours, and can clean up.
@@ -98,14 +113,14 @@ impl Bench {
         // A runner that does not take its order says why in its answer.
         let _ = pipe.as_mut().map(|pipe| writeln!(pipe, "{order}"));
         {
-            let mut lifeline = lock(&self.lifeline);
+            let mut lifeline = lifeline();
             lifeline.pipe = pipe.filter(|_| !lifeline.interrupted);
         }
         let (read, stacks) = sampling::during(&self.cores, Pid::from_child(&runner), || {
             (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output))
         });
         let status = runner.wait()?;
-        lock(&self.lifeline).pipe = None;
+        lifeline().pipe = None;
         if !status.success() {
             children::end_all_then(|| ());
         }
@@ -122,23 +137,26 @@ impl Bench {
     }
 }
 
-fn cut_on_signals() -> Result<Arc<Mutex<Lifeline>>> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-    let lifeline = Arc::new(Mutex::default());
-    let shared = Arc::clone(&lifeline);
-    thread::spawn(move || {
-        for _ in signals.forever() {
-            *lock(&shared) = Lifeline {
-                pipe: None,
-                interrupted: true,
-            };
-        }
-    });
-    Ok(lifeline)
+/// Whether a signal has asked the study to stop.
+pub fn interrupted() -> bool {
+    lifeline().interrupted
 }
 
-fn lock(lifeline: &Mutex<Lifeline>) -> MutexGuard<'_, Lifeline> {
-    lifeline.lock().unwrap_or_else(PoisonError::into_inner)
+fn cut_on_signals() -> Result<()> {
+    if !std::mem::replace(&mut lifeline().watched, true) {
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+        thread::spawn(move || {
+            for _ in signals.forever() {
+                let mut lifeline = lifeline();
+                (lifeline.pipe, lifeline.interrupted) = (None, true);
+            }
+        });
+    }
+    Ok(())
+}
+
+fn lifeline() -> MutexGuard<'static, Lifeline> {
+    LIFELINE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `/var/tmp` is on a disk, where `/tmp` is often in memory and could never be cold.
@@ -154,19 +172,19 @@ fn make_scratch() -> Result<TempDir> {
     .context("cannot make a temporary directory")
 }
 
-fn split_cores(server_cores: usize, notices: &mut Vec<String>) -> Result<Cores> {
+fn allowed_cores() -> Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;
-    let allowed = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
-    let mut server: Vec<usize> = allowed.collect();
+    Ok((0..CpuSet::MAX_CPU)
+        .filter(|&core| allowed.is_set(core))
+        .collect())
+}
+
+fn split_cores(allowed: &[usize], server_cores: usize) -> Cores {
+    let mut server = allowed.to_vec();
     let client = if server.len() > server_cores {
         server.split_off(server_cores)
     } else {
-        let (needed, found) = (server_cores + 1, server.len());
-        notices.push(format!(
-            "The server and the load shared their cores: {needed} are needed, and {found} could \
-             be used."
-        ));
         server.clone()
     };
-    Ok(Cores { server, client })
+    Cores { server, client }
 }

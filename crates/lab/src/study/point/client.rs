@@ -27,6 +27,9 @@ pub fn run(
     mut traffic: Option<Traffic>,
 ) -> Result<Measured> {
     probe.sample();
+    if point.drain {
+        wait_for_quiet(probe);
+    }
     traffic.iter_mut().for_each(Traffic::sample);
     match &point.client {
         Client::Load {
@@ -54,20 +57,31 @@ pub fn run(
                 )
             };
             let shards: Vec<Process> = (0..count).map(start).collect::<Result<_>>()?;
-            watch(point, server, &shards, || {
+            let mut sample = || {
                 probe.sample();
                 traffic.iter_mut().for_each(Traffic::sample);
-            })?;
-            let alongside = alongside.as_ref().map(|_| {
-                watch(point, server, &others, || {})?;
-                merge(&others)
-            });
+            };
+            watch(point, server, &shards, &mut sample)?;
             let mut load = merge(&shards)?;
+            let scheduled_s = load.duration_s;
+            if point.drain {
+                // The last acknowledgements are still on their way.
+                let round_trip = load.latency.connect.percentile(50.0);
+                sleep(round_trip.unwrap_or_default() / 2 + SAMPLE_PERIOD);
+                sample();
+                load.duration_s = window_of(&load).0.elapsed()?.as_secs_f64();
+            }
             if let Some(traffic) = traffic {
                 traffic.record_in(&mut load);
             }
             let (from, to) = window_of(&load);
+            load.duration_s = scheduled_s;
+            let alongside = alongside.as_ref().map(|_| {
+                watch(point, server, &others, || {})?;
+                merge(&others)
+            });
             Ok(Measured {
+                drained: point.drain,
                 server: probe.usage(from, to),
                 load: Some(load),
                 alongside: alongside.transpose()?,
@@ -97,6 +111,21 @@ pub fn run(
                 generator: Some(GeneratorRun { replies, usage }),
                 ..Measured::default()
             })
+        }
+    }
+}
+
+/// With no warm-up, what a server still does once it listens would be charged to the load.
+fn wait_for_quiet(probe: &mut Probe) {
+    const MOST_PERIODS: u32 = 250;
+    const QUIET: f64 = 0.05;
+    for _ in 0..MOST_PERIODS {
+        let from = SystemTime::now();
+        sleep(SAMPLE_PERIOD);
+        probe.sample();
+        let usage = probe.usage(from, SystemTime::now());
+        if usage.cpu_s <= usage.window_s * QUIET {
+            return;
         }
     }
 }

@@ -21,7 +21,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use bench::Bench;
+pub use bench::{Bench, interrupted};
 pub use runner::Stage;
 
 use super::template::Values;
@@ -33,6 +33,9 @@ pub struct Point {
     pub client: Client,
     pub port: u16,
     pub cpu_share: Option<f64>,
+    pub server_cores: usize,
+    /// Whether the server's work counts until the last reply, past the load's window.
+    pub drain: bool,
     /// What lies between the client and the server, and its seed.
     pub link: Option<(Spec, u64)>,
     /// How long the client should take.
@@ -113,7 +116,7 @@ impl Invocation {
 }
 
 /// This very build of the lab, even if its file has since been replaced.
-fn lab(subcommand: &str) -> Command {
+pub fn lab(subcommand: &str) -> Command {
     use std::os::unix::process::CommandExt;
     let mut command = Command::new("/proc/self/exe");
     command.arg0("highwater-lab").arg(subcommand);

@@ -1,0 +1,109 @@
+//! Draws the charts that a finding asks for.
+
+use crate::compare::noise::Spread;
+use crate::report::chart::{Axis, Bar, Bars, Chart, Line, Lines, Part, Pen, Plot, Point};
+use crate::report::quantity::Unit;
+use crate::study::finding::{Figure, Figures, Finding, Picture, Place, Sample};
+
+/// An axis whose values lie further apart than this is logarithmic.
+const WIDEST_LINEAR: f64 = 50.0;
+
+type Measured<'a> = (&'a Sample, Spread);
+
+/// `None` if none of its points has been measured.
+pub fn draw(
+    finding: &Finding,
+    picture: &Picture,
+    figures: &Figures,
+    samples: &[Sample],
+) -> Option<Chart> {
+    let figure = figures.get(&picture.y).ok()?;
+    let filter = picture.of.within(&finding.scope);
+    let drawn: Vec<Measured> = (samples.iter())
+        .filter(|sample| filter.admits(&sample.place))
+        .filter_map(|sample| Some((sample, sample.spread(figures, &picture.y)?)))
+        .collect();
+    drawn.first()?;
+    let places: Vec<Place> = drawn.iter().map(|(one, _)| one.place.clone()).collect();
+    let shared = Place::shared_by(&places);
+    Some(Chart {
+        title: format!("{}: {}", finding.id, figure.title),
+        subtitle: shared.to_string(),
+        plot: match &picture.x {
+            Some(x) => Plot::Lines(lines(&drawn, &shared, x, figure)),
+            None => Plot::Bars(bars(&drawn, &shared, figure)),
+        },
+    })
+}
+
+fn lines(drawn: &[Measured], shared: &Place, x: &str, figure: &Figure) -> Lines {
+    let mut lines: Vec<Line> = Vec::new();
+    for &(sample, spread) in drawn {
+        let name = sample.place.apart_from(shared).without(x).to_string();
+        let index = lines.iter().take_while(|line| line.name != name).count();
+        if index == lines.len() {
+            let (pen, points) = (Pen(index), Vec::new());
+            lines.push(Line { name, pen, points });
+        }
+        let own = sample.place.number(x).map(|at| (at, spread));
+        let points = (sample.curve.iter().copied().chain(own)).map(|(at, spread)| Point {
+            spread: range(spread),
+            doubt: (sample.doubted).then(|| "The generator was at its limit.".into()),
+            ..Point::at(at, spread.median)
+        });
+        lines[index].points.extend(points);
+        lines[index].points.sort_by(|a, b| a.x.total_cmp(&b.x));
+    }
+    let label = match x {
+        "rate" if drawn[0].0.place.is_at_a_multiple() => "Offered load (times the capacity)",
+        "rate" => "Offered load (requests a second)",
+        _ => x,
+    };
+    let points = || lines.iter().flat_map(|line| &line.points);
+    Lines {
+        x: axis(label, Unit::Plain, points().map(|point| point.x)),
+        y: match figure.unit {
+            Unit::Seconds => axis(&figure.title, figure.unit, points().map(|point| point.y)),
+            unit => Axis::linear(&figure.title, unit),
+        },
+        lines,
+        guides: Vec::new(),
+    }
+}
+
+fn axis(label: &str, unit: Unit, values: impl Iterator<Item = f64>) -> Axis {
+    match Spread::of(&values.collect::<Vec<_>>()) {
+        Some(all) if all.min > 0.0 && all.max > all.min * WIDEST_LINEAR => {
+            Axis::logarithmic(label, unit)
+        }
+        _ => Axis::linear(label, unit),
+    }
+}
+
+fn bars(drawn: &[Measured], shared: &Place, figure: &Figure) -> Bars {
+    let mut contenders: Vec<&str> = drawn.iter().map(|(one, _)| one.place.contender()).collect();
+    contenders.dedup();
+    let bar = |&(sample, spread): &Measured| {
+        let name = sample.place.apart_from(shared).to_string();
+        let earlier = contenders.iter();
+        let earlier = earlier.take_while(|name| **name != sample.place.contender());
+        Bar {
+            parts: vec![Part {
+                name: name.clone(),
+                pen: Pen(earlier.count()),
+                value: spread.median,
+            }],
+            name,
+            spread: range(spread),
+            remark: figure.unit.show(spread.median) + if sample.doubted { " *" } else { "" },
+        }
+    };
+    Bars {
+        axis: Axis::linear(&figure.title, figure.unit),
+        bars: drawn.iter().map(bar).collect(),
+    }
+}
+
+fn range(spread: Spread) -> Option<(f64, f64)> {
+    (spread.min < spread.max).then_some((spread.min, spread.max))
+}

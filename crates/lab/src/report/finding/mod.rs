@@ -1,0 +1,217 @@
+//! A study's findings as a reader gets them: a row each in one table, and a section each with
+//! its rules, its charts and the counters behind them.
+
+mod charts;
+mod markdown;
+
+pub use markdown::markdown;
+
+use super::chart::Chart;
+use super::page::Section;
+use super::quantity::Unit;
+use super::table::{Table, printable};
+use crate::compare::noise::Spread;
+use crate::study::finding::{
+    self, Figures, Finding, Interest, MOST_CHARTS, Rule, Ruling, Sample, Test, Verdict,
+};
+use crate::study::record::Record;
+
+const EXPLANATION: &str = "A rule is worked out once for each repeat, from runs that were made side by side, and is given as the median with the range. It holds if every repeat meets its bound, does not hold if all miss it on the same side, and is otherwise within the noise. A verdict needs three repeats. A finding holds if all of its measurable rules do, and does not hold if one does not. A star or a hollow marker means that the generator or its link was at its limit in some run.";
+
+/// What tells the files of a finding's charts apart.
+const CHART_WORDS: [&str; MOST_CHARTS] = ["", "2", "3", "4"];
+
+pub struct Judged {
+    id: String,
+    statement: String,
+    is_question: bool,
+    note: String,
+    verdict: Verdict,
+    rules: Vec<Row>,
+    charts: Vec<Chart>,
+    counters: Table,
+}
+
+/// One rule, in words.
+struct Row {
+    name: String,
+    measured: String,
+    /// Empty where it is not measurable, as `test` is.
+    needs: String,
+    test: String,
+    verdict: Verdict,
+}
+
+pub fn judge(record: &Record) -> anyhow::Result<Vec<Judged>> {
+    if record.findings.is_empty() {
+        return Ok(Vec::new());
+    }
+    finding::check(&record.findings, &record.figures)?;
+    let figures = Figures::with(&record.figures)?;
+    let samples = finding::samples(record);
+    let judged = |finding| Judged::of(finding, &figures, &samples);
+    Ok(record.findings.iter().map(judged).collect())
+}
+
+/// The table of all findings, and then each by itself.
+pub fn sections(findings: Vec<Judged>) -> Vec<Section> {
+    let mut table = Table::new(&[""], &["Claim or question", "Measured", "Verdict"]);
+    for one in &findings {
+        let measured: Vec<_> = one.rules.iter().map(|row| one.sentence(row)).collect();
+        let (statement, verdict) = (one.statement.clone(), one.word(one.verdict).into());
+        let cells = vec![one.id.clone(), statement, measured.join("\n"), verdict];
+        table.push(None, cells);
+    }
+    let overview = (!findings.is_empty()).then(|| Section {
+        heading: "Findings".into(),
+        prose: Vec::new(),
+        summary: table,
+        doubts: Vec::new(),
+        charts: Vec::new(),
+        explanation: EXPLANATION,
+        details: Table::new(&[], &[]),
+    });
+    let each = findings.into_iter().map(Judged::section);
+    overview.into_iter().chain(each).collect()
+}
+
+/// For the terminal.
+pub fn text(findings: &[Judged]) -> String {
+    let lines = findings.iter().flat_map(|one| {
+        let rules = (one.rules.iter()).map(|row| format!("  {}", one.sentence(row)));
+        let verdict = format!("{}: {}", one.id, one.word(one.verdict));
+        [String::new(), verdict, format!("  {}", one.statement)]
+            .into_iter()
+            .chain(rules)
+    });
+    lines.map(|line| printable(&line) + "\n").collect()
+}
+
+impl Judged {
+    fn of(finding: &Finding, figures: &Figures, samples: &[Sample]) -> Self {
+        let row =
+            |rule: &Rule| Row::of(rule, rule.judge(&finding.scope, figures, samples), figures);
+        let rules: Vec<Row> = finding.rules.iter().map(row).collect();
+        let verdicts = rules.iter().map(|row| row.verdict);
+        let shown = (samples.iter()).filter(|one| finding.interest(&one.place) > Interest::None);
+        Self {
+            id: finding.id.clone(),
+            statement: finding.statement().into(),
+            is_question: finding.question.is_some(),
+            note: finding.note.clone(),
+            verdict: verdicts.max().unwrap_or(Verdict::NotMeasured),
+            rules,
+            charts: (finding.charts.iter())
+                .filter_map(|picture| charts::draw(finding, picture, figures, samples))
+                .collect(),
+            counters: counters(shown, figures),
+        }
+    }
+
+    pub fn charts(&self) -> usize {
+        self.charts.len()
+    }
+
+    fn word(&self, verdict: Verdict) -> &'static str {
+        match verdict {
+            Verdict::Holds if self.is_question => "yes",
+            Verdict::DoesNotHold if self.is_question => "no",
+            Verdict::Holds => "holds",
+            Verdict::DoesNotHold => "does not hold",
+            Verdict::WithinNoise => "within the noise",
+            Verdict::TooFewRepeats => "too few repeats",
+            Verdict::NotMeasured => "not measured",
+            Verdict::NotMeasurable => "not measurable",
+        }
+    }
+
+    fn sentence(&self, row: &Row) -> String {
+        let (name, measured, word) = (&row.name, &row.measured, self.word(row.verdict));
+        match row.verdict {
+            Verdict::NotMeasurable | Verdict::NotMeasured => format!("{name}: {word}: {measured}"),
+            _ if self.rules.len() == 1 => format!("{name}: {measured}; needs {}", row.needs),
+            _ => format!("{name}: {measured}; needs {}: {word}", row.needs),
+        }
+    }
+
+    fn section(self) -> Section {
+        let mut rules = Table::new(&["Rule"], &["Measured", "Needs", "Verdict", "Test"]);
+        for row in &self.rules {
+            let verdict = self.word(row.verdict);
+            let cells = [&*row.name, &row.measured, &row.needs, verdict, &row.test];
+            rules.push(None, cells.map(String::from).into());
+        }
+        let verdict = format!("Verdict: {}.", self.word(self.verdict));
+        let prose = [self.statement, verdict, self.note];
+        Section {
+            heading: self.id,
+            prose: prose.into_iter().filter(|text| !text.is_empty()).collect(),
+            summary: rules,
+            doubts: Vec::new(),
+            charts: CHART_WORDS.into_iter().zip(self.charts).collect(),
+            explanation: EXPLANATION,
+            details: self.counters,
+        }
+    }
+}
+
+impl Row {
+    fn of(rule: &Rule, ruling: Ruling, figures: &Figures) -> Self {
+        let test = rule.test.as_ref();
+        let unit = test.and_then(|test| figures.unit(&test.formula));
+        let unit = unit.unwrap_or_default();
+        let measured = ruling.measured.map(|spread| {
+            let doubted = ruling.read.iter().any(|sample| sample.doubted);
+            let star = if doubted { " *" } else { "" };
+            let picked: Vec<_> = (ruling.picked.iter())
+                .map(|sample| sample.place.without("case").to_string())
+                .collect();
+            match picked.join(" and ").as_str() {
+                "" => format!("{}{star}", ranged(spread, unit)),
+                picked => format!("{}{star}, with {picked}", ranged(spread, unit)),
+            }
+        });
+        Self {
+            name: rule.name.clone(),
+            measured: measured.unwrap_or_else(|reason| reason),
+            needs: test.map_or(String::new(), |test| needs(test, unit)),
+            test: test.map_or(String::new(), |test| test.text.clone()),
+            verdict: ruling.verdict,
+        }
+    }
+}
+
+fn needs(test: &Test, unit: Unit) -> String {
+    match [test.above, test.below].map(|bound| bound.map(|bound| unit.tick(bound))) {
+        [Some(low), Some(high)] => format!("{low} to {high}"),
+        [Some(low), None] => format!("over {low}"),
+        [None, high] => format!("under {}", high.unwrap_or_default()),
+    }
+}
+
+fn ranged(spread: Spread, unit: Unit) -> String {
+    let show = |value: f64| match value {
+        f64::INFINITY => "infinite".into(),
+        _ => unit.show(value),
+    };
+    match [spread.median, spread.min, spread.max].map(show) {
+        [median, min, max] if min == max => median,
+        [median, min, max] => format!("{median} ({min} to {max})"),
+    }
+}
+
+/// The median of every figure at each point.
+fn counters<'a>(samples: impl Iterator<Item = &'a Sample>, figures: &Figures) -> Table {
+    let titles = figures.iter().map(|(_, figure)| figure.title.as_str());
+    let headings: Vec<&str> = ["", "Runs"].into_iter().chain(titles).collect();
+    let mut table = Table::new(&headings, &[]);
+    for sample in samples {
+        let medians = figures.iter().map(|(name, figure)| {
+            let spread = sample.spread(figures, name);
+            spread.map_or(String::new(), |spread| figure.unit.show(spread.median))
+        });
+        let first = [sample.place.to_string(), sample.repeats().to_string()];
+        table.push(None, first.into_iter().chain(medians).collect());
+    }
+    table
+}

@@ -1,0 +1,108 @@
+//! The named numbers that rules and charts read from a run: the lab's, and the study's own.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::formula::{Formula, Operator, Reading};
+use crate::report::quantity::Unit;
+use crate::study::plan::check_known;
+
+/// The parts of a run, with one of which every path begins.
+const ROOTS: [&str; 5] = ["run.", "load.", "server.", "counters.", "micro."];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Figure {
+    pub title: String,
+    #[serde(default)]
+    pub unit: Unit,
+    is: String,
+}
+
+/// The lab's figures, and then the study's.
+pub struct Figures(Vec<(String, Figure, Formula)>);
+
+impl Figures {
+    pub fn with(own: &BTreeMap<String, Figure>) -> Result<Self> {
+        let built_in: BTreeMap<String, toml::Spanned<Figure>> =
+            toml::from_str(include_str!("figures.toml"))?;
+        let mut in_order: Vec<_> = built_in.iter().collect();
+        in_order.sort_by_key(|(_, figure)| figure.span().start);
+        let in_order = (in_order.into_iter()).map(|(name, figure)| (name, figure.get_ref()));
+        let mut figures = Vec::new();
+        for (name, figure) in in_order.chain(own) {
+            let mut add = || {
+                let is_word = name.starts_with(char::is_alphabetic)
+                    && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+                ensure!(is_word, "its name may have only letters, digits and `_`");
+                let taken = figures.iter().any(|(known, _, _)| known == name);
+                ensure!(!taken, "the lab has a figure of that name");
+                let formula = Formula::parse(&figure.is)?;
+                for reading in formula.readings() {
+                    check_reading(reading, built_in.keys().collect())?;
+                }
+                figures.push((name.clone(), figure.clone(), formula));
+                Ok(())
+            };
+            add().with_context(|| format!("in the figure {name}"))?;
+        }
+        Ok(Self(figures))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Figure> {
+        let names = self.0.iter().map(|(name, ..)| name);
+        check_known("figure", [&name.to_owned()], names.collect())?;
+        Ok(&self.find(name).expect("it is known").1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Figure)> {
+        (self.0.iter()).map(|(name, figure, _)| (name.as_str(), figure))
+    }
+
+    /// A figure, or a field by its path, where the run has it.
+    pub fn read(&self, name: &str, run: &Value) -> Option<f64> {
+        match self.find(name) {
+            Some((.., formula)) => formula.value(&|reading| self.read(&reading.name, run)),
+            None => (run.pointer(&format!("/{}", name.replace('.', "/"))))?.as_f64(),
+        }
+    }
+
+    /// The unit of a formula's result. `None` for a bare number.
+    pub fn unit(&self, formula: &Formula) -> Option<Unit> {
+        match formula {
+            Formula::Number(_) => None,
+            Formula::Reading(reading) => Some(self.find(&reading.name)?.1.unit),
+            Formula::Operation(left, operator, right) => {
+                match (self.unit(left), operator, self.unit(right)) {
+                    (Some(a), Operator::Divide, Some(b)) if a == b => Some(Unit::Ratio),
+                    (Some(_), Operator::Divide | Operator::Multiply, Some(_)) => Some(Unit::Plain),
+                    (a, _, b) => a.or(b),
+                }
+            }
+        }
+    }
+
+    fn find(&self, name: &str) -> Option<&(String, Figure, Formula)> {
+        self.0.iter().find(|(known, ..)| known == name)
+    }
+}
+
+/// A study's figures cannot read each other, so none is defined in a circle.
+fn check_reading(reading: &Reading, built_in: Vec<&String>) -> Result<()> {
+    let name = &reading.name;
+    ensure!(
+        reading.filter.is_empty() && reading.pick.is_none(),
+        "a figure is of one run, so it takes no [...], max() or min()"
+    );
+    if !name.contains('.') {
+        return check_known("built-in figure", [name], built_in);
+    }
+    ensure!(
+        ROOTS.iter().any(|root| name.starts_with(root)),
+        "the path {name} must begin with load., server. or counters."
+    );
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! A record's points in the one shape that findings read, be they loads or `micro`'s series.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Figures, Place};
+use crate::compare::noise::Spread;
+use crate::micro::{Quantity, Series};
+use crate::study::plan::Pace;
+use crate::study::record::{Record, Run};
+use crate::study::summary;
+
+pub struct Sample {
+    pub place: Place,
+    /// Whether the generator or its link was at its limit in some run.
+    pub doubted: bool,
+    /// A series of `micro` against N.
+    pub curve: Vec<(f64, Spread)>,
+    /// Each run's fields, by repeat.
+    runs: BTreeMap<u32, Value>,
+}
+
+/// In the order of the contenders, and then of the cases and rates.
+pub fn samples(record: &Record) -> Vec<Sample> {
+    let tables = summary::tables(record);
+    let steps = tables.iter().flat_map(|table| &table.steps);
+    let mut cells: Vec<_> = steps.flat_map(|step| &step.cells).collect();
+    let order = |name: &str| record.contenders.iter().position(|one| one.name == name);
+    cells.sort_by_key(|cell| order(&cell.contender.name));
+    let loads = cells.into_iter().map(|cell| {
+        let first = cell.runs[0];
+        Sample {
+            place: Place::new(&first.case, &first.contender, Pace::of(first.rate)),
+            doubted: cell.generator_limited(),
+            curve: Vec::new(),
+            runs: (cell.runs.iter())
+                .map(|run| (run.repeat, fields(run)))
+                .collect(),
+        }
+    });
+    let series = (record.micro.iter()).flat_map(|micro| &micro.result.series);
+    loads.chain(series.map(Sample::from)).collect()
+}
+
+impl Sample {
+    pub fn values(&self, figures: &Figures, name: &str) -> BTreeMap<u32, f64> {
+        let value = |(&repeat, run)| Some((repeat, figures.read(name, run)?));
+        self.runs.iter().filter_map(value).collect()
+    }
+
+    pub fn spread(&self, figures: &Figures, name: &str) -> Option<Spread> {
+        Spread::of(&self.values(figures, name).into_values().collect::<Vec<_>>())
+    }
+
+    pub fn repeats(&self) -> usize {
+        self.runs.len()
+    }
+}
+
+fn fields(run: &Run) -> Value {
+    let load = run.measured.load.as_ref();
+    json!({
+        "run": {
+            "goodput": run.goodput(),
+            "errors": load.map(|load| load.error_share()),
+            "cpu_s": run.cpu_per_request_s(),
+        },
+        "load": load,
+        "server": run.usage(),
+        "counters": run.measured.counters,
+    })
+}
+
+impl From<&Series> for Sample {
+    fn from(series: &Series) -> Self {
+        let runs = series.repeats.iter().zip(0..).map(|(value, repeat)| {
+            let growth = series.growths.get(repeat as usize);
+            let seconds = (series.unit == Quantity::Seconds).then_some(value);
+            (
+                repeat,
+                json!({ "micro": { "seconds": seconds, "growth": growth } }),
+            )
+        });
+        let curve = series.points.iter().map(|point| {
+            let (median, min, max) = (point.value, point.low, point.high);
+            (point.n as f64, Spread { median, min, max })
+        });
+        Self {
+            place: Place::of_series(&series.name),
+            doubted: false,
+            curve: curve.collect(),
+            runs: runs.collect(),
+        }
+    }
+}

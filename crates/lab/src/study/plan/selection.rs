@@ -1,0 +1,116 @@
+//! The flags that narrow a study or change its values.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{NO_LINK, check_known};
+use crate::link::Spec;
+use crate::study::file::{Choices, Parameters, SETTINGS, StudyFile};
+use crate::study::form::Form;
+
+/// The part of a study to run.
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Running a part")]
+pub struct Selection {
+    /// Run only what the findings need, with the study's shorter settings
+    #[arg(long)]
+    quick: bool,
+    /// Run each case and each contender once, to see that they work
+    #[arg(long, conflicts_with = "quick")]
+    smoke: bool,
+    /// Run only these contenders
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub(super) only: Vec<String>,
+    /// Run only these cases
+    #[arg(long = "case", value_name = "NAME,...", value_delimiter = ',')]
+    pub(super) cases: Vec<String>,
+    /// Give a parameter or setting other values, as in rate=2x,10x or cpu_share=10%
+    #[arg(long = "set", value_name = "NAME=VALUE,...", value_parser = parse_override)]
+    overrides: Vec<(String, Choices)>,
+    /// Measure each point this many times
+    #[arg(long, value_name = "N")]
+    pub(super) repeats: Option<NonZeroU32>,
+    /// Measure each run for this long, as --set duration=TIME does
+    #[arg(long, short, value_name = "TIME")]
+    duration: Option<String>,
+    /// Run behind this link, such as 4g or '70% 4g, 30% modem', or none. Repeat it to try several
+    #[arg(long, value_name = "LINK")]
+    link: Vec<String>,
+    /// Have each link deliver packets to the server in batches, this far apart
+    #[arg(long, value_name = "TIME")]
+    coalesce: Option<String>,
+    /// Whether each link leaves checksums to the device [default: on]
+    #[arg(long, value_parser = ["on", "off"])]
+    offload: Option<String>,
+}
+
+impl Selection {
+    pub fn whole(form: Form) -> Self {
+        Self {
+            quick: form == Form::Quick,
+            smoke: form == Form::Smoke,
+            ..Self::default()
+        }
+    }
+
+    pub fn form(&self) -> Form {
+        match (self.quick, self.smoke) {
+            (true, _) => Form::Quick,
+            (_, true) => Form::Smoke,
+            _ => Form::Full,
+        }
+    }
+
+    pub(super) fn overrides(&self, file: &StudyFile) -> Result<Parameters> {
+        let programs = file.servers.iter().chain(&file.generators);
+        let tables = programs.map(|program| &program.parameters);
+        let tables = tables.chain(file.cases.iter().map(|case| &case.parameters));
+        let settings = SETTINGS.map(String::from);
+        let known: Vec<_> = tables.flat_map(BTreeMap::keys).chain(&settings).collect();
+        for form in [Form::Quick, Form::Smoke] {
+            let table = form.name().unwrap_or_default();
+            check_known("parameter", file.changes(form, None).keys(), known.clone())
+                .with_context(|| format!("in [{table}]"))?;
+            for case in &file.cases {
+                let own = case.parameters.keys().chain(&settings).collect();
+                check_known("parameter", file.changes(form, Some(case)).keys(), own)
+                    .with_context(|| format!("in `{table}` of the case {}", case.name))?;
+            }
+        }
+        let mut overrides: Parameters = self.overrides.iter().cloned().collect();
+        check_known("parameter", overrides.keys(), known)?;
+        if let Some(duration) = &self.duration {
+            overrides.insert("duration".into(), Choices(vec![duration.clone()]));
+        }
+        if !self.link.is_empty() {
+            let twice = (1..self.link.len()).any(|at| self.link[..at].contains(&self.link[at]));
+            ensure!(!twice, "--link has a value twice");
+            overrides.insert("link".into(), Choices(self.link.clone()));
+        }
+        Ok(overrides)
+    }
+
+    pub(super) fn link(&self, text: &str) -> Result<Option<Spec>> {
+        let flags = [("coalesce", &self.coalesce), ("offload", &self.offload)];
+        if text.trim() == NO_LINK {
+            let unused = flags.iter().find(|(_, value)| value.is_some());
+            return unused.map_or(Ok(None), |(flag, _)| bail!("--{flag} needs a link"));
+        }
+        let spec = text.parse().and_then(|spec: Spec| spec.with_each(&flags));
+        spec.map(Some).map_err(|reason| anyhow!("link: {reason}"))
+    }
+}
+
+fn parse_override(text: &str) -> Result<(String, Choices), &'static str> {
+    let (name, values) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    let mut choices: Vec<String> = Vec::new();
+    for value in values.split(',').map(str::trim) {
+        if choices.iter().any(|seen| seen == value) {
+            return Err("a value is there twice");
+        }
+        choices.push(value.to_owned());
+    }
+    Ok((name.trim().to_owned(), Choices(choices)))
+}

@@ -1,0 +1,143 @@
+//! One start of one study: checked, resumed from what is saved, and carried out.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{FlockOperation, flock};
+
+use super::agenda::Agenda;
+use super::campaign::Campaign;
+use super::kernel::Benchmarks;
+use super::plan::Plan;
+use super::point::{Bench, interrupted};
+use super::record::Record;
+use super::source::Source;
+use crate::result::Machine;
+
+const RESULTS: &str = "results.json";
+
+pub struct Sitting<'a> {
+    source: &'a Source,
+    agenda: Agenda<'a>,
+    plan: &'a Plan<'a>,
+    benchmarks: Option<Benchmarks>,
+    pub record: Record,
+    pub out: &'a Path,
+    lock: Option<File>,
+}
+
+impl<'a> Sitting<'a> {
+    /// Finds every mistake that can be found before a server starts.
+    pub fn new(source: &'a Source, plan: &'a Plan<'a>, out: &'a Path) -> Result<Self> {
+        plan.form.check_findings(&source.file)?;
+        let agenda = Agenda::new(source, plan)?;
+        let benchmarks = (plan.runs_micro).then(|| Benchmarks::new(&source.file.micro, plan.form));
+        Ok(Self {
+            source,
+            agenda,
+            plan,
+            benchmarks: benchmarks.transpose()?,
+            record: Record::default(),
+            out,
+            lock: None,
+        })
+    }
+
+    /// Makes the directory, and keeps other studies out of it from now on.
+    pub fn claim(&mut self) -> Result<()> {
+        let out = self.out;
+        let dir = fs::create_dir_all(out).and_then(|()| File::open(out));
+        let dir = dir.with_context(|| format!("cannot make the directory {}", out.display()))?;
+        let locked = flock(&dir, FlockOperation::NonBlockingLockExclusive);
+        let busy = locked == Err(rustix::io::Errno::WOULDBLOCK);
+        ensure!(!busy, "another study is writing to {}", out.display());
+        self.lock = Some(dir);
+        Ok(())
+    }
+
+    /// Takes up what an earlier start saved.
+    pub fn resume(&mut self, redo: bool) -> Result<()> {
+        self.record = saved_or_new(&self.out.join(RESULTS), self.source)?;
+        if redo {
+            self.agenda.forget(&mut self.record);
+            self.record.micro.take_if(|_| self.benchmarks.is_some());
+        }
+        (self.benchmarks).take_if(|wanted| wanted.are_in(&self.record));
+        self.agenda.check_resumable(&self.record)
+    }
+
+    pub fn notices(&self) -> &[String] {
+        &self.agenda.notices
+    }
+
+    pub fn outlook(&self) -> String {
+        let pending = self.agenda.pending(&self.record);
+        let length: Duration = pending.iter().map(|(entry, _)| entry.length()).sum();
+        let length = humantime::format_duration(Duration::from_secs(length.as_secs()));
+        let (left, saved) = (pending.len(), self.record.runs.len());
+        let micro = (self.benchmarks.as_ref()).map_or("", |_| " Then the kernel benchmarks.");
+        format!("Runs to make: {left}, in {length} or more. Saved already: {saved}.{micro}")
+    }
+
+    /// Whether all of it could be measured.
+    pub fn conduct(&mut self) -> Result<bool> {
+        let (record, path) = (&mut self.record, self.out.join(RESULTS));
+        self.agenda.enrol(record);
+        let cores = self.plan.workloads.iter();
+        let bench = Bench::new(cores.map(|workload| workload.server_cores))?;
+        (bench.notices.iter()).for_each(|notice| eprintln!("{notice}"));
+        for notice in bench.notices.iter().chain(&self.agenda.notices) {
+            if !record.notices.contains(notice) {
+                record.notices.push(notice.clone());
+            }
+        }
+        let mut complete = Campaign::new(&bench, record, &path).run(&self.agenda)?;
+        if let Some(benchmarks) = self.benchmarks.as_ref().filter(|_| !interrupted()) {
+            record.notices.retain(|old| !old.starts_with("micro: "));
+            record.micro = benchmarks.run(interrupted).unwrap_or_else(|error| {
+                let notice = format!("micro: failed: {error:#}");
+                eprintln!("{notice}");
+                record.notices.push(notice);
+                None
+            });
+            let notices = record.micro.iter().flat_map(|micro| &micro.result.notices);
+            (record.notices).extend(notices.map(|notice| format!("micro: {notice}")));
+            complete &= record.micro.is_some();
+        }
+        // Even with no new run, the findings may have been edited.
+        if record.has_measurements() {
+            record.write(&path)?;
+        }
+        Ok(complete)
+    }
+}
+
+fn saved_or_new(path: &Path, source: &Source) -> Result<Record> {
+    let mut record = Record {
+        name: source.name.clone(),
+        machine: Machine::detect(),
+        ..Record::default()
+    };
+    if path.exists() {
+        let (saved, path) = (Record::read(path)?, path.display());
+        let name = &saved.name;
+        ensure!(
+            *name == record.name,
+            "{path} holds the study {name} (use another --out)"
+        );
+        // The memory that a kernel reports can change from one boot to the next.
+        record.machine.memory_bytes = saved.machine.memory_bytes;
+        ensure!(
+            saved.machine == record.machine,
+            "{path} was measured on another machine or kernel (use another --out)"
+        );
+        record = saved;
+    }
+    record.description = source.file.description.clone();
+    record.findings = source.file.findings.clone();
+    record.figures = source.file.figures.clone();
+    record.lab_version = env!("CARGO_PKG_VERSION").into();
+    Ok(record)
+}
