@@ -133,10 +133,9 @@ fn publish(suite: &Suite, sittings: &[Sitting], out: &Path) -> Result<()> {
         let mut all = Results::findings_of(parts);
         (all.title, all.description) =
             (format!("Study: {}", suite.name), suite.description.clone());
-        all.notices
-            .iter()
-            .for_each(|notice| eprintln!("\n{notice}"));
+        let notices = all.notices.clone();
         report::write_study(all, out)?;
+        notices.iter().for_each(|notice| eprintln!("\n{notice}"));
         let report = out.join("report.html");
         eprintln!(
             "\nWrote {}, and a directory for each study beside it",
