@@ -281,7 +281,7 @@ impl Trial<'_> {
         };
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(flags, values)?);
-        arguments.extend(self.run_flags(HEAD_START + workload.warmup, workload.timeout));
+        arguments.extend(self.run_flags(HEAD_START + self.warmup(), workload.timeout));
         parse_load_flags(&arguments).context("alongside")?;
         Ok(Some(arguments))
     }
