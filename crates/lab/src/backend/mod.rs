@@ -26,7 +26,7 @@ use crate::exit::usage;
 use crate::units;
 use connection::Application;
 use speed::{Change, Speed};
-use workers::{Distribution, Workers};
+use workers::{Distribution, Resize, Workers};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,6 +46,9 @@ pub struct Args {
     /// stalls them (repeatable)
     #[arg(long, value_name = "FACTOR@TIME")]
     speed: Vec<Change>,
+    /// Change the number of workers, that long after the first request: 4@10s (repeatable)
+    #[arg(long, value_name = "N@TIME")]
+    resize: Vec<Resize>,
     /// How many requests may wait for a worker. Any more get 503
     #[arg(long, value_name = "N", default_value = "10k", value_parser = units::parse_count)]
     queue: u32,

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use rand::{Rng, SeedableRng};
@@ -14,6 +15,7 @@ use serde::Serialize;
 
 use super::Args;
 use super::speed::Speed;
+use crate::units;
 
 /// Keeps every time within what `Instant` can hold.
 const HORIZON_S: f64 = 1e9;
@@ -28,10 +30,20 @@ pub enum Distribution {
     Exponential,
     /// A long tail: sigma is 1, so one in 100 takes over 6 times the mean
     Lognormal,
+    /// Quick and slow routes: nine in ten take a tenth of the mean, and the rest 9.1 times it
+    Bimodal,
+}
+
+/// From `at` after the first request, there are `count` workers.
+#[derive(Clone, Copy, Debug)]
+pub struct Resize {
+    count: u32,
+    at: Duration,
 }
 
 pub struct Workers {
-    count: usize,
+    /// In order, the first at 0.
+    sizes: Vec<Resize>,
     queue_limit: usize,
     mean_s: f64,
     distribution: Distribution,
@@ -60,8 +72,14 @@ pub struct Counters {
 
 impl Workers {
     pub fn new(args: &Args, speed: Speed) -> Self {
+        let mut sizes = vec![Resize {
+            count: args.workers,
+            at: Duration::ZERO,
+        }];
+        sizes.extend(&args.resize);
+        sizes.sort_by_key(|size| size.at);
         Self {
-            count: args.workers as usize,
+            sizes,
             queue_limit: args.queue as usize,
             mean_s: args.service_time.as_secs_f64(),
             distribution: args.distribution,
@@ -76,17 +94,20 @@ impl Workers {
 
     /// Gives a request that arrives `now` the first worker to be free, unless the queue is full.
     pub fn book(&mut self, now: Instant) -> Option<Booking> {
-        self.advance_to(now);
-        let mut start = now;
-        if self.busy_until.len() == self.count {
+        let origin = *self.first_request.get_or_insert(now);
+        let started = self.waiting.partition_point(|&start| start <= now);
+        self.waiting.drain(..started);
+        let mut start = self.waiting.back().copied().unwrap_or(now);
+        if start > now || self.next_chance(origin, now).is_some() {
             if self.waiting.len() == self.queue_limit {
                 self.counters.refused += 1;
                 return None;
             }
-            Reverse(start) = self.busy_until.pop()?;
+            while let Some(later) = self.next_chance(origin, start) {
+                start = later;
+            }
             self.waiting.push_back(start);
         }
-        let origin = *self.first_request.get_or_insert(now);
         let work_s = self.mean_s * self.distribution.draw(&mut self.random);
         let end_s = self.speed.finish_s((start - origin).as_secs_f64(), work_s);
         let end = start.max(origin + Duration::from_secs_f64(end_s.min(HORIZON_S)));
@@ -100,12 +121,34 @@ impl Workers {
         &self.counters
     }
 
-    fn advance_to(&mut self, now: Instant) {
-        while self.busy_until.peek().is_some_and(|until| until.0 <= now) {
+    /// `None` if a worker is free at `time`, and otherwise when one next may be.
+    fn next_chance(&mut self, origin: Instant, time: Instant) -> Option<Instant> {
+        while self.busy_until.peek().is_some_and(|until| until.0 <= time) {
             self.busy_until.pop();
         }
-        let started = self.waiting.partition_point(|&start| start <= now);
-        self.waiting.drain(..started);
+        let next = self.sizes.partition_point(|size| size.at <= time - origin);
+        if self.busy_until.len() < self.sizes[next - 1].count as usize {
+            return None;
+        }
+        let freed = self.busy_until.peek()?.0;
+        let resized = self
+            .sizes
+            .get(next)
+            .and_then(|it| origin.checked_add(it.at));
+        Some(resized.map_or(freed, |resized| resized.min(freed)))
+    }
+}
+
+impl FromStr for Resize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let malformed = || format!("{text:?} is not a change of size such as 4@10s");
+        let (count, at) = text.split_once('@').ok_or_else(malformed)?;
+        Ok(Self {
+            count: units::parse_nonzero_count(count)?,
+            at: units::parse_duration(at)?,
+        })
     }
 }
 
@@ -117,6 +160,8 @@ impl Distribution {
             Self::Uniform => random.random_range(0.0..2.0),
             Self::Exponential => random.sample(Exp1),
             Self::Lognormal => (random.sample::<f64, _>(StandardNormal) - 0.5).exp(),
+            Self::Bimodal if random.random_ratio(9, 10) => 0.1,
+            Self::Bimodal => 9.1,
         }
     }
 }
@@ -146,13 +191,21 @@ mod tests {
     }
 
     #[test]
+    fn workers_come_and_go_and_finish_what_they_began() {
+        let mut workers = workers("--workers 2 --service-time 10s --resize 1@5s --resize 3@25s");
+        let origin = Instant::now();
+        let starts = [0; 7].map(|_| (workers.book(origin).unwrap().start - origin).as_secs());
+        assert_eq!(starts, [0, 0, 10, 20, 25, 25, 30]);
+    }
+
+    #[test]
     fn every_distribution_has_the_mean_that_was_asked_for() {
-        for law in ["constant", "uniform", "exponential", "lognormal"] {
+        for law in ["constant", "uniform", "exponential", "lognormal", "bimodal"] {
             let flags = format!("--workers 1 --service-time 1ms --queue 1M --distribution {law}");
             let (mut workers, now) = (workers(&flags), Instant::now());
             let last = (0..50_000).filter_map(|_| workers.book(now)).last();
             let total_s = (last.unwrap().end - now).as_secs_f64();
-            assert!((49.0..51.0).contains(&total_s), "{law}: {total_s}");
+            assert!((48.5..51.5).contains(&total_s), "{law}: {total_s}");
         }
     }
 }

@@ -99,6 +99,26 @@ impl<'a> Campaign<'a> {
     }
 
     fn find_capacity(&mut self, gauge: Trial) -> Result<Capacity> {
+        let goodput = match gauge.workload.table.capacity {
+            Some(stated) => f64::from(stated.get()),
+            None => self.saturate(gauge)?,
+        };
+        let mut unloaded = None;
+        if gauge.workload.link.is_some() {
+            let offer = Offer::PerSecond((goodput * UNLOADED).ceil());
+            unloaded = self.measure(Trial { offer, ..gauge })?.load;
+        }
+        Ok(Capacity {
+            unloaded_served: (unloaded.as_ref()).map(|load| load.latency.after_connect.clone()),
+            unloaded: unloaded.map(|load| load.latency.whole),
+            case: gauge.workload.case.clone(),
+            goodput,
+            fingerprint: gauge.workload_fingerprint()?,
+        })
+    }
+
+    /// The goodput in a closed loop.
+    fn saturate(&mut self, gauge: Trial) -> Result<f64> {
         let (case, server) = (&gauge.workload.case, &gauge.entrant.name);
         let mut goodputs = Vec::new();
         let mut limited = false;
@@ -117,28 +137,17 @@ impl<'a> Campaign<'a> {
                 "The capacity in {case} may be the generator's: lower cpu_share."
             ));
         }
-        let mut unloaded = None;
-        if gauge.workload.link.is_some() {
-            let offer = Offer::PerSecond((goodput * UNLOADED).ceil());
-            unloaded = self.measure(Trial { offer, ..gauge })?.load;
-        }
-        Ok(Capacity {
-            unloaded_served: (unloaded.as_ref()).map(|load| load.latency.after_connect.clone()),
-            unloaded: unloaded.map(|load| load.latency.whole),
-            case: case.clone(),
-            goodput,
-            fingerprint: gauge.workload_fingerprint()?,
-        })
+        Ok(goodput)
     }
 
     fn measure(&mut self, trial: Trial) -> Result<Measured> {
         self.points += 1;
+        let [port, backend_port] = free_ports()?;
         let site = Site {
             root: self.root_for(&trial.workload.files, trial.recipe()?)?,
             work: self.bench.scratch().join(format!("run-{}", self.points)),
-            port: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
-                .local_addr()?
-                .port(),
+            port,
+            backend_port,
         };
         trial.workload.files.evict(&site.root)?;
         let point = trial.point(&site)?;
@@ -176,6 +185,13 @@ impl<'a> Campaign<'a> {
         }
         Ok(root)
     }
+}
+
+/// Both are bound at once, so they differ.
+fn free_ports() -> Result<[u16; 2]> {
+    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let (first, second) = (bind()?, bind()?);
+    Ok([first.local_addr()?.port(), second.local_addr()?.port()])
 }
 
 /// A server that turns every request down in time was asked the wrong thing. One that lets

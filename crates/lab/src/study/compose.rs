@@ -44,6 +44,7 @@ pub enum Offer {
 #[derive(Default)]
 pub struct Site {
     pub port: u16,
+    pub backend_port: u16,
     pub root: PathBuf,
     pub work: PathBuf,
 }
@@ -72,6 +73,7 @@ impl Trial<'_> {
             server: self.invocation(server, &values, site.work.join("server"))?,
             client,
             port: site.port,
+            backend: self.backend(&values)?.map(|it| (it, site.backend_port)),
             cpu_share: workload.cpu_share,
             server_cores: workload.server_cores,
             drain: workload.drain && !matches!(self.offer, Offer::Saturation),
@@ -83,12 +85,17 @@ impl Trial<'_> {
 
     /// Checks the trial's templates and flags, and digests all that its result depends on.
     pub fn fingerprint(&self) -> Result<String> {
-        let Point { server, client, .. } = self.point(&Site::default())?;
+        let Point {
+            server,
+            client,
+            backend,
+            ..
+        } = self.point(&Site::default())?;
         let mut builds = programs::stamp(&server.program);
         if let Client::Generator { invocation, .. } = &client {
             builds += &programs::stamp(&invocation.program);
         }
-        Ok(self.digest((server, client, builds)))
+        Ok(self.digest((server, client, backend, builds)))
     }
 
     /// Checks that the files which the load reads, and the server's sysctls, exist.
@@ -96,9 +103,9 @@ impl Trial<'_> {
         // What is under the run's own directories is not there until the run.
         let unmade = Path::new("/dev/null/run");
         let site = Site {
-            port: 0,
             root: unmade.into(),
             work: unmade.into(),
+            ..Site::default()
         };
         let Point { server, client, .. } = self.point(&site)?;
         for key in server.sysctls.keys() {
@@ -135,7 +142,10 @@ impl Trial<'_> {
 
     /// As [`Self::fingerprint`], whichever server is measured.
     pub fn workload_fingerprint(&self) -> Result<String> {
-        Ok(self.digest(self.point(&Site::default())?.client))
+        let Point {
+            client, backend, ..
+        } = self.point(&Site::default())?;
+        Ok(self.digest((client, backend)))
     }
 
     fn digest(&self, commands: impl Debug) -> String {
@@ -146,6 +156,7 @@ impl Trial<'_> {
             &workload.files,
             cores,
             workload.drain,
+            workload.table.capacity,
         );
         let link = workload
             .link
@@ -178,6 +189,10 @@ impl Trial<'_> {
         let mut provide = |name: &str, value| values.insert(name.to_owned(), value);
         provide("address", format!("127.0.0.1:{}", site.port));
         provide("port", site.port.to_string());
+        if self.workload.table.backend.is_some() {
+            provide("backend", format!("127.0.0.1:{}", site.backend_port));
+            provide("backend_port", site.backend_port.to_string());
+        }
         provide("root", text(&site.root));
         provide("work", text(&site.work));
         provide("here", text(&self.source.here));
@@ -224,6 +239,22 @@ impl Trial<'_> {
             arguments: arguments.to_vec(),
             config,
         })
+    }
+
+    fn backend(&self, values: &Values) -> Result<Option<Invocation>> {
+        let Some(command) = &self.workload.table.backend else {
+            return Ok(None);
+        };
+        let words = template::fill_command(command, values).context("backend")?;
+        let (name, arguments) = words.split_first().context("`backend` is empty")?;
+        let program = programs::find(name, &self.source.here);
+        Ok(Some(Invocation {
+            program: program.with_context(|| format!("backend: {name} is not installed"))?,
+            arguments: arguments.to_vec(),
+            env: Values::new(),
+            sysctls: Values::new(),
+            config: None,
+        }))
     }
 
     fn load(&self, values: &Values) -> Result<Client> {

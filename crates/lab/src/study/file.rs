@@ -18,8 +18,19 @@ use crate::units;
 pub const SETTINGS: [&str; 6] = ["duration", "warmup", "timeout", "rate", "cpu_share", "link"];
 
 /// The other names that the lab gives a value in templates.
-const PROVIDED: [&str; 10] = [
-    "address", "port", "root", "work", "config", "here", "url", "seconds", "requests", "seq",
+const PROVIDED: [&str; 12] = [
+    "address",
+    "port",
+    "root",
+    "work",
+    "config",
+    "here",
+    "url",
+    "seconds",
+    "requests",
+    "seq",
+    "backend",
+    "backend_port",
 ];
 
 pub type Parameters = BTreeMap<String, Choices>;
@@ -85,6 +96,10 @@ pub struct CaseTable {
     pub load: String,
     /// The flags of a second load, which connects first.
     pub alongside: Option<String>,
+    /// The command of an application for the servers to stand in front of.
+    pub backend: Option<String>,
+    /// In requests a second, where it is known and need not be measured.
+    pub capacity: Option<NonZeroU32>,
     /// For the closed loop that measures the capacity.
     pub capacity_connections: Option<NonZeroU32>,
     duration: Option<Choices>,
@@ -199,6 +214,11 @@ impl StudyFile {
             fill_gaps(&mut case.files, &self.files);
             fill_gaps(&mut case.parameters, &self.parameters);
             check_parameters(&case.parameters)?;
+            ensure!(
+                case.capacity.is_none() || case.capacity_connections.is_none(),
+                "the case {} states its `capacity`, so `capacity_connections` has no use",
+                case.name
+            );
             let settings = [
                 (&case.duration, &self.duration),
                 (&case.warmup, &self.warmup),

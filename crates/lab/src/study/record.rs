@@ -130,6 +130,9 @@ pub struct Measured {
     pub cpu_share: Option<f64>,
     /// The last line of the server's output, if that was a JSON object.
     pub counters: Option<serde_json::Value>,
+    /// The same for the case's back end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend_counters: Option<serde_json::Value>,
 }
 
 /// A run in which the contender was the generator.

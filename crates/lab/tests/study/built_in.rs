@@ -52,6 +52,18 @@ fn every_contender_of_overload_serves() {
 }
 
 #[test]
+fn every_proxy_reaches_the_back_end_at_a_share_of_its_stated_capacity() {
+    let part = "--case app-8x20ms --set rate=0.1x --set timeout=20s --set law=constant";
+    let record = Study::new("").measure(&format!("overload {part} -d 200ms {BRIEFLY}"));
+    expect_good_replies(&record, 7);
+    for run in &record.runs {
+        assert_eq!(run.rate.unwrap().per_second, 40.0);
+        let admitted = run.measured.backend_counters.as_ref().unwrap()["admitted"].as_u64();
+        assert!(admitted >= Some(run.good_replies()), "{}", run.contender);
+    }
+}
+
+#[test]
 fn every_contender_of_wan_peers_serves_surge_behind_the_link() {
     let part = "--case 4g --set rate=40 --set timeout=60s --set total_size=5MB --set sendfile=on";
     let record = Study::new("").measure(&format!("wan-peers {part} -d 500ms {BRIEFLY}"));

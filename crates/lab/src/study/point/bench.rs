@@ -98,8 +98,9 @@ impl Bench {
     }
 
     fn send(&self, point: Option<Point>) -> Result<Measured> {
+        let cores = split_cores(&self.cores, point.as_ref().map_or(1, |p| p.server_cores));
         let order = serde_json::to_string(&Order {
-            cores: split_cores(&self.cores, point.as_ref().map_or(1, |p| p.server_cores)),
+            cores: cores.clone(),
             point,
             scratch: self.scratch().to_owned(),
         })?;
@@ -116,7 +117,7 @@ impl Bench {
             let mut lifeline = lifeline();
             lifeline.pipe = pipe.filter(|_| !lifeline.interrupted);
         }
-        let (read, stacks) = sampling::during(&self.cores, Pid::from_child(&runner), || {
+        let (read, stacks) = sampling::during(&cores, Pid::from_child(&runner), || {
             (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output))
         });
         let status = runner.wait()?;

@@ -32,6 +32,8 @@ pub struct Point {
     pub server: Invocation,
     pub client: Client,
     pub port: u16,
+    /// What the server stands in front of, and its port. It runs on the client's cores.
+    pub backend: Option<(Invocation, u16)>,
     pub cpu_share: Option<f64>,
     pub server_cores: usize,
     /// Whether the server's work counts until the last reply, past the load's window.

@@ -80,6 +80,7 @@ fn measure(point: &Point, cores: &Cores, server_end: Option<ServerEnd>) -> Resul
     // A process's CPU clock is exact only while it is off its core, and is otherwise up to a
     // tick behind. Reading it from that same core makes sure that it is off.
     children::pin_to(&cores.server)?;
+    let backend = Server::start_backend(point, &cores.client)?;
     let server = Server::start(point, &cores.server)?;
     let mut probe = Probe::new(server.pid());
     let throttle = point
@@ -94,9 +95,11 @@ fn measure(point: &Point, cores: &Cores, server_end: Option<ServerEnd>) -> Resul
     }
     let measured = client::run(point, &cores.client, &server, &mut probe, traffic)?;
     let cpu_share = throttle.and_then(Throttle::finish);
+    backend.as_ref().map_or(Ok(()), Server::check_running)?;
     Ok(Measured {
         cpu_share,
         counters: server.stop(),
+        backend_counters: backend.and_then(Server::stop),
         ..measured
     })
 }

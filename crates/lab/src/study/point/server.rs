@@ -1,4 +1,4 @@
-//! The server under test: started, awaited until it listens, and asked to stop.
+//! The server under test, or its back end: started, awaited until it listens, and asked to stop.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::thread::sleep;
@@ -8,8 +8,8 @@ use anyhow::Result;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::Point;
 use super::children::Process;
+use super::{Invocation, Point};
 
 const POLL_PERIOD: Duration = Duration::from_millis(2);
 const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
@@ -20,20 +20,43 @@ pub struct Server(Process);
 
 impl Server {
     pub fn start(point: &Point, cores: &[usize]) -> Result<Self> {
-        let command = point.server.prepare(&point.here)?;
-        let server = Process::start("server", command, cores, &point.work)?;
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, point.port));
+        Self::start_as(
+            "server",
+            "address",
+            (&point.server, point.port),
+            point,
+            cores,
+        )
+    }
+
+    pub fn start_backend(point: &Point, cores: &[usize]) -> Result<Option<Self>> {
+        let start = |(invocation, port): &(Invocation, u16)| {
+            Self::start_as("back end", "backend", (invocation, *port), point, cores)
+        };
+        point.backend.as_ref().map(start).transpose()
+    }
+
+    /// `placeholder` is what the study file calls the address.
+    fn start_as(
+        name: &str,
+        placeholder: &str,
+        (invocation, port): (&Invocation, u16),
+        point: &Point,
+        cores: &[usize],
+    ) -> Result<Self> {
+        let server = Process::start(name, invocation.prepare(&point.here)?, cores, &point.work)?;
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let start = Instant::now();
         while !listens(address) {
             if server.has_ended() {
-                return Err(server.failure(
+                return Err(server.failure(format_args!(
                     "ended before it listened (it has to stay in the foreground, and listen on \
-                     {{address}})",
-                ));
+                     {{{{{placeholder}}}}})"
+                )));
             }
             if start.elapsed() > TIME_TO_LISTEN {
                 return Err(server.failure(format_args!(
-                    "did not listen on {{{{address}}}} within {TIME_TO_LISTEN:?}"
+                    "did not listen on {{{{{placeholder}}}}} within {TIME_TO_LISTEN:?}"
                 )));
             }
             sleep(POLL_PERIOD);
