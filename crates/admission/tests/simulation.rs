@@ -87,7 +87,7 @@ impl World {
                 let next = next.into_iter().flatten().fold(arrival, |a, b| a.min(*b));
                 self.now = self.now.max(next.min(end));
             }
-            while let Some(at) = self.retries.pop_front_if(|at| *at <= self.now) {
+            while let Some(at) = take_due(&mut self.retries, self.now) {
                 self.syn(at, &mut outcome);
             }
             while arrival <= self.now {
@@ -117,7 +117,7 @@ impl World {
     }
 
     fn end_handshakes(&mut self, now: f64, outcome: &mut Outcome) {
-        while let Some(at) = self.handshakes.pop_front_if(|at| *at <= now) {
+        while let Some(at) = take_due(&mut self.handshakes, now) {
             if self.queue.len() <= self.queue_limit {
                 self.queue.push_back(at);
             } else {
@@ -196,6 +196,11 @@ impl World {
             self.service
         );
     }
+}
+
+fn take_due(times: &mut VecDeque<f64>, now: f64) -> Option<f64> {
+    times.front().filter(|&&at| at <= now)?;
+    times.pop_front()
 }
 
 #[test]

@@ -87,10 +87,10 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     take_lineage(root, &mut all_processes()).split_off(1)
 }
 
-/// The first of `root`'s descendants that leads a process group.
-pub fn first_leader(root: Pid) -> Option<Pid> {
+/// Among `root`'s descendants that lead a process group, the one after the first `skipped`.
+pub fn leader(root: Pid, skipped: usize) -> Option<Pid> {
     let leads = |&pid: &Pid| rustix::process::getpgid(Some(pid)) == Ok(pid);
-    descendants(root).into_iter().find(leads)
+    descendants(root).into_iter().filter(leads).nth(skipped)
 }
 
 pub fn threads(process: Pid) -> Vec<Pid> {

@@ -16,7 +16,7 @@ use crate::{exit, micro, study, sweep};
 enum Saved {
     Load(Box<RunResult>),
     Sweep(sweep::record::Record),
-    Study(study::record::Record),
+    Study(Box<study::record::Record>),
     Micro(micro::Record),
 }
 
@@ -117,7 +117,7 @@ fn parse(file: &Path) -> Result<Saved> {
     Ok(match tag.format.as_deref() {
         Some(result::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),
         Some(sweep::record::FORMAT) => Saved::Sweep(sweep::record::Record::from_json(text)?),
-        Some(study::record::FORMAT) => Saved::Study(study::record::Record::from_json(text)?),
+        Some(study::record::FORMAT) => Saved::Study(study::record::Record::from_json(text)?.into()),
         Some(micro::FORMAT) => Saved::Micro(micro::Record::from_json(text)?),
         _ => bail!("it was not written by `load --json`, `sweep`, `study` or `micro`"),
     })

@@ -210,9 +210,10 @@ impl Acceptor {
             if left == Some(0) {
                 queue.listener.mark_drained();
                 break Ok(());
-            } else if phase.served == limit || phase.refused == MOST_REFUSED {
-                break Ok(());
-            } else if is_gated && self.context.handshakes.is_shut() {
+            } else if phase.served == limit
+                || phase.refused == MOST_REFUSED
+                || (is_gated && self.context.handshakes.is_shut())
+            {
                 break Ok(());
             } else if self.context.census.open() >= self.max_connections {
                 break Err(Shortage::Connections);

@@ -99,6 +99,7 @@ impl Bench {
 
     fn send(&self, point: Option<Point>) -> Result<Measured> {
         let cores = split_cores(&self.cores, point.as_ref().map_or(1, |p| p.server_cores));
+        let has_backend = point.as_ref().is_some_and(|point| point.backend.is_some());
         let order = serde_json::to_string(&Order {
             cores: cores.clone(),
             point,
@@ -117,9 +118,10 @@ impl Bench {
             let mut lifeline = lifeline();
             lifeline.pipe = pipe.filter(|_| !lifeline.interrupted);
         }
-        let (read, stacks) = sampling::during(&cores, Pid::from_child(&runner), || {
-            (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output))
-        });
+        let (read, stacks) =
+            sampling::during(&cores, Pid::from_child(&runner), has_backend, || {
+                (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output))
+            });
         let status = runner.wait()?;
         lifeline().pipe = None;
         if !status.success() {

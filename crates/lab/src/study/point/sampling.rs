@@ -14,15 +14,20 @@ use crate::probe::tree::{self, Family};
 const PERIOD: Duration = Duration::from_millis(100);
 
 /// Samples the server that `runner` starts, while `wait` runs.
-pub fn during<T>(cores: &Cores, runner: Pid, wait: impl FnOnce() -> T) -> (T, Option<Stacks>) {
+pub fn during<T>(
+    cores: &Cores,
+    runner: Pid,
+    has_backend: bool,
+    wait: impl FnOnce() -> T,
+) -> (T, Option<Stacks>) {
     let (running, ended) = channel::<()>();
     let watch = move || {
         children::pin_to(&cores.client).ok()?;
         let mut stacks = Stacks::on(cores.server.iter().copied())?;
         let mut server: Option<Family> = None;
         while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-            // The runner starts the server before any client, and each in a group of its own.
-            server = server.or_else(|| tree::first_leader(runner).map(Family::of));
+            // The runner starts the back end, the server and the clients, each in its own group.
+            server = server.or_else(|| tree::leader(runner, has_backend.into()).map(Family::of));
             if let Some(server) = &mut server {
                 server.refresh();
                 stacks.sample(server.members());
