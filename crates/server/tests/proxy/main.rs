@@ -3,6 +3,9 @@
 #[path = "../server/harness/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod harness;
+#[path = "../tls/client.rs"]
+#[allow(dead_code)]
+mod tls_client;
 
 macro_rules! on_both_drivers {
     ($($test:ident),* $(,)?) => {$(
@@ -26,6 +29,7 @@ mod compression;
 mod failures;
 mod fields;
 mod limit;
+mod migrating;
 mod programs;
 mod stage;
 mod streaming;
