@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use highwater_http::forwarded::Field;
 
-use crate::config::{self, Listen, Process, Proxies, Trust, User};
+use crate::config::{self, Listen, Network, Process, Trust, User};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Privileges")]
@@ -40,8 +40,8 @@ impl ProcessArgs {
 #[command(next_help_heading = "Behind a proxy")]
 pub struct TrustArgs {
     /// Believe what this address, network or `unix` says of its clients; repeatable
-    #[arg(long, value_name = "NETWORK", value_parser = Proxies::parse)]
-    trusted_proxy: Vec<Proxies>,
+    #[arg(long, value_name = "NETWORK", value_parser = Network::parse)]
+    trusted_proxy: Vec<Network>,
     /// The header in which they say it: x-forwarded-for or forwarded [default: x-forwarded-for]
     #[arg(long, value_name = "NAME", requires = "trusted_proxy", value_parser = config::forwarded_field)]
     forwarded_header: Option<Field>,
@@ -65,7 +65,7 @@ impl TrustArgs {
             );
         }
         Ok(Trust {
-            proxies: self.trusted_proxy,
+            proxies: self.trusted_proxy.into_iter().collect(),
             field: self.forwarded_header.unwrap_or_default(),
         })
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use argon2::{Argon2, PasswordHash, PasswordVerifier};
 use highwater_admission::Rate;
-use ipnet::IpNet;
+
+use super::Networks;
 
 /// A route shares with the route around it each guard that it does not set.
 #[derive(Clone, Debug, Default)]
@@ -15,13 +16,6 @@ pub struct Guards {
     pub deny: Option<Arc<Networks>>,
     pub auth: Option<Arc<Auth>>,
     pub rate_limit: Option<RateLimit>,
-}
-
-#[derive(Debug, Default)]
-pub struct Networks {
-    /// Sorted, and no two overlap.
-    networks: Vec<IpNet>,
-    has_unix: bool,
 }
 
 #[derive(Debug)]
@@ -64,25 +58,6 @@ impl Guards {
     pub fn admits(&self, client: Option<IpAddr>) -> bool {
         self.allow.as_ref().is_none_or(|allow| allow.has(client))
             && self.deny.as_ref().is_none_or(|deny| !deny.has(client))
-    }
-}
-
-impl Networks {
-    pub fn new(networks: &Vec<IpNet>, has_unix: bool) -> Self {
-        let mut networks = IpNet::aggregate(networks);
-        networks.sort_by_key(IpNet::network);
-        Self { networks, has_unix }
-    }
-
-    /// `None` is a client on a Unix socket.
-    fn has(&self, client: Option<IpAddr>) -> bool {
-        let Some(client) = client.map(|client| client.to_canonical()) else {
-            return self.has_unix;
-        };
-        let after = self.networks.partition_point(|net| net.network() <= client);
-        self.networks[..after]
-            .last()
-            .is_some_and(|net| net.contains(&client))
     }
 }
 

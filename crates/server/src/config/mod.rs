@@ -5,6 +5,7 @@ mod dispatch;
 pub mod file;
 mod guards;
 mod https;
+mod networks;
 mod paths;
 mod pattern;
 mod process;
@@ -24,13 +25,14 @@ pub use dispatch::*;
 pub use guards::*;
 use highwater_http::Limits;
 pub use https::*;
+pub use networks::{Network, Networks};
 pub use paths::Use;
 pub use pattern::*;
 pub use process::{Process, User};
 pub use responses::*;
 pub use sites::*;
 pub use template::*;
-pub use trust::{Proxies, Trust, forwarded_field};
+pub use trust::{Trust, forwarded_field};
 
 #[derive(Clone, Debug)]
 pub struct Config {

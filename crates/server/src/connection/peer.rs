@@ -32,7 +32,7 @@ impl Peer {
             ..Origin::default()
         };
         let trust = context.trust.borrow();
-        match trust.covers(self.address) {
+        match trust.proxies.has(self.address) {
             true => as_forwarded(origin, request, &trust),
             false => origin,
         }
@@ -42,7 +42,7 @@ impl Peer {
     #[inline]
     pub fn admit(address: Option<IpAddr>, context: &Context) -> Option<Self> {
         let limit = context.per_client.get();
-        let limit = limit.filter(|_| !context.trust.borrow().covers(address));
+        let limit = limit.filter(|_| !context.trust.borrow().proxies.has(address));
         let counted = address.zip(limit);
         let has_room = counted.is_none_or(|(client, limit)| clients().admit(client, limit));
         has_room.then(|| Self {
@@ -55,7 +55,9 @@ impl Peer {
 
 #[inline(never)]
 fn as_forwarded(origin: Origin, request: &Request<'_>, trust: &Trust) -> Origin {
-    let word = forwarded::read(&request.fields, trust.field, |hop| trust.covers(Some(hop)));
+    let word = forwarded::read(&request.fields, trust.field, |hop| {
+        trust.proxies.has(Some(hop))
+    });
     Origin {
         client: word.client.or(origin.client),
         is_secure: word.is_secure.unwrap_or(origin.is_secure),

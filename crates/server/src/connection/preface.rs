@@ -22,7 +22,7 @@ thread_local! {
 /// header stays in the input.
 pub async fn read(wire: &mut Wire, balancer: Option<IpAddr>, traits: Traits) -> Option<Peer> {
     let context = Rc::clone(&wire.context);
-    if !context.trust.borrow().covers(balancer) {
+    if !context.trust.borrow().proxies.has(balancer) {
         return warn(balancer, "it is not a trusted proxy");
     }
     let Header { client, len } = loop {

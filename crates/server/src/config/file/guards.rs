@@ -8,7 +8,7 @@ use std::time::Duration;
 use highwater_admission::Rate;
 
 use super::{Result, Table, Value, document};
-use crate::config::{Auth, Guards, Networks, Password, Proxies, RateLimit};
+use crate::config::{Auth, Guards, Network, Networks, Password, RateLimit};
 
 pub const KEYS: &[&str] = &["allow", "deny", "auth", "rate-limit", "burst"];
 const AUTH_KEYS: &[&str] = &["realm", "users", "file"];
@@ -41,17 +41,11 @@ fn or_outer<'a, T>(
 }
 
 fn networks(value: Value<'_>) -> Result<Arc<Networks>> {
-    let (mut networks, mut has_unix) = (Vec::new(), false);
-    for item in value.list() {
-        match item.parse(Proxies::parse)? {
-            Proxies::Unix => has_unix = true,
-            Proxies::Network(network) if network.addr() != network.addr().to_canonical() => {
-                return Err(item.error("give an IPv4 address in its own form, without ::ffff:"));
-            }
-            Proxies::Network(network) => networks.push(network),
-        }
-    }
-    Ok(Arc::new(Networks::new(&networks, has_unix)))
+    let networks = value
+        .list()
+        .into_iter()
+        .map(|item| item.parse(Network::parse));
+    networks.collect::<Result<_>>().map(Arc::new)
 }
 
 fn auth(value: Value<'_>) -> Result<Arc<Auth>> {
