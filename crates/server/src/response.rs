@@ -38,6 +38,8 @@ pub struct Response {
 pub enum Body {
     Empty,
     Bytes(Bytes),
+    /// The server's own page, which a site's error page may replace. Never empty.
+    Refusal(Bytes),
     File(Arc<OpenFile>, Range<u64>),
     Parts(Vec<Body>),
     /// Never among parts. After a 101 it is what the other side sends, with no framing. In a
@@ -50,7 +52,11 @@ impl Response {
     /// A short plain-text page that names the status and its cause.
     pub fn refusal(Refusal { status, reason }: Refusal) -> Self {
         let text = format!("{} {}: {reason}\n", status.0, status.reason());
-        Self::text(status, text.into())
+        Self {
+            status,
+            fields: Bytes::from_static(PLAIN_TEXT),
+            body: Body::Refusal(text.into()),
+        }
     }
 
     pub fn text(status: Status, text: Bytes) -> Self {
@@ -67,25 +73,6 @@ impl Response {
             name.get(..17)
                 .is_some_and(|name| name.eq_ignore_ascii_case(b"text/event-stream"))
         })
-    }
-
-    /// Whether it has the page of [`Self::refusal`].
-    pub fn is_refusal(&self) -> bool {
-        let Body::Bytes(text) = &self.body else {
-            return false;
-        };
-        let mut digits = itoa::Buffer::new();
-        let opening = [
-            digits.format(self.status.0),
-            " ",
-            self.status.reason(),
-            ": ",
-        ];
-        self.fields.starts_with(PLAIN_TEXT)
-            && opening
-                .iter()
-                .try_fold(&text[..], |rest, part| rest.strip_prefix(part.as_bytes()))
-                .is_some()
     }
 
     /// The answer to work that overload has made too dear.
@@ -109,7 +96,7 @@ impl Body {
     pub fn len(&self) -> u64 {
         match self {
             Self::Empty => 0,
-            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Bytes(bytes) | Self::Refusal(bytes) => bytes.len() as u64,
             Self::File(_, range) => range.end - range.start,
             Self::Parts(parts) => parts.iter().map(Self::len).sum(),
             Self::Stream(stream) => stream.len.unwrap_or(0),
@@ -129,7 +116,7 @@ impl Body {
     #[inline]
     pub fn is_in_memory(&self) -> bool {
         match self {
-            Self::Empty | Self::Bytes(_) => true,
+            Self::Empty | Self::Bytes(_) | Self::Refusal(_) => true,
             Self::File(file, range) => file.is_resident(range),
             Self::Parts(parts) => parts.iter().all(Self::is_in_memory),
             Self::Stream(_) => false,

@@ -123,10 +123,10 @@ impl Encoder {
     pub fn body(&self, body: Body, out: &mut Outgoing) {
         match body {
             Body::Empty => {}
-            Body::Bytes(bytes) if bytes.len() <= self.copied_body => {
+            Body::Bytes(bytes) | Body::Refusal(bytes) if bytes.len() <= self.copied_body => {
                 out.bytes().extend_from_slice(&bytes)
             }
-            Body::Bytes(bytes) => out.push_shared(bytes),
+            Body::Bytes(bytes) | Body::Refusal(bytes) => out.push_shared(bytes),
             Body::File(file, range) => out.push_file(file.handle(), range),
             Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
             Body::Stream(_) => unreachable!("a stream is not in memory"),

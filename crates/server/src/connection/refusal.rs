@@ -73,7 +73,7 @@ pub fn write(response: Response, peer: Option<IpAddr>, context: &Context, out: &
     context.record(peer, None, response.status, response.body.len());
     context.answered_at_once.update(|count| count + 1);
     context.encoder.head(&response, Form::CLOSING, out.bytes());
-    if let Body::Bytes(text) = &response.body {
+    if let Body::Bytes(text) | Body::Refusal(text) = &response.body {
         out.bytes().extend_from_slice(text);
     }
 }

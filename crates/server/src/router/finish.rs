@@ -31,7 +31,7 @@ impl Finisher {
             route.and_then(|route| route.handler.action.as_ref()),
             Some(Action::Respond(fixed)) if fixed.status == response.status
         );
-        let is_refusal = response.is_refusal();
+        let is_refusal = matches!(response.body, Body::Refusal(_));
         let is_error = response.status.0 >= 400 && (is_refusal || !is_spelt_out);
         // The parts have the content's type, and the whole has the boundary.
         let has_parts =

@@ -150,7 +150,7 @@ impl Router {
         };
         let response = self.handle_at_once(request, origin, matched)?;
         let is_surely_sent = match &response.body {
-            Body::Empty => true,
+            Body::Empty | Body::Refusal(_) => true,
             Body::Bytes(bytes) => bytes.len() <= SURELY_SENT,
             _ => false,
         };

@@ -105,7 +105,7 @@ fn error_pages_replace_the_servers_own_and_keep_their_fields() {
          route = [
             { files = 'root' },
             { path = '/closed', respond = '', status = 503 },
-            { path = '/own', respond = 'own words', status = 404 },
+            { path = '/own', respond = '404 Not Found: own words', status = 404 },
          ]",
     );
     let mut client = server.connect();
@@ -124,7 +124,7 @@ fn error_pages_replace_the_servers_own_and_keep_their_fields() {
         .has("allow", "GET, HEAD, OPTIONS")
         .holds("{}");
     client.get("/closed").is(503).holds("{}");
-    client.get("/own").is(404).holds("own words");
+    client.get("/own").is(404).holds("404 Not Found: own words");
     client.get("/hello.txt").holds("hello");
 }
 
@@ -135,7 +135,12 @@ fn a_back_ends_body_passes_through_headers_and_error_pages() {
         .write("404.html", noise(300_000));
     let application = run(
         &site,
-        "[[site]]\nroute = [{ files = 'root' }, { path = '/echo', redirect = '{path}' }]",
+        "[[site]]
+         route = [
+            { files = 'root' },
+            { path = '/echo', redirect = '{path}' },
+            { path = '/gone', respond = '', status = 410 },
+         ]",
     );
     let server = run(
         &site,
@@ -156,6 +161,9 @@ fn a_back_ends_body_passes_through_headers_and_error_pages() {
         .is(404)
         .has("x-front", "yes")
         .holds(noise(300_000));
+    // It is the application's page, though it reads just like one of ours.
+    let gone = server.get("/gone");
+    gone.is(410).holds(application.get("/gone").body);
     server.get("/echo/a%2Fb").has("location", "/echo/a%2Fb");
     server
         .get("/short/a%2Fb?x")

@@ -71,7 +71,7 @@ impl Reply<'_> {
         let rest = match (outlet, body) {
             (Some(outlet), _) => self.pour(outlet, framing, attendant).await.map(|()| None)?,
             (None, Body::Empty) => None,
-            (None, body @ Body::Bytes(_)) => {
+            (None, body @ (Body::Bytes(_) | Body::Refusal(_))) => {
                 let client = &mut *attendant.client();
                 let batch = client.batch.get_or_insert_default();
                 self.context.encoder.body(body, batch);

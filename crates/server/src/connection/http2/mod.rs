@@ -234,7 +234,9 @@ impl Session<'_> {
         self.shared.count_message();
         let head = heads::response(response, Some(response.body.len()), &context.encoder);
         let content = match std::mem::replace(&mut response.body, Body::Empty) {
-            Body::Bytes(bytes) if is_sent && !bytes.is_empty() => Some(bytes),
+            Body::Bytes(bytes) | Body::Refusal(bytes) if is_sent && !bytes.is_empty() => {
+                Some(bytes)
+            }
             _ => None,
         };
         // These fail only on a stream that the client has reset.
@@ -269,5 +271,8 @@ impl Session<'_> {
 }
 
 fn is_quick(response: &Response) -> bool {
-    matches!(response.body, Body::Empty | Body::Bytes(_)) && response.body.len() <= BULK_BYTES
+    matches!(
+        response.body,
+        Body::Empty | Body::Bytes(_) | Body::Refusal(_)
+    ) && response.body.len() <= BULK_BYTES
 }

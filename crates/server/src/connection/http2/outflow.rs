@@ -49,7 +49,9 @@ impl Outflow<'_> {
         for part in body.into_parts() {
             match part {
                 Body::File(file, range) => self.send_file(&file, range, len).await?,
-                Body::Bytes(bytes) if !bytes.is_empty() => self.send_part(bytes, len).await?,
+                Body::Bytes(bytes) | Body::Refusal(bytes) if !bytes.is_empty() => {
+                    self.send_part(bytes, len).await?
+                }
                 _ => {}
             }
         }
