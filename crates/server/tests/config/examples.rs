@@ -9,7 +9,7 @@ use crate::harness::Site;
 use crate::{SITE, command, complaint};
 
 /// Their TOML is the lab's.
-const OTHER_PAGES: &[&str] = &["study.md"];
+const OTHER_PAGES: &[&str] = &["findings.md", "study.md"];
 
 /// For each kind of table, a file in which the next line would be one of its keys.
 const TABLES: &[&str] = &[
