@@ -126,8 +126,9 @@ impl Wire {
     }
 
     /// Waits until the kernel has all of the last send, for as long as the client keeps reading.
-    pub async fn flush(&mut self) -> Result<(), Ended> {
-        self.flush_before(0).await
+    pub fn flush(&mut self) -> impl Future<Output = Result<(), Ended>> {
+        // As an `async fn` it would make every idle connection 16 bytes larger.
+        self.flush_before(0)
     }
 
     /// A flush of part of a response, of which `later` bytes are still to come.

@@ -1,13 +1,18 @@
-//! What a server does not spend: memory on a cache hit, and processor time at rest.
+//! What a server does not spend: memory on a hit or an idle connection, and processor time at rest.
 
 use std::process::Command;
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
 use crate::harness::*;
-use crate::load::thread_statuses;
+use crate::load::{start, thread_statuses};
 
-on_both_drivers![a_cache_hit_allocates_nothing, an_idle_server_does_not_wake];
+on_both_drivers![
+    a_cache_hit_allocates_nothing,
+    an_idle_connection_holds_at_most_512_bytes,
+    an_idle_server_does_not_wake
+];
 
 fn a_cache_hit_allocates_nothing(mode: &'static str) {
     let site = Site::new();
@@ -40,6 +45,28 @@ fn a_cache_hit_allocates_nothing(mode: &'static str) {
             allocations() == before
         });
     }
+}
+
+fn an_idle_connection_holds_at_most_512_bytes(mode: &'static str) {
+    // Both drivers' connections together would pass a usual limit on descriptors.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    // A server inherits this. With huge pages its memory would grow in steps of 2 MiB.
+    rustix::thread::disable_transparent_huge_pages(true).unwrap();
+
+    let observed = start(mode, "--admission off --idle-timeout 1h");
+    let server = &observed.server;
+    let open = |_| {
+        let mut client = server.connect();
+        client.is_usable();
+        client
+    };
+    // The first ones touch the loop's receive buffers, and its tables double at 4,096.
+    let _first: Vec<_> = (0..4200).map(open).collect();
+    let before = server.heap_bytes();
+    let idle: Vec<_> = (0..3800).map(open).collect();
+    let each = (server.heap_bytes() - before) / idle.len() as u64;
+    assert!(each <= 512, "{each} bytes");
 }
 
 fn an_idle_server_does_not_wake(mode: &'static str) {

@@ -238,8 +238,8 @@ impl Server {
 
     /// Resident memory that no file backs.
     pub fn heap_bytes(&self) -> u64 {
-        self.sum_over_processes("status", |status| {
-            let kib = status.split_once("RssAnon:")?.1.split_whitespace().next()?;
+        self.sum_over_processes("smaps_rollup", |sums| {
+            let kib = sums.split_once("Anonymous:")?.1.split_whitespace().next()?;
             Some(kib.parse::<u64>().unwrap() << 10)
         })
     }
