@@ -1,5 +1,6 @@
 //! The flags of `highwater proxy`.
 
+use std::net::Ipv4Addr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +12,8 @@ use super::Request;
 use super::settings::Settings;
 use super::values::{self, ListenOn};
 use crate::config::{
-    Action, Backends, HealthCheck, Patience, Proxy, Sites, Upstream, Verification, health_target,
+    Action, Address, Backends, Endpoint, HealthCheck, Patience, Proxy, Sites, Upstream,
+    Verification, health_target,
 };
 
 #[derive(clap::Args)]
@@ -71,14 +73,27 @@ impl Args {
                 interval: self.health_interval,
             }),
         };
+        let upstreams = backends.upstreams.clone();
         let action = Action::Proxy(Proxy {
             backends,
             strips_prefix: false,
             request_fields: Vec::new(),
         });
         let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
-        self.settings
-            .into_request(listen, Sites::only(None, Some(action)))
+        let request = (self.settings).into_request(listen, Sites::only(None, Some(action)))?;
+        if let Request::Serve(config) = &request {
+            for upstream in upstreams {
+                ensure!(
+                    !config
+                        .listen
+                        .iter()
+                        .any(|listen| leads_to(&upstream.endpoint, &listen.address)),
+                    "the back end {} is where this proxy listens (choose another address with --listen)",
+                    upstream.name
+                );
+            }
+        }
+        Ok(request)
     }
 
     fn upstreams(&self) -> anyhow::Result<Vec<Upstream>> {
@@ -101,5 +116,21 @@ impl Args {
             "--backend-ca, --backend-name and --backend-insecure have no meaning without an https:// back end"
         );
         Ok(upstreams)
+    }
+}
+
+/// As far as can be told without resolving a name.
+fn leads_to(endpoint: &Endpoint, listener: &Address) -> bool {
+    match (endpoint, listener) {
+        (Endpoint::Ip(to), Address::Tcp(at)) => {
+            let has_all = at.ip().is_unspecified() && at.is_ipv4() == to.is_ipv4();
+            to == at || (has_all && to.ip().is_loopback() && to.port() == at.port())
+        }
+        (Endpoint::Name(name, port), _) => {
+            let loopback = Endpoint::Ip((Ipv4Addr::LOCALHOST, *port).into());
+            name.eq_ignore_ascii_case("localhost") && leads_to(&loopback, listener)
+        }
+        (Endpoint::Unix(to), Address::Unix(at)) => to == at,
+        _ => false,
     }
 }
