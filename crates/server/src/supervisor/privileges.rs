@@ -1,9 +1,12 @@
 //! Gives up what was needed only to bind the listeners and read the keys.
 
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, Mode, OFlags, access, open};
 use rustix::process::geteuid;
 
 use super::sandbox::Sandbox;
@@ -18,6 +21,10 @@ pub fn give_up(
 ) -> anyhow::Result<Option<Sandbox>> {
     let user = config.process.user.as_ref();
     if let Some(user) = user.filter(|user| user.id != geteuid().as_raw()) {
+        if let Some(acme) = config.acme.as_ref().filter(|_| geteuid().is_root()) {
+            make_storage(&acme.storage, user)
+                .with_context(|| format!("cannot create {}", acme.storage.display()))?;
+        }
         become_user(user)?;
         check_access(config, user)?;
     }
@@ -35,6 +42,18 @@ pub fn give_up(
         }
         None => Ok(None),
     }
+}
+
+/// The user may have no right to make it. One that exists keeps its owner.
+fn make_storage(path: &Path, user: &User) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    DirBuilder::new().mode(0o700).create(path)?;
+    // By its handle, in case a link has taken its name meanwhile.
+    let made = open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
+    fchown(made, Some(user.id), Some(user.group))
 }
 
 fn become_user(user: &User) -> anyhow::Result<()> {
@@ -58,6 +77,10 @@ fn check_access(config: &Config, user: &User) -> anyhow::Result<()> {
             Use::Load if access(&path, Access::READ_OK).is_err() => notice::print(format_args!(
                 "the user {name} cannot read {shown}, so a reload or an upgrade will fail"
             )),
+            // Otherwise it might first show at a renewal, months later.
+            Use::Store if access(&path, Access::WRITE_OK).is_err() => {
+                bail!("cannot keep certificates in {shown}: the user {name} may not write there");
+            }
             _ => {}
         }
     }

@@ -119,6 +119,35 @@ fn a_named_host_gets_a_certificate_which_is_kept_privately_and_used_after_a_rest
 }
 
 #[test]
+fn the_storage_is_made_for_the_user_that_the_server_becomes() {
+    let (site, address) = (Site::new(), free_address());
+    fs::set_permissions(site.outside(""), fs::Permissions::from_mode(0o755)).unwrap();
+    let authority = Authority::new(&site);
+    let start = |storage| {
+        let flags = format!(
+            "--listen {address} --user nobody --sandbox --acme-host a.test --acme-directory {} \
+             --acme-ca {} --acme-storage {}",
+            authority.directory(),
+            authority.pem.0.display(),
+            site.outside(storage).display(),
+        );
+        Server::spawn(DRIVERS[0].command(&site.root(), &flags))
+    };
+    fs::create_dir(site.outside("taken")).unwrap();
+    let mut refused = start("taken");
+    assert_eq!(refused.wait().code(), Some(1));
+    if !rustix::process::geteuid().is_root() {
+        return await_line(&refused, "must be started as root");
+    }
+    await_line(&refused, "the user nobody may not write there");
+
+    let _pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
+    let server = start("acme").ready();
+    await_line(&server, "obtained a certificate for a.test");
+    assert!(authority.stored("a.test.pem").exists());
+}
+
+#[test]
 fn an_old_certificate_serves_while_renewal_fails_and_the_other_challenge_is_tried() {
     let (site, plain) = (Site::new(), free_address());
     let authority = Authority::new(&site);
