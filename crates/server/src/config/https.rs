@@ -9,6 +9,8 @@ use highwater_transport::tls::Identity;
 #[derive(Debug, Default)]
 pub struct Https {
     pub certificate: Certificate,
+    /// Where the key of a given certificate was read.
+    pub key_file: Option<PathBuf>,
     /// The port to which plain requests are sent on.
     pub redirect: Option<u16>,
     /// The value of `Strict-Transport-Security`.

@@ -101,6 +101,29 @@ fn check_names_the_line_and_the_cause() {
 }
 
 #[test]
+fn a_key_that_would_be_served_gets_a_warning() {
+    const WARNING: &str = "clients can download it";
+    let site = Site::new();
+    let pem = fs::read(Pem::new(&site, "a").0).unwrap();
+    site.write("keys/a.pem", &pem).write(".keys/a.pem", &pem);
+    for (path, is_served) in [
+        ("a.pem", false),
+        ("root/.keys/a.pem", false),
+        ("root/keys/a.pem", true),
+    ] {
+        let server = Pem(site.outside(path)).serve(DRIVERS[0], &site, "");
+        assert_eq!(server.stderr().contains(WARNING), is_served, "{path}");
+        let text = format!(
+            "listen = {{ address = '127.0.0.1:0', tls = true }}
+             site = {{ cert = 'a.pem', key = '{path}', route.files = 'root' }}"
+        );
+        let mut check = configured(&site, "check", &text);
+        assert!(check.wait().success());
+        assert_eq!(check.stderr().contains(WARNING), is_served, "{path}");
+    }
+}
+
+#[test]
 fn serve_refuses_a_key_that_does_not_match() {
     let site = Site::new();
     let [a, b] = ["a", "b"].map(|name| Pem::new(&site, name).0);

@@ -26,15 +26,23 @@ pub fn read(site: &mut Table<'_>, hosts: &[String], loaded: &mut Loaded) -> Resu
         Some(age) => Some(Https::hsts_value(age, site.flag("hsts-subdomains")?)),
         None => None,
     };
+    let (chain, key) = (site.take("cert"), site.take("key"));
     Ok(Https {
-        certificate: certificate(site, hosts, loaded)?,
+        certificate: certificate(chain, key, site.take("tls"), hosts, loaded)?,
+        key_file: key.or(chain).map(|value| value.path()).transpose()?,
         redirect: site.get("redirect-to-https", redirect)?.flatten(),
         hsts,
     })
 }
 
-fn certificate(site: &mut Table<'_>, hosts: &[String], loaded: &mut Loaded) -> Result<Certificate> {
-    match (site.take("cert"), site.take("key"), site.take("tls")) {
+fn certificate<'a>(
+    chain: Option<Value<'a>>,
+    key: Option<Value<'a>>,
+    tls: Option<Value<'a>>,
+    hosts: &[String],
+    loaded: &mut Loaded,
+) -> Result<Certificate> {
+    match (chain, key, tls) {
         (None, Some(key), _) => Err(key.error("it needs `cert` too")),
         (Some(_), _, Some(tls)) => Err(tls.error("it cannot be given beside `cert`")),
         (Some(chain), key, None) => load(chain, key.unwrap_or(chain), loaded),
