@@ -7,8 +7,10 @@
 
 mod body;
 pub mod caching;
+pub mod cgi;
 pub mod coding;
 pub mod condition;
+pub mod fastcgi;
 mod field_lines;
 mod fields;
 pub mod forwarded;

@@ -76,6 +76,11 @@ impl Helpers {
             .unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
+    /// Runs a job that nobody waits for.
+    pub fn run_detached(&self, job: impl FnOnce() + Send + 'static) {
+        self.submit(Box::new(job));
+    }
+
     /// When the oldest job that no helper has begun was submitted.
     pub fn oldest_waiting(&self) -> Option<Instant> {
         lock(&self.shared.queue)

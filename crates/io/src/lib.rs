@@ -12,6 +12,7 @@
 compile_error!("Highwater runs on 64-bit Linux only");
 
 mod buffer;
+pub mod child;
 mod driver;
 mod event_loop;
 pub mod floor;
@@ -29,6 +30,7 @@ pub mod task;
 pub mod tcp;
 mod timer;
 pub mod tun;
+mod watched;
 
 pub use buffer::Buffer;
 pub use event_loop::{EventLoop, eagerly, reads_eagerly};
@@ -39,3 +41,4 @@ pub use outgoing::Outgoing;
 pub use socket::Socket;
 pub use task::{spawn, spawn_now, yield_now};
 pub use timer::{now, poll_deadline, sleep_until, timeout_at};
+pub use watched::Watched;

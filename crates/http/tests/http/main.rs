@@ -10,6 +10,7 @@ mod loose_paths;
 mod paths;
 mod proxies;
 mod ranges;
+mod scripts;
 
 use highwater_http::{HeadScanner, Limits, Request};
 use proptest::prelude::*;

@@ -168,6 +168,26 @@ impl Driver {
     }
 }
 
+/// The side of a [`crate::Watched`].
+impl Driver {
+    /// It counts as shared so that it is polled: a process's descriptor sends no signals.
+    pub fn adopt_other(&mut self, fd: OwnedFd) -> Token {
+        let slot = self.slots.insert(fd.into_raw_fd());
+        self.backend.share(slot);
+        slot.token
+    }
+
+    /// Ready only if the descriptor cannot be watched.
+    pub fn wake_on_input(&mut self, token: Token, cx: &Context<'_>) -> Poll<io::Error> {
+        self.slots[token].reader = Some(cx.waker().clone());
+        self.await_readable(token);
+        match self.slots[token].input_end {
+            Some(Err(errno)) => Poll::Ready(errno.into()),
+            _ => Poll::Pending,
+        }
+    }
+}
+
 /// A socket's side. [`crate::Socket`] says what each of these promises.
 impl Driver {
     pub fn set_eagerness(&mut self, read: Eagerness, write: Eagerness) {

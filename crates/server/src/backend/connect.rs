@@ -47,6 +47,7 @@ pub async fn connect(
             Endpoint::Ip(address) => open((*address).into()).await?,
             Endpoint::Unix(path) => open(SockAddr::unix(path)?).await?,
             Endpoint::Name(host, port) => open_by_name(backend, host, *port, deadline).await?,
+            Endpoint::Program => return Err(io::ErrorKind::Unsupported.into()),
         };
         match &upstream.tls {
             Some(client) => Stream::secure(socket, client.session()?).await,

@@ -58,14 +58,11 @@ impl Group {
         let (mut unreachable, mut may_reuse) = (0, true);
         let mut index = self.choose(unreachable).expect("a group is never empty");
         loop {
-            let (pool, arrived) = (&self.pools[index], now());
-            trace.borrow_mut().backend = Some(Rc::clone(&pool.name));
-            let place = pool.backend.admit().await;
-            let began = now();
-            *trace.borrow_mut().queue_wait.get_or_insert_default() += began - arrived;
-            let Some(place) = place else {
+            let pool = &self.pools[index];
+            let Some(place) = wait_for_place(pool, trace).await else {
                 return Self::too_busy();
             };
+            let began = now();
             let connection = match may_reuse.then(|| pool.reuse()).flatten() {
                 Some(connection) => Ok(connection),
                 None => Box::pin(pool.open()).await,
@@ -76,11 +73,7 @@ impl Group {
             };
             trace.borrow_mut().backend_time = Some(now() - began);
             let failure = match result {
-                Ok(response) => {
-                    trace.borrow_mut().backend_status = Some(response.status);
-                    pool.announce(pool.backend.health.on_answer(now()), "");
-                    return response;
-                }
+                Ok(response) => return note_answer(response, pool, trace),
                 Err(failure) => failure,
             };
             let again = match failure.blame {
@@ -100,6 +93,35 @@ impl Group {
                 None => return Response::refusal(failure.refusal),
             }
         }
+    }
+
+    /// As [`Self::dispatch`], for a group of one that takes no connections. `attempt` gives `None`
+    /// if the back end is too busy after all.
+    pub async fn dispatch_unconnected(
+        &self,
+        trace: &RefCell<Trace>,
+        attempt: impl AsyncFnOnce(Place, Rc<Pool>) -> Result<Option<Response>, Failure>,
+    ) -> Response {
+        let pool = &self.pools[0];
+        let Some(place) = wait_for_place(pool, trace).await else {
+            return Self::too_busy();
+        };
+        let began = now();
+        let result = attempt(place, Rc::clone(pool)).await;
+        trace.borrow_mut().backend_time = Some(now() - began);
+        match result {
+            Ok(Some(response)) => note_answer(response, pool, trace),
+            Ok(None) => Self::too_busy(),
+            Err(failure) => {
+                pool.report(&failure);
+                Response::refusal(failure.refusal)
+            }
+        }
+    }
+
+    /// A place at a group of one. `None` if it is too busy.
+    pub async fn admit(&self) -> Option<Place> {
+        self.pools[0].backend.admit().await
     }
 
     /// The least loaded of those that are up, leaving out the bits of `excluded`. If none is up,
@@ -132,4 +154,18 @@ impl Group {
         let left = self.credits.get().checked_sub(RETRY_CREDITS);
         left.map(|left| self.credits.set(left)).is_some()
     }
+}
+
+async fn wait_for_place(pool: &Pool, trace: &RefCell<Trace>) -> Option<Place> {
+    let arrived = now();
+    trace.borrow_mut().backend = Some(Rc::clone(&pool.name));
+    let place = pool.backend.admit().await;
+    *trace.borrow_mut().queue_wait.get_or_insert_default() += now() - arrived;
+    place
+}
+
+fn note_answer(response: Response, pool: &Pool, trace: &RefCell<Trace>) -> Response {
+    trace.borrow_mut().backend_status = Some(response.status);
+    pool.announce(pool.backend.health.on_answer(now()), "");
+    response
 }

@@ -8,6 +8,7 @@ mod connect;
 mod failure;
 mod group;
 mod health;
+mod latecomer;
 mod place;
 mod pool;
 mod roster;
@@ -21,9 +22,10 @@ use highwater_admission::backend::{Gate, Policy};
 pub use failure::{Blame, Failure};
 pub use group::{Group, Lease};
 use health::Health;
+pub use latecomer::Latecomer;
 pub use place::Place;
 use place::Seat;
-pub use pool::Connection;
+pub use pool::{Connection, Pool};
 pub use roster::{Groups, Roster};
 
 /// So that routes share a back end's limit, and a reload keeps what was learnt.
@@ -38,6 +40,7 @@ pub struct Backend {
     limit: AtomicUsize,
     health: Health,
     addresses: connect::Addresses,
+    latecomers: AtomicUsize,
     admitted: AtomicU64,
     refused: AtomicU64,
     failed: AtomicU64,
@@ -74,6 +77,7 @@ impl Backend {
             gate: Mutex::new(gate),
             health: Health::default(),
             addresses: connect::Addresses::default(),
+            latecomers: AtomicUsize::new(0),
             admitted: AtomicU64::new(0),
             refused: AtomicU64::new(0),
             failed: AtomicU64::new(0),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use highwater_io::{now, sleep_until};
@@ -16,11 +16,6 @@ use super::connect::connect;
 use super::{Backend, Blame, Failure};
 use crate::config::{Patience, Upstream};
 use crate::observe::notice::{self, Throttle};
-
-/// Node.js, Apache and uvicorn close an idle connection after 5 s.
-const IDLE_LIFETIME: Duration = Duration::from_secs(4);
-/// No connection is used again after this age, so that a name's new address takes effect.
-const LIFETIME: Duration = Duration::from_secs(300);
 
 pub struct Pool {
     pub backend: Arc<Backend>,
@@ -114,10 +109,11 @@ impl Pool {
     async fn reap(self: Rc<Self>) {
         let oldest = || self.idle.borrow().front().map(|idle| idle.since);
         while let Some(since) = oldest() {
-            if now() >= since + IDLE_LIFETIME {
+            let expiry = since + self.patience.keeping.idle;
+            if now() >= expiry {
                 self.idle.borrow_mut().pop_front();
             } else {
-                sleep_until(since + IDLE_LIFETIME).await;
+                sleep_until(expiry).await;
             }
         }
         self.has_reaper.set(false);
@@ -133,7 +129,10 @@ impl Connection {
             opened,
             ..
         } = self;
-        if now() - opened >= LIFETIME || !stream.input().is_empty() || !is_quiet(&mut stream) {
+        if now() - opened >= pool.patience.keeping.age
+            || !stream.input().is_empty()
+            || !is_quiet(&mut stream)
+        {
             return;
         }
         let since = now();

@@ -35,10 +35,10 @@ impl Roster {
     pub fn new(config: &Config) -> Arc<Self> {
         super::forget_unused();
         let (mut backends, mut checked) = (HashMap::default(), Vec::new());
-        for handler in config.sites.handlers() {
-            let Some(given) = handler.backends() else {
-                continue;
-            };
+        let of_handler = |handler| {
+            Handler::all_backends(Arc::as_ref(handler)).map(move |given| (handler, given))
+        };
+        for (handler, given) in config.sites.handlers().flat_map(of_handler) {
             let policy = Self::policy(config, given.patience);
             let named = given
                 .upstreams

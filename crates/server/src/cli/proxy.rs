@@ -67,6 +67,7 @@ impl Args {
                 queue: self.queue_timeout.unwrap_or(usual.queue),
                 connect: self.connect_timeout.unwrap_or(usual.connect),
                 response: self.response_timeout.unwrap_or(usual.response),
+                ..usual
             },
             health_check: self.health_path.map(|target| HealthCheck {
                 target,
@@ -80,8 +81,9 @@ impl Args {
             request_fields: Vec::new(),
         });
         let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
-        let request = (self.settings).into_request(listen, Sites::only(None, Some(action)))?;
-        if let Request::Serve(config) = &request {
+        let mut request = (self.settings).into_request(listen, Sites::only(None, Some(action)))?;
+        if let Request::Serve(config) = &mut request {
+            config.inputs.extend(self.backend_ca);
             for upstream in upstreams {
                 ensure!(
                     !config

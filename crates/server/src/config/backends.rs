@@ -24,6 +24,30 @@ pub struct Patience {
     pub queue: Duration,
     pub connect: Duration,
     pub response: Duration,
+    pub keeping: Keeping,
+}
+
+/// For how long a connection is kept for further requests.
+#[derive(Clone, Copy, Debug)]
+pub struct Keeping {
+    pub idle: Duration,
+    /// It is not kept again after this age.
+    pub age: Duration,
+}
+
+impl Keeping {
+    /// Node.js, Apache and uvicorn close an idle connection after 5 s. The age lets a name's new
+    /// address take effect.
+    pub const HTTP: Self = Self {
+        idle: Duration::from_secs(4),
+        age: Duration::from_secs(300),
+    };
+    /// A kept connection occupies one of the application's processes, for which a client that we
+    /// know nothing of may be waiting.
+    pub const FASTCGI: Self = Self {
+        idle: Duration::from_millis(10),
+        age: Duration::from_millis(250),
+    };
 }
 
 impl Default for Patience {
@@ -33,6 +57,7 @@ impl Default for Patience {
             queue: Duration::from_secs(10),
             connect: Duration::from_secs(5),
             response: Duration::from_secs(60),
+            keeping: Keeping::HTTP,
         }
     }
 }
@@ -72,6 +97,8 @@ pub enum Endpoint {
     Ip(SocketAddr),
     Name(String, u16),
     Unix(PathBuf),
+    /// It is started, and not connected to.
+    Program,
 }
 
 /// What a back end that speaks TLS must prove.
@@ -121,6 +148,14 @@ impl Upstream {
         Ok(Self::plain(Endpoint::Unix(whole)))
     }
 
+    /// CGI's stand-in for a back end, named `kind:PATH`.
+    pub fn program(kind: &str, path: &Path) -> Self {
+        Self {
+            name: format!("{kind}:{}", path.display()),
+            ..Self::plain(Endpoint::Program)
+        }
+    }
+
     /// What a Host field would name it.
     pub fn authority(&self) -> &str {
         match self.endpoint {
@@ -134,6 +169,7 @@ impl Upstream {
             Endpoint::Ip(address) => address.to_string(),
             Endpoint::Name(host, port) => format!("{host}:{port}"),
             Endpoint::Unix(path) => format!("unix:{}", path.display()),
+            Endpoint::Program => String::new(),
         };
         Self {
             name,

@@ -31,6 +31,9 @@ const SYSTEM: [&str; 20] = [
     "/usr/share/ca-certificates",
 ];
 
+/// Where a CGI script finds its interpreter, that one's modules, and the usual commands.
+const PROGRAMS: [&str; 3] = ["/bin", "/lib", "/usr"];
+
 /// What the server does with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
@@ -56,6 +59,22 @@ impl Config {
         let mut add = |path: &Path, what| paths.push((path.to_owned(), what));
         for root in self.sites.roots() {
             add(&root.path, Use::Serve);
+        }
+        for gateway in self.sites.gateways() {
+            // For long request bodies.
+            add(&env::temp_dir(), Use::Store);
+            if let Some(scripts) = &gateway.scripts {
+                add(&scripts.root.path, Use::Serve);
+            }
+            if let Some(cgi) = gateway.cgi() {
+                add(&cgi.path, Use::Run);
+                for path in PROGRAMS.map(Path::new) {
+                    add(path, Use::Run);
+                    add(path, Use::Consult);
+                }
+                add(Path::new("/dev/urandom"), Use::Consult);
+                add(Path::new("/dev/null"), Use::Log);
+            }
         }
         for path in self.file.iter().chain(&self.inputs) {
             add(path, Use::Load);

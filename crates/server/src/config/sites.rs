@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -73,6 +73,7 @@ pub enum Action {
     Redirect(Box<Redirect>),
     Respond(Fixed),
     Proxy(super::Proxy),
+    Gateway(Box<super::Gateway>),
 }
 
 #[derive(Debug)]
@@ -97,6 +98,8 @@ pub struct Directory {
     pub suffixes: Vec<Box<[u8]>>,
     /// Files to try after those.
     pub fallbacks: Vec<Box<[u8]>>,
+    /// The scripts in it, which are known once every site is.
+    pub sources: OnceLock<Vec<super::Sources>>,
 }
 
 #[derive(Debug)]
@@ -115,6 +118,7 @@ impl Directory {
             spa: false,
             suffixes: Vec::new(),
             fallbacks: Vec::new(),
+            sources: OnceLock::new(),
         }
     }
 }
@@ -134,6 +138,22 @@ impl Handler {
     pub fn backends(&self) -> Option<&super::Backends> {
         match self.action.as_ref()? {
             Action::Proxy(proxy) => Some(&proxy.backends),
+            Action::Gateway(gateway) => Some(&gateway.backends),
+            _ => None,
+        }
+    }
+
+    /// Those, and the ones that stand for CGI's processes.
+    pub fn all_backends(&self) -> impl Iterator<Item = &super::Backends> {
+        let cgi = self.gateway().and_then(super::Gateway::cgi);
+        self.backends()
+            .into_iter()
+            .chain(cgi.map(|cgi| &cgi.processes))
+    }
+
+    pub fn gateway(&self) -> Option<&super::Gateway> {
+        match self.action.as_ref()? {
+            Action::Gateway(gateway) => Some(gateway),
             _ => None,
         }
     }

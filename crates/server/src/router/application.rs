@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use super::{Matched, Paths, Router};
 use crate::call::Call;
-use crate::config::Action;
+use crate::config::{Action, Gateway, Protocol};
 use crate::handler::cache::{self, Application};
-use crate::handler::{gzip, proxy};
+use crate::handler::gateway::Job;
+use crate::handler::{cgi, fastcgi, gzip, proxy};
 use crate::response::Response;
 
 impl Router {
@@ -27,11 +28,33 @@ impl Router {
             Some(Action::Proxy(to)) => {
                 proxy::respond(to, &self.groups.of(&to.backends), call, matched).await
             }
+            Some(Action::Gateway(to)) => Box::pin(self.ask_script(to, call, matched)).await,
             _ => unreachable!("the route has an application"),
         };
         match handler.compresses {
             true => gzip::compress(response, &call.request),
             false => response,
+        }
+    }
+
+    async fn ask_script(
+        &self,
+        to: &Gateway,
+        call: &mut Call<'_>,
+        matched: &Matched<'_>,
+    ) -> Response {
+        let job = match Job::prepare(to, &self.files, call, matched).await {
+            Ok(job) => job,
+            Err(response) => return response,
+        };
+        let group = self.groups.of(&to.backends);
+        match &to.protocol {
+            &Protocol::FastCgi { keeps_connections } => {
+                fastcgi::respond(job, keeps_connections, &group, call).await
+            }
+            Protocol::Cgi(cgi) => {
+                cgi::respond(job, cgi, &group, &self.groups.of(&cgi.processes), call).await
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use highwater_http::{Method, Request, path};
 
 use super::NO_ROUTE;
 use super::spelling::CLIMBS;
-use crate::config::{Filling, Route, Site, host_name};
+use crate::config::{Filling, Guards, Route, Site, host_name};
 use crate::handler::{files, fixed};
 use crate::response::Response;
 
@@ -68,6 +68,20 @@ impl<'a> Matched<'a> {
     #[inline]
     pub fn rest(&self) -> &'a [u8] {
         &self.path[self.route.handler.prefix.len()..]
+    }
+
+    /// Whether a file of the handler's that the request did not name is one that a stricter route
+    /// guards.
+    #[inline]
+    pub fn is_barred_from(&self, file: &[u8]) -> bool {
+        let Self { site, route, .. } = self;
+        if !site.is_guarded || file == self.rest() {
+            return false;
+        }
+        let owner = files::with_joined(&[&route.handler.prefix, file], |path| site.route(path));
+        let (asked, none) = (route.guards.as_deref(), Guards::default());
+        let guards = owner.and_then(|owner| owner.guards.as_ref());
+        guards.is_some_and(|guards| !guards.admits_all_of(asked.unwrap_or(&none)))
     }
 }
 

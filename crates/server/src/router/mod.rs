@@ -4,6 +4,7 @@
 //! headers. A site pays only for those that it has.
 
 mod application;
+mod detour;
 mod finish;
 mod guard;
 mod https;
@@ -21,6 +22,7 @@ use crate::backend::{Groups, Roster};
 use crate::call::{Call, Origin};
 use crate::config::{Action, Config, Route, Site, Sites};
 use crate::handler::files::{self, Files};
+use crate::handler::gateway::LOCAL_REDIRECT;
 use crate::handler::{cache, fixed};
 use crate::observe::counters::Counters;
 use crate::response::{Body, Response};
@@ -30,6 +32,7 @@ pub use guard::share_tables;
 pub use matched::Matched;
 use matched::Paths;
 use password::Checker;
+pub use password::credentials;
 
 const NO_SITE: Refusal = Refusal::new(Status::MISDIRECTED_REQUEST, "no site has this host name");
 const NO_ROUTE: Refusal = Refusal::new(Status::NOT_FOUND, "no route has this path");
@@ -110,6 +113,14 @@ impl Router {
     }
 
     pub async fn respond(self: &Rc<Self>, call: &mut Call<'_>) -> Response {
+        let response = self.route(call).await;
+        if response.status != LOCAL_REDIRECT {
+            return response;
+        }
+        Box::pin(self.follow(response, call)).await
+    }
+
+    async fn route(self: &Rc<Self>, call: &mut Call<'_>) -> Response {
         let request = call.request;
         let Some(site) = self.shared.sites.find(request.host) else {
             return Response::refusal(NO_SITE);

@@ -98,6 +98,29 @@ fn a_bad_route_is_named_with_its_line() {
 }
 
 #[test]
+fn a_bad_route_to_scripts_is_named_with_its_line() {
+    let cases = r#"
+        fastcgi = 'http://a:1' => 3: fastcgi: "http://a:1" is not valid: give HOST:PORT
+        fastcgi = 'a:1'|scripts = 'none' => 4: scripts: cannot serve none: No such file
+        fastcgi = 'a:1'|script-suffix = '.php' => 4: `script-suffix` has no meaning
+        fastcgi = 'a:1'|health-path = '/' => 4: `health-path` has no meaning
+        fastcgi = 'a:1'|max-processes = 1 => 4: `max-processes` has no meaning
+        fastcgi = 'a:1'|files = 'root'|script-suffix = 'php' => 5: script-suffix: "php" is not valid: give a dot
+        fastcgi = 'a:1'|files = 'root'|front-controller = 'hello.txt' => 5: front-controller: "hello.txt" is not valid: give the path
+        fastcgi = 'a:1'|files = 'root'|front-controller = 'a.php' => 5: front-controller: "a.php" is not valid: root has no such file
+        fastcgi = 'a:1'|files = 'root'|backend-root = 'a' => 5: backend-root: "a" is not valid: give an absolute path
+        cgi = 'users' => 3: cgi: cannot run users: Permission denied
+        cgi = 'none' => 3: cgi: cannot run none: No such file
+        cgi = 'root'|files = 'root' => 3: cgi: it holds the route's `files`
+        cgi = 'root'|connect-timeout = '1s' => 4: connect-timeout: there is no connection
+        cgi = 'root'|keep-alive = true => 4: `keep-alive` has no meaning
+        cgi = 'root'|env.'A=B' = 'c' => 4: A=B: this is not a variable's name
+        cgi = 'root'|env.CONTENT_LENGTH = 1 => 4: CONTENT_LENGTH: the server sets
+    "#;
+    expect("[[site]]\n[[site.route]]\n", "", cases);
+}
+
+#[test]
 fn a_file_that_cannot_serve_is_refused() {
     let cases = r#"
         workers = 1 => 1: there is no [[site]]

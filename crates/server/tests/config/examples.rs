@@ -93,6 +93,7 @@ impl Machine {
         let name = format!("{key}-{}", text.replace(['/', '$'], "-"));
         match (table, key) {
             ("", "user") => return Some("nobody".into()),
+            (_, "cgi" | "scripts") => self.site.write(format!("{name}/index.php"), ""),
             (_, "files" | "sandbox-allow") => self.site.write(format!("{name}/index.html"), ""),
             (_, "cert" | "acme-ca" | "backend-ca") => {
                 self.site.write(&name, self.certified.cert.pem())

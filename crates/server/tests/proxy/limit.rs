@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::harness::{Client, Site, request};
-use crate::stage::{Driver, OK, Script, begin, hear, logs, shows};
+use crate::harness::{Site, request};
+use crate::stage::{Driver, OK, Script, begin, hear, logs, shows, vanish};
 
 on_both_drivers! {
     workers_share_one_limit_and_the_excess_gets_503,
@@ -15,10 +15,6 @@ on_both_drivers! {
 }
 
 const ONE_PLACE: &str = "--admin 127.0.0.1:0 --max-in-flight 1";
-
-fn vanish(client: Client) {
-    client.socket().set_linger(Some(Duration::ZERO)).unwrap();
-}
 
 fn workers_share_one_limit_and_the_excess_gets_503(driver: Driver) {
     let (proxy, script) =

@@ -1,4 +1,4 @@
-//! The reverse proxy, through the built binary, in front of scripted and real back ends.
+//! The reverse proxy, FastCGI and CGI, through the built binary, in front of scripted and real back ends.
 
 #[path = "../server/harness/mod.rs"]
 #[allow(dead_code, unused_imports)]
@@ -24,12 +24,16 @@ macro_rules! on_both_drivers {
 }
 
 mod cache;
+mod cgi;
 mod choosing;
 mod compression;
 mod failures;
+mod fastcgi;
 mod fields;
+mod git;
 mod limit;
 mod migrating;
+mod php;
 mod programs;
 mod stage;
 mod streaming;

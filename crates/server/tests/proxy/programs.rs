@@ -23,10 +23,10 @@ const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proxy");
 const PYTHON: &str = "/usr/bin/python3";
 
 /// Ends the program's children too.
-struct Program(Server);
+pub struct Program(Server);
 
 impl Program {
-    fn listening(socket: &Path, words: &[&str]) -> Self {
+    pub fn listening(socket: &Path, words: &[&str]) -> Self {
         let mut command = Command::new(words[0]);
         command
             .args(&words[1..])

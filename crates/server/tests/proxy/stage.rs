@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::harness::{Client, PATIENCE, Server, Site, eventually, highwater, request};
+use crate::harness::{Client, PATIENCE, Reply, Server, Site, eventually, highwater, request};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
@@ -137,6 +137,21 @@ pub fn begin(proxy: &Server, script: &Script, method: &str, fields: &str) -> (Cl
     let mut back_end = script.accept();
     hear(&mut back_end);
     (client, back_end)
+}
+
+/// Sends a body in chunks, without a length.
+#[track_caller]
+pub fn post_in_chunks(server: &Server, target: &str, body: &[u8]) -> Reply {
+    let mut client = server.connect();
+    client.send(request("POST", target, "Transfer-Encoding: chunked"));
+    for chunk in body.chunks(50_000) {
+        client.send([format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+    }
+    client.send("0\r\n\r\n").reply()
+}
+
+pub fn vanish(client: Client) {
+    client.socket().set_linger(Some(Duration::ZERO)).unwrap();
 }
 
 #[track_caller]

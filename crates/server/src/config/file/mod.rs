@@ -10,6 +10,7 @@ mod proxy;
 mod redirects;
 mod responses;
 mod route;
+mod scripts;
 mod site;
 mod table;
 mod value;

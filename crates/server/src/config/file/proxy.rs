@@ -97,6 +97,7 @@ pub fn patience(route: &mut Table<'_>) -> Result<Patience> {
         queue: time("queue-timeout", usual.queue)?,
         connect: time("connect-timeout", usual.connect)?,
         response: time("response-timeout", usual.response)?,
+        ..usual
     })
 }
 

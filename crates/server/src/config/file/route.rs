@@ -4,19 +4,27 @@ use std::sync::Arc;
 
 use highwater_http::{Status, path};
 
-use super::{Result, Table, Value, application, directory, guards, redirects, responses};
-use crate::config::{Action, Fixed, Handler, Route};
+use super::{Result, Table, Value, application, directory, guards, redirects, responses, scripts};
+use crate::config::{Action, Directory, Fixed, Handler, Route};
 
 const KEYS: &[&str] = &["path", "exact", "headers"];
 
 /// Reads an action from the value of its key, and takes its other keys from the route.
-type ReadAction = fn(Value<'_>, &mut Table<'_>) -> Result<Action>;
+type ReadAction = fn(Value<'_>, &mut Table<'_>, Option<&Directory>) -> Result<Action>;
 
 /// Each action's keys, the first of which chooses it.
 const ACTIONS: &[(&[&str], ReadAction)] = &[
-    (super::proxy::KEYS, super::proxy::read),
-    (&["redirect", "status"], redirects::action),
-    (&["respond", "status"], respond),
+    (super::proxy::KEYS, |value, route, _| {
+        super::proxy::read(value, route)
+    }),
+    (scripts::FASTCGI_KEYS, scripts::fastcgi),
+    (scripts::CGI_KEYS, scripts::cgi),
+    (&["redirect", "status"], |value, route, _| {
+        redirects::action(value, route)
+    }),
+    (&["respond", "status"], |value, route, _| {
+        respond(value, route)
+    }),
 ];
 
 /// A route of which only the place is known yet.
@@ -88,7 +96,8 @@ fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> 
         is_exact,
         mut table,
     } = placed;
-    let (files, action) = (directory::read(&mut table)?, action(&mut table)?);
+    let files = directory::read(&mut table)?;
+    let action = action(&mut table, files.as_ref())?;
     let mut headers = Vec::new();
     let handler = match (&files, &action, outer) {
         (None, None, Some(outer)) => {
@@ -137,7 +146,7 @@ fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> 
     })
 }
 
-fn action(route: &mut Table<'_>) -> Result<Option<Action>> {
+fn action(route: &mut Table<'_>, files: Option<&Directory>) -> Result<Option<Action>> {
     let mut given = ACTIONS
         .iter()
         .filter_map(|(keys, read)| Some((route.take(keys[0])?, read)));
@@ -146,7 +155,7 @@ fn action(route: &mut Table<'_>) -> Result<Option<Action>> {
             "a route cannot have both `{}` and `{}`",
             one.key, other.key
         ))),
-        (Some((value, read)), None) => read(value, route).map(Some),
+        (Some((value, read)), None) => read(value, route, files).map(Some),
         (None, _) => Ok(None),
     }
 }

@@ -7,10 +7,10 @@ use highwater_http::coding::Accepted;
 use highwater_http::{Method, Refusal, Request, Status, path};
 
 use super::cache::Key;
-use super::disk::{Miss, with_joined};
+use super::disk::Miss;
 use super::resource::Resource;
 use super::{Fetched, Files, Found, Need, answer_other_method, listing, media_type, reply};
-use crate::config::{Directory, Guards};
+use crate::config::Directory;
 use crate::response::Response;
 use crate::router::Matched;
 
@@ -48,16 +48,20 @@ impl<'a> Lookup<'a> {
         self.matched.route.handler.action.is_some()
     }
 
-    /// Whether a file that the request did not name is one that a stricter route guards.
+    /// Whether a file is a script's source, or one that a stricter route guards.
+    #[inline]
     fn withholds(&self, file: &[u8]) -> bool {
-        let Matched { site, route, .. } = self.matched;
-        if !site.is_guarded || file == self.matched.rest() {
-            return false;
-        }
-        let owner = with_joined(&[&route.handler.prefix, file], |path| site.route(path));
-        let (asked, none) = (route.guards.as_deref(), Guards::default());
-        let guards = owner.and_then(|owner| owner.guards.as_ref());
-        guards.is_some_and(|guards| !guards.admits_all_of(asked.unwrap_or(&none)))
+        let mut sources = self.directory.sources.get().into_iter().flatten();
+        sources.any(|sources| sources.include(file)) || self.matched.is_barred_from(file)
+    }
+
+    /// Whether the path may name one of the route's scripts, which no other file may stand in for.
+    fn names_script(&self) -> bool {
+        let gateway = self.matched.route.handler.gateway();
+        let scripts = gateway.and_then(|gateway| gateway.scripts.as_ref());
+        scripts.is_some_and(|scripts| {
+            !scripts.suffixes.is_empty() && scripts.candidates(self.matched.rest()).next().is_some()
+        })
     }
 }
 
@@ -90,6 +94,9 @@ impl Attempt<'_> {
             matched,
         } = self.lookup;
         let rest = matched.rest();
+        if miss == Miss::Absent && self.lookup.names_script() {
+            return Ok(None);
+        }
         // An ending on a directory's slash would make a hidden name.
         let has_name = !rest.is_empty() && !rest.ends_with(b"/");
         if has_name && let Some(response) = self.first_of(rest, &directory.suffixes)? {

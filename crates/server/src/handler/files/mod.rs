@@ -9,6 +9,7 @@ mod entity;
 mod listing;
 mod lookup;
 mod media_type;
+mod probe;
 mod reply;
 mod resource;
 
@@ -29,11 +30,14 @@ use crate::observe::counters::{Counter, Counters};
 use crate::observe::notice::Throttle;
 use crate::response::{Body, Response};
 use cache::{Cache, Key};
+pub use disk::with_joined;
 use disk::{Miss, Root, Wait};
 use lookup::Attempt;
 pub use lookup::Lookup;
 pub use media_type::MediaType;
 pub use media_type::is_compressible;
+pub use probe::Kind;
+pub use reply::add_slash;
 use resource::{Loaded, Resource, accepts_coding};
 
 const ALLOW: &[u8] = b"GET, HEAD, OPTIONS";

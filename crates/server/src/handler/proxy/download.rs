@@ -16,7 +16,7 @@ use crate::response::{Body, Response};
 use crate::stream::{Frame, Next, Source, Stream};
 
 /// A body known to be no longer is read whole, so the back end is free whatever the client's pace.
-const BUFFERED: u64 = 256 * 1024;
+pub const BUFFERED: u64 = 256 * 1024;
 
 const UNASKED_SWITCH: Refusal = Refusal::new(
     Status::BAD_GATEWAY,

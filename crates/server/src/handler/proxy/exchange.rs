@@ -214,7 +214,7 @@ fn is_final(status: Status) -> bool {
     !status.is_interim() || status == Status::SWITCHING_PROTOCOLS
 }
 
-fn give_back(place: Place, outcome: Result<Status, &Failure>) {
+pub fn give_back(place: Place, outcome: Result<Status, &Failure>) {
     match outcome {
         Ok(status) => place.answered(status),
         Err(failure) if failure.refusal == Failure::SILENT => place.timed_out(),

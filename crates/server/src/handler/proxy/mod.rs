@@ -15,11 +15,12 @@ use crate::config::Proxy;
 use crate::pieces::Gathered;
 use crate::response::Response;
 use crate::router::Matched;
-use exchange::Exchange;
-pub use fields::{is_spelling, items};
+pub use download::BUFFERED;
+pub use exchange::{Exchange, give_back};
+pub use fields::{Hop, is_any, is_forwarding, is_spelling, items};
 use reply::Translation;
 use request::Head;
-use upload::Upload;
+pub use upload::Upload;
 
 pub async fn respond(
     proxy: &Proxy,
@@ -72,7 +73,7 @@ pub async fn respond(
 }
 
 /// RFC 9110, section 9.2.2.
-fn is_idempotent(method: &str) -> bool {
+pub fn is_idempotent(method: &str) -> bool {
     matches!(
         method,
         "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE"

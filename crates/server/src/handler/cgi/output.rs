@@ -1,0 +1,112 @@
+//! A script's standard output. It is complete when it closes, unless a signal has ended the script.
+
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use highwater_http::{Refusal, Status};
+use highwater_io::child::Exit;
+use highwater_io::{Watched, now, poll_deadline};
+use rustix::buffer::spare_capacity;
+
+use super::keeper::Run;
+use crate::backend::{Blame, Failure, Pool};
+use crate::handler::gateway::Output;
+
+const PIPE_BYTES: usize = 64 * 1024;
+/// A dying process closes its output just before it has a status. One that has none after this long
+/// has closed it on purpose.
+const DYING: Duration = Duration::from_millis(250);
+
+const OUT_OF_TIME: Refusal = Refusal::new(
+    Status::GATEWAY_TIMEOUT,
+    "the script ran for longer than the run timeout",
+);
+const CRASHED: Refusal = Refusal::new(Status::BAD_GATEWAY, "the script was ended by a signal");
+
+/// Dropping it closes the pipe, and leaves the script one response timeout in which to end.
+pub struct Pipe {
+    pipe: Watched,
+    run: Rc<Run>,
+    pool: Rc<Pool>,
+    /// How long the script may be silent.
+    timeout: Option<Duration>,
+    /// When the present wait for it began.
+    waiting_since: Option<Instant>,
+    closed_at: Option<Instant>,
+}
+
+impl Pipe {
+    pub fn new(pipe: Watched, run: Rc<Run>, pool: Rc<Pool>) -> Self {
+        Self {
+            pipe,
+            run,
+            timeout: Some(pool.patience.response),
+            pool,
+            waiting_since: None,
+            closed_at: None,
+        }
+    }
+
+    fn poll_silence(&mut self) -> Poll<Failure> {
+        let Some(timeout) = self.timeout else {
+            return Poll::Pending;
+        };
+        ready!(poll_deadline(
+            *self.waiting_since.get_or_insert_with(now) + timeout
+        ));
+        self.run.leave(now());
+        Poll::Ready(Failure::new(Failure::SILENT, Blame::Backend))
+    }
+}
+
+impl Output for Pipe {
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+        self.run.reader.set(Some(cx.waker().clone()));
+        if self.run.is_killed.get() {
+            return Poll::Ready(Err(Failure::new(OUT_OF_TIME, Blame::Backend)));
+        }
+        let closed_at = match self.closed_at {
+            Some(closed_at) => closed_at,
+            None => match poll_read(&self.pipe, cx) {
+                Poll::Pending => return self.poll_silence().map(Err),
+                Poll::Ready(Ok(None)) => *self.closed_at.insert(now()),
+                Poll::Ready(data) => {
+                    self.waiting_since = None;
+                    let cut = |error| Failure::nonsense(Failure::CUT_SHORT).because(Some(error));
+                    return Poll::Ready(data.map_err(cut));
+                }
+            },
+        };
+        match self.run.exit.get() {
+            Some(Exit::Signal(_)) => Poll::Ready(Err(Failure::nonsense(CRASHED))),
+            Some(Exit::Status(_)) => Poll::Ready(Ok(None)),
+            None => poll_deadline(closed_at + DYING).map(|()| Ok(None)),
+        }
+    }
+
+    fn allow_silence(&mut self) {
+        self.timeout = None;
+    }
+
+    fn report(&self, failure: &Failure) {
+        self.pool.report(failure);
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        self.run.leave(now() + self.pool.patience.response);
+    }
+}
+
+/// The next bytes, or `None` once every writer has closed.
+pub fn poll_read(pipe: &Watched, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+    pipe.poll(cx, |fd| {
+        let mut bytes = Vec::with_capacity(PIPE_BYTES);
+        let len = rustix::io::read(fd, spare_capacity(&mut bytes))?;
+        Ok((len > 0).then(|| bytes.into_boxed_slice().into()))
+    })
+}

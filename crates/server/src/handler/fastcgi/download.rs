@@ -1,0 +1,130 @@
+//! A response's records. Only the last one says that the output is complete.
+
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+use highwater_http::fastcgi::{Decoder, Part};
+use highwater_io::{now, poll_deadline};
+
+use crate::backend::{Blame, Failure, Latecomer, Pool};
+use crate::handler::gateway::{ErrorLog, Output};
+use crate::handler::proxy::Exchange;
+
+/// A new connection that has no answer after this long may be waiting for a process that a kept one
+/// occupies. A script that takes as long gains nothing from a kept connection anyway.
+const LATE: Duration = Duration::from_millis(5);
+
+pub struct Download {
+    /// `None` after the last record.
+    exchange: Option<Exchange>,
+    pool: Rc<Pool>,
+    /// Received and not yet decoded.
+    input: Bytes,
+    decoder: Decoder,
+    errors: ErrorLog,
+    keeps_connection: bool,
+    /// `None` once the back end has said anything.
+    unanswered: Option<Unanswered>,
+}
+
+struct Unanswered {
+    since: Instant,
+    may_repeat: bool,
+    latecomer: Option<Latecomer>,
+}
+
+impl Download {
+    pub fn new(
+        exchange: Exchange,
+        errors: ErrorLog,
+        keeps_connection: bool,
+        may_repeat: bool,
+    ) -> Self {
+        Self {
+            pool: Rc::clone(&exchange.connection.pool),
+            exchange: Some(exchange),
+            input: Bytes::new(),
+            decoder: Decoder::default(),
+            errors,
+            keeps_connection,
+            unanswered: Some(Unanswered {
+                since: now(),
+                may_repeat,
+                latecomer: None,
+            }),
+        }
+    }
+
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        let exchange = self.exchange.as_mut().expect("the response has not ended");
+        let is_reused = exchange.connection.is_reused;
+        if let Some(wait) = self
+            .unanswered
+            .as_mut()
+            .filter(|_| self.keeps_connection && !is_reused)
+            && wait.latecomer.is_none()
+            && poll_deadline(wait.since + LATE).is_ready()
+        {
+            wait.latecomer = Some(self.pool.backend.latecomer());
+        }
+        let filled = ready!(exchange.poll_fill(cx))?;
+        let failure = match (&filled, self.unanswered.take()) {
+            (Ok(true), _) => {
+                self.input = exchange.connection.stream.take_input();
+                return Poll::Ready(Ok(()));
+            }
+            (_, None) => Failure::nonsense(Failure::CUT_SHORT),
+            (_, Some(Unanswered { may_repeat, .. })) if is_reused => {
+                Failure::new(Failure::NO_ANSWER, Blame::Stale { may_repeat })
+            }
+            (_, Some(_)) => Failure::nonsense(Failure::NO_ANSWER),
+        };
+        Poll::Ready(Err(failure.because(filled.err())))
+    }
+
+    fn finish(&mut self) {
+        let Some(exchange) = self.exchange.take() else {
+            return;
+        };
+        let is_awaited = self.pool.backend.has_latecomers();
+        // Bytes past the end would be taken for the next request's response.
+        exchange.finish(self.keeps_connection && self.input.is_empty() && !is_awaited);
+    }
+}
+
+impl Output for Download {
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+        while self.exchange.is_some() {
+            if self.input.is_empty() {
+                ready!(self.poll_input(cx))?;
+            }
+            let decoded = self.decoder.decode(&self.input);
+            let (used, part) = decoded.map_err(|refusal| Failure::new(refusal, Blame::Backend))?;
+            let (mut data, is_end) = (None, part == Some(Part::End));
+            match part {
+                Some(Part::Output(content)) => data = Some(self.input.slice_ref(content)),
+                Some(Part::Errors(text)) => self.errors.write(text),
+                Some(Part::End) | None => {}
+            }
+            self.input.advance(used);
+            if is_end {
+                self.finish();
+            } else if data.is_some() {
+                return Poll::Ready(Ok(data));
+            }
+        }
+        Poll::Ready(Ok(None))
+    }
+
+    fn allow_silence(&mut self) {
+        if let Some(exchange) = &mut self.exchange {
+            exchange.timeout = None;
+        }
+    }
+
+    fn report(&self, failure: &Failure) {
+        self.pool.report(failure);
+    }
+}

@@ -1,0 +1,107 @@
+//! What a script writes to its standard error, as lines of the server's log. Clients may have
+//! chosen the words, so they stay text, and there is a bound on them.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use highwater_io::now;
+
+use super::Script;
+use crate::observe::notice::{self, Throttle};
+
+const LONGEST_LINE: usize = 2048;
+const LINES_PER_REQUEST: usize = 50;
+/// For each worker.
+const LINES_PER_SECOND: usize = 200;
+
+thread_local! {
+    static SECOND: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
+    static FLOODS: Throttle = Throttle::default();
+}
+
+pub struct ErrorLog {
+    script: Vec<u8>,
+    /// The start of the line that has not ended yet.
+    line: Vec<u8>,
+    lines: usize,
+}
+
+impl ErrorLog {
+    pub fn new(script: &Script) -> Self {
+        let name = script.file.as_ref().unwrap_or(&script.name);
+        Self {
+            script: if name.is_empty() {
+                b"/".into()
+            } else {
+                name.clone()
+            },
+            line: Vec::new(),
+            lines: 0,
+        }
+    }
+
+    pub fn write(&mut self, text: &[u8]) {
+        for part in text.split_inclusive(|&byte| byte == b'\n') {
+            if self.lines > LINES_PER_REQUEST {
+                return;
+            }
+            let room = LONGEST_LINE - self.line.len();
+            self.line.extend_from_slice(&part[..part.len().min(room)]);
+            if part.ends_with(b"\n") {
+                self.end_line();
+            }
+        }
+    }
+
+    /// Adds a line of the server's own.
+    pub fn remark(&mut self, text: &str) {
+        self.end_line();
+        self.post(text);
+    }
+
+    fn end_line(&mut self) {
+        let line = escape(self.line.trim_ascii_end());
+        self.line.clear();
+        if !line.is_empty() {
+            self.lines += 1;
+            match self.lines > LINES_PER_REQUEST {
+                true => self.post("the rest of its errors are left out"),
+                false => self.post(&line),
+            }
+        }
+    }
+
+    fn post(&self, text: &str) {
+        let present = SECOND
+            .get()
+            .filter(|(began, _)| now() - *began < Duration::from_secs(1));
+        let (began, count) = present.unwrap_or((now(), 0));
+        if count < LINES_PER_SECOND {
+            SECOND.set(Some((began, count + 1)));
+            notice::post(format!("script {}: {text}", escape(&self.script)));
+        } else {
+            FLOODS.with(|floods| {
+                floods.post(format_args!(
+                    "scripts write too many errors: leaving some out"
+                ))
+            });
+        }
+    }
+}
+
+impl Drop for ErrorLog {
+    fn drop(&mut self) {
+        self.end_line();
+    }
+}
+
+fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for character in String::from_utf8_lossy(bytes).chars() {
+        match character {
+            '"' | '\'' | '\\' => text.push(character),
+            _ => text.extend(character.escape_debug()),
+        }
+    }
+    text
+}

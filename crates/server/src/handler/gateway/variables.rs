@@ -1,0 +1,195 @@
+//! What a script is told of its request (RFC 3875, section 4.1).
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+
+use super::Script;
+use crate::call::Call;
+use crate::config::{Gateway, Protocol, host_name};
+use crate::handler::proxy::{Hop, is_any, is_forwarding};
+use crate::router::{Matched, credentials};
+
+const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// These have been answered or have a variable of their own. `Proxy` would become `HTTP_PROXY`.
+const LEFT_OUT: [&[u8]; 5] = [
+    b"content-type",
+    b"expect",
+    b"host",
+    b"proxy",
+    b"x-request-id",
+];
+
+/// No name or value holds a NUL.
+#[derive(Default)]
+pub struct Variables(BTreeMap<Vec<u8>, Vec<u8>>);
+
+impl Variables {
+    pub fn of(
+        gateway: &Gateway,
+        script: &Script,
+        body_len: u64,
+        call: &Call<'_>,
+        matched: &Matched<'_>,
+    ) -> Self {
+        let mut variables = Self::default();
+        variables.add_fields(call);
+        variables.add_request(body_len, call, matched);
+        variables.add_ends(call);
+        variables.add_script(gateway, script, matched);
+        for (name, value) in &gateway.variables {
+            variables.set(name, value);
+        }
+        variables
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.0.iter().map(|(name, value)| (&name[..], &value[..]))
+    }
+
+    fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        self.0.insert(name.into(), value.as_ref().into());
+    }
+
+    fn add_fields(&mut self, call: &Call<'_>) {
+        let lines = call.request.fields.lines();
+        let hop = Hop::of(lines);
+        for (name, value) in lines.iter() {
+            // `X_User` would pass for `X-User`, and so would `X.User` in PHP.
+            let is_plain = name
+                .iter()
+                .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
+            let is_forged = !call.origin.is_forwarded && is_forwarding(name);
+            if !is_plain || is_forged || hop.stops(name) || is_any(name, &LEFT_OUT) {
+                continue;
+            }
+            let spelt = name.iter().map(|&byte| match byte {
+                b'-' => b'_',
+                _ => byte.to_ascii_uppercase(),
+            });
+            let joined = self
+                .0
+                .entry(b"HTTP_".iter().copied().chain(spelt).collect())
+                .or_default();
+            if !joined.is_empty() {
+                let is_cookie = name.eq_ignore_ascii_case(b"cookie");
+                joined.extend_from_slice(if is_cookie { b"; " } else { b", " });
+            }
+            joined.extend_from_slice(value);
+        }
+        if !call.request.host.is_empty() {
+            self.set("HTTP_HOST", call.request.host);
+        }
+        self.set("HTTP_X_REQUEST_ID", format!("{:032x}", call.request_id()));
+    }
+
+    fn add_request(&mut self, body_len: u64, call: &Call<'_>, matched: &Matched<'_>) {
+        let request = &call.request;
+        self.set("GATEWAY_INTERFACE", "CGI/1.1");
+        self.set("SERVER_SOFTWARE", "highwater");
+        let version = if call.origin.is_http2 {
+            "HTTP/2.0"
+        } else {
+            request.version.as_str()
+        };
+        self.set("SERVER_PROTOCOL", version);
+        self.set("REQUEST_METHOD", request.method_name);
+        match request.query {
+            Some(query) => self.set("REQUEST_URI", [request.path, b"?", query].concat()),
+            None => self.set("REQUEST_URI", request.path),
+        }
+        self.set("QUERY_STRING", matched.query.unwrap_or_default());
+        if body_len > 0 || matches!(request.method_name, "POST" | "PUT" | "PATCH") {
+            self.set("CONTENT_LENGTH", body_len.to_string());
+        }
+        if let Some(media_type) = request.fields.named("content-type").next() {
+            self.set("CONTENT_TYPE", media_type);
+        }
+        // A password that the server has checked is no business of the script's (section 9.2).
+        if matched
+            .route
+            .guards
+            .as_ref()
+            .is_some_and(|guards| guards.auth.is_some())
+            && let Some((user, _)) = credentials(request, &mut Vec::new())
+        {
+            self.0.remove(&b"HTTP_AUTHORIZATION"[..]);
+            self.set("AUTH_TYPE", "Basic");
+            self.set(
+                "REMOTE_USER",
+                user.split(|&byte| byte == 0).next().unwrap_or_default(),
+            );
+        }
+    }
+
+    /// The server's name and port are those that the client asked for, so links are made rightly.
+    fn add_ends(&mut self, call: &Call<'_>) {
+        let (host, origin) = (call.request.host, call.origin);
+        let (scheme, usual_port) = if origin.is_secure {
+            ("https", "443")
+        } else {
+            ("http", "80")
+        };
+        self.set("REQUEST_SCHEME", scheme);
+        if origin.is_secure {
+            self.set("HTTPS", "on");
+        }
+        let name = host_name(host);
+        self.set(
+            "SERVER_NAME",
+            if name.is_empty() { b"localhost" } else { name },
+        );
+        let port = host[name.len()..].split(|&byte| byte == b':').nth(1);
+        self.set(
+            "SERVER_PORT",
+            port.filter(|port| !port.is_empty())
+                .unwrap_or(usual_port.as_bytes()),
+        );
+        let client = origin.client.map(|address| address.to_canonical());
+        self.set(
+            "REMOTE_ADDR",
+            client.map_or("unix:".into(), |address| address.to_string()),
+        );
+        if let Some((peer, ours)) = call.sender.addresses() {
+            self.set("SERVER_ADDR", ours.ip().to_canonical().to_string());
+            if client == Some(peer.ip().to_canonical()) {
+                self.set("REMOTE_PORT", peer.port().to_string());
+            }
+        }
+    }
+
+    fn add_script(&mut self, gateway: &Gateway, script: &Script, matched: &Matched<'_>) {
+        self.set("SCRIPT_NAME", &script.name);
+        if let Some(file) = &script.file {
+            self.set("SCRIPT_FILENAME", file);
+        }
+        if !script.path_info.is_empty() {
+            self.set("PATH_INFO", &script.path_info);
+        }
+        let files = matched
+            .route
+            .handler
+            .files
+            .as_ref()
+            .map(|files| &files.root.path);
+        let scripts = gateway.scripts.as_ref().map(|scripts| &scripts.seen_as);
+        let root = match gateway.protocol {
+            Protocol::FastCgi { .. } => scripts.or(files),
+            Protocol::Cgi(_) => {
+                self.set("PATH", SEARCH_PATH);
+                files.or(scripts)
+            }
+        };
+        // Without a script of its own, php-fpm would run the translated path.
+        if let Some(root) = root
+            .filter(|_| script.file.is_some())
+            .map(|root| root.as_os_str().as_bytes())
+        {
+            self.set("DOCUMENT_ROOT", root);
+            if !script.path_info.is_empty() {
+                self.set("PATH_TRANSLATED", [root, &script.path_info].concat());
+            }
+        }
+        // php-cgi runs nothing without it.
+        self.set("REDIRECT_STATUS", "200");
+    }
+}
