@@ -1,5 +1,7 @@
 //! FastCGI in front of php-fpm.
 
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{fs, thread};
 
 use crate::harness::{Server, Site, eventually, noise, prose, request};
@@ -17,9 +19,13 @@ const SITE: &str = "[[site.route]]\nfiles = 'root'\nfastcgi = 'unix:php'\n";
 const WHERE: &str = "<?php /* secret */ echo $_SERVER['SCRIPT_NAME'], '|', \
                      $_SERVER['PATH_INFO'] ?? '', '|', $_SERVER['REQUEST_URI'];";
 
-/// It would run a file of any name, so only the server stands between an upload and that.
 fn php_fpm(site: &Site, processes: usize) -> Program {
-    let (socket, file) = (site.outside("php"), site.outside("php.conf"));
+    php_fpm_at(&site.outside("php"), processes)
+}
+
+/// It would run a file of any name, so only the server stands between an upload and that.
+pub fn php_fpm_at(socket: &Path, processes: usize) -> Program {
+    let file = socket.with_extension("conf");
     let text = format!(
         "[global]\nerror_log = /dev/null\n[www]\nlisten = {}\npm = static\n\
          pm.max_children = {processes}\nsecurity.limit_extensions =\n\
@@ -32,7 +38,7 @@ fn php_fpm(site: &Site, processes: usize) -> Program {
     let program = names
         .find(|name| name.contains("/php-fpm"))
         .expect("php-fpm is installed");
-    Program::listening(&socket, &[&program, "-nFR", "-y", file.to_str().unwrap()])
+    Program::listening(socket, &[&program, "-nFR", "-y", file.to_str().unwrap()])
 }
 
 fn start(driver: Driver, site: &Site, more: &str) -> (Server, Program) {
@@ -274,8 +280,7 @@ fn kept_connections_starve_no_worker(driver: Driver) {
     let routes = format!("{SITE}keep-alive = true\nmax-in-flight = 100");
     let server = driver.run_with(&site, "workers = 3", &routes);
     // Nobody stops until everybody has been served, so one that starved would never be.
-    let served = std::sync::atomic::AtomicUsize::new(0);
-    let order = std::sync::atomic::Ordering::Relaxed;
+    let served = AtomicUsize::new(0);
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
@@ -285,8 +290,8 @@ fn kept_connections_starve_no_worker(driver: Driver) {
                         count += 1;
                         client.get(&format!("/?n={count}")).holds(count.to_string());
                     }
-                    served.fetch_add(usize::from(count == 30), order);
-                    served.load(order) == 8
+                    served.fetch_add(usize::from(count == 30), Relaxed);
+                    served.load(Relaxed) == 8
                 });
             });
         }

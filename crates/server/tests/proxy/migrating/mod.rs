@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::harness::{eventually, prose};
+use crate::php::php_fpm_at;
 use crate::stage::{OK, Script, hear};
 use crate::tls_client::curl;
 use section::Section;
@@ -292,5 +293,36 @@ fn a_cache_in_front_of_an_application() {
             let [first, second] = [(); 2].map(|()| front.ask(path, fields).is(200).body.clone());
             assert_eq!(first == second, is_shared, "{path} {fields}");
         }
+    });
+}
+
+#[test]
+fn a_php_site() {
+    let script = "<?php echo basename(__DIR__), '/', basename(__FILE__), '|', \
+                  $_SERVER['PATH_INFO'] ?? '', '|', $_SERVER['QUERY_STRING'];";
+    let variables = std::fs::read("/etc/nginx/fastcgi.conf").unwrap();
+    let section = Section::titled("A PHP site")
+        .file("/etc/nginx/fastcgi.conf", variables)
+        .file("/run/empty", "")
+        .file("/srv/www/index.php", script)
+        .file("/srv/www/api.php", script)
+        .file("/srv/www/blog/index.php", script)
+        .file("/srv/www/upload.jpg", script);
+    let socket = section.machine.path("run/php-fpm.sock");
+    let _php = php_fpm_at(&socket, 2);
+    let section = section.with(
+        "unix//run/php-fpm.sock",
+        format!("unix/{}", socket.display()),
+    );
+    section.check(|front| {
+        front.get("/").holds("www/index.php||");
+        front.get("/posts/1?a").holds("www/index.php||a");
+        front
+            .get("/api.php/users/7?a")
+            .holds("www/api.php|/users/7|a");
+        front.get("/blog/").holds("blog/index.php||");
+        front.get("/upload.jpg").holds(script);
+        let reply = front.get("/upload.jpg/x.php");
+        assert!(reply.text().starts_with("www/index.php|"), "{reply}");
     });
 }
