@@ -1,5 +1,6 @@
 //! Who gives way to whom.
 
+use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ on_both_drivers![@workers
 on_both_drivers![
     a_standing_queue_of_downloads_refuses_only_large_responses,
     room_is_made_from_the_stalled_then_the_idle_and_not_from_a_download,
+    http2_streams_past_a_turns_share_are_refused_when_turns_are_long,
     the_kernel_holds_little_for_a_client_that_does_not_read,
 ];
 
@@ -52,6 +54,22 @@ fn a_standing_queue_of_downloads_refuses_only_large_responses(mode: &str) {
     assert!(number(&observed.stats(), "/total/refused/waited_too_long") > 0.0);
     eventually("large responses are served again", || {
         client.get("/medium").status == 200
+    });
+}
+
+fn http2_streams_past_a_turns_share_are_refused_when_turns_are_long(mode: &str) {
+    const CONNECTIONS: f64 = 300.0;
+    let observed = start(mode, "--target-delay 2ms");
+    let count_of = |what| number(&observed.stats(), &format!("/total/{what}"));
+    let mut h2load = Command::new("h2load");
+    h2load.arg(format!("--clients={CONNECTIONS}"));
+    h2load.args(["--max-concurrent-streams=100", "--duration=60"]);
+    h2load.arg(format!("http://{}/small", observed.server.address()));
+    let _load = Server::spawn(h2load);
+
+    // h2load makes no new connections, so only streams can pass this count.
+    eventually("streams are refused", || {
+        count_of("refused/waited_too_long") > CONNECTIONS
     });
 }
 
