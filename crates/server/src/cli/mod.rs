@@ -40,6 +40,8 @@ enum Command {
     /// Serve the files of a directory
     Serve(Box<serve::Args>),
     /// Stand in front of an application, and keep it from being overloaded
+    #[command(mut_arg("cache", |flag| flag.hide(true)))]
+    #[command(mut_arg("cache_size", |flag| flag.hide(true)))]
     Proxy(Box<proxy::Args>),
     /// Serve the sites of a configuration file
     Run(run::Args),

@@ -127,6 +127,16 @@ impl Settings {
             caches || cache.cache_size.is_none(),
             "--cache-size has no meaning with --cache off"
         );
+        ensure!(
+            (cache.cache.is_none() && cache.cache_size.is_none()) || sites.roots().next().is_some(),
+            "--{} is for files, and none are served (to cache an application's responses, \
+             give its route `cache = true` in a configuration file)",
+            if cache.cache.is_some() {
+                "cache"
+            } else {
+                "cache-size"
+            }
+        );
         let dispatch = self.dispatch.into_config()?;
         let process = self.process.into_config(&listen)?;
         let mut listen = addresses(listen, &dispatch)?;

@@ -124,6 +124,8 @@ fn a_bad_address_is_refused_with_its_cause() {
         ("a", "HOST:PORT"),
         ("a:0", "HOST:PORT"),
         ("a:1 --backend-insecure", "no meaning"),
+        ("127.0.0.1:1 --cache on", "--cache is for files"),
+        ("127.0.0.1:1 --cache-size 1GiB", "--cache-size is for files"),
         ("localhost:8080", "where this proxy listens"),
         ("http://127.0.0.1:8080", "where this proxy listens"),
         (
