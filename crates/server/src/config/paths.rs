@@ -45,6 +45,8 @@ pub enum Use {
     Consult,
     /// Creates this directory, and reads and writes all beneath it.
     Store,
+    /// Keeps long request bodies in this directory.
+    Spool,
     /// Creates this file, or appends to it.
     Log,
     /// Creates and removes this socket.
@@ -61,8 +63,7 @@ impl Config {
             add(&root.path, Use::Serve);
         }
         for gateway in self.sites.gateways() {
-            // For long request bodies.
-            add(&env::temp_dir(), Use::Store);
+            add(&env::temp_dir(), Use::Spool);
             if let Some(scripts) = &gateway.scripts {
                 add(&scripts.root.path, Use::Serve);
             }

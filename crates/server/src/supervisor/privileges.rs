@@ -28,6 +28,11 @@ pub fn give_up(
         become_user(user)?;
         check_access(config, user)?;
     }
+    if geteuid().is_root() && config.sites.gateways().any(|it| it.cgi().is_some()) {
+        notice::print(format_args!(
+            "CGI scripts will run as root (name another `user`)"
+        ));
+    }
     match inherited {
         // A second one could only narrow it, and the kernel stacks no more than 16.
         Some(sandbox) => {
@@ -76,6 +81,9 @@ fn check_access(config: &Config, user: &User) -> anyhow::Result<()> {
             }
             Use::Load if access(&path, Access::READ_OK).is_err() => notice::print(format_args!(
                 "the user {name} cannot read {shown}, so a reload or an upgrade will fail"
+            )),
+            Use::Spool if access(&path, Access::WRITE_OK).is_err() => notice::print(format_args!(
+                "the user {name} cannot write in {shown}, so scripts get no body over 128 KiB (set TMPDIR)"
             )),
             // Otherwise it might first show at a renewal, months later.
             Use::Store if access(&path, Access::WRITE_OK).is_err() => {

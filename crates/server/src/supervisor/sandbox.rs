@@ -104,7 +104,7 @@ fn places(path: &Path, what: Use) -> Vec<PathBuf> {
         // Such as /dev/stdout. A pipe has no name, and needs no rule.
         Use::Load | Use::Log if is_special() => path.canonicalize().into_iter().collect(),
         Use::Load | Use::Log | Use::Listen => directories_of(path).collect(),
-        Use::Serve | Use::Consult | Use::Store | Use::Run => {
+        Use::Serve | Use::Consult | Use::Store | Use::Spool | Use::Run => {
             let whole = path.canonicalize().or_else(|_| path::absolute(path));
             whole.into_iter().collect()
         }
@@ -121,7 +121,7 @@ fn rights_on(place: &fs::Metadata, what: Use) -> Rights {
     let rights = match what {
         Use::Serve | Use::Consult => make_bitflags!(AccessFs::{ReadFile | ReadDir}),
         Use::Load => AccessFs::ReadFile.into(),
-        Use::Store => make_bitflags!(AccessFs::{
+        Use::Store | Use::Spool => make_bitflags!(AccessFs::{
             ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir
         }),
         Use::Log => make_bitflags!(AccessFs::{WriteFile | MakeReg}),

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::harness::{Server, Site, eventually, highwater, noise, request};
+use crate::limit::saturate;
 use crate::stage::{Driver, logs, post_in_chunks, shows, vanish};
 
 on_both_drivers! {
@@ -361,6 +362,50 @@ fn a_script_keeps_its_place_after_its_client_has_left_and_ends_with_the_server()
             && log.contains("queue_wait"),
         "{log}"
     );
+}
+
+#[test]
+fn a_body_that_cannot_be_stored_gets_503() {
+    let site = site_with(&[("a", "echo; wc -c")]);
+    site.write(
+        "../site.toml",
+        format!("listen = '127.0.0.1:0'\n[[site]]\n{ROUTE}"),
+    );
+    let mut command = highwater();
+    command
+        .arg("run")
+        .arg(site.outside("site.toml"))
+        .env("TMPDIR", site.outside("none"));
+    let server = Server::spawn(command).ready();
+    post_in_chunks(&server, "/a", &noise(100_000)).holds("100000\n");
+    post_in_chunks(&server, "/a", &noise(140_000))
+        .is(503)
+        .has("retry-after", "1");
+    logs(&server, "none: No such file");
+}
+
+#[test]
+fn an_http2_client_is_served() {
+    let site = site_with(&[(
+        "a",
+        "echo; echo $SERVER_PROTOCOL $CONTENT_LENGTH $HTTP_COOKIE; cat",
+    )]);
+    let (server, body) = (AUTO.run(&site, ROUTE), noise(500_000));
+    site.write("../body", &body);
+    let output = Command::new("nghttp")
+        .args("--no-content-length -H cookie:a=1 -H cookie:b=2 -d".split(' '))
+        .arg(site.outside("body"))
+        .arg(format!("http://{}/a", server.address()))
+        .output();
+    assert!(output.unwrap().stdout == [b"HTTP/2.0 500000 a=1; b=2\n", &body[..]].concat());
+}
+
+#[test]
+fn saturation_is_noticed_with_no_limit_set() {
+    let site = site_with(&[("a", "sleep 0.005; echo")]);
+    let route = "[[site.route]]\ncgi = 'root/a'\nmax-processes = 2";
+    let server = AUTO.run_with(&site, "workers = 1\nadmission = false", route);
+    saturate(&server, &format!("cgi:{}", site.path("a").display()));
 }
 
 #[test]

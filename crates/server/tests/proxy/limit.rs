@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::harness::{Site, request};
+use crate::harness::{Server, Site, request};
 use crate::stage::{Driver, OK, Script, begin, hear, logs, shows, vanish};
 
 on_both_drivers! {
@@ -109,16 +109,20 @@ fn a_page_of_a_hundred_assets_loses_none() {
 #[test]
 fn a_saturated_back_end_is_noticed_with_no_setting() {
     let script = serial(Duration::from_millis(5));
-    let proxy = Driver("auto").proxy(&script.url());
+    let proxy = Driver("auto").proxy(&format!("{} --admission off", script.url()));
+    saturate(&proxy, &script.address());
+}
+
+/// Offers more than the back end of this name can serve, until the server says so. Admission must be
+/// off, or on a busy machine the server would turn the clients away first.
+pub fn saturate(server: &Server, name: &str) {
+    let words = format!("back end {name} is overloaded: answering 503");
     thread::scope(|scope| {
         for _ in 0..200 {
-            let mut client = proxy.connect();
-            let is_noticed = || proxy.stderr().contains("is overloaded: answering 503");
+            let (mut client, words) = (server.connect(), &words);
+            let is_noticed = move || server.stderr().contains(words);
             scope.spawn(move || (0..30).any(|_| client.get("/").status == 503 || is_noticed()));
         }
-        logs(
-            &proxy,
-            &format!("back end {} is overloaded", script.address()),
-        );
+        logs(server, &words);
     });
 }

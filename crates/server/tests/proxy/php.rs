@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{fs, thread};
 
 use crate::harness::{Server, Site, eventually, noise, prose, request};
+use crate::limit::saturate;
 use crate::programs::Program;
 use crate::stage::{Driver, logs, post_in_chunks};
 
@@ -271,6 +272,15 @@ fn neither_slow_uploads_nor_work_after_a_response_keep_others_waiting() {
     client.send(request("GET", "/after.php", "") + &request("GET", "/", ""));
     client.reply().holds("done");
     client.reply().holds("quick");
+}
+
+#[test]
+fn a_saturated_pool_is_noticed_with_no_setting() {
+    let site = Site::new();
+    site.write("index.php", "<?php usleep(10000);");
+    let _php = php_fpm(&site, 2);
+    let server = AUTO.run_with(&site, "workers = 1\nadmission = false", SITE);
+    saturate(&server, &format!("unix:{}", site.outside("php").display()));
 }
 
 fn kept_connections_starve_no_worker(driver: Driver) {

@@ -186,4 +186,7 @@ fn a_tls_back_end_is_verified(driver: Driver) {
         proxy.get("/large").holds(&body);
         proxy.get("/hello.txt").holds("hello");
     }
+    let proxy = driver.proxy(&format!("{url} {own} --backend-name app.test --sandbox"));
+    proxy.signal(Signal::HUP);
+    logs(&proxy, "reloaded");
 }

@@ -77,10 +77,10 @@ pub fn cgi(value: Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -
             .map_err(|error| value.error(format_args!("cannot run {}: {error}", path.display())))?;
         None
     };
-    if scripts
-        .as_ref()
-        .is_some_and(|scripts| scripts.suffixes.is_empty())
-        && files.is_some_and(|files| files.root.path.starts_with(&path))
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+    if let (Some(scripts), Some(files)) = (&scripts, files)
+        && scripts.suffixes.is_empty()
+        && real(&files.root.path).starts_with(real(&path))
     {
         return Err(
             value.error("it holds the route's `files`, so `script-suffix` must tell them apart")

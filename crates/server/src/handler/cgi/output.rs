@@ -18,7 +18,7 @@ use crate::handler::gateway::Output;
 const PIPE_BYTES: usize = 64 * 1024;
 /// A dying process closes its output just before it has a status. One that has none after this long
 /// has closed it on purpose.
-const DYING: Duration = Duration::from_millis(250);
+const DYING: Duration = Duration::from_secs(1);
 
 const OUT_OF_TIME: Refusal = Refusal::new(
     Status::GATEWAY_TIMEOUT,
