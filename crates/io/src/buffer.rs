@@ -7,19 +7,25 @@ use std::ops::{Deref, DerefMut};
 /// Spare buffers kept per thread. More than a turn uses would only be resident memory.
 const POOL_LIMIT: usize = 256;
 
+/// For a socket that expects bulk. Proxying 100 KB in reads of 4 KiB took twice the CPU.
+const LARGE_SIZE: usize = 128 * 1024;
+const LARGE_POOL_LIMIT: usize = 8;
+
 struct Pool {
     buffer_size: usize,
     spare: Vec<Vec<u8>>,
+    large: Vec<Vec<u8>>,
 }
 
 thread_local! {
-    static POOL: RefCell<Pool> = const { RefCell::new(Pool { buffer_size: 0, spare: Vec::new() }) };
+    static POOL: RefCell<Pool> = const { RefCell::new(Pool { buffer_size: 0, spare: Vec::new(), large: Vec::new() }) };
 }
 
 pub(crate) fn set_size(buffer_size: usize) {
     POOL.set(Pool {
         buffer_size,
         spare: Vec::new(),
+        large: Vec::new(),
     });
 }
 
@@ -30,6 +36,11 @@ pub(crate) fn take() -> Vec<u8> {
             .pop()
             .unwrap_or_else(|| Vec::with_capacity(pool.buffer_size))
     })
+}
+
+pub(crate) fn take_large() -> Vec<u8> {
+    let spare = POOL.with_borrow_mut(|pool| pool.large.pop());
+    spare.unwrap_or_else(|| Vec::with_capacity(LARGE_SIZE))
 }
 
 /// Bytes that were received and are not yet consumed. The default is empty and owns no memory.
@@ -122,9 +133,11 @@ fn give_back(mut bytes: Vec<u8>) {
     // The pool is already gone if the thread is ending.
     let _ = POOL.try_with(|pool| {
         let mut pool = pool.borrow_mut();
+        bytes.clear();
         if bytes.capacity() == pool.buffer_size && pool.spare.len() < POOL_LIMIT {
-            bytes.clear();
             pool.spare.push(bytes);
+        } else if bytes.capacity() == LARGE_SIZE && pool.large.len() < LARGE_POOL_LIMIT {
+            pool.large.push(bytes);
         }
     });
 }

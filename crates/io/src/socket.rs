@@ -73,6 +73,11 @@ impl Socket {
         driver::with(|driver| driver.expect_input(self.token));
     }
 
+    /// From now until a short one, a receive can give far more than the loop's buffer size.
+    pub fn expect_bulk(&self) {
+        driver::with(|driver| driver.expect_bulk(self.token));
+    }
+
     /// Whether the kernel has yet to take some of the last send.
     pub fn is_sending(&self) -> bool {
         driver::with(|driver| driver.is_sending(self.token))

@@ -17,6 +17,8 @@ use crate::outgoing::Gathered;
 pub const SEND_SHARE: usize = 1 << 20;
 /// The most receives that one socket makes in a row within a turn.
 const READ_SHARE: u32 = 4;
+/// A shorter read ends a socket's expectation of bulk.
+const LEAST_BULK: usize = 4096;
 
 #[derive(Default)]
 pub struct ReadBudget {
@@ -56,13 +58,21 @@ enum Read {
 
 #[inline]
 fn read(slot: &mut Slot) -> Read {
-    let mut bytes = buffer::take();
+    let mut bytes = match slot.expects_bulk {
+        true => buffer::take_large(),
+        false => buffer::take(),
+    };
     let result = meter::call(Call::Read, || {
         let room = spare_capacity(&mut bytes);
         rustix::net::recv(slot.borrow_fd(), room, RecvFlags::DONTWAIT)
     });
     let is_full = bytes.len() == bytes.capacity();
-    slot.inbound.append(Buffer::new(bytes));
+    let mut bytes = Buffer::new(bytes);
+    if slot.expects_bulk {
+        slot.expects_bulk = bytes.is_empty() || bytes.len() >= LEAST_BULK;
+        bytes.shrink();
+    }
+    slot.inbound.append(bytes);
     match result {
         Ok((0, _)) => slot.input_end = Some(Ok(())),
         Ok(_) if is_full => return Read::Full,

@@ -271,8 +271,8 @@ impl Driver {
     #[inline]
     fn await_input(&mut self, token: Token) {
         let slot = &mut self.slots[token];
-        if self.options.full_read {
-            // Only reads that the loop makes itself can go on until one would block.
+        if self.options.full_read || (slot.expects_bulk && !slot.receiving) {
+            // Only reads that the loop makes itself can be large, or go on until one would block.
             self.backend.arm(slot, Interest::READ);
         } else if !slot.receiving {
             self.backend.await_input(slot);
@@ -314,6 +314,10 @@ impl Driver {
 
     pub fn expect_input(&mut self, token: Token) {
         self.slots[token].readable = true;
+    }
+
+    pub fn expect_bulk(&mut self, token: Token) {
+        self.slots[token].expects_bulk = true;
     }
 
     pub fn is_sending(&self, token: Token) -> bool {

@@ -147,6 +147,8 @@ pub struct Slot {
     /// The owner has gone, and only the submitted send keeps the slot.
     pub closed: bool,
     pub receiving: bool,
+    /// Its own reads take a large buffer.
+    pub expects_bulk: bool,
     pub first_ack: FirstAck,
     pub receives: Receives,
 }
@@ -172,6 +174,7 @@ impl Slot {
             reader_follows_send: false,
             closed: false,
             receiving: false,
+            expects_bulk: false,
             first_ack: FirstAck::NotOwed,
             receives: Receives::First,
         }

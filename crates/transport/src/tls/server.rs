@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use highwater_io::Buffer;
+use rustls::crypto::aws_lc_rs::kx_group;
 use rustls::server::{
     ClientHello, NoServerSessionStorage, ResolvesServerCert, UnbufferedServerConnection,
 };
@@ -53,8 +54,11 @@ pub struct Established {
 impl Server {
     /// `protocols` are in order of preference.
     pub fn new(chooser: impl Choose, protocols: &[Protocol]) -> Self {
-        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-        let mut config = ServerConfig::builder_with_provider(provider)
+        let mut provider = crypto::aws_lc_rs::default_provider();
+        // Given P-384, rustls prefers it to the X25519 that a client has already sent. That costs
+        // a round trip, and doubles the CPU of a handshake.
+        provider.kx_groups = vec![kx_group::X25519MLKEM768, kx_group::X25519, kx_group::SECP256R1];
+        let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
             .expect("the provider has both versions")
             .with_no_client_auth()

@@ -25,6 +25,10 @@ use ring::{Completion, Ring};
 /// `IORING_RECVSEND_POLL_FIRST`: skip the attempt that would find nothing.
 const POLL_FIRST: u16 = 1;
 
+/// A longer send goes the direct way, at once: its copy dwarfs a system call, and bytes that were
+/// just received are still in the processor's cache.
+const LONGEST_BATCHED_SEND: usize = 48 * 1024;
+
 #[derive(Clone, Copy)]
 enum Operation {
     Receive,
@@ -223,7 +227,7 @@ impl Backend for Uring {
             return;
         };
         let memory = outgoing.gather();
-        if memory.len as u64 != outgoing.len() || memory.len > i32::MAX as usize {
+        if memory.len as u64 != outgoing.len() || memory.len > LONGEST_BATCHED_SEND {
             return;
         }
         // With `MSG_WAITALL` a short send counts as a failure, and so posts its completion.

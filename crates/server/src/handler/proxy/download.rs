@@ -96,6 +96,7 @@ impl Download {
                 self.input = exchange.connection.stream.take_input();
             }
             if self.input.is_empty() {
+                exchange.connection.stream.socket().expect_bulk();
                 match ready!(exchange.poll_fill(cx))? {
                     Ok(true) => {}
                     // Under TLS anyone on the path can close, and only the back end can say so.
