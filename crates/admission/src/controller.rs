@@ -318,8 +318,11 @@ impl Controller {
     }
 
     fn schedule_review(&mut self, now: Instant) {
-        let targets = if self.is_overloaded() { 1 } else { REVIEW };
-        self.next_review = Some(now + self.stretched_target() * targets);
+        let period = match self.is_overloaded() {
+            true => self.stretched_target(),
+            false => self.turns_target() * REVIEW,
+        };
+        self.next_review = Some(now + period);
     }
 
     /// Whether something in the last turn had waited this many times longer than it should. Each
@@ -337,7 +340,16 @@ impl Controller {
             self.last.queue_wait
         };
         let wait = self.last.busy.max(queue_wait);
-        wait > self.target && wait > self.stretched_target() * times
+        wait > self.target && wait > self.turns_target() * times
+    }
+
+    /// The cost of a new connection excuses no turn that had none. A few connections with many
+    /// streams look dear, and would otherwise hide any delay of their own.
+    fn turns_target(&self) -> Duration {
+        match self.last.accepted + self.last.waiting {
+            0 => self.target,
+            _ => self.stretched_target(),
+        }
     }
 
     fn stretched_target(&self) -> Duration {

@@ -447,3 +447,22 @@ fn a_half_closed_client_is_refused_only_when_stale_under_overload() {
     assert_eq!(world.controller.judge(stale, false), Verdict::Stale);
     assert_eq!(world.controller.judge(stale, true), Verdict::ClientLeft);
 }
+
+#[test]
+fn a_few_dear_connections_do_not_hide_the_delay_of_their_own_streams() {
+    let (mut controller, mut now) = (Controller::new(Duration::from_millis(30)), Instant::now());
+    for accepted in [1; 30].into_iter().chain([0; 20]) {
+        assert!(accepted == 0 || !controller.is_overloaded());
+        let turn = Turn {
+            busy: Duration::from_millis(300),
+            accepted,
+            ..Turn::default()
+        };
+        now += turn.busy;
+        controller.observe(now, &turn);
+        if controller.next_review().is_some_and(|review| review <= now) {
+            controller.review(now, TurnedAway::default());
+        }
+    }
+    assert!(controller.is_overloaded());
+}
