@@ -51,6 +51,18 @@ fn sessions_resume_with_any_worker_of_any_model() {
 }
 
 #[test]
+fn the_key_share_that_a_client_sends_first_is_taken() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(Mode(""), &site, "");
+    let address = dial(&server).peer_addr().unwrap().to_string();
+    let mut client = std::process::Command::new("openssl");
+    client.args(["s_client", "-groups", "X25519:P-384", "-connect", &address]);
+    let said = String::from_utf8(client.output().unwrap().stdout).unwrap();
+    assert!(said.contains("Temp Key: X25519"), "{said}");
+}
+
+#[test]
 fn inetd_serves_tls() {
     let site = Site::new();
     let pem = Pem::new(&site, "localhost");

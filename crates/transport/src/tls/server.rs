@@ -57,7 +57,11 @@ impl Server {
         let mut provider = crypto::aws_lc_rs::default_provider();
         // Given P-384, rustls prefers it to the X25519 that a client has already sent. That costs
         // a round trip, and doubles the CPU of a handshake.
-        provider.kx_groups = vec![kx_group::X25519MLKEM768, kx_group::X25519, kx_group::SECP256R1];
+        provider.kx_groups = vec![
+            kx_group::X25519MLKEM768,
+            kx_group::X25519,
+            kx_group::SECP256R1,
+        ];
         let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
             .expect("the provider has both versions")

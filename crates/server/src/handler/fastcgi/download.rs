@@ -69,6 +69,9 @@ impl Download {
         {
             wait.latecomer = Some(self.pool.backend.latecomer());
         }
+        if self.unanswered.is_none() {
+            exchange.connection.stream.socket().expect_bulk();
+        }
         let filled = ready!(exchange.poll_fill(cx))?;
         let failure = match (&filled, self.unanswered.take()) {
             (Ok(true), _) => {
