@@ -263,7 +263,7 @@ impl Trial<'_> {
         let workload = self.workload;
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(&workload.table.load, values)?);
-        refuse_reserved_flags(&arguments[1..])?;
+        refuse_reserved_flags(&arguments[1..], &[]).context("load")?;
         let (warmup, timeout) = match self.offer {
             // No queue has to build up, and a slow server's replies must count however late.
             Offer::Saturation => (
@@ -312,6 +312,7 @@ impl Trial<'_> {
         };
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(flags, values)?);
+        refuse_reserved_flags(&arguments[1..], &["--rate", "-R"]).context("alongside")?;
         arguments.extend(self.run_flags(HEAD_START + self.warmup(), workload.timeout));
         parse_load_flags(&arguments).context("alongside")?;
         Ok(Some(arguments))
@@ -347,7 +348,7 @@ impl fmt::Display for Missing {
 impl std::error::Error for Missing {}
 
 /// Refuses the flags that the study sets itself, or whose effect it would discard.
-fn refuse_reserved_flags(words: &[String]) -> Result<()> {
+fn refuse_reserved_flags(words: &[String], allowed: &[&str]) -> Result<()> {
     for word in words {
         let flag = match word.starts_with("--") {
             true => word.split('=').next(),
@@ -355,17 +356,22 @@ fn refuse_reserved_flags(words: &[String]) -> Result<()> {
         };
         let flag = flag.unwrap_or_default();
         let advice = match flag {
+            _ if allowed.contains(&flag) => continue,
             "--rate" | "-R" => "use the key `rate`",
             "--duration" | "-d" => "use the key `duration`",
             "--warmup" => "use the key `warmup`",
             "--timeout" | "-T" => "use the key `timeout`",
             "--seed" => "each repeat has its own seed, so use the key `repeats`",
             "--shard" => "the study splits a load by itself",
-            "--json" | "--quiet" | "-q" => "every run is saved in results.json, under --out",
+            "--start-at" => "each run starts when its server is ready",
+            "--emit" | "--shards" | "--image" => "its runs are all made on this machine",
+            "--json" | "--csv" | "--hgrm" | "--quiet" | "-q" => {
+                "every run is saved in results.json, under --out"
+            }
             "--require" => "use `highwater-lab load --require`, or test the study's results.json",
             _ => continue,
         };
-        bail!("load: a study does not take {flag}: {advice}");
+        bail!("a study does not take {flag}: {advice}");
     }
     Ok(())
 }

@@ -141,8 +141,15 @@ impl Format {
         if logged == 0 && first.text.starts_with(b"{") {
             return Ok(Self::Har(har::items(text::decoded(file)?)?));
         }
+        let binary = sample.iter().filter(|line| line.text.contains(&0)).count();
         let listed = list::items(sample.into_iter()).filter(|item| item.entry.is_ok());
-        Ok(if listed.count() > logged {
+        let listed = listed.count();
+        // In compressed bytes, a line now and then begins with a slash and would pass for a path.
+        ensure!(
+            logged > 0 || binary <= listed,
+            "it is not text (if it is compressed with anything but gzip, decompress it first)"
+        );
+        Ok(if listed > logged {
             Self::List
         } else {
             Self::Log

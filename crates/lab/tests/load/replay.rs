@@ -303,6 +303,7 @@ fn a_file_that_cannot_be_replayed_is_refused_with_the_reason() {
     for (text, more, reason) in [
         ("\n", "", "it is empty"),
         ("a,b\n1,2\n", "", "1: a,b"),
+        ("7zXZ\0\0\x04\n/q\x7f\n\x01\0!\n/k\n\0YZ", "", "not text"),
         ("POST /a\n", "", "--all-methods"),
         ("{\"a\": 1}", "", "neither a HAR file"),
         ("/a\n", "--speed 2", "with times"),

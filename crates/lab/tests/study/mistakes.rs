@@ -88,6 +88,18 @@ fn a_dry_run_finds_reserved_flags_and_missing_inputs() {
         ),
         ("load = '--rate 5'", "", "use the key `rate`"),
         ("load = '-d5s'", "", "use the key `duration`"),
+        (
+            "load = '--emit kubernetes --shards 2 --image x'",
+            "",
+            "load: a study does not take --emit",
+        ),
+        ("load = '--start-at=2000000000'", "", "not take --start-at"),
+        ("load = '--csv runs.csv'", "", "not take --csv"),
+        (
+            "[[case]]\nname = 'a'\nalongside = '-R 5 --require p99<1us'",
+            "",
+            "alongside: a study does not take --require",
+        ),
         ("load = '--body-file nope'", "", "nope: No such file"),
         (
             "",
