@@ -240,6 +240,7 @@ fn a_slow_back_end_with_room_is_not_taken_for_a_saturated_one() {
         steady((200, 2.0), Law::Constant),
         steady((1000, 0.5), Law::HeavyTailed),
         steady((200, 5.0), Law::Constant),
+        steady((1000, 2.0), Law::Constant),
         Scene {
             rate: 200.0,
             change: Some((10.0, 400, 0.2)),
@@ -247,6 +248,16 @@ fn a_slow_back_end_with_room_is_not_taken_for_a_saturated_one() {
         },
     ];
     check(scenes, few_refused);
+}
+
+#[test]
+fn a_slow_back_end_without_room_is_not_flooded_for_long() {
+    let scenes = [(8, 2.0), (30, 2.0), (200, 2.0)]
+        .map(|back_end| Scene::new(back_end, Law::Constant, 4.0, 400.0));
+    check(scenes, |scene, run| {
+        let (useful, p99) = (run.useful(scene.workers, 0.0, 400.0, 30.0), run.p99(300.0, 400.0));
+        (useful < 0.95 || p99 > 8.0).then(|| format!("{useful:.3} {p99:.3}"))
+    });
 }
 
 #[test]

@@ -19,6 +19,11 @@ const QUICK: f64 = 1.25;
 const LEAP: usize = 3;
 /// A quick route may bypass the back end's queue, so only experiments go higher than this.
 const HIGHEST_LEAP: usize = 512;
+/// Where an answer takes this long, each leap costs the waiting clients as much. A back end that
+/// has shown room for the first limit then gets longer and higher ones.
+const SLOW: Duration = Duration::from_secs(1);
+const SLOW_LEAP: usize = 6;
+const HIGHEST_SLOW_LEAP: usize = 2048;
 /// The limit to hold, over what the back end works on at once. The rest queue there, so that no
 /// worker waits for the proxy, and an estimate may be a third too low at no cost.
 const HEADROOM: f64 = 1.5;
@@ -92,7 +97,10 @@ impl Search {
 
     pub fn record(&mut self, now: Instant, answer: Answer, target: Duration) {
         self.quickest = self.quickest.min(answer.latency);
-        let leap = (answer.among * LEAP).min(HIGHEST_LEAP);
+        let leap = match answer.latency >= SLOW && answer.among >= FIRST_LIMIT {
+            true => (answer.among * SLOW_LEAP).min(HIGHEST_SLOW_LEAP),
+            false => (answer.among * LEAP).min(HIGHEST_LEAP),
+        };
         if matches!(self.step, Step::First)
             && leap > self.limit()
             && answer.latency
