@@ -188,6 +188,14 @@ fn a_back_end_overloaded_from_the_first_second_works_for_clients_who_are_still_t
 }
 
 #[test]
+fn a_first_window_of_lucky_answers_does_not_keep_the_search_going_round() {
+    for (load, seed) in [(2.0, 5), (2.0, 21), (10.0, 10), (10.0, 29)] {
+        let run = Scene::new((200, 0.5), Law::HeavyTailed, load, 60.0).run(seed);
+        assert!(run.useful(200, 0.0, 60.0, 20.0) > 0.95, "seed {seed}");
+    }
+}
+
+#[test]
 fn latency_is_as_low_after_an_hour_of_overload_as_at_its_start() {
     let run = Scene::new((8, 0.02), Law::Constant, 2.0, 3600.0).run(1);
     for from in [1.0, 600.0, 3590.0] {
@@ -255,7 +263,10 @@ fn a_slow_back_end_without_room_is_not_flooded_for_long() {
     let scenes = [(8, 2.0), (30, 2.0), (200, 2.0)]
         .map(|back_end| Scene::new(back_end, Law::Constant, 4.0, 400.0));
     check(scenes, |scene, run| {
-        let (useful, p99) = (run.useful(scene.workers, 0.0, 400.0, 30.0), run.p99(300.0, 400.0));
+        let (useful, p99) = (
+            run.useful(scene.workers, 0.0, 400.0, 30.0),
+            run.p99(300.0, 400.0),
+        );
         (useful < 0.95 || p99 > 8.0).then(|| format!("{useful:.3} {p99:.3}"))
     });
 }

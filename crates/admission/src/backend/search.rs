@@ -50,6 +50,9 @@ pub struct Search {
     window: Window,
     step: Step,
     is_saturated: bool,
+    /// Whether the last comparison was a halving that lost throughput. To halve from the same
+    /// sample again would go round for ever.
+    halved_in_vain: bool,
     quickest: Duration,
 }
 
@@ -68,6 +71,7 @@ impl Search {
             window: Window::new(FIRST_LIMIT, FIRST_LIMIT),
             step: Step::First,
             is_saturated: false,
+            halved_in_vain: false,
             quickest: Duration::MAX,
         }
     }
@@ -144,6 +148,8 @@ impl Search {
         let gain = (high.throughput() / low.throughput()).ln();
         let error = low.error.hypot(high.error);
         self.is_saturated = gain <= step * SCALES;
+        let is_in_vain = !self.is_saturated && matches!(self.step, Step::Halved(_));
+        let was_halved = std::mem::replace(&mut self.halved_in_vain, is_in_vain);
         if !self.is_saturated {
             self.quickest = low.quickest.min(high.quickest);
             self.double(high);
@@ -151,13 +157,17 @@ impl Search {
         }
         let is_flat = gain < step * FLAT && low.limit > 1 && low.mean_secs > harmless_secs;
         // Another halving is free far above saturation, and dear just above it.
-        if is_flat && self.has_all_queued(low) {
+        let is_above = is_flat && self.has_all_queued(low);
+        if is_above && !was_halved {
             return self.halve(low);
         }
         // Too high costs latency and too low costs goodput, so doubt raises the limit.
         let latency_secs = (low.mean_secs * HEADROOM * (1.0 + error / 2.0)).max(harmless_secs);
         let throughput = high.throughput().max(low.throughput());
-        let limit = (throughput * latency_secs) as usize + 1;
+        let limit = match is_above {
+            true => low.limit,
+            false => (throughput * latency_secs) as usize + 1,
+        };
         let trial = low.span.max(Duration::from_secs_f64(low.mean_secs));
         let holding = Step::Holding {
             expected_secs: limit as f64 / throughput,

@@ -9,6 +9,10 @@ const GOOD_ERROR: f64 = 0.07;
 /// or else after this long, and this many latencies.
 const LONGEST: Duration = Duration::from_millis(700);
 const LONGEST_LATENCIES: f64 = 4.0;
+/// Where latencies spread this widely, the first answers are the quick ones. The window then lasts
+/// this many latencies, for the slow ones to come.
+const WIDE_SPREAD: f64 = 0.4;
+const FEWEST_LATENCIES: f64 = 2.5;
 /// Requests that queue together are late together, so they tell less than independent ones.
 const CORRELATION: f64 = 1.5;
 
@@ -79,7 +83,9 @@ impl Window {
         let variance = (self.sum_squares / count - mean_secs * mean_secs).max(0.0);
         let error = CORRELATION * (variance / count).sqrt() / mean_secs;
         let is_over = span >= LONGEST && span.as_secs_f64() >= mean_secs * LONGEST_LATENCIES;
-        (error <= GOOD_ERROR || is_over).then_some(Sample {
+        let is_early = variance.sqrt() > mean_secs * WIDE_SPREAD
+            && span.as_secs_f64() < mean_secs * FEWEST_LATENCIES;
+        ((error <= GOOD_ERROR && !is_early) || is_over).then_some(Sample {
             limit: self.limit,
             mean_secs,
             error,
