@@ -12,8 +12,9 @@ use crate::handler::proxy::is_any;
 use crate::response::{Body, Response};
 
 const MOST_DETOURS: usize = 10;
-/// The first request's body is gone.
-const OF_THE_BODY: [&[u8]; 6] = [
+/// The first request's body is gone, and its host may have been in its target.
+const DROPPED: [&[u8]; 7] = [
+    b"host",
     b"content-encoding",
     b"content-length",
     b"content-type",
@@ -56,10 +57,7 @@ impl Router {
             let Ok(Some((request, _))) = HeadScanner::default().request(&head, &LIMITS) else {
                 return Response::refusal(NO_TARGET);
             };
-            let request = Request {
-                host: call.request.host,
-                ..request
-            };
+
             response = self
                 .route(&mut Call {
                     request,
@@ -80,10 +78,11 @@ fn head_for(target: &[u8], first: &Request<'_>) -> Vec<u8> {
     };
     let version = first.version.as_str().as_bytes();
     let mut head = [method.as_bytes(), target, b" ", version, b"\r\n"].concat();
+    head.extend([b"Host: ", first.host, b"\r\n"].concat());
     first
         .fields
         .lines()
-        .copy_if(&mut head, |name, _| !is_any(name, &OF_THE_BODY));
+        .copy_if(&mut head, |name, _| !is_any(name, &DROPPED));
     head.extend_from_slice(b"\r\n");
     head
 }

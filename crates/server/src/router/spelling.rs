@@ -7,7 +7,7 @@ use highwater_http::loose_path::{self, Reading};
 use highwater_http::{Refusal, Request, Status, path};
 
 use super::Matched;
-use crate::config::{Guards, Route, Site};
+use crate::config::{Action, Guards, Route, Site};
 
 pub const CLIMBS: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds a .. segment");
 
@@ -27,6 +27,9 @@ pub fn other_guards<'a>(
             space,
             &mut others,
         )?;
+        for shorter in shorter_readings(matched) {
+            reachable(site, &shorter, Some(matched.route), space, &mut others)?;
+        }
     }
     // A rewrite can pass the old path on, and scripts are told it.
     if matched.raw_path != request.path {
@@ -40,6 +43,47 @@ pub fn other_guards<'a>(
         .into_iter()
         .filter_map(|route| route.guards.as_deref())
         .collect())
+}
+
+/// The path as it is to a program that takes its first segment for something else.
+fn shorter_readings(matched: &Matched<'_>) -> Vec<Vec<u8>> {
+    let handler = &matched.route.handler;
+    let (raw, prefix, rest) = (matched.raw_path, &*handler.prefix, matched.rest());
+    let mut readings = Vec::from_iter(after_authority(raw).map(Vec::from));
+    let mut add = |tail: &[u8], is_raw: bool| {
+        let mut reading = Vec::new();
+        path::encode(prefix, &mut reading);
+        match is_raw {
+            true => reading.extend_from_slice(tail),
+            false => path::encode(tail, &mut reading),
+        }
+        readings.push(reading);
+    };
+    // The prefix may be stripped.
+    if let Some(tail) = raw.strip_prefix(prefix).and_then(after_authority) {
+        add(tail, true);
+    }
+    if let Some(tail) = after_authority(rest) {
+        add(tail, false);
+    }
+    // Frameworks route `/index.php/a` as `/a`.
+    if let Some(Action::Gateway(gateway)) = &handler.action
+        && let Some(scripts) = &gateway.scripts
+        && let Some(tail) = (scripts.front_controller.as_ref()).and_then(|name| after(rest, name))
+    {
+        add(tail, false);
+    }
+    readings
+}
+
+/// To a browser's URL parser, which Node.js has too, `//x/a` is the path `/a` on the host `x`.
+fn after_authority(path: &[u8]) -> Option<&[u8]> {
+    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
+    let host = path
+        .iter()
+        .position(|byte| !is_slash(byte))
+        .filter(|&at| at > 1)?;
+    Some(&path[host + path[host..].iter().position(is_slash)?..])
 }
 
 /// Adds the guarded routes that some reading of `raw` leads to, beside `own`.

@@ -324,3 +324,42 @@ fn the_cache_is_bounded(driver: Driver) {
         assert!(reply.body.len() == 40_000 && !is_hit(&reply));
     }
 }
+
+#[test]
+fn a_page_for_a_cookie_is_not_validated_for_the_next_user() {
+    let (proxy, _script, _site) = counting(Driver("auto"), "", "");
+    let page = "Give: Cache-Control: no-cache\nGive: Last-Modified: Sun, 06 Nov 1994 08:49:37 GMT";
+    for user in ["ann", "bob"] {
+        let reply = proxy.ask("GET", "/", &format!("{page}\nCookie: user={user}"));
+        reply.has("cache-status", "highwater; fwd=miss");
+    }
+}
+
+#[test]
+fn neither_a_cookie_nor_clients_that_leave_set_off_a_stampede() {
+    let (proxy, script, _site) = caching(Driver("auto"), "", "cache-lifetime = '1h'");
+    let (mut member, mut back_end) = begin(&proxy, &script, "GET", "Cookie: a=b");
+    answer(&mut back_end, 200, "A: b", "mine");
+    member.reply().holds("mine");
+
+    let mut clients: Vec<_> = (0..12).map(|_| Some(proxy.connect())).collect();
+    for (number, client) in clients.iter_mut().flatten().enumerate() {
+        client.send(request("GET", "/", &format!("Number: {number}")));
+    }
+    let mut abandoned = Vec::new();
+    for _ in 0..4 {
+        let mut back_end = script.accept();
+        let head = hear(&mut back_end);
+        let number = head.iter().find_map(|line| line.strip_prefix("Number: "));
+        let number: usize = number.unwrap().parse().unwrap();
+        crate::stage::vanish(clients[number].take().unwrap());
+        abandoned.push(back_end);
+    }
+    let mut back_end = script.accept();
+    hear(&mut back_end);
+    answer(&mut back_end, 200, "A: b", "ours");
+    for client in clients.iter_mut().flatten() {
+        client.reply().holds("ours");
+    }
+    script.has_no_caller();
+}

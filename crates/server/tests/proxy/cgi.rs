@@ -440,3 +440,14 @@ fn scripts_run_inside_the_sandbox() {
         false => "500000\n1\n",
     });
 }
+
+#[test]
+fn a_local_redirect_stays_on_the_site_that_the_target_named() {
+    let site = site_with(&[
+        ("bin/to", "echo Location: /run/show; echo"),
+        ("bin/show", "echo; echo -n $HTTP_HOST"),
+    ]);
+    let routes = "[[site.route]]\npath = '/run/'\ncgi = 'root/bin'\ncache = true";
+    let server = AUTO.run(&site, routes);
+    server.get("http://named/run/to").is(200).holds("named");
+}

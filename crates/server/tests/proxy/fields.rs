@@ -169,3 +169,32 @@ fn the_log_says_what_the_back_end_did(driver: Driver) {
         "{line}"
     );
 }
+
+#[test]
+fn a_first_segment_that_reads_as_a_host_or_a_front_controller_hides_no_guard() {
+    let (site, script) = (Site::new(), Script::new());
+    script.answer_all(|_| OK.into());
+    site.write("index.php", "");
+    let guarded = |path| format!("[[site.route]]\npath = '{path}admin/'\ndeny = ['0.0.0.0/0']\n");
+    let routes = format!(
+        "[[site.route]]\nproxy = '{0}'\n\
+         [[site.route]]\npath = '/api/'\nproxy = '{0}'\nstrip-prefix = true\n\
+         [[site.route]]\npath = '/php/'\nfiles = 'root'\nfastcgi = '{1}'\n{2}",
+        script.url(),
+        script.address(),
+        ["/", "/api/", "/php/"].map(guarded).concat()
+    );
+    let proxy = Driver("auto").run(&site, &routes);
+    for target in [
+        "//x/admin/a",
+        "/\\x/admin/a",
+        "///x\\admin",
+        "/api//x/admin/a",
+        "/api/\\x/admin/a",
+        "/php/index.php/admin/a",
+        "/php/index%2Ephp/admin",
+    ] {
+        assert_eq!(proxy.get(target).status, 403, "{target}");
+    }
+    proxy.get("//x/other").is(200);
+}

@@ -12,6 +12,7 @@ on_both_drivers! {
     a_request_keeps_its_place_after_its_client_has_left,
     every_failure_gives_its_place_back,
     files_are_served_while_the_back_end_is_full,
+    an_upload_holds_its_place_unless_its_client_is_the_slow_end,
 }
 
 const ONE_PLACE: &str = "--admin 127.0.0.1:0 --max-in-flight 1";
@@ -77,6 +78,28 @@ fn files_are_served_while_the_back_end_is_full(driver: Driver) {
     let proxy = driver.run(&site, &route);
     let _held = begin(&proxy, &script, "POST", "");
     proxy.get("/hello.txt").holds("hello");
+}
+
+fn an_upload_holds_its_place_unless_its_client_is_the_slow_end(driver: Driver) {
+    let (proxy, script) = driver.before_a_script(&format!("{ONE_PLACE} --queue-timeout 30s"));
+    let held = begin(&proxy, &script, "GET", "");
+    let upload = request("PUT", "/", "Content-Length: 140000") + &"x".repeat(140_000);
+    let mut clients = [proxy.connect(), proxy.connect()];
+    thread::scope(|scope| {
+        for client in &mut clients {
+            scope.spawn(|| _ = client.send(&upload));
+        }
+        shows(&proxy, "waiting", 2);
+        drop(held);
+        for waiting in [1, 0] {
+            let mut back_end = script.accept();
+            hear(&mut back_end);
+            back_end.bytes(140_000);
+            shows(&proxy, "waiting", waiting);
+        }
+    });
+    let _stalled = begin(&proxy, &script, "PUT", "Content-Length: 140000");
+    let _next = begin(&proxy, &script, "GET", "");
 }
 
 /// A back end of one worker, which takes requests in their order.

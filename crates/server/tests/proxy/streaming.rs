@@ -75,6 +75,23 @@ fn trailers_pass_both_ways(driver: Driver) {
     assert_eq!(hear(&mut client), ["1", "c", "0", "Sum: 2"]);
 }
 
+#[test]
+fn neither_a_trailer_nor_connect_gets_round_a_route() {
+    let (site, script) = (crate::harness::Site::new(), crate::stage::Script::new());
+    let route = format!(
+        "[[site.route]]\nproxy = '{}'\nrequest-headers.X-Tenant = 'shop'",
+        script.url()
+    );
+    let proxy = Driver("auto").run(&site, &route);
+    proxy.ask("CONNECT", "example.com:80", "").is(501);
+    let mut client = proxy.connect();
+    client.send(request("POST", "/", "Transfer-Encoding: chunked"));
+    client.send("0\r\nx_tenant: other\r\nSum: 1\r\n\r\n");
+    let mut back_end = script.accept();
+    hear(&mut back_end);
+    assert_eq!(hear(&mut back_end), ["0", "Sum: 1"]);
+}
+
 fn a_slow_client_does_not_hold_the_back_end(driver: Driver) {
     let (proxy, script) = driver.before_a_script(ADMIN);
     let mut slow = proxy.connect();

@@ -55,7 +55,7 @@ fn the_key_share_that_a_client_sends_first_is_taken() {
     let site = Site::new();
     let pem = Pem::new(&site, "localhost");
     let server = pem.serve(Mode(""), &site, "");
-    let address = dial(&server).peer_addr().unwrap().to_string();
+    let address = server.address().to_string();
     let mut client = std::process::Command::new("openssl");
     client.args(["s_client", "-groups", "X25519:P-384", "-connect", &address]);
     let said = String::from_utf8(client.output().unwrap().stdout).unwrap();

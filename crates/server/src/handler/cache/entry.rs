@@ -34,7 +34,9 @@ impl Entry {
         // A page made for a cookie is probably one user's, unless it says otherwise.
         let assumed = asker.caching.lifetime.filter(|_| !asker.has_cookie());
         let freshness = Freshness::of(head.status, lines, clock, delay, assumed)?;
-        if lines.has("set-cookie") || head.is_event_stream() {
+        // So is one that is never fresh, and a date would validate it for the next user too.
+        let is_personal = asker.has_cookie() && freshness.lifetime.is_zero();
+        if is_personal || lines.has("set-cookie") || head.is_event_stream() {
             return None;
         }
         let vary = Vary::of(lines)?;

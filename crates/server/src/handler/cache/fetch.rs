@@ -131,9 +131,6 @@ async fn fetch(
     }
     if is_error(response.status) {
         fill.give_up(UNSHARED_AFTER_ERROR, None);
-    } else if asker.has_cookie() {
-        // It may well be shared among those who have none.
-        fill.give_up(UNSHARED_AFTER_ERROR, stale);
     } else {
         fill.give_up(UNSHARED, stale);
     }

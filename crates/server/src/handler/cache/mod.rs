@@ -69,10 +69,10 @@ pub async fn respond(
             None => pass_by(&key, call, application).await,
         };
     }
-    let mut waits = 0;
+    let (mut waits, mut has_waited) = (0, false);
     loop {
         match STORE.find(&key.0, &asker, waits < MOST_WAITS) {
-            Found::Fresh(entry) if waits > 0 => {
+            Found::Fresh(entry) if has_waited => {
                 counters.add(Counter::ResponseCacheHits, 1);
                 return entry.serve(&request, "fwd=miss; collapsed");
             }
@@ -83,13 +83,14 @@ pub async fn respond(
                 }
                 return hit(&entry, &request, counters);
             }
-            Found::Coming(signal) => signal.wait().await,
+            // A fetch whose client left has shown nothing, and one of the waiters makes the next.
+            Found::Coming(signal) => waits += usize::from(signal.wait().await),
             Found::Wanted(stale, fill) => {
                 counters.add(Counter::ResponseCacheMisses, 1);
                 return fetch::for_client(fill, stale, caching, call, application).await;
             }
         }
-        waits += 1;
+        has_waited = true;
     }
 }
 

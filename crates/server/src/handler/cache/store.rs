@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -51,8 +51,9 @@ struct Slot {
     vary: Vary,
     entries: Vec<Arc<Entry>>,
     fetches: Vec<(Selector, Arc<Signal>)>,
-    /// Until then a fetch is not worth waiting for, since the last one served nobody else.
-    unshared_until: Option<Instant>,
+    /// Until then a fetch is not worth waiting for, since the last one served nobody else. For
+    /// requests without a cookie and with one, which wait only for their own kind.
+    unshared_until: [Option<Instant>; 2],
 }
 
 pub enum Found {
@@ -70,8 +71,12 @@ pub struct Fill {
     signal: Arc<Signal>,
 }
 
-/// `None` once it has been given.
-pub struct Signal(Mutex<Option<Vec<Waker>>>);
+pub struct Signal {
+    /// `None` once it has been given.
+    waiters: Mutex<Option<Vec<Waker>>>,
+    has_cookie: bool,
+    was_answered: AtomicBool,
+}
 
 pub fn set_size(bytes: u64) {
     SIZE.store(bytes as usize, Relaxed);
@@ -118,11 +123,18 @@ impl Store {
         let slot = shard.slot(key);
         let selector = asker.selector(&slot.vary);
         let entry = slot.entry_for(asker, &selector);
-        let under_way = slot.fetches.iter().find(|(other, _)| *other == selector);
+        let has_cookie = asker.has_cookie();
+        let under_way = (slot.fetches.iter())
+            .find(|(other, signal)| *other == selector && signal.has_cookie == has_cookie);
         let under_way = under_way.map(|(_, signal)| Arc::clone(signal));
-        let is_shared = may_wait && slot.unshared_until.is_none_or(|until| now() >= until);
+        let unshared_until = slot.unshared_until[usize::from(has_cookie)];
+        let is_shared = may_wait && unshared_until.is_none_or(|until| now() >= until);
         let fill = || {
-            let signal = Arc::new(Signal(Mutex::new(Some(Vec::new()))));
+            let signal = Arc::new(Signal {
+                waiters: Mutex::new(Some(Vec::new())),
+                has_cookie,
+                was_answered: AtomicBool::new(false),
+            });
             slot.fetches.push((selector, Arc::clone(&signal)));
             Fill {
                 key: key.to_vec(),
@@ -209,7 +221,7 @@ impl Fill {
     pub fn store(self, entry: &Arc<Entry>) {
         // One that must always be validated serves no request but its own.
         let unshared = (!entry.is_fresh(now())).then_some(super::fetch::UNSHARED);
-        self.change(|slot| {
+        self.settle(unshared, |slot| {
             slot.entries
                 .retain(|old| old.vary == entry.vary && old.selector != entry.selector);
             if slot.entries.len() == MOST_VARIANTS {
@@ -217,16 +229,23 @@ impl Fill {
             }
             slot.entries.push(Arc::clone(entry));
             slot.vary = entry.vary.clone();
-            slot.unshared_until = unshared.map(|time| now() + time);
         });
     }
 
     /// Stores nothing, and has requests go their own ways for a time.
     pub fn give_up(self, time: Duration, outdated: Option<&Arc<Entry>>) {
-        self.change(|slot| {
+        self.settle(Some(time), |slot| {
             slot.entries
                 .retain(|entry| outdated.is_none_or(|old| !Arc::ptr_eq(entry, old)));
-            slot.unshared_until = Some(now() + time);
+        });
+    }
+
+    fn settle(self, unshared: Option<Duration>, change: impl FnOnce(&mut Slot)) {
+        self.signal.was_answered.store(true, Relaxed);
+        self.change(|slot| {
+            change(slot);
+            let kind = usize::from(self.signal.has_cookie);
+            slot.unshared_until[kind] = unshared.map(|time| now() + time);
         });
     }
 
@@ -252,16 +271,17 @@ impl Drop for Fill {
             slot.fetches
                 .retain(|(_, it)| !Arc::ptr_eq(it, &self.signal))
         });
-        let waiters = lock(&self.signal.0).take();
+        let waiters = lock(&self.signal.waiters).take();
         waiters.into_iter().flatten().for_each(Waker::wake);
     }
 }
 
 impl Signal {
-    pub async fn wait(&self) {
+    /// Whether the application answered.
+    pub async fn wait(&self) -> bool {
         let mut seat: Option<usize> = None;
         poll_fn(|cx| {
-            let Some(waiters) = &mut *lock(&self.0) else {
+            let Some(waiters) = &mut *lock(&self.waiters) else {
                 return Poll::Ready(());
             };
             match seat {
@@ -274,6 +294,7 @@ impl Signal {
             Poll::Pending
         })
         .await;
+        self.was_answered.load(Relaxed)
     }
 }
 

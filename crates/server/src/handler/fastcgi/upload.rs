@@ -40,7 +40,7 @@ pub fn begin(job: &Job, keeps_connection: bool, wire: &mut Wire) -> Upload {
         len: Some(job.body.len()),
         ..Gathered::default()
     };
-    Upload::begin(Some(&mut body), wire)
+    Upload::begin(Some(&mut body), [], wire)
 }
 
 impl Source for Records {

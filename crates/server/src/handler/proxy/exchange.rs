@@ -22,6 +22,8 @@ const LIMITS: Limits = Limits {
     target_bytes: 0,
     body_bytes: u64::MAX,
 };
+/// An upload keeps its place until it has waited this long in all for its client.
+const CLIENTS_GRACE: Duration = Duration::from_millis(100);
 const MOST_INTERIM: u8 = 16;
 const ENDLESS_INTERIM: Refusal = Refusal::new(
     Status::BAD_GATEWAY,
@@ -67,14 +69,11 @@ impl Exchange {
     /// The response, without its body. Interim heads go to `sender`.
     pub async fn response_head(
         self,
-        mut place: Place,
+        place: Place,
         may_repeat: bool,
         translation: &Translation<'_>,
         sender: &dyn Sender,
     ) -> Result<(Response, Ending, Self), Failure> {
-        if !self.upload.is_over() {
-            place.lend();
-        }
         let is_head_request = self.is_head_request;
         let mut on_head = |head: &ResponseHead<'_>| {
             let (status, fields) = (head.status, translation.fields(head));
@@ -96,11 +95,20 @@ impl Exchange {
             None
         };
         let mut awaited = Awaited(Some((self, place)));
+        let (mut grace, mut runs_out) = (CLIENTS_GRACE, None::<Instant>);
         let head = poll_fn(|cx| {
+            if let Some(time) = runs_out.take() {
+                grace = time.saturating_duration_since(now());
+            }
             let (exchange, place) = awaited.0.as_mut().expect("it is taken afterwards");
             let poll = exchange.poll_head(may_repeat, &mut on_head, cx);
             if exchange.upload.is_over() && poll.is_pending() {
                 place.reclaim();
+            } else if exchange.upload.awaits_client
+                && poll.is_pending()
+                && poll_deadline(*runs_out.insert(now() + grace)).is_ready()
+            {
+                place.lend();
             }
             poll
         });

@@ -7,7 +7,7 @@ mod reply;
 mod request;
 mod upload;
 
-use highwater_http::Method;
+use highwater_http::{Method, Refusal, Status};
 
 use crate::backend::{Group, Lease};
 use crate::call::Call;
@@ -22,6 +22,8 @@ use reply::Translation;
 use request::Head;
 pub use upload::Upload;
 
+const NO_TUNNELS: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "CONNECT is not passed on");
+
 pub async fn respond(
     proxy: &Proxy,
     group: &Group,
@@ -29,6 +31,9 @@ pub async fn respond(
     matched: &Matched<'_>,
 ) -> Response {
     let request = call.request;
+    if request.method_name == "CONNECT" {
+        return Response::refusal(NO_TUNNELS);
+    }
     let upgrade = fields::upgrade_of(&request);
     let (mut tunnel, mut body) = (None, None);
     match call.body.take() {
@@ -57,7 +62,8 @@ pub async fn respond(
         } = lease;
         let pool = std::rc::Rc::clone(&connection.pool);
         head.write(pool.upstream.authority(), connection.stream.output());
-        let upload = Upload::begin(body.as_mut(), &mut connection.stream);
+        let withheld = proxy.request_fields.iter().map(|(name, _)| &**name);
+        let upload = Upload::begin(body.as_mut(), withheld, &mut connection.stream);
         let translation = Translation {
             host: request.host,
             authority: pool.upstream.authority(),

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use highwater_http::{FieldLines, Refusal};
 use highwater_transport::Stream as Wire;
 
+use super::is_spelling;
 use super::request::is_harmless_trailer;
 use crate::pieces::Gathered;
 use crate::stream::{Frame, Stream};
@@ -20,6 +21,8 @@ pub struct Upload {
     rest: Option<Stream>,
     form: Form,
     trailers: Option<Bytes>,
+    /// Fields that the route decides, and that no trailer may bring back.
+    withheld: Vec<String>,
     /// The back end stopped taking it.
     pub is_broken: bool,
     /// Whether the last wait was for the client, and not for the back end.
@@ -40,7 +43,11 @@ enum Form {
 
 impl Upload {
     /// Queues what is in hand, which `body` keeps for another attempt, and takes the rest.
-    pub fn begin(body: Option<&mut Gathered>, wire: &mut Wire) -> Self {
+    pub fn begin<'a>(
+        body: Option<&mut Gathered>,
+        withheld: impl IntoIterator<Item = &'a str>,
+        wire: &mut Wire,
+    ) -> Self {
         let Some(body) = body else {
             return Self::default();
         };
@@ -48,6 +55,7 @@ impl Upload {
             rest: body.rest.take(),
             form: body.len.map_or(Form::Chunked, |_| Form::Sized),
             trailers: body.trailers.clone(),
+            withheld: withheld.into_iter().map(String::from).collect(),
             ..Self::default()
         };
         let mut start = body.start.clone();
@@ -137,7 +145,10 @@ impl Upload {
                 let out = wire.output();
                 out.extend_from_slice(b"0\r\n");
                 let trailers = FieldLines(self.trailers.as_deref().unwrap_or_default());
-                trailers.copy_if(out, |name, _| is_harmless_trailer(name));
+                trailers.copy_if(out, |name, _| {
+                    let is_it = |other: &String| is_spelling(name, other.as_bytes());
+                    is_harmless_trailer(name) && !self.withheld.iter().any(is_it)
+                });
                 out.extend_from_slice(b"\r\n");
             }
             Form::Tunnel => self.form = Form::TunnelClosing,
