@@ -21,6 +21,8 @@ const SHORTEST_QUEUE: u32 = 4;
 const DEAR: u32 = 8;
 /// A connection is not stale before this many could have been served.
 const SHORTEST_STALE: u32 = 6;
+/// In a flood of dear connections, this many.
+const STALE_IN_FLOOD: u32 = 3;
 
 /// A long turn counts as no more than this many times what was expected of it.
 const SURPRISE: u32 = 4;
@@ -201,7 +203,12 @@ impl Controller {
     /// `has_closed` cannot tell a client that left from one that only shut its sending half, so it
     /// counts only against a connection that is stale under overload.
     pub fn judge(&self, waited: Duration, has_closed: bool) -> Verdict {
-        let stale = (self.target * STALE).max(self.cost.each() * SHORTEST_STALE);
+        let stale = match &self.state {
+            State::Overloaded { intake, .. } if intake.is_flood() => {
+                self.target.max(self.cost.each() * STALE_IN_FLOOD)
+            }
+            _ => (self.target * STALE).max(self.cost.each() * SHORTEST_STALE),
+        };
         if !self.is_overloaded() || waited <= stale {
             Verdict::Fresh
         } else if has_closed {

@@ -22,6 +22,8 @@ const HORIZON: f64 = 5.0;
 const HORIZON_TRIPS: f64 = 2.0;
 /// However long the queue, this much of what can be served is let in.
 const LEAST_FLOW: f64 = 0.25;
+/// Offered this many times what it can serve, even a very short queue seldom runs dry.
+const FLOOD: f64 = 1.5;
 /// A new share has to be compiled by the kernel, so a smaller change than this is not made. At
 /// 8%, compiling took 4% of the CPU time of a server that was slowed twentyfold.
 const LEAST_CHANGE: f64 = 0.12;
@@ -49,6 +51,7 @@ pub struct Intake {
     offered: f64,
     offered_secs: f64,
     round_trip: Option<Duration>,
+    is_flood: bool,
     /// The time and the queue's length at the last step, and the connections taken since.
     stepped: Instant,
     waiting: usize,
@@ -62,6 +65,7 @@ impl Intake {
             offered: 0.0,
             offered_secs: 0.0,
             round_trip: None,
+            is_flood: false,
             stepped: now,
             waiting,
             taken: 0,
@@ -87,6 +91,7 @@ impl Intake {
         cost: Duration,
         target: Duration,
     ) {
+        let is_dear = cost.mul_f64(SHORTEST_BEAT) > target;
         let cost = cost.as_secs_f64();
         let beat = (target.as_secs_f64() * AIM).max(cost * SHORTEST_BEAT);
         let aim = beat.max(cost * SHORTEST_AIM);
@@ -103,12 +108,20 @@ impl Intake {
         let trip = self.round_trip.unwrap_or_default().as_secs_f64();
         let horizon = HORIZON * beat + HORIZON_TRIPS * trip;
         let flow = (1.0 + (aim - waiting as f64 * cost) / horizon).max(LEAST_FLOW);
-        let wanted = flow * self.offered_secs / cost;
+        self.is_flood = is_dear && self.offered * cost >= self.offered_secs * FLOOD;
+        let surplus = if self.is_flood { FLOOD } else { 1.0 };
+        let wanted = surplus * flow * self.offered_secs / cost;
         if wanted >= self.offered {
             self.share = 1.0;
         } else if (wanted / self.offered / self.share - 1.0).abs() > LEAST_CHANGE {
             self.share = wanted / self.offered;
         }
+    }
+
+    /// Whether connections are so dear, and so many, that a surplus is let in for the worker to
+    /// reset. That costs it next to nothing, and keeps the queue far shorter than chance would.
+    pub fn is_flood(&self) -> bool {
+        self.is_flood
     }
 
     pub fn share(&self) -> f64 {
