@@ -236,15 +236,16 @@ impl Controller {
 
     /// Learns what a connection costs, and no more: for a worker that refuses nobody.
     pub fn measure(&mut self, turn: &Turn) {
-        // A turn that mostly clears out stale connections, or has no room, says nothing about serving one.
-        if turn.accepted > turn.refused || (turn.waiting > 0 && turn.refused == 0 && !turn.is_full)
-        {
+        let is_serving = turn.accepted > turn.refused
+            || (turn.waiting > 0 && turn.refused == 0 && !turn.is_full);
+        let taken = turn.accepted + if is_serving { 0 } else { turn.refused };
+        let expected = self.cost.each() * taken.max(1) as u32;
+        // A turn that mostly clears out stale connections says only that serving one costs no less.
+        // Without that, a cost learnt too low would keep the queue long and everyone stale for good.
+        if is_serving || (turn.refused > 0 && turn.busy > expected) {
             // One pause of the whole machine is no change of cost. A real one shows turn after turn.
-            let expected = self.cost.each() * turn.accepted.max(1) as u32;
-            self.cost.record(
-                turn.busy.min(self.target.max(expected * SURPRISE)),
-                turn.accepted,
-            );
+            let busy = turn.busy.min(self.target.max(expected * SURPRISE));
+            self.cost.record(busy, taken);
         }
     }
 

@@ -466,3 +466,23 @@ fn a_few_dear_connections_do_not_hide_the_delay_of_their_own_streams() {
     }
     assert!(controller.is_overloaded());
 }
+
+#[test]
+fn turns_that_only_refuse_correct_a_cost_that_was_learnt_too_low() {
+    let mut controller = Controller::new(Duration::from_millis(30));
+    let mut limit_after = |accepted, refused, millis| {
+        for _ in 0..100 {
+            controller.measure(&Turn {
+                busy: Duration::from_millis(millis),
+                accepted,
+                refused,
+                waiting: 4000,
+                ..Turn::default()
+            });
+        }
+        controller.accept_limit()
+    };
+    assert_eq!(limit_after(64, 0, 2), 64);
+    assert!((19..=21).contains(&limit_after(0, 64, 32)));
+    assert!((19..=21).contains(&limit_after(0, 64, 1)));
+}
