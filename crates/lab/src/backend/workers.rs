@@ -205,7 +205,7 @@ mod tests {
             let (mut workers, now) = (workers(&flags), Instant::now());
             let last = (0..50_000).filter_map(|_| workers.book(now)).last();
             let total_s = (last.unwrap().end - now).as_secs_f64();
-            assert!((48.5..51.5).contains(&total_s), "{law}: {total_s}");
+            assert!((49.0..51.0).contains(&total_s), "{law}: {total_s}");
         }
     }
 }
