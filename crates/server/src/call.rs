@@ -9,9 +9,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_http::{Request, Status};
+use highwater_http::{Limits, Request, Status};
 
 use crate::stream::Stream;
+
+/// For the head of a call that the server makes itself. Its parts were within limits when they came.
+pub const REWRITTEN_HEAD: Limits = Limits {
+    head_bytes: usize::MAX,
+    fields: usize::MAX,
+    target_bytes: usize::MAX,
+    body_bytes: 0,
+};
 
 pub struct Call<'a> {
     /// An HTTP/2 request is spelt as HTTP/1.1, with its cookies joined.

@@ -3,10 +3,10 @@
 
 use std::rc::Rc;
 
-use highwater_http::{HeadScanner, Limits, Method, Refusal, Request, Status};
+use highwater_http::{HeadScanner, Method, Refusal, Request, Status};
 
 use super::Router;
-use crate::call::Call;
+use crate::call::{Call, REWRITTEN_HEAD};
 use crate::handler::gateway::LOCAL_REDIRECT;
 use crate::handler::proxy::is_any;
 use crate::response::{Body, Response};
@@ -22,13 +22,6 @@ const DROPPED: [&[u8]; 7] = [
     b"transfer-encoding",
     b"upgrade",
 ];
-/// The fields were within the server's limits before, and the target within those of a script.
-const LIMITS: Limits = Limits {
-    head_bytes: usize::MAX,
-    fields: usize::MAX,
-    target_bytes: usize::MAX,
-    body_bytes: 0,
-};
 
 const ENDLESS: Refusal = Refusal::new(
     Status::BAD_GATEWAY,
@@ -54,7 +47,8 @@ impl Router {
                 return Response::refusal(ENDLESS);
             }
             let head = head_for(target, &call.request);
-            let Ok(Some((request, _))) = HeadScanner::default().request(&head, &LIMITS) else {
+            let Ok(Some((request, _))) = HeadScanner::default().request(&head, &REWRITTEN_HEAD)
+            else {
                 return Response::refusal(NO_TARGET);
             };
 

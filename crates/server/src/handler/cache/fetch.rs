@@ -8,14 +8,14 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_http::{FieldLines, HeadScanner, Limits, Request, Status};
+use highwater_http::{FieldLines, HeadScanner, Request, Status};
 use highwater_io::now;
 
 use super::entry::Entry;
 use super::key::Asker;
 use super::store::{self, Fill};
 use super::{Application, with_status};
-use crate::call::{Call, Sender};
+use crate::call::{Call, REWRITTEN_HEAD, Sender};
 use crate::config::Caching;
 use crate::pieces::{BUFFERED_REQUEST, Gathered};
 use crate::response::{Body, Response};
@@ -25,14 +25,6 @@ use crate::stream::{Next, Source, Stream};
 pub const UNSHARED: Duration = Duration::from_secs(60);
 /// An error says less about the next response.
 const UNSHARED_AFTER_ERROR: Duration = Duration::from_secs(1);
-
-/// The head was within the server's limits before it was changed a little.
-const NO_LIMITS: Limits = Limits {
-    head_bytes: usize::MAX,
-    fields: usize::MAX,
-    target_bytes: usize::MAX,
-    body_bytes: 0,
-};
 
 /// What bodies on their way into the cache may come to hold, all together.
 static RESERVED: AtomicUsize = AtomicUsize::new(0);
@@ -201,7 +193,7 @@ fn head_for(request: &Request<'_>, stale: Option<&Entry>) -> Vec<u8> {
 }
 
 fn parse(head: &[u8]) -> Request<'_> {
-    let parsed = HeadScanner::default().request(head, &NO_LIMITS);
+    let parsed = HeadScanner::default().request(head, &REWRITTEN_HEAD);
     parsed
         .ok()
         .flatten()
