@@ -2,6 +2,7 @@
 
 pub mod collected;
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -89,11 +90,12 @@ fn files(inputs: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let paths = entries.flatten().map(|entry| entry.path());
         files.extend(paths.filter(|path| path.is_file()));
     }
+    files.sort();
     Ok(files)
 }
 
 fn read(paths: &[&Path]) -> Result<Vec<RunResult>> {
-    let mut shards = Vec::new();
+    let (mut shards, mut origins) = (Vec::new(), HashMap::new());
     for path in paths {
         let mut bytes = Vec::new();
         let (name, read) = match output::is_stdout(path) {
@@ -109,15 +111,25 @@ fn read(paths: &[&Path]) -> Result<Vec<RunResult>> {
         if found.is_empty() {
             eprintln!("Note: {name} holds no result of `load`");
         }
+        for shard in &found {
+            let count = shard.shard_count;
+            let in_range =
+                count <= u16::MAX.into() && shard.shards.iter().all(|&index| index < count);
+            ensure!(
+                in_range && !shard.shards.is_empty(),
+                "in {name}, a result's `shards` do not fit its `shard_count`"
+            );
+            for &index in &shard.shards {
+                match origins.insert((index, count), name.clone()) {
+                    Some(earlier) if earlier != name => {
+                        bail!("shard {index}/{count} is there twice: in {earlier} and in {name}")
+                    }
+                    Some(_) => bail!("shard {index}/{count} is there twice in {name}"),
+                    None => {}
+                }
+            }
+        }
         shards.extend(found);
-    }
-    for shard in &shards {
-        let count = shard.shard_count;
-        let in_range = count <= u16::MAX.into() && shard.shards.iter().all(|&index| index < count);
-        ensure!(
-            in_range && !shard.shards.is_empty(),
-            "a result's `shards` do not fit its `shard_count`"
-        );
     }
     shards.sort_by(|a, b| a.shards.cmp(&b.shards));
     Ok(shards)

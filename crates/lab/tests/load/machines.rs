@@ -118,6 +118,13 @@ fn merge_names_what_is_wrong_with_a_set_of_shards() {
     for (outputs, status, words) in cases {
         expect(&merge("", &outputs.concat()), status, words);
     }
+
+    let directory = tempfile::tempdir().unwrap();
+    for (name, output) in [("a", &first), ("b", &second), ("c", &again)] {
+        fs::write(directory.path().join(name), output).unwrap();
+    }
+    let merged = lab("merge .").current_dir(&directory).output().unwrap();
+    expect(&merged, 2, "shard 0/2 is there twice: in ./a and in ./c");
 }
 
 #[test]
