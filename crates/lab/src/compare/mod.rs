@@ -4,18 +4,18 @@ mod kernel;
 pub mod noise;
 mod row;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use crate::exit;
+use crate::load::output;
 use crate::report::metric::Metric;
 use crate::report::results::{Case, Contender, Point, Results};
 use crate::report::table::{Table, printable};
 use crate::report::{saved, section};
-use crate::sweep::curve::{self, NEAR};
+use crate::sweep::curve;
 use row::Row;
 
 const WITHIN_A_RUN: &str = "* Judged by how the figure moved within a run. Whole runs differ by more: to be sure, compare\n  four or more repeats (`sweep --repeats`, or a directory of results).";
@@ -29,17 +29,22 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    if let Some(records) = saved::read_kernels(&[args.a.clone(), args.b.clone()]) {
-        let (a, b) = (args.a.display(), args.b.display());
-        let text = kernel::text(&records[0].1, &records[1].1)
-            .ok_or_else(|| exit::usage(format!("{a} and {b} have no benchmark in common")))?;
-        crate::load::output::print(&format!("A: {a}\nB: {b}\n{text}"))?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let (a, b) = (saved::read(&args.a)?, saved::read(&args.b)?);
+    let (a, b) = (args.a.display(), args.b.display());
+    let text = match saved::read_kernels(&[args.a.clone(), args.b.clone()]) {
+        Some(records) => kernel::text(&records[0].1, &records[1].1).ok_or("no benchmark in common"),
+        None => text(&saved::read(&args.a)?, &saved::read(&args.b)?)
+            .ok_or("no case, contender and rate in common (`report` can still draw them together)"),
+    };
+    let text = text.map_err(|lack| exit::usage(format!("{a} and {b} have {lack}")))?;
+    output::print(&format!("A: {a}\nB: {b}\n{text}"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `None` if they have nothing in common.
+fn text(a: &Results, b: &Results) -> Option<String> {
     let mut text = String::new();
     let mut within_a_run = false;
-    for (heading, ours, theirs) in pairs(&a, &b) {
+    for (heading, ours, theirs) in pairs(a, b) {
         let mut table = Table::new(&[&heading, "A", "B"], &["B/A (likely range)", "B is"]);
         for row in rows(ours, theirs) {
             within_a_run |= row.within_a_run;
@@ -50,25 +55,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     }
     if text.is_empty() {
-        let (a, b) = (args.a.display(), args.b.display());
-        return Err(exit::usage(format!(
-            "{a} and {b} have no case, contender and rate in common (`report` can still draw them together)"
-        )));
+        return None;
     }
-    let mut out = io::stdout().lock();
-    write!(
-        out,
-        "A: {}\nB: {}\n{text}",
-        args.a.display(),
-        args.b.display()
-    )?;
     if within_a_run {
-        writeln!(out, "\n{WITHIN_A_RUN}")?;
+        text += &format!("\n{WITHIN_A_RUN}\n");
     }
-    for caveat in caveats(&a, &b) {
-        writeln!(out, "Note: {}", printable(&caveat))?;
+    for caveat in caveats(a, b) {
+        text += &format!("Note: {}\n", printable(&caveat));
     }
-    Ok(ExitCode::SUCCESS)
+    Some(text)
 }
 
 /// Matches cases and contenders by name. Where each side has only one, names do not matter.
@@ -161,12 +156,12 @@ fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
 fn landmark(contender: &Contender, times: Option<f64>) -> Option<&Point> {
     let steps = contender.curve();
     let peak = curve::peak(&steps);
-    let mut points = steps.iter().zip(contender.rated());
-    let found = points.find(|(step, _)| match times {
-        None => step.goodput == peak,
-        Some(times) => !step.starved && (step.offered / (times * peak) - 1.0).abs() <= NEAR,
-    });
-    found.map(|(_, (_, point))| point)
+    let step = match times {
+        None => steps.iter().find(|step| step.goodput == peak),
+        Some(times) => curve::measured_at(&steps, times),
+    }?;
+    let found = contender.rated().find(|(rate, _)| *rate == step.offered);
+    found.map(|(_, point)| point)
 }
 
 /// What else than the server may explain a difference.

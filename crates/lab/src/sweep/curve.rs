@@ -88,23 +88,22 @@ pub fn peak_caveat(steps: &[Step]) -> Option<&'static str> {
     }
 }
 
+/// The step that stands for an offered load of `times` the peak.
+pub fn measured_at(steps: &[Step], times: f64) -> Option<&Step> {
+    let target = times * peak(steps);
+    nearest(steps, target, |rate| (rate / target - 1.0).abs() <= NEAR)
+}
+
 /// The share of the peak kept at an offered load of `times` the peak.
 pub fn kept(steps: &[Step], times: f64) -> Kept {
     let peak = peak(steps);
     let target = times * peak;
-    let distance = |step: &&Step| (step.offered - target).abs();
-    let nearest = |side: &dyn Fn(f64) -> bool| {
-        let steps = steps
-            .iter()
-            .filter(|step| !step.starved && side(step.offered));
-        steps.min_by(|a, b| distance(a).total_cmp(&distance(b)))
-    };
-    if let Some(step) = nearest(&|offered| (offered / target - 1.0).abs() <= NEAR) {
+    if let Some(step) = measured_at(steps, times) {
         return Kept::Measured(step.goodput / peak);
     }
     match (
-        nearest(&|offered| offered < target),
-        nearest(&|offered| offered > target),
+        nearest(steps, target, |rate| rate < target),
+        nearest(steps, target, |rate| rate > target),
     ) {
         (Some(below), Some(above)) => {
             let share = (target - below.offered) / (above.offered - below.offered);
@@ -112,6 +111,12 @@ pub fn kept(steps: &[Step], times: f64) -> Kept {
         }
         _ => Kept::NotReached,
     }
+}
+
+fn nearest(steps: &[Step], target: f64, admits: impl Fn(f64) -> bool) -> Option<&Step> {
+    let distance = |step: &Step| (step.offered - target).abs();
+    let steps = (steps.iter()).filter(|step| !step.starved && admits(step.offered));
+    steps.min_by(|a, b| distance(a).total_cmp(&distance(b)))
 }
 
 #[cfg(test)]

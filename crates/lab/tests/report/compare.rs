@@ -66,6 +66,17 @@ fn sweeps_are_compared_by_their_peaks_and_what_they_kept() {
 }
 
 #[test]
+fn of_two_steps_near_a_multiple_of_the_peak_the_nearer_counts() {
+    let lab = Lab::new();
+    fs::create_dir(lab.path("a")).unwrap();
+    for (rate, goodput) in [(1000, 1000), (1920, 800), (2000, 500)] {
+        let path = lab.path(&format!("a/{rate}.json"));
+        made_up::load(rate, goodput, 5).write(&path).unwrap();
+    }
+    assert_has(&lab.succeeds("compare a a"), &["Kept at 2x 50.0% 50.0%"]);
+}
+
+#[test]
 fn studies_are_compared_by_case_and_contender() {
     let lab = Lab::new();
     made_up::study(&lab.path("a.json"), 10.0);
