@@ -17,6 +17,7 @@ use super::plan::{Period, Plan};
 use super::session::Session;
 use super::stats::{SAMPLE_PERIOD, SessionStats, Stats};
 use crate::load::Interrupt;
+use crate::probe::tree;
 
 /// A generator that has fallen behind still reads replies between its starts.
 const STARTS_PER_TURN: u64 = 256;
@@ -139,19 +140,7 @@ impl Generator {
 
 /// This process's user and system time in seconds, or zeros without `/proc`.
 fn cpu_times() -> (f64, f64) {
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let mut fields = stat
-        .rsplit(") ")
-        .next()
-        .unwrap_or_default()
-        .split(' ')
-        .skip(11);
-    let mut seconds = || {
-        let ticks = fields
-            .next()
-            .and_then(|field| field.parse().ok())
-            .unwrap_or(0.0);
-        ticks / rustix::param::clock_ticks_per_second() as f64
-    };
-    (seconds(), seconds())
+    let (user, system) = tree::ticks(rustix::process::getpid()).unwrap_or_default();
+    let per_second = rustix::param::clock_ticks_per_second() as f64;
+    (user as f64 / per_second, system as f64 / per_second)
 }

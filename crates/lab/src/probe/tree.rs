@@ -45,12 +45,10 @@ impl Family {
         self.members.iter().filter_map(cpu_time).sum()
     }
 
-    /// The clock ticks that found a member, or a child that it reaped, in user mode and in the kernel.
+    /// The sum of the members' [`ticks`].
     pub fn ticks(&self) -> (u64, u64) {
-        let stats = self.members.iter().filter_map(|&pid| Stat::read(pid));
-        stats.fold((0, 0), |sum, stat| {
-            (sum.0 + stat.user_ticks, sum.1 + stat.kernel_ticks)
-        })
+        let each = self.members.iter().filter_map(|&pid| ticks(pid));
+        each.fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1))
     }
 
     /// A running total, which keeps what it saw of threads that have since ended.
@@ -91,6 +89,11 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
 pub fn leader(root: Pid, skipped: usize) -> Option<Pid> {
     let leads = |&pid: &Pid| rustix::process::getpgid(Some(pid)) == Ok(pid);
     descendants(root).into_iter().filter(leads).nth(skipped)
+}
+
+/// The clock ticks that found a process, or a child that it reaped, in user mode and in the kernel.
+pub fn ticks(process: Pid) -> Option<(u64, u64)> {
+    Stat::read(process).map(|stat| (stat.user_ticks, stat.kernel_ticks))
 }
 
 pub fn threads(process: Pid) -> Vec<Pid> {
