@@ -52,7 +52,10 @@ impl Subject {
             "this highwater-lab was built where a {name} C program could not be linked"
         );
         let spawn = || {
-            let mut file = File::from(memfd_create("micro-subject", MemfdFlags::CLOEXEC)?);
+            // With `vm.memfd_noexec` at 1 it has to ask for `EXEC`, which Linux before 6.3 refuses.
+            let create = |flags| memfd_create("micro-subject", MemfdFlags::CLOEXEC | flags);
+            let file = create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()));
+            let mut file = File::from(file?);
             file.write_all(linking.image())?;
             let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
             command.arg(how).env_clear();
