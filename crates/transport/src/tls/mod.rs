@@ -8,14 +8,18 @@ mod client;
 mod identity;
 mod records;
 mod server;
+mod session;
 mod tickets;
+mod verifier;
 
 use std::io;
 
-pub use client::{Client, ClientOptions, Session, Trust};
+pub use client::{Client, ClientOptions};
 pub use identity::{Fault, Identity};
 pub(crate) use records::{MAX_PLAINTEXT, Opened, Records};
 pub use server::{Choose, Established, Handshake, Hello, Server};
+pub use session::Session;
+pub use verifier::Trust;
 
 /// What is spoken inside TLS, as agreed by ALPN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
