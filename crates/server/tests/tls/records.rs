@@ -98,8 +98,8 @@ fn a_record_with_any_bit_changed_is_never_answered() {
     let pem = Pem::new(&site, "localhost");
     let server = pem.serve(DRIVERS[0], &site, "");
     for suite in suites() {
-        // The kind, any explicit nonce, the text, and the tag.
-        for place in [0, 5, 12, 30, usize::MAX] {
+        // The kind, the version, any explicit nonce, the text, and the tag.
+        for place in [0, 2, 5, 12, 30, usize::MAX] {
             let mut stream = pem.trust_with(&[suite]).connect(&server);
             get(&mut stream, "/hello.txt");
             let request = request("GET", "/hello.txt", "");
@@ -114,6 +114,41 @@ fn a_record_with_any_bit_changed_is_never_answered() {
             };
             assert_eq!(alert(&mut stream), expected, "{suite:?} at {place}");
         }
+    }
+}
+
+#[test]
+fn a_header_that_no_record_has_gets_its_alert() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(DRIVERS[0], &site, "");
+    for suite in suites() {
+        for (header, expected) in [
+            ([24, 3, 3, 0, 20], AlertDescription::UnexpectedMessage),
+            ([23, 3, 3, 0x48, 1], AlertDescription::RecordOverflow),
+        ] {
+            let mut stream = pem.trust_with(&[suite]).connect(&server);
+            get(&mut stream, "/hello.txt");
+            stream.sock.write_all(&header).unwrap();
+            assert_eq!(alert(&mut stream), expected, "{suite:?}");
+        }
+    }
+}
+
+#[test]
+fn nothing_is_sent_after_a_clients_fatal_alert() {
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(DRIVERS[0], &site, "");
+    for suite in suites() {
+        let mut stream = pem.trust_with(&[suite]).connect(&server);
+        get(&mut stream, "/hello.txt");
+        // The client's alert is its answer to a record that does not open.
+        let damaged = [&[23, 3, 3, 0, 32][..], &[0; 32]].concat();
+        stream.conn.read_tls(&mut &damaged[..]).unwrap();
+        stream.conn.process_new_packets().unwrap_err();
+        stream.conn.write_tls(&mut stream.sock).unwrap();
+        assert_eq!(stream.sock.read(&mut [0; 64]).unwrap(), 0, "{suite:?}");
     }
 }
 

@@ -56,7 +56,7 @@ impl Opener {
 
     fn open_all(&mut self, records: &mut Records) -> io::Result<Option<Buffer>> {
         let (mut read, mut written) = (0, 0);
-        while let Some(len) = Records::first_len(&self.sealed[read..])? {
+        while let Some(len) = records.next_len(&self.sealed[read..])? {
             let Opened::Data(data) = records.open(&mut self.sealed[read..read + len])? else {
                 // What follows `close_notify` is ignored (RFC 8446, section 6.1).
                 (self.state, read) = (State::Closed, self.sealed.len());

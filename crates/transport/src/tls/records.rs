@@ -25,11 +25,17 @@ const ALERT: u8 = 21;
 const HANDSHAKE: u8 = 22;
 const DATA: u8 = 23;
 
-const CLOSE_NOTIFY: [u8; 2] = [1, 0];
+/// A level and a description.
+type Alert = [u8; 2];
+
+const WARNING: u8 = 1;
+const FATAL: u8 = 2;
 const USER_CANCELED: u8 = 90;
-const UNEXPECTED_MESSAGE: [u8; 2] = [2, 10];
-const BAD_RECORD_MAC: [u8; 2] = [2, 20];
-const RECORD_OVERFLOW: [u8; 2] = [2, 22];
+const CLOSE_NOTIFY: Alert = [WARNING, 0];
+const UNEXPECTED_MESSAGE: Alert = [FATAL, 10];
+const BAD_RECORD_MAC: Alert = [FATAL, 20];
+const RECORD_OVERFLOW: Alert = [FATAL, 22];
+const ILLEGAL_PARAMETER: Alert = [FATAL, 47];
 /// A `KeyUpdate` but for its last byte, which says whether one is wanted in return.
 const KEY_UPDATE: [u8; 4] = [24, 0, 0, 1];
 
@@ -51,7 +57,7 @@ pub struct Records {
     message: Vec<u8>,
     empty_records: u8,
     /// The alert with which the connection will end, until it has been written.
-    farewell: Option<[u8; 2]>,
+    farewell: Option<Alert>,
 }
 
 pub enum Opened {
@@ -91,16 +97,14 @@ impl Records {
     }
 
     /// The length of the record with which `bytes` begin, if all of it is there.
+    pub(super) fn first_len(bytes: &[u8]) -> io::Result<Option<usize>> {
+        whole_len(bytes).map_err(|_| invalid("not a TLS record"))
+    }
+
+    /// The same after the handshake, where a bad header earns an alert.
     #[inline]
-    pub fn first_len(bytes: &[u8]) -> io::Result<Option<usize>> {
-        let Some(&[kind, _, _, high, low]) = bytes.first_chunk() else {
-            return Ok(None);
-        };
-        let len = usize::from(u16::from_be_bytes([high, low]));
-        if !(CHANGE_CIPHER_SPEC..=DATA).contains(&kind) || len > MAX_CIPHERTEXT {
-            return Err(invalid("not a TLS record"));
-        }
-        Ok((bytes.len() >= HEADER + len).then_some(HEADER + len))
+    pub fn next_len(&mut self, bytes: &[u8]) -> io::Result<Option<usize>> {
+        whole_len(bytes).map_err(|alert| self.refuse(alert))
     }
 
     pub fn is_tls13(&self) -> bool {
@@ -151,7 +155,7 @@ impl Records {
         }
     }
 
-    /// `record` is as long as [`Self::first_len`] said.
+    /// `record` is as long as [`Self::next_len`] said.
     #[inline]
     pub fn open(&mut self, record: &mut [u8]) -> io::Result<Opened> {
         let opened = self.decrypt(record).and_then(|(kind, data)| match kind {
@@ -161,10 +165,13 @@ impl Records {
             }
             _ => self.on_control(kind, &record[data]),
         });
-        opened.map_err(|alert| {
-            self.farewell = self.farewell.map(|_| alert);
-            invalid("the client sent a bad TLS record")
-        })
+        opened.map_err(|alert| self.refuse(alert))
+    }
+
+    #[cold]
+    fn refuse(&mut self, alert: Alert) -> io::Error {
+        self.farewell = self.farewell.map(|_| alert);
+        invalid("the client sent a bad TLS record, or an alert")
     }
 
     fn write(&mut self, kind: u8, data: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -184,7 +191,7 @@ impl Records {
         let (text, tag) = rest.split_at_mut(rest.len() - TAG);
         front[..HEADER].copy_from_slice(&outer);
         front[HEADER..].copy_from_slice(&nonce[NONCE_LEN - self.explicit_nonce..]);
-        let older = tls12_associated(sequence, kind, text.len());
+        let older = tls12_associated(sequence, &outer, text.len());
         let associated: &[u8] = if self.is_tls13 {
             text[text.len() - 1] = kind;
             &outer
@@ -199,7 +206,7 @@ impl Records {
     }
 
     /// The record's kind and where its content lies, or the alert that it deserves.
-    fn decrypt(&mut self, record: &mut [u8]) -> Result<(u8, Range<usize>), [u8; 2]> {
+    fn decrypt(&mut self, record: &mut [u8]) -> Result<(u8, Range<usize>), Alert> {
         let start = HEADER + self.explicit_nonce;
         let len = (record.len().checked_sub(start + TAG)).ok_or(BAD_RECORD_MAC)?;
         let (front, sealed) = record.split_at_mut(start);
@@ -210,7 +217,7 @@ impl Records {
         }
         let (sequence, mut nonce) = self.receiving.next();
         nonce[NONCE_LEN - self.explicit_nonce..].copy_from_slice(&front[HEADER..]);
-        let older = tls12_associated(sequence, front[0], len);
+        let older = tls12_associated(sequence, front, len);
         let associated: &[u8] = if self.is_tls13 { front } else { &older };
         let nonce = Nonce::assume_unique_for_key(nonce);
         let text = (self.receiving.key).open_in_place(nonce, Aad::from(associated), sealed);
@@ -224,25 +231,31 @@ impl Records {
     }
 
     #[cold]
-    fn on_control(&mut self, kind: u8, content: &[u8]) -> Result<Opened, [u8; 2]> {
+    fn on_control(&mut self, kind: u8, content: &[u8]) -> Result<Opened, Alert> {
         self.empty_records = self.empty_records.saturating_add(1);
         match (kind, content) {
             _ if self.empty_records > MAX_EMPTY_RECORDS => return Err(UNEXPECTED_MESSAGE),
             (HANDSHAKE, [_, ..]) if self.is_tls13 => self.on_key_update(content)?,
             _ if !self.message.is_empty() => return Err(UNEXPECTED_MESSAGE),
             (ALERT, [_, 0]) => return Ok(Opened::Closed),
-            (DATA, []) | (ALERT, [1, USER_CANCELED]) => {}
-            // Any other alert ends the connection, and so does an attempt to renegotiate.
+            (DATA, []) | (ALERT, [WARNING, USER_CANCELED]) => {}
+            (ALERT, &[level, _]) if self.is_tls13 || level == FATAL => {
+                // Nothing may be sent after it, not even an alert (RFC 8446, section 6).
+                self.farewell = None;
+                return Err(UNEXPECTED_MESSAGE);
+            }
+            // A warning of TLS 1.2 ends the connection too, and so does an attempt to renegotiate.
             _ => return Err(UNEXPECTED_MESSAGE),
         }
         Ok(Opened::Data(0..0))
     }
 
     /// No other message may follow a handshake, and this one must end its record (section 5.1).
-    fn on_key_update(&mut self, fragment: &[u8]) -> Result<(), [u8; 2]> {
+    fn on_key_update(&mut self, fragment: &[u8]) -> Result<(), Alert> {
         self.message.extend_from_slice(fragment);
         match self.message.strip_prefix(&KEY_UPDATE) {
             Some(&[wants_one @ (0 | 1)]) => self.owes_update |= wants_one == 1,
+            Some([_]) => return Err(ILLEGAL_PARAMETER),
             _ if KEY_UPDATE.starts_with(&self.message) => return Ok(()),
             _ => return Err(UNEXPECTED_MESSAGE),
         }
@@ -282,15 +295,32 @@ impl Direction {
 }
 
 #[inline]
+fn whole_len(bytes: &[u8]) -> Result<Option<usize>, Alert> {
+    let Some(&[kind, _, _, high, low]) = bytes.first_chunk() else {
+        return Ok(None);
+    };
+    let len = usize::from(u16::from_be_bytes([high, low]));
+    if !(CHANGE_CIPHER_SPEC..=DATA).contains(&kind) {
+        Err(UNEXPECTED_MESSAGE)
+    } else if len > MAX_CIPHERTEXT {
+        Err(RECORD_OVERFLOW)
+    } else {
+        Ok((bytes.len() >= HEADER + len).then_some(HEADER + len))
+    }
+}
+
+#[inline]
 fn header(kind: u8, len: usize) -> [u8; HEADER] {
     let [high, low] = (len as u16).to_be_bytes();
     [kind, 3, 3, high, low]
 }
 
+/// The record's own kind and version, with the length of its text.
 #[inline]
-fn tls12_associated(sequence: u64, kind: u8, len: usize) -> [u8; 8 + HEADER] {
+fn tls12_associated(sequence: u64, header: &[u8], len: usize) -> [u8; 8 + HEADER] {
     let mut associated = [0; 8 + HEADER];
     associated[..8].copy_from_slice(&sequence.to_be_bytes());
-    associated[8..].copy_from_slice(&header(kind, len));
+    associated[8..11].copy_from_slice(&header[..3]);
+    associated[11..].copy_from_slice(&(len as u16).to_be_bytes());
     associated
 }
