@@ -10,6 +10,7 @@ use std::{io, ptr};
 
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
+use rustix::net::SendFlags;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 
 use super::direct::{SEND_SHARE, send_memory};
@@ -53,7 +54,10 @@ impl FileSender {
         let sent = match self {
             Self::Sendfile => {
                 let (mut offset, count) = (range.start, len_within(&range, SEND_SHARE));
-                rustix::fs::sendfile(slot.borrow_fd(), file, Some(&mut offset), count)
+                match rustix::fs::sendfile(slot.borrow_fd(), file, Some(&mut offset), count) {
+                    Err(Errno::INVAL | Errno::NOSYS) => copy(file, range, slot.borrow_fd()),
+                    sent => sent,
+                }
             }
             Self::Splice(pipe) => pipe.pass(file, range, outgoing, slot.borrow_fd()),
             Self::Copy(buffer) | Self::Writev(buffer) => {
@@ -83,6 +87,14 @@ unsafe fn send_behind_memory(slot: &mut Slot, file_bytes: *const [u8]) -> Result
     let outgoing = slot.outgoing.as_mut().expect("a send in progress");
     // SAFETY: the send is unchanged since it was gathered, and the caller vouches for the rest.
     unsafe { send_memory(slot.fd, outgoing.gather_with(file_bytes)) }
+}
+
+/// For a file system that cannot splice, as sendfile(2) advises.
+#[cold]
+fn copy(file: &File, range: Range<u64>, socket: BorrowedFd<'_>) -> Result<usize, Errno> {
+    let mut bytes = vec![0; len_within(&range, CHUNK)];
+    let len = rustix::io::pread(file, &mut bytes[..], range.start)?;
+    rustix::net::send(socket, &bytes[..len], SendFlags::NOSIGNAL)
 }
 
 fn len_within(range: &Range<u64>, most: usize) -> usize {

@@ -142,6 +142,23 @@ fn a_file_shorter_than_its_range_fails_the_send() {
 }
 
 #[test]
+fn a_file_that_sendfile_refuses_is_copied() {
+    on_every_driver(|| async {
+        const UNSPLICEABLE: &str = "/proc/self/cmdline";
+        let (socket, mut peer) = pair().await;
+        let content = std::fs::read(UNSPLICEABLE).unwrap();
+        let file = std::fs::File::open(UNSPLICEABLE).unwrap();
+        let mut outgoing = Outgoing::new();
+        outgoing.push_file(Arc::new(file), 1..content.len() as u64);
+        socket.send(outgoing).await.unwrap();
+        socket.shutdown().unwrap();
+        let mut received = Vec::new();
+        peer.read_to_end(&mut received).unwrap();
+        assert_eq!(received, content[1..]);
+    });
+}
+
+#[test]
 fn a_sleep_never_ends_early() {
     on_every_driver(|| async {
         let deadline = now() + Duration::from_millis(70);
