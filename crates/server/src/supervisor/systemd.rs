@@ -1,5 +1,10 @@
 //! What systemd gives a service, and is told by it. Without systemd none of this does anything.
 
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::{env, io};
+
 use anyhow::{Context, ensure};
 use sd_notify::NotifyState;
 use socket2::{Socket, Type};
@@ -44,7 +49,19 @@ pub fn stopping() {
 }
 
 fn tell(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(states) {
+    if let Err(error) = send(states) {
         notice::print(format_args!("cannot notify systemd: {error}"));
     }
+}
+
+/// The crate takes every name for a path, where sd_notify(3) has `@` begin an abstract one.
+fn send(states: &[NotifyState<'_>]) -> io::Result<()> {
+    let name = env::var_os("NOTIFY_SOCKET").unwrap_or_default();
+    let Some(name) = name.as_bytes().strip_prefix(b"@") else {
+        return sd_notify::notify(states);
+    };
+    let lines: String = states.iter().map(|state| format!("{state}\n")).collect();
+    let address = SocketAddr::from_abstract_name(name)?;
+    UnixDatagram::unbound()?.send_to_addr(lines.as_bytes(), &address)?;
+    Ok(())
 }

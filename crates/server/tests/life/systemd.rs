@@ -2,7 +2,8 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::process::Command;
 
 use rustix::process::{Signal, kill_process};
@@ -90,6 +91,19 @@ fn systemd_is_told_of_every_stage() {
     says(next(), &format!("MAINPID={}\n", it.pid()));
     kill_process(it.pid(), Signal::TERM).unwrap();
     says(next(), "STOPPING=1");
+}
+
+#[test]
+fn systemd_may_listen_on_an_abstract_name() {
+    let (site, mut command) = prepare(ANY_PORT);
+    let name = site.outside("notify").display().to_string();
+    let manager = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    command.env("NOTIFY_SOCKET", format!("@{name}"));
+    let _server = Server::spawn(command);
+    let mut message = [0; 256];
+    let len = manager.recv(&mut message).unwrap();
+    assert_eq!(&message[..len], b"READY=1\nSTATUS=serving\n");
 }
 
 #[test]
