@@ -167,6 +167,7 @@ impl Poller for Rtsig {
     /// Closing ends the signals.
     fn closing(&mut self, fd: RawFd, _: Token, _: Interest) {
         self.remove(fd);
+        self.shared.remove(&fd);
     }
 
     fn share(&mut self, fd: RawFd) {
