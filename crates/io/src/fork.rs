@@ -10,7 +10,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
 
 /// Ignored unless it is caught, and sent by the kernel only for a socket's urgent data.
-const NUDGE: libc::c_int = libc::SIGURG;
+const NUDGE: Signal = Signal::URG;
 /// The status with which Rust ends a program that panics.
 const PANICKED: u8 = 101;
 
@@ -80,7 +80,7 @@ pub fn allow_nudges() -> io::Result<()> {
     // Waits for events are never restarted. Every other call is.
     action.sa_flags = libc::SA_RESTART;
     // SAFETY: the handler does nothing, which is safe at any moment.
-    match unsafe { libc::sigaction(NUDGE, &action, ptr::null_mut()) } {
+    match unsafe { libc::sigaction(NUDGE.as_raw(), &action, ptr::null_mut()) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
@@ -89,10 +89,6 @@ pub fn allow_nudges() -> io::Result<()> {
 /// Ends a thread's wait for events, if it is in one. A nudge that comes just before the wait is
 /// lost, so repeat it until the thread has answered.
 pub fn nudge(process: Pid, thread: Pid) {
-    let (process, thread) = (
-        process.as_raw_nonzero().get(),
-        thread.as_raw_nonzero().get(),
-    );
-    // SAFETY: the call takes no memory. It fails only for a thread that has ended.
-    unsafe { libc::syscall(libc::SYS_tgkill, process, thread, NUDGE) };
+    // It fails only for a thread that has ended.
+    let _ = crate::process::signal_thread(process, thread, NUDGE);
 }

@@ -19,7 +19,6 @@ pub struct Activity {
     /// With those that would block.
     pub writes: u64,
     pub writes_blocked: u64,
-    pub closes: u64,
     pub signal_overflows: u64,
     /// In either direction. The hybrid driver begins with signals.
     pub hybrid_switches: u64,
@@ -36,7 +35,6 @@ pub(crate) enum Count {
     ReadsBlocked,
     Writes,
     WritesBlocked,
-    Closes,
     SignalOverflows,
     HybridSwitches,
 }
@@ -76,7 +74,6 @@ pub fn take() -> Activity {
             reads_blocked: count(Count::ReadsBlocked),
             writes: count(Count::Writes),
             writes_blocked: count(Count::WritesBlocked),
-            closes: count(Count::Closes),
             signal_overflows: count(Count::SignalOverflows),
             hybrid_switches: count(Count::HybridSwitches),
             read_time: time(Call::Read),
@@ -99,15 +96,14 @@ pub(crate) fn begin_turn() {
     });
 }
 
-/// Makes a system call, and counts it.
+/// Makes a system call, and counts it if it is a read or a write.
 #[inline]
 pub(crate) fn call<T>(call: Call, make: impl FnOnce() -> T) -> T {
-    let count = match call {
-        Call::Read => Count::Reads,
-        Call::Write => Count::Writes,
-        Call::Close => Count::Closes,
-    };
-    add(count, 1);
+    match call {
+        Call::Read => add(Count::Reads, 1),
+        Call::Write => add(Count::Writes, 1),
+        Call::Close => {}
+    }
     let start = METER.with(|meter| (meter.turns_until_timed.get() == 0).then(Instant::now));
     let result = make();
     if let Some(start) = start {

@@ -75,7 +75,7 @@ pub fn defer_accept(listener: BorrowedFd<'_>, limit: Duration) -> io::Result<()>
     )
 }
 
-/// Has sends block while `bytes` are unsent, however large the send buffer. 0 lifts the limit.
+/// Has sends block while `bytes` are unsent, however large the send buffer. 0 restores the default.
 pub fn limit_unsent(socket: BorrowedFd<'_>, bytes: u32) -> io::Result<()> {
     set_option(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes)
 }

@@ -2,7 +2,8 @@
 //!
 //! A send is submitted with `MSG_DONTWAIT`, so the kernel is done with its memory when the enter
 //! returns, and it posts a completion only if it fell short. What is left of it then goes the
-//! direct way. Descriptors are ordinary ones, which keeps `sendfile` and `TCP_INFO` usable.
+//! direct way. With a polling thread an enter proves nothing, so every send posts its completion.
+//! Descriptors are ordinary ones, which keeps `sendfile` and `TCP_INFO` usable.
 
 pub(crate) mod provided;
 pub(crate) mod ring;
@@ -267,7 +268,6 @@ impl Backend for Uring {
     }
 
     fn close(&mut self, slot: &mut Slot) {
-        meter::add(Count::Closes, 1);
         // A pending operation would keep the socket open.
         self.forget(slot);
         let entry = opcode::Close::new(Fd(slot.fd))
