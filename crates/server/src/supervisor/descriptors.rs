@@ -5,7 +5,7 @@ use anyhow::ensure;
 use highwater_io::{DriverKind, SendMethod};
 use rustix::process::{Resource, getrlimit};
 
-use crate::config::{Config, Dispatch, Model};
+use crate::config::{Config, Dispatch, Handler, Model};
 use crate::observe::notice;
 use crate::worker::Shares;
 
@@ -18,6 +18,8 @@ const FOR_SERVING: usize = 3;
 /// The bell that wakes a foreman, and a pool member's place in the wait for connections.
 const FOR_FOREMAN: usize = 2;
 const FOR_POOL_MEMBER: usize = 1;
+/// A CGI script's output, its errors, its process and its body, which may outlast the connection.
+const FOR_SCRIPT: usize = 4;
 /// The kernel's default for `fs.nr_open`. Some container runtimes set a limit of a billion.
 const MOST: u64 = 1 << 20;
 /// The default bound on threads or processes that are started for a connection each.
@@ -52,10 +54,10 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     let asked = dispatch.max_connections.map(usize::from);
     let most = asked.unwrap_or(usize::MAX).min(MOST as usize);
     let wanted = dispatch.workers.get().min(most);
-    let (free, for_worker) = (
-        limit.saturating_sub(FOR_PROCESS + config.admin.descriptors()),
-        for_worker(dispatch),
-    );
+    let free = limit.saturating_sub(FOR_PROCESS + config.admin.descriptors());
+    // Many routes seldom all run their most, and must leave room to serve.
+    let free = free - for_scripts(config).min(free / 2);
+    let for_worker = for_worker(dispatch);
     // What each of `loops` in one process has for connections and files.
     let share_of = |loops: usize, fixed: usize, overhead: usize| {
         let each = (free.saturating_sub(fixed) / loops).saturating_sub(overhead);
@@ -87,9 +89,8 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     };
     // As many again are left for files that are being sent and are not in the cache.
     let cached_files = each.div_ceil(16);
-    // Any connection may need another, to a back end.
-    let mut handlers = config.sites.handlers();
-    let for_connection = 1 + usize::from(handlers.any(|handler| handler.backends().is_some()));
+    let for_requests = config.sites.handlers().map(|handler| for_request(handler));
+    let for_connection = 1 + for_requests.max().unwrap_or(0);
     let connections = match dispatch.model {
         Model::Event | Model::ThreadPool => {
             most.min(workers * (each - 2 * cached_files).div_ceil(for_connection))
@@ -101,6 +102,20 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
         connections,
         cached_files,
     })
+}
+
+/// What a request may hold beside its connection: one to a back end, and a file with its body.
+fn for_request(handler: &Handler) -> usize {
+    match handler.gateway() {
+        Some(gateway) => 1 + usize::from(gateway.cgi().is_none()),
+        None => usize::from(handler.backends().is_some()),
+    }
+}
+
+fn for_scripts(config: &Config) -> usize {
+    let routes = config.sites.gateways().filter_map(|gateway| gateway.cgi());
+    let limits = routes.filter_map(|cgi| cgi.processes.patience.max_in_flight);
+    FOR_SCRIPT * limits.map(usize::from).sum::<usize>()
 }
 
 fn for_worker(dispatch: &Dispatch) -> usize {
