@@ -35,14 +35,14 @@ impl Launch<'_> {
     /// Blocks until the program has been loaded.
     pub fn start(&self) -> io::Result<Child> {
         keep_to_ourselves()?;
-        let (mut actions, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+        let (mut actions, mut attributes) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
         let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
         // SAFETY: each call gets room for its structure. On Linux they only fill it, and cannot fail.
         unsafe {
             libc::posix_spawn_file_actions_init(actions);
             libc::posix_spawnattr_init(attributes);
         }
-        // SAFETY: both have just been initialised.
+        // SAFETY: both have just been initialised, and what musl leaves unwritten is zero.
         let started = unsafe { self.start_with(&mut *actions, &mut *attributes) };
         // SAFETY: and neither is used again.
         unsafe {
@@ -116,7 +116,7 @@ impl Child {
     /// `None` while it runs.
     pub fn exit(&self) -> Option<Exit> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        // Where SIGCHLD is ignored, the kernel has reaped it and kept no status.
+        // Without `process::reset_signals`, the kernel may have reaped it and kept no status.
         let Ok(status) = waitid(WaitId::Pid(self.0), options) else {
             return Some(Exit::Status(0));
         };

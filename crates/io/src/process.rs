@@ -36,6 +36,17 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
+/// Undoes two things that survive `execve`, for a process without threads or handlers. A blocked
+/// signal would never be caught, and while SIGCHLD is ignored no child leaves a status.
+pub fn reset_signals() {
+    // SAFETY: all zeroes is an empty set.
+    let none: libc::sigset_t = unsafe { mem::zeroed() };
+    // SAFETY: the call only reads the set.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &none, std::ptr::null_mut()) };
+    // SAFETY: this installs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
 /// The groups that the user of this name belongs to, `group` among them.
 pub fn groups_of(name: &OsStr, group: u32) -> io::Result<Vec<u32>> {
     /// `NGROUPS_MAX` of Linux.

@@ -41,6 +41,17 @@ fn site_with(scripts: &[(&str, &str)]) -> Site {
     site
 }
 
+/// Runs the server with these settings and routes, as the last argument of `wrapper`.
+fn run_under(wrapper: &str, site: &Site, settings: &str, routes: &str) -> Server {
+    let text = format!("workers = 1\nlisten = '127.0.0.1:0'\n{settings}\n[[site]]\n{routes}");
+    site.write("../site.toml", text);
+    let mut words = wrapper.split(' ');
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).arg(highwater().get_program());
+    command.arg("run").arg(site.outside("site.toml"));
+    Server::spawn(command).ready()
+}
+
 /// Zombies too.
 fn exists(pid: &str) -> bool {
     Path::new("/proc").join(pid.trim()).exists()
@@ -382,6 +393,38 @@ fn a_body_that_cannot_be_stored_gets_503() {
         .is(503)
         .has("retry-after", "1");
     logs(&server, "none: No such file");
+}
+
+#[test]
+fn a_body_past_the_limit_on_a_files_size_gets_503() {
+    let site = site_with(&[("a", "echo; wc -c")]);
+    for model in ["model = 'event'", "model = 'prefork'"] {
+        let server = run_under("prlimit --fsize=100000", &site, model, ROUTE);
+        post_in_chunks(&server, "/a", &noise(140_000)).is(503);
+        logs(&server, "File too large");
+    }
+}
+
+#[test]
+fn signals_that_the_server_was_started_without_are_restored() {
+    let site = site_with(&[("crash", "kill -KILL $$")]);
+    let mut server = run_under("env --ignore-signal=CHLD --block-signal", &site, "", ROUTE);
+    server.get("/crash").is(502);
+    logs(&server, "crash: ended by signal 9");
+    server.stop();
+}
+
+#[test]
+fn descriptors_are_set_aside_for_bodies_and_scripts() {
+    let site = Site::new();
+    let fastcgi = "[[site.route]]\nfastcgi = 'unix:absent'\nscripts = 'root'";
+    for (route, for_connection, for_scripts) in [(ROUTE, 2, 64 * 4), (fastcgi, 3, 0)] {
+        let server = run_under("prlimit --nofile=1000", &site, "max-conns = 900", route);
+        let said = server.stderr();
+        let allowed = said.split("allows only ").nth(1).unwrap().split(' ').next();
+        let needed = allowed.unwrap().parse::<usize>().unwrap() * for_connection + for_scripts;
+        assert!((800..1000).contains(&needed), "{said}");
+    }
 }
 
 #[test]

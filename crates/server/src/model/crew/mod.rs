@@ -21,7 +21,7 @@ use std::thread;
 
 use anyhow::Context;
 use highwater_io::fork;
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 use super::{Report, Reporter, Running, attempt};
 use crate::worker::{Listening, Shared};
@@ -106,6 +106,8 @@ pub fn run_processes(
     for signal in [SIGHUP, SIGUSR1, SIGUSR2] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
+    // A file that reaches a size limit is to fail like a full disk.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     shop.orders.ring_on(SIGCHLD)?;
     Foreman::new(shop, bell, Processes::default()).run()
 }
