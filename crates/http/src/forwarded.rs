@@ -4,7 +4,7 @@
 //! that. So a list is read from its end, and only for as long as its writers are trusted.
 
 use std::iter;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use crate::Fields;
 use crate::syntax::split_once;
@@ -95,11 +95,16 @@ fn parameter<'a>(element: &'a [u8], wanted: &[u8]) -> Option<&'a [u8]> {
     })
 }
 
+/// Any port is passed over, since it may be obfuscated (RFC 7239 section 6.3).
 fn address(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?;
-    let bare = node.trim_start_matches('[').trim_end_matches(']');
-    let with_port = || node.parse().ok().map(|both: SocketAddr| both.ip());
-    let address: IpAddr = bare.parse().ok().or_else(with_port)?;
+    let address: IpAddr = match node.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']')?.0.parse().ok()?,
+        None => node.parse().ok().or_else(|| {
+            let (address, _port) = node.split_once(':')?;
+            address.parse().ok()
+        })?,
+    };
     Some(address.to_canonical())
 }
 

@@ -61,7 +61,11 @@ fn client_of_line(line: &[u8]) -> Option<Option<SocketAddr>> {
         (address.is_ipv4() == is_ipv4).then_some(address)
     };
     let (client, _server) = (address()?, address()?);
-    let mut port = || u16::try_from(decimal(words.next()?)?).ok();
+    let mut port = || match words.next()? {
+        // Some would read it as octal.
+        [b'0', _, ..] => None,
+        digits => u16::try_from(decimal(digits)?).ok(),
+    };
     let (client_port, _server_port) = (port()?, port()?);
     let client = SocketAddr::new(client, client_port);
     words.next().is_none().then_some(Some(client))
@@ -75,10 +79,11 @@ fn binary(input: &[u8]) -> Result<Option<Header>, &'static str> {
     };
     let address_bytes = match (command, family) {
         // LOCAL, or a PROXY whose family is unspecified or Unix.
-        (0x20, _) | (0x21, 0x00 | 0x31) => None,
-        (0x21, 0x11) => Some(4),
-        (0x21, 0x21) => Some(16),
-        (0x21, _) => return Err("its PROXY header is not for a stream"),
+        (0x20, _) | (0x21, 0x00 | 0x31 | 0x32) => None,
+        // The client may have reached the balancer by datagrams, as with QUIC.
+        (0x21, 0x11 | 0x12) => Some(4),
+        (0x21, 0x21 | 0x22) => Some(16),
+        (0x21, _) => return Err("its PROXY header has an unknown family or transport"),
         _ => return Err("its PROXY header has an unknown version or command"),
     };
     let len = usize::from(u16::from_be_bytes([high, low]));

@@ -43,9 +43,18 @@ fn a_header_may_name_no_client() {
         binary(0x20, 0x11, &[7; 12]),
         binary(0x21, 0x00, b"abc"),
         binary(0x21, 0x31, &[0; 216]),
+        binary(0x21, 0x32, &[0; 216]),
     ] {
         let (client, len) = (None, input.len());
         assert_eq!(parse(&input), Ok(Some(Header { client, len })));
+    }
+}
+
+#[test]
+fn a_client_that_came_by_datagrams_is_named_like_any_other() {
+    for (family, len, client) in [(0x12, 12, "0.0.0.0:0"), (0x22, 36, "[::]:0")] {
+        let header = parse(&binary(0x21, family, &vec![0; len]));
+        assert_eq!(header.unwrap().unwrap().client, client.parse().ok());
     }
 }
 
@@ -60,13 +69,15 @@ fn a_bad_header_is_refused() {
         b"PROXY TCP4 1.1.1.1 2.2.2.2 1 2 3\r\n".to_vec(),
         b"PROXY TCP4 1.1.1.1 2.2.2.2 65536 2\r\n".to_vec(),
         b"PROXY TCP4 1.1.1.1 2.2.2.2 +1 2\r\n".to_vec(),
+        b"PROXY TCP4 1.1.1.1 2.2.2.2 010 2\r\n".to_vec(),
         b"PROXY TCP4 ::1 ::2 1 2\r\n".to_vec(),
         b"PROXY TCP6 ::1 2.2.2.2 1 2\r\n".to_vec(),
         b"PROXY UDP4 1.1.1.1 2.2.2.2 1 2\r\n".to_vec(),
         format!("PROXY UNKNOWN {:93}", "").into_bytes(),
         binary(0x11, 0x11, &[0; 12]),
         binary(0x22, 0x11, &[0; 12]),
-        binary(0x21, 0x12, &[0; 12]),
+        binary(0x21, 0x13, &[0; 12]),
+        binary(0x21, 0x41, &[0; 12]),
         binary(0x21, 0x11, &[0; 11]),
         binary(0x21, 0x21, &[0; 35]),
     ] {
@@ -101,6 +112,8 @@ fn the_client_is_the_last_address_that_is_not_trusted() {
         (Forwarded, "Forwarded: for=1.1.1.1;proto=https, for=2.2.2.2", "2.2.2.2", None),
         (Forwarded, "Forwarded: for=2.2.2.2;host=\"a\\\",for=1.1.1.1;b=\"", "2.2.2.2", None),
         (Forwarded, "Forwarded: for=1.1.1.1, for=_hidden", "", None),
+        (Forwarded, "Forwarded: for=\"1.1.1.1:_a\", for=\"10.0.0.1:_b\"", "1.1.1.1", None),
+        (Forwarded, "Forwarded: for=\"[::2]:_a\"", "::2", None),
     ];
     for (field, fields, client, is_secure) in cases {
         let client = client.parse().ok();
