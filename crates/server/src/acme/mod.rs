@@ -34,6 +34,10 @@ struct Job {
 /// of any earlier one's. It starts a thread only if there are any.
 pub fn manage(acme: Option<Acme>) {
     let job = acme.map(Job::new);
+    shelf::set_hosts(
+        job.as_ref()
+            .map_or(Vec::new(), |job| job.acme.hosts.clone()),
+    );
     let mut manager = MANAGER.lock().unwrap_or_else(PoisonError::into_inner);
     match (&*manager, job) {
         (Some(manager), job) => drop(manager.send(job)),

@@ -6,11 +6,14 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use highwater_transport::tls::Identity;
 
 static SHELF: RwLock<Shelf> = RwLock::new(Shelf {
+    hosts: Vec::new(),
     certificates: BTreeMap::new(),
     answer: None,
 });
 
 struct Shelf {
+    /// Those that are to have a certificate.
+    hosts: Vec<String>,
     certificates: BTreeMap<String, Identity>,
     /// Orders are made one at a time.
     answer: Option<Answer>,
@@ -24,6 +27,10 @@ pub(super) enum Answer {
 
 /// An answer is given for as long as this lives.
 pub(super) struct Offer;
+
+pub fn hosts() -> Vec<String> {
+    read().hosts.clone()
+}
 
 pub fn certificate(host: &str) -> Option<Identity> {
     read().certificates.get(host).cloned()
@@ -41,6 +48,10 @@ pub fn http_answer(asked: &[u8]) -> Option<String> {
         Some(Answer::Http { token, text }) if token.as_bytes() == asked => Some(text.clone()),
         _ => None,
     }
+}
+
+pub(super) fn set_hosts(hosts: Vec<String>) {
+    write().hosts = hosts;
 }
 
 pub(super) fn put(host: &str, identity: Identity) {

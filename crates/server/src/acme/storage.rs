@@ -7,14 +7,13 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
+use crate::certificates;
+use crate::config::Acme;
 use anyhow::Context;
 use highwater_transport::tls::Identity;
 use instant_acme::AccountCredentials;
-use x509_parser::time::ASN1Time;
-
-use crate::config::Acme;
 
 const ACCOUNT: &str = "account.json";
 
@@ -30,15 +29,9 @@ impl Issued {
     /// `pem` holds the chain and its key.
     pub fn parse(pem: Vec<u8>) -> anyhow::Result<Self> {
         let identity = Identity::from_pem(&pem, &pem)?;
-        let (_, certificate) = x509_parser::parse_x509_certificate(identity.certificate())?;
-        let time = |time: ASN1Time| {
-            SystemTime::UNIX_EPOCH + Duration::from_secs(time.timestamp().try_into().unwrap_or(0))
-        };
-        let validity = certificate.validity();
-        let validity = time(validity.not_before)..time(validity.not_after);
         Ok(Self {
+            validity: certificates::validity(&identity)?,
             identity,
-            validity,
             pem,
         })
     }

@@ -1,12 +1,11 @@
-//! `/metrics`, in Prometheus's text format. Every name is listed in `docs/observing.md`.
+//! `/metrics`, in Prometheus's text format. Every name is listed in `docs/`.
 //!
 //! The series are totals, so their number does not grow with the workers. The few that show an
 //! imbalance are also given for each worker, under names of their own.
 
-use std::fmt::{Display, Write};
-
-use super::settings;
+use super::exposition::Exposition;
 use crate::backend::{self, Standing};
+use crate::certificates;
 use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
 use crate::observe::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
 use crate::observe::watch::{State, Watch};
@@ -66,15 +65,16 @@ pub fn text(watch: &Watch) -> String {
     let count = |(name, counter)| (name, total.count(counter));
     out.counter("tls_handshakes_total", "TLS handshakes, by how they ended.")
         .by("outcome", HANDSHAKES.map(count));
+    expiries(&mut out);
     workers(&mut out, &watch.workers());
-    out.text
+    out.into_text()
 }
 
 fn server(out: &mut Exposition, watch: &Watch) {
     let labels = format!(
         r#"{{version="{}",model="{}",driver="{}"}}"#,
         env!("CARGO_PKG_VERSION"),
-        settings::name_of(&watch.dispatch.model),
+        watch.dispatch.model,
         watch.driver().unwrap_or_default(),
     );
     out.gauge("info", "What is running. Always 1.")
@@ -212,12 +212,6 @@ fn backends(out: &mut Exposition, all: &[Standing]) {
         ("backend_refusals_total", |it| it.refused, "Requests that got none, and 503."),
         ("backend_failures_total", |it| it.failed, "Attempts that it failed."),
     ];
-    let label = |it: &Standing| {
-        it.name
-            .replace('\\', r"\\")
-            .replace('"', "\\\"")
-            .replace('\n', r"\n")
-    };
     for (name, read, help) in FAMILIES.into_iter().filter(|_| !all.is_empty()) {
         let kind = if name.ends_with("_total") {
             "counter"
@@ -225,7 +219,18 @@ fn backends(out: &mut Exposition, all: &[Standing]) {
             "gauge"
         };
         out.family(name, kind, help)
-            .by("backend", all.iter().map(|it| (label(it), read(it))));
+            .by("backend", all.iter().map(|it| (&it.name, read(it))));
+    }
+}
+
+fn expiries(out: &mut Exposition) {
+    let all = certificates::expiries();
+    if !all.is_empty() {
+        out.gauge(
+            "certificate_expiry_time_seconds",
+            "When a host's certificate expires, since the Unix epoch; 0 while it has none.",
+        )
+        .by("host", all);
     }
 }
 
@@ -255,44 +260,4 @@ fn workers(out: &mut Exposition, workers: &[Sum]) {
                 .map(|worker| u8::from(worker.is_overloaded()))
                 .enumerate(),
         );
-}
-
-/// Writes samples under the family that was declared last. A label's value is written as it is.
-#[derive(Default)]
-struct Exposition {
-    text: String,
-    family: &'static str,
-}
-
-impl Exposition {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
-        self.family = name;
-        let _ = writeln!(
-            self.text,
-            "# HELP highwater_{name} {help}\n# TYPE highwater_{name} {kind}"
-        );
-        self
-    }
-
-    fn counter(&mut self, name: &'static str, help: &str) -> &mut Self {
-        self.family(name, "counter", help)
-    }
-
-    fn gauge(&mut self, name: &'static str, help: &str) -> &mut Self {
-        self.family(name, "gauge", help)
-    }
-
-    fn value(&mut self, value: impl Display) {
-        self.sample("", value);
-    }
-
-    fn by(&mut self, label: &str, values: impl IntoIterator<Item = (impl Display, impl Display)>) {
-        for (key, value) in values {
-            self.sample(&format!(r#"{{{label}="{key}"}}"#), value);
-        }
-    }
-
-    fn sample(&mut self, suffix: &str, value: impl Display) {
-        let _ = writeln!(self.text, "highwater_{}{suffix} {value}", self.family);
-    }
 }

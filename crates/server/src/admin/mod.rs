@@ -1,12 +1,13 @@
 //! The admin interface: metrics, probes, the status page and the tunable settings.
 //!
-//! It has a thread and a loop of its own, and shares no lock with a worker, so it answers however
-//! busy they are. It reads what `observe` has counted, and writes only the settings.
+//! It has a thread and a loop of its own, and waits for no worker's turn, so it answers however
+//! busy they are. It reads what `observe` has counted, changes the settings, and purges the cache.
 
 mod access;
 pub mod client;
 mod endpoint;
 mod exchange;
+mod exposition;
 mod metrics;
 mod routes;
 mod server;

@@ -1,5 +1,6 @@
 //! Where certificates come from, and which one a client is shown.
 
+mod expiry;
 mod sources;
 
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use highwater_transport::tls::{Choose, Hello, Identity, Protocol, Server};
 
 use crate::acme::shelf;
 use crate::config::{Certificate, Site, Sites};
+pub use expiry::{expiries, validity};
 pub use sources::{explain, load, self_signed};
 
 const PROTOCOLS: &[Protocol] = &[Protocol::Http2, Protocol::Http1];
@@ -18,6 +20,7 @@ pub fn server(sites: &Arc<Sites>) -> Option<Server> {
         first: sites.all().iter().position(has_certificate)?,
         sites: Arc::clone(sites),
     };
+    expiry::watch(sites);
     Some(Server::new(chooser, PROTOCOLS))
 }
 

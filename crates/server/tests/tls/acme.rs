@@ -5,11 +5,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::UNIX_EPOCH;
 
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::json;
 
-use crate::client::{DRIVERS, Pem, configured, curl, free_address};
+use crate::client::{DRIVERS, Pem, configured, curl, expiry, free_address};
 use crate::harness::{Server, Site, eventually};
 
 struct Authority<'a> {
@@ -88,7 +89,7 @@ fn a_named_host_gets_a_certificate_which_is_kept_privately_and_used_after_a_rest
     let pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
     let flags = format!(
         "--listen {address} --acme-host a.test --acme-host B.test --acme-directory {} \
-         --acme-ca {} --acme-storage {} --acme-email admin@a.test",
+         --acme-ca {} --acme-storage {} --acme-email admin@a.test --admin 127.0.0.1:0",
         authority.directory(),
         authority.pem.0.display(),
         site.outside("acme").display(),
@@ -97,6 +98,7 @@ fn a_named_host_gets_a_certificate_which_is_kept_privately_and_used_after_a_rest
     for host in ["a.test", "b.test"] {
         await_line(&server, &format!("obtained a certificate for {host}"));
         assert!(authority.vouches_for(address, host));
+        assert!(expiry(&server, host) > UNIX_EPOCH.elapsed().unwrap().as_secs());
     }
     let mode = |name| {
         fs::metadata(authority.stored(name))
@@ -116,6 +118,10 @@ fn a_named_host_gets_a_certificate_which_is_kept_privately_and_used_after_a_rest
     let server = DRIVERS[0].serve(&site, &flags);
     assert!(authority.vouches_for(address, "a.test"));
     assert!(!server.stderr().contains("obtain"));
+    drop(server);
+
+    fs::remove_file(authority.stored("b.test.pem")).unwrap();
+    assert_eq!(expiry(&DRIVERS[0].serve(&site, &flags), "b.test"), 0);
 }
 
 #[test]
@@ -157,7 +163,7 @@ fn an_old_certificate_serves_while_renewal_fails_and_the_other_challenge_is_trie
 
     let mut params = CertificateParams::new(["a.test".into()]).unwrap();
     // Valid, with less than a third of its life left.
-    let year = 1970 + std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 31_556_952;
+    let year = 1970 + UNIX_EPOCH.elapsed().unwrap().as_secs() / 31_556_952;
     (params.not_before, params.not_after) = (
         date_time_ymd(1980, 1, 1),
         date_time_ymd(year as i32 + 2, 1, 1),

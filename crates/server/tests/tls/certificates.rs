@@ -2,8 +2,11 @@
 
 use std::fs;
 
-use crate::client::{DRIVERS, Pem, configured, curl, run};
-use crate::harness::{Server, Site};
+use rcgen::{CertificateParams, KeyPair, date_time_ymd};
+use rustix::process::Signal;
+
+use crate::client::{DRIVERS, Pem, configured, curl, expiry, run};
+use crate::harness::{Server, Site, eventually};
 
 #[track_caller]
 fn openssl(site: &Site, words: &str) {
@@ -121,6 +124,36 @@ fn a_key_that_would_be_served_gets_a_warning() {
         assert!(check.wait().success());
         assert_eq!(check.stderr().contains(WARNING), is_served, "{path}");
     }
+}
+
+#[test]
+fn the_expiry_is_that_of_the_certificate_in_force() {
+    let site = Site::new();
+    let issue = |year| {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.not_after = date_time_ymd(year, 1, 1);
+        let pem = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+        fs::write(site.outside("a.pem"), pem).unwrap();
+        params.not_after.unix_timestamp() as u64
+    };
+    let first = issue(2040);
+    let text = "listen = { address = '127.0.0.1:0', tls = true }
+        admin = '127.0.0.1:0'
+        site = { hosts = ['a.test'], cert = 'a.pem', route.files = 'root' }";
+    let server = configured(&site, "run", text).ready();
+    assert_eq!(expiry(&server, "a.test"), first);
+
+    let second = issue(2060);
+    server.signal(Signal::HUP);
+    eventually("it is renewed", || expiry(&server, "a.test") == second);
+
+    issue(2080);
+    fs::write(site.outside("site.toml"), text.replacen(":0", ":1", 1)).unwrap();
+    server.signal(Signal::HUP);
+    eventually("it is refused", || {
+        server.stderr().contains("listeners have changed")
+    });
+    assert_eq!(expiry(&server, "a.test"), second);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedCipherSuite};
 
-use crate::harness::{Mode, PATIENCE, Server, Site, highwater, request};
+use crate::harness::{Client, Mode, PATIENCE, Server, Site, highwater, request};
 
 pub const DRIVERS: [Mode; 2] = [Mode("--driver auto"), Mode("--driver epoll")];
 
@@ -81,6 +81,16 @@ pub fn dial(address: SocketAddr) -> TcpStream {
     socket.set_nodelay(true).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
+}
+
+/// What the admin interface gives as the expiry of a host's certificate.
+#[track_caller]
+pub fn expiry(server: &Server, host: &str) -> u64 {
+    let reply = Client::new(dial(*server.addresses().last().unwrap())).get("/metrics");
+    let (text, name) = (reply.text(), "highwater_certificate_expiry_time_seconds");
+    let series = format!("{name}{{host=\"{host}\"}} ");
+    let value = text.lines().find_map(|line| line.strip_prefix(&series));
+    value.expect("the host has a series").parse().unwrap()
 }
 
 /// The records that a session has ready to send.
