@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::{FieldLines, Status};
+use crate::{FieldLines, Status, date, decimal, list};
 
 /// RFC 9111, section 1.2.2.
 const MOST_SECONDS: u64 = 1 << 31;
@@ -100,6 +100,7 @@ impl Freshness {
             status.0,
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
         );
+        // Section 5.2.2.10 would add `s-maxage`, but whoever sends a grace beside it means both.
         let may_be_stale = !(directives.no_cache || directives.must_revalidate);
         let grace = |time: Option<Duration>| time.filter(|_| may_be_stale).unwrap_or_default();
         // Section 4.2.3 lets a cache trust Age alone. Date has steps of a second, and so has the
@@ -107,7 +108,7 @@ impl Freshness {
         let age = lines
             .named("age")
             .next()
-            .and_then(|list| seconds(list.split(|&byte| byte == b',').next()?));
+            .and_then(|ages| seconds(list(ages).next()?));
         let freshness = Self {
             lifetime: named.or(assumed.filter(|_| is_usually_kept))?,
             is_assumed: named.is_none(),
@@ -121,12 +122,10 @@ impl Freshness {
     }
 }
 
-pub fn date(text: &[u8]) -> Option<SystemTime> {
-    httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()
-}
-
 fn seconds(text: &[u8]) -> Option<Duration> {
-    let digits = str::from_utf8(text).ok()?.trim().trim_matches('"');
-    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-    is_number.then(|| Duration::from_secs(digits.parse().unwrap_or(MOST_SECONDS).min(MOST_SECONDS)))
+    let digits = match text.trim_ascii() {
+        [b'"', quoted @ .., b'"'] => quoted,
+        token => token,
+    };
+    Some(Duration::from_secs(decimal(digits)?.min(MOST_SECONDS)))
 }

@@ -90,8 +90,12 @@ fn entity_tags(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// An HTTP date in any of its three forms, as seconds since the Unix epoch.
+/// In seconds since the Unix epoch.
 fn date(value: &[u8]) -> Option<u64> {
-    let time = httpdate::parse_http_date(str::from_utf8(value).ok()?).ok()?;
-    Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs())
+    Some(
+        crate::date(value)?
+            .duration_since(UNIX_EPOCH)
+            .ok()?
+            .as_secs(),
+    )
 }

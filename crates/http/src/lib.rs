@@ -30,3 +30,4 @@ pub use fields::{Fields, Known};
 pub use head::{HeadScanner, Method, Request, ResponseHead, Version};
 pub use limits::Limits;
 pub use status::{Refusal, Status};
+pub use syntax::{date, decimal, list};

@@ -1,4 +1,6 @@
-//! The small productions that the parsers share: character classes, numbers and lists.
+//! The small productions that the parsers share: character classes, numbers, dates and lists.
+
+use std::time::SystemTime;
 
 /// A set of bytes.
 pub(crate) struct Class([bool; 256]);
@@ -77,7 +79,7 @@ fn span_from(lowest: u8, input: &[u8]) -> usize {
 }
 
 /// One or more digits and nothing else. Numbers too large to hold become `u64::MAX`.
-pub(crate) fn decimal(digits: &[u8]) -> Option<u64> {
+pub fn decimal(digits: &[u8]) -> Option<u64> {
     if digits.is_empty() {
         return None;
     }
@@ -91,8 +93,14 @@ pub(crate) fn hex_digit(byte: u8) -> Option<u8> {
     char::from(byte).to_digit(16).map(|digit| digit as u8)
 }
 
+/// A date in any of its three forms (RFC 9110 section 5.6.7).
+pub fn date(text: &[u8]) -> Option<SystemTime> {
+    httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()
+}
+
 /// The non-empty elements of a comma-separated list that has no quoted strings.
-pub(crate) fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+#[inline]
+pub fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value
         .split(|&byte| byte == b',')
         .map(<[u8]>::trim_ascii)

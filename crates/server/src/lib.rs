@@ -6,7 +6,6 @@
 mod acme;
 mod admin;
 mod backend;
-#[allow(dead_code)]
 mod call;
 mod certificates;
 mod cli;
@@ -17,9 +16,7 @@ mod model;
 mod observe;
 mod pieces;
 mod response;
-#[allow(dead_code)]
 mod router;
-#[allow(dead_code)]
 mod stream;
 mod supervisor;
 mod worker;

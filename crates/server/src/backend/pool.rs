@@ -121,6 +121,15 @@ impl Pool {
 }
 
 impl Connection {
+    /// The failure that its close is, in the midst of a response or before any of it.
+    pub fn closed_early(&self, has_begun: bool, may_repeat: bool) -> Failure {
+        match (has_begun, self.is_reused) {
+            (true, _) => Failure::nonsense(Failure::CUT_SHORT),
+            (false, true) => Failure::new(Failure::NO_ANSWER, Blame::Stale { may_repeat }),
+            (false, false) => Failure::nonsense(Failure::NO_ANSWER),
+        }
+    }
+
     /// Keeps it for another request. The last one must have been sent and answered in full.
     pub fn recycle(self) {
         let Self {

@@ -9,9 +9,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use highwater_http::caching::Directives;
 use highwater_http::coding::{Accepted, Coding};
-use highwater_http::{FieldLines, Request, Status};
+use highwater_http::{FieldLines, Known, Request, Status};
+use memchr::memmem;
 
 use super::files::is_compressible;
+use super::proxy::is_any;
 use crate::pieces::Pieces;
 use crate::response::{Body, Response};
 use crate::stream::{Frame, Next, Source, Stream};
@@ -24,6 +26,16 @@ const MOST_ENCODERS: usize = 256;
 const LEVEL: u32 = 2;
 /// and it gives up its turn after this much input: about a millisecond.
 const SHARE: usize = 64 * 1024;
+
+/// The bytes are no longer those that a strong tag, a range or a digest speaks of.
+const OF_PLAIN_BYTES: [&[u8]; 6] = [
+    b"etag",
+    b"accept-ranges",
+    b"content-digest",
+    b"content-md5",
+    b"digest",
+    b"repr-digest",
+];
 
 thread_local! {
     static ENCODERS: Cell<usize> = const { Cell::new(0) };
@@ -42,22 +54,37 @@ struct Gzip {
 }
 
 pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
-    if !is_worth_it(&response) {
+    let is_accepted = || {
+        let accepted = Accepted::of(&request.fields);
+        accepted.choose(|coding| coding == Coding::Gzip).is_some()
+    };
+    if confirms_compressed_copy(&response, request) && is_accepted() {
+        response.fields = fields_of_compressed(FieldLines(&response.fields));
+    } else if !is_worth_it(&response) {
         return response;
-    }
-    let is_accepted = Accepted::of(&request.fields)
-        .choose(|coding| coding == Coding::Gzip)
-        .is_some();
-    if is_accepted && ENCODERS.get() < MOST_ENCODERS {
+    } else if is_accepted() && ENCODERS.get() < MOST_ENCODERS {
         let plain = match response.body {
             Body::Stream(stream) => stream,
             Body::Bytes(bytes) => Stream::new(None, Pieces::from(bytes)),
             _ => return response,
         };
         response.body = Body::Stream(Stream::new(None, Gzip::new(plain)));
-        response.fields = encoded_fields(FieldLines(&response.fields));
+        response.fields = fields_of_compressed(FieldLines(&response.fields));
+        response = response.with_field("Content-Encoding", b"gzip");
     }
     response.with_field("Vary", b"Accept-Encoding")
+}
+
+/// Whether it is a 304 for a strong tag that we had weakened. It must have the tag and the Vary of
+/// that response (RFC 9110, section 15.4.5), or a cache could not tell what it confirms.
+fn confirms_compressed_copy(response: &Response, request: &Request<'_>) -> bool {
+    let was_weakened = |tag: &[u8]| {
+        let weak = [b"W/", tag].concat();
+        let mut lists = request.fields.all(Known::IfNoneMatch);
+        lists.any(|list| memmem::find(list, &weak).is_some())
+    };
+    response.status == Status::NOT_MODIFIED
+        && FieldLines(&response.fields).named("etag").any(was_weakened)
 }
 
 fn is_worth_it(response: &Response) -> bool {
@@ -75,15 +102,9 @@ fn is_worth_it(response: &Response) -> bool {
             || Directives::of(lines).no_transform)
 }
 
-/// The bytes are no longer those that a strong tag, a range or a digest speaks of.
-fn encoded_fields(lines: FieldLines<'_>) -> Bytes {
-    let mut fields = b"Content-Encoding: gzip\r\n".to_vec();
-    let outdated = ["etag", "accept-ranges", "content-digest", "repr-digest"];
-    lines.copy_if(&mut fields, |name, _| {
-        !outdated
-            .iter()
-            .any(|it| name.eq_ignore_ascii_case(it.as_bytes()))
-    });
+fn fields_of_compressed(lines: FieldLines<'_>) -> Bytes {
+    let mut fields = Vec::with_capacity(lines.0.len() + 2);
+    lines.copy_if(&mut fields, |name, _| !is_any(name, &OF_PLAIN_BYTES));
     if let Some(tag) = lines.named("etag").next() {
         fields.extend([b"ETag: W/", tag.strip_prefix(b"W/").unwrap_or(tag), b"\r\n"].concat());
     }

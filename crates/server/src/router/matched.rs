@@ -1,13 +1,16 @@
 //! From a request's target to its route.
 
 use highwater_http::loose_path::{self, Reading};
-use highwater_http::{Method, Request, path};
+use highwater_http::{Method, Refusal, Request, Status, path};
 
 use super::NO_ROUTE;
 use super::spelling::CLIMBS;
 use crate::config::{Filling, Guards, Route, Site, host_name};
 use crate::handler::{files, fixed};
 use crate::response::Response;
+
+/// Whoever is in front would take any 2xx for an open tunnel (RFC 9110, section 9.3.6).
+const NO_TUNNELS: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "CONNECT opens no tunnel here");
 
 /// Where a request has been routed to.
 pub struct Matched<'a> {
@@ -52,11 +55,15 @@ impl<'a> Matched<'a> {
             } else {
                 (&paths.asked[..], request.path, request.query)
             };
+        let route = site
+            .route(path)
+            .ok_or_else(|| Response::refusal(NO_ROUTE))?;
+        if route.handler.action.is_some() && request.method_name == "CONNECT" {
+            return Err(Response::refusal(NO_TUNNELS));
+        }
         Ok(Self {
             site,
-            route: site
-                .route(path)
-                .ok_or_else(|| Response::refusal(NO_ROUTE))?,
+            route,
             path,
             asked_path: &paths.asked,
             raw_path,

@@ -82,6 +82,12 @@ fn only_what_may_be_shared_is_stored(driver: Driver) {
         (&fresh, "Cookie: a", true),
         (&fresh, "Cache-Control: no-cache", true),
         (&fresh, "Authorization: a", false),
+        (&fresh, "If-Match: \"old\"\nRange: bytes=1-", false),
+        (
+            &fresh,
+            "If-Unmodified-Since: Sun, 06 Nov 1994 08:49:37 GMT",
+            false,
+        ),
         ("", "", true),
         ("", "Cookie: a", false),
         ("Cookie: a", "", false),

@@ -10,6 +10,7 @@ use crate::stage::{Driver, Script, begin};
 on_both_drivers! {
     only_text_is_compressed_and_only_for_those_who_ask,
     what_has_arrived_is_not_held_back,
+    a_304_has_the_tag_of_the_copy_that_it_confirms,
 }
 
 const GZIP: &str = "Accept-Encoding: gzip";
@@ -58,6 +59,16 @@ fn only_text_is_compressed_and_only_for_those_who_ask(driver: Driver) {
                 .lacks("content-encoding")
                 .has("etag", "\"a\"");
         }
+    }
+}
+
+fn a_304_has_the_tag_of_the_copy_that_it_confirms(driver: Driver) {
+    let (proxy, script, _site) = compressing(driver);
+    script.answer_all(|_| "HTTP/1.1 304 Not Modified\r\nETag: \"a\"\r\n\r\n".into());
+    for (held, vary) in [("W/\"a\"", Some("Accept-Encoding")), ("\"a\"", None)] {
+        let reply = proxy.ask("GET", "/", &format!("{GZIP}\nIf-None-Match: {held}"));
+        reply.is(304).has("etag", held).lacks("content-encoding");
+        assert_eq!(reply.field("vary"), vary);
     }
 }
 

@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 use std::thread;
 
-use crate::harness::{eventually, noise, request};
-use crate::stage::{Driver, OK, begin, hear, shows};
+use crate::harness::{Site, eventually, noise, request};
+use crate::stage::{Driver, OK, Script, begin, hear, shows};
 
 on_both_drivers! {
     large_bodies_pass_both_ways_at_once_in_little_memory,
@@ -77,7 +77,7 @@ fn trailers_pass_both_ways(driver: Driver) {
 
 #[test]
 fn neither_a_trailer_nor_connect_gets_round_a_route() {
-    let (site, script) = (crate::harness::Site::new(), crate::stage::Script::new());
+    let (site, script) = (Site::new(), Script::new());
     let route = format!(
         "[[site.route]]\nproxy = '{}'\nrequest-headers.X-Tenant = 'shop'",
         script.url()
@@ -90,6 +90,33 @@ fn neither_a_trailer_nor_connect_gets_round_a_route() {
     let mut back_end = script.accept();
     hear(&mut back_end);
     assert_eq!(hear(&mut back_end), ["0", "Sum: 1"]);
+}
+
+#[test]
+fn no_action_answers_connect_as_if_it_opened_a_tunnel() {
+    let site = Site::new();
+    for action in ["respond = 'ok'", "cgi = '/bin/true'"] {
+        let server = Driver("auto").run(&site, &format!("[[site.route]]\n{action}"));
+        server.ask("CONNECT", "localhost:80", "").is(501);
+    }
+}
+
+#[test]
+fn max_forwards_counts_down_to_the_proxy_itself() {
+    let (proxy, script) = Driver("auto").before_a_script("");
+    proxy.ask("OPTIONS", "/", "Max-Forwards: 0").is(204);
+    proxy.ask("TRACE", "/", "Max-Forwards: 0").is(501);
+    script.has_no_caller();
+    for (method, given, passed) in [("OPTIONS", 1, 0), ("TRACE", 10, 9), ("GET", 0, 0)] {
+        let mut client = proxy.connect();
+        client.send(request(method, "/", &format!("Max-Forwards: {given}")));
+        let mut back_end = script.accept();
+        let mut head = hear(&mut back_end);
+        head.retain(|line| line.starts_with("Max-Forwards"));
+        assert_eq!(head, [format!("Max-Forwards: {passed}")]);
+        back_end.send("HTTP/1.1 422 \r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+        assert_eq!(client.line(), "HTTP/1.1 422 Unprocessable Content");
+    }
 }
 
 fn a_slow_client_does_not_hold_the_back_end(driver: Driver) {
@@ -167,4 +194,41 @@ fn a_tunnel_carries_each_half_to_its_end(driver: Driver) {
         assert_eq!(first.rest(), b"two");
     }
     eventually("all is closed", || proxy.open_descriptors() <= idle);
+}
+
+#[test]
+fn a_prefix_is_added_once_however_the_site_is_spelt() {
+    let (site, script) = (Site::new(), Script::new());
+    script.answer_all(|head| {
+        let to = head.lines().find_map(|line| line.strip_prefix("To: "));
+        format!(
+            "HTTP/1.1 302 Found\r\nLocation: {}\r\nContent-Length: 0\r\n\r\n",
+            to.unwrap()
+        )
+    });
+    let routes = format!(
+        "[[site.route]]\npath = '/told/'\nproxy = '{0}'\nstrip-prefix = true\n\
+         [[site.route]]\npath = '/untold/'\nproxy = '{0}'\nstrip-prefix = true\n\
+         request-headers.X-Forwarded-Prefix = false",
+        script.url()
+    );
+    let proxy = Driver("auto").run(&site, &routes);
+    #[rustfmt::skip]
+    let cases = [
+        ("/told/", "/told/a", "/told/a"),
+        ("/told/", "/told?a", "/told?a"),
+        ("/told/", "http://localhost/told", "http://localhost/told"),
+        ("/told/", &format!("{}/told/a", script.url()), "/told/a"),
+        ("/told/", "/toldo", "/told/toldo"),
+        ("/untold/", "/untold/a", "/untold/untold/a"),
+        ("/told/", "HTTP://LocalHost/a", "HTTP://LocalHost/told/a"),
+        ("/told/", "http://localhost:80/a", "http://localhost:80/told/a"),
+        ("/told/", "https://localhost:443?a", "https://localhost:443/told/?a"),
+        ("/told/", "https://localhost:80/a", "https://localhost:80/a"),
+        ("/told/", "a//b", "a//b"),
+    ];
+    for (target, given, corrected) in cases {
+        let reply = proxy.ask("GET", target, &format!("To: {given}"));
+        reply.has("location", corrected);
+    }
 }

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use highwater_http::caching::{self, Freshness};
+use highwater_http::caching::Freshness;
 use highwater_http::condition::{self, Outcome, Validators};
 use highwater_http::range::{self, Selection};
-use highwater_http::{FieldLines, Known, Request, Status};
+use highwater_http::{FieldLines, Known, Request, Status, date};
 use highwater_io::now;
 
 use super::key::{Asker, Selector, Vary};
@@ -45,7 +45,7 @@ impl Entry {
         if !lines.has("date") {
             let _ = write!(fields, "Date: {}\r\n", httpdate::HttpDate::from(clock));
         }
-        let time = |name| caching::date(lines.named(name).next()?);
+        let time = |name| date(lines.named(name).next()?);
         let modified = time("last-modified").or(time("date")).unwrap_or(clock);
         Some(Self {
             status: head.status,
@@ -147,7 +147,6 @@ impl Entry {
             etag: etag.strip_prefix(b"W/").unwrap_or(etag),
             modified: self.modified,
         };
-        // If-Match and If-Unmodified-Since are not a cache's to judge (section 4.3.2).
         if condition::evaluate(request, &validators) == Outcome::NotModified {
             return (Status::NOT_MODIFIED, Bytes::new());
         }

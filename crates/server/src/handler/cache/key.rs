@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use highwater_http::{FieldLines, Request};
+use highwater_http::{FieldLines, Request, list};
 
 use crate::call::Origin;
 use crate::config::Caching;
@@ -123,7 +123,7 @@ impl<'a> Asker<'a> {
 impl Vary {
     /// `None` if no two requests can be known to be alike.
     pub fn of(lines: FieldLines<'_>) -> Option<Self> {
-        let names = lines.named("vary").flat_map(crate::handler::proxy::items);
+        let names = lines.named("vary").flat_map(list);
         let mut names: Vec<String> = names
             .map(|name| String::from_utf8_lossy(name).to_lowercase())
             .collect();

@@ -102,7 +102,7 @@ fn hit(entry: &Arc<Entry>, request: &Request<'_>, counters: Counters) -> Respons
 }
 
 /// A field that Connection names is dropped on the way, so it would select a response that was
-/// made without it.
+/// made without it. If-Match and If-Unmodified-Since are the application's to judge (section 4.3.2).
 #[inline]
 fn may_be_served(request: &Request<'_>) -> bool {
     let is_special = |(name, value): (&[u8], &[u8])| match name.len() {
@@ -114,6 +114,8 @@ fn may_be_served(request: &Request<'_>) -> bool {
     };
     matches!(request.method, Method::Get | Method::Head)
         && request.framing == Framing::None
+        && !request.fields.has(Known::IfMatch)
+        && !request.fields.has(Known::IfUnmodifiedSince)
         && !request.fields.iter().any(is_special)
 }
 

@@ -73,17 +73,15 @@ impl Download {
             exchange.connection.stream.socket().expect_bulk();
         }
         let filled = ready!(exchange.poll_fill(cx))?;
-        let failure = match (&filled, self.unanswered.take()) {
-            (Ok(true), _) => {
-                self.input = exchange.connection.stream.take_input();
-                return Poll::Ready(Ok(()));
-            }
-            (_, None) => Failure::nonsense(Failure::CUT_SHORT),
-            (_, Some(Unanswered { may_repeat, .. })) if is_reused => {
-                Failure::new(Failure::NO_ANSWER, Blame::Stale { may_repeat })
-            }
-            (_, Some(_)) => Failure::nonsense(Failure::NO_ANSWER),
-        };
+        let unanswered = self.unanswered.take();
+        if let Ok(true) = filled {
+            self.input = exchange.connection.stream.take_input();
+            return Poll::Ready(Ok(()));
+        }
+        let may_repeat = unanswered.as_ref().is_some_and(|wait| wait.may_repeat);
+        let failure = exchange
+            .connection
+            .closed_early(unanswered.is_none(), may_repeat);
         Poll::Ready(Err(failure.because(filled.err())))
     }
 

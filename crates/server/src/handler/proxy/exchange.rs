@@ -7,7 +7,7 @@ use std::io;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status};
+use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status, decimal};
 use highwater_io::{now, poll_deadline};
 
 use super::reply::Translation;
@@ -175,11 +175,7 @@ impl Exchange {
                 closed => closed.err(),
             };
             let has_begun = self.interim_heads > 0 || !self.connection.stream.input().is_empty();
-            let failure = match (has_begun, self.connection.is_reused) {
-                (true, _) => Failure::nonsense(Failure::CUT_SHORT),
-                (false, true) => Failure::new(Failure::NO_ANSWER, Blame::Stale { may_repeat }),
-                (false, false) => Failure::nonsense(Failure::NO_ANSWER),
-            };
+            let failure = self.connection.closed_early(has_begun, may_repeat);
             return Poll::Ready(Err(failure.because(cause)));
         }
     }
@@ -187,10 +183,8 @@ impl Exchange {
 
 impl Ending {
     fn of(head: &ResponseHead<'_>, is_head_request: bool) -> Self {
-        let stated = || {
-            let value = head.fields.named("content-length").next()?;
-            str::from_utf8(value).ok()?.parse().ok()
-        };
+        let stated =
+            || decimal(head.fields.named("content-length").next()?).filter(|&len| len < u64::MAX);
         Self {
             framing: head.framing,
             keep_alive: head.keep_alive,

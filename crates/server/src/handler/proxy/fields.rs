@@ -1,6 +1,6 @@
 //! Which fields stop at the proxy.
 
-use highwater_http::{FieldLines, Request};
+use highwater_http::{FieldLines, Request, decimal, list};
 
 /// RFC 9110, section 7.6.1, and those that frame a message, which each hop writes for itself.
 const HOP_BY_HOP: [&[u8]; 9] = [
@@ -28,7 +28,7 @@ impl<'a> Hop<'a> {
     }
 
     pub fn of(lines: FieldLines<'a>) -> Self {
-        let names = lines.named("connection").flat_map(items);
+        let names = lines.named("connection").flat_map(list);
         let is_usual =
             |name: &[u8]| name.eq_ignore_ascii_case(b"close") || is_any(name, &HOP_BY_HOP);
         let mut names: Vec<_> = names.filter(|name| !is_usual(name)).collect();
@@ -77,11 +77,15 @@ pub fn upgrade_of<'a>(request: &Request<'a>) -> Option<&'a [u8]> {
     let protocols = request
         .asks_upgrade
         .then(|| request.fields.named("upgrade").next())?;
-    protocols.filter(|protocols| !items(protocols).any(is_http))
+    protocols.filter(|protocols| !list(protocols).any(is_http))
 }
 
-pub fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+/// How many more proxies may pass on a request, where it limits that (RFC 9110, section 7.6.2).
+pub fn max_forwards(request: &Request<'_>) -> Option<u64> {
+    match request.method_name {
+        "OPTIONS" | "TRACE" => decimal(request.fields.named("max-forwards").next()?),
+        _ => None,
+    }
 }
 
 #[inline]

@@ -7,22 +7,23 @@ mod reply;
 mod request;
 mod upload;
 
+use bytes::Bytes;
 use highwater_http::{Method, Refusal, Status};
 
 use crate::backend::{Group, Lease};
 use crate::call::Call;
 use crate::config::Proxy;
 use crate::pieces::Gathered;
-use crate::response::Response;
+use crate::response::{Body, Response};
 use crate::router::Matched;
 pub use download::BUFFERED;
 pub use exchange::{Exchange, give_back};
-pub use fields::{Hop, is_any, is_forwarding, is_spelling, items};
+pub use fields::{Hop, is_any, is_forwarding, is_spelling};
 use reply::Translation;
 use request::Head;
 pub use upload::Upload;
 
-const NO_TUNNELS: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "CONNECT is not passed on");
+const NO_ECHO: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "the proxy does not echo a TRACE");
 
 pub async fn respond(
     proxy: &Proxy,
@@ -31,8 +32,9 @@ pub async fn respond(
     matched: &Matched<'_>,
 ) -> Response {
     let request = call.request;
-    if request.method_name == "CONNECT" {
-        return Response::refusal(NO_TUNNELS);
+    let max_forwards = fields::max_forwards(&request);
+    if max_forwards == Some(0) {
+        return answer_as_last_hop(request.method);
     }
     let upgrade = fields::upgrade_of(&request);
     let (mut tunnel, mut body) = (None, None);
@@ -51,6 +53,7 @@ pub async fn respond(
         origin: call.origin,
         id: call.request_id(),
         upgrade,
+        max_forwards: max_forwards.map(|hops| hops - 1),
         body_len: body.as_ref().map(|body| body.len),
     };
     let may_repeat =
@@ -68,6 +71,7 @@ pub async fn respond(
             host: request.host,
             authority: pool.upstream.authority(),
             prefix: head.stripped_prefix(),
+            is_prefix_told: head.tells_prefix(),
         };
         let exchange = Exchange::new(connection, upload, request.method == Method::Head);
         let (response, ending, exchange) = exchange
@@ -76,6 +80,18 @@ pub async fn respond(
         download::attach(response, ending, exchange, &mut tunnel).await
     };
     group.dispatch(call.trace, attempt).await
+}
+
+#[cold]
+fn answer_as_last_hop(method: Method) -> Response {
+    match method {
+        Method::Options => Response {
+            status: Status::NO_CONTENT,
+            fields: Bytes::new(),
+            body: Body::Empty,
+        },
+        _ => Response::refusal(NO_ECHO),
+    }
 }
 
 /// RFC 9110, section 9.2.2.

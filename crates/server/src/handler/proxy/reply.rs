@@ -11,6 +11,18 @@ pub struct Translation<'a> {
     pub authority: &'a str,
     /// Decoded. The back end's paths lack it.
     pub prefix: &'a [u8],
+    /// Whether the back end was told the prefix, and so may have added it itself.
+    pub is_prefix_told: bool,
+}
+
+/// A URL that names its host.
+struct Url<'a> {
+    /// Up to the end of the host and port.
+    origin: &'a [u8],
+    authority: &'a [u8],
+    /// The scheme's, with its colon. Empty if it has no scheme.
+    usual_port: &'static [u8],
+    rest: &'a [u8],
 }
 
 impl Translation<'_> {
@@ -34,36 +46,56 @@ impl Translation<'_> {
 
     /// Where the client must go to get what the back end means, if that is not `given`.
     fn location(&self, given: &[u8]) -> Option<Vec<u8>> {
-        let (start, rest) = match split_origin(given) {
+        let (origin, rest) = match Url::parse(given) {
             None if given.starts_with(b"/") => (&b""[..], given),
-            Some((start, host, rest)) if host.eq_ignore_ascii_case(self.host) => (start, rest),
+            Some(url) if url.is_at(self.host) => (url.origin, url.rest),
             // Without its origin, a path that starts with two slashes would name another host.
-            Some((_, host, rest))
-                if host.eq_ignore_ascii_case(self.authority.as_bytes())
-                    && !rest.starts_with(b"//")
-                    && !rest.starts_with(b"/\\") =>
+            Some(url)
+                if url.is_at(self.authority.as_bytes())
+                    && !matches!(url.rest, [b'/', b'/' | b'\\', ..]) =>
             {
-                (&b""[..], rest)
+                (&b""[..], url.rest)
             }
             _ => return None,
         };
-        let mut location = start.to_vec();
+        let mut location = origin.to_vec();
         path::encode(self.prefix, &mut location);
+        let after_prefix = rest.strip_prefix(&location[origin.len()..]);
+        if self.is_prefix_told && matches!(after_prefix, Some([] | [b'/' | b'?' | b'#', ..])) {
+            location.truncate(origin.len());
+        }
         if !rest.starts_with(b"/") {
             location.push(b'/');
         }
         location.extend_from_slice(rest);
-        (location.len() != given.len() || location != given).then_some(location)
+        (location != given).then_some(location)
     }
 }
 
-/// A URL's part up to the end of its host, that host, and what follows.
-fn split_origin(url: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
-    let schemes: [&[u8]; 3] = [b"http://", b"https://", b"//"];
-    let after = schemes
-        .iter()
-        .find_map(|scheme| url.strip_prefix(*scheme))?;
-    let len = memchr::memchr3(b'/', b'?', b'#', after).unwrap_or(after.len());
-    let (start, rest) = url.split_at(url.len() - after.len() + len);
-    Some((start, &after[..len], rest))
+impl<'a> Url<'a> {
+    fn parse(url: &'a [u8]) -> Option<Self> {
+        let (scheme, after) = url.split_at(memchr::memchr(b'/', url)?);
+        let usual_port: &[u8] = match &scheme.to_ascii_lowercase()[..] {
+            b"http:" => b":80",
+            b"https:" => b":443",
+            b"" => b"",
+            _ => return None,
+        };
+        let after = after.strip_prefix(b"//")?;
+        let len = memchr::memchr3(b'/', b'?', b'#', after).unwrap_or(after.len());
+        let (origin, rest) = url.split_at(url.len() - after.len() + len);
+        Some(Self {
+            origin,
+            authority: &after[..len],
+            usual_port,
+            rest,
+        })
+    }
+
+    /// The scheme's own port is the same as none (RFC 9110, section 4.2.3).
+    fn is_at(&self, authority: &[u8]) -> bool {
+        let [own, other] = [self.authority, authority]
+            .map(|authority| authority.strip_suffix(self.usual_port).unwrap_or(authority));
+        own.eq_ignore_ascii_case(other)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use highwater_http::{Request, path};
+use highwater_http::{Request, list, path};
 
 use super::fields::{self, Hop, is_any, is_forwarding, is_spelling};
 use crate::call::Origin;
@@ -28,6 +28,8 @@ pub struct Head<'a> {
     pub origin: Origin,
     pub id: u128,
     pub upgrade: Option<&'a [u8]>,
+    /// In place of the client's.
+    pub max_forwards: Option<u64>,
     /// `Some(None)` is a body in chunks.
     pub body_len: Option<Option<u64>>,
 }
@@ -39,6 +41,11 @@ impl Head<'_> {
             true => &self.matched.route.handler.prefix,
             false => b"",
         }
+    }
+
+    /// Whether `X-Forwarded-Prefix` gives the back end that prefix.
+    pub fn tells_prefix(&self) -> bool {
+        !self.stripped_prefix().is_empty() && !self.is_set(b"x-forwarded-prefix")
     }
 
     /// `authority` stands in for a host that the client did not give.
@@ -56,8 +63,13 @@ impl Head<'_> {
         let hop = Hop::of(lines);
         lines.copy_if(out, |name, _| {
             let is_forged = !self.origin.is_forwarded && is_forwarding(name);
-            !(hop.stops(name) || is_any(name, &REPLACED) || is_forged || self.is_set(name))
+            let is_replaced = is_any(name, &REPLACED)
+                || (self.max_forwards.is_some() && name.eq_ignore_ascii_case(b"max-forwards"));
+            !(hop.stops(name) || is_replaced || is_forged || self.is_set(name))
         });
+        if let Some(hops) = self.max_forwards {
+            self.write_unless_set(out, "Max-Forwards", hops.to_string().as_bytes());
+        }
         self.write_forwarding(host, out);
         for (name, value) in &self.proxy.request_fields {
             if let Some(value) = value {
@@ -111,10 +123,10 @@ impl Head<'_> {
             "X-Forwarded-Host",
             first_host.flatten().unwrap_or(host),
         );
-        if let prefix @ [_, ..] = self.stripped_prefix() {
+        if self.tells_prefix() {
             let mut encoded = Vec::new();
-            path::encode(prefix, &mut encoded);
-            self.write_unless_set(out, "X-Forwarded-Prefix", &encoded);
+            path::encode(self.stripped_prefix(), &mut encoded);
+            fields::write(out, "X-Forwarded-Prefix", &encoded);
         }
         let digit = |at: usize| b"0123456789abcdef"[(self.id >> (124 - 4 * at)) as usize & 15];
         self.write_unless_set(out, "X-Request-Id", &std::array::from_fn::<_, 32, _>(digit));
@@ -138,7 +150,7 @@ impl Head<'_> {
             }
             None => {}
         }
-        let mut codings = request.fields.named("te").flat_map(fields::items);
+        let mut codings = request.fields.named("te").flat_map(list);
         if let Some(protocols) = self.upgrade {
             fields::write(out, "Connection", b"upgrade");
             fields::write(out, "Upgrade", protocols);

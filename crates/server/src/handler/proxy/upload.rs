@@ -55,9 +55,11 @@ impl Upload {
             rest: body.rest.take(),
             form: body.len.map_or(Form::Chunked, |_| Form::Sized),
             trailers: body.trailers.clone(),
-            withheld: withheld.into_iter().map(String::from).collect(),
             ..Self::default()
         };
+        if upload.form == Form::Chunked {
+            upload.withheld = withheld.into_iter().map(String::from).collect();
+        }
         let mut start = body.start.clone();
         while let Some(data) = start.pop() {
             upload.queue(data, wire);
