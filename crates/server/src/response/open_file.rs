@@ -1,0 +1,128 @@
+//! A file that is sent from the page cache. `sendfile` blocks on a page that is not there, so the
+//! sender asks first, and has a helper read what is missing.
+
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use bytes::Bytes;
+use highwater_io::Helpers;
+use rustix::buffer::spare_capacity;
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
+
+/// A file that is not known to be in the page cache is read ahead this much at a time.
+pub const FILE_WINDOW: u64 = 1 << 20;
+/// A range longer than this is never taken to be in the page cache as a whole: a slow client would
+/// outlast the answer.
+const LONGEST_RESIDENT: u64 = 16 << 20;
+/// One page in this many bytes is looked for. The kernel reads and evicts pages in runs.
+const PROBE_STRIDE: usize = 256 * 1024;
+/// How long a file that was found in the page cache is taken to stay there.
+const RESIDENT_FOR_MS: u64 = 250;
+
+pub struct OpenFile {
+    file: Arc<File>,
+    len: u64,
+    helpers: Arc<Helpers>,
+    opened: Instant,
+    /// Until when, counted from `opened`, all of it is taken to be in the page cache.
+    resident_until_ms: AtomicU64,
+    /// How far helpers have read it from its start, without a gap.
+    read_up_to: AtomicU64,
+}
+
+impl OpenFile {
+    pub fn new(file: File, len: u64, helpers: Arc<Helpers>) -> Self {
+        Self {
+            file: Arc::new(file),
+            len,
+            helpers,
+            opened: Instant::now(),
+            resident_until_ms: AtomicU64::new(0),
+            read_up_to: AtomicU64::new(0),
+        }
+    }
+
+    pub fn handle(&self) -> Arc<File> {
+        Arc::clone(&self.file)
+    }
+
+    /// Brings `range` into the page cache. A failure is left for the send to meet.
+    pub async fn read_ahead(&self, range: Range<u64>) {
+        if self.is_resident(&range) {
+            return;
+        }
+        let (file, Range { start, end }) = (self.handle(), range.clone());
+        let read = move || {
+            let mut scratch = vec![0; PROBE_STRIDE];
+            for offset in range.clone().step_by(PROBE_STRIDE) {
+                let len = PROBE_STRIDE.min((range.end - offset) as usize);
+                if file.read_exact_at(&mut scratch[..len], offset).is_err() {
+                    return;
+                }
+            }
+        };
+        self.helpers.run(read).await;
+        // Some file systems, overlayfs among them, cannot say what is resident. Having just read
+        // the whole file is as good an answer.
+        let continues = start == 0 || start == self.read_up_to.load(Ordering::Relaxed);
+        self.read_up_to
+            .store(if continues { end } else { 0 }, Ordering::Relaxed);
+        if continues && end == self.len && end <= LONGEST_RESIDENT {
+            self.resident_until_ms
+                .store(self.age_ms() + RESIDENT_FOR_MS, Ordering::Relaxed);
+        }
+    }
+
+    /// The start of a range that has been read ahead, or `None` if the file has failed or shrunk.
+    pub fn read(&self, range: Range<u64>) -> Option<Bytes> {
+        let len = (range.end - range.start) as usize;
+        let mut bytes = Vec::with_capacity(len);
+        rustix::io::pread(&*self.file, spare_capacity(&mut bytes), range.start).ok()?;
+        bytes.truncate(len);
+        (!bytes.is_empty()).then(|| bytes.into())
+    }
+
+    fn age_ms(&self) -> u64 {
+        (highwater_io::now() - self.opened).as_millis() as u64
+    }
+
+    pub(super) fn is_resident(&self, range: &Range<u64>) -> bool {
+        let age_ms = self.age_ms();
+        if age_ms < self.resident_until_ms.load(Ordering::Relaxed) {
+            return true;
+        }
+        let mut probes = range
+            .clone()
+            .step_by(PROBE_STRIDE)
+            .chain(range.end.checked_sub(1));
+        let resident = range.end - range.start <= LONGEST_RESIDENT
+            && probes.all(|offset| read_resident(&self.file, &mut [0], offset).is_ok());
+        if resident && *range == (0..self.len) {
+            self.resident_until_ms
+                .store(age_ms + RESIDENT_FOR_MS, Ordering::Relaxed);
+        }
+        resident
+    }
+}
+
+/// Reads what the page cache has at `offset`, and fails rather than wait for a disk.
+pub fn read_resident(file: &File, into: &mut [u8], offset: u64) -> Result<usize, Errno> {
+    const TMPFS_MAGIC: i64 = 0x0102_1994;
+    match preadv2(
+        file,
+        &mut [IoSliceMut::new(into)],
+        offset,
+        ReadWriteFlags::NOWAIT,
+    ) {
+        // tmpfs refuses the flag, and has no disk.
+        Err(Errno::OPNOTSUPP) if rustix::fs::fstatfs(file)?.f_type == TMPFS_MAGIC => {
+            rustix::io::pread(file, into, offset)
+        }
+        result => result,
+    }
+}
