@@ -36,7 +36,19 @@ pub fn obtain(
         Issued::parse(format!("{}\n{key}", order.poll_certificate(&POLLING).await?).into())
     };
     let outcome = runtime.block_on(async { tokio::time::timeout(PATIENCE, steps).await });
-    outcome.map_err(|_| anyhow!("the authority took over {} s", PATIENCE.as_secs()))?
+    let outcome = outcome.map_err(|_| anyhow!("the authority took over {} s", PATIENCE.as_secs()));
+    outcome?.map_err(with_advice)
+}
+
+/// The TLS library gives these two faults only by their names in its code.
+fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    let cause = format!("{error:#}");
+    match cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
+        true => anyhow!(
+            "{cause} (`acme-ca` must name the authority that signed its server's certificate)"
+        ),
+        false => error,
+    }
 }
 
 /// Registers an account if there is none, or if the authority has forgotten ours.

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
+
 use super::Request;
 use super::settings::Settings;
 use super::values::{self, ListenOn};
@@ -32,6 +34,11 @@ pub struct Args {
 
 impl Args {
     pub fn into_request(self) -> anyhow::Result<Request> {
+        ensure!(
+            !(self.dir.extension().is_some_and(|end| end == "toml") && self.dir.is_file()),
+            "cannot serve {}: it is not a directory (for a configuration file, use `highwater run`)",
+            self.dir.display()
+        );
         let directory = Directory {
             browse: self.browse,
             spa: self.spa,

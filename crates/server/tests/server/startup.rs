@@ -169,11 +169,16 @@ fn insisting_on_a_forbidden_driver_is_an_error() {
 #[test]
 fn a_root_that_is_not_a_directory_is_named() {
     let site = Site::new();
-    for name in ["missing", "hello.txt"] {
+    site.write("site.toml", "");
+    for (name, advice) in [
+        ("missing", ""),
+        ("hello.txt", ""),
+        ("site.toml", "`highwater run`"),
+    ] {
         fails(
             Server::spawn(DEFAULT.command(&site.path(name), "")),
             2,
-            &[name],
+            &[name, advice],
         );
     }
 }

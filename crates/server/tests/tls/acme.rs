@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::UNIX_EPOCH;
 
-use rcgen::{CertificateParams, KeyPair, date_time_ymd};
+use rcgen::{CertificateParams, DnType, KeyPair, date_time_ymd};
 use serde_json::json;
 
 use crate::client::{DRIVERS, Pem, configured, curl, expiry, free_address};
@@ -122,6 +122,25 @@ fn a_named_host_gets_a_certificate_which_is_kept_privately_and_used_after_a_rest
 
     fs::remove_file(authority.stored("b.test.pem")).unwrap();
     assert_eq!(expiry(&DRIVERS[0].serve(&site, &flags), "b.test"), 0);
+}
+
+#[test]
+fn an_authority_that_is_not_trusted_points_to_the_setting() {
+    let site = Site::new();
+    let stranger = Pem::new(&site, "stranger").serve(DRIVERS[0], &site, "");
+    let mut params = CertificateParams::default();
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "another");
+    let root = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
+    fs::write(site.outside("root.pem"), root.pem()).unwrap();
+    let flags = format!(
+        "--acme-host a.test --acme-directory https://{}/dir --acme-ca {} --acme-storage {}",
+        stranger.address(),
+        site.outside("root.pem").display(),
+        site.outside("acme").display(),
+    );
+    await_line(&DRIVERS[0].serve(&site, &flags), "`acme-ca` must name");
 }
 
 #[test]
