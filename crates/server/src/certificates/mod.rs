@@ -2,6 +2,7 @@
 
 mod expiry;
 mod sources;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use crate::acme::shelf;
 use crate::config::{Certificate, Site, Sites};
 pub use expiry::{expiries, validity};
 pub use sources::{explain, load, self_signed};
+pub use warnings::warn;
 
 const PROTOCOLS: &[Protocol] = &[Protocol::Http2, Protocol::Http1];
 

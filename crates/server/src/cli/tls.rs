@@ -1,8 +1,6 @@
 //! The flags that put a command under TLS, and the checks that a file's keys get too.
 
-use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -12,7 +10,6 @@ use super::acme::AcmeArgs;
 use super::values::{self, ListenOn};
 use crate::certificates;
 use crate::config::{Acme, Address, Certificate, Https, Listen, Model, Sites, file, max_age};
-use crate::observe::notice;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
@@ -74,7 +71,7 @@ impl TlsArgs {
                 hsts: self.hsts.map(|age| Https::hsts_value(age, false)),
             };
         }
-        warn_of_served_keys(sites);
+        certificates::warn(sites);
         let acme = (self.acme).into_config(self.acme_host, sites, listens, model)?;
         if model != Model::Inetd {
             check_pairing(listens, sites)?;
@@ -93,35 +90,6 @@ impl TlsArgs {
             (None, None) if self.acme_host.is_empty() => return Ok(None),
             (None, None) => Certificate::Managed,
         }))
-    }
-}
-
-/// It is no error, since a guard or another route may stand in the way.
-fn warn_of_served_keys(sites: &Sites) {
-    let keys: BTreeSet<_> = (sites.all().iter())
-        .filter_map(|site| site.https.key_file.as_ref())
-        .collect();
-    if keys.is_empty() {
-        return;
-    }
-    let roots: BTreeSet<_> = sites.roots().map(|root| &root.path).collect();
-    let roots: BTreeSet<_> = roots.iter().flat_map(|root| root.canonicalize()).collect();
-    let is_hidden = |path: &Path| {
-        path.file_name()
-            .is_some_and(|name| name.as_bytes().starts_with(b"."))
-    };
-    for key in keys.iter().flat_map(|key| key.canonicalize()) {
-        let visible = key.ancestors().take_while(|path| !is_hidden(path));
-        if let Some(root) = visible
-            .filter_map(Path::parent)
-            .find(|path| roots.contains(*path))
-        {
-            notice::print(format_args!(
-                "warning: the private key {} is inside {}, which is served, so clients can download it (move it out)",
-                key.display(),
-                root.display()
-            ));
-        }
     }
 }
 

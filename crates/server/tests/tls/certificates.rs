@@ -1,6 +1,7 @@
 //! The files that hold certificates and keys.
 
 use std::fs;
+use std::ops::Range;
 
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use rustix::process::Signal;
@@ -126,28 +127,58 @@ fn a_key_that_would_be_served_gets_a_warning() {
     }
 }
 
+/// Writes `a.pem`, and returns when it expires.
+fn issue(site: &Site, years: Range<i32>) -> u64 {
+    let names = ["a.test", "*.b.test", "::1"].map(String::from);
+    let (mut params, key) = (
+        CertificateParams::new(names).unwrap(),
+        KeyPair::generate().unwrap(),
+    );
+    params.not_before = date_time_ymd(years.start, 1, 1);
+    params.not_after = date_time_ymd(years.end, 1, 1);
+    let pem = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+    fs::write(site.outside("a.pem"), pem).unwrap();
+    params.not_after.unix_timestamp() as u64
+}
+
+#[test]
+fn a_certificate_that_clients_would_refuse_gets_a_warning() {
+    let site = Site::new();
+    #[rustfmt::skip]
+    let cases = [
+        (2000..3000, "'A.test', 'x.b.test', '::1', '*.c.test', '*'", None),
+        (2000..3000, "'a.test', 'b.test'", Some("a.test does not have the name b.test")),
+        (2000..2001, "'*'", Some("the default site expired at 2001-01-01")),
+        (2999..3000, "'a.test'", Some("a.test is not valid before 2999-01-01")),
+    ];
+    for (years, hosts, warning) in cases {
+        issue(&site, years);
+        let text = format!(
+            "listen = {{ address = '127.0.0.1:0', tls = true }}
+             site = {{ hosts = [{hosts}], cert = 'a.pem', route.files = 'root' }}"
+        );
+        let mut check = configured(&site, "check", &text);
+        assert!(check.wait().success());
+        let (said, words) = (check.stderr(), warning.unwrap_or("warning"));
+        assert_eq!(said.contains(words), warning.is_some(), "{said}");
+    }
+}
+
 #[test]
 fn the_expiry_is_that_of_the_certificate_in_force() {
     let site = Site::new();
-    let issue = |year| {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        params.not_after = date_time_ymd(year, 1, 1);
-        let pem = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
-        fs::write(site.outside("a.pem"), pem).unwrap();
-        params.not_after.unix_timestamp() as u64
-    };
-    let first = issue(2040);
+    let first = issue(&site, 2000..2040);
     let text = "listen = { address = '127.0.0.1:0', tls = true }
         admin = '127.0.0.1:0'
         site = { hosts = ['a.test'], cert = 'a.pem', route.files = 'root' }";
     let server = configured(&site, "run", text).ready();
     assert_eq!(expiry(&server, "a.test"), first);
 
-    let second = issue(2060);
+    let second = issue(&site, 2000..2060);
     server.signal(Signal::HUP);
     eventually("it is renewed", || expiry(&server, "a.test") == second);
 
-    issue(2080);
+    issue(&site, 2000..2080);
     fs::write(site.outside("site.toml"), text.replacen(":0", ":1", 1)).unwrap();
     server.signal(Signal::HUP);
     eventually("it is refused", || {

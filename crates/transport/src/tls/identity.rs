@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
 /// Its clones share one key.
@@ -50,6 +52,13 @@ impl Identity {
         })?;
         let key = any_supported_type(&key).map_err(|_| Fault::UnsupportedKey)?;
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
+    }
+
+    /// Whether its certificate has this name or address, as a client would judge.
+    pub fn is_for(&self, name: &str) -> bool {
+        let certificate = ParsedCertificate::try_from(&self.0.cert[0]);
+        (certificate.ok().zip(ServerName::try_from(name).ok()))
+            .is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
     }
 
     /// The server's own certificate, in DER.
