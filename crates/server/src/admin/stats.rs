@@ -7,15 +7,19 @@ use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
 use crate::observe::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
 use crate::observe::watch::Watch;
 
+/// Rises when a key changes its meaning or goes away. New keys leave it as it is.
+const VERSION: u32 = 1;
+
 pub fn document(watch: &Watch) -> Value {
     let (total, workers) = (watch.total(), watch.workers());
     let uptime_s = watch.table.started().elapsed().as_secs_f64();
     json!({
         "format": "highwater/stats",
-        "version": env!("CARGO_PKG_VERSION"),
+        "version": VERSION,
+        "server_version": env!("CARGO_PKG_VERSION"),
         "state": watch.state(),
         "started_at_s": watch.started_at.as_secs_f64(),
-    "uptime_s": uptime_s,
+        "uptime_s": uptime_s,
         "model": settings::name_of(&watch.dispatch.model),
         "driver": watch.driver(),
         "settings": settings::in_force(watch),
@@ -72,7 +76,7 @@ fn figures(watch: &Watch, sum: &Sum, uptime_s: f64) -> Value {
         "operation_time_s": times(&OPERATIONS),
         "signal_overflows": count(Counter::SignalOverflows),
         "hybrid_switches": count(Counter::HybridSwitches),
-        "cache": counts(&[("hits", Counter::CacheHits), ("misses", Counter::CacheMisses)]),
+        "file_cache": counts(&[("hits", Counter::CacheHits), ("misses", Counter::CacheMisses)]),
         "http2": counts(&[("connections", Counter::Http2Connections), ("floods", Counter::Http2Floods)]),
         "responses": sum.responses(),
         "latency": {

@@ -20,7 +20,7 @@ use crate::config::{
 #[group(id = "proxy")]
 pub struct Args {
     /// The back ends: http://HOST[:PORT], https://HOST[:PORT], HOST:PORT or unix:PATH
-    #[arg(required = true, value_name = "UPSTREAM", num_args = 1..=64)]
+    #[arg(required = true, value_name = "BACKEND", num_args = 1..=64)]
     upstreams: Vec<String>,
     /// Where to listen: IP:PORT, [IPv6]:PORT, PORT (loopback), :PORT (every interface) or
     /// unix:PATH; repeatable [default: 8080]

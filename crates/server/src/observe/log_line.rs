@@ -123,8 +123,8 @@ impl Exchange<'_> {
             write("backend_status", Traced::Number(format_args!("{code}")));
         }
         for (key, time) in [
-            ("queue_wait", trace.queue_wait),
-            ("backend_time", trace.backend_time),
+            ("queue_wait_s", trace.queue_wait),
+            ("backend_time_s", trace.backend_time),
         ] {
             if let Some((whole, micros)) = time.map(|time| (time.as_secs(), time.subsec_micros())) {
                 write(key, Traced::Number(format_args!("{whole}.{micros:06}")));

@@ -75,7 +75,7 @@ fn the_cache_misses_once_and_then_hits() {
     }
     let stats = observed.shows("/total/responses/200", 50);
     let [hits, misses] =
-        ["hits", "misses"].map(|key| number(&stats["total"]["cache"], &format!("/{key}")));
+        ["hits", "misses"].map(|key| number(&stats["total"]["file_cache"], &format!("/{key}")));
     assert_eq!(hits + misses, 50.0);
     assert!(
         misses >= 1.0 && hits > misses,

@@ -165,7 +165,7 @@ fn the_log_says_what_the_back_end_did(driver: Driver) {
     assert_eq!(line["backend"], script.address());
     assert_eq!(line["backend_status"], 204);
     assert!(
-        line["queue_wait"].is_number() && line["backend_time"].is_number(),
+        line["queue_wait_s"].is_number() && line["backend_time_s"].is_number(),
         "{line}"
     );
 }

@@ -87,7 +87,7 @@ function fill(id, rows) {
 
 function showTables(stats, step) {
   const { total, listen_queue: queue } = stats;
-  const { accept, cache, connections, reads, writes } = total;
+  const { accept, file_cache: cache, connections, reads, writes } = total;
   const ifAny = (name, n) => (n > 0 ? [[name, count(n)]] : []);
   fill("limits", [
     ["Accepts a turn", limit(total, stats)],
@@ -158,7 +158,7 @@ function show(stats) {
   steps = steps.filter((step) => step.end >= stats.uptime_s - SPAN_S);
   previous = stats;
   showState(stats.state === "serving" && stats.total.overload.active ? "overloaded" : stats.state);
-  const about = [stats.version, `${stats.model} model`, stats.driver, `up ${time(Math.floor(stats.uptime_s) || 1)}`];
+  const about = [stats.server_version, `${stats.model} model`, stats.driver, `up ${time(Math.floor(stats.uptime_s) || 1)}`];
   document.getElementById("about").textContent = about.filter(Boolean).join(" · ");
   charts.forEach((chart) => chart.draw(steps));
   showTables(stats, steps.at(-1));
