@@ -1,10 +1,11 @@
 //! The command line: picks a subcommand and reports its error.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     backend, compare, exit, files, floor, httperf, link, load, merge, micro, report, study, sweep,
@@ -37,7 +38,7 @@ enum Command {
     /// Add up the shards of one load, and judge the whole
     Merge(merge::Args),
     /// Run a load with httperf's flags and report
-    #[command(disable_help_flag = true)]
+    #[command(disable_help_flag = true, long_about = include_str!("httperf/help.txt"))]
     Httperf {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         flags: Vec<OsString>,
@@ -48,11 +49,14 @@ enum Command {
     Backend(Box<backend::Args>),
     /// Answer every read with the same bytes: the least that a server can spend
     Floor(floor::Args),
+    #[command(hide = true)]
+    Manuals(highwater_manual::Args),
 }
 
 pub fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
-        eprintln!("highwater-lab: {error:#}");
+        // Standard error may be a file on the full disk of which it complains.
+        let _ = writeln!(io::stderr(), "highwater-lab: {error:#}");
         exit::status_of(&error)
     })
 }
@@ -76,5 +80,6 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Link(args) => link::command::run(*args),
         Command::Backend(args) => backend::run(*args),
         Command::Floor(args) => floor::run(args),
+        Command::Manuals(args) => args.write(Cli::command()).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 use crate::observe::notice;
@@ -49,6 +49,8 @@ enum Command {
     Check(run::Args),
     /// Change a running server's dispatch settings, through its admin interface
     Tune(tune::Args),
+    #[command(hide = true)]
+    Manuals(highwater_manual::Args),
 }
 
 /// What a valid command asks for.
@@ -64,6 +66,10 @@ pub fn main() -> ExitCode {
     };
     let request = match cli.command {
         Command::Tune(args) => return args.run(),
+        Command::Manuals(args) => {
+            let written = args.write(Cli::command());
+            return written.map_or_else(|error| fail(FAILED, &error), |()| ExitCode::SUCCESS);
+        }
         command => interpret(command),
     };
     match request.map(carry_out) {
@@ -75,7 +81,7 @@ pub fn main() -> ExitCode {
 
 fn interpret(command: Command) -> anyhow::Result<Request> {
     match command {
-        Command::Tune(_) => unreachable!("it needs no configuration"),
+        Command::Tune(_) | Command::Manuals(_) => unreachable!("it needs no configuration"),
         Command::Serve(args) => args.into_request(),
         Command::Proxy(args) => args.into_request(),
         Command::Run(args) => load(&args.file).map(|config| Request::Serve(Box::new(config))),
