@@ -1,7 +1,11 @@
 //! `sweep`, `report` and `compare`, through the built binary.
 
+#[path = "../../../../compat/promised.rs"]
+mod promised;
+
 mod browser;
 mod compare;
+mod compat;
 mod lab;
 mod made_up;
 mod report;

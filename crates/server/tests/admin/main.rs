@@ -4,7 +4,12 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+#[path = "../../../../compat/promised.rs"]
+#[allow(dead_code)]
+mod promised;
+
 mod access;
+mod compat;
 mod counting;
 mod metrics;
 mod observed;

@@ -1,7 +1,7 @@
 //! A server with its admin interface on, and a site of one small and one endless file.
 
 use std::net::{SocketAddr, TcpStream};
-use std::process::Output;
+use std::process::{Command, Output};
 
 use serde_json::Value;
 
@@ -25,8 +25,12 @@ impl Observed {
             .arg("serve")
             .arg(site.root())
             .args(flags.split_whitespace());
+        Self::of(command, site)
+    }
+
+    pub fn of(mut command: Command, site: Site) -> Self {
         command.args(["--listen", "127.0.0.1:0"]);
-        if !flags.contains("--admin ") {
+        if !command.get_args().any(|word| word == "--admin") {
             command.args(["--admin", "0"]);
         }
         let server = Server::spawn(command).ready();

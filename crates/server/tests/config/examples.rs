@@ -9,18 +9,39 @@ use crate::harness::Site;
 use crate::{SITE, command, complaint};
 
 /// Their TOML is the lab's.
-const OTHER_PAGES: &[&str] = &["findings.md", "study.md"];
+const OTHER_PAGES: &[&str] = &["capacity.md", "findings.md", "policies.md", "study.md"];
 
-/// For each kind of table, a file in which the next line would be one of its keys.
-const TABLES: &[&str] = &[
-    "",
-    "[[listen]]",
-    "[[site]]",
-    "[[site]]\n[[site.route]]",
-    "[[site]]\n[[site.route]]\nrespond = ''\n[site.route.auth]",
-    "[[site]]\nroute.respond = ''\n[[site.rewrite]]",
-    "[[site]]\nroute.respond = ''\n[[site.header]]",
+/// For each kind of table, its name and a file in which the next line would be one of its keys.
+const TABLES: &[(&str, &str)] = &[
+    ("", ""),
+    ("listen.", "[[listen]]"),
+    ("site.", "[[site]]"),
+    ("site.route.", "[[site]]\n[[site.route]]"),
+    (
+        "site.route.auth.",
+        "[[site]]\n[[site.route]]\nrespond = ''\n[site.route.auth]",
+    ),
+    (
+        "site.rewrite.",
+        "[[site]]\nroute.respond = ''\n[[site.rewrite]]",
+    ),
+    (
+        "site.header.",
+        "[[site]]\nroute.respond = ''\n[[site.header]]",
+    ),
 ];
+
+/// Every key that `check` knows, as in `site.route.files`.
+pub fn all_keys() -> Vec<String> {
+    let mut all = Vec::new();
+    for (table, opening) in TABLES {
+        let complaint = complaint(&Site::new(), format!("{opening}\nzzz = 1"));
+        let (_, keys) = complaint.split_once("its keys are ").expect(&complaint);
+        let keys = keys.trim_end_matches(')').split(", ");
+        all.extend(keys.map(|key| format!("{table}{key}")));
+    }
+    all
+}
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -138,13 +159,7 @@ fn every_example_passes_check() {
 #[test]
 fn the_reference_lists_every_key() {
     let reference = fs::read_to_string(in_repository("docs/config.md")).unwrap();
-    for table in TABLES {
-        let complaint = complaint(&Site::new(), format!("{table}\nzzz = 1"));
-        let (_, keys) = complaint.split_once("its keys are ").expect(&complaint);
-        let keys = keys.trim_end_matches(')').split(", ");
-        let missing: Vec<&str> = keys
-            .filter(|key| !reference.contains(&format!("`{key}`")))
-            .collect();
-        assert!(missing.is_empty(), "docs/config.md lacks {missing:?}");
-    }
+    let mut missing = all_keys();
+    missing.retain(|key| !reference.contains(&format!("`{}`", key.rsplit('.').next().unwrap())));
+    assert!(missing.is_empty(), "docs/config.md lacks {missing:?}");
 }

@@ -4,6 +4,11 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+#[path = "../../../../compat/promised.rs"]
+#[allow(dead_code)]
+mod promised;
+
+mod compat;
 mod errors;
 mod examples;
 mod guards;
