@@ -8,7 +8,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use highwater_http::Status;
 
-use super::{ErrorPage, Guards, Header, HeaderRule, Pattern, Template};
+use super::{ErrorPage, Guards, Header, HeaderRule, Pattern, Routes, Template};
 
 /// RFC 1035, section 2.3.4.
 pub const LONGEST_HOST: usize = 255;
@@ -25,8 +25,7 @@ pub struct Sites {
 pub struct Site {
     /// In lower case and without a final dot. `*` makes it the default site.
     pub hosts: Vec<String>,
-    /// The most specific first.
-    pub routes: Vec<Route>,
+    pub routes: Routes,
     pub https: super::Https,
     /// Whether any route has guards.
     pub is_guarded: bool,
@@ -162,18 +161,19 @@ impl Handler {
 impl Sites {
     /// One site that gives every request to `files`, and then to `action`.
     pub fn only(files: Option<Directory>, action: Option<Action>) -> Self {
-        let route = Route {
+        let mut routes = Routes::default();
+        routes.add(Route {
             handler: Arc::new(Handler {
                 files,
                 action,
                 ..Handler::default()
             }),
             ..Route::default()
-        };
+        });
         let mut sites = Self::default();
         sites.add(Site {
             hosts: vec!["*".into()],
-            routes: vec![route],
+            routes,
             ..Site::default()
         });
         sites
@@ -199,7 +199,7 @@ impl Sites {
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.all.iter().flat_map(|site| &site.routes)
+        self.all.iter().flat_map(|site| site.routes.iter())
     }
 
     /// Every handler, once for each route that it answers.
@@ -253,7 +253,7 @@ impl Site {
 
     #[inline]
     pub fn route(&self, path: &[u8]) -> Option<&Route> {
-        self.routes.iter().find(|route| route.covers(path))
+        self.routes.find(path)
     }
 }
 

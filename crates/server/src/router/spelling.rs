@@ -98,7 +98,8 @@ fn reachable<'a>(
     if reading == Reading::Climbs {
         return Err(CLIMBS);
     }
-    for route in site.routes.iter().filter(|route| route.guards.is_some()) {
+    let is_open_ended = reading == Reading::Start;
+    site.routes.visit_guarded(loose, is_open_ended, |route| {
         let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
         let may_reach = match after(loose, path) {
             Some([]) => true,
@@ -110,7 +111,7 @@ fn reachable<'a>(
                         .next()
                         .is_some_and(|name| name.contains(&b'.'))
             }
-            None => reading == Reading::Start && after(path, loose).is_some(),
+            None => is_open_ended && after(path, loose).is_some(),
         };
         // A route within this one has its own guards, which hold if nobody could mistake the path.
         let is_overruled = |own: &Route| {
@@ -120,7 +121,7 @@ fn reachable<'a>(
         if may_reach && !own.is_some_and(is_overruled) {
             found.push(route);
         }
-    }
+    });
     Ok(())
 }
 

@@ -1,11 +1,12 @@
 //! `[[site.route]]`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use highwater_http::{Status, path};
 
 use super::{Result, Table, Value, application, directory, guards, redirects, responses, scripts};
-use crate::config::{Action, Directory, Fixed, Handler, Route};
+use crate::config::{Action, Directory, Fixed, Handler, Route, Routes};
 
 const KEYS: &[&str] = &["path", "exact", "headers"];
 
@@ -34,17 +35,15 @@ struct Placed<'a> {
     table: Table<'a>,
 }
 
-/// Takes a site's routes, and puts the most specific first.
-pub fn all(site: &mut Table<'_>, host: &str) -> Result<Vec<Route>> {
+/// Takes a site's routes.
+pub fn all(site: &mut Table<'_>, host: &str) -> Result<Routes> {
     let mut keys = vec![KEYS, application::KEYS, directory::KEYS, guards::KEYS];
     keys.extend(ACTIONS.iter().map(|(keys, _)| keys));
-    let mut placed = Vec::new();
+    let (mut placed, mut taken) = (Vec::new(), HashMap::new());
     for value in site.list("route") {
         let route = place(value.table(&keys)?)?;
-        let is_same =
-            |other: &&Placed<'_>| (&other.path, other.is_exact) == (&route.path, route.is_exact);
-        if let Some(first) = placed.iter().find(is_same) {
-            let line = first.table.whole.line();
+        if let Some(first) = taken.insert((route.path.clone(), route.is_exact), value) {
+            let line = first.line();
             return Err(value.error(format_args!("the one on line {line} has the same path")));
         }
         placed.push(route);
@@ -54,13 +53,11 @@ pub fn all(site: &mut Table<'_>, host: &str) -> Result<Vec<Route>> {
     }
     // A route is read after those around it, since it takes from them.
     placed.sort_by_key(|route| (route.path.len(), route.is_exact));
-    let mut routes: Vec<Route> = Vec::with_capacity(placed.len());
+    let mut routes = Routes::default();
     for route in placed {
-        let is_around = |outer: &&Route| !outer.is_exact && outer.covers(&route.path);
-        let outer = routes.iter().rfind(is_around);
-        routes.push(read(route, outer, host)?);
+        let outer = routes.find(&route.path);
+        routes.add(read(route, outer, host)?);
     }
-    routes.reverse();
     Ok(routes)
 }
 

@@ -37,9 +37,10 @@ pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
 
 fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
     let routes = route::all(&mut table, &hosts[0])?;
+    let is_guarded = routes.iter().any(|route| route.guards.is_some());
     let site = Site {
         hosts,
-        is_guarded: routes.iter().any(|route| route.guards.is_some()),
+        is_guarded,
         routes,
         rewrites: table.each("rewrite", redirects::rewrite)?,
         headers: table

@@ -1,0 +1,156 @@
+//! One site's routes. Finding one costs the same however many there are.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::Route;
+
+/// Up to this many are tried in turn, which needs no hashing and no allocation.
+const FEW: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct Routes {
+    /// The least specific first. The maps hold indices into it.
+    all: Vec<Route>,
+    exact: HashMap<Box<[u8]>, usize>,
+    prefixes: HashMap<Box<[u8]>, usize>,
+    /// By their paths in lower case, without a final slash.
+    guarded: BTreeMap<Vec<u8>, Vec<usize>>,
+}
+
+impl Routes {
+    /// Routes come by the length of their paths, and an exact one after its prefix.
+    pub fn add(&mut self, route: Route) {
+        self.all.push(route);
+        let unindexed = self.exact.len() + self.prefixes.len()..self.all.len();
+        if self.all.len() > FEW {
+            unindexed.for_each(|at| self.index(at));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Route> {
+        self.all.iter().rev()
+    }
+
+    /// The exact route for this path, or else the longest prefix of whole segments.
+    #[inline]
+    pub fn find(&self, path: &[u8]) -> Option<&Route> {
+        match self.all.len() {
+            ..=FEW => self.iter().find(|route| route.covers(path)),
+            _ => self.look_up(path),
+        }
+    }
+
+    /// Visits the guarded routes, the most specific first. It may skip all but those that cover
+    /// `path` in some letter case and, if `also_within`, those that lie under it.
+    pub fn visit_guarded<'a>(
+        &'a self,
+        path: &[u8],
+        also_within: bool,
+        visit: impl FnMut(&'a Route),
+    ) {
+        if self.all.len() <= FEW {
+            let guarded = self.iter().filter(|route| route.guards.is_some());
+            return guarded.for_each(visit);
+        }
+        let lower = path.to_ascii_lowercase();
+        let around = self.starts(&lower).filter_map(|it| self.guarded.get(it));
+        let mut found: Vec<usize> = around.flatten().copied().collect();
+        if also_within {
+            let first = [&lower[..], b"/"].concat();
+            let later = self.guarded.range(first.clone()..);
+            let within = later.take_while(|(path, _)| path.starts_with(&first));
+            found.extend(within.flat_map(|(_, routes)| routes));
+        }
+        found.sort_unstable();
+        found.iter().rev().map(|&at| &self.all[at]).for_each(visit);
+    }
+
+    fn index(&mut self, at: usize) {
+        let route = &self.all[at];
+        match route.is_exact {
+            true => self.exact.insert(route.path.clone(), at),
+            false => self.prefixes.insert(route.path.clone(), at),
+        };
+        if route.guards.is_some() {
+            let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
+            let alike = self.guarded.entry(path.to_ascii_lowercase()).or_default();
+            alike.push(at);
+        }
+    }
+
+    fn look_up(&self, path: &[u8]) -> Option<&Route> {
+        let prefix = || self.starts(path).find_map(|start| self.prefixes.get(start));
+        Some(&self.all[*self.exact.get(path).or_else(prefix)?])
+    }
+
+    /// The path's starts of whole segments, the longest first. None is longer than every route, so
+    /// a path of many segments costs no more than a short one.
+    fn starts<'a>(&self, path: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let longest = self.all.last().map_or(0, |route| route.path.len());
+        let is_end = |&end: &usize| end == 0 || path.get(end).is_none_or(|&byte| byte == b'/');
+        let ends = (0..=longest.min(path.len())).rev().filter(is_end);
+        ends.map(|end| &path[..end])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    const PATH: &str = "(/(a|A|ab|a-)){0,3}/?";
+
+    fn routes_of(given: Vec<(String, bool, bool)>) -> Routes {
+        let mut sorted = BTreeMap::new();
+        for (mut path, is_exact, is_guarded) in given {
+            let is_exact = is_exact && !path.is_empty();
+            if !is_exact && path.ends_with('/') {
+                path.pop();
+            }
+            sorted.insert((path.len(), is_exact, path), is_guarded);
+        }
+        let mut routes = Routes::default();
+        for ((_, is_exact, path), is_guarded) in sorted {
+            routes.add(Route {
+                path: path.as_bytes().into(),
+                is_exact,
+                guards: is_guarded.then(Box::default),
+                ..Route::default()
+            });
+        }
+        routes
+    }
+
+    fn is_under(path: &[u8], outer: &[u8]) -> bool {
+        let [path, outer] = [path, outer].map(<[u8]>::to_ascii_lowercase);
+        matches!(path.strip_prefix(&*outer), Some([] | [b'/', ..]))
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_index_finds_what_a_scan_does(
+            given in prop::collection::vec((PATH, any::<bool>(), any::<bool>()), 1..60),
+            path in PATH,
+            also_within: bool,
+        ) {
+            let (routes, path) = (routes_of(given), path.as_bytes());
+            let scanned = routes.iter().find(|route| route.covers(path));
+            assert_eq!(routes.find(path).map(std::ptr::from_ref), scanned.map(std::ptr::from_ref));
+
+            let matters = |route: &&Route| {
+                let own = route.path.strip_suffix(b"/").unwrap_or(&route.path);
+                route.guards.is_some() && (is_under(path, own) || also_within && is_under(own, path))
+            };
+            let mut visited = Vec::new();
+            routes.visit_guarded(path, also_within, |route| visited.push(route));
+            let visited = visited.into_iter().filter(matters).map(std::ptr::from_ref);
+            assert!(visited.eq(routes.iter().filter(matters).map(std::ptr::from_ref)));
+        }
+    }
+}
