@@ -15,6 +15,7 @@ pub mod micro;
 pub mod probe;
 pub mod report;
 pub mod result;
+mod saving;
 pub mod schedule;
 pub mod study;
 pub mod sweep;

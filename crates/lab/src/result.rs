@@ -190,7 +190,7 @@ impl RunResult {
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
-        fs::write(path, self.to_json()?).with_context(|| format!("cannot write {}", path.display()))
+        crate::saving::replace(path, &self.to_json()?)
     }
 
     /// Parses a run's file, after checking its format and version.

@@ -1,6 +1,6 @@
 //! What becomes of a result: its files, its summary, and the exit status.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
@@ -37,7 +37,8 @@ impl Conclusion {
 
     pub fn deliver(&self, result: &RunResult) -> Result<ExitCode> {
         let written = self.files.write(result);
-        let mut text = if self.quiet {
+        // The summary may be all that is left of the run.
+        let mut text = if self.quiet && written.is_ok() {
             String::new()
         } else {
             Summary(result).to_string()
@@ -58,12 +59,13 @@ impl Conclusion {
         } else if !self.require.is_empty() {
             text += "This is one shard, so --require is left to `merge`.\n";
         }
-        if self.quiet || self.files.use_stdout() {
-            eprint!("{text}");
+        let printed = if self.quiet || self.files.use_stdout() {
+            tell(&text);
+            Ok(())
         } else {
-            output::print(&text).context("cannot write the summary")?;
-        }
-        written?;
+            output::print(&text).context("cannot write the summary")
+        };
+        written.and(printed)?;
 
         if self.require.is_empty() && result.scheduled > 0 && result.outcomes.replies() == 0 {
             let reason = result.failure_samples.first();
@@ -84,13 +86,15 @@ impl Conclusion {
     pub(super) fn hand_in(&self, result: &RunResult) -> Result<ExitCode> {
         // mpirun gives its ranks a terminal, and would mix their JSON.
         let is_mixed = self.files.json_uses_stdout() && io::stdout().is_terminal();
-        if is_mixed || !self.files.use_stdout() {
-            collected::print(result).context("cannot write the result")?;
-        }
+        let printed = match is_mixed || !self.files.use_stdout() {
+            true => collected::print(result).context("cannot write the result"),
+            false => Ok(()),
+        };
         match is_mixed {
             true => self.files.without_json().write(result)?,
             false => self.files.write(result)?,
         }
+        printed?;
         if !self.quiet {
             let [good, all] = [result.outcomes.good, result.scheduled].map(format_count);
             say(result, &format!("{good} of {all} requests were good."));
@@ -110,6 +114,10 @@ pub fn own_up_to_late_start(result: &RunResult) {
 /// In one write, so that the shards' lines do not mix.
 fn say(result: &RunResult, text: &str) {
     let (index, count) = (result.shards[0], result.shard_count);
-    let line = format!("Shard {index}/{count}: {text}\n");
-    eprint!("{line}");
+    tell(&format!("Shard {index}/{count}: {text}\n"));
+}
+
+/// A log on a full disk is no reason to lose a run.
+fn tell(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
 }

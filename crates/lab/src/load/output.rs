@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::result::{Histogram, RunResult};
+use crate::saving;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -72,7 +73,7 @@ impl Files {
         let written = [
             self.json
                 .as_deref()
-                .map(|path| write(path, &result.to_json()?)),
+                .map(|path| write_result(path, &result.to_json()?)),
             self.csv
                 .as_deref()
                 .map(|path| write(path, &intervals_csv(result)?)),
@@ -132,12 +133,18 @@ pub fn try_writing(path: &Path) -> io::Result<()> {
 }
 
 pub fn write(path: &Path, text: &str) -> Result<()> {
-    let written = if is_stdout(path) {
-        print(text)
-    } else {
-        fs::write(path, text)
-    };
-    written.with_context(|| format!("cannot write {}", path.display()))
+    match is_stdout(path) {
+        true => print(text).context("cannot write to standard output"),
+        false => saving::replace(path, text),
+    }
+}
+
+/// As [`write`], for the JSON from which all else can be made again.
+pub fn write_result(path: &Path, json: &str) -> Result<()> {
+    match is_stdout(path) {
+        true => write(path, json),
+        false => saving::keep(path, json),
+    }
 }
 
 fn intervals_csv(result: &RunResult) -> Result<String> {

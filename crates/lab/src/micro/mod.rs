@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Write the plots as an HTML report
-    #[arg(long, value_name = "FILE")]
+    #[arg(long = "output", alias = "report", short = 'o', value_name = "FILE")]
     report: Option<PathBuf>,
     /// Print no progress and no table
     #[arg(short, long)]
@@ -142,7 +142,7 @@ impl Args {
     fn check(&self) -> Result<()> {
         ensure!(
             self.json.is_none() || self.json != self.report,
-            "--json and --report name the same file"
+            "--json and --output name the same file"
         );
         for path in self.json.iter().chain(&self.report) {
             output::try_writing(path)
@@ -164,7 +164,10 @@ impl Args {
 
     fn deliver(&self, record: &Record) -> Result<()> {
         let json = serde_json::to_string_pretty(record)? + "\n";
-        let saved = self.json.as_ref().map(|path| output::write(path, &json));
+        let saved = self
+            .json
+            .as_ref()
+            .map(|path| output::write_result(path, &json));
         let drawn = self.report.as_ref().map(|path| {
             let page = report::kernel_html(&[(String::new(), record.clone())]);
             output::write(path, &page)

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
+use crate::saving::replace;
 use crate::{exit, micro};
 use page::Page;
 use results::Results;
@@ -71,9 +72,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     page.title = args.title.unwrap_or(page.title);
     if let Some(path) = &args.markdown {
         let none = || exit::usage("--markdown needs a study that has findings");
-        save(path, &findings.ok_or_else(none)?)?;
+        replace(path, &findings.ok_or_else(none)?)?;
     }
-    save(&args.output, &page.html())?;
+    replace(&args.output, &page.html())?;
     if let Some(directory) = &args.svg {
         save_charts(page.charts(), directory)?;
     }
@@ -85,13 +86,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 pub fn write_study(results: Results, directory: &Path) -> Result<()> {
     let charts = results.findings.iter().map(finding::Judged::charts).sum();
     if let Some(findings) = finding::markdown(&results) {
-        save(&directory.join("findings.md"), &findings)?;
+        replace(&directory.join("findings.md"), &findings)?;
     }
     let page = lay_out(results);
     if charts > 0 {
         save_charts(page.charts().take(charts), &directory.join("charts"))?;
     }
-    save(&directory.join("report.html"), &page.html())
+    replace(&directory.join("report.html"), &page.html())
 }
 
 pub fn kernel_html(records: &[(String, micro::Record)]) -> String {
@@ -99,7 +100,7 @@ pub fn kernel_html(records: &[(String, micro::Record)]) -> String {
 }
 
 pub fn write(results: Results, path: &Path) -> Result<()> {
-    save(path, &lay_out(results).html())
+    replace(path, &lay_out(results).html())
 }
 
 fn lay_out(mut results: Results) -> Page {
@@ -121,9 +122,5 @@ fn save_charts<'a>(
 ) -> Result<()> {
     fs::create_dir_all(directory)
         .with_context(|| format!("cannot create {}", directory.display()))?;
-    charts.try_for_each(|(name, chart)| save(&directory.join(name), &chart.svg()))
-}
-
-fn save(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    charts.try_for_each(|(name, chart)| replace(&directory.join(name), &chart.svg()))
 }

@@ -33,6 +33,7 @@ use anyhow::Result;
 
 use crate::exit::usage;
 use crate::report::{self, results::Results};
+use crate::saving::say;
 use plan::{Plan, Selection};
 use point::{Stage, interrupted};
 use sitting::Sitting;
@@ -48,7 +49,7 @@ pub struct Args {
     list: bool,
     /// Where results.json and report.html go. Runs saved there are not made again
     /// [default: NAME-results]
-    #[arg(long, short, value_name = "DIR")]
+    #[arg(long = "output", alias = "out", short, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Replace the saved runs of what is selected
     #[arg(long)]
@@ -84,60 +85,65 @@ pub fn run(args: Args) -> Result<ExitCode> {
         sitting.resume(args.redo).map_err(usage)?;
     }
 
-    let mut complete = true;
+    let mut complete = Ok(true);
     for sitting in &mut sittings {
         let notices = sitting.notices().iter();
-        notices.for_each(|notice| eprintln!("{notice}"));
+        notices.for_each(|notice| say!("{notice}"));
         let outlook = match suite.has_parts {
             true => format!("{}: {}", sitting.record.name, sitting.outlook()),
             false => sitting.outlook(),
         };
         if args.dry_run {
             writeln!(stdout(), "{outlook}")?;
-        } else if !interrupted() {
-            eprintln!("{outlook}");
-            complete &= sitting.conduct()?;
+        } else if let (false, Ok(so_far)) = (interrupted(), &complete) {
+            say!("{outlook}");
+            complete = sitting.conduct().map(|whole| whole && *so_far);
         }
     }
-    if !args.dry_run {
-        publish(&suite, &sittings, &out)?;
-    }
+    // What was measured is shown even if it could not be saved.
+    let published = match args.dry_run {
+        true => Ok(()),
+        false => publish(&suite, &sittings, &out),
+    };
+    let complete = complete?;
+    published?;
     if interrupted() {
-        eprintln!("Interrupted. The same command, without --redo, goes on from here.");
+        say!("Interrupted. The same command, without --redo, goes on from here.");
     }
     Ok(ExitCode::from(u8::from(!complete || interrupted())))
 }
 
 /// Writes each study's report. A suite's own has the findings of them all.
 fn publish(suite: &Suite, sittings: &[Sitting], out: &Path) -> Result<()> {
-    let mut parts = Vec::new();
+    let (mut parts, mut written) = (Vec::new(), Ok(()));
     for Sitting { record, out, .. } in sittings {
         if !record.has_measurements() {
             continue;
         }
         let results = report::saved::of_study(record)?;
         let findings = report::finding::text(&results.findings);
-        report::write_study(results, out)?;
+        written = written.and(report::write_study(results, out));
         if !suite.has_parts || findings.is_empty() {
             write!(stdout(), "{}", text::Text(record))?;
         }
         write!(stdout(), "{findings}")?;
         if suite.has_parts {
             parts.push(report::saved::of_study(record)?);
-        } else {
+        } else if written.is_ok() {
             let [results, report] = ["results.json", "report.html"].map(|name| out.join(name));
-            eprintln!("\nWrote {} and {}", results.display(), report.display());
+            say!("\nWrote {} and {}", results.display(), report.display());
         }
     }
+    written?;
     if !parts.is_empty() {
         let mut all = Results::findings_of(parts);
         (all.title, all.description) =
             (format!("Study: {}", suite.name), suite.description.clone());
         let notices = all.notices.clone();
         report::write_study(all, out)?;
-        notices.iter().for_each(|notice| eprintln!("\n{notice}"));
+        notices.iter().for_each(|notice| say!("\n{notice}"));
         let report = out.join("report.html");
-        eprintln!(
+        say!(
             "\nWrote {}, and a directory for each study beside it",
             report.display()
         );

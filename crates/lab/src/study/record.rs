@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -11,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::finding::{Figure, Finding};
 use crate::probe::{Breakdown, Usage};
 use crate::result::{Histogram, Machine, RunResult};
+use crate::saving;
 use crate::sweep::curve::Step;
 
 /// The `format` field of a study's file.
@@ -242,7 +242,7 @@ impl Record {
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
-        Journal::default().write(&mut self.clone(), path)
+        saving::keep(path, &Journal::default().encode(&mut self.clone())?)
     }
 }
 
@@ -256,27 +256,22 @@ pub struct Journal {
 impl Journal {
     /// Replaces the file in one step, so that a killed study leaves the old one whole.
     pub fn write(&mut self, record: &mut Record, path: &Path) -> Result<()> {
-        let mut write = || -> Result<()> {
-            for run in &record.runs[self.runs.len()..] {
-                self.runs.push(serde_json::to_string(run)?);
-            }
-            let runs = std::mem::take(&mut record.runs);
-            let head = serde_json::to_string(&Tagged {
-                format: Some(FORMAT.to_owned()),
-                version: Some(VERSION),
-                body: &*record,
-            });
-            record.runs = runs;
-            let head = head?;
-            let head = head.strip_suffix("]}").expect("the runs come last");
-            let draft = path.with_extension("part");
-            writeln!(
-                fs::File::create(&draft)?,
-                "{head}{}]}}",
-                self.runs.join(",")
-            )?;
-            Ok(fs::rename(draft, path)?)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        saving::replace(path, &self.encode(record)?)
+    }
+
+    fn encode(&mut self, record: &mut Record) -> Result<String> {
+        for run in &record.runs[self.runs.len()..] {
+            self.runs.push(serde_json::to_string(run)?);
+        }
+        let runs = std::mem::take(&mut record.runs);
+        let head = serde_json::to_string(&Tagged {
+            format: Some(FORMAT.to_owned()),
+            version: Some(VERSION),
+            body: &*record,
+        });
+        record.runs = runs;
+        let head = head?;
+        let head = head.strip_suffix("]}").expect("the runs come last");
+        Ok(format!("{head}{}]}}\n", self.runs.join(",")))
     }
 }

@@ -15,6 +15,7 @@ use super::point::{Bench, interrupted};
 use super::record::Record;
 use super::source::Source;
 use crate::result::Machine;
+use crate::saving::say;
 
 const RESULTS: &str = "results.json";
 
@@ -87,18 +88,20 @@ impl<'a> Sitting<'a> {
         self.agenda.enrol(record);
         let cores = self.plan.workloads.iter();
         let bench = Bench::new(cores.map(|workload| workload.server_cores))?;
-        (bench.notices.iter()).for_each(|notice| eprintln!("{notice}"));
+        (bench.notices.iter()).for_each(|notice| say!("{notice}"));
         for notice in bench.notices.iter().chain(&self.agenda.notices) {
             if !record.notices.contains(notice) {
                 record.notices.push(notice.clone());
             }
         }
-        let mut complete = Campaign::new(&bench, record, &path).run(&self.agenda)?;
+        let campaign = Campaign::new(&bench, record, &path).run(&self.agenda);
+        // It ends at the first run that it cannot save, which is then only in memory.
+        let mut complete = campaign.or_else(|error| record.write(&path).and(Err(error)))?;
         if let Some(benchmarks) = self.benchmarks.as_ref().filter(|_| !interrupted()) {
             record.notices.retain(|old| !old.starts_with("micro: "));
             record.micro = benchmarks.run(interrupted).unwrap_or_else(|error| {
                 let notice = format!("micro: failed: {error:#}");
-                eprintln!("{notice}");
+                say!("{notice}");
                 record.notices.push(notice);
                 None
             });
@@ -125,13 +128,13 @@ fn saved_or_new(path: &Path, source: &Source) -> Result<Record> {
         let name = &saved.name;
         ensure!(
             *name == record.name,
-            "{path} holds the study {name} (use another --out)"
+            "{path} holds the study {name} (use another --output)"
         );
         // The memory that a kernel reports can change from one boot to the next.
         record.machine.memory_bytes = saved.machine.memory_bytes;
         ensure!(
             saved.machine == record.machine,
-            "{path} was measured on another machine or kernel (use another --out)"
+            "{path} was measured on another machine or kernel (use another --output)"
         );
         record = saved;
     }

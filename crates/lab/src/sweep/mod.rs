@@ -17,6 +17,7 @@ use crate::probe::{self, Instruments};
 use crate::report::metric::Metric;
 use crate::report::quantity::Unit;
 use crate::report::results;
+use crate::saving::say;
 use crate::units::{format_percent, parse_duration, parse_nonzero_count, parse_rate};
 use outputs::Outputs;
 use record::{Record, Run};
@@ -88,9 +89,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         outputs,
         record: Record::new(name),
     };
-    eprintln!(
+    say!(
         "{:>10} {:>10} {:>8} {:>9} {:>9}",
-        "offered/s", "goodput/s", "errors", "p50", "p99"
+        "offered/s",
+        "goodput/s",
+        "errors",
+        "p50",
+        "p99"
     );
     let outcome = sweep.run();
     sweep.record.complete = outcome.is_ok();
@@ -131,14 +136,14 @@ impl Sweep<'_> {
                 .await_recovery(last, &self.args.load, &self.interrupt)?;
             self.record
                 .notices
-                .extend(notice.inspect(|notice| eprintln!("{notice}")));
+                .extend(notice.inspect(|notice| say!("{notice}")));
         }
         ensure!(!self.interrupt.is_set(), "interrupted");
         let measure = || load::measure(&self.args.load, Some(rate), &self.interrupt);
         let load = self.instruments.observe(measure)?;
         ensure!(!load.interrupted, "interrupted");
         let run = Run { rate, load };
-        eprintln!("{}", progress_line(&run));
+        say!("{}", progress_line(&run));
         self.record.runs.push(run);
         self.outputs.save(&self.record)
     }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use super::record::Record;
 use crate::exit;
 use crate::report::{self, saved, section};
+use crate::saving::{self, say};
 
 #[derive(clap::Args)]
 #[group(id = "outputs")]
@@ -72,21 +73,23 @@ impl Flags {
 
 impl Outputs {
     pub fn save(&self, record: &Record) -> Result<()> {
-        record.write(&self.json)
+        saving::replace(&self.json, &record.to_json()?)
     }
 
     pub fn finish(&self, record: &Record) -> Result<()> {
         let results = saved::of_sweep(record);
         let summary = section::curve_summary(&results.cases[0]);
         let doubts = section::doubts(&results.cases[0]);
-        let written = self.save(record).and(report::write(results, &self.report));
-        eprintln!();
-        write!(io::stdout(), "{summary}")?;
+        let saved = saving::keep(&self.json, &record.to_json()?);
+        let written = saved.and(report::write(results, &self.report));
+        say!();
+        let printed = write!(io::stdout(), "{summary}");
         for doubt in doubts {
-            eprintln!("\nWarning: {doubt}");
+            say!("\nWarning: {doubt}");
         }
         written?;
-        eprintln!(
+        printed?;
+        say!(
             "\nWrote {} and {}",
             self.report.display(),
             self.json.display()
@@ -104,7 +107,7 @@ fn check_unnamed(unnamed: &Path, named: &Path, flag: &str) -> Result<()> {
                 "{shown} exists, and the sweep would replace it (name that file or another with {flag})"
             )));
         }
-        (true, true) => eprintln!("Replacing {shown} as well as {}", named.display()),
+        (true, true) => say!("Replacing {shown} as well as {}", named.display()),
         (false, _) => {}
     }
     Ok(())

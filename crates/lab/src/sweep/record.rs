@@ -1,9 +1,6 @@
 //! A sweep's saved result: its runs as they were measured, and nothing derived from them.
 
-use std::fs;
-use std::path::Path;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::curve::Step;
@@ -66,8 +63,7 @@ impl Record {
         Ok(serde_json::from_str(text)?)
     }
 
-    pub fn write(&self, path: &Path) -> Result<()> {
-        fs::write(path, serde_json::to_string_pretty(self)? + "\n")
-            .with_context(|| format!("cannot write {}", path.display()))
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
     }
 }

@@ -56,7 +56,7 @@ pub fn sweep(path: &Path, name: &str, peak: u64, kept: [u64; 2]) {
             load: load(rate, goodput, latency_ms),
         });
     }
-    record.write(path).unwrap();
+    std::fs::write(path, record.to_json().unwrap()).unwrap();
 }
 
 /// Twelve contenders in five repeats: at one load, where the Nth spends N times `cpu_us`, and at four.

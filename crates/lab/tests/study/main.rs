@@ -4,6 +4,7 @@ mod backend;
 mod built_in;
 mod cleanup;
 mod findings;
+mod full_disk;
 mod harness;
 mod matrix;
 mod measuring;
