@@ -236,6 +236,11 @@ impl Slot {
             self.outgoing = None;
             self.send_error = Some(errno);
         }
+        // The peer knows nothing of our shortage, and would never answer what it did not get.
+        if matches!(errno, Errno::NOBUFS | Errno::NOMEM) {
+            self.input_end.get_or_insert(Err(errno));
+            self.wake_reader();
+        }
     }
 }
 

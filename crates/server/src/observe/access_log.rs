@@ -235,9 +235,11 @@ fn write_chunks(waiting: &Receiver<Option<Chunk>>, queue: &Queue) {
         let mut file = Arc::clone(&destination.file());
         queue.bytes.fetch_sub(chunk.capacity(), Ordering::Relaxed);
         // A line that a full disk cut short must not run into the next.
-        if in_mid_line {
-            in_mid_line = file.write_all(b"\n").is_err();
+        if in_mid_line && let Err(error) = file.write_all(b"\n") {
+            queue.count_dropped(count_lines(&chunk), &error);
+            continue;
         }
+        in_mid_line = false;
         let mut rest = &chunk[..];
         while !rest.is_empty() {
             let error = match file.write(rest) {

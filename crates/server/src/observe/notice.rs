@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::fmt;
 use std::io::Write;
-use std::sync::OnceLock;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,13 @@ enum Message {
     Mark(#[expect(dead_code)] SyncSender<()>),
 }
 
-static PRINTER: OnceLock<SyncSender<Message>> = OnceLock::new();
+struct Printer {
+    queue: SyncSender<Message>,
+    messages: Mutex<Receiver<Message>>,
+    has_thread: Mutex<bool>,
+}
+
+static PRINTER: OnceLock<Printer> = OnceLock::new();
 
 /// Writes a line now, which may block. Not for a loop.
 pub fn print(line: fmt::Arguments<'_>) {
@@ -30,29 +36,42 @@ pub fn print(line: fmt::Arguments<'_>) {
 /// Has another thread write a line.
 pub fn post(line: String) {
     let printer = PRINTER.get_or_init(|| {
-        let (printer, messages) = mpsc::sync_channel(QUEUE);
-        let _ = thread::Builder::new()
-            .name("notices".into())
-            .spawn(move || {
-                for message in messages {
-                    if let Message::Line(line) = message {
-                        print(format_args!("{line}"));
-                    }
-                }
-            });
-        printer
+        let (queue, messages) = mpsc::sync_channel(QUEUE);
+        Printer {
+            queue,
+            messages: Mutex::new(messages),
+            has_thread: Mutex::new(false),
+        }
     });
-    let _ = printer.try_send(Message::Line(line));
+    printer.send(Message::Line(line));
 }
 
 /// Waits a moment for the posted lines to be written.
 pub fn flush() {
     let (mark, reached) = mpsc::sync_channel(0);
-    if PRINTER
-        .get()
-        .is_some_and(|printer| printer.try_send(Message::Mark(mark)).is_ok())
-    {
+    if (PRINTER.get()).is_some_and(|printer| printer.send(Message::Mark(mark))) {
         let _ = reached.recv_timeout(FLUSH_PATIENCE);
+    }
+}
+
+impl Printer {
+    /// The first line often tells of a shortage. If no thread can start then, it waits for the next.
+    fn send(&'static self, message: Message) -> bool {
+        if let Ok(mut has_thread) = self.has_thread.lock()
+            && !*has_thread
+        {
+            let thread = thread::Builder::new().name("notices".into());
+            *has_thread = thread.spawn(|| self.print_all()).is_ok();
+        }
+        self.queue.try_send(message).is_ok()
+    }
+
+    fn print_all(&self) {
+        for message in self.messages.lock().expect("it has one reader").iter() {
+            if let Message::Line(line) = message {
+                print(format_args!("{line}"));
+            }
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod harness;
 
 mod confinement;
 mod deployed;
+mod faults;
 mod panics;
 mod proxies;
 mod reload;

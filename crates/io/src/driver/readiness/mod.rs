@@ -151,7 +151,8 @@ impl<P: Poller> Backend for Readiness<P> {
     }
 }
 
-/// Makes a call that takes a timeout and returns a count. An interruption counts nothing.
+/// Makes a call that takes a timeout and returns a count. An interruption counts nothing, and
+/// nor does a lack of memory for the call's tables, which the next turn asks for again.
 fn timed_wait(
     timeout: Option<Duration>,
     call: impl FnOnce(*const libc::timespec) -> libc::c_int,
@@ -163,7 +164,7 @@ fn timed_wait(
     match usize::try_from(call(timeout.as_ref().map_or(std::ptr::null(), |at| at))) {
         Ok(count) => Ok(count),
         Err(_) => match super::direct::last_errno() {
-            Errno::INTR | Errno::AGAIN => Ok(0),
+            Errno::INTR | Errno::AGAIN | Errno::NOMEM => Ok(0),
             errno => Err(errno.into()),
         },
     }

@@ -84,11 +84,15 @@ fn read_rows(root: &Root<'_>, path: &[u8]) -> Result<Vec<Row>, Miss> {
         }
         let stat = match statat(&directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW) {
             Ok(link) if FileType::from_raw_mode(link.st_mode).is_symlink() => {
-                root.stat(&full_path, Wait::Allowed).ok()
+                root.stat(&full_path, Wait::Allowed)
             }
-            other => other.ok(),
+            other => other.map_err(Miss::from),
         };
-        rows.extend(stat.and_then(|stat| Row::new(name, &stat)));
+        // A passing shortage must not give a listing that looks complete.
+        if matches!(stat, Err(Miss::Exhausted)) {
+            return Err(Miss::Exhausted);
+        }
+        rows.extend(stat.ok().and_then(|stat| Row::new(name, &stat)));
     }
     Ok(rows)
 }

@@ -144,12 +144,14 @@ impl Attempt<'_> {
         let (request, path) = (self.lookup.request, self.lookup.matched.rest());
         let names_asset = media_type::known(path).is_some_and(|known| known != "text/html");
         let asks_for_html = |accept| memchr::memmem::find(accept, b"text/html").is_some();
-        let response = if (!names_asset || request.fields.named("accept").any(asks_for_html))
-            && let Ok(index) = self.find(&[b"/", INDEX])?
-        {
-            Some(self.serve(&index)?)
-        } else {
-            self.unless_action(|| self.not_found())?
+        let index = match !names_asset || request.fields.named("accept").any(asks_for_html) {
+            true => self.find(&[b"/", INDEX])?,
+            false => Err(Miss::Absent),
+        };
+        let response = match index {
+            Ok(index) => Some(self.serve(&index)?),
+            Err(miss @ (Miss::Exhausted | Miss::Failed(_))) => Some(self.answer_failure(miss)),
+            Err(_) => self.unless_action(|| self.not_found())?,
         };
         Ok(match response {
             Some(response) if names_asset => Some(response.with_field("Vary", b"Accept")),
