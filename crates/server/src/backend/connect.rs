@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use highwater_http::{Refusal, Status};
-use highwater_io::{Helpers, Socket, now, timeout_at};
+use highwater_io::{Helpers, Socket, now, sleep_until, timeout_at};
 use highwater_transport::Stream;
 use socket2::{SockAddr, Type};
 
@@ -17,6 +17,9 @@ use crate::config::{Endpoint, Upstream};
 const NAME_LIFETIME: Duration = Duration::from_secs(30);
 /// The lifetime of addresses none of which could be reached.
 const DOUBTED_LIFETIME: Duration = Duration::from_secs(1);
+/// The pause between attempts on a full Unix socket doubles, between these.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(64);
 
 const UNREACHABLE: Refusal = Refusal::new(Status::BAD_GATEWAY, "cannot connect to the back end");
 const TOO_SLOW: Refusal = Refusal::new(
@@ -45,7 +48,7 @@ pub async fn connect(
     let connected = timeout_at(deadline, async {
         let socket = match &upstream.endpoint {
             Endpoint::Ip(address) => open((*address).into()).await?,
-            Endpoint::Unix(path) => open(SockAddr::unix(path)?).await?,
+            Endpoint::Unix(path) => open_unix(SockAddr::unix(path)?).await?,
             Endpoint::Name(host, port) => open_by_name(backend, host, *port, deadline).await?,
             Endpoint::Program => return Err(io::ErrorKind::Unsupported.into()),
         };
@@ -67,6 +70,20 @@ async fn open(address: SockAddr) -> io::Result<Socket> {
         socket.set_tcp_nodelay(true)?;
     }
     Socket::connect(socket, &address).await
+}
+
+/// Where TCP would send its SYN again, a Unix socket whose listen queue is full fails with `EAGAIN`
+/// (connect(2)), and no event tells when it has room.
+async fn open_unix(address: SockAddr) -> io::Result<Socket> {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match open(address.clone()).await {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => return outcome,
+        }
+        sleep_until(now() + pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
 }
 
 async fn open_by_name(

@@ -1,10 +1,13 @@
 //! Back ends that are down, slow or talk nonsense, and what may be tried again.
 
-use crate::harness::{highwater, request};
-use crate::stage::{Driver, OK, Script, begin, hear, logs};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::harness::{Client, PATIENCE, Site, highwater, request};
+use crate::stage::{Driver, OK, Script, begin, hear, logs, shows};
 
 on_both_drivers! {
     a_back_end_that_is_down_or_silent_is_named,
+    a_unix_socket_whose_queue_is_full_is_waited_for,
     nonsense_is_a_bad_gateway,
     a_body_cut_short_is_never_passed_on_as_complete,
     only_a_safe_request_is_repeated_after_a_pooled_connection_closes,
@@ -25,6 +28,31 @@ fn a_back_end_that_is_down_or_silent_is_named(driver: Driver) {
     script.listen();
     proxy.get("/").is(504);
     logs(&proxy, "response timeout");
+}
+
+fn a_unix_socket_whose_queue_is_full_is_waited_for(driver: Driver) {
+    let site = Site::new();
+    let path = site.outside("app.sock");
+    let address = SockAddr::unix(&path).unwrap();
+    let [listener, filler] =
+        [(); 2].map(|()| Socket::new(Domain::UNIX, Type::STREAM, None).unwrap());
+    listener.bind(&address).unwrap();
+    listener.set_read_timeout(Some(PATIENCE)).unwrap();
+    // Such a queue holds one.
+    listener.listen(0).unwrap();
+    filler.connect(&address).unwrap();
+    let proxy = |flags| driver.proxy(&format!("unix:{} {flags}", path.display()));
+    proxy("--connect-timeout 50ms").get("/").is(504);
+
+    let proxy = proxy("--connect-timeout 60s --admin 127.0.0.1:0");
+    let mut client = proxy.connect();
+    client.send(request("GET", "/", ""));
+    shows(&proxy, "in_flight", 1);
+    listener.accept().unwrap();
+    let mut back_end = Client::new(listener.accept().unwrap().0);
+    hear(&mut back_end);
+    back_end.send(OK);
+    client.reply().is(200);
 }
 
 fn nonsense_is_a_bad_gateway(driver: Driver) {
