@@ -287,6 +287,9 @@ pub fn is_connections_fault(error: &io::Error) -> bool {
                 | Errno::NETUNREACH
                 | Errno::HOSTDOWN
                 | Errno::HOSTUNREACH
+                | Errno::NONET
+                | Errno::NOPROTOOPT
+                | Errno::OPNOTSUPP
         )
     )
 }
