@@ -3,10 +3,16 @@
 use std::io::{ErrorKind, Read, Write};
 
 use rustls::crypto::aws_lc_rs::cipher_suite::*;
-use rustls::{AlertDescription, SupportedCipherSuite};
+use rustls::crypto::cipher::{InboundOpaqueMessage, OutboundPlainMessage};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{
+    AlertDescription, ClientConfig, ClientConnection, ConnectionTrafficSecrets, ContentType,
+    ProtocolVersion, RootCertStore, SupportedCipherSuite,
+};
 
-use crate::client::{DRIVERS, Pem, Secure, body, flight, get, head};
-use crate::harness::{Site, UNBUFFERABLE, eventually, noise, request};
+use crate::client::{DRIVERS, Pem, Secure, body, dial, flight, get, head};
+use crate::harness::{Server, Site, UNBUFFERABLE, eventually, noise, request};
 
 fn suites() -> [SupportedCipherSuite; 6] {
     [
@@ -132,6 +138,70 @@ fn a_header_that_no_record_has_gets_its_alert() {
             stream.sock.write_all(&header).unwrap();
             assert_eq!(alert(&mut stream), expected, "{suite:?}");
         }
+    }
+}
+
+/// The alert that a well sealed record of TLS 1.3 gets for its content.
+fn alert_for(server: &Server, pem: &Pem, typ: ContentType, content: &[u8]) -> AlertDescription {
+    let (suite, version) = (TLS13_AES_128_GCM_SHA256, ProtocolVersion::TLSv1_2);
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    provider.cipher_suites = vec![suite];
+    let mut roots = RootCertStore::empty();
+    let root = CertificateDer::from_pem_file(&pem.0).unwrap();
+    roots.add(root).unwrap();
+    let mut config = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.enable_secret_extraction = true;
+    let session = ClientConnection::new(config.into(), "localhost".try_into().unwrap());
+    let mut stream = Secure::new(session.unwrap(), dial(server.address()));
+    get(&mut stream, "/hello.txt");
+
+    let secrets = stream.conn.dangerous_extract_secrets().unwrap();
+    let [(sent, key, iv), (received, their_key, their_iv)] =
+        [secrets.tx, secrets.rx].map(|(sequence, secrets)| match secrets {
+            ConnectionTrafficSecrets::Aes128Gcm { key, iv } => (sequence, key, iv),
+            _ => panic!("another cipher was agreed"),
+        });
+    let cipher = suite.tls13().unwrap().aead_alg;
+    let message = OutboundPlainMessage {
+        typ,
+        version,
+        payload: content.into(),
+    };
+    let record = cipher.encrypter(key, iv).encrypt(message, sent).unwrap();
+    stream.sock.write_all(&record.encode()).unwrap();
+
+    let mut answer = Vec::new();
+    stream.sock.read_to_end(&mut answer).unwrap();
+    let sealed = InboundOpaqueMessage::new(ContentType::ApplicationData, version, &mut answer[5..]);
+    let mut opener = cipher.decrypter(their_key, their_iv);
+    let answer = opener.decrypt(sealed, received).unwrap();
+    assert_eq!(answer.typ, ContentType::Alert);
+    answer.payload[1].into()
+}
+
+#[test]
+fn a_malformed_alert_or_key_update_gets_its_alert() {
+    use AlertDescription::{DecodeError, IllegalParameter, UnexpectedMessage};
+    use ContentType::{Alert, Handshake};
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(DRIVERS[0], &site, "");
+    for (kind, content, expected) in [
+        (Alert, &[][..], UnexpectedMessage),
+        (Alert, &[1], DecodeError),
+        (Alert, &[1, 0, 1, 0], DecodeError),
+        (Handshake, &[], UnexpectedMessage),
+        (Handshake, &[24, 0, 0, 2, 0, 0], DecodeError),
+        (Handshake, &[24, 0, 0, 1, 2], IllegalParameter),
+        (Handshake, &[24, 0, 0, 1, 0, 24], UnexpectedMessage),
+        (Handshake, &[4, 0, 0, 1, 0], UnexpectedMessage),
+    ] {
+        let alert = alert_for(&server, &pem, kind, content);
+        assert_eq!(alert, expected, "{kind:?} {content:?}");
     }
 }
 

@@ -36,6 +36,7 @@ const UNEXPECTED_MESSAGE: Alert = [FATAL, 10];
 const BAD_RECORD_MAC: Alert = [FATAL, 20];
 const RECORD_OVERFLOW: Alert = [FATAL, 22];
 const ILLEGAL_PARAMETER: Alert = [FATAL, 47];
+const DECODE_ERROR: Alert = [FATAL, 50];
 /// A `KeyUpdate` but for its last byte, which says whether one is wanted in return.
 const KEY_UPDATE: [u8; 4] = [24, 0, 0, 1];
 
@@ -244,6 +245,7 @@ impl Records {
                 self.farewell = None;
                 return Err(UNEXPECTED_MESSAGE);
             }
+            (ALERT, [_] | [_, _, _, ..]) => return Err(DECODE_ERROR),
             // A warning of TLS 1.2 ends the connection too, and so does an attempt to renegotiate.
             _ => return Err(UNEXPECTED_MESSAGE),
         }
@@ -257,6 +259,7 @@ impl Records {
             Some(&[wants_one @ (0 | 1)]) => self.owes_update |= wants_one == 1,
             Some([_]) => return Err(ILLEGAL_PARAMETER),
             _ if KEY_UPDATE.starts_with(&self.message) => return Ok(()),
+            None if self.message[0] == KEY_UPDATE[0] => return Err(DECODE_ERROR),
             _ => return Err(UNEXPECTED_MESSAGE),
         }
         self.message.clear();
