@@ -1,8 +1,4 @@
-//! What the fuzz targets share. Run one from the repository's root:
-//!
-//! ```sh
-//! cargo +nightly fuzz run request -- -dict=fuzz/http.dict -max_total_time=60
-//! ```
+//! What the fuzz targets share. `scripts/fuzz` runs them.
 
 use std::fmt::Debug;
 
