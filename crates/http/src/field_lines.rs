@@ -30,7 +30,9 @@ impl<'a> FieldLines<'a> {
 
     #[inline]
     pub fn has(self, name: &str) -> bool {
-        self.named(name).next().is_some()
+        let initial = name.bytes().next();
+        initial.is_some_and(|initial| self.has_initial(initial))
+            && self.named(name).next().is_some()
     }
 
     /// Appends the lines whose name and value `keep` accepts, as they were written.
@@ -40,6 +42,20 @@ impl<'a> FieldLines<'a> {
                 out.extend_from_slice(line);
             }
         }
+    }
+
+    /// Whether a line may start with this letter. It has no branch, so it compiles to vector
+    /// instructions. Walking the lines to find no `Date` was 6% of a pipelined request.
+    #[inline]
+    fn has_initial(self, initial: u8) -> bool {
+        let Some((&first, rest)) = self.0.split_first() else {
+            return false;
+        };
+        let is_initial = |byte: u8| byte | 0x20 == initial | 0x20;
+        let pairs = self.0.iter().zip(rest);
+        pairs.fold(is_initial(first), |found, (&before, &byte)| {
+            found | ((before == b'\n') & is_initial(byte))
+        })
     }
 
     #[inline]

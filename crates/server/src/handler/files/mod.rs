@@ -88,6 +88,9 @@ pub struct Files {
     cache: Rc<RefCell<Cache>>,
     /// Space for the key that is being looked up.
     key: RefCell<Vec<u8>>,
+    /// The last key that needed the disk, and in which turn. A request is tried at once and then
+    /// the slow way, and the second try would repeat four system calls to learn the same.
+    last_cold: RefCell<(Vec<u8>, Option<Instant>)>,
     counters: Counters,
     /// Cloned by each request that waits for a disk helper.
     cold_reads: Rc<()>,
@@ -129,6 +132,7 @@ impl Files {
             is_busy: Cell::new(false),
             sheds_cold: Cell::new(false),
             key: RefCell::default(),
+            last_cold: RefCell::default(),
             warnings: Throttle::default(),
         }
     }
@@ -216,12 +220,25 @@ impl Files {
             self.counters.add(Counter::CacheHits, 1);
             return Ok(resource);
         }
+        self.load_at_once(key, lookup, cache)
+    }
+
+    fn load_at_once(&self, key: Key<'_>, lookup: &Lookup<'_>, cache: &mut Cache) -> Found {
+        let (cold_key, cold_turn) = &mut *self.last_cold.borrow_mut();
+        let turn = Some(highwater_io::now());
+        if *cold_turn == turn && cold_key == key.0 {
+            return Err(Miss::WouldBlock);
+        }
         let began = Instant::now();
-        let root = cache.roots.get(root);
+        let root = cache.roots.get(&lookup.directory.root);
         let checked_at = root.as_of;
         let neighbours = accepts_coding(lookup.request);
         let loaded = Loaded::read(&root, key.path(), neighbours, Wait::Never, &self.shared);
         self.counters.add_time(Counter::OpenTime, began.elapsed());
+        if matches!(loaded, Err(Miss::WouldBlock)) {
+            key.0.clone_into(cold_key);
+            *cold_turn = turn;
+        }
         let resource = Resource::new(key, loaded?);
         self.counters.add(Counter::CacheMisses, 1);
         cache.insert(&resource, checked_at);
