@@ -46,6 +46,16 @@ pub struct Sample {
     pub text: String,
 }
 
+impl Skip {
+    pub const ALL: [Self; 5] = [
+        Self::Unreadable,
+        Self::BadRequest,
+        Self::OtherMethod,
+        Self::OtherHost,
+        Self::NoBody,
+    ];
+}
+
 impl Reading {
     pub fn skip(&mut self, reason: Skip, at: u64, text: &[u8]) {
         let count = self.skipped.entry(reason).or_default();

@@ -95,6 +95,8 @@ fn a_mistake_in_a_finding_is_named_before_any_run() {
             "no built-in figure called bytes",
         ),
         ("load.bytes.", "lode.bytes.", "must begin with load."),
+        (".received", ".recieved", "no field recieved in load."),
+        (".received", "", "load.bytes is not a number"),
         (
             "{ duration =",
             "{ durration =",

@@ -52,6 +52,21 @@ impl Figures {
         Ok(Self(figures))
     }
 
+    /// Refuses a path to a field that no run has. A saved result is spared this, since a later
+    /// lab may have written it.
+    pub fn check_paths(&self) -> Result<()> {
+        let specimen = super::sample::specimen();
+        for (name, _, formula) in &self.0 {
+            for Reading { name: path, .. } in formula.readings() {
+                // Only the server knows what it will count.
+                if path.contains('.') && !path.starts_with("counters.") {
+                    check_path(path, &specimen).with_context(|| format!("in the figure {name}"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn get(&self, name: &str) -> Result<&Figure> {
         let names = self.0.iter().map(|(name, ..)| name);
         check_known("figure", [&name.to_owned()], names.collect())?;
@@ -88,6 +103,32 @@ impl Figures {
     fn find(&self, name: &str) -> Option<&(String, Figure, Formula)> {
         self.0.iter().find(|(known, ..)| known == name)
     }
+}
+
+fn check_path(path: &str, specimen: &Value) -> Result<()> {
+    let mut value = specimen;
+    for part in path.split('.') {
+        let is_number = part.parse::<usize>().is_ok();
+        let found = match value {
+            Value::Array(items) if is_number => items.first(),
+            Value::Object(fields) => fields.get(if is_number { "0" } else { part }),
+            _ => None,
+        };
+        value = found.with_context(|| {
+            let fields = value.as_object().into_iter().flat_map(|it| it.keys());
+            let fields = Vec::from_iter(fields.map(String::as_str)).join(", ");
+            let hint = (!fields.is_empty()).then(|| format!(" (there are: {fields})"));
+            format!(
+                "a run has no field {part} in {path}{}",
+                hint.unwrap_or_default()
+            )
+        })?;
+    }
+    ensure!(
+        value.is_number() || value.is_null(),
+        "{path} is not a number"
+    );
+    Ok(())
 }
 
 /// A study's figures cannot read each other, so none is defined in a circle.

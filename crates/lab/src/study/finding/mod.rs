@@ -70,6 +70,7 @@ pub enum Interest {
 /// Checks all that does not depend on which points there are.
 pub fn check(findings: &[Finding], own: &BTreeMap<String, Figure>) -> Result<()> {
     let figures = Figures::with(own)?;
+    figures.check_paths()?;
     for (index, finding) in findings.iter().enumerate() {
         let id = &finding.id;
         ensure!(

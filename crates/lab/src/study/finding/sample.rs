@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Figures, Place};
 use crate::compare::noise::Spread;
 use crate::micro::{Quantity, Series};
+use crate::result::Skip;
 use crate::study::plan::Pace;
 use crate::study::record::{Record, Run};
 use crate::study::summary;
@@ -56,6 +57,25 @@ impl Sample {
     pub fn repeats(&self) -> usize {
         self.runs.len()
     }
+}
+
+/// Every field that some run has. Any number in a path stands for 0.
+pub fn specimen() -> Value {
+    let mut run = Run::default();
+    run.measured.server.samples = Some(Default::default());
+    let load = run.measured.load.insert(Default::default());
+    load.outcomes.status.insert(0, 0);
+    load.pages.started = 1;
+    load.shards.push(0);
+    load.intervals.rows.push(Default::default());
+    load.urls.push(Default::default());
+    load.urls[0].outcomes = load.outcomes.clone();
+    load.link = Some(Default::default());
+    let recording = load.recording.insert(Default::default());
+    recording.skipped = Skip::ALL.map(|reason| (reason, 0)).into();
+    let mut specimen = fields(&run);
+    specimen["micro"] = json!({ "seconds": 0, "growth": 0 });
+    specimen
 }
 
 fn fields(run: &Run) -> Value {
