@@ -49,6 +49,9 @@ pub trait Observer {
     /// The final head of an HTTP/1 reply.
     fn head(&mut self, _head: &highwater_http::ResponseHead<'_>) {}
 
+    /// The final head of an HTTP/2 reply.
+    fn http2_head(&mut self, _status: u16, _fields: &http::HeaderMap) {}
+
     /// The next piece of the body.
     fn content(&mut self, _content: &[u8]) {}
 }

@@ -98,6 +98,7 @@ impl Exchange {
                     response.status().as_u16(),
                     size_of_fields(response.headers()),
                 );
+                observer.http2_head(status, response.headers());
                 self.body.insert((
                     Reply {
                         status,

@@ -189,6 +189,11 @@ impl<'a> Agenda<'a> {
         pending
     }
 
+    /// Whether a run is of something that is selected.
+    pub fn has(&self, run: &Run) -> bool {
+        self.entries().any(|entry| entry.made(run))
+    }
+
     fn entries(&self) -> impl Iterator<Item = &Entry<'a>> {
         self.rounds.iter().flatten()
     }

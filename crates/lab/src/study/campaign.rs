@@ -74,7 +74,24 @@ impl<'a> Campaign<'a> {
             }
             self.progress.advance();
         }
-        Ok(self.failed.is_empty())
+        let passed = self.note_soaks(agenda);
+        Ok(passed && self.failed.is_empty())
+    }
+
+    /// Whether each selected soak passed. A saved one counts too, so that starting again does not
+    /// turn a failure into a success.
+    fn note_soaks(&mut self, agenda: &Agenda) -> bool {
+        let mut passed = true;
+        for run in self.record.runs.iter().filter(|run| agenda.has(run)) {
+            if let Some(soaked) = &run.measured.soak {
+                let (name, case, verdict) = (&run.contender, &run.case, soaked.verdict());
+                let notice = format!("{name}: {case} {verdict}");
+                self.progress.say(&notice);
+                self.record.notices.push(notice);
+                passed &= soaked.faults.is_empty();
+            }
+        }
+        passed
     }
 
     fn run_point(&mut self, agenda: &Agenda, entry: &Entry, repeat: u32) -> Result<Run> {
@@ -161,7 +178,7 @@ impl<'a> Campaign<'a> {
             crate::link::NAMESPACE_ADVICE
         );
         let measured = self.bench.measure(point)?;
-        if let Some(load) = &measured.load {
+        if let Some(load) = measured.load.as_ref().filter(|_| measured.soak.is_none()) {
             check_replies(&load.outcomes)?;
         }
         Ok(measured)

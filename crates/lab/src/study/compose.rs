@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
 
 use super::plan::{Entrant, Workload};
-use super::point::{Client, HEAD_START, Invocation, Point};
+use super::point::{Client, HEAD_START, Invocation, Point, RELOAD_NUMBER, Soak};
 use super::programs;
 use super::source::Source;
 use super::template::{self, Values};
@@ -58,8 +58,15 @@ impl Trial<'_> {
                 invocation: self.invocation(self.entrant, &values, site.work.join("generator"))?,
                 replies: replies.clone(),
             },
+            None if self.workload.table.soak => self.soak(site)?,
             None => self.load(&values)?,
         };
+        let server = self.invocation(server, &values, site.work.join("server"))?;
+        let can_reload = (server.config.iter()).any(|(_, text)| text.contains(RELOAD_NUMBER));
+        ensure!(
+            can_reload || !self.workload.table.soak,
+            "a soak needs a `config` that answers /reload with {RELOAD_NUMBER}"
+        );
         let workload = self.workload;
         ensure!(
             workload.link.is_none() || self.target.is_none(),
@@ -70,7 +77,7 @@ impl Trial<'_> {
         let link = (workload.link.clone()).filter(|_| !matches!(self.offer, Offer::Saturation));
         Ok(Point {
             link: link.map(|spec| (spec, self.seed())),
-            server: self.invocation(server, &values, site.work.join("server"))?,
+            server,
             client,
             port: site.port,
             backend: self.backend(&values)?.map(|it| (it, site.backend_port)),
@@ -136,7 +143,7 @@ impl Trial<'_> {
     pub fn recipe(&self) -> Result<Option<Recipe>> {
         Ok(match self.point(&Site::default())?.client {
             Client::Load { arguments, .. } => Recipe::of(&parse_load_flags(&arguments)?),
-            Client::Generator { .. } => None,
+            Client::Generator { .. } | Client::Soak(_) => None,
         })
     }
 
@@ -189,7 +196,7 @@ impl Trial<'_> {
         let mut provide = |name: &str, value| values.insert(name.to_owned(), value);
         provide("address", format!("127.0.0.1:{}", site.port));
         provide("port", site.port.to_string());
-        if self.workload.table.backend.is_some() {
+        if self.workload.table.backend.is_some() || self.workload.table.soak {
             provide("backend", format!("127.0.0.1:{}", site.backend_port));
             provide("backend_port", site.backend_port.to_string());
         }
@@ -254,6 +261,21 @@ impl Trial<'_> {
             env: Values::new(),
             sysctls: Values::new(),
             config: None,
+        }))
+    }
+
+    fn soak(&self, site: &Site) -> Result<Client> {
+        let Offer::PerSecond(rate) = self.offer else {
+            bail!("a soak needs a `rate` in requests a second");
+        };
+        Ok(Client::Soak(Soak {
+            root: site.root.clone(),
+            backend_port: site.backend_port,
+            rate,
+            warmup: self.warmup(),
+            duration: self.workload.duration,
+            timeout: self.workload.timeout,
+            seed: self.seed(),
         }))
     }
 

@@ -102,6 +102,9 @@ pub struct CaseTable {
     pub capacity: Option<NonZeroU32>,
     /// For the closed loop that measures the capacity.
     pub capacity_connections: Option<NonZeroU32>,
+    /// Whether the soak's clients and back ends take the place of a load.
+    #[serde(default)]
+    pub soak: bool,
     duration: Option<Choices>,
     warmup: Option<Choices>,
     timeout: Option<Choices>,
@@ -219,6 +222,12 @@ impl StudyFile {
                 "the case {} states its `capacity`, so `capacity_connections` has no use",
                 case.name
             );
+            ensure!(
+                !case.soak || (self.generators.is_empty() && !case.describes_a_load()),
+                "the case {} is a soak, which brings its own clients and back ends: leave out \
+                 `url`, `load`, `alongside`, `backend`, `capacity`, `drain` and generators",
+                case.name
+            );
             let settings = [
                 (&case.duration, &self.duration),
                 (&case.warmup, &self.warmup),
@@ -234,6 +243,16 @@ impl StudyFile {
             }
         }
         Ok(())
+    }
+}
+
+impl CaseTable {
+    fn describes_a_load(&self) -> bool {
+        let texts = [&self.url, &self.alongside, &self.backend];
+        texts.iter().any(|text| text.is_some())
+            || !self.load.trim().is_empty()
+            || self.capacity.or(self.capacity_connections).is_some()
+            || self.drain.is_some()
     }
 }
 

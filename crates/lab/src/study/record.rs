@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::finding::{Figure, Finding};
+use super::point::Soaked;
 use crate::probe::{Breakdown, Usage};
 use crate::result::{Histogram, Machine, RunResult};
 use crate::saving;
@@ -133,6 +134,9 @@ pub struct Measured {
     /// The same for the case's back end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend_counters: Option<serde_json::Value>,
+    /// What a soak found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Soaked>,
 }
 
 /// A run in which the contender was the generator.

@@ -18,6 +18,7 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "overload.toml",
     "generators.toml",
     "wan-peers.toml",
+    "soak.toml",
     "papers.toml",
     "select-servers.toml",
     "accept-limit.toml",
@@ -34,6 +35,7 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "tls/h2o.conf",
     "tls/Caddyfile",
     "sites/highwater.toml",
+    "soak/highwater.toml",
     "proxy/nginx.conf",
     "proxy/haproxy.cfg",
     "proxy/h2o.conf",
@@ -111,7 +113,8 @@ impl Source {
 
 /// Each built-in study's name and text.
 pub fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let files = EMBEDDED.iter();
+    // What is in a directory is a template.
+    let files = EMBEDDED.iter().filter(|(path, _)| !path.contains('/'));
     files.filter_map(|&(path, text)| Some((path.strip_suffix(".toml")?, text)))
 }
 

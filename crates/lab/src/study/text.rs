@@ -8,7 +8,7 @@ use super::summary::{self, Cell, Step, Table};
 use crate::compare::noise::Spread;
 use crate::probe::Breakdown;
 use crate::result::{Histogram, RunResult};
-use crate::units::{format_duration, format_percent, format_rate, format_size};
+use crate::units::{format_count, format_duration, format_percent, format_rate, format_size};
 
 /// A heading, and a cell's text under it. A column that no cell fills is left out.
 type Column = (&'static str, fn(&Table, &Cell) -> Option<String>);
@@ -137,6 +137,7 @@ impl Display for Text<'_> {
                 write_step(f, table, step)?;
             }
         }
+        (record.runs.iter()).try_for_each(|run| write_soak(f, run))?;
         let steps = tables.iter().flat_map(|table| &table.steps);
         if steps
             .flat_map(|step| &step.cells)
@@ -221,6 +222,33 @@ fn write_grid(f: &mut Formatter, table: &Table, step: &Step, columns: &[Column])
         writeln!(f)?;
     }
     Ok(())
+}
+
+fn write_soak(f: &mut Formatter, run: &Run) -> fmt::Result {
+    let (Some(soaked), Some(load)) = (&run.measured.soak, &run.measured.load) else {
+        return Ok(());
+    };
+    let (name, case, repeat) = (&run.contender, &run.case, run.repeat + 1);
+    writeln!(f, "\n{case}, {name}, repeat {repeat}")?;
+    for row in &load.urls {
+        let outcomes = row.outcomes.iter();
+        let outcomes = outcomes.map(|(outcome, n)| format!("{} {outcome}", format_count(n)));
+        writeln!(
+            f,
+            "  {:16} {}",
+            row.url,
+            Vec::from_iter(outcomes).join(", ")
+        )?;
+    }
+    if let Some(link) = &load.link {
+        writeln!(
+            f,
+            "  {:16} {} packets",
+            "lost",
+            format_count(link.tally.lost)
+        )?;
+    }
+    write!(f, "{soaked}")
 }
 
 fn write_standings(f: &mut Formatter, step: &Step) -> fmt::Result {

@@ -18,7 +18,9 @@ fn expect_good_replies(record: &Record, runs: usize) {
 #[test]
 fn each_is_listed_and_all_of_its_points_are_valid() {
     let study = Study::new("");
-    let list = study.run("--list").stdout;
+    let listed = study.run("--list");
+    assert_eq!((listed.status, &*listed.stderr), (Some(0), ""));
+    let list = listed.stdout;
     let names: Vec<&str> = list.lines().filter_map(|l| l.split(' ').next()).collect();
     for name in ["peers", "overload", "generators", "wan-peers", "papers"] {
         assert!(names.contains(&name), "{list}");

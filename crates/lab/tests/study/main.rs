@@ -9,3 +9,4 @@ mod harness;
 mod matrix;
 mod measuring;
 mod mistakes;
+mod soak;

@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 use tempfile::TempDir;
 
 use super::runner::{Answer, Stage};
-use super::{Cores, Order, Point, children, lab, sampling};
+use super::{Client, Cores, Order, Point, children, lab, sampling};
 use crate::probe::window_of;
 use crate::study::record::Measured;
 
@@ -100,6 +100,7 @@ impl Bench {
     fn send(&self, point: Option<Point>) -> Result<Measured> {
         let cores = split_cores(&self.cores, point.as_ref().map_or(1, |p| p.server_cores));
         let has_backend = point.as_ref().is_some_and(|point| point.backend.is_some());
+        let is_soak = (point.as_ref()).is_some_and(|it| matches!(it.client, Client::Soak(_)));
         let order = serde_json::to_string(&Order {
             cores: cores.clone(),
             point,
@@ -118,10 +119,12 @@ impl Bench {
             let mut lifeline = lifeline();
             lifeline.pipe = pipe.filter(|_| !lifeline.interrupted);
         }
-        let (read, stacks) =
-            sampling::during(&cores, Pid::from_child(&runner), has_backend, || {
-                (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output))
-            });
+        let pid = Pid::from_child(&runner);
+        let mut read = || (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output));
+        let (read, stacks) = match is_soak {
+            true => (read(), None),
+            false => sampling::during(&cores, pid, has_backend, read),
+        };
         let status = runner.wait()?;
         lifeline().pipe = None;
         if !status.success() {

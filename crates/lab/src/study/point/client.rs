@@ -1,4 +1,4 @@
-//! Runs a point's load, or its generator, and samples the server meanwhile.
+//! Runs a point's load, its generator or its soak, and samples the server meanwhile.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
@@ -8,7 +8,8 @@ use rustix::process::{Resource, getrlimit};
 
 use super::children::Process;
 use super::server::Server;
-use super::{Client, HEAD_START, Point, lab};
+use super::{Client, Cores, HEAD_START, Point, children, lab, soak};
+use crate::link::{Link, ServerEnd};
 use crate::probe::{Probe, SAMPLE_PERIOD, Traffic, window_of};
 use crate::result::RunResult;
 use crate::study::record::{GeneratorRun, Measured};
@@ -21,22 +22,22 @@ const MAX_SHARDS: u64 = 64;
 
 pub fn run(
     point: &Point,
-    cores: &[usize],
+    all_cores: &Cores,
     server: &Server,
     probe: &mut Probe,
-    mut traffic: Option<Traffic>,
+    server_end: Option<ServerEnd>,
 ) -> Result<Measured> {
-    probe.sample();
-    if point.drain {
-        wait_for_quiet(probe);
-    }
-    traffic.iter_mut().for_each(Traffic::sample);
+    let cores = &all_cores.client;
     match &point.client {
+        Client::Soak(plan) => soak::run(point, plan, cores, server, probe, server_end),
         Client::Load {
             arguments,
             descriptors,
             alongside,
         } => {
+            let mut traffic = go_behind_link(point, all_cores, server_end)?;
+            begin_sampling(point, probe);
+            traffic.iter_mut().for_each(Traffic::sample);
             let load = |name: &str, arguments: &[String], shard: String| {
                 let mut command = lab("load");
                 command.args(arguments).current_dir(&point.here);
@@ -92,6 +93,7 @@ pub fn run(
             invocation,
             replies,
         } => {
+            begin_sampling(point, probe);
             let (command, born) = (invocation.prepare(&point.here)?, SystemTime::now());
             let mut generator = Process::start("generator", command, cores, &point.work)?;
             let mut own_probe = Probe::new(generator.pid());
@@ -112,6 +114,24 @@ pub fn run(
                 ..Measured::default()
             })
         }
+    }
+}
+
+/// The link runs on the load's cores, and from here on this thread is on the load's side.
+fn go_behind_link(point: &Point, cores: &Cores, end: Option<ServerEnd>) -> Result<Option<Traffic>> {
+    let Some(((spec, seed), end)) = point.link.as_ref().zip(end) else {
+        return Ok(None);
+    };
+    children::pin_to(&cores.client)?;
+    let link = Link::to_server(spec, *seed, end)?;
+    children::pin_to(&cores.server)?;
+    Ok(Some(Traffic::of(link)))
+}
+
+fn begin_sampling(point: &Point, probe: &mut Probe) {
+    probe.sample();
+    if point.drain {
+        wait_for_quiet(probe);
     }
 }
 

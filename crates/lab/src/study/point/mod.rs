@@ -11,6 +11,7 @@ mod isolation;
 mod runner;
 mod sampling;
 mod server;
+mod soak;
 mod throttle;
 
 use std::fs;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use bench::{Bench, interrupted};
 pub use runner::Stage;
+pub use soak::{RELOAD_NUMBER, Soak, Soaked};
 
 use super::template::Values;
 use crate::link::Spec;
@@ -72,6 +74,7 @@ pub enum Client {
         invocation: Invocation,
         replies: String,
     },
+    Soak(Soak),
 }
 
 /// Time for the load alongside to open its connections.

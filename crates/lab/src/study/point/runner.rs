@@ -8,9 +8,9 @@ use clap::ValueEnum;
 
 use super::server::Server;
 use super::throttle::Throttle;
-use super::{Cores, Order, Point, children, client, isolation, lab};
-use crate::link::{Link, ServerEnd};
-use crate::probe::{Probe, Traffic};
+use super::{Cores, Order, Point, children, client, isolation, lab, soak};
+use crate::link::ServerEnd;
+use crate::probe::Probe;
 use crate::study::record::Measured;
 
 pub(super) type Answer = Result<Measured, String>;
@@ -24,6 +24,8 @@ pub enum Stage {
     Isolated,
     /// Run the point where namespaces are forbidden
     Shared,
+    /// Be one of a soak's back ends
+    Application,
 }
 
 impl Stage {
@@ -36,6 +38,7 @@ impl Stage {
                 }
                 Err(error) => Err(error),
             },
+            Self::Application => return soak::application::run(),
             Self::Isolated | Self::Shared => self.carry_out_order(),
         };
         let answer: Answer = measured.map_err(|error| format!("{error:#}"));
@@ -86,14 +89,7 @@ fn measure(point: &Point, cores: &Cores, server_end: Option<ServerEnd>) -> Resul
     let throttle = point
         .cpu_share
         .map(|share| Throttle::start(server.pid(), share, cores.clone()));
-    let mut traffic = None;
-    if let Some(((spec, seed), end)) = point.link.as_ref().zip(server_end) {
-        // The link runs on the load's cores, and from here on this thread is on the load's side.
-        children::pin_to(&cores.client)?;
-        traffic = Some(Traffic::of(Link::to_server(spec, *seed, end)?));
-        children::pin_to(&cores.server)?;
-    }
-    let measured = client::run(point, &cores.client, &server, &mut probe, traffic)?;
+    let measured = client::run(point, cores, &server, &mut probe, server_end)?;
     let cpu_share = throttle.and_then(Throttle::finish);
     backend.as_ref().map_or(Ok(()), Server::check_running)?;
     Ok(Measured {

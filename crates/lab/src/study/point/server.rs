@@ -70,7 +70,10 @@ impl Server {
 
     pub fn check_running(&self) -> Result<()> {
         match self.0.has_ended() {
-            true => Err(self.0.failure("ended in the middle of the run")),
+            true => Err(self.0.failure(
+                "ended in the middle of the run (it has to stay in the foreground, as nginx does \
+                 with `daemon off;`)",
+            )),
             false => Ok(()),
         }
     }
@@ -87,7 +90,7 @@ impl Server {
     }
 }
 
-fn listens(address: SocketAddr) -> bool {
+pub fn listens(address: SocketAddr) -> bool {
     let stream = TcpStream::connect_timeout(&address, Duration::from_secs(1));
     // A socket that happens to be given the very port that it dials connects to itself.
     stream.is_ok_and(|stream| stream.local_addr().is_ok_and(|own| own != address))
