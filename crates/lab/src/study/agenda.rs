@@ -132,7 +132,7 @@ impl<'a> Agenda<'a> {
                 ensure!(
                     saved.fingerprint == self.gauge(entry)?.workload_fingerprint()?,
                     "the case {case} has changed since its capacity was measured (use another \
-                     --out, or --redo with all of its contenders and rates)"
+                     --output, or --redo with all of its contenders and rates)"
                 );
             }
             if let Some((trial, _)) = entry.resolve(record) {
@@ -141,7 +141,7 @@ impl<'a> Agenda<'a> {
                 ensure!(
                     saved.all(|run| run.fingerprint == fingerprint),
                     "the settings or the program of {name} in the case {case} have changed since \
-                     it was measured (use another --out, or --redo to replace the selected runs)"
+                     it was measured (use another --output, or --redo to replace the selected runs)"
                 );
             }
         }

@@ -388,7 +388,7 @@ fn refuse_reserved_flags(words: &[String], allowed: &[&str]) -> Result<()> {
             "--start-at" => "each run starts when its server is ready",
             "--emit" | "--shards" | "--image" => "its runs are all made on this machine",
             "--json" | "--csv" | "--hgrm" | "--quiet" | "-q" => {
-                "every run is saved in results.json, under --out"
+                "every run is saved in results.json, under --output"
             }
             "--require" => "use `highwater-lab load --require`, or test the study's results.json",
             _ => continue,

@@ -59,7 +59,7 @@ fn quick_repeats_what_rules_read_and_the_verdicts_come_from_the_runs() {
 
     // An edited rule is judged on the saved runs.
     study.write("study.toml", &FLOORS.replace("> 3", "> 5"));
-    let ended = study.run("study.toml --quick --out study-results");
+    let ended = study.run("study.toml --quick --output study-results");
     ended.expect(0, "Runs to make: 0,");
     assert!(
         ended.stdout.contains("more: does not hold"),

@@ -50,7 +50,9 @@ fn soak_of(command: &str, config: &str) -> Study {
 fn highwater_passes_on_both_drivers_with_every_kind_of_trouble() {
     let soak = |driver: &str| {
         let study = Study::new("");
-        let ended = study.run(&format!("soak --smoke --only {driver} --out study-results"));
+        let ended = study.run(&format!(
+            "soak --smoke --only {driver} --output study-results"
+        ));
         ended.expect(0, &format!("{driver}: soak passed"));
         assert!(
             ended.stdout.contains(", 0 wrong replies"),
