@@ -20,7 +20,7 @@ command = "highwater-lab floor --listen {{address}} --driver epoll --body-size 2
 fn study(flags: &str) -> (Ended, Option<Record>) {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("floor.toml"), FLOOR).unwrap();
-    let run = as_ordinary_user(&format!("$LAB study --out out {flags}"));
+    let run = as_ordinary_user(&format!("$LAB study --output out {flags}"));
     let ended = shell(&format!(
         "cd '{}' && chmod 777 . && {run}",
         dir.path().display()

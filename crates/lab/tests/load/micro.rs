@@ -28,7 +28,7 @@ fn entries(directory: &Path) -> usize {
 fn every_benchmark_gives_a_series_and_a_plot() {
     let (nginx, scratch, saved) = (Nginx::start(""), on_disk(), on_disk());
     let (url, dir) = (nginx.url("/ok"), scratch.path().display());
-    let flags = format!("micro --smoke --url {url} --dir {dir} --json - --report one.html");
+    let flags = format!("micro --smoke --url {url} --dir {dir} --json - --output one.html");
     // Nothing on the PATH: no compiler is needed.
     let output = lab(&flags).current_dir(&saved).env("PATH", "").output();
     let output = output.unwrap();

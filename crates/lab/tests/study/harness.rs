@@ -84,7 +84,7 @@ impl Study {
 
     /// Runs a study that has to succeed, and gives what it saved.
     pub fn measure(&self, arguments: &str) -> Record {
-        let ended = self.run(&format!("{arguments} --out study-results"));
+        let ended = self.run(&format!("{arguments} --output study-results"));
         assert_eq!(ended.status, Some(0), "{}", ended.stderr);
         self.record()
     }

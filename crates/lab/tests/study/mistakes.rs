@@ -72,7 +72,7 @@ fn a_file_that_is_not_this_studys_result_is_left_alone() {
     let study = Study::new(&server("app", APP));
     study.write("results.json", "{\"mine\": 1}");
     study
-        .run("study.toml --out . --redo")
+        .run("study.toml --output . --redo")
         .expect(2, "was not written by");
     assert_eq!(study.read("results.json"), "{\"mine\": 1}");
 }
