@@ -66,9 +66,8 @@ fn the_kept_results_open_whole() {
         let copy = lab.path("copy.json");
         match kept["format"].as_str().unwrap() {
             "highwater-lab/load" => RunResult::from_json(&text).and_then(|it| it.write(&copy)),
-            "highwater-lab/sweep" => {
-                sweep::record::Record::from_json(&text).and_then(|it| it.write(&copy))
-            }
+            "highwater-lab/sweep" => sweep::record::Record::from_json(&text)
+                .and_then(|it| Ok(fs::write(&copy, it.to_json()?)?)),
             "highwater-lab/study" => {
                 study::record::Record::from_json(&text).and_then(|it| it.write(&copy))
             }
