@@ -15,6 +15,7 @@ pub struct Directives {
     pub no_store: bool,
     pub no_cache: bool,
     pub must_revalidate: bool,
+    pub must_understand: bool,
     pub no_transform: bool,
     pub max_age: Option<Duration>,
     pub shared_max_age: Option<Duration>,
@@ -60,6 +61,7 @@ impl Directives {
             b"no-store" | b"private" => return self.no_store = true,
             b"no-cache" => return self.no_cache = true,
             b"must-revalidate" | b"proxy-revalidate" => return self.must_revalidate = true,
+            b"must-understand" => return self.must_understand = true,
             b"no-transform" => return self.no_transform = true,
             b"max-age" => &mut self.max_age,
             b"s-maxage" => &mut self.shared_max_age,
@@ -82,7 +84,11 @@ impl Freshness {
         assumed: Option<Duration>,
     ) -> Option<Self> {
         let directives = Directives::of(lines);
-        if directives.no_store || status.is_interim() || matches!(status.0, 206 | 304 | 412 | 416) {
+        if directives.no_store
+            || status.is_interim()
+            || matches!(status.0, 206 | 304 | 412 | 416)
+            || (directives.must_understand && status.reason().is_empty())
+        {
             return None;
         }
         let until_expiry = || {
@@ -91,8 +97,7 @@ impl Freshness {
             let left = date(expires).and_then(|expires| expires.duration_since(made).ok());
             Some(left.unwrap_or_default())
         };
-        let named = (directives.no_cache.then_some(Duration::ZERO))
-            .or(directives.shared_max_age)
+        let explicit = (directives.shared_max_age)
             .or(directives.max_age)
             .or_else(until_expiry);
         // RFC 9110, section 15.1.
@@ -100,17 +105,25 @@ impl Freshness {
             status.0,
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
         );
-        // Section 5.2.2.10 would add `s-maxage`, but whoever sends a grace beside it means both.
-        let may_be_stale = !(directives.no_cache || directives.must_revalidate);
+        // RFC 9111, section 3.
+        if explicit.is_none() && !is_usually_kept {
+            return None;
+        }
+        let named = directives.no_cache.then_some(Duration::ZERO).or(explicit);
+        // Section 4.2.4.
+        let may_be_stale = !(directives.no_cache
+            || directives.must_revalidate
+            || directives.shared_max_age.is_some());
         let grace = |time: Option<Duration>| time.filter(|_| may_be_stale).unwrap_or_default();
         // Section 4.2.3 lets a cache trust Age alone. Date has steps of a second, and so has the
-        // shortest lifetime.
+        // shortest lifetime. That section counts the delay without an Age too, but then a page that
+        // takes longer to make than it lives would never be fresh.
         let age = lines
             .named("age")
             .next()
             .and_then(|ages| seconds(list(ages).next()?));
         let freshness = Self {
-            lifetime: named.or(assumed.filter(|_| is_usually_kept))?,
+            lifetime: named.or(assumed)?,
             is_assumed: named.is_none(),
             age: age.map_or(Duration::ZERO, |age| age + delay),
             while_revalidating: grace(directives.stale_while_revalidate),

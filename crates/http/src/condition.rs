@@ -68,9 +68,10 @@ pub(crate) fn allows_range(fields: &Fields, current: &Validators) -> bool {
 
 /// Whether the field is `*` or has an entity tag that `matches`.
 fn lists(fields: &Fields, field: Known, matches: impl Fn(&[u8]) -> bool) -> bool {
+    let is_listed = |tag: &[u8]| !tag.is_empty() && matches(tag);
     fields
         .all(field)
-        .any(|value| value == b"*" || entity_tags(value).any(&matches))
+        .any(|value| value == b"*" || entity_tags(value).any(is_listed))
 }
 
 /// Splits a list at the commas that are outside quotes. An entity tag has no escapes.

@@ -62,7 +62,7 @@ fn parse(value: &[u8], len: u64, max_ranges: usize) -> Option<Selection> {
 fn resolve(spec: &[u8], len: u64) -> Option<Range<u64>> {
     match split_once(spec, b'-')? {
         ([], suffix) => match decimal(suffix)? {
-            // This is satisfiable (section 14.1.1), yet no Content-Range can describe it.
+            // This is satisfiable (section 14.1.2), yet no Content-Range can describe it.
             1.. if len == 0 => None,
             suffix => Some(len.saturating_sub(suffix)..len),
         },

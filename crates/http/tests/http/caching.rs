@@ -62,6 +62,18 @@ fn a_lifetime_comes_from_the_most_specific_field() {
             "Cache-Control: max-age=5, must-revalidate, stale-if-error=9",
             Some([5, 0, 0, 0]),
         ),
+        (
+            200,
+            "Cache-Control: s-maxage=5, stale-while-revalidate=8, stale-if-error=9",
+            Some([5, 0, 0, 0]),
+        ),
+        (403, "Cache-Control: no-cache\nETag: \"a\"", None),
+        (299, "Cache-Control: max-age=5, must-understand", None),
+        (
+            200,
+            "Cache-Control: max-age=5, must-understand",
+            Some([5, 0, 0, 0]),
+        ),
         (206, "Cache-Control: max-age=5", None),
         (200, expires, Some([60, 0, 0, 0])),
         (

@@ -11,12 +11,15 @@ use super::Group;
 use super::pool::Pool;
 use crate::config::HealthCheck;
 
-pub async fn repeat(group: Weak<Group>, index: usize, how: HealthCheck) {
+type Field = (String, Option<String>);
+
+/// `fields` are those that the route sets for its back ends, or removes.
+pub async fn repeat(group: Weak<Group>, index: usize, how: HealthCheck, fields: Vec<Field>) {
     while let Some(pool) = group.upgrade().map(|group| Rc::clone(&group.pools[index])) {
         let (health, began) = (&pool.backend.health, now());
         if health.claim_check(began, how.interval) {
             let allowed = how.interval.max(pool.patience.connect);
-            let fault = match timeout_at(began + allowed, ask(&pool, &how.target)).await {
+            let fault = match timeout_at(began + allowed, ask(&pool, &how.target, &fields)).await {
                 Some(result) => result.err(),
                 None => Some("no response in time".into()),
             };
@@ -29,14 +32,25 @@ pub async fn repeat(group: Weak<Group>, index: usize, how: HealthCheck) {
     }
 }
 
-async fn ask(pool: &Rc<Pool>, target: &str) -> Result<(), String> {
+async fn ask(pool: &Rc<Pool>, target: &str, fields: &[Field]) -> Result<(), String> {
     let opened = pool.open().await;
     let mut stream = opened.map_err(|failure| failure.to_string())?.stream;
-    let _ = write!(
-        stream.output(),
-        "GET {target} HTTP/1.1\r\nHost: {}\r\nUser-Agent: highwater-health\r\nConnection: close\r\n\r\n",
-        pool.upstream.authority()
-    );
+    let out = stream.output();
+    let _ = write!(out, "GET {target} HTTP/1.1\r\n");
+    for (name, value) in [
+        ("Host", pool.upstream.authority()),
+        ("User-Agent", "highwater-health"),
+    ] {
+        if !fields.iter().any(|(set, _)| set.eq_ignore_ascii_case(name)) {
+            let _ = write!(out, "{name}: {value}\r\n");
+        }
+    }
+    for (name, value) in fields {
+        if let Some(value) = value {
+            let _ = write!(out, "{name}: {value}\r\n");
+        }
+    }
+    out.extend_from_slice(b"Connection: close\r\n\r\n");
     let mut scanner = HeadScanner::default();
     loop {
         let head = scanner.response(stream.input(), false, &Limits::default());

@@ -10,7 +10,7 @@ use highwater_admission::backend::Policy;
 
 use super::pool::Pool;
 use super::{Backend, Group, check};
-use crate::config::{Backends, Config, Handler, Patience};
+use crate::config::{Action, Backends, Config, Handler, Patience};
 
 /// With admission off for connections, back ends are still protected, at the usual target.
 const USUAL_TARGET: Duration = Duration::from_millis(30);
@@ -68,15 +68,16 @@ impl Groups {
             roster: Arc::clone(roster),
             groups: RefCell::default(),
         };
-        for given in roster
-            .checked
-            .iter()
-            .filter_map(|handler| handler.backends())
-        {
+        for handler in &roster.checked {
+            let Some(Action::Proxy(proxy)) = &handler.action else {
+                unreachable!("only a proxy has health checks");
+            };
+            let given = &proxy.backends;
             let group = groups.of(given);
             for index in 0..group.pools.len() {
                 let how = given.health_check.clone().expect("it is checked");
-                highwater_io::spawn(check::repeat(Rc::downgrade(&group), index, how));
+                let fields = proxy.request_fields.clone();
+                highwater_io::spawn(check::repeat(Rc::downgrade(&group), index, how, fields));
             }
         }
         groups

@@ -70,10 +70,23 @@ pub fn too_many_connections(peer: Option<IpAddr>, context: &Context) -> Outgoing
 
 /// Writes a response that answers no request in particular and closes the connection.
 pub fn write(response: Response, peer: Option<IpAddr>, context: &Context, out: &mut Outgoing) {
-    context.record(peer, None, response.status, response.body.len());
+    write_for(b"", response, peer, context, out);
+}
+
+/// The same for input that was refused. If that began as a `HEAD`, it gets no content.
+pub fn write_for(
+    input: &[u8],
+    response: Response,
+    peer: Option<IpAddr>,
+    context: &Context,
+    out: &mut Outgoing,
+) {
+    let text: &[u8] = match &response.body {
+        Body::Bytes(text) | Body::Refusal(text) if !input.starts_with(b"HEAD ") => text,
+        _ => b"",
+    };
+    context.record(peer, None, response.status, text.len() as u64);
     context.answered_at_once.update(|count| count + 1);
     context.encoder.head(&response, Form::CLOSING, out.bytes());
-    if let Body::Bytes(text) | Body::Refusal(text) = &response.body {
-        out.bytes().extend_from_slice(text);
-    }
+    out.bytes().extend_from_slice(text);
 }

@@ -13,10 +13,19 @@ const NO_HOST: Refusal = Refusal::new(
     Status::BAD_REQUEST,
     "this site is served over HTTPS, and the request names no host to redirect to",
 );
+/// RFC 9110, section 7.4. HTTP/2's `:scheme` is not held to that: a balancer that ends TLS and
+/// passes the bytes on leaves it `https`, and cannot be trusted with forwarded fields.
+const NOT_SECURE: Refusal = Refusal::new(
+    Status::MISDIRECTED_REQUEST,
+    "the target is an https URL, and the connection is not secure",
+);
 
-/// The answer to an ACME challenge, or a redirect.
+/// The answer to an ACME challenge, a redirect, or a refusal.
 #[inline]
 pub fn intercept(https: &Https, request: &Request<'_>, origin: Origin) -> Option<Response> {
+    if !request.target.starts_with(b"/") && is_misdirected(request.target, origin) {
+        return Some(Response::refusal(NOT_SECURE));
+    }
     if matches!(https.certificate, Certificate::Managed)
         && let Some(text) = (request.path.strip_prefix(CHALLENGES)).and_then(shelf::http_answer)
     {
@@ -35,6 +44,12 @@ pub fn finish(https: &Https, origin: Origin, response: Response) -> Response {
         }
         _ => response,
     }
+}
+
+#[cold]
+fn is_misdirected(target: &[u8], origin: Origin) -> bool {
+    let is_https = |start: &[u8]| start.eq_ignore_ascii_case(b"https://");
+    target.get(..8).is_some_and(is_https) && !origin.is_secure && !origin.is_forwarded
 }
 
 fn redirect(request: &Request<'_>, port: u16) -> Response {

@@ -159,6 +159,26 @@ fn a_body_that_stalls_or_passes_the_limit_is_refused() {
 }
 
 #[test]
+fn a_value_with_white_space_at_an_end_is_malformed() {
+    let (server, _listener) = proxy("");
+    let mut peer = Peer::connect(&server, WIDEST);
+    for (stream, value) in [(1, " a"), (3, "a\t")] {
+        let request = head(
+            stream,
+            END_HEADERS | END_STREAM,
+            "GET",
+            "/",
+            &[("x", value)],
+        );
+        let text = peer.send(&request).text(stream);
+        assert!(
+            text.starts_with("400") && text.contains("white space"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_head_request_tells_the_back_ends_length() {
     let (server, listener) = proxy("");
     let backend = thread::spawn(move || {

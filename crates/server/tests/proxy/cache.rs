@@ -332,6 +332,76 @@ fn the_cache_is_bounded(driver: Driver) {
 }
 
 #[test]
+fn a_304_for_another_tag_renews_nothing() {
+    let (proxy, script, _site) = caching(Driver("auto"), "", "");
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    answer(
+        &mut back_end,
+        200,
+        "Cache-Control: no-cache\nETag: \"a\"",
+        "old",
+    );
+    client.reply().holds("old");
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    let news = format!("{FRESH}\nETag: \"b\"");
+    answer(&mut back_end, 304, &news, "");
+    let mut back_end = script.accept();
+    let head = hear(&mut back_end);
+    assert!(!head.iter().any(|line| line.starts_with("If-")), "{head:?}");
+    answer(&mut back_end, 200, &news, "new");
+    client.reply().holds("new");
+    assert!(is_hit(proxy.get("/").holds("new")));
+}
+
+#[test]
+fn a_response_that_is_not_stored_still_answers_a_tag() {
+    let (proxy, _script, _site) = counting(Driver("auto"), "", "");
+    let date = "Sun, 06 Nov 1994 08:49:37 GMT";
+    let page =
+        format!("Give: Cache-Control: private\nGive: ETag: \"a\"\nGive: Last-Modified: {date}");
+    for (condition, status) in [
+        ("If-None-Match: W/\"a\"", 304),
+        ("If-None-Match: \"b\"", 200),
+        (&format!("If-Modified-Since: {date}"), 200),
+    ] {
+        proxy
+            .ask("GET", "/", &format!("{page}\n{condition}"))
+            .is(status);
+    }
+}
+
+#[test]
+fn a_stored_response_matches_only_validators_that_it_has() {
+    let (proxy, _script, _site) = counting(Driver("auto"), "", "");
+    let [early, late] = [37, 38].map(|second| format!("Sun, 06 Nov 1994 08:49:{second} GMT"));
+    for (target, dates, status) in [
+        (
+            "/strong",
+            format!("Date: {late}\nGive: Last-Modified: {early}"),
+            206,
+        ),
+        (
+            "/weak",
+            format!("Date: {early}\nGive: Last-Modified: {early}"),
+            200,
+        ),
+        ("/none", format!("Date: {early}"), 200),
+    ] {
+        let given = format!("Give: {FRESH}\nGive: Proxy-Authentication-Info: a\nGive: {dates}");
+        proxy.ask("GET", target, &given);
+        let reply = proxy.ask(
+            "GET",
+            target,
+            &format!("Range: bytes=1-\nIf-Range: {early}"),
+        );
+        assert!(is_hit(reply.is(status).lacks("proxy-authentication-info")));
+    }
+    proxy
+        .ask("GET", "/none", "If-None-Match: \"a\",,\"b\"")
+        .is(200);
+}
+
+#[test]
 fn a_page_for_a_cookie_is_not_validated_for_the_next_user() {
     let (proxy, _script, _site) = counting(Driver("auto"), "", "");
     let page = "Give: Cache-Control: no-cache\nGive: Last-Modified: Sun, 06 Nov 1994 08:49:37 GMT";

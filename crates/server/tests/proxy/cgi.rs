@@ -107,7 +107,8 @@ fn a_script_is_told_of_its_request_and_nothing_forged() {
          REMOTE_ADDR=127.0.0.1\nREMOTE_PORT={port}\nREQUEST_METHOD=POST\nREQUEST_SCHEME=http\n\
          REQUEST_URI=/run/sub/env/a%20b/?c=%20\nSCRIPT_FILENAME={root}/sub/env\n\
          SCRIPT_NAME=/run/sub/env\nSERVER_ADDR=127.0.0.1\nSERVER_NAME=example.com\nSERVER_PORT=81\n\
-         SERVER_PROTOCOL=HTTP/1.1\nSERVER_SOFTWARE=highwater\n{root}/sub\n"
+         SERVER_PROTOCOL=HTTP/1.1\nSERVER_SOFTWARE=highwater/{}\n{root}/sub\n",
+        env!("CARGO_PKG_VERSION")
     );
     assert_eq!(text, expected);
 

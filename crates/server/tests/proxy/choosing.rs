@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use crate::harness::{eventually, request};
-use crate::stage::{Driver, Script, begin, logs};
+use crate::harness::{Site, eventually, request};
+use crate::stage::{Driver, Script, begin, hear, logs};
 
 on_both_drivers! {
     the_least_loaded_is_chosen,
@@ -72,4 +72,22 @@ fn one_that_fails_its_check_is_passed_over_until_it_passes(driver: Driver) {
     }
     is_cured.store(true, SeqCst);
     eventually("it is chosen again", || proxy.get("/").text() == "ill");
+}
+
+#[test]
+fn a_health_check_has_the_fields_that_its_route_sets() {
+    let (site, script) = (Site::new(), Script::new());
+    let route = format!(
+        "[[site.route]]\nproxy = '{}'\nhealth-path = '/health'\n\
+         request-headers = {{ host = 'app.test', Cookie = false }}",
+        script.url()
+    );
+    let _proxy = Driver("auto").run(&site, &route);
+    let expected = [
+        "GET /health HTTP/1.1",
+        "User-Agent: highwater-health",
+        "host: app.test",
+        "Connection: close",
+    ];
+    assert_eq!(hear(&mut script.accept()), expected);
 }

@@ -76,6 +76,39 @@ fn trailers_pass_both_ways(driver: Driver) {
 }
 
 #[test]
+fn trailers_that_connection_names_stop_at_the_proxy() {
+    let (proxy, script) = Driver("auto").before_a_script("");
+    let mut client = proxy.connect();
+    client.send(request(
+        "POST",
+        "/",
+        "Transfer-Encoding: chunked\nConnection: up",
+    ));
+    client.send("0\r\nUp: 1\r\nDown: 1\r\n\r\n");
+    let mut back_end = script.accept();
+    hear(&mut back_end);
+    assert_eq!(hear(&mut back_end), ["0", "Down: 1"]);
+    back_end.send("HTTP/1.1 200 OK\r\nConnection: down\r\nTransfer-Encoding: chunked\r\n\r\n");
+    back_end.send("0\r\nUp: 2\r\nDown: 2\r\n\r\n");
+    client.head().is(200);
+    assert_eq!(hear(&mut client), ["0", "Up: 2"]);
+}
+
+#[test]
+fn a_426_says_what_to_upgrade_to() {
+    let (proxy, script) = Driver("auto").before_a_script("");
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    back_end.send(
+        "HTTP/1.1 426 No\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nContent-Length: 0\r\n\r\n",
+    );
+    client
+        .reply()
+        .is(426)
+        .has("upgrade", "websocket")
+        .has("connection", "upgrade");
+}
+
+#[test]
 fn neither_a_trailer_nor_connect_gets_round_a_route() {
     let (site, script) = (Site::new(), Script::new());
     let route = format!(

@@ -57,6 +57,24 @@ fn a_client_is_told_to_continue_only_if_it_will_be_served(mode: Mode) {
     server.connect().send(old).reply().is(200);
 }
 
+#[test]
+fn an_https_target_needs_tls_or_a_trusted_proxy() {
+    let site = Site::new();
+    for (flags, status) in [("", 421), ("--trusted-proxy 127.0.0.1", 200)] {
+        let server = Mode("").serve(&site, flags);
+        server.get("HTTPS://localhost/hello.txt").is(status);
+    }
+}
+
+#[test]
+fn a_head_request_that_is_refused_gets_no_content() {
+    let site = Site::new();
+    let server = Mode("").serve(&site, "");
+    let mut client = server.connect();
+    client.send("HEAD / HTTP/1.1\r\n\r\n").head().is(400);
+    assert_eq!(client.rest(), b"");
+}
+
 fn a_target_may_be_an_absolute_uri(mode: Mode) {
     let site = Site::new();
     let server = mode.serve(site.write("index.html", "home"), "");

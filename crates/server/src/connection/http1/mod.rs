@@ -229,7 +229,8 @@ impl Http1 {
     #[cold]
     fn refuse(&mut self, refusal: Refusal) -> Next {
         let batch = self.batch.get_or_insert_default();
-        refusal::write(
+        refusal::write_for(
+            &self.wire.input,
             Response::refusal(refusal),
             self.peer.address,
             &self.wire.context,

@@ -12,6 +12,11 @@ use crate::response::Response;
 
 pub const MALFORMED: Refusal = Refusal::new(Status::BAD_REQUEST, "malformed request target");
 const TWO_HOSTS: Refusal = Refusal::new(Status::BAD_REQUEST, "Host differs from :authority");
+/// RFC 9113 section 8.2.1, which `h2` leaves to us.
+const PADDED: Refusal = Refusal::new(
+    Status::BAD_REQUEST,
+    "a field's value starts or ends with white space",
+);
 
 /// `h2` has checked that no name or value holds a line break, and refused HTTP/1's framing fields.
 pub fn spell(parts: &Parts, has_body: bool, out: &mut Vec<u8>) -> Result<(), Refusal> {
@@ -35,6 +40,9 @@ pub fn spell(parts: &Parts, has_body: bool, out: &mut Vec<u8>) -> Result<(), Ref
     }
     let (mut has_cookies, mut has_length) = (false, false);
     for (name, value) in &parts.headers {
+        if let [b' ' | b'\t', ..] | [.., b' ' | b'\t'] = value.as_bytes() {
+            return Err(PADDED);
+        }
         has_length |= name == header::CONTENT_LENGTH;
         match authority {
             Some(authority) if name == header::HOST => {

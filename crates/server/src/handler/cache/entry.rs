@@ -11,6 +11,7 @@ use highwater_http::{FieldLines, Known, Request, Status, date};
 use highwater_io::now;
 
 use super::key::{Asker, Selector, Vary};
+use crate::handler::proxy::is_any;
 use crate::response::{Body, Response};
 
 pub struct Entry {
@@ -25,7 +26,12 @@ pub struct Entry {
     etag: Option<Bytes>,
     /// Last-Modified, or else Date (RFC 9111, section 4.3.2).
     modified: u64,
+    /// Whether that is a Last-Modified that If-Range may rely on (RFC 9110, section 8.8.2.2).
+    is_date_strong: bool,
 }
+
+/// As a time of modification, it satisfies no condition.
+const NO_DATE: u64 = u64::MAX;
 
 impl Entry {
     /// One with an empty body, unless this head may not be stored. It took `delay` to come.
@@ -41,12 +47,15 @@ impl Entry {
         }
         let vary = Vary::of(lines)?;
         let mut fields = Vec::new();
-        lines.copy_if(&mut fields, |name, _| !name.eq_ignore_ascii_case(b"age"));
+        lines.copy_if(&mut fields, |name, _| {
+            !is_any(name, &[b"age", b"proxy-authentication-info"])
+        });
         if !lines.has("date") {
             let _ = write!(fields, "Date: {}\r\n", httpdate::HttpDate::from(clock));
         }
         let time = |name| date(lines.named(name).next()?);
-        let modified = time("last-modified").or(time("date")).unwrap_or(clock);
+        let made = time("date").unwrap_or(clock);
+        let modified = time("last-modified").unwrap_or(made);
         Some(Self {
             status: head.status,
             fields: fields.into_boxed_slice().into(),
@@ -56,6 +65,7 @@ impl Entry {
             freshness,
             arrived: now(),
             etag: lines.named("etag").next().map(Bytes::copy_from_slice),
+            is_date_strong: modified + Duration::from_secs(1) <= made,
             modified: modified
                 .duration_since(UNIX_EPOCH)
                 .map_or(0, |since| since.as_secs()),
@@ -85,6 +95,14 @@ impl Entry {
     #[inline]
     pub fn is_within(&self, now: Instant, grace: Duration) -> bool {
         self.age(now) < self.freshness.lifetime + grace
+    }
+
+    /// Whether a 304 has the tag of some other response, and so cannot renew this (section 4.3.4).
+    /// Compression may have weakened ours.
+    pub fn differs_from(&self, not_modified: &Response) -> bool {
+        let theirs = FieldLines(&not_modified.fields).named("etag").next();
+        (self.etag.as_deref().zip(theirs))
+            .is_some_and(|(ours, theirs)| opaque(ours) != opaque(theirs))
     }
 
     /// Its head as a 304 has brought it up to date (section 3.2), with its body.
@@ -144,13 +162,16 @@ impl Entry {
     fn select(&self, request: &Request<'_>, fields: &mut Vec<u8>) -> (Status, Bytes) {
         let etag = self.etag.as_deref().unwrap_or_default();
         let mut validators = Validators {
-            etag: etag.strip_prefix(b"W/").unwrap_or(etag),
+            etag: opaque(etag),
             modified: self.modified,
         };
         if condition::evaluate(request, &validators) == Outcome::NotModified {
             return (Status::NOT_MODIFIED, Bytes::new());
         }
         validators.etag = if etag.starts_with(b"W/") { b"" } else { etag };
+        if !self.is_date_strong {
+            validators.modified = NO_DATE;
+        }
         let len = self.body.len() as u64;
         if request.fields.has(Known::Range)
             && let Selection::One(range) = range::select(request, &validators, len, 1)
@@ -173,4 +194,26 @@ impl Entry {
     fn age(&self, now: Instant) -> Duration {
         self.freshness.age + (now - self.arrived)
     }
+}
+
+/// A response that was not stored, or a 304 if the client has it: the application never saw the
+/// client's conditions. Only a tag counts, since a date could be that of another user's page.
+pub fn unless_held(mut response: Response, request: &Request<'_>) -> Response {
+    let is_held = |etag| {
+        let validators = Validators {
+            etag: opaque(etag),
+            modified: NO_DATE,
+        };
+        condition::evaluate(request, &validators) == Outcome::NotModified
+    };
+    let etag = FieldLines(&response.fields).named("etag").next();
+    if response.status == Status::OK && etag.is_some_and(is_held) {
+        (response.status, response.body) = (Status::NOT_MODIFIED, Body::Empty);
+    }
+    response
+}
+
+#[inline]
+fn opaque(etag: &[u8]) -> &[u8] {
+    etag.strip_prefix(b"W/").unwrap_or(etag)
 }

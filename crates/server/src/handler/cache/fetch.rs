@@ -11,7 +11,7 @@ use bytes::Bytes;
 use highwater_http::{FieldLines, HeadScanner, Request, Status};
 use highwater_io::now;
 
-use super::entry::Entry;
+use super::entry::{Entry, unless_held};
 use super::key::Asker;
 use super::store::{self, Fill};
 use super::{Application, with_status};
@@ -70,7 +70,7 @@ pub async fn for_client(
                     &call.request,
                     &format!("{why}; fwd-status={}", response.status.0),
                 ),
-                None => with_status(response, why),
+                None => with_status(unless_held(response, &call.request), why),
             }
         }
     }
@@ -110,7 +110,17 @@ async fn fetch(
     let asker = Asker::new(caching, &request, call.origin);
     let mut response = application.ask(call).await;
     if let Some(stale) = stale.filter(|_| response.status == Status::NOT_MODIFIED) {
-        response = stale.updated_by(&response);
+        response = if stale.differs_from(&response) {
+            let head = head_for(&request, None);
+            let mut unconditional = Call {
+                request: parse(&head),
+                body: None,
+                ..*call
+            };
+            Box::pin(application.ask(&mut unconditional)).await
+        } else {
+            stale.updated_by(&response)
+        };
     }
     let keeps_stale = is_error(response.status) && stale.is_some();
     if let Some(mut entry) = Entry::new(&response, &asker, now() - began).filter(|_| !keeps_stale)

@@ -9,6 +9,7 @@ use crate::config::{Gateway, Protocol, host_name};
 use crate::handler::proxy::{Hop, is_any, is_forwarding};
 use crate::router::{Matched, credentials};
 
+const SOFTWARE: &str = concat!("highwater/", env!("CARGO_PKG_VERSION"));
 const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// These have been answered or have a variable of their own. `Proxy` would become `HTTP_PROXY`.
 const LEFT_OUT: [&[u8]; 5] = [
@@ -85,7 +86,7 @@ impl Variables {
     fn add_request(&mut self, body_len: u64, call: &Call<'_>, matched: &Matched<'_>) {
         let request = &call.request;
         self.set("GATEWAY_INTERFACE", "CGI/1.1");
-        self.set("SERVER_SOFTWARE", "highwater");
+        self.set("SERVER_SOFTWARE", SOFTWARE);
         let version = if call.origin.is_http2 {
             "HTTP/2.0"
         } else {

@@ -30,6 +30,7 @@ struct Download {
     input: Bytes,
     decoder: BodyDecoder,
     trailers: Vec<u8>,
+    connection_lines: Vec<u8>,
     ends_at_close: bool,
     keep_alive: bool,
     is_tunnel: bool,
@@ -73,6 +74,7 @@ pub async fn attach(
         input: Bytes::new(),
         decoder: BodyDecoder::new(framing, u64::MAX),
         trailers: Vec::new(),
+        connection_lines: ending.connection_lines,
         ends_at_close: framing == Framing::UntilClose,
         keep_alive: ending.keep_alive,
         is_tunnel,
@@ -152,7 +154,8 @@ impl Source for Download {
             Ok(Some(data)) => Ok(Some(Frame::Data(data))),
             Ok(None) => {
                 let (given, mut kept) = (std::mem::take(&mut self.trailers), Vec::new());
-                FieldLines(&given).copy_if(&mut kept, |name, _| !Hop::none().stops(name));
+                let hop = Hop::of(FieldLines(&self.connection_lines));
+                FieldLines(&given).copy_if(&mut kept, |name, _| !hop.stops(name));
                 Ok((!kept.is_empty()).then(|| Frame::Trailers(kept.into())))
             }
             Err(failure) => {

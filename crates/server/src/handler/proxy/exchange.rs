@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status, decimal};
 use highwater_io::{now, poll_deadline};
 
+use super::fields::connection_lines;
 use super::reply::Translation;
 use super::upload::Upload;
 use crate::backend::{Blame, Connection, Failure, Place};
@@ -48,6 +49,8 @@ pub struct Ending {
     pub keep_alive: bool,
     /// For a response to `HEAD`, which has a length and no body.
     pub stated_len: Option<Option<u64>>,
+    /// Empty unless trailers can follow.
+    pub connection_lines: Vec<u8>,
 }
 
 /// If this is dropped, the client has left. The back end does not know that, and works on.
@@ -189,6 +192,10 @@ impl Ending {
             framing: head.framing,
             keep_alive: head.keep_alive,
             stated_len: is_head_request.then(stated),
+            connection_lines: match head.framing {
+                Framing::Chunked => connection_lines(head.fields.lines()),
+                _ => Vec::new(),
+            },
         }
     }
 }

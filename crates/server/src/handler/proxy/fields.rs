@@ -2,7 +2,7 @@
 
 use highwater_http::{FieldLines, Request, decimal, list};
 
-/// RFC 9110, section 7.6.1, and those that frame a message, which each hop writes for itself.
+/// RFC 9110, section 7.6.1, with a proxy's credentials and the length, which each hop writes itself.
 const HOP_BY_HOP: [&[u8]; 9] = [
     b"connection",
     b"content-length",
@@ -23,10 +23,6 @@ const FORWARDING_PREFIX: &[u8] = b"x-forwarded-";
 pub struct Hop<'a>(Vec<&'a [u8]>);
 
 impl<'a> Hop<'a> {
-    pub fn none() -> Self {
-        Self(Vec::new())
-    }
-
     pub fn of(lines: FieldLines<'a>) -> Self {
         let names = lines.named("connection").flat_map(list);
         let is_usual =
@@ -44,6 +40,15 @@ impl<'a> Hop<'a> {
                 .binary_search_by(|listed| lower(listed).cmp(lower(name))))
             .is_ok()
     }
+}
+
+/// A head's Connection lines, kept because they name trailers too (RFC 9110, section 7.6.1).
+pub fn connection_lines(head: FieldLines<'_>) -> Vec<u8> {
+    let mut lines = Vec::new();
+    head.copy_if(&mut lines, |name, _| {
+        name.eq_ignore_ascii_case(b"connection")
+    });
+    lines
 }
 
 #[inline]

@@ -30,6 +30,11 @@ impl Translation<'_> {
         let lines = head.fields.lines();
         let (hop, mut out) = (Hop::of(lines), Vec::with_capacity(lines.0.len()));
         let mut corrected = Vec::new();
+        // RFC 9110, section 7.8.
+        let names_protocols = matches!(
+            head.status,
+            Status::SWITCHING_PROTOCOLS | Status::UPGRADE_REQUIRED
+        );
         lines.copy_if(&mut out, |name, value| {
             if name.eq_ignore_ascii_case(b"location")
                 && let Some(location) = self.location(value)
@@ -37,10 +42,12 @@ impl Translation<'_> {
                 fields::write(&mut corrected, "Location", &location);
                 return false;
             }
-            let is_switch = head.status == Status::SWITCHING_PROTOCOLS;
-            !hop.stops(name) || (is_switch && name.eq_ignore_ascii_case(b"upgrade"))
+            !hop.stops(name) || (names_protocols && name.eq_ignore_ascii_case(b"upgrade"))
         });
         out.append(&mut corrected);
+        if head.status == Status::UPGRADE_REQUIRED && lines.has("upgrade") {
+            fields::write(&mut out, "Connection", b"upgrade");
+        }
         out.into()
     }
 

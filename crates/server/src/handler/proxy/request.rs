@@ -175,6 +175,6 @@ impl Head<'_> {
 }
 
 /// Whether a client's trailer may pass. An application may merge trailers into the head's fields.
-pub fn is_harmless_trailer(name: &[u8]) -> bool {
-    !(is_forwarding(name) || is_any(name, &REPLACED) || Hop::none().stops(name))
+pub fn is_harmless_trailer(name: &[u8], hop: &Hop<'_>) -> bool {
+    !(is_forwarding(name) || is_any(name, &REPLACED) || hop.stops(name))
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use highwater_http::{FieldLines, Refusal};
 use highwater_transport::Stream as Wire;
 
-use super::is_spelling;
+use super::fields::{Hop, connection_lines, is_spelling};
 use super::request::is_harmless_trailer;
 use crate::pieces::Gathered;
 use crate::stream::{Frame, Stream};
@@ -23,6 +23,7 @@ pub struct Upload {
     trailers: Option<Bytes>,
     /// Fields that the route decides, and that no trailer may bring back.
     withheld: Vec<String>,
+    connection_lines: Vec<u8>,
     /// The back end stopped taking it.
     pub is_broken: bool,
     /// Whether the last wait was for the client, and not for the back end.
@@ -45,6 +46,7 @@ impl Upload {
     /// Queues what is in hand, which `body` keeps for another attempt, and takes the rest.
     pub fn begin<'a>(
         body: Option<&mut Gathered>,
+        head: FieldLines<'_>,
         withheld: impl IntoIterator<Item = &'a str>,
         wire: &mut Wire,
     ) -> Self {
@@ -59,6 +61,7 @@ impl Upload {
         };
         if upload.form == Form::Chunked {
             upload.withheld = withheld.into_iter().map(String::from).collect();
+            upload.connection_lines = connection_lines(head);
         }
         let mut start = body.start.clone();
         while let Some(data) = start.pop() {
@@ -147,9 +150,10 @@ impl Upload {
                 let out = wire.output();
                 out.extend_from_slice(b"0\r\n");
                 let trailers = FieldLines(self.trailers.as_deref().unwrap_or_default());
+                let hop = Hop::of(FieldLines(&self.connection_lines));
                 trailers.copy_if(out, |name, _| {
                     let is_it = |other: &String| is_spelling(name, other.as_bytes());
-                    is_harmless_trailer(name) && !self.withheld.iter().any(is_it)
+                    is_harmless_trailer(name, &hop) && !self.withheld.iter().any(is_it)
                 });
                 out.extend_from_slice(b"\r\n");
             }
