@@ -99,6 +99,7 @@ fn cookies_are_joined_and_trailers_and_interim_heads_pass() {
     }
     let request = backend.join().unwrap();
     assert!(request.contains("\r\ncookie: a=1; b=2\r\n"), "{request}");
+    assert!(request.contains("\r\nvia: 2.0 highwater\r\n"), "{request}");
     assert!(
         request.ends_with("hello\r\n0\r\nx-up: 1\r\n\r\n"),
         "{request}"
