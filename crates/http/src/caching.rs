@@ -110,10 +110,8 @@ impl Freshness {
             return None;
         }
         let named = directives.no_cache.then_some(Duration::ZERO).or(explicit);
-        // Section 4.2.4.
-        let may_be_stale = !(directives.no_cache
-            || directives.must_revalidate
-            || directives.shared_max_age.is_some());
+        // Section 4.2.4 would add `s-maxage`, but whoever sends a grace beside it means both.
+        let may_be_stale = !(directives.no_cache || directives.must_revalidate);
         let grace = |time: Option<Duration>| time.filter(|_| may_be_stale).unwrap_or_default();
         // Section 4.2.3 lets a cache trust Age alone. Date has steps of a second, and so has the
         // shortest lifetime. That section counts the delay without an Age too, but then a page that

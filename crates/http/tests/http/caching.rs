@@ -65,7 +65,7 @@ fn a_lifetime_comes_from_the_most_specific_field() {
         (
             200,
             "Cache-Control: s-maxage=5, stale-while-revalidate=8, stale-if-error=9",
-            Some([5, 0, 0, 0]),
+            Some([5, 0, 8, 9]),
         ),
         (403, "Cache-Control: no-cache\nETag: \"a\"", None),
         (299, "Cache-Control: max-age=5, must-understand", None),
