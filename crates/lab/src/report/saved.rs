@@ -29,10 +29,17 @@ pub fn read(path: &Path) -> Result<Results> {
 pub fn read_kernels(paths: &[PathBuf]) -> Option<Vec<(String, micro::Record)>> {
     // A pipe can be read only once, and `read` may yet need it.
     let read = |path: &PathBuf| match path.is_file().then(|| parse(path))? {
-        Ok(Saved::Micro(record)) => Some((path.with_extension("").display().to_string(), record)),
+        Ok(Saved::Micro(record)) => Some((tag(path), record)),
         _ => None,
     };
     paths.iter().map(read).collect()
+}
+
+/// What tells a result from others that have the same contenders. A dot may be part of a version.
+pub fn tag(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let text = text.trim_end_matches('/');
+    text.strip_suffix(".json").unwrap_or(text).into()
 }
 
 /// What a result is called if it has no name of its own.
@@ -113,6 +120,10 @@ fn parse(file: &Path) -> Result<Saved> {
     }
     let text = fs::read_to_string(file)?;
     let text = text.trim_start_matches('\u{feff}');
+    ensure!(
+        !text.starts_with('<'),
+        "it is a report, and not a JSON result (give the .json file that was written beside it)"
+    );
     let tag: Tag = serde_json::from_str(text).context("it is not a JSON result")?;
     Ok(match tag.format.as_deref() {
         Some(result::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),

@@ -133,7 +133,7 @@ fn a_bad_file_is_named_and_nothing_is_written() {
     made_up::sweep(&lab.path("good.json"), "good", 1000, [0, 0]);
     let good = lab.read("good.json");
     for (text, reason) in [
-        ("<html>", "not a JSON result"),
+        ("<html>", "it is a report, and not a JSON result"),
         (&good[..good.len() / 2], "not a JSON result"),
         ("{}", "not written by"),
         (

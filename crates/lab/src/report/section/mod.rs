@@ -41,7 +41,7 @@ pub fn doubts(case: &Case) -> Vec<String> {
         let rates: Vec<_> = doubted.clone().map(|point| point.label.as_str()).collect();
         let reason = doubted.filter_map(Point::doubt).next_back()?;
         Some(format!(
-            "the generator, against {} at {}: {reason}",
+            "the generator was at its limit for {} at {}. {reason}",
             contender.name,
             rates.join(", ")
         ))
