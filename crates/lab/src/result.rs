@@ -8,11 +8,11 @@ mod histogram;
 mod intervals;
 mod machine;
 mod reading;
+pub mod tag;
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use counts::{Bytes, Connections, Outcome, Outcomes, Pages, Sessions};
@@ -104,11 +104,6 @@ impl RunResult {
         self.per_second(self.scheduled)
     }
 
-    /// Complete replies a second, good or not.
-    pub fn reply_rate(&self) -> f64 {
-        self.per_second(self.outcomes.replies())
-    }
-
     /// The fraction of scheduled requests that were not good.
     pub fn error_share(&self) -> f64 {
         share(self.outcomes.failed(), self.outcomes.total())
@@ -184,31 +179,13 @@ impl RunResult {
         }
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::from_json(&fs::read_to_string(path)?);
-        read().with_context(|| format!("cannot read the result {}", path.display()))
-    }
-
     pub fn write(&self, path: &Path) -> Result<()> {
         crate::saving::replace(path, &self.to_json()?)
     }
 
     /// Parses a run's file, after checking its format and version.
     pub fn from_json(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Tag {
-            format: Option<String>,
-            version: Option<u32>,
-        }
-        let text = text.trim_start_matches('\u{feff}');
-        let tag: Tag = serde_json::from_str(text).context("it is not a JSON result")?;
-        match (tag.format.as_deref(), tag.version) {
-            (Some(FORMAT), Some(VERSION)) => Ok(serde_json::from_str(text)?),
-            (Some(FORMAT), Some(version)) => {
-                bail!("it has version {version}, and this highwater-lab reads version {VERSION}")
-            }
-            _ => bail!("it was not written by `highwater-lab load --json`"),
-        }
+        tag::parse(text, FORMAT, VERSION, "load --json")
     }
 
     /// The text of a run's file: the result, tagged with its format and version.

@@ -33,13 +33,7 @@ impl Files {
         for (index, path) in self.paths().enumerate() {
             let again = self.paths().take(index).any(|earlier| earlier == path);
             ensure!(!again, "two outputs would both go to {}", path.display());
-            let is_input = inputs.iter().any(|input| is_same_file(input, path));
-            ensure!(
-                !is_input,
-                "{} is an input, and an output would overwrite it",
-                path.display()
-            );
-            try_writing(path).with_context(|| format!("cannot write {}", path.display()))?;
+            check(path, inputs)?;
         }
         Ok(())
     }
@@ -103,6 +97,16 @@ pub fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+/// Fails unless the path can be written, and is none of the inputs.
+pub fn check(path: &Path, inputs: &[&Path]) -> Result<()> {
+    ensure!(
+        !inputs.iter().any(|input| is_same_file(input, path)),
+        "{} is an input, and an output would overwrite it",
+        path.display()
+    );
+    try_writing(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
 fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity = |path| {
         let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
@@ -111,7 +115,7 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
     identity(a).is_some_and(|found| identity(b) == Some(found))
 }
 
-pub fn try_writing(path: &Path) -> io::Result<()> {
+fn try_writing(path: &Path) -> io::Result<()> {
     let found = fs::metadata(path);
     let existed = found.is_ok();
     let tried = match found {

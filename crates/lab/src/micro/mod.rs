@@ -20,7 +20,6 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::load::{Interrupt, output};
-pub use crate::report::kernel::chart;
 use crate::report::{self, kernel};
 use crate::result::Machine;
 use crate::{exit, units};
@@ -145,8 +144,7 @@ impl Args {
             "--json and --output name the same file"
         );
         for path in self.json.iter().chain(&self.report) {
-            output::try_writing(path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            output::check(path, &[])?;
         }
         if let Some(directory) = &self.dir {
             tempfile::tempfile_in(directory)

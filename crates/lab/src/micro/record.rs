@@ -1,11 +1,11 @@
 //! What `micro` measured, as `--json` writes it. `docs/micro.md` describes each field.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::trend::Verdict;
 use crate::report::quantity::Unit;
-use crate::result::Machine;
+use crate::result::{Machine, tag};
 
 pub const FORMAT: &str = "highwater-lab/micro";
 pub const VERSION: u32 = 1;
@@ -58,14 +58,7 @@ pub struct Point {
 
 impl Record {
     pub fn from_json(text: &str) -> Result<Self> {
-        let tag: serde_json::Value = serde_json::from_str(text)?;
-        ensure!(tag["format"] == FORMAT, "it was not written by `micro`");
-        let version = &tag["version"];
-        ensure!(
-            version == VERSION,
-            "it has version {version}, and this highwater-lab reads version {VERSION}"
-        );
-        Ok(serde_json::from_value(tag)?)
+        tag::parse(text, FORMAT, VERSION, "micro")
     }
 
     pub fn get(&self, name: &str) -> Option<&Series> {

@@ -33,12 +33,6 @@ const GROUPS: [[&str; 4]; 16] = [
     ["read", "Files", "Reading one MiB of a cold file", "MiB read"],
 ];
 
-/// Series of one group against N.
-pub fn chart(group: &str, series: &[&Series]) -> Chart {
-    let named: Vec<_> = series.iter().map(|&one| (one.name.clone(), one)).collect();
-    chart_of(group, &named)
-}
-
 /// For the terminal.
 pub fn summary(record: &Record) -> String {
     let rows = GROUPS
@@ -63,14 +57,14 @@ pub(super) fn page(records: &[(String, Record)]) -> Page {
     };
     let sections = GROUPS.chunk_by(|a, b| a[1] == b[1]).map(|groups| {
         let names = groups.iter().map(|group| group[0]);
-        let drawn = names.clone().filter(|group| !members(group).is_empty());
+        let drawn = groups.iter().filter(|group| !members(group[0]).is_empty());
         Section {
             heading: groups[0][1].into(),
             prose: Vec::new(),
             summary: table(names.flat_map(members)),
             doubts: Vec::new(),
             charts: drawn
-                .map(|group| (group, chart_of(group, &members(group))))
+                .map(|&group| (group[0], chart(group, &members(group[0]))))
                 .collect(),
             explanation: EXPLANATION,
             details: Table::new(&[""], &[]),
@@ -119,9 +113,7 @@ fn table<'a>(rows: impl Iterator<Item = (String, &'a Series)>) -> Table {
     table
 }
 
-fn chart_of(group: &str, members: &[(String, &Series)]) -> Chart {
-    let known = GROUPS.iter().find(|known| known[0] == group);
-    let [_, _, title, counted] = known.copied().unwrap_or([group, "", group, "N"]);
+fn chart([group, _, title, counted]: [&str; 4], members: &[(String, &Series)]) -> Chart {
     let lines = members.iter().enumerate().map(|(index, (name, series))| {
         let points = series.points.iter().map(|point| Point {
             spread: Some((point.low, point.high)),

@@ -46,21 +46,17 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    if args
-        .output
-        .extension()
-        .is_some_and(|extension| extension == "json")
-    {
+    let mut outputs = args.markdown.iter().chain([&args.output]);
+    if let Some(path) = outputs.find(|path| path.extension().is_some_and(|end| end == "json")) {
         return Err(exit::usage(format!(
-            "the report is HTML, and {} is named like a result",
-            args.output.display()
+            "a report is not JSON, and {} is named like a result",
+            path.display()
         )));
     }
-    let label = |path: &Path| path.with_extension("").display().to_string();
     let parts = args
         .results
         .iter()
-        .map(|path| Ok((label(path), saved::read(path)?)));
+        .map(|path| Ok((saved::suffix(path), saved::read(path)?)));
     let (mut page, findings) = match saved::read_kernels(&args.results) {
         Some(records) => (kernel::page(&records), None),
         None => {

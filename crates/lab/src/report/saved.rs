@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 
 use super::results::{Case, Contender, Results, Run, Yardsticks};
+use crate::result::tag::Tag;
 use crate::result::{self, RunResult};
 use crate::study::record::Role;
 use crate::study::summary;
@@ -29,14 +29,14 @@ pub fn read(path: &Path) -> Result<Results> {
 pub fn read_kernels(paths: &[PathBuf]) -> Option<Vec<(String, micro::Record)>> {
     // A pipe can be read only once, and `read` may yet need it.
     let read = |path: &PathBuf| match path.is_file().then(|| parse(path))? {
-        Ok(Saved::Micro(record)) => Some((tag(path), record)),
+        Ok(Saved::Micro(record)) => Some((suffix(path), record)),
         _ => None,
     };
     paths.iter().map(read).collect()
 }
 
 /// What tells a result from others that have the same contenders. A dot may be part of a version.
-pub fn tag(path: &Path) -> String {
+pub fn suffix(path: &Path) -> String {
     let text = path.to_string_lossy();
     let text = text.trim_end_matches('/');
     text.strip_suffix(".json").unwrap_or(text).into()
@@ -114,18 +114,8 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn parse(file: &Path) -> Result<Saved> {
-    #[derive(Deserialize)]
-    struct Tag {
-        format: Option<String>,
-    }
-    let text = fs::read_to_string(file)?;
-    let text = text.trim_start_matches('\u{feff}');
-    ensure!(
-        !text.starts_with('<'),
-        "it is a report, and not a JSON result (give the .json file that was written beside it)"
-    );
-    let tag: Tag = serde_json::from_str(text).context("it is not a JSON result")?;
-    Ok(match tag.format.as_deref() {
+    let text = &fs::read_to_string(file)?;
+    Ok(match Tag::of(text)?.format.as_deref() {
         Some(result::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),
         Some(sweep::record::FORMAT) => Saved::Sweep(sweep::record::Record::from_json(text)?),
         Some(study::record::FORMAT) => Saved::Study(study::record::Record::from_json(text)?.into()),

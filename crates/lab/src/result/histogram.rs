@@ -74,10 +74,6 @@ impl Histogram {
         self.unless_empty(self.0.mean())
     }
 
-    pub fn deviation(&self) -> Option<Duration> {
-        self.unless_empty(self.0.stdev())
-    }
-
     pub fn min(&self) -> Option<Duration> {
         self.unless_empty(self.0.min() as f64)
     }

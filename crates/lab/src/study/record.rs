@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::finding::{Figure, Finding};
 use super::point::Soaked;
 use crate::probe::{Breakdown, Usage};
-use crate::result::{Histogram, Machine, RunResult};
+use crate::result::{Histogram, Machine, RunResult, tag};
 use crate::saving;
 use crate::sweep::curve::Step;
 
@@ -214,10 +214,10 @@ impl std::fmt::Display for Rate {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Tagged<T> {
-    format: Option<String>,
-    version: Option<u32>,
+    format: &'static str,
+    version: u32,
     #[serde(flatten)]
     body: T,
 }
@@ -230,15 +230,7 @@ impl Record {
 
     /// Parses a study's file, after checking its format and version.
     pub fn from_json(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        let tag: Tagged<()> = serde_json::from_str(text).context("it is not a JSON result")?;
-        match (tag.format.as_deref(), tag.version) {
-            (Some(FORMAT), Some(VERSION)) => Ok(serde_json::from_str(text)?),
-            (Some(FORMAT), Some(version)) => {
-                bail!("it has version {version}, and this highwater-lab reads version {VERSION}")
-            }
-            _ => bail!("it was not written by `highwater-lab study`"),
-        }
+        tag::parse(text, FORMAT, VERSION, "study")
     }
 
     pub fn has_measurements(&self) -> bool {
@@ -269,8 +261,8 @@ impl Journal {
         }
         let runs = std::mem::take(&mut record.runs);
         let head = serde_json::to_string(&Tagged {
-            format: Some(FORMAT.to_owned()),
-            version: Some(VERSION),
+            format: FORMAT,
+            version: VERSION,
             body: &*record,
         });
         record.runs = runs;

@@ -1,14 +1,13 @@
 //! What a sweep leaves behind: its summary, its saved result and its report.
 
-use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::record::Record;
 use crate::exit;
+use crate::load::output;
 use crate::report::{self, saved, section};
 use crate::saving::{self, say};
 
@@ -47,20 +46,12 @@ impl Flags {
             )));
         }
         for path in [&report, &json] {
-            if path == Path::new("-") {
+            if output::is_stdout(path) {
                 return Err(exit::usage(
                     "a sweep saves after every step, so it needs a file and not `-`",
                 ));
             }
-            if inputs.iter().any(|input| is_same_file(input, path)) {
-                return Err(exit::usage(format!(
-                    "{} is an input, and an output would overwrite it",
-                    path.display()
-                )));
-            }
-            try_writing(path).map_err(|error| {
-                exit::usage(format!("cannot write {}: {error}", path.display()))
-            })?;
+            output::check(path, inputs).map_err(exit::usage)?;
         }
         match (&self.output, &self.json) {
             (Some(_), None) => check_unnamed(&json, &report, "--json")?,
@@ -73,7 +64,7 @@ impl Flags {
 
 impl Outputs {
     pub fn save(&self, record: &Record) -> Result<()> {
-        saving::replace(&self.json, &record.to_json()?)
+        record.write(&self.json)
     }
 
     pub fn finish(&self, record: &Record) -> Result<()> {
@@ -113,11 +104,6 @@ fn check_unnamed(unnamed: &Path, named: &Path, flag: &str) -> Result<()> {
     Ok(())
 }
 
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let [a, b] = [a, b].map(|path| path.metadata().ok().map(|file| (file.dev(), file.ino())));
-    a.is_some() && a == b
-}
-
 fn unused_name() -> PathBuf {
     let (mut path, mut number) = (PathBuf::from("sweep.html"), 1);
     while path.exists() || path.with_extension("json").exists() {
@@ -125,14 +111,4 @@ fn unused_name() -> PathBuf {
         path = format!("sweep-{number}.html").into();
     }
     path
-}
-
-fn try_writing(path: &Path) -> io::Result<()> {
-    let existed = path.symlink_metadata().is_ok();
-    fs::File::options().append(true).create(true).open(path)?;
-    if existed {
-        Ok(())
-    } else {
-        fs::remove_file(path)
-    }
 }

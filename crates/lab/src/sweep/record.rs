@@ -1,10 +1,13 @@
 //! A sweep's saved result: its runs as they were measured, and nothing derived from them.
 
-use anyhow::{Result, ensure};
+use std::path::Path;
+
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::curve::Step;
-use crate::result::RunResult;
+use crate::result::{RunResult, tag};
+use crate::saving;
 
 /// The `format` field of a sweep's file.
 pub const FORMAT: &str = "highwater-lab/sweep";
@@ -51,16 +54,11 @@ impl Record {
     }
 
     pub fn from_json(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Tag {
-            version: u32,
-        }
-        let Tag { version } = serde_json::from_str(text)?;
-        ensure!(
-            version == VERSION,
-            "it has version {version}, and this highwater-lab reads version {VERSION}"
-        );
-        Ok(serde_json::from_str(text)?)
+        tag::parse(text, FORMAT, VERSION, "sweep")
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        saving::replace(path, &self.to_json()?)
     }
 
     pub fn to_json(&self) -> Result<String> {

@@ -54,6 +54,18 @@ fn two_results_of_one_name_stay_apart() {
 }
 
 #[test]
+fn a_version_in_a_name_is_not_taken_for_an_extension() {
+    let lab = Lab::new();
+    made_up::sweep(&lab.path("v1.24"), "app", 1000, [0, 0]);
+    made_up::sweep(&lab.path("v1.25"), "app", 2000, [0, 0]);
+    lab.succeeds("report v1.24 v1.25");
+    assert_has(
+        &words(&lab.read("report.html")),
+        &["app (v1.24) 1,000/s", "app (v1.25) 2,000/s"],
+    );
+}
+
+#[test]
 fn replies_that_came_after_the_run_do_not_raise_the_peak() {
     let lab = Lab::new();
     fs::create_dir(lab.path("app")).unwrap();
@@ -151,10 +163,10 @@ fn a_bad_file_is_named_and_nothing_is_written() {
         &lab.fails(2, "report missing.json"),
         &["missing.json", "No such file"],
     );
-    assert_has(
-        &lab.fails(2, "report good.json -o good.json"),
-        &["named like a result"],
-    );
+    for flag in ["-o", "--markdown"] {
+        let refusal = lab.fails(2, &format!("report good.json {flag} good.json"));
+        assert_has(&refusal, &["named like a result"]);
+    }
     assert_eq!(lab.read("good.json"), good);
     assert!(!lab.path("report.html").exists());
 }

@@ -1,0 +1,45 @@
+//! The two fields by which every saved file says what it is.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Deserialize)]
+pub struct Tag {
+    pub format: Option<String>,
+    version: Option<u32>,
+}
+
+impl Tag {
+    pub fn of(text: &str) -> Result<Self> {
+        ensure!(
+            !unmarked(text).starts_with('<'),
+            "it is a report, and not a JSON result (give the .json file that was written beside it)"
+        );
+        serde_json::from_str(unmarked(text)).context("it is not a JSON result")
+    }
+}
+
+/// Parses a file that `command` wrote, after checking its format and version.
+pub fn parse<T: DeserializeOwned>(
+    text: &str,
+    format: &str,
+    version: u32,
+    command: &str,
+) -> Result<T> {
+    let tag = Tag::of(text)?;
+    let found = tag
+        .version
+        .filter(|_| tag.format.as_deref() == Some(format));
+    let found =
+        found.with_context(|| format!("it was not written by `highwater-lab {command}`"))?;
+    ensure!(
+        found == version,
+        "it has version {found}, and this highwater-lab reads version {version}"
+    );
+    Ok(serde_json::from_str(unmarked(text))?)
+}
+
+fn unmarked(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
