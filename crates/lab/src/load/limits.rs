@@ -65,9 +65,9 @@ pub fn ran_out(generator: &mut Generator, limit: Limit) {
             "It ran out of local ports. Use --close-with-reset, or more --source addresses.".into()
         }
         Limit::Memory => {
-            "It ran out of room for waiting requests. Lower --rate or --timeout.".into()
+            "It ran out of room for waiting requests. Lower the rate or --timeout.".into()
         }
-        _ => "It fell so far behind its schedule that it left requests unsent. Lower --rate, or \
+        _ => "It fell so far behind its schedule that it left requests unsent. Lower the rate, or \
               give it more --threads."
             .into(),
     };

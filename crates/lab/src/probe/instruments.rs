@@ -79,6 +79,10 @@ fn online_cores() -> Vec<usize> {
 }
 
 impl Instruments {
+    pub fn has_probe(&self) -> bool {
+        self.server.is_some()
+    }
+
     /// Makes a run, and adds to its result what the instruments saw in its window.
     pub fn observe(&self, run: impl FnOnce() -> Result<RunResult>) -> Result<RunResult> {
         if self.link.is_none() && self.server.is_none() {

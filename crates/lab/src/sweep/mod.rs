@@ -19,6 +19,7 @@ use crate::report::quantity::Unit;
 use crate::report::results;
 use crate::saving::say;
 use crate::units::{format_percent, parse_duration, parse_nonzero_count, parse_rate};
+use crate::workload::Url;
 use outputs::Outputs;
 use record::{Record, Run};
 use settle::Baseline;
@@ -77,10 +78,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let instruments = args.instruments.set_up(&args.load)?;
     let interrupt = Interrupt::on_signals()?;
     let baseline = Baseline::measure(&args.load, &interrupt)?;
-    let name = args
-        .name
-        .clone()
-        .unwrap_or_else(|| authority(&args.load.urls[0]).into());
+    let url: Url = args.load.urls[0].parse()?;
+    let name = args.name.clone().unwrap_or_else(|| url.origin.authority());
     let mut sweep = Sweep {
         args: &args,
         interrupt,
@@ -89,13 +88,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         outputs,
         record: Record::new(name),
     };
+    let cpu = (sweep.instruments.has_probe()).then_some("  CPU/reply");
     say!(
-        "{:>10} {:>10} {:>8} {:>9} {:>9}",
-        "offered/s",
-        "goodput/s",
-        "errors",
-        "p50",
-        "p99"
+        " offered/s  goodput/s   errors       p50       p99{}",
+        cpu.unwrap_or_default()
     );
     let outcome = sweep.run();
     sweep.record.complete = outcome.is_ok();
@@ -151,21 +147,15 @@ impl Sweep<'_> {
 
 fn progress_line(Run { rate, load }: &Run) -> String {
     let run = results::Run::of_step(load.clone());
-    let [p50, p99] = [Metric::P50, Metric::P99]
+    let [p50, p99, cpu] = [Metric::P50, Metric::P99, Metric::CPU]
         .map(|metric| metric.unit.show((metric.of)(&run).unwrap_or(f64::NAN)));
     let [rate, goodput] = [*rate, run.goodput].map(|rate| Unit::Plain.show(rate));
     let errors = format_percent(load.error_share());
+    let cpu = (load.server.as_ref()).map_or(String::new(), |_| format!(" {cpu:>10}"));
     let mark = if load.generator_limited() {
         "  (generator at its limit)"
     } else {
         ""
     };
-    format!("{rate:>10} {goodput:>10} {errors:>8} {p50:>9} {p99:>9}{mark}")
-}
-
-/// The host and port, without any credentials.
-fn authority(url: &str) -> &str {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-    authority.rsplit('@').next().unwrap_or(authority)
+    format!("{rate:>10} {goodput:>10} {errors:>8} {p50:>9} {p99:>9}{cpu}{mark}")
 }

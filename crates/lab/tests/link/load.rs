@@ -93,12 +93,19 @@ fn socket_writes_are_told_apart_where_the_kernel_allows() {
 fn a_sweep_s_report_draws_the_parts() {
     let (server, pid) = (web_server("127.0.0.1"), std::process::id());
     let dir = tempfile::tempdir().unwrap();
-    shell(&format!(
+    let steps = shell(&format!(
         "cd '{}' && $LAB sweep http://{server}/1 --rates 20,40 -d 500ms --warmup 0 --settle 0 \
-         -T 60s --link dsl --probe {pid}",
+         -T 60s --link dsl --probe {pid} 2>&1",
         dir.path().display()
     ))
     .success();
+    let first = steps.lines().find(|line| line.trim().starts_with("20.0"));
+    assert!(steps.contains("p99  CPU/reply\n"), "{steps}");
+    let times = first
+        .unwrap()
+        .split(' ')
+        .filter(|word| ["ns", "µs", "ms", "s"].contains(word));
+    assert_eq!(times.count(), 3, "{steps}");
     let mut files = fs::read_dir(&dir)
         .unwrap()
         .map(|entry| entry.unwrap().path());
