@@ -18,6 +18,8 @@ use crate::schedule::Shard;
 /// down once half of an address's 28,000 are taken, and a closed connection keeps its port for
 /// up to a minute.
 const LOOPBACK_SOURCES: u32 = 1024;
+/// So many connectors fill 127.1.0.0/16, which is all that a link gives its client. More share it.
+const LOOPBACK_BLOCKS: u32 = (1 << 16) / LOOPBACK_SOURCES;
 /// A run that needs no more connections than this comes from the usual address, which is the one
 /// that a server's access rules expect.
 const FROM_THE_USUAL_ADDRESS: u64 = 4096;
@@ -74,7 +76,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Connectors of different shards use different loopback addresses.
+    /// The shard decides which loopback addresses it uses.
     pub fn new(target: Target, shard: Shard) -> Self {
         Self {
             target,
@@ -133,8 +135,8 @@ impl Connector {
         }
         let usual = FROM_THE_USUAL_ADDRESS / u64::from(self.shard.count);
         (peer.is_ipv4() && peer.is_loopback() && turn >= usual).then(|| {
-            let block =
-                u32::from(Ipv4Addr::new(127, 1, 0, 0)) + self.shard.index % 8192 * LOOPBACK_SOURCES;
+            let block = u32::from(Ipv4Addr::new(127, 1, 0, 0))
+                + self.shard.index % LOOPBACK_BLOCKS * LOOPBACK_SOURCES;
             Ipv4Addr::from(block + turn as u32 % LOOPBACK_SOURCES).into()
         })
     }
