@@ -169,7 +169,7 @@ fn placeholder(text: &str, escape: Escape, table: &Table) -> Result<Part> {
     }
 }
 
-fn write_escaped(value: &str, escape: Escape, out: &mut Vec<u8>) {
+pub fn write_escaped(value: &str, escape: Escape, out: &mut Vec<u8>) {
     let unreserved = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
     match escape {
         Escape::None | Escape::Header => out.extend_from_slice(value.as_bytes()),

@@ -225,6 +225,19 @@ fn requests_go_only_to_the_target_and_secrets_only_when_asked() {
 }
 
 #[test]
+fn a_form_that_a_har_file_gives_as_params_is_encoded() {
+    let params = r#""mimeType": "application/x-www-form-urlencoded",
+        "params": [{ "name": "q", "value": "a&b" }, { "name": "empty" }]"#;
+    let (server, har) = (server(), saved(HAR.replace(r#""text": "a=1""#, params)));
+    load(&flags(&server.url(), &har, "--speed 100 --all-methods"));
+    let all = server.requests().concat();
+    assert!(
+        all.contains("Content-Length: 14\r\n\r\nq=a%26b&empty="),
+        "{all}"
+    );
+}
+
+#[test]
 fn a_target_takes_its_body_from_a_file() {
     let (server, body) = (server(), saved("hello"));
     let path = body.path().display();

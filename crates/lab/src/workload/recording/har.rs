@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::entry::{Entry, Item};
 use super::{Parsed, log};
 use crate::result::Skip;
+use crate::workload::template::{Escape, write_escaped};
 
 #[derive(Deserialize)]
 struct Har {
@@ -70,8 +71,7 @@ fn entry(exchange: &Exchange) -> Parsed {
         let [name, value] = ["name", "value"].map(|part| text(&header[part]).as_bytes());
         entry.add_header(name, value);
     }
-    let body = request["postData"]["text"].as_str();
-    entry.call.body = body.map(|body| body.to_owned().into());
+    entry.call.body = body(&request["postData"]).map(Into::into);
     if let Some(response) = &exchange.response {
         let status = log::count(&response.status);
         entry.status = status.and_then(|status| status.try_into().ok());
@@ -82,6 +82,24 @@ fn entry(exchange: &Exchange) -> Parsed {
         entry.reply_bytes = on_the_wire.or(decoded);
     }
     Ok(entry)
+}
+
+/// HAR 1.2 lets a form stand as its `params`, in place of its `text`.
+fn body(posted: &Value) -> Option<Vec<u8>> {
+    let is_form = text(&posted["mimeType"]).contains("x-www-form-urlencoded");
+    let params = posted["params"].as_array();
+    let Some(params) = params.filter(|_| is_form && text(&posted["text"]).is_empty()) else {
+        return posted["text"].as_str().map(Into::into);
+    };
+    let mut form = Vec::new();
+    for param in params {
+        for (part, end) in [("name", b'='), ("value", b'&')] {
+            write_escaped(text(&param[part]), Escape::Form, &mut form);
+            form.push(end);
+        }
+    }
+    form.pop();
+    Some(form)
 }
 
 fn text(value: &Value) -> &str {
