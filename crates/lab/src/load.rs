@@ -20,6 +20,7 @@ mod scheduler;
 mod start;
 mod summary;
 
+use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::exit;
 use crate::result::{Machine, RunResult};
 use crate::schedule::Shape;
+use crate::workload::is_credential;
 pub use conclusion::Conclusion;
 pub use options::{Args, Options};
 use plan::{Offer, Pace, Plan};
@@ -148,8 +150,7 @@ fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Resul
 /// Fills in what belongs to the process and not to a lane.
 fn describe(plan: &Plan, result: &mut RunResult) {
     result.lab_version = env!("CARGO_PKG_VERSION").into();
-    let words = std::env::args_os().map(|word| without_secret(&word.to_string_lossy()));
-    result.command = words.collect();
+    result.command = command_without_secrets();
     result.machine = Machine::detect();
     result.shards = vec![plan.options.shard().index];
     result.shard_count = plan.options.shard().count;
@@ -160,16 +161,20 @@ fn describe(plan: &Plan, result: &mut RunResult) {
 }
 
 /// Results get passed around, so the recorded command leaves out the values of credentials.
-fn without_secret(word: &str) -> String {
-    let names = ["authorization", "cookie", "token", "key", "secret"];
-    match word.split_once(':') {
-        Some((name, _))
-            if names
-                .iter()
-                .any(|end| name.to_ascii_lowercase().ends_with(end)) =>
-        {
-            format!("{name}: (hidden)")
+fn command_without_secrets() -> Vec<String> {
+    let mut follows_flag = false;
+    let shown = |word: OsString| {
+        let word = word.to_string_lossy().into_owned();
+        let is_short = word.starts_with('-') && !word.starts_with("--");
+        let is_header =
+            follows_flag || word.starts_with("--header=") || is_short && word.contains('H');
+        follows_flag = word == "--header" || is_short && word.ends_with('H');
+        match word.split_once(':') {
+            Some((name, _)) if is_header && is_credential(&name.to_ascii_lowercase()) => {
+                format!("{name}: (hidden)")
+            }
+            _ => word,
         }
-        _ => word.to_owned(),
-    }
+    };
+    std::env::args_os().map(shown).collect()
 }

@@ -21,7 +21,7 @@ use http::header::{self, HeaderName};
 pub use call::Call;
 pub use model::{Kind, Model, Place, Settings, Specweb, Surge};
 pub use random::Draws;
-pub use recording::{Entry, Paced, Recording, Selection, Tally};
+pub use recording::{Entry, Paced, Recording, Selection, Tally, is_credential};
 use table::Table;
 use template::{Escape, Template, Values};
 pub use url::{Origin, Url};

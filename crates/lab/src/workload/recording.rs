@@ -20,8 +20,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Call;
 use crate::result::{Reading, Skip};
-pub use entry::Entry;
 use entry::Item;
+pub use entry::{Entry, is_credential};
 pub use pace::Paced;
 use text::Lines;
 

@@ -11,7 +11,8 @@ use crate::harness::{OK, Scripted, command, result_of, wait_until};
 #[test]
 fn a_run_writes_its_files_and_its_summary() {
     let (server, directory) = (Scripted::answering(OK), tempfile::tempdir().unwrap());
-    let files = "--json r.json --csv r.csv --hgrm r.hgrm -H 'Authorization: Bearer hunter2'";
+    let files = "--json r.json --csv r.csv --hgrm r.hgrm -H 'Authorization: Bearer hunter2' \
+        -HX-Password:hunter2 --header X-Session-Id:hunter2 --header=X-Auth:hunter2";
     let flags = format!(
         "{} -R 100 -d 500ms --interval 200ms -T 30s --seed 9 {files}",
         server.url()

@@ -119,9 +119,8 @@ impl Entry {
             return Err(Skip::OtherMethod);
         }
         if !selection.keep_credentials {
-            let is_secret = |name: &str| SECRET.iter().any(|part| name.contains(part));
             let headers = &mut self.call.headers;
-            headers.retain(|(name, _)| !is_secret(name.as_str()));
+            headers.retain(|(name, _)| !is_credential(name.as_str()));
         }
         if !selection.all_methods {
             self.call.body = None;
@@ -132,6 +131,11 @@ impl Entry {
         }
         Ok(self)
     }
+}
+
+/// `name` is a header's, in lower case.
+pub fn is_credential(name: &str) -> bool {
+    SECRET.iter().any(|part| name.contains(part))
 }
 
 pub fn after_scheme(url: &[u8]) -> Option<&[u8]> {
