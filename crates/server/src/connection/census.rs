@@ -2,11 +2,13 @@
 //! room runs out. A connection pays one store for each wait, and the search happens only then.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use highwater_io::now;
 use highwater_io::task::{self, TaskId};
 
+use super::ebb::Ebb;
 use crate::observe::counters::{Counter, Counters, Stamp};
 
 /// A client that has kept us waiting for less than this is active, and is not closed for room.
@@ -47,6 +49,7 @@ pub struct Census {
     entries: RefCell<Vec<Entry>>,
     free: RefCell<Vec<Place>>,
     open: Cell<usize>,
+    ebb: Rc<Ebb>,
     counters: Counters,
     next_search: Cell<Option<Instant>>,
     is_draining: Cell<bool>,
@@ -58,6 +61,7 @@ impl Census {
             entries: RefCell::default(),
             free: RefCell::default(),
             open: Cell::new(0),
+            ebb: Rc::default(),
             counters,
             next_search: Cell::new(None),
             is_draining: Cell::new(false),
@@ -70,6 +74,7 @@ impl Census {
 
     pub fn enter(&self) -> Place {
         self.open.set(self.open.get() + 1);
+        self.ebb.rise_to(self.open());
         let entry = Entry {
             state: State::Busy,
             since: now(),
@@ -92,6 +97,7 @@ impl Census {
 
     pub fn leave(&self, place: Place) {
         self.open.set(self.open.get() - 1);
+        self.ebb.observe(self.open());
         self.set_busy(place);
         self.counters
             .closed(self.entries.borrow()[place.0 as usize].opened, now());

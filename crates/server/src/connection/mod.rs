@@ -1,6 +1,7 @@
 //! A client's connection, as one task. It is the same code on every driver and in every model.
 
 mod census;
+mod ebb;
 mod encode;
 mod gate;
 mod handshake;

@@ -11,7 +11,8 @@ use crate::load::{start, thread_statuses};
 on_both_drivers![
     a_cache_hit_allocates_nothing,
     an_idle_connection_holds_at_most_512_bytes,
-    an_idle_server_does_not_wake
+    an_idle_server_does_not_wake,
+    memory_goes_back_when_a_crowd_has_left
 ];
 
 fn a_cache_hit_allocates_nothing(mode: &'static str) {
@@ -67,6 +68,31 @@ fn an_idle_connection_holds_at_most_512_bytes(mode: &'static str) {
     let idle: Vec<_> = (0..3800).map(open).collect();
     let each = (server.heap_bytes() - before) / idle.len() as u64;
     assert!(each <= 512, "{each} bytes");
+}
+
+fn memory_goes_back_when_a_crowd_has_left(mode: &'static str) {
+    rustix::thread::disable_transparent_huge_pages(true).unwrap();
+    let observed = start(mode, "--admission off --head-timeout 1h");
+    let server = &observed.server;
+    let (before, unfinished) = (
+        server.heap_bytes(),
+        format!("GET / HTTP/1.1\r\nA: {:50000}", 0),
+    );
+    let open = |_| {
+        let mut client = server.connect();
+        client.is_usable();
+        client.send(&unfinished);
+        client
+    };
+    let crowd: Vec<_> = (0..400).map(open).collect();
+    eventually("the heads are held", || {
+        server.heap_bytes() > before + (16 << 20)
+    });
+    // Those that stay keep the heap from simply shrinking at its end.
+    let _stayers: Vec<_> = crowd.into_iter().skip(19).step_by(20).collect();
+    eventually("most of it is back", || {
+        server.heap_bytes() < before + (8 << 20)
+    });
 }
 
 fn an_idle_server_does_not_wake(mode: &'static str) {

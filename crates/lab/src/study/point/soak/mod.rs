@@ -35,8 +35,8 @@ use crate::result::RunResult;
 use crate::study::record::Measured;
 use crowd::Usher;
 use shelf::Shelf;
-use soaked::Seen;
 pub use soaked::Soaked;
+use soaked::{Held, Seen};
 use trouble::Trouble;
 
 /// What each reload replaces with its number, in the server's configuration.
@@ -79,10 +79,14 @@ pub fn run(
     let at_start = rest::weigh(server)?;
 
     clients.spell(soak.warmup, &mut trouble, server, probe)?;
-    let after_warmup = rest::await_rest(server, at_start.descriptors, soak.timeout)?;
+    let closed = Held {
+        memory_bytes: u64::MAX,
+        ..at_start
+    };
+    let after_warmup = rest::await_rest(server, closed, soak.timeout)?;
     let (load, seen) = clients.spell(soak.duration, &mut trouble, server, probe)?;
     let usage = probe.usage(window_of(&load).0, SystemTime::now());
-    let at_end = rest::await_rest(server, after_warmup.descriptors, soak.timeout)?;
+    let at_end = rest::await_rest(server, after_warmup.with_allowance(), soak.timeout)?;
 
     let mut soaked = Soaked {
         seen,

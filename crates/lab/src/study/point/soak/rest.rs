@@ -17,12 +17,14 @@ const LOOK_PERIOD: Duration = Duration::from_millis(20);
 /// That many open directories are not counted: each worker may or may not have its root open.
 const SPARE_DIRECTORIES: usize = 8;
 
-/// Waits until the server is back to that many descriptors, or for `patience`.
-pub fn await_rest(server: &Server, descriptors: u64, patience: Duration) -> Result<Held> {
+/// Waits until the server holds no more than `most`, or for `patience`.
+pub fn await_rest(server: &Server, most: Held, patience: Duration) -> Result<Held> {
     let start = Instant::now();
     loop {
         let held = weigh(server)?;
-        if held.descriptors <= descriptors || start.elapsed() >= patience {
+        let is_back =
+            held.descriptors <= most.descriptors && held.memory_bytes <= most.memory_bytes;
+        if is_back || start.elapsed() >= patience {
             return Ok(held);
         }
     }

@@ -52,6 +52,14 @@ pub struct Held {
     pub memory_bytes: u64,
 }
 
+impl Held {
+    /// The most that a server may hold at the end, if it held this after the warm-up.
+    pub fn with_allowance(mut self) -> Self {
+        self.memory_bytes += MEMORY_ALLOWANCE_BYTES;
+        self
+    }
+}
+
 impl Soaked {
     pub fn judge(&mut self, load: &RunResult) {
         let (before, after) = (self.after_warmup, self.at_end);
@@ -66,7 +74,7 @@ impl Soaked {
             let (before, after) = (before.descriptors, after.descriptors);
             (self.faults).push(format!("descriptors grew from {before} to {after}"));
         }
-        if after.memory_bytes > before.memory_bytes + MEMORY_ALLOWANCE_BYTES {
+        if after.memory_bytes > before.with_allowance().memory_bytes {
             let sizes = [before, after].map(|held| format_size(held.memory_bytes));
             let ([before, after], allowed) = (sizes, format_size(MEMORY_ALLOWANCE_BYTES));
             (self.faults).push(format!(
