@@ -87,14 +87,14 @@ impl EventLoop {
         Ok(now)
     }
 
-    /// Polls at most `budget` ready tasks, none of them twice. Returns how many it polled.
-    pub fn work(&mut self, budget: usize, order: Order) -> usize {
-        task::run_ready(budget, order, || {})
+    /// Polls the ready tasks, none of them twice. Returns how many it polled.
+    pub fn work(&mut self, order: Order) -> usize {
+        task::run_ready(order, || {})
     }
 
-    /// Like [`Self::work`] without a budget, with something to do after each task's poll.
+    /// Like [`Self::work`], with something to do after each task's poll.
     pub fn work_with(&mut self, order: Order, after_each: impl FnMut()) -> usize {
-        task::run_ready(usize::MAX, order, after_each)
+        task::run_ready(order, after_each)
     }
 
     /// Takes plain turns until `future` is done.
@@ -107,7 +107,7 @@ impl EventLoop {
         task::spawn(async move { slot.set(Some(future.await)) });
         loop {
             self.get_events(None)?;
-            self.work(usize::MAX, Order::Ready);
+            self.work(Order::Ready);
             if let Some(output) = output.take() {
                 return Ok(output);
             }

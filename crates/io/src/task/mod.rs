@@ -184,12 +184,10 @@ impl Tasks {
     }
 }
 
-pub(crate) fn run_ready(budget: usize, order: Order, mut after_each: impl FnMut()) -> usize {
+pub(crate) fn run_ready(order: Order, mut after_each: impl FnMut()) -> usize {
     TASKS.with_borrow_mut(|tasks| tasks.begin_phase(order));
     let mut polled = 0;
-    while polled < budget
-        && let Some(id) = TASKS.with_borrow_mut(Tasks::next_ready)
-    {
+    while let Some(id) = TASKS.with_borrow_mut(Tasks::next_ready) {
         run(id);
         after_each();
         polled += 1;

@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     while !stopped.get() {
         let now = event_loop.get_events(retry)?;
         retry = accept_all(&listener, &application)?.map(|pause| now + pause);
-        event_loop.work(usize::MAX, Order::Ready);
+        event_loop.work(Order::Ready);
     }
     let counters = serde_json::to_string(application.workers.borrow().counters())?;
     writeln!(io::stdout(), "{counters}")?;

@@ -90,7 +90,7 @@ impl Generator {
             self.next_start().map_or(wake, |start| start.min(wake)),
         ))?;
         self.start_due(now);
-        self.event_loop.work(usize::MAX, Order::Ready);
+        self.event_loop.work(Order::Ready);
         self.sample(now)
     }
 

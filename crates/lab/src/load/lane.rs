@@ -132,11 +132,11 @@ impl Lane {
         self.let_replies_gather();
         let now = event_loop.get_events(Some(self.next_wake(pacer)))?;
         self.recorder.borrow_mut().begin_turn(now);
-        event_loop.work(usize::MAX, Order::Ready);
+        event_loop.work(Order::Ready);
         pacer.release(self, now);
         // A scripted workload's users wake their own workers.
         if self.pool.staff(self) || self.script.is_some() {
-            event_loop.work(usize::MAX, Order::Ready);
+            event_loop.work(Order::Ready);
         }
         Ok(now)
     }
@@ -244,7 +244,7 @@ fn event_loop(driver: Driver) -> Result<EventLoop> {
 fn await_start(event_loop: &mut EventLoop, held: &Held, line: &StartLine) -> Result<Start> {
     let mut turn = || {
         event_loop.get_events(Some(Instant::now() + Duration::from_millis(1)))?;
-        event_loop.work(usize::MAX, Order::Ready);
+        event_loop.work(Order::Ready);
         anyhow::Ok(())
     };
     while !held.is_ready() && !line.should_stop() {

@@ -86,7 +86,7 @@ impl Server {
                 Ok(now) => self.accept(now),
                 Err(error) => return error,
             }
-            self.event_loop.work(usize::MAX, Order::Ready);
+            self.event_loop.work(Order::Ready);
         }
     }
 

@@ -153,7 +153,7 @@ impl Turns {
                 open = census.open();
             })
         } else {
-            self.event_loop.work(usize::MAX, order)
+            self.event_loop.work(order)
         };
         self.was_heavy = polled >= HEAVY_TURN;
     }

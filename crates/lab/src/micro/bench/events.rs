@@ -82,14 +82,14 @@ impl Crowd {
     fn ring(&mut self) -> Result<f64> {
         // An empty turn hands newcomers to the kernel, and shows `hybrid` that the load is light.
         self.event_loop.get_events(Some(Instant::now()))?;
-        self.event_loop.work(usize::MAX, Order::Ready);
+        self.event_loop.work(Order::Ready);
         let deadline = Instant::now() + PATIENCE;
         let (seconds, ()) = timed(|| {
             self.bell.write_all(&[0])?;
             while !self.heard.take() {
                 let now = self.event_loop.get_events(Some(deadline))?;
                 ensure!(now < deadline, "an event did not arrive");
-                self.event_loop.work(usize::MAX, Order::Ready);
+                self.event_loop.work(Order::Ready);
             }
             Ok(())
         })?;

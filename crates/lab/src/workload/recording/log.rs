@@ -54,7 +54,10 @@ pub fn timestamp(text: &str) -> Option<(Duration, bool)> {
     let time = time.duration_since(UNIX_EPOCH).ok()?;
     let offset = || {
         let digits: u32 = zone[1..].replace(':', "").parse().ok()?;
-        let minutes = digits / 100 * 60 + digits % 100;
+        let minutes = match zone.len() {
+            ..=3 => digits * 60,
+            _ => digits / 100 * 60 + digits % 100,
+        };
         Some(Duration::from_secs(u64::from(minutes) * 60))
     };
     let time = match zone.bytes().next() {
@@ -156,5 +159,23 @@ fn unquote(mut rest: &[u8]) -> Option<(Vec<u8>, &[u8])> {
         };
         text.push(byte);
         rest = &rest[length..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_zone_gives_the_same_time() {
+        let expected = timestamp("2024-05-01T12:00:00Z").unwrap();
+        for local in [
+            "13:00:00+01",
+            "13:00:00+0100",
+            "13:30:00+01:30",
+            "07:00:00-05",
+        ] {
+            assert_eq!(timestamp(&format!("2024-05-01T{local}")), Some(expected));
+        }
     }
 }

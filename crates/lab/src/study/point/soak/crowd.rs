@@ -126,7 +126,7 @@ impl Usher {
             while times.next_if(|&due| due <= now).is_some() {
                 self.admit();
             }
-            self.event_loop.work(usize::MAX, Order::Ready);
+            self.event_loop.work(Order::Ready);
         }
         // A ring closes sockets in its next turn.
         self.event_loop.get_events(Some(Instant::now()))?;
