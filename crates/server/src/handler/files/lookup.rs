@@ -184,7 +184,10 @@ impl Attempt<'_> {
         match miss {
             Miss::Absent | Miss::Directory => Response::refusal(NOT_FOUND),
             Miss::Forbidden => refuse(Status::FORBIDDEN, "the server may not read this file"),
-            Miss::Exhausted | Miss::WouldBlock => {
+            // Another process has a lease on it, which the attempt has asked it to give up.
+            Miss::WouldBlock => refuse(Status::SERVICE_UNAVAILABLE, "the file is busy")
+                .with_field("Retry-After", b"1"),
+            Miss::Exhausted => {
                 self.files.close_cached();
                 self.files.warnings.post(format_args!(
                     "out of descriptors or memory for files: answering 503"
