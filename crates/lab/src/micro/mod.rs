@@ -57,7 +57,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Write the plots as an HTML report
-    #[arg(long = "output", alias = "report", short = 'o', value_name = "FILE")]
+    #[arg(long = "output", short = 'o', value_name = "FILE")]
     report: Option<PathBuf>,
     /// Print no progress and no table
     #[arg(short, long)]

@@ -49,7 +49,7 @@ pub struct Args {
     list: bool,
     /// Where results.json and report.html go. Runs saved there are not made again
     /// [default: NAME-results]
-    #[arg(long = "output", alias = "out", short, value_name = "DIR")]
+    #[arg(long = "output", short, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Replace the saved runs of what is selected
     #[arg(long)]
