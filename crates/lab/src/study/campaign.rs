@@ -50,6 +50,13 @@ impl<'a> Campaign<'a> {
 
     /// Whether every point could be measured. A failure costs only that contender that case.
     pub fn run(mut self, agenda: &Agenda) -> Result<bool> {
+        let finished = self.run_pending(agenda)?;
+        let passed = self.note_soaks(agenda);
+        Ok(finished && passed && self.failed.is_empty())
+    }
+
+    /// Whether it came to the end without an interruption.
+    fn run_pending(&mut self, agenda: &Agenda) -> Result<bool> {
         let pending = agenda.pending(self.record);
         self.progress = Progress::new(pending.len());
         let mut journal = Journal::default();
@@ -74,8 +81,7 @@ impl<'a> Campaign<'a> {
             }
             self.progress.advance();
         }
-        let passed = self.note_soaks(agenda);
-        Ok(passed && self.failed.is_empty())
+        Ok(true)
     }
 
     /// Whether each selected soak passed. A saved one counts too, so that starting again does not

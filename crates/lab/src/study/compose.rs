@@ -200,6 +200,9 @@ impl Trial<'_> {
             provide("backend", format!("127.0.0.1:{}", site.backend_port));
             provide("backend_port", site.backend_port.to_string());
         }
+        if self.workload.table.soak {
+            provide("reload", RELOAD_NUMBER.into());
+        }
         provide("root", text(&site.root));
         provide("work", text(&site.work));
         provide("here", text(&self.source.here));

@@ -18,7 +18,7 @@ use crate::units;
 pub const SETTINGS: [&str; 6] = ["duration", "warmup", "timeout", "rate", "cpu_share", "link"];
 
 /// The other names that the lab gives a value in templates.
-const PROVIDED: [&str; 12] = [
+const PROVIDED: [&str; 13] = [
     "address",
     "port",
     "root",
@@ -29,6 +29,7 @@ const PROVIDED: [&str; 12] = [
     "seconds",
     "requests",
     "seq",
+    "reload",
     "backend",
     "backend_port",
 ];

@@ -70,6 +70,7 @@ fn highwater_passes_on_both_drivers_with_every_kind_of_trouble() {
         let (soaked, counters) = (measured.soak.as_ref().unwrap(), measured.counters.as_ref());
         let (seen, done) = (&soaked.seen, soaked.done);
         assert_eq!(counters.unwrap()["driver"], driver);
+        assert_eq!(counters.unwrap()["panics"], 0);
         assert!(seen.clients_closed + seen.clients_reset + seen.clients_silent > 0);
         assert!(done.files_replaced * done.backends_killed * done.reloads > 0);
         assert!(measured.load.as_ref().unwrap().link.is_some());
@@ -119,7 +120,7 @@ fn what_a_soak_would_ignore_is_refused() {
         ("load = '-c 1'\n", CONFIG, "", "brings its own clients"),
         ("", CONFIG, "--set rate=max", "needs a `rate`"),
         ("", CONFIG, "--set rate=2x", "needs a `rate`"),
-        ("", "", "", "answers /reload with {{seq}}"),
+        ("", "", "", "answers /reload with {{reload}}"),
     ] {
         let study = Study::new(&[top, BRIEF_SOAK, CASE, &it].concat());
         study.write("server.toml", config);

@@ -89,12 +89,16 @@ fn measure(point: &Point, cores: &Cores, server_end: Option<ServerEnd>) -> Resul
     let throttle = point
         .cpu_share
         .map(|share| Throttle::start(server.pid(), share, cores.clone()));
-    let measured = client::run(point, cores, &server, &mut probe, server_end)?;
+    let mut measured = client::run(point, cores, &server, &mut probe, server_end)?;
     let cpu_share = throttle.and_then(Throttle::finish);
     backend.as_ref().map_or(Ok(()), Server::check_running)?;
+    let counters = server.stop();
+    if let (Some(soaked), Some(counters)) = (&mut measured.soak, &counters) {
+        soaked.judge_counters(counters);
+    }
     Ok(Measured {
         cpu_share,
-        counters: server.stop(),
+        counters,
         backend_counters: backend.and_then(Server::stop),
         ..measured
     })

@@ -40,7 +40,7 @@ use soaked::{Held, Seen};
 use trouble::Trouble;
 
 /// What each reload replaces with its number, in the server's configuration.
-pub const RELOAD_NUMBER: &str = "{{seq}}";
+pub const RELOAD_NUMBER: &str = "{{reload}}";
 
 /// The server's plain and TLS listeners share a port on these, and so do the two back ends.
 const HOSTS: [Ipv4Addr; 2] = [Ipv4Addr::LOCALHOST, Ipv4Addr::new(127, 0, 0, 2)];
@@ -86,7 +86,11 @@ pub fn run(
     let after_warmup = rest::await_rest(server, closed, soak.timeout)?;
     let (load, seen) = clients.spell(soak.duration, &mut trouble, server, probe)?;
     let usage = probe.usage(window_of(&load).0, SystemTime::now());
-    let at_end = rest::await_rest(server, after_warmup.with_allowance(), soak.timeout)?;
+    let rested = Held {
+        descriptors: at_start.descriptors,
+        ..after_warmup.with_allowance()
+    };
+    let at_end = rest::await_rest(server, rested, soak.timeout)?;
 
     let mut soaked = Soaked {
         seen,

@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::soaked::Held;
 use crate::probe::tree::Family;
@@ -41,6 +41,10 @@ pub fn weigh(server: &Server) -> Result<Held> {
         memory_bytes = memory_bytes.min(dirs.iter().filter_map(|dir| own_memory(dir)).sum());
         server.check_running()?;
     }
+    ensure!(
+        descriptors > 0 && memory_bytes > 0,
+        "cannot read the server's descriptors and memory in /proc"
+    );
     Ok(Held {
         descriptors,
         memory_bytes,

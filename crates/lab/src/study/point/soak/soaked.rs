@@ -4,11 +4,13 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
-use crate::result::RunResult;
+use crate::result::{Outcomes, RunResult};
 use crate::units::{format_count, format_size};
 
 /// An allocator keeps what the busiest moment needed, and a longer run has a busier one.
 const MEMORY_ALLOWANCE_BYTES: u64 = 16 << 20;
+/// In a shorter run, one death of both back ends is too large a share.
+const FEWEST_FOR_A_SHARE: u64 = 1_000;
 
 /// Its counts include the warm-up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,11 +69,10 @@ impl Soaked {
             let count = format_count(self.seen.wrong_replies);
             (self.faults).push(format!("wrong replies: {count}, the first to {first}"));
         }
-        for row in load.urls.iter().filter(|row| row.outcomes.good == 0) {
-            self.faults.push(format!("no good reply for `{}`", row.url));
-        }
-        if after.descriptors > before.descriptors {
-            let (before, after) = (before.descriptors, after.descriptors);
+        let rows = load.urls.iter();
+        (self.faults).extend(rows.filter_map(|row| shortfall(&row.url, &row.outcomes)));
+        if after.descriptors > self.at_start.descriptors {
+            let (before, after) = (self.at_start.descriptors, after.descriptors);
             (self.faults).push(format!("descriptors grew from {before} to {after}"));
         }
         if after.memory_bytes > before.with_allowance().memory_bytes {
@@ -83,12 +84,30 @@ impl Soaked {
         }
     }
 
+    /// To its client, a panic looks like any reset. Highwater counts them.
+    pub fn judge_counters(&mut self, counters: &serde_json::Value) {
+        if let Some(panics @ 1..) = counters["panics"].as_u64() {
+            self.faults.push(format!("panics: {panics}"));
+        }
+    }
+
     pub fn verdict(&self) -> String {
         match self.faults.is_empty() {
             true => "passed".into(),
             false => format!("failed: {}", self.faults.join("; ")),
         }
     }
+}
+
+fn shortfall(row: &str, outcomes: &Outcomes) -> Option<String> {
+    let (good, all) = (outcomes.good, outcomes.total());
+    // Every other row has some requests for the back ends that die.
+    let percent = if row.starts_with("file") { 99 } else { 90 };
+    if good == 0 {
+        return Some(format!("no good reply for `{row}`"));
+    }
+    (all >= FEWEST_FOR_A_SHARE && good * 100 < all * percent)
+        .then(|| format!("{good} good replies of {all} for `{row}`, where {percent}% are needed"))
 }
 
 impl Display for Soaked {
@@ -124,5 +143,42 @@ impl Display for Soaked {
             )?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_few_good_replies_are_a_fault() {
+        for (row, good, reset, is_fault) in [
+            ("file", 990, 10, false),
+            ("file", 989, 11, true),
+            ("proxy", 900, 100, false),
+            ("proxy", 899, 101, true),
+            ("file", 1, 998, false),
+            ("file", 0, 1, true),
+        ] {
+            let outcomes = Outcomes {
+                good,
+                reset,
+                ..Outcomes::default()
+            };
+            assert_eq!(
+                shortfall(row, &outcomes).is_some(),
+                is_fault,
+                "{row} {good}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_panic_is_a_fault() {
+        let mut soaked = Soaked::default();
+        soaked.judge_counters(&serde_json::json!({ "panics": 0 }));
+        assert_eq!(soaked.verdict(), "passed");
+        soaked.judge_counters(&serde_json::json!({ "panics": 2 }));
+        assert_eq!(soaked.verdict(), "failed: panics: 2");
     }
 }
