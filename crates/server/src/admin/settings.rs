@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use serde_json::Value;
 
-use crate::config::{AcceptLimit, Dispatch, Model, WorkOrder};
+use crate::config::{AcceptLimit, Dispatch, Model, WorkOrder, name_of};
 use crate::observe::notice;
 use crate::observe::tuning::{self, Tuning};
 use crate::observe::watch::Watch;
@@ -63,15 +63,6 @@ pub fn change(watch: &Watch, json: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
-/// A choice, as the command line spells it.
-pub fn name_of(choice: &impl ValueEnum) -> String {
-    choice
-        .to_possible_value()
-        .expect("none is hidden")
-        .get_name()
-        .into()
-}
-
 impl Key {
     fn check(self, dispatch: &Dispatch) -> Result<(), String> {
         match (self, dispatch.model) {
@@ -79,7 +70,7 @@ impl Key {
                 Err("it has no effect while admission control is off".into())
             }
             (_, Model::Event) | (Self::AcceptCount, Model::ThreadPool) => Ok(()),
-            (_, model) => Err(format!("it has no effect with --model {}", name_of(&model))),
+            (_, model) => Err(format!("it has no effect with --model {model}")),
         }
     }
 

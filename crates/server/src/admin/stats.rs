@@ -20,7 +20,7 @@ pub fn document(watch: &Watch) -> Value {
         "state": watch.state(),
         "started_at_s": watch.started_at.as_secs_f64(),
         "uptime_s": uptime_s,
-        "model": settings::name_of(&watch.dispatch.model),
+        "model": watch.dispatch.model.to_string(),
         "driver": watch.driver(),
         "settings": settings::in_force(watch),
         "listen_queue": watch.listen_queue(),

@@ -94,9 +94,14 @@ impl Model {
 
 impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = clap::ValueEnum::to_possible_value(self).expect("no value is hidden");
-        f.write_str(value.get_name())
+        f.write_str(&name_of(self))
     }
+}
+
+/// A choice, as the command line spells it.
+pub fn name_of(choice: &impl clap::ValueEnum) -> String {
+    let value = choice.to_possible_value().expect("no value is hidden");
+    value.get_name().into()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

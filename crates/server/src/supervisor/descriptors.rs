@@ -1,6 +1,8 @@
 //! Divides the descriptor limit, so that connections cannot leave a response without one for its
 //! file.
 
+use std::collections::HashSet;
+
 use anyhow::ensure;
 use highwater_io::{DriverKind, SendMethod};
 use rustix::process::{Resource, getrlimit};
@@ -113,8 +115,11 @@ fn for_request(handler: &Handler) -> usize {
 }
 
 fn for_scripts(config: &Config) -> usize {
+    // Routes that inherit a program share its limit.
+    let mut seen = HashSet::new();
     let routes = config.sites.gateways().filter_map(|gateway| gateway.cgi());
-    let limits = routes.filter_map(|cgi| cgi.processes.patience.max_in_flight);
+    let programs = routes.filter(|&cgi| seen.insert(std::ptr::from_ref(cgi)));
+    let limits = programs.filter_map(|cgi| cgi.processes.patience.max_in_flight);
     FOR_SCRIPT * limits.map(usize::from).sum::<usize>()
 }
 

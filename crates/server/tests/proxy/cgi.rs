@@ -419,7 +419,9 @@ fn signals_that_the_server_was_started_without_are_restored() {
 fn descriptors_are_set_aside_for_bodies_and_scripts() {
     let site = Site::new();
     let fastcgi = "[[site.route]]\nfastcgi = 'unix:absent'\nscripts = 'root'";
-    for (route, for_connection, for_scripts) in [(ROUTE, 2, 64 * 4), (fastcgi, 3, 0)] {
+    let inherited = format!("{ROUTE}[[site.route]]\npath = '/a/'\nheaders = {{ A = 'b' }}");
+    let cases = [(ROUTE, 2, 64 * 4), (&inherited, 2, 64 * 4), (fastcgi, 3, 0)];
+    for (route, for_connection, for_scripts) in cases {
         let server = run_under("prlimit --nofile=1000", &site, "max-conns = 900", route);
         let said = server.stderr();
         let allowed = said.split("allows only ").nth(1).unwrap().split(' ').next();

@@ -25,7 +25,7 @@ fn serve_script(site: &Site, text: &str) -> Server {
     let mut command = highwater();
     command.arg("run").arg(site.outside("site.toml"));
     command.env("TMPDIR", site.outside("missing"));
-    Server::spawn(command).ready()
+    Server::spawn(command).ready().capped()
 }
 
 /// Answers `/N` with N bytes of text, which may be cached for each value of the field `X`.
@@ -39,6 +39,7 @@ fn before_text(site: &Site, settings: &str, keys: &str) -> Server {
     });
     let route = format!("[[site.route]]\nproxy = '{}'\n{keys}", script.url());
     AUTO.run_with(site, &format!("workers = 1\n{settings}"), &route)
+        .capped()
 }
 
 #[test]
@@ -75,6 +76,7 @@ fn of_the_configuration() {
 fn of_the_bodies_that_the_proxy_reads_whole() {
     edge(128 << 10, |len| {
         let (proxy, script) = AUTO.before_a_script("");
+        let proxy = proxy.capped();
         let mut client = proxy.connect();
         let head = request("POST", "/", "Transfer-Encoding: chunked");
         client.send(format!("{head}{len:x}\r\n{}\r\n0\r\n\r\n", "a".repeat(len)));
@@ -83,6 +85,7 @@ fn of_the_bodies_that_the_proxy_reads_whole() {
     });
     edge(256 << 10, |len| {
         let (proxy, script) = AUTO.before_a_script("");
+        let proxy = proxy.capped();
         let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
         let cut_short = format!("HTTP/1.1 200 OK\r\nContent-Length: {len}\r\n\r\nsome");
         back_end.send(cut_short).half_close();
@@ -159,6 +162,7 @@ fn of_what_is_too_short_to_compress() {
 #[test]
 fn of_the_admin_interface() {
     let (server, _script) = AUTO.before_a_script("--admin 127.0.0.1:0");
+    let server = server.capped();
     logs(&server, "admin on");
     let is_served = |message: String| {
         let admin = TcpStream::connect(server.addresses().last().unwrap()).unwrap();

@@ -50,7 +50,7 @@ fn check_sizes(server: &Server, head_bytes: usize, fields: usize, target_bytes: 
 
 fn the_default_sizes_hold(mode: Mode) {
     let site = Site::new();
-    let server = mode.serve(&site, "");
+    let server = mode.serve(&site, "").capped();
     check_sizes(&server, 64 << 10, 200, 16 << 10);
     let body = |len: u64| format!("Expect: 100-continue\nContent-Length: {len}");
     server.ask("GET", "/hello.txt", &body(1 << 30)).is(100);
@@ -62,14 +62,19 @@ fn the_default_sizes_hold(mode: Mode) {
 fn sizes_can_be_lowered_and_raised(mode: Mode) {
     let site = Site::new();
     let flags = "--max-head-size 1KiB --max-fields 5 --max-target-size 100B";
-    check_sizes(&mode.serve(&site, flags), 1 << 10, 5, 100);
+    check_sizes(&mode.serve(&site, flags).capped(), 1 << 10, 5, 100);
     let flags = "--max-head-size 256KiB --max-fields 1000 --max-target-size 32KiB";
-    check_sizes(&mode.serve(&site, flags), 256 << 10, 1000, 32 << 10);
+    check_sizes(
+        &mode.serve(&site, flags).capped(),
+        256 << 10,
+        1000,
+        32 << 10,
+    );
 }
 
 fn a_body_past_the_limit_is_refused_however_it_is_framed(mode: Mode) {
     let site = Site::new();
-    let server = mode.serve(&site, "--max-body-size 1KiB");
+    let server = mode.serve(&site, "--max-body-size 1KiB").capped();
     for (len, status) in [(1024, 200), (1025, 413)] {
         let sized = format!("Content-Length: {len}");
         let chunked = request("GET", "/hello.txt", "Transfer-Encoding: chunked");

@@ -136,7 +136,6 @@ impl DispatchArgs {
         } else {
             return Ok(());
         };
-        let model = print::name_of(model);
         bail!("{flag} has no meaning with --model {model}: {reason}")
     }
 

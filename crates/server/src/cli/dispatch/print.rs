@@ -1,9 +1,7 @@
 //! The settings in force, in the words of their flags.
 
-use clap::ValueEnum;
-
 use super::flags::{ADMISSION, DRIVERS, EAGERNESS, SEND_METHODS, SWITCH, Words};
-use crate::config::Dispatch;
+use crate::config::{Dispatch, name_of};
 
 /// One `flag=value` on each line. A limit that is left to the system is `unset`.
 pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
@@ -12,7 +10,7 @@ pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
     let send_buffer = dispatch.send_buffer.map(|bytes| format!("{bytes}B"));
     let target_delay = dispatch.admission.map(humantime::format_duration);
     let settings = [
-        ("model", name_of(dispatch.model)),
+        ("model", dispatch.model.to_string()),
         ("workers", dispatch.workers.to_string()),
         ("driver", word_for(dispatch.driver, DRIVERS)),
         ("sqpoll", switch(dispatch.sqpoll)),
@@ -22,7 +20,7 @@ pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
         ("eager-read", word_for(dispatch.eager_read, EAGERNESS)),
         ("eager-write", word_for(dispatch.eager_write, EAGERNESS)),
         ("full-read", switch(dispatch.full_read)),
-        ("order", name_of(dispatch.order)),
+        ("order", name_of(&dispatch.order)),
         ("max-conns", or_unset(dispatch.max_connections)),
         ("max-conns-per-client", or_unset(per_client)),
         ("listenq", or_unset(dispatch.listen_queue)),
@@ -37,11 +35,6 @@ pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
     settings
         .map(|(flag, value)| format!("{flag}={value}\n"))
         .concat()
-}
-
-pub fn name_of(value: impl ValueEnum) -> String {
-    let value = value.to_possible_value().expect("no value is hidden");
-    value.get_name().into()
 }
 
 pub fn word_for<T: PartialEq>(value: T, words: Words<T>) -> String {

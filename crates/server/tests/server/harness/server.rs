@@ -139,6 +139,16 @@ impl Server {
         self
     }
 
+    /// From now on it has 512 MiB of memory and a minute of CPU time.
+    pub fn capped(self) -> Self {
+        use rustix::process::{Resource, Rlimit, prlimit};
+        for (resource, most) in [(Resource::Data, 512 << 20), (Resource::Cpu, 60)] {
+            let (current, maximum) = (Some(most), Some(most));
+            prlimit(Some(self.pid()), resource, Rlimit { current, maximum }).unwrap();
+        }
+        self
+    }
+
     pub fn stdout(&self) -> String {
         self.read("stdout")
     }
