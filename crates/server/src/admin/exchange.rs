@@ -8,7 +8,7 @@ use highwater_io::{Buffer, Outgoing, Socket};
 
 use super::access::Caller;
 use super::routes::{self, Reply};
-use crate::observe::watch::Watch;
+use crate::telemetry::watch::Watch;
 
 /// A browser sends the cookies of every other program on localhost, so the head is not small.
 const LIMITS: Limits = Limits {

@@ -5,10 +5,10 @@
 
 use super::exposition::Exposition;
 use crate::backend::{self, Standing};
-use crate::certificates;
-use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
-use crate::observe::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
-use crate::observe::watch::{State, Watch};
+use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
+use crate::telemetry::watch::{State, Watch};
+use crate::tls;
 
 #[rustfmt::skip]
 const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
@@ -46,7 +46,7 @@ pub fn text(watch: &Watch) -> String {
     if !watch.dispatch.model.forks() {
         backends(&mut out, &backend::standings());
         out.gauge("response_cache_bytes", "Memory that stored responses take.")
-            .value(crate::handler::cache::bytes_held());
+            .value(crate::filter::cache::bytes_held());
     }
     for &(name, counter, help) in PLAIN_COUNTERS {
         out.counter(name, help).value(total.count(counter));
@@ -224,7 +224,7 @@ fn backends(out: &mut Exposition, all: &[Standing]) {
 }
 
 fn expiries(out: &mut Exposition) {
-    let all = certificates::expiries();
+    let all = tls::expiries();
     if !all.is_empty() {
         out.gauge(
             "certificate_expiry_time_seconds",

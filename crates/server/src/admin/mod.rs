@@ -23,8 +23,8 @@ use anyhow::{Context, anyhow};
 pub use settings::Settings;
 
 use crate::config::Address;
-use crate::observe::notice;
-use crate::observe::watch::Watch;
+use crate::telemetry::notice;
+use crate::telemetry::watch::Watch;
 use endpoint::SocketFile;
 use server::{Closer, Server};
 

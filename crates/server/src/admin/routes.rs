@@ -5,7 +5,7 @@ use highwater_http::{Method, Refusal, Request, Status};
 
 use super::access::Caller;
 use super::{metrics, settings, stats};
-use crate::observe::watch::{State, Watch};
+use crate::telemetry::watch::{State, Watch};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
@@ -98,7 +98,7 @@ fn purge(
     } else if watch.dispatch.model.forks() {
         return Err(FORKED);
     }
-    let purged: usize = urls.into_iter().map(crate::handler::cache::purge).sum();
+    let purged: usize = urls.into_iter().map(crate::filter::cache::purge).sum();
     Ok(Reply::new(
         Status::OK,
         JSON,

@@ -18,7 +18,7 @@ use highwater_io::{DriverKind, EventLoop, Listener, Options, Socket};
 
 use super::access::Caller;
 use super::exchange;
-use crate::observe::watch::Watch;
+use crate::telemetry::watch::Watch;
 
 pub const MAX_CONNECTIONS: usize = 32;
 /// For a whole exchange.

@@ -6,9 +6,9 @@ use clap::ValueEnum;
 use serde_json::Value;
 
 use crate::config::{AcceptLimit, Dispatch, Model, WorkOrder, name_of};
-use crate::observe::notice;
-use crate::observe::tuning::{self, Tuning};
-use crate::observe::watch::Watch;
+use crate::telemetry::notice;
+use crate::telemetry::tuning::{self, Tuning};
+use crate::telemetry::watch::Watch;
 
 /// Values by key, both spelt as on the command line.
 pub type Settings = BTreeMap<String, String>;

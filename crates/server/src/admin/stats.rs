@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::settings;
-use crate::observe::counters::{Counter, Gauge, LATENCY_BOUNDS};
-use crate::observe::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
-use crate::observe::watch::Watch;
+use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
+use crate::telemetry::watch::Watch;
 
 /// Rises when a key changes its meaning or goes away. New keys leave it as it is.
 const VERSION: u32 = 1;

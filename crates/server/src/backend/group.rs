@@ -8,8 +8,7 @@ use highwater_io::now;
 
 use super::pool::Pool;
 use super::{Blame, Connection, Failure, Place};
-use crate::call::Trace;
-use crate::response::Response;
+use crate::message::{Response, Trace};
 
 /// Each request earns one credit and a retry costs ten, so retries add at most a tenth to the load.
 const RETRY_CREDITS: u32 = 10;

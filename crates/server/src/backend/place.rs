@@ -11,7 +11,7 @@ use highwater_http::Status;
 use highwater_io::{now, poll_deadline};
 
 use super::{Backend, lock};
-use crate::observe::notice;
+use crate::telemetry::notice;
 
 pub struct Place {
     backend: Arc<Backend>,

@@ -15,7 +15,7 @@ use highwater_transport::Stream;
 use super::connect::connect;
 use super::{Backend, Blame, Failure};
 use crate::config::{Patience, Upstream};
-use crate::observe::notice::{self, Throttle};
+use crate::telemetry::notice::{self, Throttle};
 
 pub struct Pool {
     pub backend: Arc<Backend>,

@@ -20,8 +20,8 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
-use crate::observe::notice;
 use crate::supervisor;
+use crate::telemetry::notice;
 pub use run::load;
 
 const FAILED: u8 = 1;

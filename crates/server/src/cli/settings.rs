@@ -177,7 +177,7 @@ impl Settings {
         Ok(Config {
             file: None,
             inputs,
-            tls: crate::certificates::server(&sites),
+            tls: crate::tls::server(&sites),
             sites,
             listen,
             acme,

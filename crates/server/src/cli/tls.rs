@@ -8,8 +8,8 @@ use clap::ArgGroup;
 
 use super::acme::AcmeArgs;
 use super::values::{self, ListenOn};
-use crate::certificates;
 use crate::config::{Acme, Address, Certificate, Https, Listen, Model, Sites, file, max_age};
+use crate::tls;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
@@ -71,7 +71,7 @@ impl TlsArgs {
                 hsts: self.hsts.map(|age| Https::hsts_value(age, false)),
             };
         }
-        certificates::warn(sites);
+        tls::warn(sites);
         let acme = (self.acme).into_config(self.acme_host, sites, listens, model)?;
         if model != Model::Inetd {
             check_pairing(listens, sites)?;
@@ -84,9 +84,9 @@ impl TlsArgs {
         Ok(Some(match (&self.tls_cert, self.tls) {
             (Some(chain), _) => {
                 let key = self.tls_key.as_ref().unwrap_or(chain);
-                Certificate::Given(certificates::load(chain, key)?)
+                Certificate::Given(tls::load(chain, key)?)
             }
-            (None, Some(Made::SelfSigned)) => Certificate::Given(certificates::self_signed(&[])?),
+            (None, Some(Made::SelfSigned)) => Certificate::Given(tls::self_signed(&[])?),
             (None, None) if self.acme_host.is_empty() => return Ok(None),
             (None, None) => Certificate::Managed,
         }))
@@ -95,7 +95,7 @@ impl TlsArgs {
 
 fn check_pairing(listens: &[Listen], sites: &Sites) -> anyhow::Result<()> {
     let has_listener = listens.iter().any(|listen| listen.traits.tls);
-    let has_certificate = certificates::any(sites);
+    let has_certificate = tls::any(sites);
     ensure!(
         has_listener || !has_certificate,
         "a site has a certificate, but no --listen has `tls = true`"

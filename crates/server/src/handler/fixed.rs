@@ -4,8 +4,8 @@ use bytes::Bytes;
 use highwater_http::{Refusal, Request, Status};
 
 use crate::config::{Filling, Fixed, Redirect, Template, host_name};
-use crate::response::{Body, Response};
-use crate::router::Matched;
+use crate::message::{Body, Response};
+use crate::routing::Matched;
 
 pub fn respond(fixed: &Fixed) -> Response {
     match fixed.status {

@@ -1,10 +1,8 @@
 //! Handlers take a request and return a response. None sees a socket or a driver.
 
-pub mod cache;
 pub mod cgi;
 pub mod fastcgi;
 pub mod files;
 pub mod fixed;
 pub mod gateway;
-pub mod gzip;
 pub mod proxy;

@@ -2,7 +2,7 @@
 
 use super::listeners::Bound;
 use crate::config::Model;
-use crate::observe::notice;
+use crate::telemetry::notice;
 use crate::worker::Plan;
 
 pub fn announce(plan: &Plan, bound: &[Bound], drivers: &str, uring_refusal: Option<String>) {

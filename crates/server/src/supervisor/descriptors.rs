@@ -8,7 +8,7 @@ use highwater_io::{DriverKind, SendMethod};
 use rustix::process::{Resource, getrlimit};
 
 use crate::config::{Config, Dispatch, Handler, Model};
-use crate::observe::notice;
+use crate::telemetry::notice;
 use crate::worker::Shares;
 
 /// Standard streams, the log, signals.

@@ -19,13 +19,13 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
 
-use crate::acme;
 use crate::admin::Admin;
 use crate::config::{Config, Model};
-use crate::model;
-use crate::observe::access_log::Writer;
-use crate::observe::notice;
-use crate::observe::watch::Watch;
+use crate::runtime;
+use crate::telemetry::access_log::Writer;
+use crate::telemetry::notice;
+use crate::telemetry::watch::Watch;
+use crate::tls::acme;
 use crate::worker::Plan;
 use handover::Predecessor;
 use inherited::{Inherited, Label};
@@ -46,13 +46,13 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let plan = Plan::new(config, shares);
     let config = &plan.config;
     let admins = take_admins(config, &mut inherited);
-    let (bound, sets) = listeners::open(config, model::sockets_per_address(&plan), inherited)?;
+    let (bound, sets) = listeners::open(config, runtime::sockets_per_address(&plan), inherited)?;
     let (admin_label, mut admin) = open_admin(config, admins)?;
     let sockets = sets.iter().flatten().map(|listener| &listener.socket);
     let watch = Watch::new(plan.table, sockets, &config.dispatch);
     let program = upgrade::program();
     let sandbox = privileges::give_up(config, &program, sandbox)?;
-    let prepared = model::prepare(plan.clone(), sets, || admin.close())?;
+    let prepared = runtime::prepare(plan.clone(), sets, || admin.close())?;
 
     // Nothing above may start a thread: a sandbox binds only later ones, and a model may fork.
     // A predecessor answers the probes until we are ready.

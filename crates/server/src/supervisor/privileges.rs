@@ -11,7 +11,7 @@ use rustix::process::geteuid;
 
 use super::sandbox::Sandbox;
 use crate::config::{Config, Use, User};
-use crate::observe::notice;
+use crate::telemetry::notice;
 
 /// For a process without threads. `inherited` is the sandbox that a predecessor was in.
 pub fn give_up(

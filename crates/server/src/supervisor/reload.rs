@@ -4,7 +4,7 @@ use anyhow::ensure;
 
 use super::descriptors;
 use crate::config::{Config, Dispatch, Model};
-use crate::observe::tuning::Tuning;
+use crate::telemetry::tuning::Tuning;
 use crate::worker::Shares;
 
 pub fn check_possible(dispatch: &Dispatch) -> anyhow::Result<()> {

@@ -17,7 +17,7 @@ use landlock::{
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Use};
-use crate::observe::notice;
+use crate::telemetry::notice;
 
 /// Later versions also restrict connecting to Unix sockets, which back ends and systemd need.
 const VERSION: ABI = ABI::V5;

@@ -17,13 +17,13 @@ use super::listeners::Bound;
 use super::sandbox::Sandbox;
 use super::signals::Request;
 use super::{Load, reload, systemd, upgrade};
-use crate::acme;
 use crate::admin::Admin;
-use crate::model::{self, Report, Running};
-use crate::observe::access_log::Writer;
-use crate::observe::counters::Counter;
-use crate::observe::notice::{self, Throttle};
-use crate::observe::watch::Watch;
+use crate::runtime::{self, Report, Running};
+use crate::telemetry::access_log::Writer;
+use crate::telemetry::counters::Counter;
+use crate::telemetry::notice::{self, Throttle};
+use crate::telemetry::watch::Watch;
+use crate::tls::acme;
 use crate::worker::Plan;
 
 /// How long the workers get to let go of their listeners.
@@ -148,7 +148,7 @@ impl Supervisor {
 
     fn reload(&mut self) {
         systemd::reloading();
-        match model::attempt(|| self.begin_reload()) {
+        match runtime::attempt(|| self.begin_reload()) {
             Ok(()) => self.stage = Stage::Reloading,
             Err(mut reason) => {
                 if self.sandbox.is_some() && reason.to_lowercase().contains("permission denied") {

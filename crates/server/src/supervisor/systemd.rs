@@ -10,7 +10,7 @@ use sd_notify::NotifyState;
 use socket2::{Socket, Type};
 
 use super::inherited::Inherited;
-use crate::observe::notice;
+use crate::telemetry::notice;
 
 /// The listeners of socket activation.
 pub fn sockets() -> anyhow::Result<Vec<Inherited>> {

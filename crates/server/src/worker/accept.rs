@@ -14,9 +14,9 @@ use super::admit::Admission;
 use super::listen_queue::ListenQueue;
 pub use super::listen_queue::Listening;
 use super::turn::Settings;
-use crate::connection::{self, Context};
-use crate::observe::counters::Counter;
-use crate::observe::notice::Throttle;
+use crate::proto::{self, Context};
+use crate::telemetry::counters::Counter;
+use crate::telemetry::notice::Throttle;
 
 /// How soon to look again when there was no room for a connection.
 const RETRY: Duration = Duration::from_millis(50);
@@ -240,7 +240,7 @@ impl Acceptor {
                     continue;
                 }
             }
-            let start = || connection::start(Socket::new(fd), peer, queue.traits, &self.context);
+            let start = || proto::start(Socket::new(fd), peer, queue.traits, &self.context);
             // A client that has queued has sent its request. A batch would keep it two more turns.
             let is_served = match admission.is_behind() {
                 true => highwater_io::eagerly(start),

@@ -9,9 +9,9 @@ use highwater_io::tcp;
 use super::episode::{self, Counts};
 use super::listen_queue::ListenQueue;
 use crate::config::{AcceptLimit, Dispatch};
-use crate::connection::Context;
-use crate::observe::counters::{Counter, Gauge};
-use crate::observe::tuning::Tuning;
+use crate::proto::Context;
+use crate::telemetry::counters::{Counter, Gauge};
+use crate::telemetry::tuning::Tuning;
 
 /// With admission off, an automatic accept limit still needs a scale for a turn.
 const TARGET_WITHOUT_ADMISSION: Duration = Duration::from_millis(30);

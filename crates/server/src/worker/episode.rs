@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use highwater_admission::{Turn, TurnedAway};
 
-use crate::observe::notice;
+use crate::telemetry::notice;
 
 static EPISODE: Mutex<Option<Episode>> = Mutex::new(None);
 

@@ -20,10 +20,10 @@ use anyhow::Context as _;
 use highwater_io::{DriverKind, EventLoop};
 
 use crate::config::{Dispatch, Traits};
-use crate::connection::Context;
 use crate::handler::files::Files;
-use crate::observe::access_log::AccessLog;
-use crate::observe::{notice, panics};
+use crate::proto::Context;
+use crate::telemetry::access_log::AccessLog;
+use crate::telemetry::{notice, panics};
 pub use accept::{Listening, is_connections_fault};
 pub use plan::{Plan, Shared, Shares};
 pub use sieve::Sieve;

@@ -7,11 +7,11 @@ use highwater_io::fork;
 
 use crate::config::Config;
 use crate::handler::files;
-use crate::observe::access_log::Sink;
-use crate::observe::counters::Counters;
-use crate::observe::table::Table;
-use crate::observe::tuning::Tuning;
-use crate::router;
+use crate::service;
+use crate::telemetry::access_log::Sink;
+use crate::telemetry::counters::Counters;
+use crate::telemetry::table::Table;
+use crate::telemetry::tuning::Tuning;
 
 /// How the server's resources are divided.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ pub struct Plan {
 pub struct Shared {
     plan: Plan,
     pub(super) files: Arc<files::Shared>,
-    pub(super) router: Arc<router::Shared>,
+    pub(super) router: Arc<service::Shared>,
     pub(super) access_log: Option<Sink>,
 }
 
@@ -53,7 +53,7 @@ impl Plan {
         } else {
             shares.workers
         };
-        router::share_tables();
+        service::share_tables();
         let words = fork::shared_atomics(Table::words_for(rows));
         Self {
             table: Table::new(words, Tuning::of(&config.dispatch)),
@@ -74,7 +74,7 @@ impl Plan {
         let shares = self.shares;
         Arc::new(Shared {
             files: files::Shared::new(&self.config, shares.workers, shares.cached_files),
-            router: router::Shared::new(&self.config),
+            router: service::Shared::new(&self.config),
             access_log,
             plan: self,
         })

@@ -13,9 +13,9 @@ use highwater_io::{EventLoop, Socket, meter};
 use super::accept::{Acceptor, Listening, Phase};
 use super::admit::Admission;
 use crate::config::{Dispatch, Traits, WorkOrder};
-use crate::connection::{self, Context};
-use crate::observe::counters::Counter;
-use crate::observe::table::Table;
+use crate::proto::{self, Context};
+use crate::telemetry::counters::Counter;
+use crate::telemetry::table::Table;
 
 /// After a turn with this many polls the next does not sleep. A driver does part of a turn's work
 /// inside its wait, and only a wait that cannot sleep shows how long that takes.
@@ -104,7 +104,7 @@ impl Turns {
     pub fn adopt(&mut self, fd: OwnedFd, peer: Option<IpAddr>, traits: Traits) {
         // This loop may have slept in something else since it last read its clock.
         self.last_ended = self.event_loop.read_clock();
-        connection::start(Socket::new(fd), peer, traits, &self.context);
+        proto::start(Socket::new(fd), peer, traits, &self.context);
     }
 
     pub fn open_connections(&self) -> usize {

@@ -10,7 +10,7 @@ use highwater_io::{DriverKind, Eagerness, SendMethod};
 use super::preset::Preset;
 use crate::cli::values;
 use crate::config::{AcceptLimit, Model, WorkOrder};
-use crate::observe::tuning;
+use crate::telemetry::tuning;
 
 /// The words that a flag takes, each with its meaning.
 pub type Words<T> = &'static [(&'static str, T)];

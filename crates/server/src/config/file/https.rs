@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use highwater_transport::tls::Identity;
 
 use super::{Result, Table, Value};
-use crate::certificates;
 use crate::config::{Certificate, Https, max_age};
+use crate::tls;
 
 pub const KEYS: &[&str] = &[
     "cert",
@@ -49,8 +49,9 @@ fn certificate<'a>(
         (None, None, Some(tls)) if tls.as_bool() == Some(false) => Ok(Certificate::Off),
         (None, None, Some(tls)) => match tls.string().as_deref() {
             Ok("off") => Ok(Certificate::Off),
-            Ok("self-signed") => (certificates::self_signed(hosts).map(Certificate::Given))
-                .map_err(|error| tls.error(error)),
+            Ok("self-signed") => {
+                (tls::self_signed(hosts).map(Certificate::Given)).map_err(|error| tls.error(error))
+            }
             _ => Err(
                 tls.error("give \"self-signed\" or \"off\" (`tls = true` belongs to a [[listen]])")
             ),
@@ -65,7 +66,7 @@ fn load(chain: Value<'_>, key: Value<'_>, loaded: &mut Loaded) -> Result<Certifi
         let identity =
             Identity::from_pem(&chain.contents()?, &key.contents()?).map_err(|fault| {
                 let at_fault = if fault.is_the_keys() { key } else { chain };
-                at_fault.error(certificates::explain(fault, &paths[0], &paths[1]))
+                at_fault.error(tls::explain(fault, &paths[0], &paths[1]))
             })?;
         loaded.insert(paths.clone(), identity);
     }

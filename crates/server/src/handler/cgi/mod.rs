@@ -11,9 +11,8 @@ use std::rc::Rc;
 
 use super::gateway::{self, Job};
 use crate::backend::{Group, Place, Pool};
-use crate::call::Call;
 use crate::config::Cgi;
-use crate::response::Response;
+use crate::message::{Call, Response};
 
 pub async fn respond(
     job: Job,

@@ -6,8 +6,7 @@ mod upload;
 use super::gateway::{self, ErrorLog, Job};
 use super::proxy::{Exchange, is_idempotent};
 use crate::backend::{Group, Lease};
-use crate::call::Call;
-use crate::response::Response;
+use crate::message::{Call, Response};
 use download::Download;
 
 pub async fn respond(

@@ -9,8 +9,8 @@ use highwater_transport::Stream as Wire;
 
 use crate::handler::gateway::{Job, Spool};
 use crate::handler::proxy::Upload;
-use crate::pieces::Gathered;
-use crate::stream::{Frame, Next, Source, Stream};
+use crate::message::buffered::Gathered;
+use crate::message::{Frame, Next, Source, Stream};
 
 type Reading = Pin<Box<dyn Future<Output = Result<Bytes, Refusal>>>>;
 

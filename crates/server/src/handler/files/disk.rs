@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::config;
-use crate::response::read_resident;
+use crate::message::read_resident;
 
 /// For how long what the disk said is believed. It leaves a margin under the promised 100 ms.
 pub const EPOCH: Duration = Duration::from_millis(80);

@@ -11,7 +11,7 @@ use highwater_http::condition::Validators;
 
 use super::disk::Stamp;
 use super::media_type::MediaType;
-use crate::response::{Body, OpenFile};
+use crate::message::{Body, OpenFile};
 
 #[derive(Clone)]
 pub enum Content {

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Stat, statat};
 use super::Shared;
 use super::disk::{Miss, Root, Wait};
 use crate::config;
-use crate::response::{Body, Response};
+use crate::message::{Body, Response};
 
 const TOP: &str = include_str!("listing.html");
 const FIELDS: &[u8] = b"Content-Type: text/html; charset=utf-8\r\nCache-Control: no-cache\r\n";

@@ -11,8 +11,8 @@ use super::disk::Miss;
 use super::resource::Resource;
 use super::{Fetched, Files, Found, Need, answer_other_method, listing, media_type, reply};
 use crate::config::Directory;
-use crate::response::Response;
-use crate::router::Matched;
+use crate::message::Response;
+use crate::routing::Matched;
 
 const INDEX: &[u8] = b"index.html";
 const NOT_FOUND: Refusal = Refusal::new(Status::NOT_FOUND, "there is no such file");

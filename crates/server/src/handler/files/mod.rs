@@ -26,9 +26,9 @@ use highwater_http::{Method, Refusal, Status};
 use highwater_io::Helpers;
 
 use crate::config;
-use crate::observe::counters::{Counter, Counters};
-use crate::observe::notice::Throttle;
-use crate::response::{Body, Response};
+use crate::message::{Body, Response};
+use crate::telemetry::counters::{Counter, Counters};
+use crate::telemetry::notice::Throttle;
 use cache::{Cache, Key};
 pub use disk::with_joined;
 use disk::{Miss, Root, Wait};

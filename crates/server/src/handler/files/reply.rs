@@ -8,7 +8,7 @@ use highwater_http::range::{self, Selection};
 use highwater_http::{Refusal, Request, Status, path};
 
 use super::entity::Entity;
-use crate::response::{Body, Response};
+use crate::message::{Body, Response};
 
 #[inline]
 pub fn to(request: &Request<'_>, entity: &Entity, max_ranges: usize) -> Response {

@@ -11,7 +11,7 @@ use super::disk::{self, Miss, Root, Stamp, Wait};
 use super::entity::{Content, Description, Entity};
 use super::media_type::MediaType;
 use super::{Shared, cache, compress};
-use crate::response::OpenFile;
+use crate::message::OpenFile;
 
 /// A file up to this size is kept in memory and sent by copying. A larger one is kept open, and
 /// sent from the page cache.

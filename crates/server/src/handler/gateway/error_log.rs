@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use highwater_io::now;
 
 use super::Script;
-use crate::observe::notice::{self, Throttle};
+use crate::telemetry::notice::{self, Throttle};
 
 const LONGEST_LINE: usize = 2048;
 const LINES_PER_REQUEST: usize = 50;

@@ -6,11 +6,10 @@ mod script;
 mod spool;
 mod variables;
 
-use crate::call::Call;
 use crate::config::Gateway;
 use crate::handler::files::Files;
-use crate::response::Response;
-use crate::router::Matched;
+use crate::message::{Call, Response};
+use crate::routing::Matched;
 pub use error_log::ErrorLog;
 pub use reply::{LOCAL_REDIRECT, Output, relay, unabandoned};
 pub use script::Script;

@@ -12,9 +12,8 @@ use highwater_io::{now, timeout_at};
 
 use crate::backend::{Failure, Place};
 use crate::handler::proxy::{BUFFERED, Hop, give_back};
-use crate::pieces::{Gathered, Pieces};
-use crate::response::{Body, Response};
-use crate::stream::{Frame, Next, Source, Stream};
+use crate::message::buffered::{Gathered, Pieces};
+use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
 /// Marks a response whose body is a target, which the router is to answer in its place. No handler
 /// has an interim status as its answer.

@@ -8,8 +8,8 @@ use highwater_http::{Method, Refusal, Request, Status, path};
 
 use crate::config::{Gateway, Scripts};
 use crate::handler::files::{self, Files, Kind};
-use crate::response::Response;
-use crate::router::Matched;
+use crate::message::Response;
+use crate::routing::Matched;
 
 const NO_SCRIPT: Refusal = Refusal::new(Status::NOT_FOUND, "there is no such file or script");
 

@@ -12,10 +12,9 @@ use highwater_http::{Refusal, Status};
 use highwater_io::Helpers;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::observe::notice::Throttle;
-use crate::pieces::BUFFERED_REQUEST;
-use crate::response::Response;
-use crate::stream::{Frame, Stream};
+use crate::message::buffered::BUFFERED_REQUEST;
+use crate::message::{Frame, Response, Stream};
+use crate::telemetry::notice::Throttle;
 
 /// A body may grow while all the others together take less of the disk than this.
 const ROOM: u64 = 2 << 30;

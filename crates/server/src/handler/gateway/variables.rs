@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
 use super::Script;
-use crate::call::Call;
 use crate::config::{Gateway, Protocol, host_name};
 use crate::handler::proxy::{Hop, is_any, is_forwarding};
-use crate::router::{Matched, credentials};
+use crate::message::Call;
+use crate::routing::{Matched, credentials};
 
 const SOFTWARE: &str = concat!("highwater/", env!("CARGO_PKG_VERSION"));
 const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";

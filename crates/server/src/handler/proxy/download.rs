@@ -11,9 +11,8 @@ use super::exchange::{Ending, Exchange};
 use super::fields::Hop;
 use super::upload::Upload;
 use crate::backend::Failure;
-use crate::pieces::Pieces;
-use crate::response::{Body, Response};
-use crate::stream::{Frame, Next, Source, Stream};
+use crate::message::buffered::Pieces;
+use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
 /// A body known to be no longer is read whole, so the back end is free whatever the client's pace.
 pub const BUFFERED: u64 = 256 * 1024;

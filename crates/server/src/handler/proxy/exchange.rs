@@ -14,8 +14,7 @@ use super::fields::connection_lines;
 use super::reply::Translation;
 use super::upload::Upload;
 use crate::backend::{Blame, Connection, Failure, Place};
-use crate::call::Sender;
-use crate::response::{Body, Response};
+use crate::message::{Body, Response, Sender};
 
 const LIMITS: Limits = Limits {
     head_bytes: 64 << 10,

@@ -11,11 +11,10 @@ use bytes::Bytes;
 use highwater_http::{Method, Refusal, Status};
 
 use crate::backend::{Group, Lease};
-use crate::call::Call;
 use crate::config::Proxy;
-use crate::pieces::Gathered;
-use crate::response::{Body, Response};
-use crate::router::Matched;
+use crate::message::buffered::Gathered;
+use crate::message::{Body, Call, Response};
+use crate::routing::Matched;
 pub use download::BUFFERED;
 pub use exchange::{Exchange, give_back};
 pub use fields::{Hop, is_any, is_forwarding, is_spelling};

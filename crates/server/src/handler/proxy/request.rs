@@ -5,9 +5,9 @@ use std::io::Write;
 use highwater_http::{Request, Version, list, path};
 
 use super::fields::{self, Hop, is_any, is_forwarding, is_spelling};
-use crate::call::Origin;
 use crate::config::Proxy;
-use crate::router::Matched;
+use crate::message::Origin;
+use crate::routing::Matched;
 
 /// The proxy writes or answers these itself. `Proxy` would become an application's `HTTP_PROXY`.
 const REPLACED: [&[u8]; 8] = [

@@ -9,8 +9,8 @@ use highwater_transport::Stream as Wire;
 
 use super::fields::{Hop, connection_lines, is_spelling};
 use super::request::is_harmless_trailer;
-use crate::pieces::Gathered;
-use crate::stream::{Frame, Stream};
+use crate::message::buffered::Gathered;
+use crate::message::{Frame, Stream};
 
 /// The most that is queued for the socket before it has to take some.
 const BATCH_BYTES: usize = 128 * 1024;

@@ -1,0 +1,219 @@
+//! One stored response.
+
+use std::io::Write;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use highwater_http::caching::Freshness;
+use highwater_http::condition::{self, Outcome, Validators};
+use highwater_http::range::{self, Selection};
+use highwater_http::{FieldLines, Known, Request, Status, date};
+use highwater_io::now;
+
+use super::key::{Asker, Selector, Vary};
+use crate::handler::proxy::is_any;
+use crate::message::{Body, Response};
+
+pub struct Entry {
+    pub status: Status,
+    /// With a Date and without an Age.
+    pub fields: Bytes,
+    pub body: Bytes,
+    pub vary: Vary,
+    pub selector: Selector,
+    pub freshness: Freshness,
+    arrived: Instant,
+    etag: Option<Bytes>,
+    /// Last-Modified, or else Date (RFC 9111, section 4.3.2).
+    modified: u64,
+    /// Whether that is a Last-Modified that If-Range may rely on (RFC 9110, section 8.8.2.2).
+    is_date_strong: bool,
+}
+
+/// As a time of modification, it satisfies no condition.
+const NO_DATE: u64 = u64::MAX;
+
+impl Entry {
+    /// One with an empty body, unless this head may not be stored. It took `delay` to come.
+    pub fn new(head: &Response, asker: &Asker<'_>, delay: Duration) -> Option<Self> {
+        let (lines, clock) = (FieldLines(&head.fields), SystemTime::now());
+        // A page made for a cookie is probably one user's, unless it says otherwise.
+        let assumed = asker.caching.lifetime.filter(|_| !asker.has_cookie());
+        let freshness = Freshness::of(head.status, lines, clock, delay, assumed)?;
+        // So is one that is never fresh, and a date would validate it for the next user too.
+        let is_personal = asker.has_cookie() && freshness.lifetime.is_zero();
+        if is_personal || lines.has("set-cookie") || head.is_event_stream() {
+            return None;
+        }
+        let vary = Vary::of(lines)?;
+        let mut fields = Vec::new();
+        lines.copy_if(&mut fields, |name, _| {
+            !is_any(name, &[b"age", b"proxy-authentication-info"])
+        });
+        if !lines.has("date") {
+            let _ = write!(fields, "Date: {}\r\n", httpdate::HttpDate::from(clock));
+        }
+        let time = |name| date(lines.named(name).next()?);
+        let made = time("date").unwrap_or(clock);
+        let modified = time("last-modified").unwrap_or(made);
+        Some(Self {
+            status: head.status,
+            fields: fields.into_boxed_slice().into(),
+            body: Bytes::new(),
+            selector: asker.selector(&vary),
+            vary,
+            freshness,
+            arrived: now(),
+            etag: lines.named("etag").next().map(Bytes::copy_from_slice),
+            is_date_strong: modified + Duration::from_secs(1) <= made,
+            modified: modified
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_secs()),
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.body.len()
+    }
+
+    /// The memory that it holds. Some fields are held twice.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + self.body.len() + 2 * self.fields.len() + self.selector.len()
+    }
+
+    #[inline]
+    pub fn suits(&self, asker: &Asker<'_>, selector: &Selector) -> bool {
+        self.selector == *selector && !(self.freshness.is_assumed && asker.has_cookie())
+    }
+
+    #[inline]
+    pub fn is_fresh(&self, now: Instant) -> bool {
+        self.is_within(now, Duration::ZERO)
+    }
+
+    /// Whether it has been stale for less than `grace`.
+    #[inline]
+    pub fn is_within(&self, now: Instant, grace: Duration) -> bool {
+        self.age(now) < self.freshness.lifetime + grace
+    }
+
+    /// Whether a 304 has the tag of some other response, and so cannot renew this (section 4.3.4).
+    /// Compression may have weakened ours.
+    pub fn differs_from(&self, not_modified: &Response) -> bool {
+        let theirs = FieldLines(&not_modified.fields).named("etag").next();
+        (self.etag.as_deref().zip(theirs))
+            .is_some_and(|(ours, theirs)| opaque(ours) != opaque(theirs))
+    }
+
+    /// Its head as a 304 has brought it up to date (section 3.2), with its body.
+    pub fn updated_by(&self, not_modified: &Response) -> Response {
+        let (mut fields, news) = (Vec::new(), FieldLines(&not_modified.fields));
+        // These describe the stored bytes, which compression may have changed.
+        let is_fixed = |name: &[u8]| {
+            let names = ["content-encoding", "etag", "vary"];
+            names
+                .iter()
+                .any(|fixed| name.eq_ignore_ascii_case(fixed.as_bytes()))
+        };
+        let is_outdated = |name: &[u8]| {
+            name.eq_ignore_ascii_case(b"date")
+                || news.iter().any(|(new, _)| new.eq_ignore_ascii_case(name))
+        };
+        FieldLines(&self.fields)
+            .copy_if(&mut fields, |name, _| is_fixed(name) || !is_outdated(name));
+        let has_new_vary = |name: &[u8], value: &[u8]| {
+            name.eq_ignore_ascii_case(b"vary")
+                && !FieldLines(&self.fields)
+                    .named("vary")
+                    .any(|old| old == value)
+        };
+        news.copy_if(&mut fields, |name, value| {
+            !is_fixed(name) || has_new_vary(name, value)
+        });
+        Response {
+            status: self.status,
+            fields: fields.into(),
+            body: Body::Bytes(self.body.clone()),
+        }
+    }
+
+    /// Answers a request's conditions, and one range. `how` goes into Cache-Status.
+    #[inline]
+    pub fn serve(&self, request: &Request<'_>, how: &str) -> Response {
+        let mut fields = Vec::with_capacity(self.fields.len() + 64);
+        let mut digits = itoa::Buffer::new();
+        fields.extend_from_slice(&self.fields);
+        let age = digits.format(self.age(now()).as_secs());
+        for part in ["Age: ", age, "\r\nCache-Status: highwater; ", how, "\r\n"] {
+            fields.extend_from_slice(part.as_bytes());
+        }
+        let (status, body) = match self.status {
+            Status::OK => self.select(request, &mut fields),
+            status => (status, self.body.clone()),
+        };
+        Response {
+            status,
+            fields: fields.into(),
+            body: Body::Bytes(body),
+        }
+    }
+
+    #[inline]
+    fn select(&self, request: &Request<'_>, fields: &mut Vec<u8>) -> (Status, Bytes) {
+        let etag = self.etag.as_deref().unwrap_or_default();
+        let mut validators = Validators {
+            etag: opaque(etag),
+            modified: self.modified,
+        };
+        if condition::evaluate(request, &validators) == Outcome::NotModified {
+            return (Status::NOT_MODIFIED, Bytes::new());
+        }
+        validators.etag = if etag.starts_with(b"W/") { b"" } else { etag };
+        if !self.is_date_strong {
+            validators.modified = NO_DATE;
+        }
+        let len = self.body.len() as u64;
+        if request.fields.has(Known::Range)
+            && let Selection::One(range) = range::select(request, &validators, len, 1)
+        {
+            let _ = write!(
+                fields,
+                "Content-Range: bytes {}-{}/{len}\r\n",
+                range.start,
+                range.end - 1
+            );
+            return (
+                Status::PARTIAL_CONTENT,
+                self.body.slice(range.start as usize..range.end as usize),
+            );
+        }
+        (Status::OK, self.body.clone())
+    }
+
+    #[inline]
+    fn age(&self, now: Instant) -> Duration {
+        self.freshness.age + (now - self.arrived)
+    }
+}
+
+/// A response that was not stored, or a 304 if the client has it: the application never saw the
+/// client's conditions. Only a tag counts, since a date could be that of another user's page.
+pub fn unless_held(mut response: Response, request: &Request<'_>) -> Response {
+    let is_held = |etag| {
+        let validators = Validators {
+            etag: opaque(etag),
+            modified: NO_DATE,
+        };
+        condition::evaluate(request, &validators) == Outcome::NotModified
+    };
+    let etag = FieldLines(&response.fields).named("etag").next();
+    if response.status == Status::OK && etag.is_some_and(is_held) {
+        (response.status, response.body) = (Status::NOT_MODIFIED, Body::Empty);
+    }
+    response
+}
+
+#[inline]
+fn opaque(etag: &[u8]) -> &[u8] {
+    etag.strip_prefix(b"W/").unwrap_or(etag)
+}

@@ -1,0 +1,169 @@
+//! Compresses an application's text as it passes. What has arrived is never held back for more.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use highwater_http::caching::Directives;
+use highwater_http::coding::{Accepted, Coding};
+use highwater_http::{FieldLines, Known, Request, Status};
+use memchr::memmem;
+
+use crate::handler::files::is_compressible;
+use crate::handler::proxy::is_any;
+use crate::message::buffered::Pieces;
+use crate::message::{Body, Frame, Next, Response, Source, Stream};
+
+/// A shorter body fits a packet as it is.
+const SHORTEST: u64 = 256;
+/// An encoder holds about 300 KiB. Past this many on a worker, responses go uncompressed.
+const MOST_ENCODERS: usize = 256;
+/// It runs on the loop, so the level is a quick one,
+const LEVEL: u32 = 2;
+/// and it gives up its turn after this much input: about a millisecond.
+const SHARE: usize = 64 * 1024;
+
+/// The bytes are no longer those that a strong tag, a range or a digest speaks of.
+const OF_PLAIN_BYTES: [&[u8]; 6] = [
+    b"etag",
+    b"accept-ranges",
+    b"content-digest",
+    b"content-md5",
+    b"digest",
+    b"repr-digest",
+];
+
+thread_local! {
+    static ENCODERS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Gzip {
+    plain: Stream,
+    /// Taken from `plain` and not yet compressed.
+    input: Bytes,
+    /// `None` once it has written its end.
+    encoder: Option<GzEncoder<Vec<u8>>>,
+    is_flushed: bool,
+    trailers: Option<Bytes>,
+    /// Input since it last gave up its turn.
+    spent: usize,
+}
+
+pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
+    let is_accepted = || {
+        let accepted = Accepted::of(&request.fields);
+        accepted.choose(|coding| coding == Coding::Gzip).is_some()
+    };
+    if confirms_compressed_copy(&response, request) && is_accepted() {
+        response.fields = fields_of_compressed(FieldLines(&response.fields));
+    } else if !is_worth_it(&response) {
+        return response;
+    } else if is_accepted() && ENCODERS.get() < MOST_ENCODERS {
+        let plain = match response.body {
+            Body::Stream(stream) => stream,
+            Body::Bytes(bytes) => Stream::new(None, Pieces::from(bytes)),
+            _ => return response,
+        };
+        response.body = Body::Stream(Stream::new(None, Gzip::new(plain)));
+        response.fields = fields_of_compressed(FieldLines(&response.fields));
+        response = response.with_field("Content-Encoding", b"gzip");
+    }
+    response.with_field("Vary", b"Accept-Encoding")
+}
+
+/// Whether it is a 304 for a strong tag that we had weakened. It must have the tag and the Vary of
+/// that response (RFC 9110, section 15.4.5), or a cache could not tell what it confirms.
+fn confirms_compressed_copy(response: &Response, request: &Request<'_>) -> bool {
+    let was_weakened = |tag: &[u8]| {
+        let weak = [b"W/", tag].concat();
+        let mut lists = request.fields.all(Known::IfNoneMatch);
+        lists.any(|list| memmem::find(list, &weak).is_some())
+    };
+    response.status == Status::NOT_MODIFIED
+        && FieldLines(&response.fields).named("etag").any(was_weakened)
+}
+
+fn is_worth_it(response: &Response) -> bool {
+    let lines = FieldLines(&response.fields);
+    let is_text = |value: &[u8]| {
+        let value = String::from_utf8_lossy(value).to_lowercase();
+        is_compressible(value.split(';').next().unwrap_or_default().trim())
+    };
+    response.status.has_body()
+        && response.status != Status::PARTIAL_CONTENT
+        && response.body.known_len().is_none_or(|len| len >= SHORTEST)
+        && lines.named("content-type").any(is_text)
+        && !(response.is_event_stream()
+            || lines.has("content-encoding")
+            || Directives::of(lines).no_transform)
+}
+
+fn fields_of_compressed(lines: FieldLines<'_>) -> Bytes {
+    let mut fields = Vec::with_capacity(lines.0.len() + 2);
+    lines.copy_if(&mut fields, |name, _| !is_any(name, &OF_PLAIN_BYTES));
+    if let Some(tag) = lines.named("etag").next() {
+        fields.extend([b"ETag: W/", tag.strip_prefix(b"W/").unwrap_or(tag), b"\r\n"].concat());
+    }
+    fields.into()
+}
+
+impl Gzip {
+    fn new(plain: Stream) -> Self {
+        ENCODERS.set(ENCODERS.get() + 1);
+        Self {
+            plain,
+            input: Bytes::new(),
+            encoder: Some(GzEncoder::new(Vec::new(), Compression::new(LEVEL))),
+            is_flushed: true,
+            trailers: None,
+            spent: 0,
+        }
+    }
+}
+
+impl Source for Gzip {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        const INFALLIBLE: &str = "a vector takes any write";
+        let data = |bytes: Vec<u8>| Poll::Ready(Ok(Some(Frame::Data(bytes.into()))));
+        while let Some(encoder) = &mut self.encoder {
+            if self.spent >= SHARE {
+                if !encoder.get_ref().is_empty() {
+                    return data(std::mem::take(encoder.get_mut()));
+                }
+                self.spent = 0;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            if !self.input.is_empty() {
+                let piece = self.input.split_to(SHARE.min(self.input.len()));
+                encoder.write_all(&piece).expect(INFALLIBLE);
+                (self.spent, self.is_flushed) = (self.spent + piece.len(), false);
+                continue;
+            }
+            match self.plain.poll_frame(cx)? {
+                Poll::Ready(Some(Frame::Data(bytes))) => self.input = bytes,
+                Poll::Ready(Some(Frame::Trailers(lines))) => self.trailers = Some(lines),
+                Poll::Ready(None) => {
+                    let encoder = self.encoder.take().expect("it was just seen");
+                    return data(encoder.finish().expect(INFALLIBLE));
+                }
+                Poll::Pending if self.is_flushed => return Poll::Pending,
+                Poll::Pending => {
+                    self.is_flushed = true;
+                    encoder.flush().expect(INFALLIBLE);
+                    return data(std::mem::take(encoder.get_mut()));
+                }
+            }
+        }
+        Poll::Ready(Ok(self.trailers.take().map(Frame::Trailers)))
+    }
+}
+
+impl Drop for Gzip {
+    fn drop(&mut self) {
+        ENCODERS.set(ENCODERS.get() - 1);
+    }
+}

@@ -1,0 +1,84 @@
+//! The last step of a response: the site's error page, and its headers. A body that a handler made
+//! is never touched, so a stream passes through.
+
+use bytes::BytesMut;
+use highwater_http::{FieldLines, Status};
+
+use crate::config::{Action, Header, Route, Site};
+use crate::message::{Body, Response};
+
+/// Responses share blocks of this size. A block is used again once all of them have been sent.
+const BLOCK: usize = 4096;
+
+/// One worker's space for fields, so that a hit with headers allocates nothing either.
+#[derive(Default)]
+pub struct Finisher {
+    fields: Vec<u8>,
+    spare: Vec<u8>,
+    block: BytesMut,
+}
+
+impl Finisher {
+    /// `path` is the one that the client asked for, decoded.
+    pub fn finish(
+        &mut self,
+        response: &mut Response,
+        site: &Site,
+        route: Option<&Route>,
+        path: &[u8],
+    ) {
+        let is_spelt_out = matches!(
+            route.and_then(|route| route.handler.action.as_ref()),
+            Some(Action::Respond(fixed)) if fixed.status == response.status
+        );
+        let is_refusal = matches!(response.body, Body::Refusal(_));
+        let is_error = response.status.0 >= 400 && (is_refusal || !is_spelt_out);
+        // The parts have the content's type, and the whole has the boundary.
+        let has_parts =
+            response.status == Status::PARTIAL_CONTENT && matches!(response.body, Body::Parts(_));
+        self.fields.clear();
+        self.fields.extend_from_slice(&response.fields);
+        if let Some(page) = site.error_page(response.status).filter(|_| is_refusal) {
+            self.remove(|name| name.eq_ignore_ascii_case(b"content-type"));
+            self.fields.extend_from_slice(page.content_type.as_bytes());
+            response.body = Body::Bytes(page.body.clone());
+        }
+        let applies = |header: &&Header| {
+            !(header.is_of_content && is_error || has_parts && &*header.name == "content-type")
+        };
+        let rules = site.header_rules.iter();
+        let rules = rules.filter(|rule| rule.patterns.iter().any(|pattern| pattern.matches(path)));
+        let own = route.map_or(&[][..], |route| &route.headers);
+        for headers in [&site.headers, own]
+            .into_iter()
+            .chain(rules.map(|rule| &*rule.headers))
+        {
+            self.set(headers.iter().filter(applies));
+        }
+        if !self.block.try_reclaim(self.fields.len()) {
+            self.block = BytesMut::with_capacity(BLOCK.max(self.fields.len()));
+        }
+        self.block.extend_from_slice(&self.fields);
+        response.fields = self.block.split().freeze();
+    }
+
+    fn set<'a>(&mut self, headers: impl Iterator<Item = &'a Header> + Clone) {
+        let replacing = headers.clone().filter(|header| header.replaces);
+        if replacing.clone().next().is_some() {
+            self.remove(|name| {
+                replacing
+                    .clone()
+                    .any(|header| name.eq_ignore_ascii_case(header.name.as_bytes()))
+            });
+        }
+        for header in headers {
+            self.fields.extend_from_slice(header.lines.as_bytes());
+        }
+    }
+
+    fn remove(&mut self, is_unwanted: impl Fn(&[u8]) -> bool) {
+        self.spare.clear();
+        FieldLines(&self.fields).copy_if(&mut self.spare, |name, _| !is_unwanted(name));
+        std::mem::swap(&mut self.fields, &mut self.spare);
+    }
+}

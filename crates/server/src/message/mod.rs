@@ -1,0 +1,12 @@
+//! Requests, responses and bodies, as they pass between the protocols and the handlers.
+
+pub mod buffered;
+mod open_file;
+mod request;
+mod response;
+mod stream;
+
+pub use open_file::{FILE_WINDOW, OpenFile, read_resident};
+pub use request::*;
+pub use response::{Body, Response};
+pub use stream::{Frame, Next, Source, Stream};

@@ -1,0 +1,89 @@
+//! What a handler is given: a request, its body, and what is known of its sender.
+//!
+//! The connection drops a handler's future, or its response's stream, when the client has gone.
+
+use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use highwater_http::{Limits, Request, Status};
+
+use crate::message::Stream;
+
+/// For the head of a call that the server makes itself. Its parts were within limits when they came.
+pub const REWRITTEN_HEAD: Limits = Limits {
+    head_bytes: usize::MAX,
+    fields: usize::MAX,
+    target_bytes: usize::MAX,
+    body_bytes: 0,
+};
+
+pub struct Call<'a> {
+    /// An HTTP/2 request is spelt as HTTP/1.1, with its cookies joined.
+    pub request: Request<'a>,
+    pub origin: Origin,
+    /// `None` if the request has none. It can still be read while the response goes out, and the
+    /// first read sends any `100 Continue`. For a request that asks to upgrade, it is what the
+    /// client sends after a 101, and must not be read before one is returned.
+    pub body: Option<Stream>,
+    pub sender: &'a dyn Sender,
+    pub trace: &'a RefCell<Trace>,
+}
+
+impl Call<'_> {
+    /// The id that the log gives this request: a trusted proxy's, if it has our form, or a new one.
+    pub fn request_id(&self) -> u128 {
+        thread_local! {
+            static LAST: Cell<u128> = Cell::new(RandomState::new().hash_one(std::process::id()).into());
+        }
+        let given = || {
+            let text = self.request.fields.named("x-request-id").last()?;
+            let is_ours = text.len() == 32 && text.iter().all(u8::is_ascii_hexdigit);
+            u128::from_str_radix(str::from_utf8(text).ok().filter(|_| is_ours)?, 16).ok()
+        };
+        // Each thread has a random lower half, and counts in the upper.
+        let next = || LAST.with(|last| last.replace(last.get().wrapping_add(1 << 64)));
+        let id = &mut self.trace.borrow_mut().request_id;
+        *id.get_or_insert_with(|| {
+            self.origin
+                .is_forwarded
+                .then(given)
+                .flatten()
+                .unwrap_or_else(next)
+        })
+    }
+}
+
+/// Where a request comes from.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    /// `None` on a Unix socket. A trusted proxy's word replaces the address of the connection.
+    pub client: Option<IpAddr>,
+    pub is_secure: bool,
+    pub is_http2: bool,
+    /// Whether the connection comes from a trusted proxy, whose forwarded fields may be passed on.
+    pub is_forwarded: bool,
+}
+
+/// The connection, as far as a handler may know it.
+pub trait Sender {
+    /// Sends a 1xx head, where the client can take one. `fields` are whole lines.
+    fn send_interim(&self, status: Status, fields: Bytes);
+
+    /// The client's end and ours. It may cost system calls.
+    fn addresses(&self) -> Option<(SocketAddr, SocketAddr)>;
+}
+
+/// What a handler adds to the access log.
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    pub request_id: Option<u128>,
+    pub backend: Option<Rc<str>>,
+    pub backend_status: Option<Status>,
+    pub queue_wait: Option<Duration>,
+    /// From the end of the wait to the response's head.
+    pub backend_time: Option<Duration>,
+}

@@ -1,0 +1,202 @@
+//! A worker's open connections, and what each is waiting for: enough to choose whom to close when
+//! room runs out. A connection pays one store for each wait, and the search happens only then.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use highwater_io::now;
+use highwater_io::task::{self, TaskId};
+
+use super::ebb::Ebb;
+use crate::telemetry::counters::{Counter, Counters, Stamp};
+
+/// A client that has kept us waiting for less than this is active, and is not closed for room.
+const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
+/// A reader's progress shows only when its window opens, which on a slow link takes seconds.
+const READER_STALLED_AFTER: Duration = Duration::from_secs(5);
+/// One search closes up to this fraction of the connections, which makes it O(1) for each.
+const EVICTED_AT_ONCE: usize = 64;
+
+/// What a connection is doing. The first are the first to be closed for room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    /// The client owes us a request, or the rest of one.
+    Stalled,
+    Idle,
+    /// The client has yet to read what we sent. In time this counts as stalled.
+    Reading,
+    /// The delay, if any, is ours.
+    Busy,
+    Evicted,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    state: State,
+    since: Instant,
+    opened: Stamp,
+    task: TaskId,
+    /// It is older than the last reload.
+    is_retiring: bool,
+}
+
+/// A connection's place in the census, to be given back to [`Census::leave`].
+#[derive(Clone, Copy)]
+pub struct Place(u32);
+
+pub struct Census {
+    entries: RefCell<Vec<Entry>>,
+    free: RefCell<Vec<Place>>,
+    open: Cell<usize>,
+    ebb: Rc<Ebb>,
+    counters: Counters,
+    next_search: Cell<Option<Instant>>,
+    is_draining: Cell<bool>,
+}
+
+impl Census {
+    pub fn new(counters: Counters) -> Self {
+        Self {
+            entries: RefCell::default(),
+            free: RefCell::default(),
+            open: Cell::new(0),
+            ebb: Rc::default(),
+            counters,
+            next_search: Cell::new(None),
+            is_draining: Cell::new(false),
+        }
+    }
+
+    pub fn open(&self) -> usize {
+        self.open.get()
+    }
+
+    pub fn enter(&self) -> Place {
+        self.open.set(self.open.get() + 1);
+        self.ebb.rise_to(self.open());
+        let entry = Entry {
+            state: State::Busy,
+            since: now(),
+            opened: self.counters.opened(now()),
+            task: TaskId::NOBODY,
+            is_retiring: false,
+        };
+        let mut entries = self.entries.borrow_mut();
+        let place = self
+            .free
+            .borrow_mut()
+            .pop()
+            .unwrap_or(Place(entries.len() as u32));
+        match entries.get_mut(place.0 as usize) {
+            Some(vacant) => *vacant = entry,
+            None => entries.push(entry),
+        }
+        place
+    }
+
+    pub fn leave(&self, place: Place) {
+        self.open.set(self.open.get() - 1);
+        self.ebb.observe(self.open());
+        self.set_busy(place);
+        self.counters
+            .closed(self.entries.borrow()[place.0 as usize].opened, now());
+        self.free.borrow_mut().push(place);
+    }
+
+    /// Notes that the current task has waited for its client since `since`. Returns false if the
+    /// connection has been chosen to close instead.
+    #[inline]
+    pub fn wait(&self, place: Place, state: State, since: Instant) -> bool {
+        let entry = &mut self.entries.borrow_mut()[place.0 as usize];
+        let evicted = entry.state == State::Evicted && entry.since == since;
+        (entry.state, entry.since, entry.task) = (state, since, task::current());
+        !evicted
+    }
+
+    #[inline]
+    pub fn set_busy(&self, place: Place) {
+        self.entries.borrow_mut()[place.0 as usize].state = State::Busy;
+    }
+
+    /// Counts a connection that closes because [`Self::wait`] said so.
+    pub fn count_evicted(&self, state: State) {
+        let counter = if state == State::Idle {
+            Counter::EvictedIdle
+        } else {
+            Counter::EvictedStalled
+        };
+        self.counters.add(counter, 1);
+    }
+
+    /// When the longest wait began of those that could be closed for room. It looks at them all.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        let entries = self.entries.borrow();
+        let waiting = entries.iter().filter(|entry| entry.state < State::Busy);
+        waiting.map(Entry::suspect_since).min()
+    }
+
+    /// Tells those that make no progress to close, and then the longest idle.
+    pub fn evict_some(&self, now: Instant) {
+        if self.next_search.get().is_some_and(|next| now < next) {
+            return;
+        }
+        let mut entries = self.entries.borrow_mut();
+        let mut candidates: Vec<&mut Entry> = entries
+            .iter_mut()
+            .filter(|entry| {
+                entry.state < State::Busy && now >= entry.suspect_since() + EVICTABLE_AFTER
+            })
+            .collect();
+        let wanted = self.open().div_ceil(EVICTED_AT_ONCE);
+        if candidates.len() > wanted {
+            candidates.select_nth_unstable_by_key(wanted, |entry| {
+                (entry.state == State::Idle, entry.since)
+            });
+            candidates.truncate(wanted);
+        } else {
+            self.next_search.set(Some(now + EVICTABLE_AFTER / 10));
+        }
+        for entry in candidates {
+            entry.state = State::Evicted;
+            entry.task.wake();
+        }
+    }
+
+    /// From now on every response closes its connection, and idle connections end.
+    pub fn begin_draining(&self) {
+        self.is_draining.set(true);
+        let entries = self.entries.borrow();
+        let waiting = entries.iter().filter(|entry| entry.state != State::Busy);
+        waiting.for_each(|entry| entry.task.wake());
+    }
+
+    /// Has each open connection close after its next response. None is cut, since a request may
+    /// be on its way.
+    pub fn retire_all(&self) {
+        let mut entries = self.entries.borrow_mut();
+        entries
+            .iter_mut()
+            .for_each(|entry| entry.is_retiring = true);
+    }
+
+    /// Whether this connection should tell its client that it takes no further request.
+    #[inline]
+    pub fn is_retiring(&self, place: Place) -> bool {
+        self.is_draining() || self.entries.borrow()[place.0 as usize].is_retiring
+    }
+
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.get()
+    }
+}
+
+impl Entry {
+    fn suspect_since(&self) -> Instant {
+        match self.state {
+            State::Reading => self.since + READER_STALLED_AFTER,
+            _ => self.since,
+        }
+    }
+}

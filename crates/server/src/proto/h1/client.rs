@@ -1,0 +1,294 @@
+//! The client's side of a slow exchange. Whatever the exchange waits for, this keeps sending what
+//! is ready, feeding the request's body, and watching for a client that stalls or leaves.
+
+use std::cell::{RefCell, RefMut};
+use std::future::poll_fn;
+use std::mem::take;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use highwater_http::{Refusal, Request, Status, Version};
+use highwater_io::{Outgoing, now, poll_deadline};
+
+use super::BATCH_BYTES;
+use super::inlet::Inlet;
+use crate::message::Sender;
+use crate::proto::census::State;
+use crate::proto::encode;
+use crate::proto::refusal::BODY_STALLED;
+use crate::proto::wire::{Ended, Sending, Wire};
+
+/// A FIN this soon after the client's last byte only says that it has no more to ask. A later one
+/// is a client that has given up.
+const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(100);
+/// A client that has half closed cannot show that it is still there, so it is waited on less long.
+const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(2);
+/// The most that one exchange goes round in a turn.
+const ROUNDS: usize = 8;
+
+/// Shared between the exchange and the handler's [`Sender`].
+pub struct Attendant<'a>(RefCell<Client<'a>>);
+
+pub struct Client<'a> {
+    pub wire: &'a mut Wire,
+    pub batch: &'a mut Option<Outgoing>,
+    pub sending: Sending,
+    pub phase: Phase,
+    /// Whether the client waits for `100 Continue`.
+    pub is_owed_continue: bool,
+    inlet: Option<Rc<RefCell<Inlet>>>,
+    takes_interim: bool,
+    /// When bytes last moved, either way.
+    moved: Instant,
+    heard: Instant,
+    /// Since when the body has been waited for.
+    starved: Option<Instant>,
+    closed: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// The handler has yet to answer, and keeps its own time.
+    Handling,
+    /// The handler has answered. What it leaves of the body is discarded.
+    Responding,
+    Tunnel,
+}
+
+impl<'a> Attendant<'a> {
+    pub fn new(
+        wire: &'a mut Wire,
+        batch: &'a mut Option<Outgoing>,
+        request: &Request<'_>,
+        inlet: Option<Rc<RefCell<Inlet>>>,
+    ) -> Self {
+        let has_begun = inlet.as_ref().is_some_and(|it| it.borrow().has_input());
+        Self(RefCell::new(Client {
+            wire,
+            batch,
+            sending: Sending::default(),
+            phase: Phase::Handling,
+            is_owed_continue: request.expects_continue && !has_begun,
+            inlet,
+            takes_interim: request.version == Version::Http11,
+            moved: now(),
+            heard: now(),
+            starved: None,
+            closed: None,
+        }))
+    }
+
+    pub fn client(&self) -> RefMut<'_, Client<'a>> {
+        self.0.borrow_mut()
+    }
+
+    /// Attends to the client until `step` is ready. What the last step adds to the batch stays
+    /// there, so that it can leave together with what follows.
+    pub fn until<T>(
+        &self,
+        mut step: impl FnMut(&mut task::Context<'_>) -> Poll<T>,
+    ) -> impl Future<Output = Result<T, Ended>> {
+        poll_fn(move |cx| {
+            for _ in 0..ROUNDS {
+                if let Poll::Ready(output) = step(cx) {
+                    self.client().wire.set_busy();
+                    return Poll::Ready(Ok(output));
+                }
+                if !self.client().attend(cx)? {
+                    return Poll::Pending;
+                }
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+    }
+
+    /// Waits for the end of the request, which its reader takes or else is discarded.
+    pub async fn finish_request(&self) -> Result<Result<(), Refusal>, Ended> {
+        self.until(|_| self.client().outcome().map_or(Poll::Pending, Poll::Ready))
+            .await
+    }
+}
+
+impl Sender for Attendant<'_> {
+    fn send_interim(&self, status: Status, fields: Bytes) {
+        let client = &mut *self.client();
+        let is_wanted = match status {
+            Status::CONTINUE => take(&mut client.is_owed_continue),
+            Status::SWITCHING_PROTOCOLS => false,
+            _ => client.takes_interim && client.batched() < BATCH_BYTES,
+        };
+        if is_wanted {
+            let out = client.batch.get_or_insert_default().bytes();
+            encode::interim(status, &fields, out);
+        }
+    }
+
+    fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        self.client().wire.addresses()
+    }
+}
+
+impl Client<'_> {
+    pub fn inlet(&self) -> Option<RefMut<'_, Inlet>> {
+        self.inlet.as_ref().map(|inlet| inlet.borrow_mut())
+    }
+
+    /// How the request ended, once it has.
+    pub fn outcome(&self) -> Option<Result<(), Refusal>> {
+        self.inlet().map_or(Some(Ok(())), |inlet| inlet.outcome())
+    }
+
+    pub fn batched(&self) -> u64 {
+        self.batch.as_ref().map_or(0, Outgoing::len)
+    }
+
+    pub fn send_continue(&mut self) {
+        if take(&mut self.is_owed_continue) {
+            let out = self.batch.get_or_insert_default().bytes();
+            encode::interim(Status::CONTINUE, b"", out);
+        }
+    }
+
+    /// Ready when the kernel has everything.
+    pub fn poll_drained(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Ended>> {
+        self.send(cx)?;
+        if self.sending.is_idle() {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Returns whether anything changed that a step may be waiting for.
+    fn attend(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
+        let has_received = self.receive(cx)?;
+        let is_starved = self.is_starved();
+        if is_starved {
+            self.send_continue();
+        } else {
+            self.starved = None;
+        }
+        if self.send(cx)? || has_received {
+            return Ok(true);
+        }
+        // A send has a timeout of its own, and the client may need its bytes to go on.
+        if !self.sending.is_idle() {
+            self.starved = None;
+            return Ok(false);
+        }
+        self.keep_time(is_starved)
+    }
+
+    fn send(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
+        let mut has_made_room = false;
+        let was_busy = !self.sending.is_idle();
+        loop {
+            let was_idle = self.sending.is_idle();
+            if self.wire.poll_sent(&mut self.sending, cx)?.is_pending() {
+                return Ok(has_made_room);
+            }
+            if !was_idle {
+                self.moved = now();
+            }
+            let Some(batch) = self.batch.take() else {
+                return Ok(has_made_room || was_busy);
+            };
+            has_made_room |= batch.len() >= BATCH_BYTES;
+            self.wire.begin_send(&mut self.sending, batch);
+        }
+    }
+
+    fn receive(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
+        let has_input = match self.inlet() {
+            Some(mut inlet) => {
+                if self.phase != Phase::Handling && !inlet.has_reader && inlet.discard() {
+                    return Ok(true);
+                }
+                inlet.has_input()
+            }
+            None => !self.wire.input.is_empty(),
+        };
+        // With input in hand, reading on would lift the client's back-pressure.
+        if has_input || self.closed.is_some() {
+            return Ok(false);
+        }
+        let Poll::Ready(received) = self.wire.poll_input(cx) else {
+            return Ok(false);
+        };
+        match received {
+            Ok(()) => {
+                (self.moved, self.heard, self.starved) = (now(), now(), None);
+                self.is_owed_continue = false;
+                self.wire.restart_clock();
+            }
+            Err(Ended::Finished) => self.closed = Some(now()),
+            Err(broken) => return Err(broken),
+        }
+        match (&self.inlet, received) {
+            (Some(inlet), Ok(())) => inlet.borrow_mut().feed(take(&mut self.wire.input)),
+            (Some(inlet), Err(_)) => inlet.borrow_mut().finish(),
+            (None, _) => {}
+        }
+        Ok(true)
+    }
+
+    /// Whether the exchange waits for more of the request's body.
+    fn is_starved(&self) -> bool {
+        self.inlet().is_some_and(|inlet| {
+            let is_discarded = self.phase == Phase::Responding && !inlet.has_reader;
+            (inlet.is_awaited() || is_discarded)
+                && self.phase != Phase::Tunnel
+                && inlet.outcome().is_none()
+        })
+    }
+
+    fn keep_time(&mut self, is_starved: bool) -> Result<bool, Ended> {
+        let timeouts = self.wire.context.timeouts.get();
+        let ended = if is_starved {
+            let since = *self.starved.get_or_insert(now());
+            let ended = self
+                .wire
+                .poll_patience(State::Stalled, since, timeouts.stall);
+            if let (Poll::Ready(Ended::TimedOut), Some(mut inlet)) = (ended, self.inlet()) {
+                inlet.fail(BODY_STALLED);
+                return Ok(true);
+            }
+            ended
+        } else if self.phase == Phase::Tunnel {
+            self.wire
+                .poll_patience(State::Idle, self.moved, timeouts.quiet)
+        } else if self.has_left() {
+            Poll::Ready(Ended::Broken)
+        } else {
+            self.wire.set_busy();
+            match self.phase {
+                Phase::Handling => Poll::Pending,
+                _ => poll_deadline(self.moved + timeouts.quiet).map(|()| Ended::TimedOut),
+            }
+        };
+        match ended {
+            Poll::Ready(ended) => Err(ended),
+            Poll::Pending => Ok(false),
+        }
+    }
+
+    fn has_left(&self) -> bool {
+        self.closed.is_some_and(|closed| {
+            closed > self.heard + HALF_CLOSE_WITHIN
+                || self.wire.context.shedding.get().cold
+                || poll_deadline(self.moved + HALF_CLOSED_PATIENCE).is_ready()
+        })
+    }
+}
+
+impl Drop for Client<'_> {
+    fn drop(&mut self) {
+        if let Some(inlet) = &self.inlet {
+            self.wire.input = inlet.borrow_mut().close();
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! HTTP/1.1 and 1.0 on one connection: requests in, responses out in the same order.
+//!
+//! Requests that can be answered at once are, and their responses leave as one send. Any other
+//! takes the boxed, slow way, so that the future of an idle connection stays small.
+
+mod client;
+mod inlet;
+mod reply;
+mod slow;
+
+use highwater_http::{Framing, HeadScanner, Refusal, Request};
+use highwater_io::Outgoing;
+use highwater_io::task::{BULK_BYTES, set_remaining};
+
+use super::encode::Form;
+use super::h2;
+use super::peer::Peer;
+use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
+use super::wire::{Awaiting, Ended, Wire};
+use crate::message::Response;
+use crate::telemetry::counters::Counter;
+
+/// A batch of responses is sent, and the turn given up, at this many bytes or responses. So a deep
+/// pipeline holds little memory and cannot starve other connections.
+const BATCH_BYTES: u64 = 128 * 1024;
+const BATCH_RESPONSES: usize = 64;
+/// TCP's initial window: this much is on its way as soon as it is sent.
+const FIRST_FLIGHT: u64 = 14_000;
+
+pub struct Http1 {
+    wire: Wire,
+    scanner: HeadScanner,
+    /// Responses not yet handed to the socket.
+    batch: Option<Outgoing>,
+    peer: Peer,
+    awaiting: Awaiting,
+}
+
+/// What the connection does once it has answered all that it can at once.
+#[derive(Clone, Copy)]
+enum Next {
+    Receive,
+    Flush,
+    /// With the length of the head.
+    AnswerSlowly(u32),
+    Http2,
+    Close(Close),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Close {
+    /// The client asked for it, so it should send nothing more.
+    Agreed,
+    /// The client has finished, or has been silent for too long.
+    Quiet,
+    /// More bytes may be on their way.
+    Lingering,
+}
+
+impl Http1 {
+    pub fn new(wire: Wire, peer: Peer) -> Self {
+        Self {
+            wire,
+            scanner: HeadScanner::default(),
+            batch: None,
+            peer,
+            awaiting: Awaiting::FirstRequest,
+        }
+    }
+
+    pub async fn serve(&mut self) {
+        // A request may have come with a PROXY header.
+        let mut next = match self.wire.input.is_empty() {
+            true => Next::Receive,
+            false => Next::Flush,
+        };
+        let close = loop {
+            next = match next {
+                Next::Receive => {
+                    self.send_batch();
+                    match self.wire.receive(self.awaiting).await {
+                        Ok(()) if self.has_given_up() => return,
+                        Ok(()) => self.answer_at_once(),
+                        Err(Ended::Broken) => return,
+                        Err(ended) => self.on_no_request(ended),
+                    }
+                }
+                Next::Flush => {
+                    self.send_batch();
+                    let Ok(()) = self.wire.flush().await else {
+                        return;
+                    };
+                    if !self.wire.input.is_empty() {
+                        // A deep pipeline takes its turns among the downloads.
+                        yield_with(BULK_BYTES + 1).await;
+                    }
+                    self.answer_at_once()
+                }
+                Next::AnswerSlowly(len) => match Box::pin(self.answer_slowly(len as usize)).await {
+                    Ok(next) => next,
+                    Err(_) => return,
+                },
+                Next::Http2 => match Box::pin(h2::serve(&mut self.wire, &self.peer)).await {
+                    Ok(last_bytes) => {
+                        self.batch = last_bytes;
+                        Next::Close(Close::Lingering)
+                    }
+                    Err(_) => return,
+                },
+                Next::Close(close) => break close,
+            };
+        };
+        if let Some(batch) = &mut self.batch {
+            batch.mark_last();
+        }
+        self.send_batch();
+        if self.wire.flush().await.is_ok() && self.needs_linger(close) {
+            Box::pin(self.wire.linger()).await;
+        }
+    }
+
+    /// Whether a plain close risks a reset, which would discard what the client has yet to read.
+    fn needs_linger(&self, close: Close) -> bool {
+        let sent = self.wire.bytes_sent();
+        self.wire.has_unread_input()
+            || match close {
+                Close::Lingering => true,
+                // It breaks its word if it sends more, so only a download is worth insuring.
+                Close::Agreed => sent > BULK_BYTES,
+                Close::Quiet => sent > FIRST_FLIGHT && self.wire.undelivered() > 0,
+            }
+    }
+
+    /// Whether this request has waited so long in the loop that a closed side means a client gone.
+    #[inline]
+    fn has_given_up(&self) -> bool {
+        let context = &self.wire.context;
+        let has_left = context.shedding.get().closed && self.wire.peer_has_closed();
+        if has_left {
+            context.counters.add(Counter::RefusedClientLeft, 1);
+        }
+        has_left
+    }
+
+    fn answer_at_once(&mut self) -> Next {
+        for _ in 0..BATCH_RESPONSES {
+            if self.wire.input.is_empty() {
+                return Next::Receive;
+            }
+            let context = &*self.wire.context;
+            let (request, head_len) = match self
+                .scanner
+                .request(&self.wire.input, &context.limits.get())
+            {
+                Ok(Some(parsed)) => parsed,
+                Ok(None) => return self.await_rest_of_head(),
+                Err(_) if self.has_http2_preface() => return Next::Http2,
+                Err(refusal) => return self.refuse(refusal),
+            };
+            let is_quick = |response: &Response| {
+                // The log says how much was really sent, which for a long body is known only later.
+                let is_plain = !context.has_access_log() && !context.shedding.get().bulk;
+                (is_plain || response.body.len() < BATCH_BYTES) && response.body.is_in_memory()
+            };
+            let origin = self.peer.origin(&request, context);
+            let at_once = (request.framing == Framing::None)
+                .then(|| context.router.borrow().respond_at_once(&request, origin));
+            let response = match at_once.flatten() {
+                Some(response) if is_quick(&response) => response,
+                response => {
+                    context.handed_on.set(response);
+                    return Next::AnswerSlowly(head_len as u32);
+                }
+            };
+            let (form, close) = form_of(&request, &self.wire);
+            let status = response.status;
+            let batch = self.batch.get_or_insert_default();
+            context.encoder.head(&response, form, batch.bytes());
+            let body = form.body_of(response);
+            context.record(origin.client, Some(&request), status, body.len());
+            context.answered_at_once.update(|count| count + 1);
+            context.encoder.body(body, batch);
+            let is_full = batch.len() >= BATCH_BYTES;
+            self.wire.input.consume(head_len);
+            self.await_next_request();
+            match close {
+                Some(close) => return Next::Close(close),
+                None if is_full && !self.wire.input.is_empty() => break,
+                None => {}
+            }
+        }
+        Next::Flush
+    }
+
+    /// Only at the very start, or a request that a proxy passed on could switch protocols.
+    #[cold]
+    fn has_http2_preface(&self) -> bool {
+        self.batch.is_none() && self.wire.bytes_sent() == 0 && h2::is_preface(&self.wire.input)
+    }
+
+    #[inline]
+    fn await_next_request(&mut self) {
+        self.awaiting = Awaiting::NextRequest;
+        self.wire.restart_clock();
+    }
+
+    fn await_rest_of_head(&mut self) -> Next {
+        // Blank lines between requests begin none (RFC 9112, section 2.2).
+        if self.wire.input.iter().all(|byte| b"\r\n".contains(byte)) {
+            self.wire.input.shrink();
+            return Next::Receive;
+        }
+        // The head's time runs from its first byte, so dripping the rest gains nothing.
+        if std::mem::replace(&mut self.awaiting, Awaiting::RestOfHead) == Awaiting::NextRequest {
+            self.wire.restart_clock();
+        }
+        self.wire.input.shrink();
+        Next::Receive
+    }
+
+    fn on_no_request(&mut self, ended: Ended) -> Next {
+        match (self.awaiting, ended) {
+            (Awaiting::RestOfHead, Ended::TimedOut) => self.refuse(HEAD_TOO_SLOW),
+            (Awaiting::RestOfHead, _) => self.refuse(CUT_SHORT),
+            _ => Next::Close(Close::Quiet),
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Refusal) -> Next {
+        let batch = self.batch.get_or_insert_default();
+        refusal::write_for(
+            &self.wire.input,
+            Response::refusal(refusal),
+            self.peer.address,
+            &self.wire.context,
+            batch,
+        );
+        Next::Close(Close::Lingering)
+    }
+
+    #[inline]
+    fn send_batch(&mut self) {
+        if let Some(batch) = self.batch.take() {
+            self.wire.start_send(batch);
+        }
+    }
+}
+
+/// The form of the response to `request`, and how the connection closes after it, if it does.
+#[inline]
+fn form_of(request: &Request<'_>, wire: &Wire) -> (Form, Option<Close>) {
+    let mut form = Form::of(request);
+    if !form.keep_alive {
+        return (form, Some(Close::Agreed));
+    }
+    form.keep_alive = !wire.is_retiring();
+    (form, (!form.keep_alive).then_some(Close::Lingering))
+}
+
+/// Gives up the rest of the turn, as a task with this many bytes left to send.
+async fn yield_with(remaining: u64) {
+    set_remaining(remaining);
+    highwater_io::yield_now().await;
+    set_remaining(0);
+}

@@ -1,0 +1,156 @@
+//! One stream that takes waiting, as a task of its own. It ends, and drops its handler's future or
+//! stream, as soon as the stream is reset or the connection is gone.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use highwater_http::{Framing, HeadScanner, Request, Status};
+use highwater_io::now;
+
+use super::inlet::Inlet;
+use super::pipe::Chunk;
+use super::shared::{Mark, Role, Shared};
+use super::{heads, outflow};
+use crate::message::{Call, Origin, Response, Sender, Stream, Trace};
+use crate::proto::encode::Form;
+use crate::proto::outlet::Content;
+use crate::proto::refusal::{self, UNASKED_UPGRADE};
+
+/// Flow control does not hold heads back, so their number is limited.
+const MOST_INTERIM_HEADS: u8 = 8;
+
+pub struct Exchange {
+    shared: Rc<Shared>,
+    responder: Rc<Responder>,
+    origin: Origin,
+    _task: Mark,
+}
+
+/// The stream before its final head.
+pub struct Responder {
+    respond: RefCell<SendResponse<Chunk>>,
+    is_owed_continue: Cell<bool>,
+    interim_heads_left: Cell<u8>,
+    addresses: Option<(SocketAddr, SocketAddr)>,
+}
+
+impl Exchange {
+    pub fn new(
+        shared: &Rc<Shared>,
+        respond: SendResponse<Chunk>,
+        origin: Origin,
+        addresses: Option<(SocketAddr, SocketAddr)>,
+    ) -> Self {
+        Self {
+            shared: Rc::clone(shared),
+            responder: Rc::new(Responder {
+                respond: RefCell::new(respond),
+                is_owed_continue: Cell::new(false),
+                interim_heads_left: Cell::new(MOST_INTERIM_HEADS),
+                addresses,
+            }),
+            origin,
+            _task: shared.mark(Role::Exchange),
+        }
+    }
+
+    /// `head` has been parsed before. The router is asked unless it has already given `response`.
+    pub async fn run(self, head: Vec<u8>, body: Option<RecvStream>, response: Option<Response>) {
+        let (context, began) = (&*self.shared.context, now());
+        let Ok(Some((request, _))) = HeadScanner::default().request(&head, &context.limits.get())
+        else {
+            unreachable!("it was parsed before");
+        };
+        let trace = RefCell::new(Trace::default());
+        let mut response = match response {
+            Some(response) => response,
+            None => match self.ask_router(&request, body, &trace).await {
+                Some(response) => response,
+                None => return,
+            },
+        };
+        if response.status.is_interim() {
+            response = Response::refusal(UNASKED_UPGRADE);
+        }
+        response = refusal::unless_too_large(response, &request, context);
+        let is_sent = Form::of(&request).has_content(response.status);
+        let content = Content::take(&mut response, is_sent).await;
+        context.counters.latency(began.elapsed(), 1);
+        let sent = self.send(&response, content).await;
+        let (client, trace) = (self.origin.client, trace.borrow());
+        context.record_traced(client, &request, response.status, sent, true, &trace);
+    }
+
+    /// `None` if the client has left.
+    async fn ask_router(
+        &self,
+        request: &Request<'_>,
+        body: Option<RecvStream>,
+        trace: &RefCell<Trace>,
+    ) -> Option<Response> {
+        let responder = &self.responder;
+        responder.is_owed_continue.set(request.expects_continue);
+        let inlet = body.map(|body| Inlet::new(body, Rc::clone(responder), &self.shared));
+        let len = match request.framing {
+            Framing::Length(len) => Some(len),
+            _ => None,
+        };
+        let mut call = Call {
+            request: *request,
+            origin: self.origin,
+            body: inlet.map(|inlet| Stream::new(len, inlet)),
+            sender: &**responder,
+            trace,
+        };
+        let router = Rc::clone(&self.shared.context.router.borrow());
+        let mut response = pin!(router.respond(&mut call));
+        poll_fn(|cx| {
+            if responder.respond.borrow_mut().poll_reset(cx).is_ready() {
+                return Poll::Ready(None);
+            }
+            response.as_mut().poll(cx).map(Some)
+        })
+        .await
+    }
+
+    /// Returns how much content was sent.
+    async fn send(&self, response: &Response, content: Content) -> u64 {
+        let head = heads::response(response, content.len, &self.shared.context.encoder);
+        let is_empty = content.outlet.is_none() && content.body.len() == 0;
+        self.responder.interim_heads_left.set(0);
+        self.shared.count_message();
+        let sent = (self.responder.respond.borrow_mut()).send_response(head, is_empty);
+        match sent {
+            Ok(stream) if !is_empty => outflow::send(content, stream, &self.shared).await,
+            _ => 0,
+        }
+    }
+}
+
+impl Sender for Responder {
+    fn send_interim(&self, status: Status, fields: Bytes) {
+        let is_wanted = match status {
+            Status::CONTINUE => self.is_owed_continue.take(),
+            status => status != Status::SWITCHING_PROTOCOLS,
+        };
+        if let Some(left) = self.interim_heads_left.get().checked_sub(1)
+            && is_wanted
+        {
+            self.interim_heads_left.set(left);
+            let head = heads::interim(status, &fields);
+            // It fails only on a stream that has been reset.
+            let _ = self.respond.borrow_mut().send_informational(head);
+        }
+    }
+
+    fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        self.addresses
+    }
+}

@@ -1,0 +1,224 @@
+//! A client's connection, as one task. It is the same code on every driver and in every model.
+
+mod census;
+mod ebb;
+mod encode;
+mod gate;
+mod h1;
+mod h2;
+mod handshake;
+mod outlet;
+mod peer;
+mod preface;
+mod refusal;
+mod wire;
+
+use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use highwater_admission::Shedding;
+use highwater_http::{Limits, Request, Status};
+use highwater_io::Socket;
+use highwater_transport::tls;
+
+use crate::config::{Config, Timeouts, Traits, Trust};
+use crate::handler::files::Files;
+use crate::message::{Response, Trace};
+use crate::service::{self, Router};
+use crate::telemetry::access_log::{AccessLog, Exchange};
+use crate::telemetry::counters::{Counter, Counters};
+use census::Census;
+use encode::Encoder;
+use gate::Gate;
+use h1::Http1;
+use peer::Peer;
+use wire::Wire;
+
+/// What the connections of one worker share.
+pub struct Context {
+    pub census: Census,
+    pub files: Rc<Files>,
+    /// A reload replaces it. A request that waits keeps the one that it began with.
+    pub router: RefCell<Rc<Router>>,
+    /// A reload replaces it too.
+    pub tls: RefCell<Option<tls::Server>>,
+    pub handshakes: Gate,
+    pub counters: Counters,
+    pub shedding: Cell<Shedding>,
+    /// Responses of this turn whose latency is the turn's.
+    pub answered_at_once: Cell<u64>,
+    /// A response on its way from HTTP/1's quick way to its slow one, within one poll. Asking the
+    /// router again would charge a rate limit twice, and the connection has no room for it.
+    handed_on: Cell<Option<Response>>,
+    limits: Cell<Limits>,
+    timeouts: Cell<Timeouts>,
+    per_client: Cell<Option<NonZeroUsize>>,
+    trust: RefCell<Trust>,
+    reads_at_accept: bool,
+    access_log: RefCell<Option<Rc<AccessLog>>>,
+    encoder: Encoder,
+}
+
+impl Context {
+    pub fn new(
+        config: &Config,
+        routing: Arc<service::Shared>,
+        files: Files,
+        access_log: Option<AccessLog>,
+        counters: Counters,
+    ) -> Self {
+        let files = Rc::new(files);
+        Self {
+            tls: RefCell::new(config.tls.clone()),
+            handshakes: Gate::new(config.dispatch.admission),
+            router: RefCell::new(Rc::new(Router::new(routing, Rc::clone(&files), counters))),
+            census: Census::new(counters),
+            files,
+            counters,
+            shedding: Cell::default(),
+            answered_at_once: Cell::new(0),
+            handed_on: Cell::new(None),
+            limits: config.limits.into(),
+            timeouts: config.timeouts.into(),
+            per_client: config.dispatch.max_connections_per_client.into(),
+            trust: config.trust.clone().into(),
+            reads_at_accept: config.dispatch.reads_at_accept(),
+            access_log: access_log.map(Rc::new).into(),
+            encoder: Encoder::new(config.dispatch.copies_small_bodies()),
+        }
+    }
+
+    /// Has every request from now on served by `config`, and retires the open connections.
+    pub fn reload(
+        &self,
+        config: &Config,
+        routing: Arc<service::Shared>,
+        access_log: Option<AccessLog>,
+    ) {
+        self.router.replace(Rc::new(Router::new(
+            routing,
+            Rc::clone(&self.files),
+            self.counters,
+        )));
+        self.tls.replace(config.tls.clone());
+        self.limits.set(config.limits);
+        self.timeouts.set(config.timeouts);
+        self.per_client
+            .set(config.dispatch.max_connections_per_client);
+        self.trust.replace(config.trust.clone());
+        self.access_log.replace(access_log.map(Rc::new));
+        self.census.retire_all();
+    }
+
+    #[inline]
+    fn has_access_log(&self) -> bool {
+        self.access_log.borrow().is_some()
+    }
+
+    /// Counts and logs a response.
+    #[inline]
+    fn record(
+        &self,
+        peer: Option<IpAddr>,
+        request: Option<&Request<'_>>,
+        status: Status,
+        body_bytes: u64,
+    ) {
+        self.counters.response(status);
+        if let Some(log) = &*self.access_log.borrow() {
+            log.record(&Exchange {
+                peer,
+                request,
+                status,
+                body_bytes,
+                is_http2: false,
+                trace: None,
+            });
+        }
+    }
+
+    /// The same, with what a handler adds to the line.
+    fn record_traced(
+        &self,
+        peer: Option<IpAddr>,
+        request: &Request<'_>,
+        status: Status,
+        body_bytes: u64,
+        is_http2: bool,
+        trace: &Trace,
+    ) {
+        self.counters.response(status);
+        if let Some(log) = &*self.access_log.borrow() {
+            log.record(&Exchange {
+                peer,
+                request: Some(request),
+                status,
+                body_bytes,
+                is_http2,
+                trace: Some(trace),
+            });
+        }
+    }
+}
+
+/// Serves `socket`, or refuses it and returns false. `address` is `None` on a Unix socket.
+pub fn start(
+    socket: Socket,
+    address: Option<IpAddr>,
+    traits: Traits,
+    context: &Rc<Context>,
+) -> bool {
+    let Some(peer) = Peer::admit(address, context) else {
+        context.counters.add(Counter::RefusedPerClientLimit, 1);
+        match traits.tls {
+            // Saying why would take a handshake.
+            true => socket.reset(),
+            false => refusal::turn_away(&socket, address, context),
+        }
+        return false;
+    };
+    if traits.tls && context.reads_at_accept {
+        // The signature then falls in the accept phase, which stops when the gate shuts.
+        socket.expect_input();
+    }
+    let wire = Wire::new(socket, Rc::clone(context));
+    if traits != Traits::default() {
+        spawn(open(wire, peer, traits), context);
+        return true;
+    }
+    let mut connection = Http1::new(wire, peer);
+    // The block keeps the connection where it was captured. An `async fn` that took it by value
+    // would hold it twice.
+    spawn(async move { connection.serve().await }, context);
+    true
+}
+
+/// Takes a connection through what comes before HTTP. It is a task of its own kind, so that a
+/// plain connection's is no larger for it.
+async fn open(mut wire: Wire, mut peer: Peer, traits: Traits) {
+    if traits.proxy_protocol {
+        match Box::pin(preface::read(&mut wire, peer.address, traits)).await {
+            Some(client) => peer = client,
+            None => return,
+        }
+    }
+    if traits.tls {
+        let Some(()) = Box::pin(handshake::secure(&mut wire, peer.address)).await else {
+            return;
+        };
+    }
+    peer.is_secure = wire.protocol().is_some();
+    Http1::new(wire, peer).serve().await;
+}
+
+#[inline]
+fn spawn(task: impl Future<Output = ()> + 'static, context: &Context) {
+    if context.reads_at_accept || highwater_io::reads_eagerly() {
+        highwater_io::spawn_now(task);
+    } else {
+        highwater_io::spawn(task);
+    }
+}

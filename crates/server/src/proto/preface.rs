@@ -1,0 +1,58 @@
+//! The PROXY header, with which a load balancer begins a connection. It shares the time of the
+//! first request's head.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use highwater_http::proxy_protocol::{self, Header};
+
+use super::peer::Peer;
+use super::refusal;
+use super::wire::{Awaiting, Wire};
+use crate::config::Traits;
+use crate::telemetry::counters::Counter;
+use crate::telemetry::notice::Throttle;
+
+thread_local! {
+    static WARNINGS: Throttle = Throttle::default();
+}
+
+/// The client that `balancer` names, or `None` if the connection is to close. What follows the
+/// header stays in the input.
+pub async fn read(wire: &mut Wire, balancer: Option<IpAddr>, traits: Traits) -> Option<Peer> {
+    let context = Rc::clone(&wire.context);
+    if !context.trust.borrow().proxies.has(balancer) {
+        return warn(balancer, "it is not a trusted proxy");
+    }
+    let Header { client, len } = loop {
+        wire.receive(Awaiting::RestOfHead).await.ok()?;
+        match proxy_protocol::parse(&wire.input) {
+            Ok(Some(header)) => break header,
+            Ok(None) => wire.input.shrink(),
+            Err(fault) => return warn(balancer, fault),
+        }
+    };
+    wire.input.consume(len);
+    let address = client.map(|client| client.ip()).or(balancer);
+    let peer = Peer::admit(address, &context);
+    if peer.is_none() {
+        context.counters.add(Counter::RefusedPerClientLimit, 1);
+        if !traits.tls {
+            wire.start_send(refusal::too_many_connections(address, &context));
+            wire.flush().await.ok()?;
+            wire.linger().await;
+        }
+    }
+    peer
+}
+
+fn warn(balancer: Option<IpAddr>, fault: impl Display) -> Option<Peer> {
+    let from = balancer.map_or("a Unix socket".into(), |it| it.to_canonical().to_string());
+    WARNINGS.with(|warnings| {
+        warnings.post(format_args!(
+            "closed a connection from {from} to a listener for the PROXY protocol: {fault}"
+        ));
+    });
+    None
+}

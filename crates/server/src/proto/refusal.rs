@@ -1,0 +1,92 @@
+//! The refusals that a connection makes itself, with no handler asked.
+
+use std::net::IpAddr;
+
+use highwater_http::{Method, Refusal, Request, Status};
+use highwater_io::task::BULK_BYTES;
+use highwater_io::{Outgoing, Socket};
+
+use super::Context;
+use super::encode::Form;
+use crate::message::{Body, Response};
+use crate::telemetry::counters::Counter;
+
+pub const HEAD_TOO_SLOW: Refusal = Refusal {
+    status: Status::REQUEST_TIMEOUT,
+    reason: "the request head took too long to arrive",
+};
+pub const BODY_STALLED: Refusal = Refusal {
+    status: Status::REQUEST_TIMEOUT,
+    reason: "the request body stalled for too long",
+};
+pub const CUT_SHORT: Refusal = Refusal {
+    status: Status::BAD_REQUEST,
+    reason: "the request ended before it was complete",
+};
+pub const UNASKED_UPGRADE: Refusal = Refusal {
+    status: Status::BAD_GATEWAY,
+    reason: "the protocol was switched though the request did not ask for it",
+};
+
+const TOO_MANY_CONNECTIONS: Refusal = Refusal {
+    status: Status(429),
+    reason: "this address has too many connections open",
+};
+
+/// `response`, or 503 where overload has made one of its size too dear. A stream has been paid for.
+#[inline]
+pub fn unless_too_large(response: Response, request: &Request<'_>, context: &Context) -> Response {
+    let is_too_large = context.shedding.get().bulk
+        && request.method != Method::Head
+        && !matches!(response.body, Body::Stream(_))
+        && response.body.len() > BULK_BYTES;
+    if is_too_large {
+        overloaded(context)
+    } else {
+        response
+    }
+}
+
+#[cold]
+pub fn overloaded(context: &Context) -> Response {
+    context.counters.add(Counter::RefusedWaitedTooLong, 1);
+    Response::overloaded()
+}
+
+/// Tells a client over its limit so, without a task: the reply fits any socket's buffer.
+pub fn turn_away(socket: &Socket, peer: Option<IpAddr>, context: &Context) {
+    // Closing on an unread request would reset the connection, and lose the reply.
+    let _ = rustix::io::read(socket, &mut [0; 8192]);
+    let mut reply = too_many_connections(peer, context);
+    let _ = rustix::net::send(socket, reply.bytes(), rustix::net::SendFlags::NOSIGNAL);
+}
+
+pub fn too_many_connections(peer: Option<IpAddr>, context: &Context) -> Outgoing {
+    let mut reply = Outgoing::new();
+    let response = Response::refusal(TOO_MANY_CONNECTIONS).with_field("Retry-After", b"1");
+    write(response, peer, context, &mut reply);
+    reply
+}
+
+/// Writes a response that answers no request in particular and closes the connection.
+pub fn write(response: Response, peer: Option<IpAddr>, context: &Context, out: &mut Outgoing) {
+    write_for(b"", response, peer, context, out);
+}
+
+/// The same for input that was refused. If that began as a `HEAD`, it gets no content.
+pub fn write_for(
+    input: &[u8],
+    response: Response,
+    peer: Option<IpAddr>,
+    context: &Context,
+    out: &mut Outgoing,
+) {
+    let text: &[u8] = match &response.body {
+        Body::Bytes(text) | Body::Refusal(text) if !input.starts_with(b"HEAD ") => text,
+        _ => b"",
+    };
+    context.record(peer, None, response.status, text.len() as u64);
+    context.answered_at_once.update(|count| count + 1);
+    context.encoder.head(&response, Form::CLOSING, out.bytes());
+    out.bytes().extend_from_slice(text);
+}

@@ -1,0 +1,73 @@
+//! What a site does about HTTPS before any route is looked at, and after.
+
+use bytes::Bytes;
+use highwater_http::{Method, Refusal, Request, Status};
+
+use crate::config::{Certificate, Https, host_name};
+use crate::message::{Origin, Response};
+use crate::tls::acme::shelf;
+
+const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
+const NO_HOST: Refusal = Refusal::new(
+    Status::BAD_REQUEST,
+    "this site is served over HTTPS, and the request names no host to redirect to",
+);
+/// RFC 9110, section 7.4. HTTP/2's `:scheme` is not held to that: a balancer that ends TLS and
+/// passes the bytes on leaves it `https`, and cannot be trusted with forwarded fields.
+const NOT_SECURE: Refusal = Refusal::new(
+    Status::MISDIRECTED_REQUEST,
+    "the target is an https URL, and the connection is not secure",
+);
+
+/// The answer to an ACME challenge, a redirect, or a refusal.
+#[inline]
+pub fn intercept(https: &Https, request: &Request<'_>, origin: Origin) -> Option<Response> {
+    if !request.target.starts_with(b"/") && is_misdirected(request.target, origin) {
+        return Some(Response::refusal(NOT_SECURE));
+    }
+    if matches!(https.certificate, Certificate::Managed)
+        && let Some(text) = (request.path.strip_prefix(CHALLENGES)).and_then(shelf::http_answer)
+    {
+        return Some(Response::text(Status::OK, text.into()));
+    }
+    let port = https.redirect.filter(|_| !origin.is_secure)?;
+    Some(redirect(request, port))
+}
+
+/// The field is for secure responses only (RFC 6797, section 7.2).
+#[inline]
+pub fn finish(https: &Https, origin: Origin, response: Response) -> Response {
+    match &https.hsts {
+        Some(value) if origin.is_secure => {
+            response.with_field("Strict-Transport-Security", value.as_bytes())
+        }
+        _ => response,
+    }
+}
+
+#[cold]
+fn is_misdirected(target: &[u8], origin: Origin) -> bool {
+    let is_https = |start: &[u8]| start.eq_ignore_ascii_case(b"https://");
+    target.get(..8).is_some_and(is_https) && !origin.is_secure && !origin.is_forwarded
+}
+
+fn redirect(request: &Request<'_>, port: u16) -> Response {
+    let mut location = [b"https://", host_name(request.host)].concat();
+    if location.ends_with(b"/") {
+        return Response::refusal(NO_HOST);
+    } else if port != 443 {
+        location.extend(format!(":{port}").bytes());
+    }
+    if request.path.starts_with(b"/") {
+        location.extend(request.path);
+    }
+    if let Some(query) = request.query {
+        location.extend([b"?", query].concat());
+    }
+    // After a 301 a client may turn any method into GET.
+    let status = match request.method {
+        Method::Get | Method::Head => Status::MOVED_PERMANENTLY,
+        _ => Status::PERMANENT_REDIRECT,
+    };
+    Response::text(status, Bytes::new()).with_field("Location", &location)
+}

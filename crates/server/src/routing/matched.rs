@@ -1,0 +1,129 @@
+//! From a request's target to its route.
+
+use highwater_http::loose_path::{self, Reading};
+use highwater_http::{Method, Refusal, Request, Status, path};
+
+use super::spelling::CLIMBS;
+use crate::config::{Filling, Guards, Route, Site, host_name};
+use crate::handler::{files, fixed};
+use crate::message::Response;
+
+pub const NO_ROUTE: Refusal = Refusal::new(Status::NOT_FOUND, "no route has this path");
+/// Whoever is in front would take any 2xx for an open tunnel (RFC 9110, section 9.3.6).
+const NO_TUNNELS: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "CONNECT opens no tunnel here");
+
+/// Where a request has been routed to.
+pub struct Matched<'a> {
+    pub site: &'a Site,
+    pub route: &'a Route,
+    /// Decoded and normalised, after any rewrite. An encoded slash is [`path::ENCODED_SLASH`].
+    pub path: &'a [u8],
+    /// The same before any rewrite.
+    pub asked_path: &'a [u8],
+    /// As the client wrote it, unless it was rewritten.
+    pub raw_path: &'a [u8],
+    pub query: Option<&'a [u8]>,
+}
+
+/// The space that a match borrows.
+#[derive(Default)]
+pub struct Paths {
+    pub asked: Vec<u8>,
+    rewritten_target: Vec<u8>,
+    rewritten: Vec<u8>,
+}
+
+impl<'a> Matched<'a> {
+    /// The error is the answer to a request that reaches no route.
+    #[inline]
+    pub fn find(
+        site: &'a Site,
+        request: &Request<'a>,
+        paths: &'a mut Paths,
+    ) -> Result<Self, Response> {
+        if let Err(refusal) = path::decode_keeping_slashes(request.path, &mut paths.asked) {
+            paths.asked.clear();
+            return Err(match request.path {
+                b"*" => files::answer_other_method(Method::Options),
+                _ => Response::refusal(refusal),
+            });
+        }
+        let (path, raw_path, query) =
+            if !site.rewrites.is_empty() && paths.rewrite(site, request)? {
+                let (raw_path, query) = split_target(&paths.rewritten_target);
+                (&paths.rewritten[..], raw_path, query)
+            } else {
+                (&paths.asked[..], request.path, request.query)
+            };
+        let route = site
+            .route(path)
+            .ok_or_else(|| Response::refusal(NO_ROUTE))?;
+        if route.handler.action.is_some() && request.method_name == "CONNECT" {
+            return Err(Response::refusal(NO_TUNNELS));
+        }
+        Ok(Self {
+            site,
+            route,
+            path,
+            asked_path: &paths.asked,
+            raw_path,
+            query,
+        })
+    }
+
+    /// What follows the handler's prefix in the path: nothing, or a slash and more.
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        &self.path[self.route.handler.prefix.len()..]
+    }
+
+    /// Whether a file of the handler's that the request did not name is one that a stricter route
+    /// guards.
+    #[inline]
+    pub fn is_barred_from(&self, file: &[u8]) -> bool {
+        let Self { site, route, .. } = self;
+        if !site.is_guarded || file == self.rest() {
+            return false;
+        }
+        let owner = files::with_joined(&[&route.handler.prefix, file], |path| site.route(path));
+        let (asked, none) = (route.guards.as_deref(), Guards::default());
+        let guards = owner.and_then(|owner| owner.guards.as_ref());
+        guards.is_some_and(|guards| !guards.admits_all_of(asked.unwrap_or(&none)))
+    }
+}
+
+impl Paths {
+    /// Applies the first rule that matches, and says whether one did. A redirect is an error.
+    fn rewrite(&mut self, site: &Site, request: &Request<'_>) -> Result<bool, Response> {
+        let mut rules = site.rewrites.iter();
+        let Some((rule, captures)) =
+            rules.find_map(|rule| Some((rule, rule.from.capture(&self.asked)?)))
+        else {
+            return Ok(false);
+        };
+        let filling = Filling {
+            host: host_name(request.host),
+            path: &self.asked,
+            captures,
+            query: request.query,
+            ..Filling::default()
+        };
+        if let Some(status) = rule.status {
+            return Err(fixed::redirect_to(&rule.to, &filling, status));
+        }
+        rule.to.fill(&filling, &mut self.rewritten_target);
+        let (raw_path, _) = split_target(&self.rewritten_target);
+        // The `..` at the end of a name becomes a segment if a pattern captures it alone.
+        if loose_path::loosen(raw_path, &mut self.rewritten) == Reading::Climbs {
+            return Err(Response::refusal(CLIMBS));
+        }
+        path::decode_keeping_slashes(raw_path, &mut self.rewritten).map_err(Response::refusal)?;
+        Ok(true)
+    }
+}
+
+fn split_target(target: &[u8]) -> (&[u8], Option<&[u8]>) {
+    memchr::memchr(b'?', target).map_or((target, None), |at| {
+        (&target[..at], Some(&target[at + 1..]))
+    })
+}

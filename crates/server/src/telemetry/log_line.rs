@@ -1,0 +1,214 @@
+//! The access log's two formats. Whatever a client sent stays inside its field, on one line.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::io::Write;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use highwater_http::{Known, Request, Status};
+
+use crate::config::LogFormat;
+use crate::message::Trace;
+
+/// One request and its response.
+pub struct Exchange<'a> {
+    pub peer: Option<IpAddr>,
+    /// `None` if it could not be understood.
+    pub request: Option<&'a Request<'a>>,
+    pub status: Status,
+    pub body_bytes: u64,
+    pub is_http2: bool,
+    pub trace: Option<&'a Trace>,
+}
+
+pub struct Formatter {
+    format: LogFormat,
+    /// The Combined form's time, and the second that it is for.
+    stamp: RefCell<(u64, String)>,
+}
+
+impl Formatter {
+    pub fn new(format: LogFormat) -> Self {
+        Self {
+            format,
+            stamp: RefCell::new((u64::MAX, String::new())),
+        }
+    }
+
+    pub fn write(&self, exchange: &Exchange<'_>, out: &mut Vec<u8>) {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        match self.format {
+            LogFormat::Combined => self.write_combined(exchange, time, out),
+            LogFormat::Json => write_json(exchange, time, out),
+        }
+    }
+
+    fn write_combined(&self, exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
+        let (second, stamp) = &mut *self.stamp.borrow_mut();
+        if std::mem::replace(second, time.as_secs()) != time.as_secs() {
+            // From "Thu, 01 Jan 1970 00:00:00 GMT".
+            let date = httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + time);
+            *stamp = format!(
+                "{}/{}/{}:{} +0000",
+                &date[5..7],
+                &date[8..11],
+                &date[12..16],
+                &date[17..25]
+            );
+        }
+        let _ = match exchange.peer {
+            Some(peer) => write!(out, "{} - - [{stamp}] \"", peer.to_canonical()),
+            None => write!(out, "- - - [{stamp}] \""),
+        };
+        match exchange.request {
+            Some(request) => {
+                for part in [
+                    request.method_name.as_bytes(),
+                    b" ",
+                    request.target,
+                    b" ",
+                    exchange.protocol(request),
+                ] {
+                    write_escaped(part, out);
+                }
+            }
+            None => out.push(b'-'),
+        }
+        let _ = write!(out, "\" {} {}", exchange.status.0, exchange.body_bytes);
+        for field in [Known::Referer, Known::UserAgent] {
+            out.extend_from_slice(b" \"");
+            write_escaped(exchange.field(field).unwrap_or(b"-"), out);
+            out.push(b'"');
+        }
+        exchange.each_traced(|key, value| {
+            let _ = write!(out, " {key}=");
+            match value {
+                Traced::Text(text) => {
+                    out.push(b'"');
+                    write_escaped(text.as_bytes(), out);
+                    out.push(b'"');
+                }
+                Traced::Number(number) => drop(out.write_fmt(number)),
+            }
+        });
+        out.push(b'\n');
+    }
+}
+
+enum Traced<'a> {
+    Text(&'a str),
+    Number(fmt::Arguments<'a>),
+}
+
+impl Exchange<'_> {
+    fn protocol(&self, request: &Request<'_>) -> &'static [u8] {
+        if self.is_http2 {
+            b"HTTP/2.0"
+        } else {
+            request.version.as_str().as_bytes()
+        }
+    }
+
+    /// Gives the name and value of all that a handler has added. Times are seconds.
+    fn each_traced(&self, mut write: impl FnMut(&str, Traced<'_>)) {
+        let Some(trace) = self.trace else { return };
+        if let Some(id) = trace.request_id {
+            write("request_id", Traced::Text(&format!("{id:032x}")));
+        }
+        if let Some(backend) = &trace.backend {
+            write("backend", Traced::Text(backend));
+        }
+        if let Some(Status(code)) = trace.backend_status {
+            write("backend_status", Traced::Number(format_args!("{code}")));
+        }
+        for (key, time) in [
+            ("queue_wait_s", trace.queue_wait),
+            ("backend_time_s", trace.backend_time),
+        ] {
+            if let Some((whole, micros)) = time.map(|time| (time.as_secs(), time.subsec_micros())) {
+                write(key, Traced::Number(format_args!("{whole}.{micros:06}")));
+            }
+        }
+    }
+
+    fn field(&self, known: Known) -> Option<&[u8]> {
+        self.request?.fields.get(known)
+    }
+}
+
+fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
+    let time = humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + time);
+    let _ = match exchange.peer {
+        Some(peer) => write!(
+            out,
+            "{{\"time\":\"{time}\",\"client\":\"{}\"",
+            peer.to_canonical()
+        ),
+        None => write!(out, "{{\"time\":\"{time}\",\"client\":null"),
+    };
+    let request = exchange.request;
+    for (key, value) in [
+        (
+            "method",
+            request.map(|request| request.method_name.as_bytes()),
+        ),
+        ("host", request.map(|request| request.host)),
+        ("target", request.map(|request| request.target)),
+        (
+            "protocol",
+            request.map(|request| exchange.protocol(request)),
+        ),
+        ("referer", exchange.field(Known::Referer)),
+        ("user_agent", exchange.field(Known::UserAgent)),
+    ] {
+        let _ = write!(out, ",\"{key}\":");
+        match value {
+            Some(bytes) => write_json_string(bytes, out),
+            None => out.extend_from_slice(b"null"),
+        }
+    }
+    let _ = write!(
+        out,
+        ",\"status\":{},\"bytes\":{}",
+        exchange.status.0, exchange.body_bytes
+    );
+    exchange.each_traced(|key, value| {
+        let _ = write!(out, ",\"{key}\":");
+        match value {
+            Traced::Text(text) => write_json_string(text.as_bytes(), out),
+            Traced::Number(number) => drop(out.write_fmt(number)),
+        }
+    });
+    out.extend_from_slice(b"}\n");
+}
+
+/// As nginx does: `\xHH` for a quote, a backslash, and all but printable ASCII.
+fn write_escaped(bytes: &[u8], out: &mut Vec<u8>) {
+    for &byte in bytes {
+        if matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\' {
+            out.push(byte);
+        } else {
+            let _ = write!(out, "\\x{byte:02X}");
+        }
+    }
+}
+
+/// JSON has no form for a byte that is not UTF-8, so it is written as `%HH`, which in a target
+/// means the same. Unlike `serde_json`, this also escapes the controls above ASCII.
+fn write_json_string(bytes: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() || matches!(character, '"' | '\\' | '\u{2028}' | '\u{2029}') {
+                let _ = write!(out, "\\u{:04x}", u32::from(character));
+            } else {
+                out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(out, "%{byte:02X}");
+        }
+    }
+    out.push(b'"');
+}
