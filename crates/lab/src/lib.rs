@@ -1,24 +1,26 @@
 //! The load laboratory behind the `highwater-lab` command. Internal: no stable interface.
+//!
+//! Imports between the modules point one way. `ARCHITECTURE.md` gives the order.
 
-pub mod backend;
+pub mod analysis;
 mod cli;
 pub mod client;
-pub mod compare;
 pub mod exit;
-pub mod files;
-pub mod floor;
+pub mod fileset;
 pub mod httperf;
+pub mod interrupt;
 pub mod link;
 pub mod load;
-pub mod merge;
 pub mod micro;
+pub mod mock;
 pub mod probe;
 pub mod report;
-pub mod result;
-mod saving;
+pub mod results;
 pub mod schedule;
+pub mod stats;
 pub mod study;
 pub mod sweep;
+pub mod terminal;
 pub mod units;
 pub mod workload;
 

@@ -3,11 +3,10 @@
 //! [`Options`] become a `Plan`. Each thread is a lane that runs its shard of the plan on a loop
 //! of its own, and the lanes' results merge.
 
-mod conclusion;
 mod expect;
 pub mod flags;
 mod held;
-mod kubernetes;
+pub mod kubernetes;
 mod lane;
 mod limits;
 mod options;
@@ -16,80 +15,36 @@ mod plan;
 mod progress;
 mod recorder;
 mod require;
-mod scheduler;
+pub mod scheduler;
 mod start;
-mod summary;
 
 use std::ffi::OsString;
 use std::io;
-use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::exit;
-use crate::result::{Machine, RunResult};
+use crate::interrupt::Interrupt;
+use crate::results::{Machine, RunResult};
 use crate::schedule::Shape;
 use crate::workload::is_credential;
-pub use conclusion::Conclusion;
 pub use options::{Args, Options};
+pub use output::Conclusion;
 use plan::{Offer, Pace, Plan};
 use progress::Progress;
+pub use require::{Requirement, with_timeouts};
 use start::StartLine;
-pub use summary::Summary;
 
-/// Asks a run to stop early and give its result so far. The default is never set.
-#[derive(Clone, Default)]
-pub struct Interrupt(Arc<AtomicBool>);
-
-impl Interrupt {
-    /// Set by SIGINT or SIGTERM.
-    pub fn on_signals() -> io::Result<Self> {
-        let interrupt = Self::default();
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&interrupt.0))?;
-        }
-        Ok(interrupt)
-    }
-
-    pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
-pub fn run(mut args: Args) -> Result<ExitCode> {
-    if args.emit.is_asked() {
-        output::print(&kubernetes::job(&args).map_err(exit::usage)?)?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let mut is_scheduled = false;
-    if args.options.shard.is_none() {
-        args.options.shard = scheduler::shard().map_err(exit::usage)?;
-        is_scheduled = args.options.shard.is_some();
-    }
-    let files = &mut args.conclusion.files;
-    files.number(args.options.shard().index);
-    files.check(&args.options.inputs()).map_err(exit::usage)?;
-    let instruments = args.instruments.set_up(&args.options)?;
+/// Makes the run that the command line asks for, under its link and probe.
+pub fn run(args: &Args, shows_progress: bool) -> Result<RunResult> {
+    let probes = args.options.set_up(&args.instruments)?;
     let plan = Plan::new(&args.options, args.offer())?;
-    let is_terse = args.conclusion.quiet || is_scheduled;
-    let progress = if is_terse {
-        Progress::hidden()
-    } else {
-        Progress::shown(&plan)
+    let progress = match shows_progress {
+        true => Progress::shown(&plan),
+        false => Progress::hidden(),
     };
-    let result = instruments.observe(|| execute(&plan, &Interrupt::on_signals()?, progress))?;
-    if is_terse {
-        conclusion::own_up_to_late_start(&result);
-    }
-    if is_scheduled {
-        args.conclusion.hand_in(&result)
-    } else {
-        args.conclusion.deliver(&result)
-    }
+    probes.observe(|| execute(&plan, &Interrupt::on_signals()?, progress))
 }
 
 /// Makes one run at a steady rate, or in a closed loop, and prints nothing.

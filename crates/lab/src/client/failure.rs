@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 
-use crate::result::{Limit, Outcome};
+use crate::results::{Limit, Outcome};
 
 /// Cheap to make and compare, since an overloaded server causes thousands a second.
 #[derive(Clone, Debug, PartialEq, Eq)]

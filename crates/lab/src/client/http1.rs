@@ -7,7 +7,7 @@ use highwater_http::{BodyDecoder, Framing, HeadScanner, Limits, Refusal};
 use highwater_transport::Stream;
 
 use super::{Failure, Observer, Reply};
-use crate::result::Outcome;
+use crate::results::Outcome;
 
 const SWITCHING_PROTOCOLS: u16 = 101;
 

@@ -9,7 +9,7 @@ use highwater_transport::tls::Protocol;
 use highwater_transport::{Stream, http2};
 
 use super::{Failure, Observer, Reply};
-use crate::result::Outcome;
+use crate::results::Outcome;
 
 /// The server is closing the connection in good order, and has not acted on the request
 /// (RFC 9113, section 6.8).

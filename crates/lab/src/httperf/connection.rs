@@ -20,7 +20,7 @@ use super::requests::Cookies;
 use super::stats::{Failure, Stats};
 use crate::client::{self, Connector, Observer, Reply, Target, http1};
 use crate::exit;
-use crate::result::Outcome;
+use crate::results::Outcome;
 use crate::schedule::Shard;
 
 pub struct Dialer {

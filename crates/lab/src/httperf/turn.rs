@@ -16,7 +16,7 @@ use super::connection::Dialer;
 use super::plan::{Period, Plan};
 use super::session::Session;
 use super::stats::{SAMPLE_PERIOD, SessionStats, Stats};
-use crate::load::Interrupt;
+use crate::interrupt::Interrupt;
 use crate::probe::tree;
 
 /// A generator that has fallen behind still reads replies between its starts.

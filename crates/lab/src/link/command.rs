@@ -120,11 +120,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if status.signal().is_none() {
         drain(&link, &mut signals);
     }
-    let tally = link.tally();
+    let counters = link.counters();
     if args.stats {
-        eprintln!("Link: {tally}");
+        eprintln!("Link: {counters}");
     }
-    if let Some(shortfall) = tally.shortfall() {
+    if let Some(shortfall) = counters.shortfall() {
         eprintln!("{shortfall}");
     }
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
@@ -150,9 +150,9 @@ fn wait(child: &mut Child, signals: &mut Signals) -> io::Result<ExitStatus> {
 fn drain(link: &Link, signals: &mut Signals) {
     let start = Instant::now();
     while start.elapsed() < LINGER && signals.pending().all(|number| number == SIGCHLD) {
-        let (was_busy, before) = (link.has_packets_in_flight(), link.tally());
+        let (was_busy, before) = (link.has_packets_in_flight(), link.counters());
         sleep(QUIET);
-        if !was_busy && link.tally().packets() == before.packets() {
+        if !was_busy && link.counters().packets() == before.packets() {
             return;
         }
     }

@@ -64,7 +64,7 @@ impl Forwarder {
             if asked.elapsed() >= OVERRUN_PERIOD {
                 let of_end = |&direction| self.source_of(direction).overruns();
                 let total = overruns.max(self.directions.iter().filter_map(of_end).sum());
-                lock(&emulator).tally.overruns += total - overruns;
+                lock(&emulator).counters.overruns += total - overruns;
                 (overruns, asked) = (total, Instant::now());
             }
         }
@@ -128,10 +128,10 @@ impl Forwarder {
                 None => (inject(), None),
             };
             if let Some((state, cpu_ns)) = cost {
-                lock(emulator).tally.count_received(state, cpu_ns);
+                lock(emulator).counters.count_received(state, cpu_ns);
             }
             if written.is_err() {
-                lock(emulator).tally.overruns += 1;
+                lock(emulator).counters.overruns += 1;
             }
         }
     }

@@ -16,7 +16,6 @@ mod netlink;
 pub mod packet;
 mod receive;
 mod spec;
-mod tally;
 
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -30,8 +29,9 @@ pub use end::{NAMESPACE_ADVICE, ServerEnd};
 use forward::{Forwarder, lock};
 use gateway::Door;
 use receive::Meter;
+
+use crate::results::{LinkCounters, LinkStats};
 pub use spec::Spec;
-pub use tally::{Crossing, Received, State, Tally};
 
 /// A running link. It stops soon after its last copy is dropped.
 #[derive(Clone)]
@@ -63,16 +63,16 @@ impl Link {
     }
 
     /// Everything that has crossed so far.
-    pub fn tally(&self) -> Tally {
-        lock(&self.emulator).tally
+    pub fn counters(&self) -> LinkCounters {
+        lock(&self.emulator).counters
     }
 
     /// A part of its traffic, as a result records it.
-    pub fn crossing(&self, tally: Tally) -> Crossing {
-        Crossing {
+    pub fn crossing(&self, counters: LinkCounters) -> LinkStats {
+        LinkStats {
             spec: self.spec.clone(),
             relayed: self.relayed,
-            tally,
+            counters,
         }
     }
 

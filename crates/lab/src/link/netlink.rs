@@ -11,7 +11,7 @@ use rustix::net::{
 };
 
 use super::packet::TCP;
-use super::tally::State;
+use crate::results::TcpState;
 
 const HEADER_BYTES: usize = 16;
 const NLMSG_ERROR: u16 = 2;
@@ -107,7 +107,7 @@ impl Sockets {
 
     /// The state of the TCP socket that a packet from `remote` to `local` would reach. Where
     /// none is left, that is the listener.
-    pub fn state(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<State> {
+    pub fn state(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<TcpState> {
         const SOCK_DIAG_BY_FAMILY: u16 = 20;
         // An `inet_diag_req_v2`, for any state, interface and cookie.
         let mut body = [0; 56];
@@ -121,10 +121,10 @@ impl Sockets {
         }
         // Numbered as in the kernel's tcp_states.h.
         Ok(match ask(&self.0, SOCK_DIAG_BY_FAMILY, 0, &body)?[1] {
-            1 => State::Established,
-            3 | 12 => State::Opening,
-            4 => State::FinWait1,
-            _ => State::Closing,
+            1 => TcpState::Established,
+            3 | 12 => TcpState::Opening,
+            4 => TcpState::FinWait1,
+            _ => TcpState::Closing,
         })
     }
 }

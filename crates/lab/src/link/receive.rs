@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::netlink::Sockets;
 use super::packet::Packet;
-use super::tally::State;
+use crate::results::TcpState;
 
 pub struct Meter {
     sockets: Sockets,
@@ -32,7 +32,7 @@ impl Meter {
         &self,
         frame: &[u8],
         inject: impl FnOnce() -> T,
-    ) -> (T, Option<(State, u64)>) {
+    ) -> (T, Option<(TcpState, u64)>) {
         let Some(state) = self.state_for(&frame[tun::HEADER_BYTES..]) else {
             return (inject(), None);
         };
@@ -45,13 +45,13 @@ impl Meter {
 
     /// The kernel is asked, since packets do not tell: a socket is in FIN_WAIT_1 from the moment
     /// that it is closed, long before its FIN can follow the data.
-    fn state_for(&self, bytes: &[u8]) -> Option<State> {
+    fn state_for(&self, bytes: &[u8]) -> Option<TcpState> {
         let packet = Packet::parse(bytes)?;
         if packet.segment?.is_syn() {
-            return Some(State::Opening);
+            return Some(TcpState::Opening);
         }
         let state = self.sockets.state(packet.destination, packet.source);
-        Some(state.unwrap_or(State::Closing))
+        Some(state.unwrap_or(TcpState::Closing))
     }
 }
 

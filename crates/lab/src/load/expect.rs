@@ -6,7 +6,7 @@ use std::str::FromStr;
 use memchr::memmem::Finder;
 
 use crate::client::Observer;
-use crate::result::Outcome;
+use crate::results::Outcome;
 
 /// `404`, `2xx` or `200-299`.
 #[derive(Clone, Debug)]

@@ -17,7 +17,7 @@ use rustix::net::{RecvFlags, recv};
 use super::limits;
 use super::plan::Plan;
 use crate::client::{Connector, Failure, Target, http1};
-use crate::result::{Limit, RunResult};
+use crate::results::{Limit, RunResult};
 use crate::schedule::Shard;
 use crate::workload::{Then, Workload};
 

@@ -32,7 +32,7 @@ use super::progress::Progress;
 use super::recorder::Recorder;
 use super::start::{Start, StartLine};
 use crate::client::Connector;
-use crate::result::RunResult;
+use crate::results::RunResult;
 use crate::schedule::Shard;
 use pacer::Pacer;
 use pool::Pool;

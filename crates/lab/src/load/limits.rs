@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::result::{Generator, Limit, RunResult};
+use crate::results::{Generator, Limit, RunResult};
 use crate::units::{format_count, format_duration, format_percent};
 
 /// Above a scheduler's time slice, so that one stolen slice does not mark a run.

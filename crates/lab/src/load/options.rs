@@ -41,16 +41,16 @@ pub struct Args {
     burst: Vec<Burst>,
 
     #[command(flatten)]
-    pub(super) options: Options,
+    pub options: Options,
 
     #[command(flatten)]
     pub(super) instruments: crate::probe::Flags,
 
     #[command(flatten)]
-    pub(super) conclusion: Conclusion,
+    pub conclusion: Conclusion,
 
     #[command(flatten)]
-    pub(super) emit: Emit,
+    pub emit: Emit,
 
     /// wrk's flag. Percentiles are always printed
     #[arg(short = 'L', long, hide = true)]
@@ -241,6 +241,12 @@ pub struct Options {
 }
 
 impl Options {
+    /// Sets up the link and the probe that `flags` ask for, for a load with these options.
+    pub fn set_up(&self, flags: &crate::probe::Flags) -> anyhow::Result<crate::probe::Probes> {
+        let target = self.connect_to.as_ref().or(self.urls.first());
+        flags.set_up(target.map(String::as_str), self.seed)
+    }
+
     pub fn shard(&self) -> Shard {
         self.shard.unwrap_or(Shard::WHOLE)
     }

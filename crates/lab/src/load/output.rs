@@ -2,15 +2,28 @@
 //! bad path, and keeps its old contents until the result is there.
 
 use std::fmt::Write as _;
-use std::fs::{self, File};
-use std::io::{self, Write as _};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::result::{Histogram, RunResult};
-use crate::saving;
+use super::Requirement;
+use crate::results::save::{check, is_stdout, write, write_result};
+use crate::results::{Histogram, RunResult};
+
+/// What to do with a run's result.
+#[derive(clap::Args)]
+pub struct Conclusion {
+    #[command(flatten)]
+    pub files: Files,
+
+    /// Exit with status 1 unless this holds, such as 'p99<50ms', 'errors<0.1%' or 'goodput>5k'
+    #[arg(long, value_name = "CONDITION", help_heading = "Output")]
+    pub require: Vec<Requirement>,
+
+    /// Print no progress and no summary
+    #[arg(short, long, help_heading = "Output")]
+    pub quiet: bool,
+}
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -39,7 +52,7 @@ impl Files {
     }
 
     /// Puts a shard's index in place of `{shard}`, so that one command line gives each its files.
-    pub(super) fn number(&mut self, shard: u32) {
+    pub fn number(&mut self, shard: u32) {
         for path in [&mut self.json, &mut self.csv, &mut self.hgrm] {
             if let Some(name) = path.as_deref().and_then(Path::to_str) {
                 *path = Some(name.replace("{shard}", &shard.to_string()).into());
@@ -47,11 +60,11 @@ impl Files {
         }
     }
 
-    pub(super) fn json_uses_stdout(&self) -> bool {
+    pub fn json_uses_stdout(&self) -> bool {
         self.json.as_deref().is_some_and(is_stdout)
     }
 
-    pub(super) fn without_json(&self) -> Self {
+    pub fn without_json(&self) -> Self {
         Self {
             json: None,
             ..self.clone()
@@ -82,72 +95,6 @@ impl Files {
         [&self.json, &self.csv, &self.hgrm]
             .into_iter()
             .filter_map(Option::as_deref)
-    }
-}
-
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
-pub fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
-}
-
-pub fn is_stdout(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
-
-/// Fails unless the path can be written, and is none of the inputs.
-pub fn check(path: &Path, inputs: &[&Path]) -> Result<()> {
-    ensure!(
-        !inputs.iter().any(|input| is_same_file(input, path)),
-        "{} is an input, and an output would overwrite it",
-        path.display()
-    );
-    try_writing(path).with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path| {
-        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        Some((file.dev(), file.ino()))
-    };
-    identity(a).is_some_and(|found| identity(b) == Some(found))
-}
-
-fn try_writing(path: &Path) -> io::Result<()> {
-    let found = fs::metadata(path);
-    let existed = found.is_ok();
-    let tried = match found {
-        _ if is_stdout(path) => Ok(()),
-        Ok(found) if found.is_file() || found.is_dir() => {
-            File::options().append(true).open(path).map(drop)
-        }
-        // To open and close a pipe would end its reader.
-        Ok(_) => Ok(()),
-        Err(_) if path.is_symlink() => Ok(()),
-        Err(_) => File::create_new(path).and_then(|_| fs::remove_file(path)),
-    };
-    // Another shard may be trying the same path.
-    match tried.as_ref().map_err(io::Error::kind) {
-        Err(io::ErrorKind::AlreadyExists) => Ok(()),
-        Err(io::ErrorKind::NotFound) if existed => Ok(()),
-        _ => tried,
-    }
-}
-
-pub fn write(path: &Path, text: &str) -> Result<()> {
-    match is_stdout(path) {
-        true => print(text).context("cannot write to standard output"),
-        false => saving::replace(path, text),
-    }
-}
-
-/// As [`write`], for the JSON from which all else can be made again.
-pub fn write_result(path: &Path, json: &str) -> Result<()> {
-    match is_stdout(path) {
-        true => write(path, json),
-        false => saving::keep(path, json),
     }
 }
 

@@ -8,7 +8,7 @@ use super::limits;
 use super::plan::Plan;
 use super::progress::Tally;
 use crate::client::{Failure, Reply};
-use crate::result::{Interval, Intervals, Outcome, RunResult, UrlResult};
+use crate::results::{Interval, Intervals, Outcome, RunResult, UrlResult};
 
 /// Linux sends a SYN again after a second, give or take a tick of its timer.
 const SYN_RETRY: Duration = Duration::from_millis(950);

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::result::{Histogram, RunResult};
+use crate::results::{Histogram, RunResult};
 use crate::units::{
     format_count, format_duration, format_percent, format_rate, parse_count, parse_duration,
     parse_percent, parse_rate,
@@ -12,7 +12,7 @@ use crate::units::{
 /// A condition such as `p99<50ms`.
 #[derive(Clone, Debug)]
 pub struct Requirement {
-    pub(super) text: String,
+    pub text: String,
     metric: Metric,
     compare: fn(&f64, &f64) -> bool,
     bound: f64,

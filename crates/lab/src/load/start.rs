@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Interrupt;
 use super::plan::Plan;
+use crate::interrupt::Interrupt;
 
 /// From when the last lane is ready: time for the others to notice, and to set up their records.
 const HEAD_START: Duration = Duration::from_millis(3);

@@ -4,7 +4,6 @@
 //! and `trend` gives each series its verdict.
 
 mod bench;
-mod record;
 mod room;
 mod scratch;
 mod subject;
@@ -19,16 +18,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use crate::load::{Interrupt, output};
+use crate::interrupt::Interrupt;
 use crate::report::{self, kernel};
-use crate::result::Machine;
-use crate::{exit, units};
+use crate::results::micro::{FORMAT, MicroResult, VERSION};
+use crate::results::{Machine, save};
+use crate::{exit, terminal, units};
 use bench::http::Site;
 use bench::{Benchmark, Form, Setting};
-pub use record::{FORMAT, Point, Quantity, Record, Series};
 use room::Room;
 use tally::Tally;
-pub use trend::Verdict;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,7 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn measure(args: &Args, setting: &Setting, interrupt: &Interrupt) -> Record {
+fn measure(args: &Args, setting: &Setting, interrupt: &Interrupt) -> MicroResult {
     let mut tally = Tally::new(interrupt.clone());
     let repeats = setting.form.repeats();
     for repeat in (1..=repeats).take_while(|_| !interrupt.is_set()) {
@@ -110,9 +108,9 @@ fn measure(args: &Args, setting: &Setting, interrupt: &Interrupt) -> Record {
         notices.push("The run was interrupted, so this is only a part of it.".into());
     }
     let words = env::args_os().map(|word| word.to_string_lossy().into_owned());
-    Record {
+    MicroResult {
         format: FORMAT.into(),
-        version: record::VERSION,
+        version: VERSION,
         lab_version: env!("CARGO_PKG_VERSION").into(),
         command: words.collect(),
         machine: Machine::detect(),
@@ -144,7 +142,7 @@ impl Args {
             "--json and --output name the same file"
         );
         for path in self.json.iter().chain(&self.report) {
-            output::check(path, &[])?;
+            save::check(path, &[])?;
         }
         if let Some(directory) = &self.dir {
             tempfile::tempfile_in(directory)
@@ -160,22 +158,22 @@ impl Args {
         }
     }
 
-    fn deliver(&self, record: &Record) -> Result<()> {
+    fn deliver(&self, record: &MicroResult) -> Result<()> {
         let json = serde_json::to_string_pretty(record)? + "\n";
         let saved = self
             .json
             .as_ref()
-            .map(|path| output::write_result(path, &json));
+            .map(|path| save::write_result(path, &json));
         let drawn = self.report.as_ref().map(|path| {
             let page = report::kernel_html(&[(String::new(), record.clone())]);
-            output::write(path, &page)
+            save::write(path, &page)
         });
         let text = kernel::summary(record);
         let mut paths = self.json.iter().chain(&self.report);
-        if self.quiet || paths.any(|path| output::is_stdout(path)) {
+        if self.quiet || paths.any(|path| save::is_stdout(path)) {
             self.say(&text);
         } else {
-            output::print(&text)?;
+            terminal::print(&text)?;
         }
         saved.into_iter().chain(drawn).collect()
     }

@@ -13,7 +13,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
 
-use crate::load::Interrupt;
+use crate::interrupt::Interrupt;
 
 const PREFIX: &str = "highwater-micro-";
 /// The only entry of a keeper's directory.

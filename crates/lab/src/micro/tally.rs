@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::record::{Point, Quantity, Series};
 use super::room::Reach;
 use super::trend;
-use crate::compare::noise::Spread;
-use crate::load::Interrupt;
+use crate::interrupt::Interrupt;
+use crate::results::micro::{Point, Quantity, Series};
+use crate::stats::MedianRange;
 use crate::units::format_count;
 
 const STEPS: u64 = 16;
@@ -118,7 +118,7 @@ impl Tally {
 }
 
 pub fn median(values: &[f64]) -> f64 {
-    Spread::of(values).map_or(0.0, |spread| spread.median)
+    MedianRange::of(values).map_or(0.0, |spread| spread.median)
 }
 
 /// The seconds that `operation` takes, and what it gives.
@@ -140,7 +140,7 @@ fn combine(repeats: &[Climb]) -> Option<Series> {
     let steps = shortest.points.len();
     let point = |step: usize| {
         let values: Vec<_> = repeats().map(|climb| climb.points[step].1).collect();
-        Spread::of(&values).map(|spread| Point {
+        MedianRange::of(&values).map(|spread| Point {
             n: shortest.points[step].0,
             value: spread.median,
             low: spread.min,

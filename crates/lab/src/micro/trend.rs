@@ -1,8 +1,6 @@
 //! Whether a cost stays flat as N rises, by a least-squares line through its points.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
+use crate::results::micro::Verdict;
 
 const FEWEST_POINTS: usize = 6;
 /// Flat: the line's rise or fall, with twice its standard error, is within this share of the mean.
@@ -11,14 +9,6 @@ const FLAT_RISE: f64 = 0.4;
 /// Linear: the line at least doubles, and explains this share of the variance.
 const LINEAR_GROWTH: f64 = 2.0;
 const LINEAR_FIT: f64 = 0.85;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Flat,
-    Linear,
-    Unclear,
-}
 
 /// The verdict on points in order of N, and the factor by which their line grows.
 pub fn judge(points: &[(f64, f64)]) -> (Verdict, f64) {
@@ -49,14 +39,4 @@ pub fn judge(points: &[(f64, f64)]) -> (Verdict, f64) {
         Verdict::Unclear
     };
     (verdict, if growth.is_finite() { growth } else { 1.0 })
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Flat => "flat",
-            Self::Linear => "linear",
-            Self::Unclear => "unclear",
-        })
-    }
 }

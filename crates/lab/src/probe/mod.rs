@@ -3,9 +3,8 @@
 //! A [`Probe`] samples running totals against the wall clock, so that they can be cut afterwards
 //! to the window that a load measured, without its start-up and warm-up.
 
-mod breakdown;
-mod instruments;
 mod network;
+mod probes;
 mod stacks;
 mod timeline;
 mod traffic;
@@ -14,15 +13,13 @@ pub mod tree;
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
 
-use crate::result::RunResult;
-pub use breakdown::{Breakdown, Readings};
-pub use instruments::{Flags, Instruments};
-pub use stacks::{Samples, Stacks};
+use crate::results::{RunResult, Usage};
+pub use probes::{Flags, Probes};
+pub use stacks::Stacks;
 use timeline::Timeline;
 pub use traffic::Traffic;
-use tree::Family;
+use tree::ProcessTree;
 
 /// How often [`Probe::sample`] should be called. A window's edges are this uncertain.
 pub const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
@@ -30,33 +27,9 @@ pub const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 /// Memory and the lesser counts are read more seldom.
 const MEMORY_PERIOD: Duration = Duration::from_millis(100);
 
-/// What a program and its descendants spent in a window of time.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub window_s: f64,
-    /// User and kernel time, with that of ended threads and reaped children.
-    pub cpu_s: f64,
-    /// The largest sample of the processes' summed resident memory.
-    pub peak_memory_bytes: u64,
-    /// Resident memory when the window opened and when it closed.
-    pub first_memory_bytes: u64,
-    pub last_memory_bytes: u64,
-    /// Packets that listeners dropped, in the whole network namespace.
-    pub listen_drops: u64,
-    /// The part of `cpu_s` spent outside the kernel, by the kernel's tick samples.
-    pub user_s: Option<f64>,
-    /// Where samples of the kernel's stack found it, if the kernel allows those.
-    pub samples: Option<Samples>,
-    /// Those of threads that were alive when sampled.
-    pub context_switches: Option<u64>,
-    /// TCP segments sent, and sent again, in the whole network namespace.
-    pub segments: Option<u64>,
-    pub retransmissions: Option<u64>,
-}
-
 /// Follows one process and its descendants.
 pub struct Probe {
-    family: Family,
+    family: ProcessTree,
     weighed: Option<Instant>,
     cpu_s: Timeline,
     memory_bytes: Timeline,
@@ -71,7 +44,7 @@ pub struct Probe {
 impl Probe {
     pub fn new(root: Pid) -> Self {
         Self {
-            family: Family::of(root),
+            family: ProcessTree::of(root),
             weighed: None,
             cpu_s: Timeline::default(),
             memory_bytes: Timeline::default(),

@@ -10,15 +10,12 @@ use std::time::{Duration, SystemTime};
 
 use highwater_io::sampler::Sampler;
 use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
 
 use super::timeline::Timeline;
+use crate::results::Samples;
 
 /// Not a whole millisecond, so that it keeps step with no tick and no load.
 const PERIOD: Duration = Duration::from_micros(1009);
-
-/// With fewer, a share could be off by more than a tenth of the whole.
-const FEWEST_SAMPLES: u64 = 100;
 
 /// Every write to a stream socket passes through one of these, whichever call began it.
 const WRITERS: [&str; 5] = [
@@ -29,32 +26,11 @@ const WRITERS: [&str; 5] = [
     "do_sendfile",
 ];
 
-/// How many samples found the server in each part.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Samples {
-    pub user: u64,
-    /// Without the writes.
-    pub kernel: u64,
-    pub socket_writes: u64,
-}
-
 pub struct Stacks {
     cores: Vec<Sampler>,
     writers: &'static [Range<u64>],
     so_far: Samples,
     totals: [Timeline; 3],
-}
-
-impl Samples {
-    /// The shares of user, kernel and socket writes, if there are enough samples to tell.
-    pub fn shares(&self) -> Option<[f64; 3]> {
-        let all: u64 = self.counts().iter().sum();
-        (all >= FEWEST_SAMPLES).then(|| self.counts().map(|count| count as f64 / all as f64))
-    }
-
-    fn counts(&self) -> [u64; 3] {
-        [self.user, self.kernel, self.socket_writes]
-    }
 }
 
 impl Stacks {

@@ -2,12 +2,12 @@
 
 use std::time::SystemTime;
 
-use crate::link::{Link, Tally};
-use crate::result::{Limit, RunResult};
+use crate::link::Link;
+use crate::results::{Limit, LinkCounters, RunResult};
 
 pub struct Traffic {
     link: Link,
-    samples: Vec<(SystemTime, Tally)>,
+    samples: Vec<(SystemTime, LinkCounters)>,
 }
 
 impl Traffic {
@@ -17,22 +17,22 @@ impl Traffic {
     }
 
     pub fn sample(&mut self) {
-        self.samples.push((SystemTime::now(), self.link.tally()));
+        self.samples.push((SystemTime::now(), self.link.counters()));
     }
 
     /// Adds the link's part to a result, and marks it if the link fell behind.
     pub fn record_in(&self, result: &mut RunResult) {
         let (from, to) = super::window_of(result);
-        let mut tally = self.nearest(to).since(&self.nearest(from));
+        let mut counters = self.nearest(to).since(&self.nearest(from));
         // The kernel's drops are learnt of late, and hurt requests that end after the window.
-        tally.overruns = self.link.tally().since(&self.nearest(from)).overruns;
-        if let Some(shortfall) = tally.shortfall() {
+        counters.overruns = self.link.counters().since(&self.nearest(from)).overruns;
+        if let Some(shortfall) = counters.shortfall() {
             result.generator.warn(Limit::Link, shortfall);
         }
-        result.link = Some(self.link.crossing(tally));
+        result.link = Some(self.link.crossing(counters));
     }
 
-    fn nearest(&self, moment: SystemTime) -> Tally {
+    fn nearest(&self, moment: SystemTime) -> LinkCounters {
         let gap = |at: SystemTime| {
             at.duration_since(moment)
                 .unwrap_or_else(|error| error.duration())

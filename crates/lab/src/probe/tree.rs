@@ -10,7 +10,7 @@ use rustix::process::Pid;
 const MOST_THREADS: usize = 256;
 
 /// A process and those that descend from it.
-pub struct Family {
+pub struct ProcessTree {
     members: Vec<Pid>,
     /// The namespace's newest process or thread when the members were listed.
     newest: Option<String>,
@@ -19,7 +19,7 @@ pub struct Family {
     switches: Option<(HashMap<Pid, u64>, u64)>,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn of(root: Pid) -> Self {
         Self {
             newest: newest_id(),

@@ -1,10 +1,10 @@
 //! The results of `micro`, as tables and as a chart for each group of series.
 
-use super::chart::{Axis, Chart, Line, Lines, Pen, Plot, Point};
+use super::chart::{Axis, Chart, Line, Lines, Plot, Point, SeriesStyle};
 use super::page::{Page, Section};
-use super::quantity::Unit;
 use super::table::Table;
-use crate::micro::{Record, Series};
+use crate::results::micro::{MicroResult, Series};
+use crate::units::Unit;
 use crate::units::format_count;
 
 const EXPLANATION: &str = "A point is the median of its repeats, and a bar spans them. Growth is \
@@ -34,7 +34,7 @@ const GROUPS: [[&str; 4]; 16] = [
 ];
 
 /// For the terminal.
-pub fn summary(record: &Record) -> String {
+pub fn summary(record: &MicroResult) -> String {
     let rows = GROUPS
         .iter()
         .flat_map(|[group, ..]| in_group(record, group));
@@ -44,7 +44,7 @@ pub fn summary(record: &Record) -> String {
 }
 
 /// Several results share their charts, each under its label.
-pub(super) fn page(records: &[(String, Record)]) -> Page {
+pub(super) fn page(records: &[(String, MicroResult)]) -> Page {
     let labelled = |text: &str, label: &str| match records.len() {
         1 => text.to_owned(),
         _ => format!("{text} ({label})"),
@@ -91,7 +91,7 @@ pub(super) fn page(records: &[(String, Record)]) -> Page {
     }
 }
 
-fn in_group<'a>(record: &'a Record, group: &'a str) -> impl Iterator<Item = &'a Series> {
+fn in_group<'a>(record: &'a MicroResult, group: &'a str) -> impl Iterator<Item = &'a Series> {
     (record.series.iter()).filter(move |series| series.group() == group)
 }
 
@@ -121,7 +121,7 @@ fn chart([group, _, title, counted]: [&str; 4], members: &[(String, &Series)]) -
         });
         Line {
             name: format!("{name}: {}", series.verdict),
-            pen: Pen(index),
+            pen: SeriesStyle(index),
             points: points.collect(),
         }
     });

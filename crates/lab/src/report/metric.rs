@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::quantity::Unit;
 use super::results::Run;
-use crate::result::{Histogram, Interval, RunResult};
+use crate::results::{Histogram, Interval, RunResult};
+use crate::units::Unit;
 
 pub struct Metric {
     pub name: &'static str,

@@ -4,16 +4,17 @@
 //! and `page` and `chart` write that down.
 
 pub mod chart;
+pub mod compare;
 pub mod finding;
 pub mod kernel;
 mod markup;
 pub mod metric;
 mod page;
-pub mod quantity;
 pub mod results;
 pub mod saved;
 pub mod section;
 pub mod table;
+pub mod text;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,8 +22,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use crate::saving::replace;
-use crate::{exit, micro};
+use crate::exit;
+use crate::results::micro;
+use crate::results::save::replace;
 use page::Page;
 use results::Results;
 
@@ -91,7 +93,7 @@ pub fn write_study(results: Results, directory: &Path) -> Result<()> {
     replace(&directory.join("report.html"), &page.html())
 }
 
-pub fn kernel_html(records: &[(String, micro::Record)]) -> String {
+pub fn kernel_html(records: &[(String, micro::MicroResult)]) -> String {
     kernel::page(records).html()
 }
 

@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::chart::Pen;
+use super::chart::SeriesStyle;
 use super::finding::Judged;
 use super::metric::Metric;
-use super::quantity::Unit;
-use crate::compare::noise::Spread;
-use crate::probe::Breakdown;
-use crate::result::RunResult;
-use crate::sweep::curve::Step;
+use crate::analysis::curve::Step;
+use crate::results::{Breakdown, RunResult};
+use crate::stats::MedianRange;
+use crate::units::Unit;
 
 #[derive(Default)]
 pub struct Results {
@@ -29,11 +28,11 @@ pub struct Case {
     /// The first is the one that the others are measured against.
     pub contenders: Vec<Contender>,
     /// Set while all contenders come from one study, which ran them side by side.
-    pub study: Option<Yardsticks>,
+    pub study: Option<Baselines>,
 }
 
 /// What a study measured to judge its contenders by.
-pub struct Yardsticks {
+pub struct Baselines {
     /// The best goodput of its subject.
     pub peak: Option<f64>,
     /// The factor by which two copies of its subject differed in CPU per request.
@@ -42,7 +41,7 @@ pub struct Yardsticks {
 
 pub struct Contender {
     pub name: String,
-    pub pen: Pen,
+    pub pen: SeriesStyle,
     /// By rising rate, a closed loop first.
     pub points: Vec<Point>,
 }
@@ -124,10 +123,12 @@ impl Results {
             if !names.contains(&contender.name) {
                 names.push(contender.name.clone());
             }
-            contender.pen = Pen(names
-                .iter()
-                .take_while(|name| **name != contender.name)
-                .count());
+            contender.pen = SeriesStyle(
+                names
+                    .iter()
+                    .take_while(|name| **name != contender.name)
+                    .count(),
+            );
         }
     }
 }
@@ -145,7 +146,7 @@ impl Contender {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.into(),
-            pen: Pen(0),
+            pen: SeriesStyle(0),
             points: Vec::new(),
         }
     }
@@ -195,8 +196,8 @@ impl Point {
         self.runs.iter().filter_map(metric.of).collect()
     }
 
-    pub fn spread(&self, metric: &Metric) -> Option<Spread> {
-        Spread::of(&self.values(metric))
+    pub fn spread(&self, metric: &Metric) -> Option<MedianRange> {
+        MedianRange::of(&self.values(metric))
     }
 
     /// The median as text, which is empty if it was not measured.

@@ -6,18 +6,18 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::results::{Case, Contender, Results, Run, Yardsticks};
-use crate::result::tag::Tag;
-use crate::result::{self, RunResult};
-use crate::study::record::Role;
-use crate::study::summary;
-use crate::{exit, micro, study, sweep};
+use super::results::{Baselines, Case, Contender, Results, Run};
+use crate::analysis::{curve, summary};
+use crate::exit;
+use crate::results::study::{self, Role};
+use crate::results::tag::Tag;
+use crate::results::{self, RunResult, micro, sweep};
 
 enum Saved {
     Load(Box<RunResult>),
-    Sweep(sweep::record::Record),
-    Study(Box<study::record::Record>),
-    Micro(micro::Record),
+    Sweep(sweep::SweepResult),
+    Study(Box<study::StudyResult>),
+    Micro(micro::MicroResult),
 }
 
 /// Reads a result, or a directory of loads and sweeps as the repeats of one contender.
@@ -26,7 +26,7 @@ pub fn read(path: &Path) -> Result<Results> {
 }
 
 /// The results with their labels, if all are of `micro`.
-pub fn read_kernels(paths: &[PathBuf]) -> Option<Vec<(String, micro::Record)>> {
+pub fn read_kernels(paths: &[PathBuf]) -> Option<Vec<(String, micro::MicroResult)>> {
     // A pipe can be read only once, and `read` may yet need it.
     let read = |path: &PathBuf| match path.is_file().then(|| parse(path))? {
         Ok(Saved::Micro(record)) => Some((suffix(path), record)),
@@ -56,7 +56,7 @@ fn label(path: &Path) -> String {
 
 fn gather(path: &Path) -> Result<Results> {
     let files = files_in(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut pool = sweep::record::Record::new(label(path));
+    let mut pool = sweep::SweepResult::new(label(path));
     pool.complete = true;
     let mut loads = Vec::new();
     for file in &files {
@@ -116,15 +116,15 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
 fn parse(file: &Path) -> Result<Saved> {
     let text = &fs::read_to_string(file)?;
     Ok(match Tag::of(text)?.format.as_deref() {
-        Some(result::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),
-        Some(sweep::record::FORMAT) => Saved::Sweep(sweep::record::Record::from_json(text)?),
-        Some(study::record::FORMAT) => Saved::Study(study::record::Record::from_json(text)?.into()),
-        Some(micro::FORMAT) => Saved::Micro(micro::Record::from_json(text)?),
+        Some(results::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),
+        Some(sweep::FORMAT) => Saved::Sweep(sweep::SweepResult::from_json(text)?),
+        Some(study::FORMAT) => Saved::Study(study::StudyResult::from_json(text)?.into()),
+        Some(micro::FORMAT) => Saved::Micro(micro::MicroResult::from_json(text)?),
         _ => bail!("it was not written by `load --json`, `sweep`, `study` or `micro`"),
     })
 }
 
-pub fn of_sweep(record: &sweep::record::Record) -> Results {
+pub fn of_sweep(record: &sweep::SweepResult) -> Results {
     let loads = record
         .runs
         .iter()
@@ -132,7 +132,7 @@ pub fn of_sweep(record: &sweep::record::Record) -> Results {
     of_loads(record, loads.collect())
 }
 
-fn of_loads(about: &sweep::record::Record, loads: Vec<(Option<f64>, RunResult)>) -> Results {
+fn of_loads(about: &sweep::SweepResult, loads: Vec<(Option<f64>, RunResult)>) -> Results {
     let name = &about.name;
     let origins = loads
         .iter()
@@ -188,7 +188,7 @@ fn origin(name: &str, load: &RunResult) -> Vec<(&'static str, String)> {
     ]
 }
 
-pub fn of_study(record: &study::record::Record) -> Result<Results> {
+pub fn of_study(record: &study::StudyResult) -> Result<Results> {
     let mut origin = vec![
         (
             "Study",
@@ -217,7 +217,7 @@ pub fn of_study(record: &study::record::Record) -> Result<Results> {
     })
 }
 
-fn study_case(record: &study::record::Record, table: &summary::Table) -> Case {
+fn study_case(record: &study::StudyResult, table: &summary::Table) -> Case {
     let mut entrants: Vec<_> = record.contenders.iter().collect();
     entrants.sort_by_key(|entrant| entrant.role != Role::Subject);
     let contenders = entrants.into_iter().map(|entrant| {
@@ -234,14 +234,14 @@ fn study_case(record: &study::record::Record, table: &summary::Table) -> Case {
         contenders: contenders
             .filter(|contender| !contender.points.is_empty())
             .collect(),
-        study: Some(Yardsticks {
+        study: Some(Baselines {
             peak: table.peak(),
             noise: table.steps.first().and_then(summary::Step::noise),
         }),
     }
 }
 
-fn study_run(run: &study::record::Run) -> Run {
+fn study_run(run: &study::Run) -> Run {
     let load = run.measured.load.clone();
     let memory_bytes = run.usage().peak_memory_bytes;
     Run {
@@ -249,7 +249,7 @@ fn study_run(run: &study::record::Run) -> Run {
         goodput: run.goodput(),
         starved: load
             .as_ref()
-            .is_some_and(|load| sweep::curve::Step::of(0.0, load).starved),
+            .is_some_and(|load| curve::Step::of(0.0, load).starved),
         load,
         breakdown: run.breakdown(),
         cpu_per_request_s: run.cpu_per_request_s(),

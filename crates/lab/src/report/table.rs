@@ -2,14 +2,15 @@
 
 use std::fmt;
 
-use super::chart::Pen;
+use super::chart::SeriesStyle;
 use super::markup::{Text, put};
+use crate::terminal::printable;
 
 /// The first column names a row. The others hold figures, except for the last `wordy` ones.
 pub struct Table {
     headings: Vec<String>,
     wordy: usize,
-    rows: Vec<(Option<Pen>, Vec<String>)>,
+    rows: Vec<(Option<SeriesStyle>, Vec<String>)>,
 }
 
 impl Table {
@@ -27,7 +28,7 @@ impl Table {
     }
 
     /// Adds a row, with the pen of its series if it has one.
-    pub fn push(&mut self, pen: Option<Pen>, cells: Vec<String>) {
+    pub fn push(&mut self, pen: Option<SeriesStyle>, cells: Vec<String>) {
         assert_eq!(cells.len(), self.headings.len());
         self.rows.push((pen, cells));
     }
@@ -111,9 +112,4 @@ impl fmt::Display for Table {
         }
         Ok(())
     }
-}
-
-/// Keeps text from a saved file from steering the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use super::compose::{Missing, Offer, Trial};
 use super::form::Ration;
 use super::plan::{Entrant, Pace, Plan};
-use super::record::{Contender, Rate, Record, Role, Run};
 use super::source::Source;
 use super::{programs, template};
+use crate::results::study::{Contender, Rate, Role, Run, StudyResult};
 
 pub struct Agenda<'a> {
     source: &'a Source,
@@ -106,12 +106,12 @@ impl<'a> Agenda<'a> {
     }
 
     /// Drops the saved runs of every entry.
-    pub fn forget(&self, record: &mut Record) {
+    pub fn forget(&self, record: &mut StudyResult) {
         for entry in self.entries() {
             record.runs.retain(|run| !entry.made(run));
         }
         // A capacity is kept as long as runs rest on it, so that all contenders get one rate.
-        let Record {
+        let StudyResult {
             capacities, runs, ..
         } = record;
         let relative = |run: &&Run| run.rate.is_some_and(|rate| rate.multiple.is_some());
@@ -123,7 +123,7 @@ impl<'a> Agenda<'a> {
     }
 
     /// Refuses to set new runs beside saved ones that measured something else.
-    pub fn check_resumable(&self, record: &Record) -> Result<()> {
+    pub fn check_resumable(&self, record: &StudyResult) -> Result<()> {
         for entry in self.entries() {
             let (name, case) = (&entry.trial.entrant.name, &entry.trial.workload.case);
             if let Pace::TimesCapacity(_) = entry.pace
@@ -149,7 +149,7 @@ impl<'a> Agenda<'a> {
     }
 
     /// Notes the contenders in the record, in place of what an earlier start said of them.
-    pub fn enrol(&self, record: &mut Record) {
+    pub fn enrol(&self, record: &mut StudyResult) {
         for entrant in self.plan.entrants.iter().filter(|entrant| entrant.selected) {
             let prefixes = [&entrant.name, &entrant.program.name].map(|name| format!("{name}: "));
             let about_it = |notice: &str| prefixes.iter().any(|start| notice.starts_with(start));
@@ -172,7 +172,7 @@ impl<'a> Agenda<'a> {
 
     /// What is left to measure, in order: each repeat of everything before the next, and each
     /// time with another contender first.
-    pub fn pending(&self, record: &Record) -> Vec<(&Entry<'a>, u32)> {
+    pub fn pending(&self, record: &StudyResult) -> Vec<(&Entry<'a>, u32)> {
         let repeats = self.entries().map(|entry| entry.repeats);
         let mut pending = Vec::new();
         for repeat in 0..repeats.max().unwrap_or(0) {
@@ -211,7 +211,7 @@ impl<'a> Agenda<'a> {
 
 impl<'a> Entry<'a> {
     /// The trial and its rate. `None` if that needs a capacity that is not yet measured.
-    pub fn resolve(&self, record: &Record) -> Option<(Trial<'a>, Option<Rate>)> {
+    pub fn resolve(&self, record: &StudyResult) -> Option<(Trial<'a>, Option<Rate>)> {
         let mut capacities = record.capacities.iter();
         let capacity = capacities.find(|capacity| capacity.case == self.trial.workload.case);
         match (self.pace, capacity) {

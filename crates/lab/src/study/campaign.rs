@@ -10,11 +10,11 @@ use super::compose::{Offer, Site, Trial};
 use super::fileset::FileSet;
 use super::point::{Bench, interrupted};
 use super::progress::Progress;
-use super::record::{Capacity, Journal, Measured, Record, Run};
-use crate::compare::noise::Spread;
-use crate::files::Recipe;
-use crate::result::Outcomes;
-use crate::sweep::curve::Step;
+use crate::analysis::curve::Step;
+use crate::fileset::Recipe;
+use crate::results::Outcomes;
+use crate::results::study::{Capacity, Journal, Measured, Run, StudyResult};
+use crate::stats::MedianRange;
 use crate::units::format_rate;
 
 /// Every rate of a case rests on its capacity, so one disturbed run must not set it.
@@ -25,7 +25,7 @@ const UNLOADED: f64 = 0.05;
 
 pub struct Campaign<'a> {
     bench: &'a Bench,
-    record: &'a mut Record,
+    record: &'a mut StudyResult,
     path: &'a Path,
     progress: Progress,
     /// The file sets written so far, each in a directory named for its index.
@@ -36,7 +36,7 @@ pub struct Campaign<'a> {
 }
 
 impl<'a> Campaign<'a> {
-    pub fn new(bench: &'a Bench, record: &'a mut Record, path: &'a Path) -> Self {
+    pub fn new(bench: &'a Bench, record: &'a mut StudyResult, path: &'a Path) -> Self {
         Self {
             bench,
             record,
@@ -151,7 +151,7 @@ impl<'a> Campaign<'a> {
             limited |= load.generator_limited();
             goodputs.push(Step::of(load.offered_rate(), &load).goodput);
         }
-        let goodput = Spread::of(&goodputs).map_or(0.0, |spread| spread.median);
+        let goodput = MedianRange::of(&goodputs).map_or(0.0, |spread| spread.median);
         ensure!(goodput > 0.0, "{server} gave no good reply in time");
         let rate = format_rate(goodput);
         (self.progress).say(&format!("{case}: the capacity of {server} is {rate}/s"));

@@ -13,7 +13,7 @@ use super::point::{Client, HEAD_START, Invocation, Point, RELOAD_NUMBER, Soak};
 use super::programs;
 use super::source::Source;
 use super::template::{self, Values};
-use crate::files::Recipe;
+use crate::fileset::Recipe;
 use crate::link::Spec;
 use crate::workload::{Kind, Named};
 use crate::{load, probe, units};

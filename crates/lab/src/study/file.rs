@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
-use super::finding::{self, Figure, Finding, MICRO};
 use super::form::Form;
-use super::record::Role;
 use super::template;
+use crate::analysis::finding::{self, Figure, Finding, MICRO};
+use crate::results::study::Role;
+use crate::results::study::is_name;
 use crate::units;
 
 /// The keys that act as parameters and mean something to the lab.
@@ -300,7 +301,7 @@ impl Program {
         }
         for key in self.sysctl.keys() {
             ensure!(
-                key.starts_with("net.") && key.split('.').all(template::is_name),
+                key.starts_with("net.") && key.split('.').all(is_name),
                 "the sysctl {key} is not one of the network's, such as \"net.core.somaxconn\""
             );
         }
@@ -325,7 +326,7 @@ fn check_parameters(parameters: &Parameters) -> Result<()> {
             "the lab sets {{{{{name}}}}} itself: give the parameter another name"
         );
         ensure!(
-            template::is_name(name),
+            is_name(name),
             "the parameter {name:?} may have only letters, digits, `-` and `_` in its name"
         );
     }

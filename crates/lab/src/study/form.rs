@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 
 use super::file::StudyFile;
-use super::finding::{FEWEST_REPEATS, Interest, Place};
 use super::plan::{Entrant, Pace, Plan, Selection, Workload};
+use crate::analysis::finding::{FEWEST_REPEATS, Interest, Place};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Form {

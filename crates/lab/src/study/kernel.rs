@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use super::form::Form;
 use super::point::lab;
-use super::record::{Micro, Record};
+use crate::results::study::{Micro, StudyResult};
 
 pub struct Benchmarks {
     arguments: Vec<String>,
@@ -26,7 +26,7 @@ impl Benchmarks {
         Ok(Self { arguments })
     }
 
-    pub fn are_in(&self, record: &Record) -> bool {
+    pub fn are_in(&self, record: &StudyResult) -> bool {
         (record.micro.as_ref()).is_some_and(|saved| saved.arguments == self.arguments)
     }
 
@@ -52,7 +52,9 @@ impl Benchmarks {
         ensure!(status.success(), "it ended with {status}");
         Ok(Some(Micro {
             arguments: self.arguments.clone(),
-            result: crate::micro::Record::from_json(&std::fs::read_to_string(output.path())?)?,
+            result: crate::results::micro::MicroResult::from_json(&std::fs::read_to_string(
+                output.path(),
+            )?)?,
         }))
     }
 }

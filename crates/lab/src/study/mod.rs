@@ -1,4 +1,4 @@
-//! `highwater-lab study`: starts servers, runs a matrix of loads, and writes one report.
+//! `highwater-lab study`: starts servers, runs a matrix of loads, and saves the runs.
 //!
 //! ```text
 //! suite -> source -> file -> plan -> agenda -> campaign -> (compose -> point) -> record
@@ -10,151 +10,19 @@ mod campaign;
 mod compose;
 mod file;
 mod fileset;
-pub mod finding;
 mod form;
 mod kernel;
 mod plan;
 mod point;
 mod programs;
 mod progress;
-pub mod record;
 mod sitting;
 mod source;
 mod suite;
-pub mod summary;
 mod template;
-mod text;
 
-use std::io::{Write, stdout};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-
-use anyhow::Result;
-
-use crate::exit::usage;
-use crate::report::{self, results::Results};
-use crate::saving::say;
-use plan::{Plan, Selection};
-use point::{Stage, interrupted};
-use sitting::Sitting;
-use suite::Suite;
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// A built-in study, or a study file
-    #[arg(value_name = "NAME|FILE", required_unless_present_any = ["list", "stage"])]
-    study: Option<PathBuf>,
-    /// Name the built-in studies
-    #[arg(long, exclusive = true)]
-    list: bool,
-    /// Where results.json and report.html go. Runs saved there are not made again
-    /// [default: NAME-results]
-    #[arg(long = "output", short, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Replace the saved runs of what is selected
-    #[arg(long)]
-    redo: bool,
-    /// Check the study and say how long it takes, but run nothing
-    #[arg(long)]
-    dry_run: bool,
-    #[arg(long, hide = true, exclusive = true)]
-    stage: Option<Stage>,
-    #[command(flatten)]
-    selection: Selection,
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    if let Some(stage) = args.stage {
-        return stage.run();
-    }
-    let Some(study) = &args.study else {
-        return list();
-    };
-    let suite = Suite::open(study).map_err(usage)?;
-    let out = args.out.unwrap_or_else(|| {
-        let form = args.selection.form().name().map(|form| format!("-{form}"));
-        format!("{}{}-results", suite.name, form.unwrap_or_default()).into()
-    });
-    let dirs = suite.directories(&out);
-    let plans = suite.each(|_, source| Plan::new(&source.file, &args.selection))?;
-    let mut sittings = suite.each(|at, source| Sitting::new(source, &plans[at], &dirs[at]))?;
-    for sitting in &mut sittings {
-        if !args.dry_run {
-            sitting.claim()?;
-        }
-        sitting.resume(args.redo).map_err(usage)?;
-    }
-
-    let mut complete = Ok(true);
-    for sitting in &mut sittings {
-        let notices = sitting.notices().iter();
-        notices.for_each(|notice| say!("{notice}"));
-        let outlook = match suite.has_parts {
-            true => format!("{}: {}", sitting.record.name, sitting.outlook()),
-            false => sitting.outlook(),
-        };
-        if args.dry_run {
-            writeln!(stdout(), "{outlook}")?;
-        } else if let (false, Ok(so_far)) = (interrupted(), &complete) {
-            say!("{outlook}");
-            complete = sitting.conduct().map(|whole| whole && *so_far);
-        }
-    }
-    // What was measured is shown even if it could not be saved.
-    let published = match args.dry_run {
-        true => Ok(()),
-        false => publish(&suite, &sittings, &out),
-    };
-    let complete = complete?;
-    published?;
-    if interrupted() {
-        say!("Interrupted. The same command, without --redo, goes on from here.");
-    }
-    Ok(ExitCode::from(u8::from(!complete || interrupted())))
-}
-
-/// Writes each study's report. A suite's own has the findings of them all.
-fn publish(suite: &Suite, sittings: &[Sitting], out: &Path) -> Result<()> {
-    let (mut parts, mut written) = (Vec::new(), Ok(()));
-    for Sitting { record, out, .. } in sittings {
-        if !record.has_measurements() {
-            continue;
-        }
-        let results = report::saved::of_study(record)?;
-        let findings = report::finding::text(&results.findings);
-        written = written.and(report::write_study(results, out));
-        if !suite.has_parts || findings.is_empty() {
-            write!(stdout(), "{}", text::Text(record))?;
-        }
-        write!(stdout(), "{findings}")?;
-        if suite.has_parts {
-            parts.push(report::saved::of_study(record)?);
-        } else if written.is_ok() {
-            let [results, report] = ["results.json", "report.html"].map(|name| out.join(name));
-            say!("\nWrote {} and {}", results.display(), report.display());
-        }
-    }
-    written?;
-    if !parts.is_empty() {
-        let mut all = Results::findings_of(parts);
-        (all.title, all.description) =
-            (format!("Study: {}", suite.name), suite.description.clone());
-        let notices = all.notices.clone();
-        report::write_study(all, out)?;
-        notices.iter().for_each(|notice| say!("\n{notice}"));
-        let report = out.join("report.html");
-        say!(
-            "\nWrote {}, and a directory for each study beside it",
-            report.display()
-        );
-    }
-    Ok(())
-}
-
-fn list() -> Result<ExitCode> {
-    for (name, _) in source::built_in() {
-        let description = Suite::open(Path::new(name))?.description;
-        writeln!(stdout(), "{name:18}{description}")?;
-    }
-    Ok(ExitCode::SUCCESS)
-}
+pub use plan::{Plan, Selection};
+pub use point::{Stage, interrupted};
+pub use sitting::Sitting;
+pub use source::built_in;
+pub use suite::Suite;

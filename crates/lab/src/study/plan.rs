@@ -1,21 +1,20 @@
 //! Multiplies out a study's parameters, and narrows them to what the command line selects.
 
-mod pace;
 mod selection;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::file::{CaseTable, Choices, Parameters, Program, StudyFile};
 use super::fileset::FileSet;
-use super::finding::MICRO;
 use super::form::Form;
-use super::record::Case;
 use super::template::{self, Values};
+use crate::analysis::finding::MICRO;
 use crate::link::Spec;
+use crate::results::study::Case;
+pub use crate::results::study::{Pace, check_known};
 use crate::units;
-pub use pace::Pace;
 pub use selection::Selection;
 
 const DEFAULT_REPEATS: u32 = 5;
@@ -223,21 +222,6 @@ fn combinations(parameters: &Parameters, overrides: &Parameters) -> Result<Vec<C
             .collect();
     }
     Ok(all)
-}
-
-pub fn check_known<'a>(
-    what: &str,
-    asked: impl IntoIterator<Item = &'a String>,
-    mut known: Vec<&String>,
-) -> Result<()> {
-    if let Some(unknown) = asked.into_iter().find(|name| !known.contains(name)) {
-        known.sort();
-        known.dedup();
-        let known: Vec<&str> = known.into_iter().map(String::as_str).collect();
-        let known = known.join(", ");
-        bail!("the study has no {what} called {unknown} (it has: {known})");
-    }
-    Ok(())
 }
 
 fn setting<T>(values: &Values, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<T> {

@@ -6,7 +6,7 @@ use std::io::{Write, stderr};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::record::Run;
+use crate::results::study::Run;
 use crate::units::format_rate;
 
 pub struct Progress(ProgressBar);

@@ -12,10 +12,10 @@ use super::campaign::Campaign;
 use super::kernel::Benchmarks;
 use super::plan::Plan;
 use super::point::{Bench, interrupted};
-use super::record::Record;
 use super::source::Source;
-use crate::result::Machine;
-use crate::saving::say;
+use crate::results::Machine;
+use crate::results::study::StudyResult;
+use crate::terminal::say;
 
 const RESULTS: &str = "results.json";
 
@@ -24,7 +24,7 @@ pub struct Sitting<'a> {
     agenda: Agenda<'a>,
     plan: &'a Plan<'a>,
     benchmarks: Option<Benchmarks>,
-    pub record: Record,
+    pub record: StudyResult,
     pub out: &'a Path,
     lock: Option<File>,
 }
@@ -40,7 +40,7 @@ impl<'a> Sitting<'a> {
             agenda,
             plan,
             benchmarks: benchmarks.transpose()?,
-            record: Record::default(),
+            record: StudyResult::default(),
             out,
             lock: None,
         })
@@ -117,14 +117,14 @@ impl<'a> Sitting<'a> {
     }
 }
 
-fn saved_or_new(path: &Path, source: &Source) -> Result<Record> {
-    let mut record = Record {
+fn saved_or_new(path: &Path, source: &Source) -> Result<StudyResult> {
+    let mut record = StudyResult {
         name: source.name.clone(),
         machine: Machine::detect(),
-        ..Record::default()
+        ..StudyResult::default()
     };
     if path.exists() {
-        let (saved, path) = (Record::read(path)?, path.display());
+        let (saved, path) = (StudyResult::read(path)?, path.display());
         let name = &saved.name;
         ensure!(
             *name == record.name,

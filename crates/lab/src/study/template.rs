@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
+use crate::results::study::is_name;
+
 pub type Values = BTreeMap<String, String>;
 
 pub fn fill(template: &str, values: &Values) -> Result<String> {
@@ -65,13 +67,6 @@ pub fn fill_command(command: &str, values: &Values) -> Result<Vec<String>> {
         }
     }
     Ok(words)
-}
-
-pub fn is_name(text: &str) -> bool {
-    !text.is_empty()
-        && text
-            .chars()
-            .all(|c| c.is_alphanumeric() || "_-".contains(c))
 }
 
 pub fn split(command: &str) -> Result<Vec<String>> {

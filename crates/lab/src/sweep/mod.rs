@@ -1,8 +1,6 @@
 //! `sweep`: goodput and latency against offered load, past saturation.
 
-pub mod curve;
 mod outputs;
-pub mod record;
 mod search;
 mod settle;
 
@@ -11,17 +9,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::exit;
-use crate::load::{self, Interrupt};
-use crate::probe::{self, Instruments};
+use crate::analysis::curve;
+use crate::interrupt::Interrupt;
+use crate::probe::{self, Probes};
 use crate::report::metric::Metric;
-use crate::report::quantity::Unit;
 use crate::report::results;
-use crate::saving::say;
-use crate::units::{format_percent, parse_duration, parse_nonzero_count, parse_rate};
+use crate::results::sweep::{Run, SweepResult};
+use crate::terminal::say;
+use crate::units::{Unit, format_percent, parse_duration, parse_nonzero_count, parse_rate};
 use crate::workload::Url;
+use crate::{exit, load};
 use outputs::Outputs;
-use record::{Record, Run};
 use settle::Baseline;
 
 // A queue takes about one timeout to fill, and only then does an overloaded server show its
@@ -58,10 +56,10 @@ pub struct Args {
 struct Sweep<'a> {
     args: &'a Args,
     interrupt: Interrupt,
-    instruments: Instruments,
+    instruments: Probes,
     baseline: Baseline,
     outputs: Outputs,
-    record: Record,
+    record: SweepResult,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -75,7 +73,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         .interval
         .get_or_insert((args.load.duration / 10).max(Duration::from_millis(1)));
     let outputs = args.outputs.resolve(&args.load.inputs())?;
-    let instruments = args.instruments.set_up(&args.load)?;
+    let instruments = args.load.set_up(&args.instruments)?;
     let interrupt = Interrupt::on_signals()?;
     let baseline = Baseline::measure(&args.load, &interrupt)?;
     let url: Url = args.load.urls[0].parse()?;
@@ -86,7 +84,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         instruments,
         baseline,
         outputs,
-        record: Record::new(name),
+        record: SweepResult::new(name),
     };
     let cpu = (sweep.instruments.has_probe()).then_some("  CPU/reply");
     say!(
@@ -110,9 +108,10 @@ impl Sweep<'_> {
             ..
         } = self.args;
         if rates.is_empty() {
-            while let Some(rate) =
-                search::next_rate(&self.record.steps(), max_rate.unwrap_or(f64::INFINITY))
-            {
+            while let Some(rate) = search::next_rate(
+                &curve::steps(&self.record),
+                max_rate.unwrap_or(f64::INFINITY),
+            ) {
                 self.step(rate)?;
             }
         }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::record::Record;
 use crate::exit;
-use crate::load::output;
 use crate::report::{self, saved, section};
-use crate::saving::{self, say};
+use crate::results::save;
+use crate::results::sweep::SweepResult;
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 #[group(id = "outputs")]
@@ -46,12 +46,12 @@ impl Flags {
             )));
         }
         for path in [&report, &json] {
-            if output::is_stdout(path) {
+            if save::is_stdout(path) {
                 return Err(exit::usage(
                     "a sweep saves after every step, so it needs a file and not `-`",
                 ));
             }
-            output::check(path, inputs).map_err(exit::usage)?;
+            save::check(path, inputs).map_err(exit::usage)?;
         }
         match (&self.output, &self.json) {
             (Some(_), None) => check_unnamed(&json, &report, "--json")?,
@@ -63,15 +63,15 @@ impl Flags {
 }
 
 impl Outputs {
-    pub fn save(&self, record: &Record) -> Result<()> {
+    pub fn save(&self, record: &SweepResult) -> Result<()> {
         record.write(&self.json)
     }
 
-    pub fn finish(&self, record: &Record) -> Result<()> {
+    pub fn finish(&self, record: &SweepResult) -> Result<()> {
         let results = saved::of_sweep(record);
         let summary = section::curve_summary(&results.cases[0]);
         let doubts = section::doubts(&results.cases[0]);
-        let saved = saving::keep(&self.json, &record.to_json()?);
+        let saved = save::keep(&self.json, &record.to_json()?);
         let written = saved.and(report::write(results, &self.report));
         say!();
         let printed = write!(io::stdout(), "{summary}");

@@ -1,7 +1,7 @@
 //! Which rate to offer next. A pure function of the steps so far, so that a step which
 //! contradicts the earlier ones simply reopens the search.
 
-use super::curve::{self, NEAR, Step};
+use crate::analysis::curve::{self, NEAR, Step};
 
 const FIRST_RATE: f64 = 100.0;
 const LEAST_RATE: f64 = 1.0;
@@ -81,7 +81,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::sweep::curve::Kept;
+    use crate::analysis::curve::Kept;
 
     fn sweep(most: f64, mut server: impl FnMut(f64) -> (f64, bool)) -> Vec<Step> {
         let mut steps = Vec::new();

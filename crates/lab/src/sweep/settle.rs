@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use super::curve::Step;
-use super::record::Run;
-use crate::load::{self, Interrupt, Options};
-use crate::report::table::printable;
-use crate::result::RunResult;
+use crate::analysis::curve::Step;
+use crate::interrupt::Interrupt;
+use crate::load::{self, Options};
+use crate::results::RunResult;
+use crate::results::sweep::Run;
 use crate::schedule::Spacing;
+use crate::terminal::printable;
 use crate::units::{format_duration, format_rate};
 
 const PROBE: Duration = Duration::from_millis(100);

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Call;
-use crate::result::{Reading, Skip};
+use crate::results::{Reading, Skip};
 use entry::Item;
 pub use entry::{Entry, is_credential};
 pub use pace::Paced;

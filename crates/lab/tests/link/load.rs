@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use highwater_lab::probe::{Breakdown, Stacks};
-use highwater_lab::result::RunResult;
+use highwater_lab::probe::Stacks;
+use highwater_lab::results::{Breakdown, RunResult};
 
 use crate::harness::{LAB, shell, web_server};
 
@@ -26,7 +26,9 @@ fn a_mixed_population_has_both_latencies() {
     assert!(latency(1.0) >= Duration::from_millis(20));
     assert!(latency(70.0) >= Duration::from_millis(799));
     let link = result.link.unwrap();
-    assert!(link.relayed && link.tally.client_packets > 0 && link.tally.receive_s().is_none());
+    assert!(
+        link.relayed && link.counters.client_packets > 0 && link.counters.receive_s().is_none()
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use highwater_lab::study::record::Record;
+use highwater_lab::results::study::StudyResult;
 
 use crate::harness::{Ended, as_ordinary_user, shell};
 
@@ -17,7 +17,7 @@ role = "subject"
 command = "highwater-lab floor --listen {{address}} --driver epoll --body-size 20KB --close"
 "#;
 
-fn study(flags: &str) -> (Ended, Option<Record>) {
+fn study(flags: &str) -> (Ended, Option<StudyResult>) {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("floor.toml"), FLOOR).unwrap();
     let run = as_ordinary_user(&format!("$LAB study --output out {flags}"));
@@ -27,7 +27,7 @@ fn study(flags: &str) -> (Ended, Option<Record>) {
     ));
     (
         ended,
-        Record::read(&dir.path().join("out/results.json")).ok(),
+        StudyResult::read(&dir.path().join("out/results.json")).ok(),
     )
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use highwater_lab::result::RunResult;
+use highwater_lab::results::RunResult;
 
 pub const LAB: &str = env!("CARGO_BIN_EXE_highwater-lab");
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";

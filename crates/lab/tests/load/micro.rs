@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
-use highwater_lab::micro::{Record, Verdict, trend};
+use highwater_lab::micro::trend;
+use highwater_lab::results::micro::{MicroResult, Verdict};
 use tempfile::TempDir;
 
 use crate::harness::{LAB, OK, Scripted, lab, text_of, wait_until};
@@ -15,8 +16,8 @@ fn on_disk() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
-fn record_of(output: &Output) -> Record {
-    let record = Record::from_json(&String::from_utf8_lossy(&output.stdout));
+fn record_of(output: &Output) -> MicroResult {
+    let record = MicroResult::from_json(&String::from_utf8_lossy(&output.stdout));
     record.unwrap_or_else(|_| panic!("{}", text_of(output)))
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
-use highwater_lab::result::Outcome;
+use highwater_lab::results::Outcome;
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::{Client, DRIVERS, OK, Scripted, assert_all_good, command, load, result_of};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use highwater_lab::result::RunResult;
+use highwater_lab::results::RunResult;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{OK, Scripted, command, result_of, wait_until};

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use flate2::write::GzEncoder;
-use highwater_lab::result::{Reading, Skip};
+use highwater_lab::results::{Reading, Skip};
 use highwater_lab::workload::{Paced, Recording, Selection, Tally};
 use proptest::prelude::*;
 use tempfile::NamedTempFile;

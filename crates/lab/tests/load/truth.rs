@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use highwater_lab::result::Limit;
+use highwater_lab::results::Limit;
 
 use crate::harness::{DRIVERS, OK, Scripted, assert_all_good, command, load, result_of};
 use crate::nginx::Nginx;
@@ -245,7 +245,7 @@ fn many_connections_come_from_many_loopback_addresses() {
 
 #[test]
 fn a_generator_at_its_limit_says_so() {
-    let limits = |result: highwater_lab::result::RunResult| -> Vec<_> {
+    let limits = |result: highwater_lab::results::RunResult| -> Vec<_> {
         result
             .generator
             .warnings

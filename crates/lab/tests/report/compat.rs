@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use highwater_lab::result::RunResult;
-use highwater_lab::{micro, study, sweep};
+use highwater_lab::results::RunResult;
+use highwater_lab::results::{micro, study, sweep};
 use serde_json::Value;
 
 use crate::lab::{Lab, assert_has};
@@ -66,12 +66,12 @@ fn the_kept_results_open_whole() {
         let copy = lab.path("copy.json");
         match kept["format"].as_str().unwrap() {
             "highwater-lab/load" => RunResult::from_json(&text).and_then(|it| it.write(&copy)),
-            "highwater-lab/sweep" => sweep::record::Record::from_json(&text)
+            "highwater-lab/sweep" => sweep::SweepResult::from_json(&text)
                 .and_then(|it| Ok(fs::write(&copy, it.to_json()?)?)),
             "highwater-lab/study" => {
-                study::record::Record::from_json(&text).and_then(|it| it.write(&copy))
+                study::StudyResult::from_json(&text).and_then(|it| it.write(&copy))
             }
-            _ => micro::Record::from_json(&text)
+            _ => micro::MicroResult::from_json(&text)
                 .and_then(|it| Ok(fs::write(&copy, serde_json::to_string(&it)?)?)),
         }
         .unwrap();

@@ -3,9 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use highwater_lab::result::{Interval, Machine, RunResult};
-use highwater_lab::study::record::{self as study, Role};
-use highwater_lab::sweep::record as sweep;
+use highwater_lab::results::study::Role;
+use highwater_lab::results::{Interval, Machine, RunResult, study, sweep};
 
 /// Ten seconds, in which goodput wavers by 5% around its mean.
 pub fn load(rate: u64, goodput: u64, latency_ms: u64) -> RunResult {
@@ -43,7 +42,7 @@ pub fn load(rate: u64, goodput: u64, latency_ms: u64) -> RunResult {
 
 /// A server that peaks at `peak`, and keeps these percentages of it at 2x and 4x.
 pub fn sweep(path: &Path, name: &str, peak: u64, kept: [u64; 2]) {
-    let mut record = sweep::Record::new(name.into());
+    let mut record = sweep::SweepResult::new(name.into());
     record.complete = true;
     for (rate, goodput, latency_ms) in [
         (peak / 2, peak / 2, 1),
@@ -61,7 +60,7 @@ pub fn sweep(path: &Path, name: &str, peak: u64, kept: [u64; 2]) {
 
 /// Twelve contenders in five repeats: at one load, where the Nth spends N times `cpu_us`, and at four.
 pub fn study(path: &Path, cpu_us: f64) {
-    let mut record = study::Record {
+    let mut record = study::StudyResult {
         name: "dozen".into(),
         description: "Twelve imaginary servers.".into(),
         ..Default::default()

@@ -1,6 +1,6 @@
 use std::fs;
 
-use highwater_lab::result::Limit;
+use highwater_lab::results::Limit;
 
 use crate::lab::{Lab, assert_has};
 use crate::made_up;

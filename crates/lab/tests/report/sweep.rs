@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};
 
-use highwater_lab::sweep::curve::{self, Kept};
-use highwater_lab::sweep::record::Record;
+use highwater_lab::analysis::curve::{self, Kept};
+use highwater_lab::results::sweep::SweepResult;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::lab::{Lab, assert_has};
@@ -32,8 +32,8 @@ fn backend(lab: &Lab, flags: &str) -> (Running, String) {
     (running, format!("http://127.0.0.1:{port}/"))
 }
 
-fn record(lab: &Lab, name: &str) -> Record {
-    Record::from_json(&lab.read(name)).unwrap()
+fn record(lab: &Lab, name: &str) -> SweepResult {
+    SweepResult::from_json(&lab.read(name)).unwrap()
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn the_search_saturates_a_server_and_goes_on_to_four_times_its_peak() {
         &["Peak goodput Kept at 2x Kept at 4x\n127.0.0.1:"],
     );
     let record = record(&lab, "sweep.json");
-    let steps = record.steps();
+    let steps = curve::steps(&record);
     assert!(record.complete);
     assert!(steps.iter().any(|step| !step.kept_up()), "{steps:?}");
     assert!(

@@ -1,14 +1,14 @@
 //! The built-in studies, against the real peers and generators.
 
-use highwater_lab::study::finding::{Figures, samples};
-use highwater_lab::study::record::Record;
+use highwater_lab::analysis::finding::{Figures, samples};
+use highwater_lab::results::study::StudyResult;
 
 use crate::harness::Study;
 
 const BRIEFLY: &str = "--repeats 1 --set warmup=0";
 
 #[track_caller]
-fn expect_good_replies(record: &Record, runs: usize) {
+fn expect_good_replies(record: &StudyResult, runs: usize) {
     assert_eq!(record.runs.len(), runs, "{:?}", record.notices);
     for run in &record.runs {
         assert!(run.cpu_per_request_s() > Some(0.0), "{}", run.contender);
@@ -73,7 +73,7 @@ fn every_contender_of_wan_peers_serves_surge_behind_the_link() {
     for run in &record.runs {
         let load = run.measured.load.as_ref().unwrap();
         assert_eq!(load.outcomes.failed(), 0, "{}", run.contender);
-        assert!(load.link.as_ref().unwrap().tally.receive_s().is_some());
+        assert!(load.link.as_ref().unwrap().counters.receive_s().is_some());
     }
 }
 
@@ -106,7 +106,7 @@ fn the_smoke_form_of_papers_serves_in_every_case_and_has_a_row_for_every_finding
             assert!(table.contains(&format!("| {paper}{letter} |")), "{table}");
         }
         let path = study.path(&format!("papers-smoke-results/{name}/results.json"));
-        let record = Record::read(&path).unwrap();
+        let record = StudyResult::read(&path).unwrap();
         assert!(
             !ended.stderr.contains("left out, since"),
             "{}",

@@ -127,5 +127,5 @@ fn a_drained_run_counts_the_packets_that_follow_its_window() {
     let run = &record.runs[0];
     assert_eq!((run.good_replies(), run.goodput().round()), (4, 200.0));
     let link = run.measured.load.as_ref().unwrap().link.as_ref().unwrap();
-    assert!(link.tally.server_bytes > 4 * 5000, "{link:?}");
+    assert!(link.counters.server_bytes > 4 * 5000, "{link:?}");
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use highwater_lab::result::RunResult;
-use highwater_lab::sweep;
+use highwater_lab::results::RunResult;
+use highwater_lab::results::sweep;
 
 use crate::harness::{APP, BRIEF, LAB, Study, server};
 
@@ -70,7 +70,7 @@ fn a_sweep_keeps_its_steps_whether_its_files_or_its_log_are_on_it() {
             {sweep} -o ../b.html 2> log"
         ),
     );
-    let steps = |text: &str| sweep::record::Record::from_json(text).unwrap().runs.len();
+    let steps = |text: &str| sweep::SweepResult::from_json(text).unwrap().runs.len();
     assert_eq!(steps(&set_aside(&output)), 1);
     assert_eq!(study.read("left/a.json"), "earlier\n");
     assert_eq!(study.read("left/a.html"), "earlier\n");

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use highwater_lab::study::record::Record;
+use highwater_lab::results::study::StudyResult;
 use tempfile::TempDir;
 
 pub const LAB: &str = env!("CARGO_BIN_EXE_highwater-lab");
@@ -83,14 +83,14 @@ impl Study {
     }
 
     /// Runs a study that has to succeed, and gives what it saved.
-    pub fn measure(&self, arguments: &str) -> Record {
+    pub fn measure(&self, arguments: &str) -> StudyResult {
         let ended = self.run(&format!("{arguments} --output study-results"));
         assert_eq!(ended.status, Some(0), "{}", ended.stderr);
         self.record()
     }
 
-    pub fn record(&self) -> Record {
-        Record::read(&self.path("study-results/results.json")).unwrap()
+    pub fn record(&self) -> StudyResult {
+        StudyResult::read(&self.path("study-results/results.json")).unwrap()
     }
 }
 

@@ -1,10 +1,10 @@
 //! Which runs a study makes, in what order, and what a second start adds.
 
-use highwater_lab::study::record::Record;
+use highwater_lab::results::study::StudyResult;
 
 use crate::harness::{APP, BRIEF, Study, server};
 
-fn labels(record: &Record) -> Vec<String> {
+fn labels(record: &StudyResult) -> Vec<String> {
     let runs = record.runs.iter();
     runs.map(|run| format!("{}: {} #{}", run.case, run.contender, run.repeat))
         .collect()

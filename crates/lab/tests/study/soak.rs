@@ -1,6 +1,6 @@
 //! `study soak` against Highwater, and against servers that deserve to fail it.
 
-use highwater_lab::study::record::Run;
+use highwater_lab::results::study::Run;
 
 use crate::harness::{Study, server};
 

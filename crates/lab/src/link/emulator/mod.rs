@@ -18,10 +18,11 @@ use rand::rngs::SmallRng;
 
 use super::packet::Packet;
 use super::spec::Spec;
-use super::tally::Tally;
 use calendar::Calendar;
 use flow::{Flow, Key};
 use path::Bottleneck;
+
+use crate::results::LinkCounters;
 
 /// Past either, the link drops packets and says that it fell behind.
 const MOST_BYTES_HELD: usize = 1 << 30;
@@ -68,7 +69,7 @@ pub struct Emulator {
     held_bytes: usize,
     admitted: u64,
     swept_at: Duration,
-    pub tally: Tally,
+    pub counters: LinkCounters,
 }
 
 impl Emulator {
@@ -82,7 +83,7 @@ impl Emulator {
             held_bytes: 0,
             admitted: 0,
             swept_at: Duration::ZERO,
-            tally: Tally::default(),
+            counters: LinkCounters::default(),
         }
     }
 
@@ -97,9 +98,9 @@ impl Emulator {
             return;
         };
         self.forget_stale_flows(now);
-        self.tally.count_sent(direction, bytes.len());
+        self.counters.count_sent(direction, bytes.len());
         if self.held_bytes >= MOST_BYTES_HELD || self.flows.len() >= MOST_FLOWS {
-            self.tally.overruns += 1;
+            self.counters.overruns += 1;
         } else if let Some((due, kind)) = self.schedule(now, direction, &packet, bytes.len()) {
             let mtu = self.spec.population[kind].1.mtu;
             packet.clamp_segment_size(bytes, mtu, !tun::lacks_checksum(header));
@@ -126,7 +127,7 @@ impl Emulator {
         let held = self.held[direction as usize].pop()?;
         self.held_bytes -= held.frame.len();
         let rtt = self.spec.population[held.kind].1.rtt;
-        self.tally.late += u64::from(lateness > TOLERANCE.max(rtt / 50));
+        self.counters.late += u64::from(lateness > TOLERANCE.max(rtt / 50));
         Some(held)
     }
 
@@ -144,7 +145,10 @@ impl Emulator {
         bytes: usize,
     ) -> Option<(Duration, usize)> {
         let Self {
-            spec, tally, seeds, ..
+            spec,
+            counters,
+            seeds,
+            ..
         } = self;
         let flow = self.flows.entry(Key::of(packet, direction));
         let flow = flow.or_insert_with(|| Flow::new(spec, seeds));
@@ -152,7 +156,7 @@ impl Emulator {
             if segment.is_syn() && direction == Direction::Up && flow.is_closed() {
                 *flow = Flow::new(spec, seeds);
             }
-            tally.retransmissions += u64::from(flow.observe(segment, direction));
+            counters.retransmissions += u64::from(flow.observe(segment, direction));
         }
         flow.busy_until = flow.busy_until.max(now);
 
@@ -161,11 +165,11 @@ impl Emulator {
             &mut flow.paths[direction as usize],
         );
         if bytes > profile.mtu.into() {
-            tally.too_large += 1;
+            counters.too_large += 1;
             return None;
         }
         if path.loses(profile) {
-            tally.lost += 1;
+            counters.lost += 1;
             return None;
         }
         let shared_queue = (spec.shared.unwrap_or(0.0) / 8.0 * SHARED_QUEUE_S) as u64;
@@ -174,7 +178,7 @@ impl Emulator {
         let sent = self.shared[direction as usize]
             .send(now, bytes, spec.shared, shared_queue)
             .and_then(|at| path.bottleneck.send(at, bytes, rate, profile.queue_bytes));
-        tally.queue_drops += u64::from(sent.is_none());
+        counters.queue_drops += u64::from(sent.is_none());
 
         let mut due = path.arrival(profile, sent?);
         if direction == Direction::Up && !spec.coalesce.is_zero() {
@@ -191,5 +195,16 @@ impl Emulator {
             self.flows.retain(|_, flow| !flow.is_stale(now));
             self.flows.shrink_to(self.flows.len() * 4);
         }
+    }
+}
+
+impl LinkCounters {
+    fn count_sent(&mut self, direction: Direction, bytes: usize) {
+        let (packets, total) = match direction {
+            Direction::Up => (&mut self.client_packets, &mut self.client_bytes),
+            Direction::Down => (&mut self.server_packets, &mut self.server_bytes),
+        };
+        *packets += 1;
+        *total += bytes as u64;
     }
 }

@@ -114,14 +114,14 @@ fn a_full_queue_drops_the_tail() {
         numbers(&cross(&mut link, Down, 1, 20, ms(0))),
         [0, 1, 2, 3, 4]
     );
-    assert_eq!(link.tally.queue_drops, 15);
+    assert_eq!(link.counters.queue_drops, 15);
 }
 
 #[test]
 fn nothing_over_the_mtu_passes() {
     let mut link = link("mtu=499");
     assert!(cross(&mut link, Up, 1, 3, ms(0)).is_empty());
-    assert_eq!(link.tally.too_large, 3);
+    assert_eq!(link.counters.too_large, 3);
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn lateness_and_retransmissions_are_counted() {
     for now in [100, 104, 105, 150] {
         link.release(ms(now), Direction::BOTH).unwrap();
     }
-    assert_eq!((link.tally.retransmissions, link.tally.late), (1, 2));
+    assert_eq!((link.counters.retransmissions, link.counters.late), (1, 2));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::pool::Ticket;
 use super::user::Seat;
 use crate::client::{Failure, Reply};
 use crate::load::recorder::{Job, Link};
-use crate::result::Outcome;
+use crate::results::Outcome;
 
 const SESSION_FAILED: Failure = Failure::new(
     Outcome::NotSent,

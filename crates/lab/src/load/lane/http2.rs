@@ -13,7 +13,7 @@ use crate::client::Failure;
 use crate::client::http2::{Connection, Exchange, GOING_AWAY};
 use crate::load::expect::Check;
 use crate::load::recorder::{Job, Link};
-use crate::result::Outcome;
+use crate::results::Outcome;
 
 const UNFIT: Failure = Failure::new(
     Outcome::NotSent,

@@ -8,7 +8,7 @@ use super::steps::{Step, Steps};
 use super::{Lane, feed};
 use crate::client::Failure;
 use crate::load::limits;
-use crate::result::{Limit, Outcome};
+use crate::results::{Limit, Outcome};
 
 /// The least time between releases. A wake-up costs as much as a request, so above 5,000 arrivals
 /// a second they go out in small batches. The wait counts as lateness, and in the latency.

@@ -15,7 +15,7 @@ use super::steps::Calls;
 use super::{Lane, feed, worker};
 use crate::client::Failure;
 use crate::load::plan::{Pace, Plan};
-use crate::result::Outcome;
+use crate::results::Outcome;
 use crate::schedule::Shard;
 
 // A connection costs both ends about five requests. A pool that opened one for every arrival

@@ -13,7 +13,7 @@ use highwater_io::now;
 
 use super::pool::Ticket;
 use super::user::User;
-use crate::result::RunResult;
+use crate::results::RunResult;
 use crate::workload::{Call, Place};
 
 #[derive(Default)]

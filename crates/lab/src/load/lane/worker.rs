@@ -13,7 +13,7 @@ use super::user::Seat;
 use super::{Lane, http1, http2};
 use crate::client::Failure;
 use crate::load::recorder::{Job, Link};
-use crate::result::Outcome;
+use crate::results::Outcome;
 
 /// Keeps a closed loop from spinning on a server that is down.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);

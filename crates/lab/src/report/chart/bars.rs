@@ -2,7 +2,7 @@
 
 use super::canvas::{Canvas, Key, MARGIN, WIDTH, shortened, text_width};
 use super::scale::Scale;
-use super::{Axis, Pen};
+use super::{Axis, SeriesStyle};
 use crate::report::markup::{Text, put};
 
 const ROW: f64 = 28.0;
@@ -25,7 +25,7 @@ pub struct Bar {
 
 pub struct Part {
     pub name: String,
-    pub pen: Pen,
+    pub pen: SeriesStyle,
     pub value: f64,
 }
 
@@ -107,7 +107,7 @@ impl Bars {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::quantity::Unit;
+    use crate::units::Unit;
 
     #[test]
     fn parts_stack_and_share_one_legend() {
@@ -115,7 +115,7 @@ mod tests {
             let parts = ["user", "kernel"].into_iter().zip(values).zip(0..);
             let parts = parts.map(|((name, value), pen)| Part {
                 name: name.into(),
-                pen: Pen(pen),
+                pen: SeriesStyle(pen),
                 value,
             });
             Bar {

@@ -2,7 +2,7 @@
 
 use super::canvas::{CENTRED, Canvas, Key, WIDTH};
 use super::scale::Scale;
-use super::{Axis, Pen};
+use super::{Axis, SeriesStyle};
 use crate::report::markup::{Text, put};
 
 const HEIGHT: f64 = 270.0;
@@ -21,7 +21,7 @@ pub struct Lines {
 
 pub struct Line {
     pub name: String,
-    pub pen: Pen,
+    pub pen: SeriesStyle,
     /// In order of `x`. A point whose `y` is not a number leaves a gap.
     pub points: Vec<Point>,
 }

@@ -9,9 +9,9 @@ mod scale;
 
 pub use bars::{Bar, Bars, Part};
 pub use lines::{Guide, Line, Lines, Point};
-pub use pen::Pen;
+pub use pen::SeriesStyle;
 
-use super::quantity::Unit;
+use crate::units::Unit;
 
 pub struct Chart {
     pub title: String,

@@ -20,9 +20,9 @@ const DASHES: [&str; 3] = ["none", "7 3", "2 3"];
 
 /// The look of the Nth series. A contender keeps its pen in every chart of a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pen(pub usize);
+pub struct SeriesStyle(pub usize);
 
-impl Pen {
+impl SeriesStyle {
     pub fn colour(self) -> &'static str {
         COLOURS[self.0 % COLOURS.len()]
     }

@@ -1,14 +1,14 @@
 //! Draws the charts that a finding asks for.
 
-use crate::compare::noise::Spread;
-use crate::report::chart::{Axis, Bar, Bars, Chart, Line, Lines, Part, Pen, Plot, Point};
-use crate::report::quantity::Unit;
-use crate::study::finding::{Figure, Figures, Finding, Picture, Place, Sample};
+use crate::analysis::finding::{Figure, Figures, Finding, Picture, Place, Sample};
+use crate::report::chart::{Axis, Bar, Bars, Chart, Line, Lines, Part, Plot, Point, SeriesStyle};
+use crate::stats::MedianRange;
+use crate::units::Unit;
 
 /// An axis whose values lie further apart than this is logarithmic.
 const WIDEST_LINEAR: f64 = 50.0;
 
-type Measured<'a> = (&'a Sample, Spread);
+type Measured<'a> = (&'a Sample, MedianRange);
 
 /// `None` if none of its points has been measured.
 pub fn draw(
@@ -42,7 +42,7 @@ fn lines(drawn: &[Measured], shared: &Place, x: &str, figure: &Figure) -> Lines 
         let name = sample.place.apart_from(shared).without(x).to_string();
         let index = lines.iter().take_while(|line| line.name != name).count();
         if index == lines.len() {
-            let (pen, points) = (Pen(index), Vec::new());
+            let (pen, points) = (SeriesStyle(index), Vec::new());
             lines.push(Line { name, pen, points });
         }
         let own = sample.place.number(x).map(|at| (at, spread));
@@ -72,7 +72,7 @@ fn lines(drawn: &[Measured], shared: &Place, x: &str, figure: &Figure) -> Lines 
 }
 
 fn axis(label: &str, unit: Unit, values: impl Iterator<Item = f64>) -> Axis {
-    match Spread::of(&values.collect::<Vec<_>>()) {
+    match MedianRange::of(&values.collect::<Vec<_>>()) {
         Some(all) if all.min > 0.0 && all.max > all.min * WIDEST_LINEAR => {
             Axis::logarithmic(label, unit)
         }
@@ -90,7 +90,7 @@ fn bars(drawn: &[Measured], shared: &Place, figure: &Figure) -> Bars {
         Bar {
             parts: vec![Part {
                 name: name.clone(),
-                pen: Pen(earlier.count()),
+                pen: SeriesStyle(earlier.count()),
                 value: spread.median,
             }],
             name,
@@ -104,6 +104,6 @@ fn bars(drawn: &[Measured], shared: &Place, figure: &Figure) -> Bars {
     }
 }
 
-fn range(spread: Spread) -> Option<(f64, f64)> {
+fn range(spread: MedianRange) -> Option<(f64, f64)> {
     (spread.min < spread.max).then_some((spread.min, spread.max))
 }

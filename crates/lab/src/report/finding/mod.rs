@@ -8,13 +8,14 @@ pub use markdown::markdown;
 
 use super::chart::Chart;
 use super::page::Section;
-use super::quantity::Unit;
-use super::table::{Table, printable};
-use crate::compare::noise::Spread;
-use crate::study::finding::{
+use super::table::Table;
+use crate::analysis::finding::{
     self, Figures, Finding, Interest, MOST_CHARTS, Rule, Ruling, Sample, Test, Verdict,
 };
-use crate::study::record::Record;
+use crate::results::study::StudyResult;
+use crate::stats::MedianRange;
+use crate::terminal::printable;
+use crate::units::Unit;
 
 const EXPLANATION: &str = "A rule is worked out once for each repeat, from runs that were made side by side, and is given as the median with the range. It holds if every repeat meets its bound, does not hold if all miss it on the same side, and is otherwise within the noise. A verdict needs three repeats. A finding holds if all of its measurable rules do, and does not hold if one does not. A star or a hollow marker means that the generator or its link was at its limit in some run.";
 
@@ -42,7 +43,7 @@ struct Row {
     verdict: Verdict,
 }
 
-pub fn judge(record: &Record) -> anyhow::Result<Vec<Judged>> {
+pub fn judge(record: &StudyResult) -> anyhow::Result<Vec<Judged>> {
     if record.findings.is_empty() {
         return Ok(Vec::new());
     }
@@ -189,7 +190,7 @@ fn needs(test: &Test, unit: Unit) -> String {
     }
 }
 
-fn ranged(spread: Spread, unit: Unit) -> String {
+fn ranged(spread: MedianRange, unit: Unit) -> String {
     let show = |value: f64| match value {
         f64::INFINITY => "infinite".into(),
         _ => unit.show(value),

@@ -1,20 +1,19 @@
 //! Where the CPU goes: stacked bars of what each contender spent on a reply.
 
 use super::{points, titled};
-use crate::link::State;
-use crate::probe::Breakdown;
-use crate::report::chart::{Axis, Bar, Bars, Chart, Part, Pen, Plot};
+use crate::report::chart::{Axis, Bar, Bars, Chart, Part, Plot, SeriesStyle};
 use crate::report::metric::Metric;
 use crate::report::page::Section;
-use crate::report::quantity::Unit;
 use crate::report::results::{Case, Contender, Point};
 use crate::report::table::Table;
+use crate::results::{Breakdown, TcpState};
+use crate::units::Unit;
 
 const EXPLANATION: &str = "Where the CPU goes is shown for the repeat with the median total, so that the parts add up. Of several contenders at several rates, each is shown where its goodput was highest. Network receive is the kernel's work on arriving packets, with whatever TCP sends in answer. It runs outside the server's processes, and is charged to the server.";
 
 struct Row<'a> {
     name: String,
-    pen: Pen,
+    pen: SeriesStyle,
     breakdown: &'a Breakdown,
 }
 
@@ -39,7 +38,9 @@ pub fn section(case: &Case) -> Option<Section> {
     if rows.iter().any(|row| row.breakdown.by_state.is_some()) {
         let by_state = |title, unit, figure: fn(&(f64, f64)) -> f64| {
             stacked(case, &rows, title, unit, |breakdown| {
-                let states = State::NAMES.iter().zip(breakdown.by_state.iter().flatten());
+                let states = TcpState::NAMES
+                    .iter()
+                    .zip(breakdown.by_state.iter().flatten());
                 states
                     .map(|(name, state)| Some((name.to_string(), figure(state))))
                     .collect()
@@ -106,7 +107,7 @@ fn stacked(
         let parts = parts.filter_map(|(place, part)| {
             part.map(|(name, value)| Part {
                 name,
-                pen: Pen(place),
+                pen: SeriesStyle(place),
                 value,
             })
         });

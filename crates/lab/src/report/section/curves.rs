@@ -1,14 +1,14 @@
 //! Goodput, latency and errors against offered load.
 
 use super::{details, doubts, outcomes, points, titled};
-use crate::report::chart::{self, Axis, Chart, Guide, Line, Lines, Pen, Plot};
+use crate::analysis::curve::{self, Kept};
+use crate::report::chart::{self, Axis, Chart, Guide, Line, Lines, Plot, SeriesStyle};
 use crate::report::metric::Metric;
 use crate::report::page::Section;
-use crate::report::quantity::Unit;
 use crate::report::results::{Case, Contender, Point};
 use crate::report::table::Table;
-use crate::result::Outcome;
-use crate::sweep::curve::{self, Kept};
+use crate::results::Outcome;
+use crate::units::Unit;
 
 const EXPLANATION: &str = "Goodput counts the successful replies that came within the timeout. An ideal server answers all that is offered up to its peak, and holds that peak under any load. Latency is that of good replies, from when each request was due. A point is the median of its repeats and a whisker their range. A hollow marker means that the generator warned of its own limits.";
 const FROM_DUE: &str = "Good replies, from when each request was due";
@@ -32,7 +32,7 @@ pub fn section(case: &Case) -> Section {
             .zip(0..);
         let lines = percentiles.map(|(metric, n)| Line {
             name: metric.name.into(),
-            pen: Pen(n),
+            pen: SeriesStyle(n),
             ..line(only, &metric)
         });
         charts.push((
@@ -255,7 +255,7 @@ fn causes(contender: &Contender) -> Vec<Line> {
         });
         Line {
             name: cause.to_string(),
-            pen: Pen(pen),
+            pen: SeriesStyle(pen),
             points: points.collect(),
         }
     });

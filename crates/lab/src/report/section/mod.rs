@@ -14,7 +14,7 @@ use super::metric::Metric;
 use super::page::Section;
 use super::results::{Case, Contender, Point};
 use super::table::Table;
-use crate::result::Outcomes;
+use crate::results::Outcomes;
 
 /// Curves for the contenders' rates, and a ranking for whatever has no place on a curve.
 pub fn sections(case: &Case) -> Vec<Section> {

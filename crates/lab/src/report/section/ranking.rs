@@ -1,13 +1,13 @@
 //! Contenders at one load: bars with their spread, and ratios to the first contender.
 
 use super::{details, doubts, timeline, titled};
-use crate::compare::noise::{self, Difference, Verdict};
 use crate::report::chart::{Axis, Bar, Bars, Chart, Part, Plot};
+use crate::report::compare::noise::{self, Difference, Verdict};
 use crate::report::metric::Metric;
 use crate::report::page::Section;
-use crate::report::quantity::Unit;
 use crate::report::results::{Case, Contender, Point};
 use crate::report::table::Table;
+use crate::units::Unit;
 
 const EXPLANATION: &str = "Goodput counts the successful replies that came within the timeout. Latency is that of good replies, from when each request was due. Where there are repeats, a figure is their median and a whisker their range.";
 

@@ -4,9 +4,9 @@ use super::ranking::Entry;
 use super::titled;
 use crate::report::chart::{Axis, Chart, Guide, Line, Lines, Plot, Point};
 use crate::report::metric::{Metric, each_interval};
-use crate::report::quantity::Unit;
 use crate::report::results::Case;
-use crate::result::RunResult;
+use crate::results::RunResult;
+use crate::units::Unit;
 
 const PERCENTILES: [f64; 12] = [
     0.0, 25.0, 50.0, 75.0, 90.0, 95.0, 98.0, 99.0, 99.5, 99.9, 99.95, 99.99,

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use super::runner::{Answer, Stage};
 use super::{Client, Cores, Order, Point, children, lab, sampling};
 use crate::probe::window_of;
-use crate::study::record::Measured;
+use crate::results::study::Measured;
 
 pub struct Bench {
     scratch: TempDir,

@@ -11,8 +11,8 @@ use super::server::Server;
 use super::{Client, Cores, HEAD_START, Point, children, lab, soak};
 use crate::link::{Link, ServerEnd};
 use crate::probe::{Probe, SAMPLE_PERIOD, Traffic, window_of};
-use crate::result::RunResult;
-use crate::study::record::{GeneratorRun, Measured};
+use crate::results::RunResult;
+use crate::results::study::{GeneratorRun, Measured};
 
 /// How much longer than planned a client may take, as when it opens many idle connections.
 const GRACE: Duration = Duration::from_secs(120);

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use bench::{Bench, interrupted};
 pub use runner::Stage;
-pub use soak::{RELOAD_NUMBER, Soak, Soaked};
+pub use soak::{RELOAD_NUMBER, Soak};
 
 use super::template::Values;
 use crate::link::Spec;

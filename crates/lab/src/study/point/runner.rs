@@ -11,7 +11,7 @@ use super::throttle::Throttle;
 use super::{Cores, Order, Point, children, client, isolation, lab, soak};
 use crate::link::ServerEnd;
 use crate::probe::Probe;
-use crate::study::record::Measured;
+use crate::results::study::Measured;
 
 pub(super) type Answer = Result<Measured, String>;
 

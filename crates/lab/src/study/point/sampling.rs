@@ -9,7 +9,7 @@ use rustix::process::Pid;
 
 use super::{Cores, children};
 use crate::probe::Stacks;
-use crate::probe::tree::{self, Family};
+use crate::probe::tree::{self, ProcessTree};
 
 const PERIOD: Duration = Duration::from_millis(100);
 
@@ -24,10 +24,11 @@ pub fn during<T>(
     let watch = move || {
         children::pin_to(&cores.client).ok()?;
         let mut stacks = Stacks::on(cores.server.iter().copied())?;
-        let mut server: Option<Family> = None;
+        let mut server: Option<ProcessTree> = None;
         while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
             // The runner starts the back end, the server and the clients, each in its own group.
-            server = server.or_else(|| tree::leader(runner, has_backend.into()).map(Family::of));
+            server =
+                server.or_else(|| tree::leader(runner, has_backend.into()).map(ProcessTree::of));
             if let Some(server) = &mut server {
                 server.refresh();
                 stacks.sample(server.members());

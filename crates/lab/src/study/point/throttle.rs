@@ -11,7 +11,7 @@ use highwater_io::process::signal_thread;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::Cores;
-use crate::probe::tree::{self, Family};
+use crate::probe::tree::{self, ProcessTree};
 
 /// One stop and one run, unless that would make the run shorter than `GOOD_RUN`.
 const PERIOD: Duration = Duration::from_millis(5);
@@ -150,7 +150,7 @@ fn sleep_until(moment: Instant) {
 struct Targets {
     /// Signalled too, for the sake of processes that are newer than the list.
     group: Pid,
-    family: Family,
+    family: ProcessTree,
     threads: Vec<(Pid, Pid)>,
     /// How many cores they can use at once.
     cores: u32,
@@ -158,7 +158,7 @@ struct Targets {
 
 impl Targets {
     fn of(root: Pid, cores: u32) -> Self {
-        let family = Family::of(root);
+        let family = ProcessTree::of(root);
         Self {
             group: root,
             threads: list_threads(&family),
@@ -190,7 +190,7 @@ impl Targets {
     }
 }
 
-fn list_threads(family: &Family) -> Vec<(Pid, Pid)> {
+fn list_threads(family: &ProcessTree) -> Vec<(Pid, Pid)> {
     let of_process = |&pid| tree::threads(pid).into_iter().map(move |tid| (pid, tid));
     family.members().iter().flat_map(of_process).collect()
 }

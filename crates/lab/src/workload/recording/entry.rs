@@ -8,7 +8,7 @@ use http::Method;
 use http::header::{HeaderName, HeaderValue};
 
 use super::{Parsed, Selection};
-use crate::result::Skip;
+use crate::results::Skip;
 use crate::workload::Call;
 use crate::workload::template::encode_target;
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::entry::{Entry, Item};
 use super::{Parsed, log};
-use crate::result::Skip;
+use crate::results::Skip;
 use crate::workload::template::{Escape, write_escaped};
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::Parsed;
 use super::entry::{Entry, Item, after_scheme};
 use super::text::Line;
-use crate::result::Skip;
+use crate::results::Skip;
 
 const MAX_HEADERS: usize = 200;
 

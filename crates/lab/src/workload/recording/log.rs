@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Parsed;
 use super::entry::{Entry, Item, host_of};
 use super::text::Line;
-use crate::result::Skip;
+use crate::results::Skip;
 
 const MONTHS: [&str; 12] = [
     "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",

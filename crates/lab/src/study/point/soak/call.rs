@@ -11,7 +11,7 @@ use rand::Rng;
 use super::content;
 use super::shelf::{self, SIZES, Shelf};
 use crate::client::Observer;
-use crate::result::Outcome;
+use crate::results::Outcome;
 
 /// What a server rightly answers when its back end has died, or it or its client is too slow.
 const EXCUSES: [u16; 4] = [408, 502, 503, 504];

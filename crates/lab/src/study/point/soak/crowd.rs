@@ -16,11 +16,11 @@ use rand_chacha::ChaCha8Rng;
 
 use super::call::{Call, Route};
 use super::shelf::Shelf;
-use super::soaked::Seen;
 use super::visit::{Exit, Visit};
 use super::{HOSTS, Soak};
 use crate::client::{Connector, Failure, Target};
-use crate::result::{Machine, Outcome, RunResult, UrlResult};
+use crate::results::study::soak::Seen;
+use crate::results::{Machine, Outcome, RunResult, UrlResult};
 use crate::schedule::Shard;
 
 const CALLS_EACH: usize = 8;

@@ -13,7 +13,6 @@ mod content;
 mod crowd;
 mod rest;
 mod shelf;
-mod soaked;
 mod trouble;
 mod visit;
 
@@ -31,12 +30,11 @@ use super::server::Server;
 use super::{Point, children};
 use crate::link::{Link, ServerEnd};
 use crate::probe::{Probe, window_of};
-use crate::result::RunResult;
-use crate::study::record::Measured;
+use crate::results::RunResult;
+use crate::results::study::Measured;
+use crate::results::study::soak::{Held, Seen, Soaked};
 use crowd::Usher;
 use shelf::Shelf;
-pub use soaked::Soaked;
-use soaked::{Held, Seen};
 use trouble::Trouble;
 
 /// What each reload replaces with its number, in the server's configuration.
@@ -127,9 +125,10 @@ impl Clients {
             let link = link.transpose()?;
             let mut usher = Usher::new(&soak, port, shelf)?;
             for length in orders {
-                let before = link.as_ref().map(Link::tally).unwrap_or_default();
+                let before = link.as_ref().map(Link::counters).unwrap_or_default();
                 let (mut load, seen) = usher.spell(length)?;
-                load.link = (link.as_ref()).map(|link| link.crossing(link.tally().since(&before)));
+                load.link =
+                    (link.as_ref()).map(|link| link.crossing(link.counters().since(&before)));
                 let _ = answers.send(Ok((load, seen)));
             }
             Ok(())

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::soaked::Held;
-use crate::probe::tree::Family;
+use crate::probe::tree::ProcessTree;
+use crate::results::study::soak::Held;
 use crate::study::point::server::Server;
 
 /// A reading is the least of several, since a server may open something for a moment.
@@ -34,7 +34,7 @@ pub fn weigh(server: &Server) -> Result<Held> {
     let (mut descriptors, mut memory_bytes) = (u64::MAX, u64::MAX);
     for _ in 0..LOOKS {
         sleep(LOOK_PERIOD);
-        let family = Family::of(server.pid());
+        let family = ProcessTree::of(server.pid());
         let members = family.members().iter();
         let dirs: Vec<_> = (members.map(|pid| format!("/proc/{}", pid.as_raw_nonzero()))).collect();
         descriptors = descriptors.min(dirs.iter().map(|dir| open_descriptors(dir)).sum());

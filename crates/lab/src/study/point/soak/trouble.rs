@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, kill_process};
 
 use super::shelf::{SIZES, Shelf};
-use super::soaked::Done;
 use super::{HOSTS, RELOAD_NUMBER, Soak, application};
+use crate::results::study::soak::Done;
 use crate::study::point::Point;
 use crate::study::point::children::Process;
 use crate::study::point::server::{Server, listens};

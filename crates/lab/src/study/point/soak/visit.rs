@@ -12,9 +12,9 @@ use socket2::SockFilter;
 
 use super::call::Call;
 use super::crowd::{Crowd, Protocol};
-use crate::client::http2::GOING_AWAY;
-use crate::client::{Failure, http1, http2};
-use crate::result::Outcome;
+use crate::client::http2::{self, GOING_AWAY};
+use crate::client::{Failure, http1};
+use crate::results::Outcome;
 
 const TIMED_OUT: Failure = Failure::new(Outcome::TimedOut, "no reply in time");
 /// The socket filter `ret #0`.

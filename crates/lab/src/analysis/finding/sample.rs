@@ -1,0 +1,115 @@
+//! A record's points in the one shape that findings read, be they loads or `micro`'s series.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Figures, Place};
+use crate::analysis::summary;
+use crate::results::Skip;
+use crate::results::micro::{Quantity, Series};
+use crate::results::study::{Pace, Run, StudyResult};
+use crate::stats::MedianRange;
+
+pub struct Sample {
+    pub place: Place,
+    /// Whether the generator or its link was at its limit in some run.
+    pub doubted: bool,
+    /// A series of `micro` against N.
+    pub curve: Vec<(f64, MedianRange)>,
+    /// Each run's fields, by repeat.
+    runs: BTreeMap<u32, Value>,
+}
+
+/// In the order of the contenders, and then of the cases and rates.
+pub fn samples(record: &StudyResult) -> Vec<Sample> {
+    let tables = summary::tables(record);
+    let steps = tables.iter().flat_map(|table| &table.steps);
+    let mut cells: Vec<_> = steps.flat_map(|step| &step.cells).collect();
+    let order = |name: &str| record.contenders.iter().position(|one| one.name == name);
+    cells.sort_by_key(|cell| order(&cell.contender.name));
+    let loads = cells.into_iter().map(|cell| {
+        let first = cell.runs[0];
+        Sample {
+            place: Place::new(&first.case, &first.contender, Pace::of(first.rate)),
+            doubted: cell.generator_limited(),
+            curve: Vec::new(),
+            runs: (cell.runs.iter())
+                .map(|run| (run.repeat, fields(run)))
+                .collect(),
+        }
+    });
+    let series = (record.micro.iter()).flat_map(|micro| &micro.result.series);
+    loads.chain(series.map(Sample::from)).collect()
+}
+
+impl Sample {
+    pub fn values(&self, figures: &Figures, name: &str) -> BTreeMap<u32, f64> {
+        let value = |(&repeat, run)| Some((repeat, figures.read(name, run)?));
+        self.runs.iter().filter_map(value).collect()
+    }
+
+    pub fn spread(&self, figures: &Figures, name: &str) -> Option<MedianRange> {
+        MedianRange::of(&self.values(figures, name).into_values().collect::<Vec<_>>())
+    }
+
+    pub fn repeats(&self) -> usize {
+        self.runs.len()
+    }
+}
+
+/// Every field that some run has. Any number in a path stands for 0.
+pub fn specimen() -> Value {
+    let mut run = Run::default();
+    run.measured.server.samples = Some(Default::default());
+    let load = run.measured.load.insert(Default::default());
+    load.outcomes.status.insert(0, 0);
+    load.pages.started = 1;
+    load.shards.push(0);
+    load.intervals.rows.push(Default::default());
+    load.urls.push(Default::default());
+    load.urls[0].outcomes = load.outcomes.clone();
+    load.link = Some(Default::default());
+    let recording = load.recording.insert(Default::default());
+    recording.skipped = Skip::ALL.map(|reason| (reason, 0)).into();
+    let mut specimen = fields(&run);
+    specimen["micro"] = json!({ "seconds": 0, "growth": 0 });
+    specimen
+}
+
+fn fields(run: &Run) -> Value {
+    let load = run.measured.load.as_ref();
+    json!({
+        "run": {
+            "goodput": run.goodput(),
+            "errors": load.map(|load| load.error_share()),
+            "cpu_s": run.cpu_per_request_s(),
+        },
+        "load": load,
+        "server": run.usage(),
+        "counters": run.measured.counters,
+    })
+}
+
+impl From<&Series> for Sample {
+    fn from(series: &Series) -> Self {
+        let runs = series.repeats.iter().zip(0..).map(|(value, repeat)| {
+            let growth = series.growths.get(repeat as usize);
+            let seconds = (series.unit == Quantity::Seconds).then_some(value);
+            (
+                repeat,
+                json!({ "micro": { "seconds": seconds, "growth": growth } }),
+            )
+        });
+        let curve = series.points.iter().map(|point| {
+            let (median, min, max) = (point.value, point.low, point.high);
+            (point.n as f64, MedianRange { median, min, max })
+        });
+        Self {
+            place: Place::of_series(&series.name),
+            doubted: false,
+            curve: curve.collect(),
+            runs: runs.collect(),
+        }
+    }
+}

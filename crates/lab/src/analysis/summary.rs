@@ -1,0 +1,234 @@
+//! What a study's runs say: medians with their spread, and ratios paired by repeat.
+
+use crate::results::Histogram;
+use crate::results::study::{Case, Contender, Rate, Role, Run, StudyResult};
+use crate::stats::MedianRange;
+
+/// Reads one figure from a run, where the run has it.
+pub type Metric = fn(&Run) -> Option<f64>;
+
+/// Everything that was measured in one case.
+pub struct Table<'a> {
+    pub case: &'a Case,
+    /// The measured capacity, where rates are multiples of it.
+    pub capacity: Option<f64>,
+    /// The latency of the case's link when nothing queues.
+    pub unloaded: Option<&'a Histogram>,
+    /// The same, from the end of the handshake.
+    pub unloaded_served: Option<&'a Histogram>,
+    /// By rising rate, a closed loop first.
+    pub steps: Vec<Step<'a>>,
+}
+
+/// The contenders of a case at one rate.
+pub struct Step<'a> {
+    pub rate: Option<Rate>,
+    pub cells: Vec<Cell<'a>>,
+}
+
+/// The repeats of one contender in one step.
+pub struct Cell<'a> {
+    pub contender: &'a Contender,
+    pub runs: Vec<&'a Run>,
+}
+
+/// The subject's good replies per CPU-second over another contender's: above 1, it spends less.
+pub struct Standing<'a> {
+    pub other: &'a Contender,
+    pub ratio: MedianRange,
+    /// Whether the median ratio is within the noise. `None` without a twin to measure that.
+    pub tie: Option<bool>,
+}
+
+/// One table for each case, in the order in which they were first run.
+pub fn tables(record: &StudyResult) -> Vec<Table<'_>> {
+    let cases = distinct(record.runs.iter().map(|run| &run.case));
+    let tables = cases.into_iter().map(|case| Table::of(record, case));
+    tables.collect()
+}
+
+impl<'a> Table<'a> {
+    fn of(record: &'a StudyResult, case: &'a Case) -> Self {
+        let runs: Vec<&Run> = record.runs.iter().filter(|r| r.case == *case).collect();
+        let mut rates = distinct(runs.iter().map(|run| run.rate));
+        let per_second = |rate: &Option<Rate>| rate.map_or(0.0, |rate| rate.per_second);
+        rates.sort_by(|a, b| per_second(a).total_cmp(&per_second(b)));
+        let capacity = record.capacities.iter().find(|found| found.case == *case);
+        let steps = rates.into_iter().map(|rate| Step::of(record, &runs, rate));
+        Self {
+            case,
+            capacity: capacity.map(|capacity| capacity.goodput),
+            unloaded: capacity.and_then(|capacity| capacity.unloaded.as_ref()),
+            unloaded_served: capacity.and_then(|capacity| capacity.unloaded_served.as_ref()),
+            steps: steps.collect(),
+        }
+    }
+
+    /// The best median goodput of any setting of the subject at any rate, or without a subject the
+    /// best of anyone. The capacity comes from another kind of load and is not interleaved with the
+    /// rest, so it counts only where no rate is just at it or just above.
+    pub fn peak(&self) -> Option<f64> {
+        let mut multiples = self.steps.iter().filter_map(|step| step.rate?.multiple);
+        let has_knee = multiples.any(|multiple| (1.0..=1.5).contains(&multiple));
+        let best = |counts: fn(Role) -> bool| {
+            let cells = self.steps.iter().flat_map(|step| &step.cells);
+            cells
+                .filter(|cell| counts(cell.contender.role))
+                .filter_map(|cell| Some(cell.goodput()?.median))
+                .chain(self.capacity.filter(|_| !has_knee))
+                .reduce(f64::max)
+        };
+        best(|role| matches!(role, Role::Subject | Role::Twin | Role::Variant))
+            .or_else(|| best(|_| true))
+    }
+
+    /// A cell's goodput as a fraction of [`Self::peak`].
+    pub fn kept(&self, cell: &Cell) -> Option<MedianRange> {
+        let peak = self.peak().filter(|&peak| peak > 0.0)?;
+        cell.spread(|run| Some(run.goodput() / peak))
+    }
+}
+
+impl<'a> Step<'a> {
+    fn of(record: &'a StudyResult, runs: &[&'a Run], rate: Option<Rate>) -> Self {
+        let cell = |contender: &'a Contender| {
+            let own = |run: &&Run| run.rate == rate && run.contender == contender.name;
+            let runs: Vec<&Run> = runs.iter().copied().filter(own).collect();
+            (!runs.is_empty()).then_some(Cell { contender, runs })
+        };
+        let cells = record.contenders.iter().filter_map(cell).collect();
+        Self { rate, cells }
+    }
+
+    /// The contender in this role that spends the least CPU for a good reply.
+    pub fn best(&self, role: Role) -> Option<&Cell<'a>> {
+        let cells = self.cells.iter().filter(|cell| cell.contender.role == role);
+        let costs = cells.filter_map(|cell| Some((cell.spread(Run::cpu_per_request_s)?, cell)));
+        let cheapest = costs.min_by(|a, b| a.0.median.total_cmp(&b.0.median));
+        cheapest.map(|(_, cell)| cell)
+    }
+
+    /// The subject against the best contender in a role.
+    pub fn standing(&self, role: Role) -> Option<Standing<'a>> {
+        let other = self.best(role)?;
+        let ratio = other.ratio_to(self.best(Role::Subject)?, Run::cpu_per_request_s)?;
+        Some(Standing {
+            other: other.contender,
+            tie: self.noise().map(|noise| factor(ratio.median) <= noise),
+            ratio,
+        })
+    }
+
+    /// The median factor, 1 or more, by which the subject and its twin differ in CPU per request.
+    pub fn noise(&self) -> Option<f64> {
+        let (subject, twin) = (self.best(Role::Subject)?, self.best(Role::Twin)?);
+        let ratios = twin.ratios_to(subject, Run::cpu_per_request_s);
+        Some(MedianRange::of(&ratios.map(factor).collect::<Vec<_>>())?.median)
+    }
+}
+
+impl Cell<'_> {
+    pub fn spread(&self, metric: impl Fn(&Run) -> Option<f64>) -> Option<MedianRange> {
+        let values: Vec<f64> = self.runs.iter().filter_map(|run| metric(run)).collect();
+        MedianRange::of(&values)
+    }
+
+    pub fn goodput(&self) -> Option<MedianRange> {
+        self.spread(|run| Some(run.goodput()))
+    }
+
+    /// This cell's figure over the other's, in each repeat that both have.
+    pub fn ratio_to(&self, other: &Cell, metric: Metric) -> Option<MedianRange> {
+        MedianRange::of(&self.ratios_to(other, metric).collect::<Vec<_>>())
+    }
+
+    /// Whether any of its runs measured the generator and not the server.
+    pub fn generator_limited(&self) -> bool {
+        let mut loads = self.runs.iter().filter_map(|r| r.measured.load.as_ref());
+        loads.any(|load| load.generator_limited())
+    }
+
+    fn ratios_to(&self, other: &Cell, metric: Metric) -> impl Iterator<Item = f64> {
+        self.runs.iter().filter_map(move |run| {
+            let pair = other.runs.iter().find(|pair| pair.repeat == run.repeat)?;
+            Some(metric(run)? / metric(pair)?).filter(|ratio| ratio.is_finite())
+        })
+    }
+}
+
+fn factor(ratio: f64) -> f64 {
+    ratio.max(ratio.recip())
+}
+
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.fold(Vec::new(), |mut seen, item| {
+        if !seen.contains(&item) {
+            seen.push(item);
+        }
+        seen
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each contender's CPU seconds for 128 good replies in one second, by repeat.
+    fn record(contenders: &[(&str, Role, [f64; 3])]) -> StudyResult {
+        let mut record = StudyResult::default();
+        for &(name, role, costs) in contenders {
+            record.contenders.push(Contender {
+                name: name.into(),
+                role,
+                version: None,
+            });
+            for (repeat, cpu_s) in (0..).zip(costs) {
+                let mut run = Run::default();
+                let load = run.measured.load.insert(Default::default());
+                (load.outcomes.good, load.duration_s) = (128, 1.0);
+                load.outcomes.status.insert(503, 1);
+                load.intervals.rows.resize_with(1, Default::default);
+                load.intervals.rows[0].replies = 129;
+                (run.contender, run.repeat) = (name.into(), repeat);
+                run.measured.server.cpu_s = cpu_s;
+                record.runs.push(run);
+            }
+        }
+        record
+    }
+
+    #[test]
+    fn ratios_pair_repeats_and_the_twin_sets_what_is_a_tie() {
+        let record = record(&[
+            ("ours", Role::Subject, [1.0, 2.0, 4.0]),
+            ("copy", Role::Twin, [1.25, 1.6, 4.0]),
+            ("slow", Role::Peer, [9.0, 9.0, 9.0]),
+            ("fast", Role::Peer, [2.0, 4.0, 6.0]),
+            ("floor", Role::Floor, [0.875, 1.75, 3.5]),
+        ]);
+        let step = &tables(&record)[0].steps[0];
+        let peer = step.standing(Role::Peer).unwrap();
+        assert_eq!((peer.other.name.as_str(), peer.tie), ("fast", Some(false)));
+        assert_eq!((peer.ratio.min, peer.ratio.median), (1.5, 2.0));
+        let floor = step.standing(Role::Floor).unwrap();
+        assert_eq!((floor.ratio.median, floor.tie), (0.875, Some(true)));
+    }
+
+    #[test]
+    fn what_is_kept_counts_from_the_capacity_when_no_run_reaches_it() {
+        let mut record = record(&[("ours", Role::Subject, [1.0; 3])]);
+        record.capacities.push(crate::results::study::Capacity {
+            unloaded: None,
+            unloaded_served: None,
+            case: Case::default(),
+            goodput: 512.0,
+            fingerprint: String::new(),
+        });
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("results.json");
+        record.write(&path).unwrap();
+        let record = StudyResult::read(&path).unwrap();
+        let table = &tables(&record)[0];
+        assert_eq!(table.kept(&table.steps[0].cells[0]).unwrap().median, 0.25);
+    }
+}

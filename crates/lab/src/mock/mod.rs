@@ -1,0 +1,4 @@
+//! Servers to measure against.
+
+pub mod backend;
+pub mod floor;

@@ -1,0 +1,4 @@
+//! Results as text for the terminal.
+
+pub mod load;
+pub mod study;

@@ -1,0 +1,49 @@
+//! A rate as a study writes it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+
+use crate::results::study::Rate;
+use crate::units;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    ClosedLoop,
+    PerSecond(f64),
+    TimesCapacity(f64),
+}
+
+impl Pace {
+    pub fn of(rate: Option<Rate>) -> Self {
+        rate.map_or(Self::ClosedLoop, |rate| {
+            (rate.multiple).map_or(Self::PerSecond(rate.per_second), Self::TimesCapacity)
+        })
+    }
+}
+
+impl FromStr for Pace {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let pace = match text.trim().strip_suffix('x') {
+            _ if text.trim() == "max" => Some(Pace::ClosedLoop),
+            Some(multiple) => (multiple.trim().parse().ok())
+                .filter(|multiple: &f64| multiple.is_finite() && *multiple > 0.0)
+                .map(Pace::TimesCapacity),
+            None => units::parse_rate(text).ok().map(Pace::PerSecond),
+        };
+        pace.with_context(|| format!("rate: {text:?} is not a rate such as 500, 20k, 2x or max"))
+    }
+}
+
+impl fmt::Display for Pace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ClosedLoop => f.write_str("max"),
+            Self::PerSecond(rate) => write!(f, "{rate}"),
+            Self::TimesCapacity(multiple) => write!(f, "{multiple}x"),
+        }
+    }
+}
