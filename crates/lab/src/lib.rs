@@ -21,6 +21,7 @@ pub mod stats;
 pub mod study;
 pub mod sweep;
 pub mod terminal;
+pub mod text;
 pub mod units;
 pub mod workload;
 

@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::exit;
 use crate::load::Conclusion;
 use crate::load::flags::{self, Flag};
 use crate::results::{Limit, RunResult, collected, save};
 use crate::units::{format_duration, format_percent};
+use crate::{exit, text};
 
 /// The flags that may differ from shard to shard, since they do not change what is offered.
 #[rustfmt::skip]
@@ -95,16 +95,15 @@ fn files(inputs: &[PathBuf]) -> Result<Vec<PathBuf>> {
 fn read(paths: &[&Path]) -> Result<Vec<RunResult>> {
     let (mut shards, mut origins) = (Vec::new(), HashMap::new());
     for path in paths {
-        let mut bytes = Vec::new();
         let (name, read) = match save::is_stdout(path) {
-            true => ("standard input".into(), io::stdin().read_to_end(&mut bytes)),
+            true => ("standard input".into(), text::read_bytes(io::stdin())),
             false => (
                 path.display().to_string(),
-                fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+                fs::File::open(path).and_then(text::read_bytes),
             ),
         };
         let found = (read.map_err(anyhow::Error::from))
-            .and_then(|_| collected::find(&String::from_utf8_lossy(&bytes)))
+            .and_then(|bytes| collected::find(&String::from_utf8_lossy(&bytes)))
             .with_context(|| format!("cannot read {name}"))?;
         if found.is_empty() {
             eprintln!("Note: {name} holds no result of `load`");

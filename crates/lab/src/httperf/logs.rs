@@ -20,7 +20,7 @@ pub struct Burst {
 
 /// Reads a `--wlog` file: URIs between NUL bytes or, if it has none, one on each line.
 pub fn parse_uris(file: &[u8]) -> Result<Vec<Vec<u8>>, String> {
-    let file = unmarked(file)?;
+    let file = decoded(file)?;
     let separators: &[u8] = if file.contains(&0) { b"\0" } else { b"\r\n" };
     let entries = file
         .split(|byte| separators.contains(byte))
@@ -38,7 +38,8 @@ pub fn parse_uris(file: &[u8]) -> Result<Vec<Vec<u8>>, String> {
 
 /// Reads a `--wsesslog` file into sessions, none of them empty.
 pub fn parse_sessions(file: &[u8]) -> Result<Vec<Vec<Burst>>, String> {
-    let mut lines = lines(unmarked(file)?).zip(1..);
+    let file = decoded(file)?;
+    let mut lines = lines(&file).zip(1..);
     let mut sessions: Vec<Vec<Burst>> = vec![Vec::new()];
     while let Some((line, number)) = lines.next() {
         match line.trim_ascii_start() {
@@ -94,11 +95,8 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn unmarked(file: &[u8]) -> Result<&[u8], String> {
-    match file {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err("it is UTF-16 (save it as UTF-8)".into()),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => Ok(rest),
-    }
+fn decoded(file: &[u8]) -> Result<Vec<u8>, String> {
+    crate::text::read_bytes(file).map_err(|error| error.to_string())
 }
 
 fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -275,11 +273,7 @@ mod tests {
                 .unwrap_err()
                 .starts_with("entry 2")
         );
-        assert!(
-            parse_uris(b"\xff\xfe/\0a\0")
-                .unwrap_err()
-                .contains("UTF-16")
-        );
+        assert_eq!(parse_uris(b"\xff\xfe/\0a\0").unwrap(), [b"/a"]);
     }
 
     proptest! {

@@ -114,7 +114,7 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn parse(file: &Path) -> Result<Saved> {
-    let text = &fs::read_to_string(file)?;
+    let text = &crate::text::read(file)?;
     Ok(match Tag::of(text)?.format.as_deref() {
         Some(results::FORMAT) => Saved::Load(RunResult::from_json(text)?.into()),
         Some(sweep::FORMAT) => Saved::Sweep(sweep::SweepResult::from_json(text)?),

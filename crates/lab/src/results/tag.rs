@@ -13,10 +13,10 @@ pub struct Tag {
 impl Tag {
     pub fn of(text: &str) -> Result<Self> {
         ensure!(
-            !unmarked(text).starts_with('<'),
+            !text.starts_with('<'),
             "it is a report, and not a JSON result (give the .json file that was written beside it)"
         );
-        serde_json::from_str(unmarked(text)).context("it is not a JSON result")
+        serde_json::from_str(text).context("it is not a JSON result")
     }
 }
 
@@ -37,9 +37,5 @@ pub fn parse<T: DeserializeOwned>(
         found == version,
         "it has version {found}, and this highwater-lab reads version {version}"
     );
-    Ok(serde_json::from_str(unmarked(text))?)
-}
-
-fn unmarked(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}')
+    Ok(serde_json::from_str(text)?)
 }

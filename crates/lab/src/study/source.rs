@@ -1,7 +1,7 @@
 //! Where a study and its templates come from: the binary itself, or the user's files.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 
@@ -120,11 +120,7 @@ pub fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 /// Undoes what Windows editors add, which few servers accept in their configuration.
 fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    match str::from_utf8(&bytes) {
-        Ok(text) if !text.contains('\0') => {
-            Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-        }
-        _ => bail!("{} is not UTF-8 text: save it as UTF-8", path.display()),
-    }
+    let text = crate::text::read(path);
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.replace("\r\n", "\n"))
 }

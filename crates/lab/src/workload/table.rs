@@ -1,6 +1,5 @@
 //! The CSV file that `{{csv:COLUMN}}` reads.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,12 +14,8 @@ pub struct Table {
 impl Table {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let bytes = fs::read(path)?;
-            let text = str::from_utf8(&bytes).context("it is not UTF-8")?;
-            let mut reader = reader(
-                text.trim_start_matches('\u{feff}')
-                    .trim_start_matches(['\r', '\n']),
-            );
+            let text = crate::text::read(path)?;
+            let mut reader = reader(text.trim_start_matches(['\r', '\n']));
             let mut rows = Vec::new();
             for row in reader.records() {
                 rows.push(row?);

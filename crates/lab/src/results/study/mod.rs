@@ -8,7 +8,6 @@ mod pace;
 pub mod soak;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -234,7 +233,7 @@ struct Tagged<T> {
 
 impl StudyResult {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::from_json(&fs::read_to_string(path)?);
+        let read = || Self::from_json(&crate::text::read(path)?);
         read().with_context(|| format!("cannot read the result {}", path.display()))
     }
 

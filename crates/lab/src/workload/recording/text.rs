@@ -1,6 +1,5 @@
 //! A file's text, however it was saved: gzipped or not, UTF-8 or UTF-16, with any line ending.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
@@ -33,33 +32,13 @@ struct Cursor {
     offset: u64,
 }
 
-struct Utf16 {
-    reader: Box<dyn BufRead>,
-    unit: fn([u8; 2]) -> u16,
-    decoded: VecDeque<u8>,
-}
-
 pub fn decoded(file: &Arc<File>) -> io::Result<Box<dyn BufRead>> {
     let file = Arc::clone(file);
     let mut reader: Box<dyn BufRead> = Box::new(BufReader::new(Cursor { file, offset: 0 }));
     if reader.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
         reader = Box::new(BufReader::new(MultiGzDecoder::new(reader)));
     }
-    let unit = match reader.fill_buf()? {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        [0xef, 0xbb, 0xbf, ..] => {
-            reader.consume(3);
-            return Ok(reader);
-        }
-        _ => return Ok(reader),
-    };
-    reader.consume(2);
-    Ok(Box::new(BufReader::new(Utf16 {
-        reader,
-        unit,
-        decoded: VecDeque::new(),
-    })))
+    Ok(Box::new(BufReader::new(crate::text::decode(reader))))
 }
 
 impl Lines {
@@ -86,9 +65,7 @@ impl Lines {
             if ending.is_none() && !at_the_end {
                 continue;
             }
-            // Files that were joined have a byte order mark in the middle.
-            let bare = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-            match bare.trim_ascii() {
+            match text.trim_ascii() {
                 [] if at_the_end => return Ok(None),
                 [] => text.clear(),
                 trimmed => {
@@ -127,23 +104,5 @@ impl Read for Cursor {
         let count = self.file.read_at(buffer, self.offset)?;
         self.offset += count as u64;
         Ok(count)
-    }
-}
-
-impl Read for Utf16 {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut units = Vec::new();
-        let starts_a_pair = |unit: &u16| (0xd800..0xdc00).contains(unit);
-        while self.decoded.is_empty()
-            && units.len() < 1024 + usize::from(units.last().is_some_and(starts_a_pair))
-            && !self.reader.fill_buf()?.is_empty()
-        {
-            let mut bytes = [0; 2];
-            self.reader.read_exact(&mut bytes)?;
-            units.push((self.unit)(bytes));
-        }
-        self.decoded
-            .extend(String::from_utf16_lossy(&units).bytes());
-        self.decoded.read(buffer)
     }
 }
