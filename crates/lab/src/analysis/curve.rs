@@ -5,18 +5,19 @@ use crate::results::{Limit, RunResult};
 
 /// A server keeps up with a load while this share of it is good.
 const KEEPING_UP: f64 = 0.95;
-/// A rate this close to a multiple of the peak stands for that multiple.
+/// A rate within this fraction of a multiple of the peak counts as that multiple.
 pub const NEAR: f64 = 0.05;
 
 /// One measured point, in requests a second.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub offered: f64,
-    /// What fell due. It is `offered`, except in SURGE, which keeps its rate only on average.
+    /// The requests a second that were scheduled. It equals `offered` except in SURGE, which keeps
+    /// its rate only on average.
     pub due: f64,
     pub goodput: f64,
     /// The generator could not offer this load, so it says little about the server.
-    pub starved: bool,
+    pub generator_saturated: bool,
 }
 
 /// The share of its peak that a server kept under some overload.
@@ -46,7 +47,7 @@ impl Step {
                 offered
             },
             goodput: run.sustained_goodput(),
-            starved: run
+            generator_saturated: run
                 .generator
                 .warnings
                 .iter()
@@ -76,21 +77,21 @@ pub fn saturated(steps: &[Step]) -> bool {
     let peak = peak(steps);
     steps
         .iter()
-        .any(|step| !step.starved && !step.kept_up() && step.offered > peak)
+        .any(|step| !step.generator_saturated && !step.kept_up() && step.offered > peak)
 }
 
 /// Why the peak is only a lower bound, if it is.
 pub fn peak_caveat(steps: &[Step]) -> Option<&'static str> {
     match saturated(steps) {
         true => None,
-        false if steps.iter().any(|step| step.starved) => {
+        false if steps.iter().any(|step| step.generator_saturated) => {
             Some("the generator gave out first: the real peak may be higher")
         }
         false => Some("never saturated: the real peak is higher"),
     }
 }
 
-/// The step that stands for an offered load of `times` the peak.
+/// The step nearest to an offered load of `times` the peak, if one is within [`NEAR`].
 pub fn measured_at(steps: &[Step], times: f64) -> Option<&Step> {
     let target = times * peak(steps);
     nearest(steps, target, |rate| (rate / target - 1.0).abs() <= NEAR)
@@ -117,7 +118,7 @@ pub fn kept(steps: &[Step], times: f64) -> Kept {
 
 fn nearest(steps: &[Step], target: f64, admits: impl Fn(f64) -> bool) -> Option<&Step> {
     let distance = |step: &Step| (step.offered - target).abs();
-    let steps = (steps.iter()).filter(|step| !step.starved && admits(step.offered));
+    let steps = (steps.iter()).filter(|step| !step.generator_saturated && admits(step.offered));
     steps.min_by(|a, b| distance(a).total_cmp(&distance(b)))
 }
 
@@ -132,7 +133,7 @@ mod tests {
                 offered,
                 due: offered,
                 goodput,
-                starved: false,
+                generator_saturated: false,
             })
             .collect()
     }
@@ -164,7 +165,7 @@ mod tests {
     fn a_starved_generator_is_not_a_saturated_server() {
         let mut steps = steps(&[(100.0, 100.0), (200.0, 100.0)]);
         assert!(saturated(&steps));
-        steps[1].starved = true;
+        steps[1].generator_saturated = true;
         assert!(!saturated(&steps));
         assert_eq!(kept(&steps, 2.0), Kept::NotReached);
     }

@@ -1,9 +1,15 @@
-//! The command line: picks a subcommand and reports its error.
+//! The command line: one file for each subcommand, which joins its run to its report.
 
+mod compare;
 mod conclusion;
+mod httperf;
+mod link;
 mod load;
 mod merge;
+mod micro;
+mod report;
 mod study;
+mod sweep;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -13,8 +19,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::mock::{backend, floor};
-use crate::report::{self, compare};
-use crate::{exit, fileset, httperf, link, micro, sweep};
+use crate::{exit, fileset};
 
 /// An open-loop load laboratory for any HTTP server
 #[derive(Parser)]
@@ -33,7 +38,7 @@ enum Command {
     /// Start servers, run a matrix of loads, and write one report
     Study(Box<study::Args>),
     /// Measure how the kernel's costs grow with processes, sockets, pages and files
-    Micro(micro::Args),
+    Micro(crate::micro::Args),
     /// Write the files that a workload asks for
     Files(fileset::Args),
     /// Draw the HTML report of saved results
@@ -43,13 +48,13 @@ enum Command {
     /// Add up the shards of one load, and judge the whole
     Merge(merge::Args),
     /// Run a load with httperf's flags and report
-    #[command(disable_help_flag = true, long_about = include_str!("../httperf/help.txt"))]
+    #[command(disable_help_flag = true, long_about = httperf::HELP)]
     Httperf {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         flags: Vec<OsString>,
     },
     /// Run a command behind an emulated wide-area network
-    Link(Box<link::command::Args>),
+    Link(Box<link::Args>),
     /// Run a stand-in application with N workers and a service time
     Backend(Box<backend::Args>),
     /// Answer every read with the same bytes: the least that a server can spend
@@ -82,7 +87,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Compare(args) => compare::run(args),
         Command::Merge(args) => merge::run(args),
         Command::Httperf { flags } => httperf::run(flags),
-        Command::Link(args) => link::command::run(*args),
+        Command::Link(args) => link::run(*args),
         Command::Backend(args) => backend::run(*args),
         Command::Floor(args) => floor::run(args),
         Command::Manuals(args) => args.write(Cli::command()).map(|()| ExitCode::SUCCESS),

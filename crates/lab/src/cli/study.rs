@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::exit::usage;
 use crate::report;
-use crate::report::results::Results;
+use crate::report::dataset::Dataset;
 use crate::study::{self, Plan, Selection, Sitting, Stage, Suite, interrupted};
 use crate::terminal::say;
 
@@ -109,7 +109,7 @@ fn publish(suite: &Suite, sittings: &[Sitting], out: &Path) -> Result<()> {
     }
     written?;
     if !parts.is_empty() {
-        let mut all = Results::findings_of(parts);
+        let mut all = Dataset::findings_of(parts);
         (all.title, all.description) =
             (format!("Study: {}", suite.name), suite.description.clone());
         let notices = all.notices.clone();

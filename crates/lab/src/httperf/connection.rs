@@ -44,9 +44,9 @@ struct Counted<'a> {
     replies: u64,
 }
 
-struct Watcher<'a> {
+struct ReplyObserver<'a> {
     cookies: Option<&'a RefCell<Cookies>>,
-    heard_at: Option<Instant>,
+    last_received_at: Option<Instant>,
 }
 
 impl Dialer {
@@ -136,26 +136,26 @@ impl<'a> Connection<'a> {
         to_head_request: bool,
         cookies: Option<&RefCell<Cookies>>,
     ) -> Result<Reply, Failure> {
-        let mut watcher = Watcher {
+        let mut observer = ReplyObserver {
             cookies,
-            heard_at: None,
+            last_received_at: None,
         };
         let (mut sent, mut waiting_since) = (0, now());
         let reply = poll_fn(|cx| {
-            if let Poll::Ready(reply) = self.http.poll_reply(cx, to_head_request, &mut watcher) {
+            if let Poll::Ready(reply) = self.http.poll_reply(cx, to_head_request, &mut observer) {
                 return Poll::Ready(Ok(reply?));
             }
             let socket = self.http.stream().socket();
             if socket.is_send_blocked() && socket.bytes_sent() > sent {
                 (sent, waiting_since) = (socket.bytes_sent(), now());
             }
-            let since = watcher
-                .heard_at
+            let since = observer
+                .last_received_at
                 .unwrap_or(waiting_since + self.plan.think_timeout);
             poll_timeout(self.plan.timeout.map(|timeout| since + timeout))
         })
         .await;
-        self.in_a_reply = reply.is_err() && watcher.heard_at.is_some();
+        self.in_a_reply = reply.is_err() && observer.last_received_at.is_some();
         reply.inspect(|reply| self.count.reply(reply, self.sent_at))
     }
 
@@ -172,13 +172,13 @@ fn poll_timeout<T>(deadline: Option<Instant>) -> Poll<Result<T, Failure>> {
 }
 
 impl<'a> Counted<'a> {
-    fn new(shared: &'a RefCell<Stats>) -> Self {
-        let mut stats = shared.borrow_mut();
+    fn new(state: &'a RefCell<Stats>) -> Self {
+        let mut stats = state.borrow_mut();
         stats.connections += 1;
         stats.open += 1;
-        stats.most_open = stats.most_open.max(stats.open);
+        stats.peak_open = stats.peak_open.max(stats.open);
         Self {
-            stats: shared,
+            stats: state,
             began: now(),
             replies: 0,
         }
@@ -206,9 +206,9 @@ impl Drop for Counted<'_> {
     }
 }
 
-impl Observer for Watcher<'_> {
+impl Observer for ReplyObserver<'_> {
     fn head(&mut self, head: &ResponseHead<'_>) {
-        self.heard_at = Some(now());
+        self.last_received_at = Some(now());
         if let Some(cookies) = self.cookies {
             head.fields
                 .named("set-cookie")
@@ -217,7 +217,7 @@ impl Observer for Watcher<'_> {
     }
 
     fn content(&mut self, _: &[u8]) {
-        self.heard_at = Some(now());
+        self.last_received_at = Some(now());
     }
 }
 

@@ -1,11 +1,11 @@
 //! The report's first line, in which httperf repeats its settings in an order of its own.
 
-use super::flags::Given;
+use super::flags::Flags;
 use super::plan::{Period, Plan, Script};
 
-pub fn line(given: &Given, plan: &Plan) -> String {
-    let switch = |name: &str| given.has(name).then(|| format!("--{name}"));
-    let value = |name: &str| given.text(name).map(|text| format!("--{name}={text}"));
+pub fn line(flags: &Flags, plan: &Plan) -> String {
+    let switch = |name: &str| flags.has(name).then(|| format!("--{name}"));
+    let value = |name: &str| flags.text(name).map(|text| format!("--{name}={text}"));
     let or = |name: &str, default: &str| value(name).or(Some(format!("--{name}={default}")));
     let words = [
         Some("httperf".into()),
@@ -22,7 +22,7 @@ pub fn line(given: &Given, plan: &Plan) -> String {
         value("timeout").filter(|_| plan.timeout.is_some()),
         or("client", "0/1"),
         or("server", &plan.server),
-        given
+        flags
             .text("server-name")
             .map(|name| format!("--server_name={name}")),
         or("port", &plan.port.to_string()),
@@ -38,14 +38,14 @@ pub fn line(given: &Given, plan: &Plan) -> String {
         switch("session-cookies"),
         switch("ssl"),
         switch("ssl-no-reuse"),
-        given
+        flags
             .text("add-header")
             .map(|text| format!("--add-header='{text}'")),
         value("method"),
     ];
     words
         .into_iter()
-        .chain(workload(given, plan))
+        .chain(workload(flags, plan))
         .flatten()
         .collect::<Vec<_>>()
         .join(" ")
@@ -62,7 +62,7 @@ fn pace(period: Period) -> Option<String> {
     }
 }
 
-fn workload(given: &Given, plan: &Plan) -> Vec<Option<String>> {
+fn workload(flags: &Flags, plan: &Plan) -> Vec<Option<String>> {
     let (count, think) = (
         plan.count,
         plan.sessions
@@ -74,7 +74,7 @@ fn workload(given: &Given, plan: &Plan) -> Vec<Option<String>> {
         burst_length,
     } = plan.script
     else {
-        let path = given
+        let path = flags
             .text("wsesslog")
             .and_then(|text| text.splitn(3, ',').last());
         return vec![
@@ -83,7 +83,7 @@ fn workload(given: &Given, plan: &Plan) -> Vec<Option<String>> {
                 .map(|(think, path)| format!("--wsesslog={count},{think:.3},{path}")),
         ];
     };
-    let set = given.text("wset").and_then(|text| text.split_once(','));
+    let set = flags.text("wset").and_then(|text| text.split_once(','));
     vec![
         Some(match think {
             Some(think) => format!("--wsess={count},{calls},{think:.3}"),

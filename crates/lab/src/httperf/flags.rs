@@ -6,18 +6,19 @@
 enum Takes {
     Nothing,
     Value,
-    /// httperf has it and we do not. It stays in the table so that prefixes mean the same.
-    Lacking,
+    /// A flag of httperf that is refused. It stays in the table so that prefixes match as in
+    /// httperf.
+    Unsupported,
 }
 
-use Takes::{Lacking, Nothing, Value};
+use Takes::{Nothing, Unsupported, Value};
 
 const FLAGS: &[(&str, Takes)] = &[
     ("add-header", Value),
     ("burst-length", Value),
     ("client", Value),
     ("close-with-reset", Nothing),
-    ("debug", Lacking),
+    ("debug", Unsupported),
     ("failure-status", Value),
     ("help", Nothing),
     ("hog", Nothing),
@@ -30,17 +31,17 @@ const FLAGS: &[(&str, Takes)] = &[
     ("num-conns", Value),
     ("period", Value),
     ("port", Value),
-    ("print-reply", Lacking),
-    ("print-request", Lacking),
+    ("print-reply", Unsupported),
+    ("print-request", Unsupported),
     ("rate", Value),
     ("recv-buffer", Value),
-    ("retry-on-failure", Lacking),
+    ("retry-on-failure", Unsupported),
     ("send-buffer", Value),
     ("server", Value),
     ("server-name", Value),
     ("session-cookies", Nothing),
     ("ssl", Nothing),
-    ("ssl-ciphers", Lacking),
+    ("ssl-ciphers", Unsupported),
     ("ssl-no-reuse", Nothing),
     ("think-timeout", Value),
     ("timeout", Value),
@@ -53,12 +54,12 @@ const FLAGS: &[(&str, Takes)] = &[
     ("wset", Value),
 ];
 
-/// The flags that were given. As in httperf, the last of a name counts.
-pub struct Given<'a>(pub Vec<(&'static str, &'a str)>);
+/// The flags on the command line. As in httperf, the last of a name counts.
+pub struct Flags<'a>(pub Vec<(&'static str, &'a str)>);
 
 pub type Parsed<T> = Result<T, String>;
 
-impl<'a> Given<'a> {
+impl<'a> Flags<'a> {
     pub fn text(&self, name: &str) -> Option<&'a str> {
         self.0
             .iter()
@@ -138,7 +139,7 @@ pub fn split(words: &[String]) -> Result<Vec<(&'static str, &str)>, String> {
             };
             let (name, takes) = complete(prefix)?;
             let value = match (takes, attached) {
-                (Lacking, _) => return Err(lacking(name)),
+                (Unsupported, _) => return Err(unsupported(name)),
                 (Nothing, None) => "",
                 (Nothing, Some(_)) => return Err(format!("--{name} takes no value")),
                 (Value, Some(value)) => value,
@@ -180,12 +181,12 @@ fn short(letter: char) -> Result<&'static str, String> {
         'h' => Ok("help"),
         'v' => Ok("verbose"),
         'V' => Ok("version"),
-        'd' => Err(lacking("debug")),
+        'd' => Err(unsupported("debug")),
         _ => Err(format!("there is no flag -{letter} (--help lists them)")),
     }
 }
 
-fn lacking(name: &str) -> String {
+fn unsupported(name: &str) -> String {
     format!("httperf's --{name} is not supported (--help lists the flags that are)")
 }
 

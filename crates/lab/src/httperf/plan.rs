@@ -4,12 +4,12 @@ use std::fs;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::flags::{Given, Parsed};
+use super::flags::{Flags, Parsed};
 use super::logs::{self, Burst};
 use super::requests::Uris;
 
 /// Bounds the memory of one burst.
-const MOST_PER_BURST: u64 = 10_000;
+const MAX_BURST_LENGTH: u64 = 10_000;
 
 pub struct Plan {
     pub server: String,
@@ -48,13 +48,13 @@ pub enum Period {
     Exponential(f64),
 }
 
-/// What one connection or session asks.
+/// The requests of one connection or session.
 pub enum Script {
     Regular {
         calls: u64,
         burst_length: u64,
     },
-    /// Taken in turn.
+    /// The sessions of `--wsesslog`, used round-robin.
     Logged(Vec<Vec<Burst>>),
 }
 
@@ -67,65 +67,65 @@ pub struct Sessions {
 }
 
 impl Plan {
-    pub fn new(given: &Given) -> Parsed<Self> {
-        given.check_combinations()?;
-        let server = given.text("server").unwrap_or("localhost");
-        let ssl = given.has("ssl");
-        let client = given.get("client", client)?.unwrap_or((0, 1));
-        let version = given.get("http-version", version)?.unwrap_or("1.1");
-        let (count, script, think) = workload(given)?;
+    pub fn new(flags: &Flags) -> Parsed<Self> {
+        flags.check_combinations()?;
+        let server = flags.text("server").unwrap_or("localhost");
+        let ssl = flags.has("ssl");
+        let client = flags.get("client", client)?.unwrap_or((0, 1));
+        let version = flags.get("http-version", version)?.unwrap_or("1.1");
+        let (count, script, think) = workload(flags)?;
         Ok(Self {
             server: server.into(),
-            port: given
+            port: flags
                 .get("port", number)?
                 .unwrap_or(if ssl { 443 } else { 80 }),
-            tls_name: ssl.then(|| tls_name(given.text("server-name").unwrap_or(server))),
-            ssl_reuse: !given.has("ssl-no-reuse"),
-            hog: given.has("hog"),
-            close_with_reset: given.has("close-with-reset"),
-            send_buffer: given.get("send-buffer", positive)?,
-            recv_buffer: given.get("recv-buffer", positive)?,
-            timeout: given
+            tls_name: ssl.then(|| tls_name(flags.text("server-name").unwrap_or(server))),
+            ssl_reuse: !flags.has("ssl-no-reuse"),
+            hog: flags.has("hog"),
+            close_with_reset: flags.has("close-with-reset"),
+            send_buffer: flags.get("send-buffer", positive)?,
+            recv_buffer: flags.get("recv-buffer", positive)?,
+            timeout: flags
                 .get("timeout", logs::seconds)?
                 .filter(|timeout| !timeout.is_zero()),
-            think_timeout: given
+            think_timeout: flags
                 .get("think-timeout", logs::seconds)?
                 .unwrap_or_default(),
-            period: match given
+            period: match flags
                 .0
                 .iter()
                 .rfind(|flag| matches!(flag.0, "rate" | "period"))
             {
-                Some(("rate", _)) => given.get("rate", rate)?,
-                _ => given.get("period", period)?,
+                Some(("rate", _)) => flags.get("rate", rate)?,
+                _ => flags.get("period", period)?,
             }
             .unwrap_or(Period::Sequential),
             client,
             count,
             script,
-            sessions: think.map(|think| sessions(given, think)).transpose()?,
-            uris: uris(given, client)?,
-            method: given
+            sessions: think.map(|think| sessions(flags, think)).transpose()?,
+            uris: uris(flags, client)?,
+            method: flags
                 .get("method", |text| logs::method(text.as_bytes()))?
                 .unwrap_or("GET".into()),
             version,
-            fields: fields(given, server, version)?,
-            verbosity: given.0.iter().filter(|flag| flag.0 == "verbose").count(),
+            fields: fields(flags, server, version)?,
+            verbosity: flags.0.iter().filter(|flag| flag.0 == "verbose").count(),
         })
     }
 }
 
 /// How many to start, what each asks, and the think time if they are sessions.
-fn workload(given: &Given) -> Parsed<(u64, Script, Option<Duration>)> {
-    let burst_length = given.get("burst-length", |text| match positive(text)? {
-        length @ ..=MOST_PER_BURST => Ok(length),
-        _ => Err(format!("the most is {MOST_PER_BURST}")),
+fn workload(flags: &Flags) -> Parsed<(u64, Script, Option<Duration>)> {
+    let burst_length = flags.get("burst-length", |text| match positive(text)? {
+        length @ ..=MAX_BURST_LENGTH => Ok(length),
+        _ => Err(format!("the most is {MAX_BURST_LENGTH}")),
     })?;
     let regular = |calls| Script::Regular {
         calls,
         burst_length: burst_length.unwrap_or(1),
     };
-    let logged = given.get("wsesslog", |text| {
+    let logged = flags.get("wsesslog", |text| {
         let [count, think, path] = parts(text, "SESSIONS,THINK_SECONDS,FILE")?;
         let sessions = read(path, logs::parse_sessions)?;
         Ok((
@@ -134,7 +134,7 @@ fn workload(given: &Given) -> Parsed<(u64, Script, Option<Duration>)> {
             Some(logs::seconds(think)?),
         ))
     })?;
-    let sessions = given.get("wsess", |text| {
+    let sessions = flags.get("wsess", |text| {
         let [count, calls, think] = parts(text, "SESSIONS,CALLS,THINK_SECONDS")?;
         Ok((
             positive(count)?,
@@ -142,32 +142,32 @@ fn workload(given: &Given) -> Parsed<(u64, Script, Option<Duration>)> {
             Some(logs::seconds(think)?),
         ))
     })?;
-    let count = given.get("num-conns", positive)?.unwrap_or(1);
-    let calls = given.get("num-calls", number)?.unwrap_or(1);
+    let count = flags.get("num-conns", positive)?.unwrap_or(1);
+    let calls = flags.get("num-calls", number)?.unwrap_or(1);
     Ok(logged.or(sessions).unwrap_or((count, regular(calls), None)))
 }
 
-fn sessions(given: &Given, think: Duration) -> Parsed<Sessions> {
+fn sessions(flags: &Flags, think: Duration) -> Parsed<Sessions> {
     Ok(Sessions {
         think,
-        cookies: given.has("session-cookies"),
-        failure_status: given.get("failure-status", number)?,
-        max_connections: given.get("max-connections", positive)?.unwrap_or(4),
-        max_piped_calls: given.get("max-piped-calls", positive)?.unwrap_or(32),
+        cookies: flags.has("session-cookies"),
+        failure_status: flags.get("failure-status", number)?,
+        max_connections: flags.get("max-connections", positive)?.unwrap_or(4),
+        max_piped_calls: flags.get("max-piped-calls", positive)?.unwrap_or(32),
     })
 }
 
-fn uris(given: &Given, client: (u64, u64)) -> Parsed<Uris> {
-    let uri = given.get("uri", |text| logs::uri(text.as_bytes()))?;
+fn uris(flags: &Flags, client: (u64, u64)) -> Parsed<Uris> {
+    let uri = flags.get("uri", |text| logs::uri(text.as_bytes()))?;
     let uri = uri.unwrap_or(b"/".into());
-    let log = given.get("wlog", |text| match parts(text, "y|n,FILE")? {
+    let log = flags.get("wlog", |text| match parts(text, "y|n,FILE")? {
         [wrap @ ("y" | "Y" | "n" | "N"), path] => Ok(Uris::log(
             read(path, logs::parse_uris)?,
             wrap.eq_ignore_ascii_case("y"),
         )),
         [other, _] => Err(format!("`{other}` is neither y nor n")),
     })?;
-    let set = given.get("wset", |text| {
+    let set = flags.get("wset", |text| {
         let [files, share] = parts(text, "FILES,SHARE_OF_NEW_URIS")?;
         match share.parse() {
             Ok(share @ 0.0..=1.0) => Ok(Uris::set(&uri, positive(files)?, share, client)),
@@ -187,8 +187,8 @@ fn tls_name(host: &str) -> String {
         .into()
 }
 
-fn fields(given: &Given, server: &str, version: &str) -> Parsed<Vec<u8>> {
-    let host = match given.text("server-name") {
+fn fields(flags: &Flags, server: &str, version: &str) -> Parsed<Vec<u8>> {
+    let host = match flags.text("server-name") {
         Some(name) => name.into(),
         None if server.parse::<std::net::Ipv6Addr>().is_ok() => format!("[{server}]"),
         None => server.to_owned(),
@@ -199,12 +199,12 @@ fn fields(given: &Given, server: &str, version: &str) -> Parsed<Vec<u8>> {
             host.escape_debug()
         ));
     }
-    let added = given.get("add-header", added_fields)?.unwrap_or_default();
+    let added = flags.get("add-header", added_fields)?.unwrap_or_default();
     let mut fields = b"User-Agent: httperf/0.9.0\r\n".to_vec();
     if version == "1.0" {
         fields.extend(b"Connection: keep-alive\r\n");
     }
-    if !given.has("no-host-hdr") {
+    if !flags.has("no-host-hdr") {
         fields.extend(format!("Host: {host}\r\n").bytes());
     }
     Ok([fields, added].concat())
@@ -257,7 +257,7 @@ fn rate(text: &str) -> Parsed<Period> {
 fn period(text: &str) -> Parsed<Period> {
     let seconds = |text| logs::seconds(text).map(|time| time.as_secs_f64());
     let period = if let Some(range) = text.strip_prefix('u') {
-        let [least, most] = parts(range, "uLEAST,MOST")?.map(seconds);
+        let [least, most] = parts(range, "uLEAST,MAX_COOKIES")?.map(seconds);
         match (least?, most?) {
             (least, most) if least > most => {
                 return Err("the interval ends before it begins".into());

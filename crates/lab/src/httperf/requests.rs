@@ -15,7 +15,7 @@ pub enum Uris {
     Set(WorkingSet),
 }
 
-/// Numbered files in a tree of digits. Clients take every Nth, so that they ask for different ones.
+/// `--wset`: numbered files such as `/1/2/3.html`. Each of N clients takes every Nth file.
 pub struct WorkingSet {
     prefix: Vec<u8>,
     files: u64,
@@ -115,19 +115,22 @@ pub struct Cookies(Vec<Vec<u8>>);
 
 impl Cookies {
     /// The least that RFC 6265, section 6.1 asks a client to keep.
-    const MOST: usize = 50;
-    const LONGEST: usize = 4096;
+    const MAX_COOKIES: usize = 50;
+    const MAX_COOKIE_BYTES: usize = 4096;
 
     /// Takes the value of a `Set-Cookie` field.
     pub fn set(&mut self, field: &[u8]) {
         let before = |text: &[u8], end| memchr::memchr(end, text).unwrap_or(text.len());
         let pair = field[..before(field, b';')].trim_ascii();
-        if pair.is_empty() || pair.len() > Self::LONGEST || pair.iter().any(u8::is_ascii_control) {
+        if pair.is_empty()
+            || pair.len() > Self::MAX_COOKIE_BYTES
+            || pair.iter().any(u8::is_ascii_control)
+        {
             return;
         }
         self.0
             .retain(|old| old[..before(old, b'=')] != pair[..before(pair, b'=')]);
-        if self.0.len() == Self::MOST {
+        if self.0.len() == Self::MAX_COOKIES {
             self.0.remove(0);
         }
         self.0.push(pair.into());
@@ -154,6 +157,6 @@ mod tests {
         cookies.write(&mut out);
         assert_eq!(out, b"Cookie: b=2; a=3\r\n");
         (0..1000).for_each(|n| cookies.set(format!("c{n}=1").as_bytes()));
-        assert_eq!(cookies.0.len(), Cookies::MOST);
+        assert_eq!(cookies.0.len(), Cookies::MAX_COOKIES);
     }
 }

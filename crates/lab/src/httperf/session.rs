@@ -11,14 +11,14 @@ use highwater_io::{now, sleep_until};
 use highwater_transport::tls;
 
 use super::connection::{self, Connection};
+use super::generator::RunState;
 use super::logs::Call;
 use super::plan::{Script, Sessions};
 use super::requests::Cookies;
 use super::stats::Failure;
-use super::turn::Shared;
 
 pub struct Session<'a> {
-    shared: &'a Shared,
+    state: &'a RunState,
     /// `None` for a plain connection, which ends when the server closes it.
     rules: Option<&'a Sessions>,
     /// The calls of this burst that are yet to be sent.
@@ -37,14 +37,14 @@ pub struct Session<'a> {
 struct Failed;
 
 impl<'a> Session<'a> {
-    pub fn new(shared: &'a Shared) -> Self {
+    pub fn new(state: &'a RunState) -> Self {
         Self {
-            shared,
-            rules: shared.plan.sessions.as_ref(),
+            state,
+            rules: state.plan.sessions.as_ref(),
             waiting: RefCell::default(),
             idle: RefCell::default(),
             cookies: RefCell::default(),
-            tls: connection::tls_client(&shared.plan)
+            tls: connection::tls_client(&state.plan)
                 .map(|client| client.expect("the dialer made one like it")),
             persistent: Cell::new(true),
             connections: Cell::new(0),
@@ -57,7 +57,7 @@ impl<'a> Session<'a> {
         let began = now();
         let outcome = self.follow_script(number).await;
         self.idle.take();
-        if let Some(stats) = &mut self.shared.stats.borrow_mut().sessions {
+        if let Some(stats) = &mut self.state.stats.borrow_mut().sessions {
             let seconds = (now() - began).as_secs_f64();
             *stats.lengths.entry(self.replies.get()).or_default() += 1;
             if outcome.is_ok() {
@@ -70,7 +70,7 @@ impl<'a> Session<'a> {
     }
 
     async fn follow_script(&self, number: u64) -> Result<(), Failed> {
-        let plan = &self.shared.plan;
+        let plan = &self.state.plan;
         let think = self.rules.map_or(Duration::ZERO, |rules| rules.think);
         let mut pause = Duration::ZERO;
         match &plan.script {
@@ -115,18 +115,18 @@ impl<'a> Session<'a> {
         sleep_until(now() + pause).await;
         if let Some(rules) = self.rules {
             self.waiting.borrow_mut().extend(calls.next());
-            self.lane().await?;
+            self.send_waiting().await?;
             self.waiting.borrow_mut().extend(calls);
-            let lanes = rules.max_connections.min(self.waiting.borrow().len());
-            all((0..lanes).map(|_| self.lane())).await
+            let senders = rules.max_connections.min(self.waiting.borrow().len());
+            all((0..senders).map(|_| self.send_waiting())).await
         } else {
             self.waiting.borrow_mut().extend(calls);
-            self.lane().await
+            self.send_waiting().await
         }
     }
 
     /// Sends waiting calls on one connection at a time, until none is left.
-    async fn lane(&self) -> Result<(), Failed> {
+    async fn send_waiting(&self) -> Result<(), Failed> {
         loop {
             let depth = match self.rules {
                 None => usize::MAX,
@@ -152,12 +152,12 @@ impl<'a> Session<'a> {
         if self.connections.replace(self.connections.get() + 1) > 0 && self.rules.is_none() {
             return Err(self.fail(Failure::Reset));
         }
-        let Shared {
+        let RunState {
             plan,
             dialer,
             stats,
             ..
-        } = self.shared;
+        } = self.state;
         Connection::open(plan, dialer, self.tls.as_ref(), stats)
             .await
             .map_err(|failure| self.fail(failure))
@@ -169,7 +169,7 @@ impl<'a> Session<'a> {
         mut connection: Connection<'a>,
         batch: &mut VecDeque<Call>,
     ) -> Result<(), Failed> {
-        let plan = &self.shared.plan;
+        let plan = &self.state.plan;
         connection.send(batch.iter(), &self.cookies.borrow());
         while let Some(call) = batch.front() {
             let cookies = self
@@ -202,25 +202,25 @@ impl<'a> Session<'a> {
     }
 
     fn fail(&self, failure: Failure) -> Failed {
-        self.shared.stats.borrow_mut().fail(failure);
+        self.state.stats.borrow_mut().fail(failure);
         Failed
     }
 }
 
-/// Runs the lanes side by side in this task, until all are done or one fails.
+/// Runs the senders concurrently in this task, until all are done or one fails.
 async fn all(
-    lanes: impl Iterator<Item = impl Future<Output = Result<(), Failed>>>,
+    senders: impl Iterator<Item = impl Future<Output = Result<(), Failed>>>,
 ) -> Result<(), Failed> {
-    let mut lanes: Vec<_> = lanes.map(Box::pin).collect();
+    let mut senders: Vec<_> = senders.map(Box::pin).collect();
     poll_fn(|cx| {
         let mut index = 0;
-        while let Some(lane) = lanes.get_mut(index) {
-            match lane.as_mut().poll(cx)? {
-                Poll::Ready(()) => drop(lanes.remove(index)),
+        while let Some(sender) = senders.get_mut(index) {
+            match sender.as_mut().poll(cx)? {
+                Poll::Ready(()) => drop(senders.remove(index)),
                 Poll::Pending => index += 1,
             }
         }
-        if lanes.is_empty() {
+        if senders.is_empty() {
             Poll::Ready(Ok(()))
         } else {
             Poll::Pending

@@ -26,13 +26,13 @@ pub struct Stats {
     pub elapsed_s: f64,
     pub user_s: f64,
     pub system_s: f64,
-    /// The most starts that fell due in one turn.
+    /// The most connections or sessions that were started in one loop iteration.
     pub longest_burst: u64,
     pub connections: u64,
     pub open: u64,
-    pub most_open: u64,
+    pub peak_open: u64,
     pub connect_ms: Summary,
-    /// Of the connections that got a reply.
+    /// The lifetimes of connections that got a reply, and their histogram in 1 ms bins.
     lifetime_ms: Summary,
     lifetimes: BTreeMap<u64, u64>,
     pub request_bytes: Summary,
@@ -52,7 +52,7 @@ pub struct Stats {
 pub struct SessionStats {
     pub lifetime_s: Summary,
     pub failtime_s: Summary,
-    /// Of the sessions that succeeded.
+    /// Connections for each session that succeeded.
     pub connections: Summary,
     /// How many sessions ended after each number of replies.
     pub lengths: BTreeMap<u64, u64>,

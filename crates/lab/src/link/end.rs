@@ -28,7 +28,7 @@ const CLIENT_V6: Ipv6Addr = Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, 2);
 /// The /16 that `load` connects from when one address has too few ports. It is the client's.
 const LOAD_SOURCES: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 1, 0, 0));
 
-/// What the kernel keeps for the link while that waits for its core.
+/// The TUN device's queue, which holds packets while the link's thread waits for a core.
 const QUEUE_PACKETS: u32 = 30_000;
 
 pub const NAMESPACE_ADVICE: &str = "The link needs user and network namespaces. Allow them with the \
@@ -56,8 +56,8 @@ impl End {
         route(INTERFACE, LOAD_SOURCES, 16, Route::Local)?;
         route(INTERFACE, Ipv4Addr::UNSPECIFIED.into(), 0, Route::Out)?;
         route(INTERFACE, Ipv6Addr::UNSPECIFIED.into(), 0, Route::Out)?;
-        // No interface but loopback takes this address. Failing at once lets a client that was
-        // given `localhost` go on to 127.0.0.1.
+        // Only loopback can carry `::1`. Failing at once lets a client that was given `localhost`
+        // go on to 127.0.0.1.
         route(
             INTERFACE,
             Ipv6Addr::LOCALHOST.into(),
@@ -79,11 +79,12 @@ impl End {
     fn create(spec: &Spec, v4: Ipv4Addr, v6: Ipv6Addr) -> Result<Self> {
         let tun = tun::create(INTERFACE, spec.offload).map_err(explain_tun)?;
         set(&format!("ipv4/conf/{INTERFACE}/route_localnet"), "1")?;
-        // Each connection stands for another user, and must learn nothing from the last.
+        // Each connection stands for another user, so TCP must not reuse the metrics of the last.
         set("ipv4/tcp_no_metrics_save", "1")?;
         let routing = Routing::open()?;
         let index = routing.index_of(INTERFACE)?;
-        // A connection's own MTU comes from its segment size. IPv6 would shun a small device.
+        // A connection's MTU is set by clamping its MSS. The device's stays large, as IPv6 needs
+        // 1,280.
         (routing.bring_up(index, spec.largest_mtu().max(1500).into(), QUEUE_PACKETS))
             .and_then(|()| routing.add_address(index, v4.into(), 30))
             .context("cannot configure the TUN device")?;
@@ -105,7 +106,7 @@ impl ServerEnd {
         Ok(Self { end, sockets })
     }
 
-    /// Moves the calling thread into a new namespace that takes every address for its own.
+    /// Moves the calling thread into a new namespace in which every address is local.
     pub(super) fn for_gateway(spec: &Spec) -> Result<Self> {
         enter_new_network()?;
         highwater_io::process::bring_loopback_up().context(NAMESPACE_ADVICE)?;
@@ -121,9 +122,9 @@ impl ServerEnd {
     }
 }
 
-/// Gains the right to make network namespaces, if this process lacks it. The user stays who they
-/// are, and programs started from here on get no privilege. The process must have no threads.
-pub fn gain_rights() -> Result<()> {
+/// Enters a user namespace, if this process lacks the capabilities to make network namespaces. The
+/// user ID stays the same, so child programs gain no privilege. The process must have one thread.
+pub fn gain_capabilities() -> Result<()> {
     use rustix::thread::{CapabilitySet, capabilities};
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN;
     if capabilities(None)?.effective.contains(needed) {

@@ -13,25 +13,25 @@ use rustix::io::Errno;
 
 use super::emulator::{Direction, Emulator};
 use super::end::End;
-use super::gateway::Door;
+use super::gateway::PortForwarder;
 use super::receive::Meter;
 
 /// Packets read from one end in a turn. Few, so that reading does not make deliveries late.
 const BATCH: usize = 32;
 
 /// Packets that fall due closer together than this share a wake-up, which costs more than they do.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
+const MIN_SLEEP: Duration = Duration::from_micros(100);
 
-/// How often the kernel is asked what it dropped.
+/// How often the TUN devices' drop counters are read.
 const OVERRUN_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Forwarder {
     pub directions: &'static [Direction],
     /// Where the packets of each direction come from: the client's end, then the server's.
     pub ends: Arc<[End; 2]>,
-    /// These two go with the packets for the server.
+    /// `meter` and `ports` are set only on the thread that delivers to the server.
     pub meter: Option<Meter>,
-    pub door: Option<Door>,
+    pub ports: Option<PortForwarder>,
     pub epoch: Instant,
 }
 
@@ -44,7 +44,7 @@ impl Forwarder {
     pub fn run(mut self, emulator: Weak<Mutex<Emulator>>) -> io::Result<()> {
         // Without this the link is only less punctual on a busy core, and reports that.
         let _ = highwater_io::process::wake_promptly();
-        self.door.as_ref().map(Door::enter).transpose()?;
+        self.ports.as_ref().map(PortForwarder::enter).transpose()?;
         let mut frame = vec![0; 1 << 16];
         let (mut overruns, mut asked) = (0, Instant::now());
         while let Some(next_due) = emulator
@@ -79,9 +79,9 @@ impl Forwarder {
         let left = next_due.map(|due| due.saturating_sub(self.epoch.elapsed()));
         let left = match left.unwrap_or(OVERRUN_PERIOD) {
             Duration::ZERO => Duration::ZERO,
-            left => left.clamp(SHORTEST_SLEEP, OVERRUN_PERIOD),
+            left => left.clamp(MIN_SLEEP, OVERRUN_PERIOD),
         };
-        if self.directions.len() == 1 && left == SHORTEST_SLEEP {
+        if self.directions.len() == 1 && left == MIN_SLEEP {
             // Watching the device would have the other thread wake this one for every packet.
             std::thread::sleep(left);
             return Ok([true; 2]);
@@ -115,16 +115,17 @@ impl Forwarder {
 
     fn deliver(&mut self, emulator: &Mutex<Emulator>) {
         for _ in 0..BATCH * self.directions.len() {
-            let Some(held) = lock(emulator).release(self.epoch.elapsed(), self.directions) else {
+            let Some(delayed) = lock(emulator).release(self.epoch.elapsed(), self.directions)
+            else {
                 return;
             };
-            let to_server = held.direction == Direction::Up;
-            if let Some(door) = self.door.as_mut().filter(|_| to_server) {
-                door.prepare_for(&held.frame);
+            let to_server = delayed.direction == Direction::Up;
+            if let Some(ports) = self.ports.as_mut().filter(|_| to_server) {
+                ports.prepare_for(&delayed.frame);
             }
-            let inject = || (&self.ends[usize::from(to_server)].tun).write(&held.frame);
+            let inject = || (&self.ends[usize::from(to_server)].tun).write(&delayed.frame);
             let (written, cost) = match self.meter.as_ref().filter(|_| to_server) {
-                Some(meter) => meter.measure(&held.frame, inject),
+                Some(meter) => meter.measure(&delayed.frame, inject),
                 None => (inject(), None),
             };
             if let Some((state, cpu_ns)) = cost {

@@ -27,7 +27,7 @@ use emulator::{Direction, Emulator};
 use end::End;
 pub use end::{NAMESPACE_ADVICE, ServerEnd};
 use forward::{Forwarder, lock};
-use gateway::Door;
+use gateway::PortForwarder;
 use receive::Meter;
 
 use crate::results::{LinkCounters, LinkStats};
@@ -52,9 +52,9 @@ impl Link {
     /// Puts the calling thread, and all that it starts, behind a link to the network that it was
     /// in. The process must have no other thread.
     pub fn to_this_machine(spec: &Spec, seed: u64, metering: Metering) -> Result<Self> {
-        end::gain_rights()?;
-        let (server, door) = gateway::start(spec)?;
-        Self::start(spec, seed, server, Some(door), metering)
+        end::gain_capabilities()?;
+        let (server, ports) = gateway::start(spec)?;
+        Self::start(spec, seed, server, Some(ports), metering)
     }
 
     /// Puts the calling thread, and all that it starts, behind a link to a server's namespace.
@@ -62,13 +62,13 @@ impl Link {
         Self::start(spec, seed, server, None, Metering::On)
     }
 
-    /// Everything that has crossed so far.
+    /// The running totals.
     pub fn counters(&self) -> LinkCounters {
         lock(&self.emulator).counters
     }
 
-    /// A part of its traffic, as a result records it.
-    pub fn crossing(&self, counters: LinkCounters) -> LinkStats {
+    /// The link's settings with these counters, as a result saves them.
+    pub fn stats(&self, counters: LinkCounters) -> LinkStats {
         LinkStats {
             spec: self.spec.clone(),
             relayed: self.relayed,
@@ -84,12 +84,12 @@ impl Link {
         spec: &Spec,
         seed: u64,
         server: ServerEnd,
-        mut door: Option<Door>,
+        mut ports: Option<PortForwarder>,
         metering: Metering,
     ) -> Result<Self> {
         let link = Self {
             spec: spec.to_string(),
-            relayed: door.is_some(),
+            relayed: ports.is_some(),
             emulator: Arc::new(Mutex::new(Emulator::new(spec.clone(), seed))),
         };
         let (ends, epoch) = (
@@ -109,7 +109,7 @@ impl Link {
                 directions,
                 ends: Arc::clone(&ends),
                 meter: meter.take(),
-                door: door.take(),
+                ports: ports.take(),
                 epoch,
             };
             let emulator = Arc::downgrade(&link.emulator);

@@ -23,7 +23,7 @@ const KEYS: &str = "rtt, bandwidth, down, up, queue, mtu, jitter, loss, loss-bur
                     shared, coalesce, offload";
 
 /// Longer than TCP waits for anything.
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const MAX_DELAY: Duration = Duration::from_secs(60);
 
 /// A population of connections, and what they have in common.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct Spec {
     pub offload: bool,
 }
 
-/// What each connection of one kind has to itself.
+/// The settings of one kind of connection. Each connection has its own bandwidth and queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Profile {
     pub rtt: Duration,
@@ -228,11 +228,11 @@ impl From<Spec> for String {
 
 fn parse_delay(text: &str) -> Result<Duration, String> {
     match parse_duration(text)? {
-        // Elsewhere that is seconds, but whoever writes rtt=50 does not mean them.
+        // A bare number is seconds elsewhere, but whoever writes rtt=50 means milliseconds.
         delay if !delay.is_zero() && text.parse::<f64>().is_ok() => {
             Err(format!("{text:?} needs a unit, as in {text}ms"))
         }
-        delay if delay > LONGEST_DELAY => Err(format!("{text:?} is over {LONGEST_DELAY:?}")),
+        delay if delay > MAX_DELAY => Err(format!("{text:?} is over {MAX_DELAY:?}")),
         delay => Ok(delay),
     }
 }

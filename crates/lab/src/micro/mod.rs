@@ -1,32 +1,30 @@
 //! `micro`: von Leitner's kernel benchmarks, which set the cost of the Nth operation against N.
 //!
-//! `room` says how far N may go, `bench` measures, `tally` gathers the repeats into a `record`,
-//! and `trend` gives each series its verdict.
+//! `budget` bounds N, `bench` measures, `recorder` combines the repeats into series, and `trend`
+//! says how each series grows.
 
 mod bench;
-mod room;
-mod scratch;
+mod budget;
+mod recorder;
+pub mod scratch;
 mod subject;
-mod tally;
 pub mod trend;
 
 use std::env;
 use std::io::{Write, stderr};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::interrupt::Interrupt;
-use crate::report::{self, kernel};
+use crate::results::Machine;
 use crate::results::micro::{FORMAT, MicroResult, VERSION};
-use crate::results::{Machine, save};
-use crate::{exit, terminal, units};
+use crate::{exit, units};
 use bench::http::Site;
-use bench::{Benchmark, Form, Setting};
-use room::Room;
-use tally::Tally;
+use bench::{Benchmark, RunLength, Setting};
+use budget::Budget;
+use recorder::Recorder;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,57 +51,51 @@ pub struct Args {
     dir: Option<PathBuf>,
     /// Write the result as JSON ('-' for standard output)
     #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    pub json: Option<PathBuf>,
     /// Write the plots as an HTML report
     #[arg(long = "output", short = 'o', value_name = "FILE")]
-    report: Option<PathBuf>,
+    pub report: Option<PathBuf>,
     /// Print no progress and no table
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
     #[arg(long, hide = true)]
-    keep_scratch: bool,
+    pub keep_scratch: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let directory = (args.dir.clone())
-        .or_else(|| env::var_os("TMPDIR").map(PathBuf::from))
-        .unwrap_or_else(|| "/var/tmp".into());
-    let directory = std::path::absolute(directory).map_err(exit::usage)?;
-    if args.keep_scratch {
-        scratch::keep(&directory).with_context(|| format!("in {}", directory.display()))?;
-        return Ok(ExitCode::SUCCESS);
+/// Runs the chosen benchmarks until they are done or Ctrl-C is pressed.
+pub fn run(args: &Args) -> Result<(MicroResult, Interrupt)> {
+    if let Some(directory) = &args.dir {
+        let writable = tempfile::tempfile_in(directory);
+        let cannot = || format!("cannot write in {}", directory.display());
+        writable.with_context(cannot).map_err(exit::usage)?;
     }
-    args.check().map_err(exit::usage)?;
-    // If this fails, the descriptors that there are set the reach.
+    let directory = args.directory()?;
+    // If this fails, the current descriptor limit bounds N.
     let _ = highwater_io::process::raise_descriptor_limit();
     let site = args.url.as_ref().map(|url| Site::new(url, args.insecure));
     let setting = Setting {
-        form: args.form(),
+        length: args.length(),
         up_to: args.up_to,
         site: site.transpose()?,
-        room: Room::survey(&directory),
+        budget: Budget::survey(&directory),
         directory: &directory,
     };
     let interrupt = Interrupt::on_signals()?;
-    let record = measure(&args, &setting, &interrupt);
-    args.deliver(&record)?;
-    ensure!(!interrupt.is_set(), "interrupted");
-    ensure!(!record.series.is_empty(), "nothing could be measured");
-    Ok(ExitCode::SUCCESS)
+    Ok((measure(args, &setting, &interrupt), interrupt))
 }
 
 fn measure(args: &Args, setting: &Setting, interrupt: &Interrupt) -> MicroResult {
-    let mut tally = Tally::new(interrupt.clone());
-    let repeats = setting.form.repeats();
+    let mut recorder = Recorder::new(interrupt.clone());
+    let repeats = setting.length.repeats();
     for repeat in (1..=repeats).take_while(|_| !interrupt.is_set()) {
         args.say(&format!("[{repeat}/{repeats}]"));
         for benchmark in args.chosen().take_while(|_| !interrupt.is_set()) {
             args.say(&format!(" {benchmark:?}").to_lowercase());
-            benchmark.run(setting, &mut tally);
+            benchmark.run(setting, &mut recorder);
         }
         args.say("\n");
     }
-    let (series, mut notices) = tally.finish();
+    let (series, mut notices) = recorder.finish();
     if interrupt.is_set() {
         notices.push("The run was interrupted, so this is only a part of it.".into());
     }
@@ -120,11 +112,11 @@ fn measure(args: &Args, setting: &Setting, interrupt: &Interrupt) -> MicroResult
 }
 
 impl Args {
-    fn form(&self) -> Form {
+    fn length(&self) -> RunLength {
         match (self.smoke, self.quick) {
-            (true, _) => Form::Smoke,
-            (_, true) => Form::Quick,
-            _ => Form::Full,
+            (true, _) => RunLength::Smoke,
+            (_, true) => RunLength::Quick,
+            _ => RunLength::Full,
         }
     }
 
@@ -136,45 +128,15 @@ impl Args {
         })
     }
 
-    fn check(&self) -> Result<()> {
-        ensure!(
-            self.json.is_none() || self.json != self.report,
-            "--json and --output name the same file"
-        );
-        for path in self.json.iter().chain(&self.report) {
-            save::check(path, &[])?;
-        }
-        if let Some(directory) = &self.dir {
-            tempfile::tempfile_in(directory)
-                .with_context(|| format!("cannot write in {}", directory.display()))?;
-        }
-        Ok(())
+    pub fn directory(&self) -> Result<PathBuf> {
+        let directory = (self.dir.clone()).or_else(|| env::var_os("TMPDIR").map(PathBuf::from));
+        std::path::absolute(directory.unwrap_or("/var/tmp".into())).map_err(exit::usage)
     }
 
-    /// A terminal that has gone is no reason to lose a run.
-    fn say(&self, text: &str) {
+    /// Writes progress, and ignores errors so that a closed terminal does not lose the run.
+    pub fn say(&self, text: &str) {
         if !self.quiet {
             let _ = write!(stderr(), "{text}");
         }
-    }
-
-    fn deliver(&self, record: &MicroResult) -> Result<()> {
-        let json = serde_json::to_string_pretty(record)? + "\n";
-        let saved = self
-            .json
-            .as_ref()
-            .map(|path| save::write_result(path, &json));
-        let drawn = self.report.as_ref().map(|path| {
-            let page = report::kernel_html(&[(String::new(), record.clone())]);
-            save::write(path, &page)
-        });
-        let text = kernel::summary(record);
-        let mut paths = self.json.iter().chain(&self.report);
-        if self.quiet || paths.any(|path| save::is_stdout(path)) {
-            self.say(&text);
-        } else {
-            terminal::print(&text)?;
-        }
-        saved.into_iter().chain(drawn).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! A directory that goes away even if this process is killed.
 //!
-//! A second process makes it, and removes it when its input closes. If both are killed at once,
-//! the next one to make a directory in the same place removes it.
+//! A cleaner process makes the directory, and removes it when its standard input closes. If both
+//! processes are killed at once, the next cleaner in the same parent directory removes it.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -16,17 +16,17 @@ use rustix::fs::{FlockOperation, flock};
 use crate::interrupt::Interrupt;
 
 const PREFIX: &str = "highwater-micro-";
-/// The only entry of a keeper's directory.
+/// The only entry of a cleaner's directory.
 const INNER: &str = "highwater-scratch";
 
 pub struct Scratch {
     pub path: PathBuf,
-    keeper: Child,
+    cleaner: Child,
 }
 
 impl Scratch {
     pub fn within(parent: &Path) -> Result<Self> {
-        let keeper = Command::new("/proc/self/exe")
+        let cleaner = Command::new("/proc/self/exe")
             .args(["micro", "--keep-scratch", "--dir"])
             .arg(parent)
             .process_group(0)
@@ -35,9 +35,9 @@ impl Scratch {
             .spawn()
             .context("cannot start the process that cleans up")?;
         let path = parent.into();
-        let mut scratch = Self { path, keeper };
+        let mut scratch = Self { path, cleaner };
         let mut name = String::new();
-        let output = scratch.keeper.stdout.take().expect("it is piped");
+        let output = scratch.cleaner.stdout.take().expect("it is piped");
         BufReader::new(output).read_line(&mut name)?;
         ensure!(
             name.starts_with(PREFIX),
@@ -51,13 +51,13 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = self.keeper.wait();
+        let _ = self.cleaner.wait();
     }
 }
 
-/// The second process.
+/// The cleaner process's main function.
 pub fn keep(parent: &Path) -> io::Result<()> {
-    // A service manager signals every process, and this one has to outlast the other.
+    // Survive SIGINT and SIGTERM, which a service manager sends to both processes at once.
     Interrupt::on_signals()?;
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(PREFIX) {
@@ -66,7 +66,7 @@ pub fn keep(parent: &Path) -> io::Result<()> {
     }
     let directory = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
     let lock = File::open(&directory)?;
-    // Where there are no locks, nobody takes a directory for abandoned either.
+    // On a file system without locks, `remove_if_abandoned` fails too, so the directory is safe.
     let _ = flock(&lock, FlockOperation::LockExclusive);
     fs::create_dir(directory.path().join(INNER))?;
     let name = directory.path().file_name().unwrap_or_default();

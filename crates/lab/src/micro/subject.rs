@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Signal;
 
-use super::room::field;
+use super::budget::field;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Linking {
@@ -18,7 +18,7 @@ pub enum Linking {
     BindNow,
 }
 
-pub struct Subject {
+pub struct Spawner {
     process: Child,
     answers: BufReader<ChildStdout>,
     /// The newest child, or 0 for a thread.
@@ -43,8 +43,8 @@ impl Linking {
     }
 }
 
-impl Subject {
-    /// `how` is the program's argument.
+impl Spawner {
+    /// `how` is the program's argument: `fork`, `thread`, `fork-exec`, `vfork-exec` or `spawn`.
     pub fn start(linking: Linking, how: &str) -> Result<Self> {
         let name = linking.name();
         ensure!(
@@ -72,10 +72,10 @@ impl Subject {
         })
     }
 
-    /// Starts `count` more. Gives the seconds that each took.
+    /// Starts `count` more processes or threads. Gives the seconds that each took.
     pub fn add(&mut self, count: u64) -> Result<Vec<f64>> {
         let input = self.process.stdin.as_mut().expect("it is piped");
-        // If it has ended, its answer says why.
+        // If the program has ended, reading its answer gives the better error.
         let _ = input.write_all(format!("{count}\n").as_bytes());
         let numbers = self.answer()?;
         let (newest, times) = numbers.split_first().context("the program ended early")?;
@@ -99,7 +99,7 @@ impl Subject {
         Ok(total as f64 * 1024.0 / sharers as f64)
     }
 
-    /// Gives the seconds until all had ended.
+    /// Ends all its processes or threads, and gives the seconds that this took.
     pub fn end(mut self) -> Result<f64> {
         self.process.stdin = None;
         let ns = self.answer()?.pop().context("the program ended early")?;
@@ -118,7 +118,7 @@ impl Subject {
     }
 }
 
-impl Drop for Subject {
+impl Drop for Spawner {
     /// Waiting closes its input, which has it end and reap its children.
     fn drop(&mut self) {
         let _ = self.process.wait();

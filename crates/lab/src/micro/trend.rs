@@ -1,8 +1,8 @@
 //! Whether a cost stays flat as N rises, by a least-squares line through its points.
 
-use crate::results::micro::Verdict;
+use crate::results::micro::Trend;
 
-const FEWEST_POINTS: usize = 6;
+const MIN_POINTS: usize = 6;
 /// Flat: the line's rise or fall, with twice its standard error, is within this share of the mean.
 /// That is a factor of 1.5 from end to end.
 const FLAT_RISE: f64 = 0.4;
@@ -11,9 +11,9 @@ const LINEAR_GROWTH: f64 = 2.0;
 const LINEAR_FIT: f64 = 0.85;
 
 /// The verdict on points in order of N, and the factor by which their line grows.
-pub fn judge(points: &[(f64, f64)]) -> (Verdict, f64) {
+pub fn judge(points: &[(f64, f64)]) -> (Trend, f64) {
     let [(first, _), .., (last, _)] = *points else {
-        return (Verdict::Unclear, 1.0);
+        return (Trend::Unclear, 1.0);
     };
     let count = points.len() as f64;
     let sum = |term: &dyn Fn(f64, f64) -> f64| points.iter().map(|&(x, y)| term(x, y)).sum::<f64>();
@@ -27,16 +27,16 @@ pub fn judge(points: &[(f64, f64)]) -> (Verdict, f64) {
     // A steep line can begin below zero, where no measurement does.
     let least = points.iter().map(|point| point.1).fold(f64::MAX, f64::min);
     let growth = line(last).max(least) / line(first).max(least);
-    let verdict = if points.len() < FEWEST_POINTS {
-        Verdict::Unclear
+    let verdict = if points.len() < MIN_POINTS {
+        Trend::Unclear
     } else if (slope.abs() + 2.0 * slope_error) * (last - first) <= FLAT_RISE * mean_y {
-        Verdict::Flat
+        Trend::Flat
     } else if growth >= LINEAR_GROWTH
         && unexplained <= (1.0 - LINEAR_FIT) * sum(&|_, y| (y - mean_y).powi(2))
     {
-        Verdict::Linear
+        Trend::Linear
     } else {
-        Verdict::Unclear
+        Trend::Unclear
     };
     (verdict, if growth.is_finite() { growth } else { 1.0 })
 }

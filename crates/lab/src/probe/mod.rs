@@ -24,13 +24,13 @@ use tree::ProcessTree;
 /// How often [`Probe::sample`] should be called. A window's edges are this uncertain.
 pub const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 
-/// Memory and the lesser counts are read more seldom.
+/// How often memory, ticks, context switches and segments are read, which costs more.
 const MEMORY_PERIOD: Duration = Duration::from_millis(100);
 
 /// Follows one process and its descendants.
 pub struct Probe {
-    family: ProcessTree,
-    weighed: Option<Instant>,
+    tree: ProcessTree,
+    memory_read_at: Option<Instant>,
     cpu_s: Timeline,
     memory_bytes: Timeline,
     listen_drops: Timeline,
@@ -44,8 +44,8 @@ pub struct Probe {
 impl Probe {
     pub fn new(root: Pid) -> Self {
         Self {
-            family: ProcessTree::of(root),
-            weighed: None,
+            tree: ProcessTree::of(root),
+            memory_read_at: None,
             cpu_s: Timeline::default(),
             memory_bytes: Timeline::default(),
             listen_drops: Timeline::default(),
@@ -58,13 +58,16 @@ impl Probe {
     }
 
     pub fn sample(&mut self) {
-        self.family.refresh();
-        let (cpu, root) = (self.family.cpu_time(), self.family.members()[0]);
+        self.tree.refresh();
+        let (cpu, root) = (self.tree.cpu_time(), self.tree.members()[0]);
         let now = SystemTime::now();
-        if self.weighed.is_none_or(|at| at.elapsed() >= MEMORY_PERIOD) {
-            self.weighed = Some(Instant::now());
-            // A process that has ended has no memory, which says nothing of its run.
-            if let bytes @ 1.. = self.family.resident_bytes() {
+        if self
+            .memory_read_at
+            .is_none_or(|at| at.elapsed() >= MEMORY_PERIOD)
+        {
+            self.memory_read_at = Some(Instant::now());
+            // A process that has ended reports no memory. Leave that sample out.
+            if let bytes @ 1.. = self.tree.resident_bytes() {
                 self.memory_bytes.push(now, bytes as f64);
             }
             self.sample_counts(now);
@@ -77,7 +80,7 @@ impl Probe {
 
     /// The process and its descendants, as of the last sample.
     pub fn members(&self) -> &[Pid] {
-        self.family.members()
+        self.tree.members()
     }
 
     /// What was spent between two moments, which the samples should span.
@@ -89,7 +92,8 @@ impl Probe {
         Usage {
             window_s: to.duration_since(from).unwrap_or_default().as_secs_f64(),
             cpu_s,
-            // As the kernel has it, time that no tick sampled is the user's.
+            // If no tick found the process in the kernel, all its time is user time, as in
+            // getrusage(2).
             user_s: Some(if kernel > 0.0 {
                 cpu_s * user / (user + kernel)
             } else {
@@ -100,8 +104,8 @@ impl Probe {
             segments: count(&self.segments),
             retransmissions: count(&self.retransmissions),
             peak_memory_bytes: self.memory_bytes.peak(from, to) as u64,
-            first_memory_bytes: self.memory_bytes.held_at(from) as u64,
-            last_memory_bytes: self.memory_bytes.held_at(to) as u64,
+            first_memory_bytes: self.memory_bytes.value_at(from) as u64,
+            last_memory_bytes: self.memory_bytes.value_at(to) as u64,
             listen_drops: self.listen_drops.growth(from, to).round() as u64,
         }
     }
@@ -110,20 +114,20 @@ impl Probe {
     pub fn lifetime_usage(&self, born: SystemTime) -> Usage {
         let now = SystemTime::now();
         Usage {
-            cpu_s: self.cpu_s.held_at(now),
+            cpu_s: self.cpu_s.value_at(now),
             ..self.usage(born, now)
         }
     }
 
     fn sample_counts(&mut self, now: SystemTime) {
-        let (user, kernel) = self.family.ticks();
+        let (user, kernel) = self.tree.ticks();
         self.user_ticks.push_total(now, user as f64);
         self.kernel_ticks.push_total(now, kernel as f64);
-        match self.family.context_switches() {
+        match self.tree.context_switches() {
             Some(switches) => self.context_switches.push_total(now, switches as f64),
             None => self.context_switches = Timeline::default(),
         }
-        if let Some((first, again)) = network::segments(self.family.members()[0]) {
+        if let Some((first, again)) = network::segments(self.tree.members()[0]) {
             self.segments.push_total(now, first as f64);
             self.retransmissions.push_total(now, again as f64);
         }

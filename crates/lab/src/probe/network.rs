@@ -2,7 +2,8 @@
 
 use rustix::process::Pid;
 
-/// Packets that listeners dropped: at a full queue, or for their hop limit, as Highwater sheds.
+/// Packets that listeners dropped: at a full queue, or for a low TTL, which is how Highwater's SYN
+/// filter refuses them.
 pub fn listen_drops(process: Pid) -> Option<u64> {
     let table = read(process, "netstat")?;
     let drops = ["ListenDrops", "TCPMinTTLDrop"].map(|name| counter(&table, "TcpExt:", name));

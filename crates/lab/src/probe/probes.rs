@@ -66,12 +66,12 @@ impl Flags {
     }
 }
 
-/// A CPU clock alone would not tell, since the clocks of huge numbers are those of small ones.
+/// Reading the CPU clock is not enough: a huge PID wraps around to the clock ID of a small one.
 fn is_process(pid: Pid) -> bool {
     test_kill_process(pid) != Err(Errno::SRCH) && highwater_io::process::cpu_time(pid).is_ok()
 }
 
-/// Any thread of the server may run on any of them, wherever the lab itself may.
+/// Every online core, since the server's CPU affinity need not be the lab's.
 fn online_cores() -> Vec<usize> {
     let table = std::fs::read_to_string("/proc/stat").unwrap_or_default();
     let core = |row: &str| row.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
@@ -83,7 +83,7 @@ impl Probes {
         self.server.is_some()
     }
 
-    /// Makes a run, and adds to its result what the instruments saw in its window.
+    /// Makes a run, and adds to its result the server's usage and the link's counters.
     pub fn observe(&self, run: impl FnOnce() -> Result<RunResult>) -> Result<RunResult> {
         if self.link.is_none() && self.server.is_none() {
             return run();

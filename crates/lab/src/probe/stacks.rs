@@ -14,7 +14,7 @@ use rustix::process::Pid;
 use super::timeline::Timeline;
 use crate::results::Samples;
 
-/// Not a whole millisecond, so that it keeps step with no tick and no load.
+/// Not a whole millisecond, so that samples do not fall in step with the kernel's tick or the load.
 const PERIOD: Duration = Duration::from_micros(1009);
 
 /// Every write to a stream socket passes through one of these, whichever call began it.
@@ -83,7 +83,7 @@ fn writers_in(symbols: &str) -> Vec<Range<u64>> {
     let mut symbols = symbols.lines().filter_map(|line| {
         let mut fields = line.split_ascii_whitespace();
         let address = u64::from_str_radix(fields.next()?, 16).ok()?;
-        // A compiler's copy of a function has a suffix.
+        // The compiler names a specialised copy with a suffix, such as `.isra.0`.
         Some((address, fields.nth(1)?.split('.').next()?))
     });
     let mut ranges = Vec::new();

@@ -29,13 +29,13 @@ impl Timeline {
     }
 
     /// The latest sample at that moment, or else the first of all.
-    pub fn held_at(&self, at: SystemTime) -> f64 {
+    pub fn value_at(&self, at: SystemTime) -> f64 {
         self.samples.get(self.latest(at)).map_or(0.0, |s| s.1)
     }
 
     pub fn peak(&self, from: SystemTime, to: SystemTime) -> f64 {
         let within = self.samples.iter().filter(|s| (from..=to).contains(&s.0));
-        within.map(|s| s.1).fold(self.held_at(from), f64::max)
+        within.map(|s| s.1).fold(self.value_at(from), f64::max)
     }
 
     fn latest(&self, at: SystemTime) -> usize {
@@ -45,7 +45,7 @@ impl Timeline {
 
     fn interpolated_at(&self, at: SystemTime) -> f64 {
         let [before, after, ..] = self.samples[self.latest(at)..] else {
-            return self.held_at(at);
+            return self.value_at(at);
         };
         match (
             at.duration_since(before.0),

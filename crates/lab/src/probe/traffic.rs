@@ -24,12 +24,13 @@ impl Traffic {
     pub fn record_in(&self, result: &mut RunResult) {
         let (from, to) = super::window_of(result);
         let mut counters = self.nearest(to).since(&self.nearest(from));
-        // The kernel's drops are learnt of late, and hurt requests that end after the window.
+        // The kernel's drops are read only every 100 ms, and also delay requests that end after the
+        // window. So count them up to now.
         counters.overruns = self.link.counters().since(&self.nearest(from)).overruns;
         if let Some(shortfall) = counters.shortfall() {
             result.generator.warn(Limit::Link, shortfall);
         }
-        result.link = Some(self.link.crossing(counters));
+        result.link = Some(self.link.stats(counters));
     }
 
     fn nearest(&self, moment: SystemTime) -> LinkCounters {

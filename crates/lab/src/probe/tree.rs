@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Pid;
 
 /// A file is read for each thread, so a program with more is not asked for its context switches.
-const MOST_THREADS: usize = 256;
+const MAX_THREADS: usize = 256;
 
 /// A process and those that descend from it.
 pub struct ProcessTree {
@@ -23,7 +23,7 @@ impl ProcessTree {
     pub fn of(root: Pid) -> Self {
         Self {
             newest: newest_id(),
-            members: family(root),
+            members: tree(root),
             switches: Some(Default::default()),
         }
     }
@@ -32,7 +32,7 @@ impl ProcessTree {
     pub fn refresh(&mut self) -> bool {
         let changed = self.newest.is_none() || self.newest != newest_id();
         if changed {
-            (self.newest, self.members) = (newest_id(), family(self.members[0]));
+            (self.newest, self.members) = (newest_id(), tree(self.members[0]));
         }
         changed
     }
@@ -55,7 +55,7 @@ impl ProcessTree {
     pub fn context_switches(&mut self) -> Option<u64> {
         let (before, mut total) = self.switches.take()?;
         let threads: Vec<Pid> = self.members.iter().flat_map(|&pid| threads(pid)).collect();
-        if threads.len() > MOST_THREADS {
+        if threads.len() > MAX_THREADS {
             return None;
         }
         let read = |thread| Some((thread, context_switches(thread)?));
@@ -73,12 +73,12 @@ impl ProcessTree {
 }
 
 /// `root` first, then its descendants, then any orphans in the process group that it leads.
-fn family(root: Pid) -> Vec<Pid> {
+fn tree(root: Pid) -> Vec<Pid> {
     let mut others = all_processes();
-    let mut family = take_lineage(root, &mut others);
+    let mut tree = take_lineage(root, &mut others);
     others.retain(|&(pid, ref stat)| pid != root && stat.group == Some(root));
-    family.extend(others.iter().map(|(pid, _)| pid));
-    family
+    tree.extend(others.iter().map(|(pid, _)| pid));
+    tree
 }
 
 pub fn descendants(root: Pid) -> Vec<Pid> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::results::Run;
+use super::dataset::Run;
 use crate::results::{Histogram, Interval, RunResult};
 use crate::units::Unit;
 

@@ -6,6 +6,7 @@ use super::chart::Chart;
 use super::markup::{Text, put};
 use super::table::Table;
 
+#[derive(Default)]
 pub struct Page {
     pub title: String,
     pub description: String,
@@ -15,6 +16,7 @@ pub struct Page {
     pub origins: Vec<Vec<(&'static str, String)>>,
 }
 
+#[derive(Default)]
 pub struct Section {
     /// Empty if the page has no other section.
     pub heading: String,
@@ -22,11 +24,11 @@ pub struct Section {
     pub prose: Vec<String>,
     pub summary: Table,
     /// Where the generator, and not the server, may have set the figures.
-    pub doubts: Vec<String>,
-    /// Each with a word for its file's name.
+    pub warnings: Vec<String>,
+    /// Each chart, with the last part of its SVG file name.
     pub charts: Vec<(&'static str, Chart)>,
     pub explanation: &'static str,
-    /// Folded away until asked for.
+    /// The table in the collapsed "All figures" element.
     pub details: Table,
 }
 
@@ -124,13 +126,13 @@ impl Section {
             put!(out, "<p>{}</p>", Text(paragraph));
         }
         self.summary.html(out);
-        if !self.doubts.is_empty() {
+        if !self.warnings.is_empty() {
             put!(
                 out,
                 r#"<details class="notice"><summary>Some figures may show the generator's limits, and not the server's</summary>"#
             );
-            for doubt in &self.doubts {
-                put!(out, "<p>{}</p>", Text(doubt));
+            for warning in &self.warnings {
+                put!(out, "<p>{}</p>", Text(warning));
             }
             put!(out, "</details>");
         }

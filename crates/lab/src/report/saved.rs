@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::results::{Baselines, Case, Contender, Results, Run};
+use super::dataset::{Baselines, Case, Contender, Dataset, Run};
 use crate::analysis::{curve, summary};
 use crate::exit;
 use crate::results::study::{self, Role};
@@ -21,12 +21,12 @@ enum Saved {
 }
 
 /// Reads a result, or a directory of loads and sweeps as the repeats of one contender.
-pub fn read(path: &Path) -> Result<Results> {
+pub fn read(path: &Path) -> Result<Dataset> {
     gather(path).map_err(exit::usage)
 }
 
 /// The results with their labels, if all are of `micro`.
-pub fn read_kernels(paths: &[PathBuf]) -> Option<Vec<(String, micro::MicroResult)>> {
+pub fn read_micro(paths: &[PathBuf]) -> Option<Vec<(String, micro::MicroResult)>> {
     // A pipe can be read only once, and `read` may yet need it.
     let read = |path: &PathBuf| match path.is_file().then(|| parse(path))? {
         Ok(Saved::Micro(record)) => Some((suffix(path), record)),
@@ -35,7 +35,8 @@ pub fn read_kernels(paths: &[PathBuf]) -> Option<Vec<(String, micro::MicroResult
     paths.iter().map(read).collect()
 }
 
-/// What tells a result from others that have the same contenders. A dot may be part of a version.
+/// The label that tells this result's contenders from those of the same name in another: its path
+/// without `.json`. Any other extension stays, since it may be part of a version such as `v1.24`.
 pub fn suffix(path: &Path) -> String {
     let text = path.to_string_lossy();
     let text = text.trim_end_matches('/');
@@ -54,7 +55,7 @@ fn label(path: &Path) -> String {
         .into_owned()
 }
 
-fn gather(path: &Path) -> Result<Results> {
+fn gather(path: &Path) -> Result<Dataset> {
     let files = files_in(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mut pool = sweep::SweepResult::new(label(path));
     pool.complete = true;
@@ -124,7 +125,7 @@ fn parse(file: &Path) -> Result<Saved> {
     })
 }
 
-pub fn of_sweep(record: &sweep::SweepResult) -> Results {
+pub fn of_sweep(record: &sweep::SweepResult) -> Dataset {
     let loads = record
         .runs
         .iter()
@@ -132,7 +133,7 @@ pub fn of_sweep(record: &sweep::SweepResult) -> Results {
     of_loads(record, loads.collect())
 }
 
-fn of_loads(about: &sweep::SweepResult, loads: Vec<(Option<f64>, RunResult)>) -> Results {
+fn of_loads(about: &sweep::SweepResult, loads: Vec<(Option<f64>, RunResult)>) -> Dataset {
     let name = &about.name;
     let origins = loads
         .iter()
@@ -151,7 +152,7 @@ fn of_loads(about: &sweep::SweepResult, loads: Vec<(Option<f64>, RunResult)>) ->
         contenders: vec![contender],
         ..Case::default()
     };
-    Results {
+    Dataset {
         title: if case.has_curves() {
             "Goodput under rising load"
         } else {
@@ -188,7 +189,7 @@ fn origin(name: &str, load: &RunResult) -> Vec<(&'static str, String)> {
     ]
 }
 
-pub fn of_study(record: &study::StudyResult) -> Result<Results> {
+pub fn of_study(record: &study::StudyResult) -> Result<Dataset> {
     let mut origin = vec![
         (
             "Study",
@@ -204,7 +205,7 @@ pub fn of_study(record: &study::StudyResult) -> Result<Results> {
     versions.sort();
     versions.dedup();
     origin.extend(versions.into_iter().map(|version| ("Version", version)));
-    Ok(Results {
+    Ok(Dataset {
         findings: super::finding::judge(record)?,
         title: format!("Study: {}", record.name),
         description: record.description.clone(),
@@ -232,7 +233,7 @@ fn study_case(record: &study::StudyResult, table: &summary::Table) -> Case {
     Case {
         name: table.case.to_string(),
         contenders: contenders
-            .filter(|contender| !contender.points.is_empty())
+            .filter(|contender| !contender.cells.is_empty())
             .collect(),
         study: Some(Baselines {
             peak: table.peak(),
@@ -247,9 +248,9 @@ fn study_run(run: &study::Run) -> Run {
     Run {
         repeat: run.repeat,
         goodput: run.goodput(),
-        starved: load
+        generator_saturated: load
             .as_ref()
-            .is_some_and(|load| curve::Step::of(0.0, load).starved),
+            .is_some_and(|load| curve::Step::of(0.0, load).generator_saturated),
         load,
         breakdown: run.breakdown(),
         cpu_per_request_s: run.cpu_per_request_s(),

@@ -6,10 +6,11 @@ use super::chart::SeriesStyle;
 use super::markup::{Text, put};
 use crate::terminal::printable;
 
-/// The first column names a row. The others hold figures, except for the last `wordy` ones.
+/// The first column names a row. The others hold figures, except for the last `text_columns` ones.
+#[derive(Default)]
 pub struct Table {
     headings: Vec<String>,
-    wordy: usize,
+    text_columns: usize,
     rows: Vec<(Option<SeriesStyle>, Vec<String>)>,
 }
 
@@ -22,15 +23,15 @@ impl Table {
             .collect();
         Self {
             headings,
-            wordy: words.len(),
+            text_columns: words.len(),
             rows: Vec::new(),
         }
     }
 
-    /// Adds a row, with the pen of its series if it has one.
-    pub fn push(&mut self, pen: Option<SeriesStyle>, cells: Vec<String>) {
+    /// Adds a row, with the style of its series if it has one.
+    pub fn push(&mut self, style: Option<SeriesStyle>, cells: Vec<String>) {
         assert_eq!(cells.len(), self.headings.len());
-        self.rows.push((pen, cells));
+        self.rows.push((style, cells));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,11 +56,11 @@ impl Table {
             );
         }
         put!(out, "</tr></thead><tbody>");
-        for (pen, cells) in &self.rows {
-            let swatch = pen.map_or(String::new(), |pen| {
+        for (style, cells) in &self.rows {
+            let swatch = style.map_or(String::new(), |style| {
                 format!(
                     r#"<span class="swatch" style="background:{}"></span>"#,
-                    pen.colour()
+                    style.colour()
                 )
             });
             put!(
@@ -82,7 +83,7 @@ impl Table {
     }
 
     fn holds_words(&self, column: usize) -> bool {
-        column == 0 || column >= self.headings.len() - self.wordy
+        column == 0 || column >= self.headings.len() - self.text_columns
     }
 }
 

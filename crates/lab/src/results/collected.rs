@@ -21,7 +21,7 @@ use crate::terminal;
 
 const MARK: &str = "highwater-result:";
 /// In base64, well under the 1,024 bytes at which Slurm breaks a line.
-const BYTES_A_LINE: usize = 600;
+const BYTES_PER_LINE: usize = 600;
 /// mpirun forwards 4 KiB at a time, lines or not. A pause lets it take each line by itself.
 const PAUSE: Duration = Duration::from_millis(5);
 const MAX_RESULT_BYTES: u64 = 256 << 20;
@@ -32,7 +32,7 @@ pub fn print(result: &RunResult) -> Result<()> {
     let packed = encoder.finish()?;
     // The random part tells two runs of one shard apart.
     let id = format!("{}-{:08x}", result.shards[0], rand::random::<u32>());
-    let parts = packed.chunks(BYTES_A_LINE);
+    let parts = packed.chunks(BYTES_PER_LINE);
     let count = parts.len();
     for (index, part) in parts.enumerate() {
         let (number, text) = (index + 1, STANDARD.encode(part));
@@ -77,7 +77,7 @@ fn part(after_mark: &str) -> Option<(&str, Part<'_>)> {
     Some((id, part))
 }
 
-/// The result, and once more if it was there more than once.
+/// Gives the result twice if its lines were there twice, so that `merge` reports the duplicate.
 fn unpack(mut parts: Vec<Part>) -> Result<Vec<RunResult>> {
     parts.sort();
     let lines = parts.len();

@@ -114,7 +114,7 @@ impl std::fmt::Display for Outcome {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sessions {
     pub started: u64,
-    /// Those in which every request was good.
+    /// Sessions in which every request was good.
     pub completed: u64,
 }
 
@@ -129,9 +129,9 @@ impl Sessions {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pages {
     pub started: u64,
-    /// Those in which every request was good.
+    /// Pages in which every request was good.
     pub completed: u64,
-    /// Of those, from when the first request was due to the end of the last reply.
+    /// Of completed pages, from when the first request was due to the end of the last reply.
     pub latency: Histogram,
 }
 
@@ -147,23 +147,23 @@ impl Pages {
     }
 }
 
-/// The load's connections. The inactive ones beside it count only in the `held` fields.
+/// The load's connections. Idle connections and slow readers count only in the `held` fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Connections {
     pub attempted: u64,
-    /// Those whose TCP handshake finished.
+    /// Connections whose TCP handshake finished.
     pub established: u64,
-    /// Those that got at least one good reply.
+    /// Connections that got at least one good reply.
     pub served: u64,
-    /// Those of `served` whose SYN did not have to be sent again.
+    /// Served connections whose SYN was not retransmitted.
     pub served_on_first_syn: u64,
-    /// Those that resumed a TLS session.
+    /// Connections that resumed a TLS session.
     pub tls_resumed: u64,
     /// The most that were open or opening at once.
     pub peak_open: u64,
     /// The most idle connections and slow readers that were established at once.
     pub peak_held: u64,
-    /// How often one of those was lost and opened again.
+    /// How often an idle connection or slow reader was closed and opened again.
     pub held_reopened: u64,
 }
 
@@ -184,7 +184,7 @@ impl Connections {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bytes {
     pub sent: u64,
-    /// Of complete replies.
+    /// Counts complete replies only.
     pub received: u64,
 }
 

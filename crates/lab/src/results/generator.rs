@@ -12,7 +12,7 @@ pub struct Generator {
     pub cpu_s: f64,
     /// The process's peak resident memory.
     pub peak_memory_bytes: u64,
-    /// How long after it was due the generator took up each arrival.
+    /// How long after it was due the generator started each request.
     pub lateness: Histogram,
     /// Any entry marks the result as one that measures the generator.
     pub warnings: Vec<Warning>,

@@ -7,12 +7,12 @@ use base64::engine::general_purpose::STANDARD;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
 use serde::{Deserialize, Serialize};
 
-/// Where the time went. The last three hold good replies only.
+/// Latency by phase. The last three hold good replies only.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     /// From the call to `connect` to the end of the TCP handshake, for each connection.
     pub connect: Histogram,
-    /// From there to the end of the TLS handshake.
+    /// From the end of the TCP handshake to the end of the TLS handshake.
     pub handshake: Histogram,
     /// From when the request was due to the reply's first byte.
     pub first_byte: Histogram,

@@ -1,4 +1,4 @@
-//! A run's course over time.
+//! A run's time series.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ pub struct Intervals {
 pub struct Interval {
     pub good: u64,
     pub failed: u64,
-    /// Over the good requests.
+    /// The sum and the maximum are over the good requests.
     pub latency_sum_us: u64,
     pub latency_max_us: u64,
     /// Complete replies that arrived, good or not.

@@ -1,4 +1,4 @@
-//! What crossed a link, as running totals and as a saved result.
+//! An emulated link's packet counters.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +17,11 @@ pub struct LinkCounters {
     pub server_bytes: u64,
     /// The server's TCP segments that held nothing new.
     pub retransmissions: u64,
-    /// Dropped as asked: by chance, at a full queue, and for exceeding the MTU.
+    /// Drops that the link's settings ask for: random loss, a full queue, and packets over the MTU.
     pub lost: u64,
     pub queue_drops: u64,
     pub too_large: u64,
-    /// The link's own failings: packets delivered late, and packets that it had no room for.
+    /// The emulator's own faults: packets delivered late, and packets that it had no room for.
     pub late: u64,
     pub overruns: u64,
     /// By [`TcpState`], where the receive work is measured.
@@ -48,7 +48,7 @@ impl TcpState {
     pub const NAMES: [&str; 4] = ["opening", "ESTABLISHED", "FIN_WAIT_1", "closing"];
 }
 
-/// A link's part of a result.
+/// The link's settings and counters in a result.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LinkStats {
     pub spec: String,

@@ -31,13 +31,13 @@ pub struct Series {
     /// By rising `n`.
     pub points: Vec<Point>,
     pub median: f64,
-    /// Each repeat's median. The series of a run take turns, so their repeats are pairs.
+    /// Each repeat's median.
     pub repeats: Vec<f64>,
     /// The fitted value at the last `n`, over that at the first.
     pub growth: f64,
-    /// The same for each repeat alone.
+    /// The growth of each repeat alone.
     pub growths: Vec<f64>,
-    pub verdict: Verdict,
+    pub verdict: Trend,
     pub cut_short: Option<String>,
 }
 
@@ -73,7 +73,7 @@ impl Series {
     }
 
     /// The largest N that was reached.
-    pub fn reach(&self) -> u64 {
+    pub fn largest_n(&self) -> u64 {
         self.points.last().map_or(0, |point| point.n)
     }
 
@@ -94,13 +94,13 @@ impl From<Quantity> for Unit {
 /// How a cost grows with N.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Trend {
     Flat,
     Linear,
     Unclear,
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Trend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Flat => "flat",

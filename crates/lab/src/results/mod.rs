@@ -8,6 +8,7 @@ mod histogram;
 mod intervals;
 mod link;
 mod machine;
+pub mod merge;
 pub mod micro;
 mod reading;
 mod run;

@@ -1,4 +1,4 @@
-//! What became of the lines of a user's recording.
+//! How many lines of a user's recording were read, and which were skipped.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::format_count;
 
-/// How many of each kind are shown.
+/// How many skipped lines are kept as samples, for each reason.
 const SAMPLES: u64 = 3;
 const SAMPLE_BYTES: usize = 120;
 
@@ -17,12 +17,12 @@ pub struct Reading {
     /// Lines of a log, targets of a list or entries of a HAR file, each counted once.
     pub read: u64,
     pub to_the_end: bool,
-    /// Those of `read` that were left out.
+    /// How many of the lines read were skipped, by reason.
     pub skipped: BTreeMap<Skip, u64>,
     pub samples: Vec<Sample>,
-    /// Requests that stood too far from their place to be sent at their time.
+    /// Requests so far out of order in the file that they were sent after their time.
     pub too_late: u64,
-    /// At its own pace, it went on after the run had ended.
+    /// Whether the recording, replayed at its own pace, is longer than the run.
     pub outlasts_run: bool,
 }
 
@@ -42,7 +42,7 @@ pub struct Sample {
     pub reason: Skip,
     /// The number of the line, or of a HAR file's entry.
     pub at: u64,
-    /// Its start, in printable ASCII.
+    /// The start of the line, in printable ASCII.
     pub text: String,
 }
 
@@ -67,7 +67,7 @@ impl Reading {
     }
 }
 
-/// Results get passed around, so this leaves out where secrets stand: queries, and users in URLs.
+/// Leaves out queries and the user part of URLs, which may hold secrets: results get shared.
 fn excerpt(text: &[u8]) -> String {
     let mut printable = String::new();
     for &byte in text.iter().take(4 * SAMPLE_BYTES) {

@@ -36,7 +36,7 @@ pub struct RunResult {
     /// Which shards of `shard_count` this result holds, counted from 0.
     pub shards: Vec<u32>,
     pub shard_count: u32,
-    /// Requests that fell due. Each is in exactly one bucket of `outcomes`.
+    /// Requests that were due in the window. Each is in exactly one bucket of `outcomes`.
     pub scheduled: u64,
     pub outcomes: Outcomes,
     pub latency: Latency,
@@ -47,13 +47,13 @@ pub struct RunResult {
     pub bytes: Bytes,
     pub intervals: Intervals,
     pub urls: Vec<UrlResult>,
-    /// What became of the lines of `--workload FILE`.
+    /// How many lines of `--workload FILE` were read and skipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recording: Option<Reading>,
     /// The first few distinct reasons for which requests failed, in words.
     pub failure_samples: Vec<String>,
     pub generator: Generator,
-    /// What crossed the emulated link, if there was one.
+    /// The packet counts of the emulated link, if there was one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<LinkStats>,
     /// What the probed server spent.
@@ -61,7 +61,7 @@ pub struct RunResult {
     pub server: Option<Usage>,
 }
 
-/// One URL's part of a run.
+/// The outcomes and latency of one URL.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UrlResult {
     pub url: String,
@@ -96,7 +96,7 @@ impl RunResult {
         lags.then(|| self.per_second(arrived))
     }
 
-    /// Requests that fell due, a second.
+    /// Scheduled requests a second.
     pub fn offered_rate(&self) -> f64 {
         self.per_second(self.scheduled)
     }
@@ -128,7 +128,7 @@ impl RunResult {
         }
     }
 
-    /// Adds a result that ran beside this one, on the same schedule.
+    /// Adds the result of another shard or thread of the same run.
     ///
     /// Counts and histograms add exactly. Peaks add too, which gives an upper bound.
     /// After an error, `self` is unchanged.

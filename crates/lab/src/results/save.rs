@@ -12,25 +12,26 @@ use signal_hook::consts::SIGXFSZ;
 
 use crate::terminal::print;
 
-/// Gives the file this text, or else leaves it as it was.
+/// Replaces the file atomically. If that fails, the file stays as it was.
 pub fn replace(path: &Path, text: &str) -> Result<()> {
-    // Caught, a limit on file size fails a write like a full disk, and does not end the process.
+    // With SIGXFSZ caught, a limit on file size fails the write and does not end the process.
     static CATCH: Once = Once::new();
     CATCH.call_once(|| drop(signal_hook::flag::register(SIGXFSZ, Arc::default())));
 
     let in_place = || fs::write(path, text);
-    let written = match replaceable(path).map(|file| swap_in(&file, text)) {
+    let written = match replaceable(path).map(|file| write_and_rename(&file, text)) {
         None => in_place(),
-        // The file may be ours in a directory that is not, or be a mount point.
-        Some(Err(error)) if is_about_the_place(&error) => in_place(),
+        // The file may be writable in a directory that is not, or it may be a mount point.
+        Some(Err(error)) if forbids_rename(&error) => in_place(),
         Some(outcome) => outcome,
     };
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// As [`replace`], for what cannot be made again. The error says where the text went instead.
+/// As [`replace`], for a measurement. If the write fails, the text goes to a temporary file, which
+/// the error names.
 pub fn keep(path: &Path, text: &str) -> Result<()> {
-    replace(path, text).map_err(|error| match set_aside(text) {
+    replace(path, text).map_err(|error| match save_in_temp_dir(text) {
         Ok(other) => anyhow!("{error:#}; the result is in {} instead", other.display()),
         Err(_) => error,
     })
@@ -66,7 +67,7 @@ fn try_writing(path: &Path) -> io::Result<()> {
         Ok(found) if found.is_file() || found.is_dir() => {
             File::options().append(true).open(path).map(drop)
         }
-        // To open and close a pipe would end its reader.
+        // Opening and closing a pipe would send its reader end-of-file.
         Ok(_) => Ok(()),
         Err(_) if path.is_symlink() => Ok(()),
         Err(_) => File::create_new(path).and_then(|_| fs::remove_file(path)),
@@ -86,7 +87,7 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
     }
 }
 
-/// As [`write`], for the JSON from which all else can be made again.
+/// As [`write`], for a JSON result, which [`keep`] saves elsewhere if the write fails.
 pub fn write_result(path: &Path, json: &str) -> Result<()> {
     match is_stdout(path) {
         true => write(path, json),
@@ -94,7 +95,8 @@ pub fn write_result(path: &Path, json: &str) -> Result<()> {
     }
 }
 
-/// Where the path leads, unless that is a pipe, a device, or an open file such as `/dev/stdout`.
+/// The file that a rename can replace. `None` for a pipe, a device, or an open file such as
+/// `/dev/stdout`.
 fn replaceable(path: &Path) -> Option<PathBuf> {
     if path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc")) {
         return None;
@@ -105,31 +107,31 @@ fn replaceable(path: &Path) -> Option<PathBuf> {
     }
 }
 
-fn swap_in(path: &Path, text: &str) -> io::Result<()> {
+fn write_and_rename(path: &Path, text: &str) -> io::Result<()> {
     let mut draft = tempfile::Builder::new()
         .prefix(".highwater-lab-")
         .make_in(path.parent().unwrap_or(path), |name| File::create_new(name))?;
     if let Ok(old) = fs::metadata(path) {
-        // A rename would not ask whether the file may be written.
+        // A rename ignores the old file's permissions, so check them here.
         File::options().append(true).open(path)?;
         let mode = Permissions::from_mode(old.permissions().mode() & 0o777);
         // Some file systems have no modes.
         let _ = draft.as_file().set_permissions(mode);
     }
     draft.as_file_mut().write_all(text.as_bytes())?;
-    // A network file system tells of a full disk only now.
+    // A network file system reports a full disk only on sync.
     draft.as_file().sync_data()?;
     draft.persist(path).map(drop).map_err(|failed| failed.error)
 }
 
-fn is_about_the_place(error: &io::Error) -> bool {
+fn forbids_rename(error: &io::Error) -> bool {
     matches!(
         error.kind(),
         ErrorKind::PermissionDenied | ErrorKind::ResourceBusy | ErrorKind::ReadOnlyFilesystem
     )
 }
 
-fn set_aside(text: &str) -> Result<PathBuf> {
+fn save_in_temp_dir(text: &str) -> Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
     let mut file = builder.prefix("result-").suffix(".json").tempfile()?;
     file.write_all(text.as_bytes())?;

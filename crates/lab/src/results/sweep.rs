@@ -1,11 +1,9 @@
 //! A sweep's saved result: its runs as they were measured, and nothing derived from them.
 
-use std::path::Path;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::results::{RunResult, save, tag};
+use crate::results::{RunResult, tag};
 
 /// The `format` field of a sweep's file.
 pub const FORMAT: &str = "highwater-lab/sweep";
@@ -27,7 +25,7 @@ pub struct SweepResult {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
-    /// The requests a second that it was asked to offer.
+    /// The requests a second that this step was asked to offer.
     pub rate: f64,
     pub load: RunResult,
 }
@@ -46,10 +44,6 @@ impl SweepResult {
 
     pub fn from_json(text: &str) -> Result<Self> {
         tag::parse(text, FORMAT, VERSION, "sweep")
-    }
-
-    pub fn write(&self, path: &Path) -> Result<()> {
-        save::replace(path, &self.to_json()?)
     }
 
     pub fn to_json(&self) -> Result<String> {

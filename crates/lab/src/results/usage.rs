@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// With fewer, a share could be off by more than a tenth of the whole.
-const FEWEST_SAMPLES: u64 = 100;
+/// With fewer stack samples, a share could be off by more than 10 percentage points.
+const MIN_SAMPLES: u64 = 100;
 
 /// What a program and its descendants spent in a window of time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,9 +20,9 @@ pub struct Usage {
     pub listen_drops: u64,
     /// The part of `cpu_s` spent outside the kernel, by the kernel's tick samples.
     pub user_s: Option<f64>,
-    /// Where samples of the kernel's stack found it, if the kernel allows those.
+    /// Counts of kernel stack samples, if the kernel allows sampling.
     pub samples: Option<Samples>,
-    /// Those of threads that were alive when sampled.
+    /// Context switches of the threads that were alive when sampled.
     pub context_switches: Option<u64>,
     /// TCP segments sent, and sent again, in the whole network namespace.
     pub segments: Option<u64>,
@@ -33,7 +33,7 @@ pub struct Usage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Samples {
     pub user: u64,
-    /// Without the writes.
+    /// Kernel time other than socket writes.
     pub kernel: u64,
     pub socket_writes: u64,
 }
@@ -42,7 +42,7 @@ impl Samples {
     /// The shares of user, kernel and socket writes, if there are enough samples to tell.
     pub fn shares(&self) -> Option<[f64; 3]> {
         let all: u64 = self.counts().iter().sum();
-        (all >= FEWEST_SAMPLES).then(|| self.counts().map(|count| count as f64 / all as f64))
+        (all >= MIN_SAMPLES).then(|| self.counts().map(|count| count as f64 / all as f64))
     }
 
     pub fn counts(&self) -> [u64; 3] {

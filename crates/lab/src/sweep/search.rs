@@ -4,15 +4,16 @@
 use crate::analysis::curve::{self, NEAR, Step};
 
 const FIRST_RATE: f64 = 100.0;
-const LEAST_RATE: f64 = 1.0;
-/// No probe overshoots saturation by more than the sweep is going to anyway.
+const MIN_RATE: f64 = 1.0;
+/// The search multiplies or divides the rate by this. A sweep goes to 4 times the peak anyway.
 const STRIDE: f64 = 4.0;
 /// The search ends when the rates on either side of saturation are this close.
 const PRECISION: f64 = 1.1;
 /// Bounds a sweep of a server whose capacity keeps changing.
-const MOST_STEPS: usize = 40;
+const MAX_STEPS: usize = 40;
 
-/// The multiples of the peak to measure, and how far off an earlier step may be to stand for one.
+/// The multiples of the peak to measure, each with the fraction by which an earlier step may differ
+/// from it and still count.
 const PLAN: [(f64, f64); 8] = [
     (0.25, 0.4),
     (0.5, 0.2),
@@ -24,16 +25,20 @@ const PLAN: [(f64, f64); 8] = [
     (4.0, NEAR),
 ];
 
-/// The next rate, which is at most `most`, or `None` when the curve is complete.
-pub fn next_rate(steps: &[Step], most: f64) -> Option<f64> {
-    if steps.len() >= MOST_STEPS {
+/// The next rate, which is at most `max_rate`, or `None` when the curve is complete.
+pub fn next_rate(steps: &[Step], max_rate: f64) -> Option<f64> {
+    if steps.len() >= MAX_STEPS {
         return None;
     }
-    // What the generator could not offer once, it is not asked to exceed.
-    let starved = steps.iter().filter(|step| step.starved && !step.kept_up());
-    let most = starved.map(|step| step.offered).fold(most, f64::min);
+    // Never go above a rate that the generator could not offer.
+    let generator_saturated = steps
+        .iter()
+        .filter(|step| step.generator_saturated && !step.kept_up());
+    let max_rate = generator_saturated
+        .map(|step| step.offered)
+        .fold(max_rate, f64::min);
     let untried = |rate: &f64| steps.iter().all(|step| step.offered != *rate);
-    let allowed = |rate: f64| rounded(rate).max(LEAST_RATE).min(most);
+    let allowed = |rate: f64| rounded(rate).max(MIN_RATE).min(max_rate);
     find_saturation(steps)
         .into_iter()
         .chain(fill_in(steps))
@@ -83,15 +88,15 @@ mod tests {
     use super::*;
     use crate::analysis::curve::Kept;
 
-    fn sweep(most: f64, mut server: impl FnMut(f64) -> (f64, bool)) -> Vec<Step> {
+    fn sweep(max_rate: f64, mut server: impl FnMut(f64) -> (f64, bool)) -> Vec<Step> {
         let mut steps = Vec::new();
-        while let Some(offered) = next_rate(&steps, most) {
-            let (goodput, starved) = server(offered);
+        while let Some(offered) = next_rate(&steps, max_rate) {
+            let (goodput, generator_saturated) = server(offered);
             steps.push(Step {
                 offered,
                 due: offered,
                 goodput,
-                starved,
+                generator_saturated,
             });
         }
         steps
@@ -143,15 +148,15 @@ mod tests {
 
         #[test]
         fn any_server_gets_distinct_rates_within_the_limit(
-            most in 0.1..1e6f64,
-            answers in prop::collection::vec((prop_oneof![Just(1.0), 0.0..1.2], prop::bool::weighted(0.05)), MOST_STEPS),
+            max_rate in 0.1..1e6f64,
+            answers in prop::collection::vec((prop_oneof![Just(1.0), 0.0..1.2], prop::bool::weighted(0.05)), MAX_STEPS),
         ) {
             let mut answers = answers.into_iter();
-            let steps = sweep(most, |rate| answers.next().map(|(share, starved)| (rate * share, starved)).unwrap());
+            let steps = sweep(max_rate, |rate| answers.next().map(|(share, generator_saturated)| (rate * share, generator_saturated)).unwrap());
             let mut rates: Vec<_> = steps.iter().map(|step| step.offered).collect();
             rates.sort_by(f64::total_cmp);
             prop_assert!(rates.is_sorted_by(|a, b| a < b));
-            prop_assert!(rates[0] > 0.0 && rates[rates.len() - 1] <= most);
+            prop_assert!(rates[0] > 0.0 && rates[rates.len() - 1] <= max_rate);
         }
     }
 }

@@ -16,12 +16,13 @@ use crate::units::{format_duration, format_rate};
 
 const PROBE: Duration = Duration::from_millis(100);
 /// How many of the client's timeouts a server gets to work off its backlog.
-const PATIENCE: u32 = 30;
-/// A probe is prompt within this factor of the baseline, plus `JITTER`.
+const MAX_RECOVERY_TIMEOUTS: u32 = 30;
+/// The server has recovered when its mean latency is within this factor of the baseline's, plus
+/// `JITTER`.
 const SLOWER: u32 = 3;
 const JITTER: Duration = Duration::from_millis(20);
 
-/// How promptly the server answered before any load.
+/// The server's latency before any load.
 pub struct Baseline {
     latency: Duration,
 }
@@ -41,8 +42,8 @@ impl Baseline {
         }
     }
 
-    /// Waits until the server is prompt again. Gives a notice if it stays slow, and fails if it
-    /// stays silent.
+    /// Waits until latency is near the baseline again. Gives a notice if the server stays slow, and
+    /// fails if it gives no good reply.
     pub fn await_recovery(
         &self,
         last: &Run,
@@ -58,16 +59,19 @@ impl Baseline {
         if Step::of(last.rate, &last.load).kept_up() && prompt(&last.load) {
             return Ok(None);
         }
-        let (started, patience) = (Instant::now(), options.timeout.saturating_mul(PATIENCE));
+        let (started, max_wait) = (
+            Instant::now(),
+            options.timeout.saturating_mul(MAX_RECOVERY_TIMEOUTS),
+        );
         while !interrupt.is_set() {
             let probe = probe(options, interrupt)?;
             if prompt(&probe) {
                 break;
             }
-            if started.elapsed() > patience {
+            if started.elapsed() > max_wait {
                 let when = format!(
                     "{} after the step at {}/s",
-                    format_duration(patience),
+                    format_duration(max_wait),
                     format_rate(last.rate)
                 );
                 ensure!(

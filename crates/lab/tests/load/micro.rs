@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use highwater_lab::micro::trend;
-use highwater_lab::results::micro::{MicroResult, Verdict};
+use highwater_lab::results::micro::{MicroResult, Trend};
 use tempfile::TempDir;
 
 use crate::harness::{LAB, OK, Scripted, lab, text_of, wait_until};
@@ -92,7 +92,7 @@ fn a_limit_cuts_a_benchmark_short_and_is_named() {
         let output = Command::new("prlimit").args(words).output().unwrap();
         let record = record_of(&output);
         let series = record.get(series).unwrap();
-        assert!(series.reach() <= most && series.cut_short.as_ref().unwrap().contains(cause));
+        assert!(series.largest_n() <= most && series.cut_short.as_ref().unwrap().contains(cause));
         assert!(output.status.success() && text_of(&output).contains("was cut short at"));
     }
 }
@@ -172,18 +172,18 @@ fn a_killed_run_leaves_no_processes() {
 fn a_verdict_follows_the_shape_and_not_the_noise() {
     type Shape = fn(f64) -> f64;
     let shapes: [(Shape, _); 8] = [
-        (|_| 5.0, Verdict::Flat),
-        (|n| 5.0 + (n * 2.0).sin() * 0.4, Verdict::Flat),
-        (|n| n, Verdict::Linear),
-        (|n| 3.0 + n + (n * 2.0).sin(), Verdict::Linear),
-        (|n| 5.0 + n / 4.0, Verdict::Unclear),
-        (|n| 5.0 + (n * 2.0).sin() * 4.0, Verdict::Unclear),
-        (|n| if n > 14.0 { 50.0 } else { 5.0 }, Verdict::Unclear),
-        (|n| 20.0 - n, Verdict::Unclear),
+        (|_| 5.0, Trend::Flat),
+        (|n| 5.0 + (n * 2.0).sin() * 0.4, Trend::Flat),
+        (|n| n, Trend::Linear),
+        (|n| 3.0 + n + (n * 2.0).sin(), Trend::Linear),
+        (|n| 5.0 + n / 4.0, Trend::Unclear),
+        (|n| 5.0 + (n * 2.0).sin() * 4.0, Trend::Unclear),
+        (|n| if n > 14.0 { 50.0 } else { 5.0 }, Trend::Unclear),
+        (|n| 20.0 - n, Trend::Unclear),
     ];
     for (shape, verdict) in shapes {
         let points: Vec<_> = (1..=16).map(f64::from).map(|n| (n, shape(n))).collect();
         assert_eq!(trend::judge(&points).0, verdict, "{points:?}");
-        assert_eq!(trend::judge(&points[..5]).0, Verdict::Unclear);
+        assert_eq!(trend::judge(&points[..5]).0, Trend::Unclear);
     }
 }

@@ -7,6 +7,7 @@ mod browser;
 mod compare;
 mod compat;
 mod lab;
+mod layers;
 mod made_up;
 mod report;
 mod sweep;

@@ -57,7 +57,8 @@ fn the_search_saturates_a_server_and_goes_on_to_four_times_its_peak() {
         "{steps:?}"
     );
     assert!(
-        steps.iter().any(|step| step.starved) || curve::kept(&steps, 4.0) != Kept::NotReached,
+        steps.iter().any(|step| step.generator_saturated)
+            || curve::kept(&steps, 4.0) != Kept::NotReached,
         "{steps:?}"
     );
     assert_has(

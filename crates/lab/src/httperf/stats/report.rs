@@ -30,7 +30,7 @@ impl Stats {
             "\nConnection rate: {:.1} conn/s ({:.1} ms/conn, <={} concurrent connections)",
             per(connections, elapsed),
             per(1e3 * elapsed, connections),
-            self.most_open
+            self.peak_open
         )?;
         writeln!(
             f,

@@ -10,8 +10,8 @@ use super::path::Path;
 use crate::link::packet::{Packet, Segment};
 use crate::link::spec::Spec;
 
-/// How long a quiet flow is kept: an open TCP connection, and any other. One that is forgotten
-/// and speaks again is taken for a new one.
+/// How long an idle flow is kept: an open TCP connection, and any other. A packet of a forgotten
+/// flow starts a new one.
 const KEEP_OPEN: Duration = Duration::from_secs(3600);
 const KEEP_OTHER: Duration = Duration::from_secs(2);
 
@@ -37,7 +37,7 @@ impl Key {
 }
 
 pub struct Flow {
-    /// Its place in the population.
+    /// The index of its profile in [`Spec::population`].
     pub kind: usize,
     /// By direction, as `finished` is.
     pub paths: [Path; 2],
@@ -45,7 +45,7 @@ pub struct Flow {
     pub busy_until: Duration,
     accepted: bool,
     finished: [bool; 2],
-    /// The furthest that the server has sent.
+    /// The highest sequence number that the server has sent.
     sent_up_to: Option<u32>,
 }
 
@@ -67,7 +67,7 @@ impl Flow {
         }
     }
 
-    /// Follows the connection's life, and says whether the server has sent this segment before.
+    /// Tracks the connection's state. Gives true if the segment is a retransmission by the server.
     pub fn observe(&mut self, segment: &Segment, direction: Direction) -> bool {
         self.finished[direction as usize] |= segment.is_fin();
         if segment.is_reset() {

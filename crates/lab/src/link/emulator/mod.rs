@@ -1,9 +1,9 @@
 //! The link's schedule, without I/O: packets and the time go in, and packets come out when due.
 //!
-//! A packet crosses the shared bottleneck, its connection's own, and then the distance. All of
-//! that is worked out as it enters, so it waits in one calendar and nowhere else.
+//! A packet crosses the shared bottleneck, then its connection's own, then the propagation delay.
+//! Its delivery time is computed when it enters, so it waits in one delay queue only.
 
-mod calendar;
+mod delay_queue;
 mod flow;
 mod path;
 #[cfg(test)]
@@ -18,23 +18,24 @@ use rand::rngs::SmallRng;
 
 use super::packet::Packet;
 use super::spec::Spec;
-use calendar::Calendar;
+use delay_queue::DelayQueue;
 use flow::{Flow, Key};
 use path::Bottleneck;
 
 use crate::results::LinkCounters;
 
-/// Past either, the link drops packets and says that it fell behind.
-const MOST_BYTES_HELD: usize = 1 << 30;
-const MOST_FLOWS: usize = 1 << 21;
+/// Past either limit, the link drops packets and counts them as overruns.
+const MAX_QUEUED_BYTES: usize = 1 << 30;
+const MAX_FLOWS: usize = 1 << 21;
 
 /// The shared bottleneck's queue holds this much time, or this many bytes if that is more.
 const SHARED_QUEUE_S: f64 = 0.1;
-const LEAST_SHARED_QUEUE_BYTES: u64 = 64 << 10;
+const MIN_SHARED_QUEUE_BYTES: u64 = 64 << 10;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
-/// A packet is late by more than this, or than 2% of its round-trip time if that is more.
+/// A packet counts as late if delivered this long after it was due, or 2% of its RTT if that is
+/// more.
 const TOLERANCE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +51,7 @@ impl Direction {
 
 /// A packet in flight, behind its TUN header. Sorts by when it is due, then by when it came.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Held {
+pub struct Delayed {
     due: Duration,
     number: u64,
     kind: usize,
@@ -60,13 +61,14 @@ pub struct Held {
 
 pub struct Emulator {
     spec: Spec,
-    /// Only a new flow draws from this, so the Nth connection's fate depends on the seed alone.
+    /// Only a new flow draws from this, so the Nth connection's losses and jitter depend on the
+    /// seed alone.
     seeds: SmallRng,
     flows: HashMap<Key, Flow>,
     shared: [Bottleneck; 2],
     /// By direction.
-    held: [Calendar; 2],
-    held_bytes: usize,
+    delayed: [DelayQueue; 2],
+    queued_bytes: usize,
     admitted: u64,
     swept_at: Duration,
     pub counters: LinkCounters,
@@ -79,8 +81,8 @@ impl Emulator {
             seeds: SmallRng::seed_from_u64(seed),
             flows: HashMap::default(),
             shared: Default::default(),
-            held: Default::default(),
-            held_bytes: 0,
+            delayed: Default::default(),
+            queued_bytes: 0,
             admitted: 0,
             swept_at: Duration::ZERO,
             counters: LinkCounters::default(),
@@ -99,14 +101,14 @@ impl Emulator {
         };
         self.forget_stale_flows(now);
         self.counters.count_sent(direction, bytes.len());
-        if self.held_bytes >= MOST_BYTES_HELD || self.flows.len() >= MOST_FLOWS {
+        if self.queued_bytes >= MAX_QUEUED_BYTES || self.flows.len() >= MAX_FLOWS {
             self.counters.overruns += 1;
         } else if let Some((due, kind)) = self.schedule(now, direction, &packet, bytes.len()) {
             let mtu = self.spec.population[kind].1.mtu;
             packet.clamp_segment_size(bytes, mtu, !tun::lacks_checksum(header));
-            self.held_bytes += frame.len();
+            self.queued_bytes += frame.len();
             self.admitted += 1;
-            self.held[direction as usize].push(Held {
+            self.delayed[direction as usize].push(Delayed {
                 due,
                 number: self.admitted,
                 kind,
@@ -117,22 +119,22 @@ impl Emulator {
     }
 
     pub fn next_due(&self, directions: &[Direction]) -> Option<Duration> {
-        self.first_of(directions).map(|held| held.due)
+        self.first_of(directions).map(|delayed| delayed.due)
     }
 
     /// Gives out the next packet in these directions, if it is due.
-    pub fn release(&mut self, now: Duration, directions: &[Direction]) -> Option<Held> {
-        let &Held { due, direction, .. } = self.first_of(directions)?;
+    pub fn release(&mut self, now: Duration, directions: &[Direction]) -> Option<Delayed> {
+        let &Delayed { due, direction, .. } = self.first_of(directions)?;
         let lateness = now.checked_sub(due)?;
-        let held = self.held[direction as usize].pop()?;
-        self.held_bytes -= held.frame.len();
-        let rtt = self.spec.population[held.kind].1.rtt;
+        let delayed = self.delayed[direction as usize].pop()?;
+        self.queued_bytes -= delayed.frame.len();
+        let rtt = self.spec.population[delayed.kind].1.rtt;
         self.counters.late += u64::from(lateness > TOLERANCE.max(rtt / 50));
-        Some(held)
+        Some(delayed)
     }
 
-    fn first_of(&self, directions: &[Direction]) -> Option<&Held> {
-        let first = |&direction: &Direction| self.held[direction as usize].first();
+    fn first_of(&self, directions: &[Direction]) -> Option<&Delayed> {
+        let first = |&direction: &Direction| self.delayed[direction as usize].first();
         directions.iter().filter_map(first).min()
     }
 
@@ -173,7 +175,7 @@ impl Emulator {
             return None;
         }
         let shared_queue = (spec.shared.unwrap_or(0.0) / 8.0 * SHARED_QUEUE_S) as u64;
-        let shared_queue = shared_queue.max(LEAST_SHARED_QUEUE_BYTES);
+        let shared_queue = shared_queue.max(MIN_SHARED_QUEUE_BYTES);
         let rate = [profile.up, profile.down][direction as usize];
         let sent = self.shared[direction as usize]
             .send(now, bytes, spec.shared, shared_queue)

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use crate::link::spec::Profile;
 
 /// The least by which a reordered packet is held back. Otherwise it is a quarter of a round trip.
-const LEAST_HOLDING: Duration = Duration::from_millis(1);
+const MIN_REORDER_DELAY: Duration = Duration::from_millis(1);
 
 /// A transmitter behind a drop-tail queue. Its backlog is implied by when it will be free.
 #[derive(Default)]
@@ -78,7 +78,7 @@ impl Path {
         }
         self.last_arrival = self.last_arrival.max(sent + delay);
         match self.random.random_bool(profile.reorder) {
-            true => self.last_arrival + (profile.rtt / 4).max(LEAST_HOLDING),
+            true => self.last_arrival + (profile.rtt / 4).max(MIN_REORDER_DELAY),
             false => self.last_arrival,
         }
     }

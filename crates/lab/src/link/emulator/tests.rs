@@ -38,8 +38,8 @@ fn each_direction_comes_out_in_order_of_time_and_apart_from_the_other() {
         );
     }
     for way in [Down, Up] {
-        let out: Vec<Held> = std::iter::from_fn(|| link.release(ms(60_000), &[way])).collect();
-        assert!(out.is_sorted() && out.iter().all(|held| held.direction == way));
+        let out: Vec<Delayed> = std::iter::from_fn(|| link.release(ms(60_000), &[way])).collect();
+        assert!(out.is_sorted() && out.iter().all(|delayed| delayed.direction == way));
         assert_eq!(out.len(), 1000);
     }
 }
@@ -94,7 +94,7 @@ fn each_of_5000_connections_has_its_own_bandwidth_in_each_direction() {
     for (way, sending) in [(Down, ms(1)), (Up, ms(10))] {
         let mut link = link("rtt=200ms down=4Mbit up=400kbit");
         let arrivals = cross(&mut link, way, 5000, 4, ms(0));
-        assert_eq!((arrivals.len(), link.held_bytes), (20_000, 0));
+        assert_eq!((arrivals.len(), link.queued_bytes), (20_000, 0));
         for Arrival { at, number, .. } in arrivals {
             assert_eq!(at, ms(100) + sending * (number + 1));
         }

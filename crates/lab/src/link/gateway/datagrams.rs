@@ -10,10 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
-use super::onward;
+use super::real_address;
 
 /// Each exchange has a thread, until it has been quiet for a while.
-const MOST_EXCHANGES: usize = 1024;
+const MAX_EXCHANGES: usize = 1024;
 const QUIET: Timespec = Timespec {
     tv_sec: 30,
     tv_nsec: 0,
@@ -51,7 +51,7 @@ pub fn start() -> io::Result<Handle> {
 }
 
 impl Handle {
-    /// Called on the far side, where the socket that faces the client has to be made.
+    /// Must be called in the far side's namespace, where the socket that faces the client belongs.
     pub fn open(&mut self, client: SocketAddr, server: SocketAddr) -> io::Result<()> {
         for pair in self.ended.try_iter() {
             self.open.remove(&pair);
@@ -59,9 +59,9 @@ impl Handle {
         if self.open.contains(&(client, server)) {
             return Ok(());
         }
-        if self.open.len() >= MOST_EXCHANGES {
+        if self.open.len() >= MAX_EXCHANGES {
             return Err(io::Error::other(format!(
-                "{MOST_EXCHANGES} UDP exchanges are open"
+                "{MAX_EXCHANGES} UDP exchanges are open"
             )));
         }
         let inner = datagram_socket(server)?;
@@ -75,7 +75,7 @@ impl Handle {
 
 fn carry(inner: UdpSocket, server: SocketAddr) -> io::Result<()> {
     let outer = UdpSocket::from(datagram_socket(server)?);
-    outer.connect(onward(server))?;
+    outer.connect(real_address(server))?;
     let mut datagram = vec![0; 1 << 16];
     loop {
         let mut both = [&inner, &outer].map(|socket| PollFd::new(socket, PollFlags::IN));

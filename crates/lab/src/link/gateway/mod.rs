@@ -1,9 +1,9 @@
 //! Reaches servers that are outside the link's namespaces.
 //!
-//! An ordinary user cannot hand packets to the machine's own network. So connections end at the
-//! far side of the link, in a namespace that answers to every address, and the gateway carries
-//! their bytes on to where they were addressed. Its threads stay in the machine's namespace. Only
-//! its [`Door`], which makes the far side's sockets, does not.
+//! An ordinary user cannot inject packets into the machine's own network. So connections end at the
+//! far side of the link, in a namespace that accepts every address, and the gateway relays their
+//! bytes to the real address. The relay threads stay in the machine's namespace. [`PortForwarder`]
+//! runs in the far side's, where it opens the sockets that face the client.
 
 mod datagrams;
 mod streams;
@@ -25,34 +25,34 @@ use super::packet::{Packet, UDP};
 use super::spec::Spec;
 
 /// Opens each port of the far side just before the first packet for it arrives.
-pub struct Door {
+pub struct PortForwarder {
     namespace: File,
     /// Each port, and whether it is IPv4's.
     listening: HashSet<(u16, bool)>,
     streams: streams::Handle,
     datagrams: datagrams::Handle,
-    has_complained: bool,
+    has_warned: bool,
 }
 
 /// Starts the gateway in the calling thread's namespace, and makes the far side.
-pub fn start(spec: &Spec) -> Result<(ServerEnd, Door)> {
+pub fn start(spec: &Spec) -> Result<(ServerEnd, PortForwarder)> {
     let make_far_side = || -> Result<_> {
         let end = ServerEnd::for_gateway(spec)?;
         Ok((end, File::open("/proc/thread-self/ns/net")?))
     };
     let made = thread::scope(|scope| scope.spawn(make_far_side).join());
     let (end, namespace) = made.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    let door = Door {
+    let ports = PortForwarder {
         namespace,
         listening: HashSet::new(),
         streams: streams::start()?,
         datagrams: datagrams::start()?,
-        has_complained: false,
+        has_warned: false,
     };
-    Ok((end, door))
+    Ok((end, ports))
 }
 
-impl Door {
+impl PortForwarder {
     /// Moves the calling thread to the far side.
     pub fn enter(&self) -> io::Result<()> {
         Ok(move_into_link_name_space(
@@ -73,7 +73,7 @@ impl Door {
             _ => Ok(()),
         };
         if let Err(error) = opened
-            && !std::mem::replace(&mut self.has_complained, true)
+            && !std::mem::replace(&mut self.has_warned, true)
         {
             eprintln!("The link cannot relay to {}: {error}", packet.destination);
         }
@@ -105,8 +105,8 @@ impl Door {
     }
 }
 
-/// Where an address behind the link is on this machine. The far end's own stand for loopback.
-fn onward(mut address: SocketAddr) -> SocketAddr {
+/// The address on this machine for one behind the link: `SERVER_V4` and `SERVER_V6` mean loopback.
+fn real_address(mut address: SocketAddr) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(SERVER_V4) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
         IpAddr::V6(SERVER_V6) => address.set_ip(Ipv6Addr::LOCALHOST.into()),

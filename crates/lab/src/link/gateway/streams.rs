@@ -20,12 +20,12 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketFlags, recv, send};
 use socket2::{Domain, Socket, Type};
 
-use super::onward;
+use super::real_address;
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// What one connection may move before the others get their turn.
-const CHUNKS_A_TURN: usize = 16;
-/// How much may wait unsent for the link, so that the rest waits in the server.
+/// How many chunks one connection may relay before the others are served.
+const MAX_CHUNKS_AT_ONCE: usize = 16;
+/// `TCP_NOTSENT_LOWAT` towards the client, so that a slow link's backlog stays in the server.
 const UNSENT_BYTES: u32 = 64 << 10;
 
 pub struct Handle {
@@ -33,21 +33,21 @@ pub struct Handle {
     listeners: Sender<Socket>,
 }
 
-/// Listeners and pairs are known by a descriptor: a pair by that of its client's side.
+/// Listeners are keyed by their descriptor, and pairs by the descriptor of the client's socket.
 struct Relay {
     poller: Arc<OwnedFd>,
     new_listeners: Receiver<Socket>,
     listeners: HashMap<RawFd, Socket>,
     pairs: HashMap<RawFd, Pair>,
     chunk: Vec<u8>,
-    /// The kinds of failure that the user has been told of.
-    told: HashSet<ErrorKind>,
+    /// The kinds of failure that the user has been reported of.
+    reported: HashSet<ErrorKind>,
 }
 
 struct Pair {
     /// The client's side, then the server's.
     sockets: [Socket; 2],
-    /// Whether each has sent its all.
+    /// Whether each side has shut down its writing.
     ended: [bool; 2],
     server: SocketAddr,
 }
@@ -61,7 +61,7 @@ pub fn start() -> io::Result<Handle> {
         listeners: HashMap::default(),
         pairs: HashMap::default(),
         chunk: vec![0; CHUNK_BYTES],
-        told: HashSet::new(),
+        reported: HashSet::new(),
     };
     thread::Builder::new().spawn(move || {
         let Err(error) = relay.run();
@@ -107,14 +107,14 @@ impl Relay {
         match rustix::net::accept_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
             Ok(client) => {
                 if let Err(error) = self.connect(client.into()) {
-                    self.tell("make a connection", &error);
+                    self.report_once("make a connection", &error);
                 }
                 true
             }
             Err(Errno::AGAIN) => false,
             Err(Errno::CONNABORTED | Errno::INTR) => true,
             Err(error) => {
-                self.tell("take a connection", &error.into());
+                self.report_once("take a connection", &error.into());
                 false
             }
         }
@@ -122,7 +122,7 @@ impl Relay {
 
     fn connect(&mut self, client: Socket) -> io::Result<()> {
         let address = client.local_addr()?.as_socket();
-        let address = onward(address.ok_or(ErrorKind::AddrNotAvailable)?);
+        let address = real_address(address.ok_or(ErrorKind::AddrNotAvailable)?);
         let server = Socket::new(
             Domain::for_address(address),
             Type::STREAM.nonblocking(),
@@ -165,7 +165,7 @@ impl Relay {
                 }
                 if ![Errno::CONNRESET, Errno::PIPE, Errno::NOTCONN].contains(&error) {
                     let what = format!("reach {}", pair.server);
-                    self.tell(&what, &error.into());
+                    self.report_once(&what, &error.into());
                 }
             }
         }
@@ -173,23 +173,23 @@ impl Relay {
         false
     }
 
-    fn tell(&mut self, what: &str, error: &io::Error) {
-        if self.told.insert(error.kind()) {
+    fn report_once(&mut self, what: &str, error: &io::Error) {
+        if self.reported.insert(error.kind()) {
             eprintln!("The link's gateway cannot {what}: {error}");
         }
     }
 }
 
 impl Pair {
-    /// Moves bytes from one side to the other, and says whether it stopped only to be fair.
+    /// Relays bytes from one side to the other. Gives true if it stopped at `MAX_CHUNKS_AT_ONCE`.
     fn pump(&mut self, side: usize, chunk: &mut [u8]) -> rustix::io::Result<bool> {
         let (from, to) = (&self.sockets[side], &self.sockets[1 - side]);
         if self.ended[side] {
             return Ok(false);
         }
-        for _ in 0..CHUNKS_A_TURN {
-            // Sending nothing at the end waits for a connection that is still being made, which
-            // a shutdown would abandon.
+        for _ in 0..MAX_CHUNKS_AT_ONCE {
+            // At end-of-file, the empty send fails with EAGAIN while `to` is still connecting. That
+            // delays the shutdown, which would abort the connect.
             let moved = recv(from, &mut *chunk, RecvFlags::PEEK)
                 .and_then(|(length, _)| send(to, &chunk[..length], SendFlags::NOSIGNAL));
             match moved {

@@ -11,58 +11,60 @@ use highwater_io::task::Order;
 use highwater_io::{DriverKind, EventLoop, Options, Socket};
 
 use super::Setting;
-use crate::micro::room::Reach;
-use crate::micro::tally::{Tally, timed, typical};
+use crate::micro::budget::LargestN;
+use crate::micro::recorder::{Recorder, median_time, timed};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Crowd {
+struct IdleSockets {
     event_loop: EventLoop,
     /// The far end of the one active socket.
-    bell: UnixStream,
-    heard: Rc<Cell<bool>>,
+    sender: UnixStream,
+    received: Rc<Cell<bool>>,
     idle: u64,
 }
 
-pub fn all(setting: &Setting, reach: Reach, tally: &mut Tally) {
+pub fn all(setting: &Setting, largest_n: LargestN, recorder: &mut Recorder) {
     use DriverKind::*;
     for driver in [Uring, Epoll, EpollLevel, Poll, Select, Rtsig, Hybrid] {
-        tally.climb(
+        recorder.measure(
             [&format!("event/{driver}")],
-            reach.sockets(&setting.room, 1),
-            || Crowd::new(driver),
-            |crowd, step| {
-                crowd.grow_to(step.n)?;
-                Ok([typical(setting.form.samples(), |_| crowd.ring())?])
+            largest_n.sockets(&setting.budget, 1),
+            || IdleSockets::new(driver),
+            |sockets, step| {
+                sockets.grow_to(step.n)?;
+                Ok([median_time(setting.length.samples(), |_| {
+                    sockets.time_one_event()
+                })?])
             },
         );
     }
 }
 
-impl Crowd {
+impl IdleSockets {
     fn new(driver: DriverKind) -> Result<Self> {
         let options = Options {
             driver,
             ..Options::default()
         };
         let event_loop = EventLoop::new(options).context("the kernel refuses this driver")?;
-        let (bell, active) = UnixStream::pair()?;
-        let crowd = Self {
+        let (sender, active) = UnixStream::pair()?;
+        let sockets = Self {
             event_loop,
-            bell,
-            heard: Rc::default(),
+            sender,
+            received: Rc::default(),
             idle: 0,
         };
-        crowd.watch(active)?;
-        Ok(crowd)
+        sockets.watch(active)?;
+        Ok(sockets)
     }
 
     fn watch(&self, stream: UnixStream) -> Result<()> {
         stream.set_nonblocking(true)?;
-        let (socket, heard) = (Socket::new(stream.into()), Rc::clone(&self.heard));
+        let (socket, received) = (Socket::new(stream.into()), Rc::clone(&self.received));
         highwater_io::spawn_now(async move {
             while let Ok(Some(_)) = socket.recv().await {
-                heard.set(true);
+                received.set(true);
             }
         });
         Ok(())
@@ -79,14 +81,15 @@ impl Crowd {
     }
 
     /// The seconds from writing a byte until its task has it.
-    fn ring(&mut self) -> Result<f64> {
-        // An empty turn hands newcomers to the kernel, and shows `hybrid` that the load is light.
+    fn time_one_event(&mut self) -> Result<f64> {
+        // An empty iteration registers new sockets with the kernel, and shows `hybrid` a light
+        // load.
         self.event_loop.get_events(Some(Instant::now()))?;
         self.event_loop.work(Order::Ready);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let (seconds, ()) = timed(|| {
-            self.bell.write_all(&[0])?;
-            while !self.heard.take() {
+            self.sender.write_all(&[0])?;
+            while !self.received.take() {
                 let now = self.event_loop.get_events(Some(deadline))?;
                 ensure!(now < deadline, "an event did not arrive");
                 self.event_loop.work(Order::Ready);

@@ -15,24 +15,24 @@ use rand_chacha::ChaCha8Rng;
 use rustix::fs::{Advice, fadvise};
 
 use super::Setting;
-use crate::micro::room::{Reach, field};
+use crate::micro::budget::{LargestN, field};
+use crate::micro::recorder::{Recorder, median, median_time, timed};
 use crate::micro::scratch::Scratch;
-use crate::micro::tally::{Tally, median, timed, typical};
 
 const MIB: u64 = 1 << 20;
 /// More than an empty file takes on a disk, or in the kernel's caches.
 const BYTES_A_FILE: u64 = 2048;
 const OPENS: u64 = 100;
 
-pub fn mmap(setting: &Setting, reach: Reach, tally: &mut Tally) {
-    let (room, page) = (&setting.room, rustix::param::page_size() as u64);
-    let reach = (reach.within(room.mappings, "mappings"))
-        .within(room.file_bytes / page, "a file's size")
-        .memory(room, page);
-    let set_up = || Pages::new(reach.n as usize).context("cannot make a file in memory");
-    tally.climb(["mmap", "touch"], reach, set_up, |pages, step| {
+pub fn mmap(setting: &Setting, largest_n: LargestN, recorder: &mut Recorder) {
+    let (budget, page) = (&setting.budget, rustix::param::page_size() as u64);
+    let largest_n = (largest_n.within(budget.mappings, "mappings"))
+        .within(budget.file_bytes / page, "a file's size")
+        .memory(budget, page);
+    let set_up = || Pages::new(largest_n.n as usize).context("cannot make a file in memory");
+    recorder.measure(["mmap", "touch"], largest_n, set_up, |pages, step| {
         let mut touches = Vec::new();
-        let map = typical(step.count(), |_| {
+        let map = median_time(step.count(), |_| {
             let (seconds, ()) = timed(|| pages.map_next()).context("mmap failed")?;
             touches.push(timed(|| pages.touch_last().context("nothing is mapped"))?.0);
             Ok(seconds)
@@ -41,22 +41,22 @@ pub fn mmap(setting: &Setting, reach: Reach, tally: &mut Tally) {
     });
 }
 
-pub fn directory(setting: &Setting, reach: Reach, tally: &mut Tally) {
-    let room = &setting.room;
-    let reach = (reach.within(room.inodes, "inodes"))
-        .within(room.disk_bytes / BYTES_A_FILE, "disk space")
-        .memory(room, BYTES_A_FILE);
+pub fn directory(setting: &Setting, largest_n: LargestN, recorder: &mut Recorder) {
+    let budget = &setting.budget;
+    let largest_n = (largest_n.within(budget.inodes, "inodes"))
+        .within(budget.disk_bytes / BYTES_A_FILE, "disk space")
+        .memory(budget, BYTES_A_FILE);
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let set_up = || Scratch::within(setting.directory);
     let names = ["create", "open", "list"];
-    tally.climb(names, reach, set_up, |scratch, step| {
+    recorder.measure(names, largest_n, set_up, |scratch, step| {
         let path_of = |number: u64| scratch.path.join(format!("{number:08}.jpg"));
-        let create = typical(step.count(), |index| {
+        let create = median_time(step.count(), |index| {
             let path = path_of(step.before + index);
             let created = timed(|| File::create_new(&path));
             Ok(created.context("cannot create a file")?.0)
         })?;
-        let open = typical(OPENS, |_| {
+        let open = median_time(OPENS, |_| {
             let path = path_of(random.random_range(0..step.n));
             Ok(timed(|| File::open(&path)).context("cannot open a file")?.0)
         })?;
@@ -65,11 +65,11 @@ pub fn directory(setting: &Setting, reach: Reach, tally: &mut Tally) {
     });
 }
 
-pub fn read(setting: &Setting, reach: Reach, tally: &mut Tally) {
-    let room = &setting.room;
-    let reach = (reach.within(room.disk_bytes / (2 * MIB), "disk space"))
-        .within(room.file_bytes / MIB, "a file's size")
-        .memory(room, 2 * MIB);
+pub fn read(setting: &Setting, largest_n: LargestN, recorder: &mut Recorder) {
+    let budget = &setting.budget;
+    let largest_n = (largest_n.within(budget.disk_bytes / (2 * MIB), "disk space"))
+        .within(budget.file_bytes / MIB, "a file's size")
+        .memory(budget, 2 * MIB);
     let mut files = None;
     let mut buffer = vec![1; MIB as usize];
     for (name, competing) in [("read/alone", false), ("read/competing", true)] {
@@ -77,36 +77,47 @@ pub fn read(setting: &Setting, reach: Reach, tally: &mut Tally) {
             let [file, other] = match &files {
                 Some(files) => files,
                 None => {
-                    let write = || unnamed_file(setting.directory, reach.n);
+                    let write = || unnamed_file(setting.directory, largest_n.n);
                     &*files.insert([write()?, write()?])
                 }
             };
-            let rival = competing.then(|| Rival::start(other.try_clone()?, reach.n));
+            let background =
+                competing.then(|| BackgroundReader::start(other.try_clone()?, largest_n.n));
             evict(file)?;
-            Ok((file.try_clone()?, bytes_from_disk(), rival.transpose()?))
+            Ok((
+                file.try_clone()?,
+                bytes_from_disk(),
+                background.transpose()?,
+            ))
         };
-        tally.climb([name], reach, set_up, |(file, before, _rival), step| {
-            // The kernel reads ahead in bursts, so a median would miss the waits.
-            let (seconds, ()) = timed(|| {
-                (step.before..step.n).try_for_each(|mib| file.read_exact_at(&mut buffer, mib * MIB))
-            })?;
-            ensure!(
-                before.is_none() || bytes_from_disk() > *before,
-                "files in {} are not read from a local disk (give a --dir on one)",
-                setting.directory.display()
-            );
-            Ok([seconds / step.count() as f64])
-        });
+        recorder.measure(
+            [name],
+            largest_n,
+            set_up,
+            |(file, before, _background), step| {
+                // The kernel reads ahead in bursts, so a median would miss the waits.
+                let (seconds, ()) = timed(|| {
+                    (step.before..step.n)
+                        .try_for_each(|mib| file.read_exact_at(&mut buffer, mib * MIB))
+                })?;
+                ensure!(
+                    before.is_none() || bytes_from_disk() > *before,
+                    "files in {} are not read from a local disk (give a --dir on one)",
+                    setting.directory.display()
+                );
+                Ok([seconds / step.count() as f64])
+            },
+        );
     }
 }
 
 /// Reads a cold file again and again, until it is dropped.
-struct Rival {
+struct BackgroundReader {
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl Rival {
+impl BackgroundReader {
     fn start(file: File, mibs: u64) -> io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = Arc::clone(&stop);
@@ -129,14 +140,14 @@ impl Rival {
     }
 }
 
-impl Drop for Rival {
+impl Drop for BackgroundReader {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-/// Of random bytes, which no file system can compress. It goes away with its descriptor.
+/// A temporary file of random bytes, which no file system can compress.
 fn unnamed_file(directory: &Path, mibs: u64) -> Result<File> {
     let write = || {
         let (mut file, mut bytes) = (tempfile::tempfile_in(directory)?, vec![0; MIB as usize]);

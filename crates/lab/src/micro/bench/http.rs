@@ -13,8 +13,8 @@ use super::Setting;
 use crate::client::http1::Connection;
 use crate::client::{Connector, Failure, Target};
 use crate::exit;
-use crate::micro::room::Reach;
-use crate::micro::tally::{Tally, typical};
+use crate::micro::budget::LargestN;
+use crate::micro::recorder::{Recorder, median_time};
 use crate::schedule::Shard;
 use crate::units::{format_count, format_duration};
 use crate::workload::{self, Then, Workload};
@@ -27,12 +27,12 @@ pub struct Site {
     target: Target,
 }
 
-struct Visitors {
+struct Client {
     event_loop: EventLoop,
-    crowd: Rc<Crowd>,
+    connections: Rc<Connections>,
 }
 
-struct Crowd {
+struct Connections {
     workload: Rc<Workload>,
     connector: Connector,
     closed: Cell<u64>,
@@ -60,20 +60,20 @@ impl Site {
             ..Target::new(Target::resolve(&origin.host, origin.port)?)
         };
         let site = Self { workload, target };
-        let answer = Visitors::of(&site)?.add(0);
+        let answer = Client::of(&site)?.add(0);
         answer.with_context(|| format!("cannot measure {url}"))?;
         Ok(site)
     }
 }
 
-pub fn requests(setting: &Setting, reach: Reach, tally: &mut Tally) {
+pub fn requests(setting: &Setting, largest_n: LargestN, recorder: &mut Recorder) {
     let Some(site) = &setting.site else { return };
-    let room = &setting.room;
-    let reach = reach.sockets(room, 1).within(room.ports, "ports");
-    let set_up = || Visitors::of(site);
-    tally.climb(["http"], reach, set_up, |visitors, step| {
-        let seconds = typical(step.count(), |index| visitors.add(step.before + index))?;
-        let closed = visitors.crowd.closed.get();
+    let budget = &setting.budget;
+    let largest_n = largest_n.sockets(budget, 1).within(budget.ports, "ports");
+    let set_up = || Client::of(site);
+    recorder.measure(["http"], largest_n, set_up, |client, step| {
+        let seconds = median_time(step.count(), |index| client.add(step.before + index))?;
+        let closed = client.connections.closed.get();
         let [gone, all] = [closed, step.n].map(format_count);
         ensure!(
             closed <= step.n / 10,
@@ -83,28 +83,31 @@ pub fn requests(setting: &Setting, reach: Reach, tally: &mut Tally) {
     });
 }
 
-impl Visitors {
+impl Client {
     fn of(site: &Site) -> Result<Self> {
         let (event_loop, _) = EventLoop::best(Options::default())?;
-        let crowd = Rc::new(Crowd {
+        let connections = Rc::new(Connections {
             workload: Rc::clone(&site.workload),
             connector: Connector::new(site.target.clone(), Shard::WHOLE),
             closed: Cell::new(0),
         });
-        Ok(Self { event_loop, crowd })
+        Ok(Self {
+            event_loop,
+            connections,
+        })
     }
 
     fn add(&mut self, number: u64) -> Result<f64> {
-        let visit = Rc::clone(&self.crowd).visit(number);
-        let in_time = timeout_at(Instant::now() + TIMEOUT, visit);
+        let request = Rc::clone(&self.connections).request(number);
+        let in_time = timeout_at(Instant::now() + TIMEOUT, request);
         let seconds = self.event_loop.block_on(in_time)?;
         seconds.with_context(|| format!("no reply within {}", format_duration(TIMEOUT)))?
     }
 }
 
-impl Crowd {
+impl Connections {
     /// The seconds from connecting to the end of the reply.
-    async fn visit(self: Rc<Self>, number: u64) -> Result<f64> {
+    async fn request(self: Rc<Self>, number: u64) -> Result<f64> {
         let began = Instant::now();
         let mut connection = self.connect().await?;
         (self.workload).write_http1(number, Then::KeepAlive, connection.output());
@@ -112,7 +115,7 @@ impl Crowd {
         let seconds = began.elapsed().as_secs_f64();
         let reply = reply.map_err(|failure| anyhow!("{failure}"))?;
         ensure!(reply.status < 400, "the server answered {}", reply.status);
-        // Where a reply ends its connection, a silent one takes the place.
+        // If the reply closed its connection, hold an idle one in its place.
         if !reply.keep_alive {
             connection = self.connect().await?;
         }

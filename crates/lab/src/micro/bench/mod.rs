@@ -8,8 +8,8 @@ mod sockets;
 
 use std::path::Path;
 
-use super::room::{Reach, Room};
-use super::tally::Tally;
+use super::budget::{Budget, LargestN};
+use super::recorder::Recorder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Benchmark {
@@ -34,21 +34,21 @@ pub enum Benchmark {
 }
 
 #[derive(Clone, Copy)]
-pub enum Form {
+pub enum RunLength {
     Smoke,
     Quick,
     Full,
 }
 
 pub struct Setting<'a> {
-    pub form: Form,
+    pub length: RunLength,
     pub up_to: Option<u32>,
-    pub room: Room,
+    pub budget: Budget,
     pub directory: &'a Path,
     pub site: Option<http::Site>,
 }
 
-impl Form {
+impl RunLength {
     pub fn repeats(self) -> u32 {
         [1, 5, 7][self as usize]
     }
@@ -60,9 +60,14 @@ impl Form {
 }
 
 impl Benchmark {
-    pub fn run(self, setting: &Setting, tally: &mut Tally) {
+    pub fn run(self, setting: &Setting, recorder: &mut Recorder) {
         let sizes = self.sizes();
-        let reach = Reach::to(setting.up_to.unwrap_or(sizes[setting.form as usize]).into());
+        let largest_n = LargestN::to(
+            setting
+                .up_to
+                .unwrap_or(sizes[setting.length as usize])
+                .into(),
+        );
         let run = match self {
             Self::Http => http::requests,
             Self::Fork => processes::fork,
@@ -74,10 +79,10 @@ impl Benchmark {
             Self::Directory => files::directory,
             Self::Read => files::read,
         };
-        run(setting, reach, tally);
+        run(setting, largest_n, recorder);
     }
 
-    /// The N of each form.
+    /// The largest N for each [`RunLength`].
     fn sizes(self) -> [u32; 3] {
         match self {
             Self::Http => [64, 2000, 8000],

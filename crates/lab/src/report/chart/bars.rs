@@ -1,4 +1,4 @@
-//! Horizontal bars, plain or stacked, with spreads. Names read level however many there are.
+//! Horizontal bars, plain or stacked, with whiskers.
 
 use super::canvas::{Canvas, Key, MARGIN, WIDTH, shortened, text_width};
 use super::scale::Scale;
@@ -25,7 +25,7 @@ pub struct Bar {
 
 pub struct Part {
     pub name: String,
-    pub pen: SeriesStyle,
+    pub style: SeriesStyle,
     pub value: f64,
 }
 
@@ -69,9 +69,10 @@ impl Bars {
     fn keys(&self) -> Vec<Key<'_>> {
         let mut keys: Vec<Key> = Vec::new();
         for bar in &self.bars {
-            for Part { name, pen, .. } in &bar.parts {
+            for Part { name, style, .. } in &bar.parts {
                 if *name != bar.name && keys.iter().all(|key| key.name != name) {
-                    let sample = format!(r#"<path d="M10-7h14v14h-14z" fill="{}"/>"#, pen.colour());
+                    let sample =
+                        format!(r#"<path d="M10-7h14v14h-14z" fill="{}"/>"#, style.colour());
                     keys.push(Key { name, sample });
                 }
             }
@@ -90,7 +91,7 @@ impl Bars {
                 Text(&part.name),
                 y - THICKNESS / 2.0,
                 scale.position(total) - from,
-                part.pen.colour(),
+                part.style.colour(),
                 Text(&self.axis.unit.show(part.value))
             );
         }
@@ -113,9 +114,9 @@ mod tests {
     fn parts_stack_and_share_one_legend() {
         let bar = |name: &str, values: [f64; 2]| {
             let parts = ["user", "kernel"].into_iter().zip(values).zip(0..);
-            let parts = parts.map(|((name, value), pen)| Part {
+            let parts = parts.map(|((name, value), style)| Part {
                 name: name.into(),
-                pen: SeriesStyle(pen),
+                style: SeriesStyle(style),
                 value,
             });
             Bar {

@@ -115,7 +115,7 @@ impl Canvas {
 
 pub const CENTRED: &str = r#"class="quiet" text-anchor="middle""#;
 
-/// A generous guess, since the reader's font is not known.
+/// An upper estimate in pixels, since the reader's font is not known.
 pub fn text_width(text: &str) -> f64 {
     text.chars()
         .map(|c| if c < '\u{1100}' { 7.4 } else { 13.0 })

@@ -9,7 +9,7 @@ const HEIGHT: f64 = 270.0;
 const LEFT: f64 = 92.0;
 const RIGHT: f64 = WIDTH - 32.0;
 /// A longer series is drawn without markers, which would hide its line.
-const MOST_MARKERS: usize = 60;
+const MAX_MARKERS: usize = 60;
 const GUIDE: &str = r#"class="rule" stroke-width="1.5" stroke-dasharray="5 5""#;
 
 pub struct Lines {
@@ -21,7 +21,7 @@ pub struct Lines {
 
 pub struct Line {
     pub name: String,
-    pub pen: SeriesStyle,
+    pub style: SeriesStyle,
     /// In order of `x`. A point whose `y` is not a number leaves a gap.
     pub points: Vec<Point>,
 }
@@ -32,7 +32,7 @@ pub struct Point {
     /// The least and the greatest of the repeats.
     pub spread: Option<(f64, f64)>,
     /// Why this point may mislead. Its marker is then hollow.
-    pub doubt: Option<String>,
+    pub warning: Option<String>,
 }
 
 /// A dashed line that is computed and not measured.
@@ -47,7 +47,7 @@ impl Point {
             x,
             y,
             spread: None,
-            doubt: None,
+            warning: None,
         }
     }
 }
@@ -100,13 +100,13 @@ impl Lines {
     }
 
     fn keys(&self) -> Vec<Key<'_>> {
-        let lines = self.lines.iter().map(|Line { name, pen, .. }| Key {
+        let lines = self.lines.iter().map(|Line { name, style, .. }| Key {
             name,
             sample: format!(
                 r#"<path d="M0 0h24" stroke="{0}" {1}/><path d="{2}" fill="{0}"/>"#,
-                pen.colour(),
-                pen.stroke(),
-                pen.marker(12.0, 0.0)
+                style.colour(),
+                style.stroke(),
+                style.marker(12.0, 0.0)
             ),
         });
         let guides = self.guides.iter().map(|guide| Key {
@@ -140,19 +140,19 @@ impl Lines {
             (self.x.spacing.holds(point.x) && self.y.spacing.holds(point.y))
                 .then(|| (x.position(point.x), y.position(point.y)))
         };
-        let (name, pen) = (Text(&line.name), line.pen);
+        let (name, style) = (Text(&line.name), line.style);
         put!(
             out,
             r#"<g class="series" data-series="{name}" stroke="{0}" fill="{0}">"#,
-            pen.colour()
+            style.colour()
         );
         put!(
             out,
             r#"<path {} d="{}"/>"#,
-            pen.stroke(),
+            style.stroke(),
             path(line.points.iter().map(place))
         );
-        let marked = if line.points.len() <= MOST_MARKERS {
+        let marked = if line.points.len() <= MAX_MARKERS {
             &line.points[..]
         } else {
             &[]
@@ -175,11 +175,11 @@ impl Lines {
                 tip += &format!(" ({} to {})", self.y.unit.show(low), self.y.unit.show(high));
             }
             let mut class = "point";
-            if let Some(doubt) = &point.doubt {
-                tip += &format!("\n{doubt}");
+            if let Some(warning) = &point.warning {
+                tip += &format!("\n{warning}");
                 class = "point paper";
             }
-            let marker = pen.marker(px, py);
+            let marker = style.marker(px, py);
             put!(
                 out,
                 r#"<path class="{class}" d="{marker}"><title>{name}: {}</title></path>"#,
@@ -190,7 +190,7 @@ impl Lines {
     }
 }
 
-/// Joins the places, and lifts the pen where one is missing.
+/// An SVG path through the positions, with a gap where one is missing.
 fn path(places: impl Iterator<Item = Option<(f64, f64)>>) -> String {
     let mut path = String::new();
     let mut command = 'M';

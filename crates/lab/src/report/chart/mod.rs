@@ -4,12 +4,12 @@
 mod bars;
 mod canvas;
 mod lines;
-mod pen;
 mod scale;
+mod style;
 
 pub use bars::{Bar, Bars, Part};
 pub use lines::{Guide, Line, Lines, Point};
-pub use pen::SeriesStyle;
+pub use style::SeriesStyle;
 
 use crate::units::Unit;
 

@@ -1,47 +1,21 @@
 //! `compare`: the ratios between two saved results, and which of them exceed the noise.
 
-mod kernel;
+pub mod micro;
 pub mod noise;
 mod row;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
-
-use anyhow::Result;
-
 use crate::analysis::curve;
-use crate::exit;
+use crate::report::dataset::{Case, Cell, Contender, Dataset};
 use crate::report::metric::Metric;
-use crate::report::results::{Case, Contender, Point, Results};
+use crate::report::section;
 use crate::report::table::Table;
-use crate::report::{saved, section};
-use crate::terminal::{self, printable};
+use crate::terminal::printable;
 use row::Row;
 
 const WITHIN_A_RUN: &str = "* Judged by how the figure moved within a run. Whole runs differ by more: to be sure, compare\n  four or more repeats (`sweep --repeats`, or a directory of results).";
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The baseline: a saved load, sweep, study or `micro`, or a directory of repeats
-    a: PathBuf,
-    /// The result to set against it
-    b: PathBuf,
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    let (a, b) = (args.a.display(), args.b.display());
-    let text = match saved::read_kernels(&[args.a.clone(), args.b.clone()]) {
-        Some(records) => kernel::text(&records[0].1, &records[1].1).ok_or("no benchmark in common"),
-        None => text(&saved::read(&args.a)?, &saved::read(&args.b)?)
-            .ok_or("no case, contender and rate in common (`report` can still draw them together)"),
-    };
-    let text = text.map_err(|lack| exit::usage(format!("{a} and {b} have {lack}")))?;
-    terminal::print(&format!("A: {a}\nB: {b}\n{text}"))?;
-    Ok(ExitCode::SUCCESS)
-}
-
 /// `None` if they have nothing in common.
-fn text(a: &Results, b: &Results) -> Option<String> {
+pub fn text(a: &Dataset, b: &Dataset) -> Option<String> {
     let mut text = String::new();
     let mut within_a_run = false;
     for (heading, ours, theirs) in pairs(a, b) {
@@ -67,7 +41,7 @@ fn text(a: &Results, b: &Results) -> Option<String> {
 }
 
 /// Matches cases and contenders by name. Where each side has only one, names do not matter.
-fn pairs<'a>(a: &'a Results, b: &'a Results) -> Vec<(String, &'a Contender, &'a Contender)> {
+fn pairs<'a>(a: &'a Dataset, b: &'a Dataset) -> Vec<(String, &'a Contender, &'a Contender)> {
     let cases = matched(&a.cases, &b.cases, |case| &case.name);
     let contenders = cases.flat_map(|(a, b)| {
         matched(&a.contenders, &b.contenders, |contender| &contender.name).map(|(ours, theirs)| {
@@ -99,7 +73,7 @@ fn matched<'a, T>(
 
 fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
     use Metric as M;
-    let curves = a.points.len() > 1 || b.points.len() > 1;
+    let curves = a.cells.len() > 1 || b.cells.len() > 1;
     let mut rows = Vec::new();
     if a.rated().count() > 1 && b.rated().count() > 1 {
         let sides = [("A", a), ("B", b)].into_iter();
@@ -116,11 +90,10 @@ fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
                 .map(|row| row.with_caveats(caveats)),
         );
         for times in [2.0, 4.0] {
-            let points = landmark(a, Some(times)).zip(landmark(b, Some(times)));
+            let cells = landmark(a, Some(times)).zip(landmark(b, Some(times)));
             let peaks = [a, b].map(|side| curve::peak(&side.curve()));
             rows.extend(
-                points
-                    .and_then(|(a, b)| Row::of_shares(format!("Kept at {times}x"), [a, b], peaks)),
+                cells.and_then(|(a, b)| Row::of_shares(format!("Kept at {times}x"), [a, b], peaks)),
             );
         }
     }
@@ -137,7 +110,7 @@ fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
             M::MEMORY,
         ],
     };
-    for (ours, theirs) in matched(&a.points, &b.points, |point| &point.label) {
+    for (ours, theirs) in matched(&a.cells, &b.cells, |cell| &cell.label) {
         let at = if curves {
             format!(" at {}", ours.label)
         } else {
@@ -152,8 +125,8 @@ fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
     rows
 }
 
-/// The point of peak goodput, or the one measured at a multiple of the peak.
-fn landmark(contender: &Contender, times: Option<f64>) -> Option<&Point> {
+/// The cell of peak goodput, or the one measured at a multiple of the peak.
+fn landmark(contender: &Contender, times: Option<f64>) -> Option<&Cell> {
     let steps = contender.curve();
     let peak = curve::peak(&steps);
     let step = match times {
@@ -161,27 +134,27 @@ fn landmark(contender: &Contender, times: Option<f64>) -> Option<&Point> {
         Some(times) => curve::measured_at(&steps, times),
     }?;
     let found = contender.rated().find(|(rate, _)| *rate == step.offered);
-    found.map(|(_, point)| point)
+    found.map(|(_, cell)| cell)
 }
 
 /// What else than the server may explain a difference.
-fn caveats(a: &Results, b: &Results) -> Vec<String> {
+fn caveats(a: &Dataset, b: &Dataset) -> Vec<String> {
     let mut caveats = Vec::new();
     for (side, results) in [("A", a), ("B", b)] {
-        let doubts = results.cases.iter().flat_map(section::doubts);
+        let warnings = results.cases.iter().flat_map(section::warnings);
         caveats.extend(
             results
                 .notices
                 .iter()
                 .cloned()
-                .chain(doubts)
+                .chain(warnings)
                 .map(|text| format!("in {side}, {text}")),
         );
     }
     let conditions = |case: &Case| {
-        let points = &case.contenders.first()?.points;
-        let load = points.first()?.loads().next()?;
-        let rate = (points.len() == 1).then(|| points[0].label.clone());
+        let cells = &case.contenders.first()?.cells;
+        let load = cells.first()?.loads().next()?;
+        let rate = (cells.len() == 1).then(|| cells[0].label.clone());
         Some([
             ("loads", rate),
             ("timeouts", Some(format!("{} s", load.timeout_s))),

@@ -1,8 +1,8 @@
 //! One figure of two results, and the verdict on their difference.
 
 use super::noise::{self, Difference, Verdict};
+use crate::report::dataset::Cell;
 use crate::report::metric::Metric;
-use crate::report::results::Point;
 use crate::units::Unit;
 
 /// With fewer on each side, the rank test can find no difference.
@@ -24,32 +24,27 @@ pub struct Row {
 
 impl Row {
     /// `None` unless both sides have the figure.
-    pub fn new(name: String, metric: &Metric, a: &Point, b: &Point) -> Option<Self> {
+    pub fn new(name: String, metric: &Metric, a: &Cell, b: &Cell) -> Option<Self> {
         Self::scaled(name, metric, [a, b], [1.0; 2])
     }
 
     /// Each side's goodput as a share of its own peak.
-    pub fn of_shares(name: String, points: [&Point; 2], peaks: [f64; 2]) -> Option<Self> {
+    pub fn of_shares(name: String, cells: [&Cell; 2], peaks: [f64; 2]) -> Option<Self> {
         Self::scaled(
             name,
             &Metric {
                 unit: Unit::Share,
                 ..Metric::GOODPUT
             },
-            points,
+            cells,
             peaks,
         )
     }
 
-    fn scaled(
-        name: String,
-        metric: &Metric,
-        points: [&Point; 2],
-        wholes: [f64; 2],
-    ) -> Option<Self> {
-        let judge = |samples: &dyn Fn(&Point) -> Vec<f64>| {
+    fn scaled(name: String, metric: &Metric, cells: [&Cell; 2], wholes: [f64; 2]) -> Option<Self> {
+        let judge = |samples: &dyn Fn(&Cell) -> Vec<f64>| {
             let [a, b] = [0, 1].map(|side| {
-                samples(points[side])
+                samples(cells[side])
                     .iter()
                     .map(|value| value / wholes[side])
                     .collect::<Vec<_>>()
@@ -57,12 +52,12 @@ impl Row {
             noise::judge_apart(&b, &a)
         };
         let values = [
-            points[0].spread(metric)?.median / wholes[0],
-            points[1].spread(metric)?.median / wholes[1],
+            cells[0].spread(metric)?.median / wholes[0],
+            cells[1].spread(metric)?.median / wholes[1],
         ];
-        let repeats = judge(&|point| point.values(metric))?;
-        let few = points.iter().any(|point| point.runs.len() < ENOUGH_REPEATS);
-        let within = judge(&|point| stretches(point, metric))
+        let repeats = judge(&|cell| cell.values(metric))?;
+        let few = cells.iter().any(|cell| cell.runs.len() < ENOUGH_REPEATS);
+        let within = judge(&|cell| stretches(cell, metric))
             .filter(|within| few && within.verdict != Verdict::TooFew);
         let judged = within.unwrap_or(repeats);
         let difference = judged.centred_on(noise::ratio(values[1], values[0]));
@@ -106,8 +101,8 @@ impl Row {
     }
 }
 
-fn stretches(point: &Point, metric: &Metric) -> Vec<f64> {
-    let values: Vec<f64> = point
+fn stretches(cell: &Cell, metric: &Metric) -> Vec<f64> {
+    let values: Vec<f64> = cell
         .loads()
         .flat_map(metric.over_time)
         .filter(|value| value.is_finite())

@@ -42,13 +42,17 @@ fn lines(drawn: &[Measured], shared: &Place, x: &str, figure: &Figure) -> Lines 
         let name = sample.place.apart_from(shared).without(x).to_string();
         let index = lines.iter().take_while(|line| line.name != name).count();
         if index == lines.len() {
-            let (pen, points) = (SeriesStyle(index), Vec::new());
-            lines.push(Line { name, pen, points });
+            let (style, points) = (SeriesStyle(index), Vec::new());
+            lines.push(Line {
+                name,
+                style,
+                points,
+            });
         }
         let own = sample.place.number(x).map(|at| (at, spread));
         let points = (sample.curve.iter().copied().chain(own)).map(|(at, spread)| Point {
             spread: range(spread),
-            doubt: (sample.doubted).then(|| "The generator was at its limit.".into()),
+            warning: (sample.doubted).then(|| "The generator was at its limit.".into()),
             ..Point::at(at, spread.median)
         });
         lines[index].points.extend(points);
@@ -90,7 +94,7 @@ fn bars(drawn: &[Measured], shared: &Place, figure: &Figure) -> Bars {
         Bar {
             parts: vec![Part {
                 name: name.clone(),
-                pen: SeriesStyle(earlier.count()),
+                style: SeriesStyle(earlier.count()),
                 value: spread.median,
             }],
             name,

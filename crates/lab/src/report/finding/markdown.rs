@@ -1,11 +1,11 @@
 //! The table of findings as Markdown, to go into a page of prose.
 
 use super::Judged;
+use crate::report::dataset::Dataset;
 use crate::report::markup::put;
-use crate::report::results::Results;
 
 /// `None` if there are no findings.
-pub fn markdown(results: &Results) -> Option<String> {
+pub fn markdown(results: &Dataset) -> Option<String> {
     results.findings.first()?;
     let mut out = String::new();
     for (is_question, headings) in [

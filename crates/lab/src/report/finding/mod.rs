@@ -65,12 +65,9 @@ pub fn sections(findings: Vec<Judged>) -> Vec<Section> {
     }
     let overview = (!findings.is_empty()).then(|| Section {
         heading: "Findings".into(),
-        prose: Vec::new(),
         summary: table,
-        doubts: Vec::new(),
-        charts: Vec::new(),
         explanation: EXPLANATION,
-        details: Table::new(&[], &[]),
+        ..Section::default()
     });
     let each = findings.into_iter().map(Judged::section);
     overview.into_iter().chain(each).collect()
@@ -148,10 +145,10 @@ impl Judged {
             heading: self.id,
             prose: prose.into_iter().filter(|text| !text.is_empty()).collect(),
             summary: rules,
-            doubts: Vec::new(),
             charts: CHART_WORDS.into_iter().zip(self.charts).collect(),
             explanation: EXPLANATION,
             details: self.counters,
+            ..Section::default()
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Where the CPU goes: stacked bars of what each contender spent on a reply.
 
-use super::{points, titled};
+use super::{cells, titled};
 use crate::report::chart::{Axis, Bar, Bars, Chart, Part, Plot, SeriesStyle};
+use crate::report::dataset::{Case, Cell, Contender};
 use crate::report::metric::Metric;
 use crate::report::page::Section;
-use crate::report::results::{Case, Contender, Point};
 use crate::report::table::Table;
 use crate::results::{Breakdown, TcpState};
 use crate::units::Unit;
@@ -13,7 +13,7 @@ const EXPLANATION: &str = "Where the CPU goes is shown for the repeat with the m
 
 struct Row<'a> {
     name: String,
-    pen: SeriesStyle,
+    style: SeriesStyle,
     breakdown: &'a Breakdown,
 }
 
@@ -57,28 +57,27 @@ pub fn section(case: &Case) -> Option<Section> {
             "" => "Where the CPU goes".into(),
             name => format!("{name}: where the CPU goes"),
         },
-        prose: Vec::new(),
         summary: figures(&rows),
-        doubts: Vec::new(),
         charts,
         explanation: EXPLANATION,
         details: bases(&rows),
+        ..Section::default()
     })
 }
 
-fn shown(case: &Case) -> impl Iterator<Item = (&Contender, &Point)> {
-    let goodput = |point: &Point| point.spread(&Metric::GOODPUT).map_or(0.0, |all| all.median);
-    points(case).filter(move |(contender, point)| {
+fn shown(case: &Case) -> impl Iterator<Item = (&Contender, &Cell)> {
+    let goodput = |cell: &Cell| cell.spread(&Metric::GOODPUT).map_or(0.0, |all| all.median);
+    cells(case).filter(move |(contender, cell)| {
         let best = contender
-            .points
+            .cells
             .iter()
             .max_by(|a, b| goodput(a).total_cmp(&goodput(b)));
-        case.contenders.len() == 1 || best.is_some_and(|best| best.rate == point.rate)
+        case.contenders.len() == 1 || best.is_some_and(|best| best.rate == cell.rate)
     })
 }
 
-fn row<'a>(case: &Case, (contender, point): (&Contender, &'a Point)) -> Option<Row<'a>> {
-    let mut repeats: Vec<_> = point
+fn row<'a>(case: &Case, (contender, cell): (&Contender, &'a Cell)) -> Option<Row<'a>> {
+    let mut repeats: Vec<_> = cell
         .runs
         .iter()
         .filter_map(|run| run.breakdown.as_ref())
@@ -86,10 +85,10 @@ fn row<'a>(case: &Case, (contender, point): (&Contender, &'a Point)) -> Option<R
     repeats.sort_by(|a, b| a.total_s().total_cmp(&b.total_s()));
     Some(Row {
         name: match case.has_curves() {
-            true => format!("{} at {}", contender.name, point.label),
+            true => format!("{} at {}", contender.name, cell.label),
             false => contender.name.clone(),
         },
-        pen: contender.pen,
+        style: contender.style,
         breakdown: repeats.get(repeats.len() / 2)?,
     })
 }
@@ -107,7 +106,7 @@ fn stacked(
         let parts = parts.filter_map(|(place, part)| {
             part.map(|(name, value)| Part {
                 name,
-                pen: SeriesStyle(place),
+                style: SeriesStyle(place),
                 value,
             })
         });
@@ -139,7 +138,7 @@ fn figures(rows: &[Row]) -> Table {
     let mut table = Table::new(&headings.collect::<Vec<_>>(), &[]);
     for Row {
         name,
-        pen,
+        style,
         breakdown,
     } in rows
     {
@@ -154,7 +153,7 @@ fn figures(rows: &[Row]) -> Table {
             .iter()
             .map(|name| show(Unit::Plain, breakdown.count(name)));
         table.push(
-            Some(*pen),
+            Some(*style),
             [name.clone()]
                 .into_iter()
                 .chain(parts)

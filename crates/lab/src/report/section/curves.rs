@@ -1,11 +1,11 @@
 //! Goodput, latency and errors against offered load.
 
-use super::{details, doubts, outcomes, points, titled};
+use super::{cells, details, outcomes, titled, warnings};
 use crate::analysis::curve::{self, Kept};
 use crate::report::chart::{self, Axis, Chart, Guide, Line, Lines, Plot, SeriesStyle};
+use crate::report::dataset::{Case, Cell, Contender};
 use crate::report::metric::Metric;
 use crate::report::page::Section;
-use crate::report::results::{Case, Contender, Point};
 use crate::report::table::Table;
 use crate::results::Outcome;
 use crate::units::Unit;
@@ -32,7 +32,7 @@ pub fn section(case: &Case) -> Section {
             .zip(0..);
         let lines = percentiles.map(|(metric, n)| Line {
             name: metric.name.into(),
-            pen: SeriesStyle(n),
+            style: SeriesStyle(n),
             ..line(only, &metric)
         });
         charts.push((
@@ -72,7 +72,7 @@ pub fn section(case: &Case) -> Section {
             ),
         ));
     }
-    if points(case).any(|(_, point)| point.spread(&Metric::CPU).is_some()) {
+    if cells(case).any(|(_, cell)| cell.spread(&Metric::CPU).is_some()) {
         let axis = Axis::logarithmic("CPU time", Unit::Seconds);
         charts.push((
             "cpu",
@@ -86,12 +86,12 @@ pub fn section(case: &Case) -> Section {
     }
     Section {
         heading: case.name.clone(),
-        prose: Vec::new(),
         summary: summary(case),
-        doubts: doubts(case),
+        warnings: warnings(case),
         charts,
         explanation: EXPLANATION,
-        details: details(points(case).filter(|(_, point)| point.rate.is_some())),
+        details: details(cells(case).filter(|(_, cell)| cell.rate.is_some())),
+        ..Section::default()
     }
 }
 
@@ -123,7 +123,7 @@ fn against_own_peaks(case: &Case) -> Table {
         let remark = curve::peak_caveat(&steps).unwrap_or_default();
         let peak = Unit::Plain.show(curve::peak(&steps)) + "/s";
         table.push(
-            Some(contender.pen),
+            Some(contender.style),
             vec![
                 contender.name.clone(),
                 peak,
@@ -144,7 +144,7 @@ fn against_common_peak(case: &Case, peak: f64) -> Table {
         "Goodput as a share of {}/s",
         Unit::Plain.show(peak)
     )];
-    headings.extend(rates.iter().map(|(_, point)| format!("at {}", point.label)));
+    headings.extend(rates.iter().map(|(_, cell)| format!("at {}", cell.label)));
     let mut table = Table::new(
         &headings.iter().map(String::as_str).collect::<Vec<_>>(),
         &[],
@@ -156,7 +156,7 @@ fn against_common_peak(case: &Case, peak: f64) -> Table {
             step.map_or(String::new(), |step| Unit::Share.show(step.goodput / peak))
         });
         table.push(
-            Some(contender.pen),
+            Some(contender.style),
             [contender.name.clone()].into_iter().chain(shares).collect(),
         );
     }
@@ -169,8 +169,8 @@ fn goodput(case: &Case, lines: Vec<Line>) -> Chart {
         .filter(|steps| curve::saturated(steps))
         .map(|steps| curve::peak(&steps))
         .reduce(f64::max);
-    let most = points(case)
-        .filter_map(|(_, point)| point.rate)
+    let most = cells(case)
+        .filter_map(|(_, cell)| cell.rate)
         .fold(0.0, f64::max);
     // With no peak in sight, the ideal is to answer everything.
     let peak = common_peak(case).or(best).unwrap_or(most).min(most);
@@ -212,20 +212,20 @@ fn against_load(
 }
 
 fn line(contender: &Contender, metric: &Metric) -> Line {
-    let place = |(rate, point): (f64, &Point)| {
-        let spread = point.spread(metric);
+    let place = |(rate, cell): (f64, &Cell)| {
+        let spread = cell.spread(metric);
         chart::Point {
             x: rate,
             y: spread.map_or(f64::NAN, |spread| spread.median),
             spread: spread
-                .filter(|_| point.runs.len() > 1)
+                .filter(|_| cell.runs.len() > 1)
                 .map(|spread| (spread.min, spread.max)),
-            doubt: point.doubt().map(String::from),
+            warning: cell.warning().map(String::from),
         }
     };
     Line {
         name: contender.name.clone(),
-        pen: contender.pen,
+        style: contender.style,
         points: contender.rated().map(place).collect(),
     }
 }
@@ -234,7 +234,7 @@ fn line(contender: &Contender, metric: &Metric) -> Line {
 fn causes(contender: &Contender) -> Vec<Line> {
     let ends: Vec<_> = contender
         .rated()
-        .map(|(rate, point)| (rate, outcomes(point)))
+        .map(|(rate, cell)| (rate, outcomes(cell)))
         .collect();
     let mut causes = Vec::new();
     for (cause, _) in ends.iter().flat_map(|(_, outcomes)| outcomes.iter()) {
@@ -245,7 +245,7 @@ fn causes(contender: &Contender) -> Vec<Line> {
     if causes.is_empty() {
         return vec![line(contender, &Metric::ERRORS)];
     }
-    let lines = causes.into_iter().zip(1..).map(|(cause, pen)| {
+    let lines = causes.into_iter().zip(1..).map(|(cause, style)| {
         let points = ends.iter().map(|(rate, outcomes)| {
             let count = outcomes
                 .iter()
@@ -255,7 +255,7 @@ fn causes(contender: &Contender) -> Vec<Line> {
         });
         Line {
             name: cause.to_string(),
-            pen: SeriesStyle(pen),
+            style: SeriesStyle(style),
             points: points.collect(),
         }
     });

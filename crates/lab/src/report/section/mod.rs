@@ -10,17 +10,17 @@ use std::collections::BTreeSet;
 pub use curves::summary as curve_summary;
 
 use super::chart::Chart;
+use super::dataset::{Case, Cell, Contender};
 use super::metric::Metric;
 use super::page::Section;
-use super::results::{Case, Contender, Point};
 use super::table::Table;
 use crate::results::Outcomes;
 
-/// Curves for the contenders' rates, and a ranking for whatever has no place on a curve.
+/// Curves for contenders with several rates, a ranking for the other cells, and the CPU breakdown.
 pub fn sections(case: &Case) -> Vec<Section> {
     let curves = case.has_curves();
-    let rest: Vec<_> = points(case)
-        .filter(|(_, point)| !curves || point.rate.is_none())
+    let rest: Vec<_> = cells(case)
+        .filter(|(_, cell)| !curves || cell.rate.is_none())
         .collect();
     let ranking = (!rest.is_empty()).then(|| ranking::section(case, &rest));
     curves
@@ -31,32 +31,32 @@ pub fn sections(case: &Case) -> Vec<Section> {
         .collect()
 }
 
-/// A warning for each contender whose generator was at some point the bottleneck.
-pub fn doubts(case: &Case) -> Vec<String> {
-    let doubts = case.contenders.iter().filter_map(move |contender| {
-        let doubted = contender
-            .points
+/// A warning for each contender whose generator was at some cell the bottleneck.
+pub fn warnings(case: &Case) -> Vec<String> {
+    let warnings = case.contenders.iter().filter_map(move |contender| {
+        let limited = contender
+            .cells
             .iter()
-            .filter(|point| point.doubt().is_some());
-        let rates: Vec<_> = doubted.clone().map(|point| point.label.as_str()).collect();
-        let reason = doubted.filter_map(Point::doubt).next_back()?;
+            .filter(|cell| cell.warning().is_some());
+        let rates: Vec<_> = limited.clone().map(|cell| cell.label.as_str()).collect();
+        let reason = limited.filter_map(Cell::warning).next_back()?;
         Some(format!(
             "the generator was at its limit for {} at {}. {reason}",
             contender.name,
             rates.join(", ")
         ))
     });
-    doubts.collect()
+    warnings.collect()
 }
 
-fn points(case: &Case) -> impl Iterator<Item = (&Contender, &Point)> {
+fn cells(case: &Case) -> impl Iterator<Item = (&Contender, &Cell)> {
     case.contenders
         .iter()
-        .flat_map(|contender| contender.points.iter().map(move |point| (contender, point)))
+        .flat_map(|contender| contender.cells.iter().map(move |cell| (contender, cell)))
 }
 
-/// Every figure of every point.
-fn details<'a>(points: impl Iterator<Item = (&'a Contender, &'a Point)>) -> Table {
+/// Every figure of every cell.
+fn details<'a>(cells: impl Iterator<Item = (&'a Contender, &'a Cell)>) -> Table {
     use Metric as M;
     let metrics = [
         M::GOODPUT,
@@ -72,37 +72,37 @@ fn details<'a>(points: impl Iterator<Item = (&'a Contender, &'a Point)>) -> Tabl
         .into_iter()
         .chain(metrics.iter().map(|metric| metric.name));
     let mut table = Table::new(&headings.collect::<Vec<_>>(), &["Failed requests"]);
-    for (contender, point) in points {
+    for (contender, cell) in cells {
         let mut cells = vec![
             contender.name.clone(),
-            point.label.clone(),
-            point.runs.len().to_string(),
+            cell.label.clone(),
+            cell.runs.len().to_string(),
         ];
-        cells.extend(metrics.iter().map(|metric| point.show(metric)));
-        let outcomes = outcomes(point);
+        cells.extend(metrics.iter().map(|metric| cell.show(metric)));
+        let outcomes = outcomes(cell);
         let failures = outcomes.iter().skip(usize::from(outcomes.good > 0));
         let failures: Vec<_> = failures
             .map(|(outcome, count)| format!("{outcome}: {count}"))
             .collect();
         cells.push(failures.join(", "));
-        table.push(Some(contender.pen), cells);
+        table.push(Some(contender.style), cells);
     }
     table
 }
 
 /// How the requests of all repeats ended.
-fn outcomes(point: &Point) -> Outcomes {
+fn outcomes(cell: &Cell) -> Outcomes {
     let mut all = Outcomes::default();
-    for (outcome, count) in point.loads().flat_map(|load| load.outcomes.iter()) {
+    for (outcome, count) in cell.loads().flat_map(|load| load.outcomes.iter()) {
         all.add(outcome, count);
     }
     all
 }
 
-/// A chart that still names its case when it stands alone in a file.
+/// A chart whose subtitle names its case and link, so that it can stand alone as a file.
 fn titled(case: &Case, title: &str, subtitle: &str, plot: super::chart::Plot) -> Chart {
-    let link = points(case)
-        .flat_map(|(_, point)| point.loads())
+    let link = cells(case)
+        .flat_map(|(_, cell)| cell.loads())
         .map(|load| load.link.as_ref());
     let links: BTreeSet<_> = link.map(|link| link.map(|link| &link.spec)).collect();
     let subtitle = match links.first() {

@@ -1,23 +1,23 @@
 //! Contenders at one load: bars with their spread, and ratios to the first contender.
 
-use super::{details, doubts, timeline, titled};
+use super::{details, timeline, titled, warnings};
 use crate::report::chart::{Axis, Bar, Bars, Chart, Part, Plot};
 use crate::report::compare::noise::{self, Difference, Verdict};
+use crate::report::dataset::{Case, Cell, Contender};
 use crate::report::metric::Metric;
 use crate::report::page::Section;
-use crate::report::results::{Case, Contender, Point};
 use crate::report::table::Table;
 use crate::units::Unit;
 
 const EXPLANATION: &str = "Goodput counts the successful replies that came within the timeout. Latency is that of good replies, from when each request was due. Where there are repeats, a figure is their median and a whisker their range.";
 
-pub type Entry<'a> = (&'a Contender, &'a Point);
+pub type Entry<'a> = (&'a Contender, &'a Cell);
 
 pub fn section(case: &Case, entries: &[Entry]) -> Section {
     let measured = |metric| {
         entries
             .iter()
-            .any(|(_, point)| point.spread(metric).is_some())
+            .any(|(_, cell)| cell.spread(metric).is_some())
     };
     let headline = if measured(&Metric::CPU) {
         Metric::CPU
@@ -53,12 +53,12 @@ pub fn section(case: &Case, entries: &[Entry]) -> Section {
             true => format!("{} (closed loop)", case.name).trim_start().into(),
             false => case.name.clone(),
         },
-        prose: Vec::new(),
         summary: summary(case, entries, &headline),
-        doubts: doubts(case),
+        warnings: warnings(case),
         charts,
         explanation: EXPLANATION,
         details: details(entries.iter().copied()),
+        ..Section::default()
     }
 }
 
@@ -76,25 +76,25 @@ fn summary(case: &Case, entries: &[Entry], headline: &Metric) -> Table {
         .into_iter()
         .chain(metrics.iter().map(|metric| metric.name));
     let mut table = Table::new(&headings.collect::<Vec<_>>(), &[&against, ""]);
-    for (row, (contender, point)) in entries.iter().enumerate() {
+    for (row, (contender, cell)) in entries.iter().enumerate() {
         let mut cells = vec![contender.name.clone()];
-        cells.extend(metrics.iter().map(|metric| point.show(metric)));
+        cells.extend(metrics.iter().map(|metric| cell.show(metric)));
         cells.extend(
-            match difference(case, headline, point, baseline).filter(|_| row > 0) {
+            match difference(case, headline, cell, baseline).filter(|_| row > 0) {
                 Some(difference) => [difference.ratio_text(), difference.verdict.to_string()],
                 None => Default::default(),
             },
         );
-        table.push(Some(contender.pen), cells);
+        table.push(Some(contender.style), cells);
     }
     table
 }
 
-fn difference(case: &Case, metric: &Metric, point: &Point, baseline: &Point) -> Option<Difference> {
+fn difference(case: &Case, metric: &Metric, cell: &Cell, baseline: &Cell) -> Option<Difference> {
     let Some(study) = &case.study else {
-        return noise::judge_apart(&point.values(metric), &baseline.values(metric));
+        return noise::judge_apart(&cell.values(metric), &baseline.values(metric));
     };
-    let pairs = point.runs.iter().filter_map(|run| {
+    let pairs = cell.runs.iter().filter_map(|run| {
         let twin = baseline
             .runs
             .iter()
@@ -115,24 +115,24 @@ fn difference(case: &Case, metric: &Metric, point: &Point, baseline: &Point) -> 
 
 fn bars(case: &Case, entries: &[Entry], metric: &Metric, title: &str, label: &str) -> Chart {
     let baseline = entries[0].1;
-    let bars = entries.iter().enumerate().map(|(row, (contender, point))| {
-        let (name, spread) = (contender.name.clone(), point.spread(metric));
-        let ratio = difference(case, metric, point, baseline).filter(|_| row > 0);
+    let bars = entries.iter().enumerate().map(|(row, (contender, cell))| {
+        let (name, spread) = (contender.name.clone(), cell.spread(metric));
+        let ratio = difference(case, metric, cell, baseline).filter(|_| row > 0);
         let ratio =
             ratio.map(|difference| format!(" · {}×", Unit::Plain.show(difference.ratio.median)));
         let value = spread.map_or(0.0, |spread| spread.median);
         Bar {
             parts: vec![Part {
                 name: name.clone(),
-                pen: contender.pen,
+                style: contender.style,
                 value,
             }],
             name,
             spread: spread
-                .filter(|_| point.runs.len() > 1)
+                .filter(|_| cell.runs.len() > 1)
                 .map(|spread| (spread.min, spread.max)),
             remark: match spread {
-                Some(_) => point.show(metric) + &ratio.unwrap_or_default(),
+                Some(_) => cell.show(metric) + &ratio.unwrap_or_default(),
                 None => "no good reply".into(),
             },
         }

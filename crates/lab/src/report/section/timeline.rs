@@ -1,10 +1,10 @@
-//! Single runs from within: their course over time, and their distribution of latency.
+//! Charts of single runs: time series, and latency by percentile.
 
 use super::ranking::Entry;
 use super::titled;
 use crate::report::chart::{Axis, Chart, Guide, Line, Lines, Plot, Point};
+use crate::report::dataset::Case;
 use crate::report::metric::{Metric, each_interval};
-use crate::report::results::Case;
 use crate::results::RunResult;
 use crate::units::Unit;
 
@@ -16,13 +16,13 @@ const PERCENTILES: [f64; 12] = [
 pub fn charts(case: &Case, entries: &[Entry]) -> Vec<(&'static str, Chart)> {
     let runs: Vec<_> = entries
         .iter()
-        .filter_map(|(contender, point)| Some((contender, point.loads().next()?)))
+        .filter_map(|(contender, cell)| Some((contender, cell.loads().next()?)))
         .collect();
-    let repeated = entries.iter().any(|(_, point)| point.runs.len() > 1);
+    let repeated = entries.iter().any(|(_, cell)| cell.runs.len() > 1);
     let chart = |title, subtitle: &str, x, y, points: &dyn Fn(&RunResult) -> Vec<Point>, guides| {
         let lines = runs.iter().map(|(contender, load)| Line {
             name: contender.name.clone(),
-            pen: contender.pen,
+            style: contender.style,
             points: points(load),
         });
         let subtitle = subtitle.to_owned() + if repeated { " (first run)" } else { "" };
@@ -119,7 +119,7 @@ fn timed(load: &RunResult, values: Vec<f64>) -> impl Iterator<Item = (f64, f64)>
         .map(|(n, value)| ((n as f64 + 0.5) * load.intervals.width_s, value))
 }
 
-/// As far into the tail as there are replies to tell.
+/// Latency by percentile, up to the highest that the number of replies supports.
 fn distribution(load: &RunResult) -> Vec<Point> {
     let latency = &load.latency.whole;
     let points = PERCENTILES.into_iter().filter_map(|percentile| {

@@ -127,8 +127,7 @@ impl Clients {
             for length in orders {
                 let before = link.as_ref().map(Link::counters).unwrap_or_default();
                 let (mut load, seen) = usher.spell(length)?;
-                load.link =
-                    (link.as_ref()).map(|link| link.crossing(link.counters().since(&before)));
+                load.link = (link.as_ref()).map(|link| link.stats(link.counters().since(&before)));
                 let _ = answers.send(Ok((load, seen)));
             }
             Ok(())

@@ -1,5 +1,4 @@
-//! What tells one series from another: a colour, a marker and a dash, so that colour alone
-//! never has to.
+//! A series' colour, marker and dash pattern. The last two keep charts readable without colour.
 
 /// Middle tones, which stand out from both a white and a near-black background.
 const COLOURS: [&str; 12] = [
@@ -7,7 +6,7 @@ const COLOURS: [&str; 12] = [
     "#a1704b", "#6f9e1f", "#7c8794", "#d98a9c",
 ];
 
-/// Outlines around the current point. Five of them, so that they cycle apart from the colours.
+/// SVG paths relative to the point. With 5 markers and 12 colours, a pair repeats after 60 series.
 const MARKERS: [&str; 5] = [
     "m-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0-7.2 0z",
     "m-3.2-3.2h6.4v6.4h-6.4z",
@@ -18,7 +17,7 @@ const MARKERS: [&str; 5] = [
 
 const DASHES: [&str; 3] = ["none", "7 3", "2 3"];
 
-/// The look of the Nth series. A contender keeps its pen in every chart of a report.
+/// The look of the Nth series. A contender keeps its style in every chart of a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SeriesStyle(pub usize);
 

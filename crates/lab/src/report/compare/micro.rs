@@ -32,8 +32,8 @@ pub fn text(a: &MicroResult, b: &MicroResult) -> Option<String> {
 
 fn row(a: &Series, b: &Series) -> Vec<String> {
     // Over different N, two medians mean the same only where N makes no difference.
-    let flat = |series: &Series| series.verdict == crate::results::micro::Verdict::Flat;
-    let comparable = a.reach() == b.reach() || (flat(a) && flat(b));
+    let flat = |series: &Series| series.verdict == crate::results::micro::Trend::Flat;
+    let comparable = a.largest_n() == b.largest_n() || (flat(a) && flat(b));
     let (ratio, verdict) = match noise::judge_apart(&b.repeats, &a.repeats) {
         Some(difference) if comparable => {
             let difference = difference.centred_on(noise::ratio(b.median, a.median));
@@ -46,7 +46,7 @@ fn row(a: &Series, b: &Series) -> Vec<String> {
         }
         _ => (String::new(), "unknown (N differs)".into()),
     };
-    let scaling = |one: &Series| format!("{} to {}", one.verdict, format_count(one.reach()));
+    let scaling = |one: &Series| format!("{} to {}", one.verdict, format_count(one.largest_n()));
     let (ours, theirs) = (a.show(a.median), b.show(b.median));
     let name = a.name.clone();
     vec![name, ours, theirs, ratio, verdict, scaling(a), scaling(b)]

@@ -6,40 +6,40 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::Held;
+use super::Delayed;
 
 #[derive(Default)]
-pub struct Calendar {
+pub struct DelayQueue {
     /// All that is due up to the millisecond `near_ms`. It is empty only if `later` is too.
-    near: BinaryHeap<Reverse<Held>>,
+    near: BinaryHeap<Reverse<Delayed>>,
     near_ms: u64,
-    later: BTreeMap<u64, Vec<Reverse<Held>>>,
+    later: BTreeMap<u64, Vec<Reverse<Delayed>>>,
 }
 
-impl Calendar {
-    pub fn push(&mut self, held: Held) {
-        let due_ms = held.due.as_millis() as u64;
+impl DelayQueue {
+    pub fn push(&mut self, delayed: Delayed) {
+        let due_ms = delayed.due.as_millis() as u64;
         if self.near.is_empty() {
             self.near_ms = due_ms;
         }
         if due_ms <= self.near_ms {
-            self.near.push(Reverse(held));
+            self.near.push(Reverse(delayed));
         } else {
-            self.later.entry(due_ms).or_default().push(Reverse(held));
+            self.later.entry(due_ms).or_default().push(Reverse(delayed));
         }
     }
 
-    pub fn first(&self) -> Option<&Held> {
-        self.near.peek().map(|Reverse(held)| held)
+    pub fn first(&self) -> Option<&Delayed> {
+        self.near.peek().map(|Reverse(delayed)| delayed)
     }
 
-    pub fn pop(&mut self) -> Option<Held> {
-        let Reverse(held) = self.near.pop()?;
+    pub fn pop(&mut self) -> Option<Delayed> {
+        let Reverse(delayed) = self.near.pop()?;
         if self.near.is_empty()
             && let Some((due_ms, packets)) = self.later.pop_first()
         {
             (self.near_ms, self.near) = (due_ms, packets.into());
         }
-        Some(held)
+        Some(delayed)
     }
 }

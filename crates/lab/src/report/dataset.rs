@@ -1,4 +1,5 @@
-//! Loads, sweeps and studies in one shape: cases, in which contenders have runs.
+//! Loads, sweeps and studies in one shape, from which every table and chart is made. A case is a
+//! workload, a contender is a server, and a cell holds its runs at one rate.
 
 use std::collections::HashSet;
 
@@ -11,7 +12,7 @@ use crate::stats::MedianRange;
 use crate::units::Unit;
 
 #[derive(Default)]
-pub struct Results {
+pub struct Dataset {
     pub title: String,
     pub description: String,
     pub notices: Vec<String>,
@@ -21,11 +22,11 @@ pub struct Results {
     pub findings: Vec<Judged>,
 }
 
-/// One workload. That of a load or a sweep has no name.
+/// One workload. Only a study names its cases.
 #[derive(Default)]
 pub struct Case {
     pub name: String,
-    /// The first is the one that the others are measured against.
+    /// The first contender is the baseline for ratios.
     pub contenders: Vec<Contender>,
     /// Set while all contenders come from one study, which ran them side by side.
     pub study: Option<Baselines>,
@@ -41,13 +42,13 @@ pub struct Baselines {
 
 pub struct Contender {
     pub name: String,
-    pub pen: SeriesStyle,
+    pub style: SeriesStyle,
     /// By rising rate, a closed loop first.
-    pub points: Vec<Point>,
+    pub cells: Vec<Cell>,
 }
 
 /// A contender's repeats at one rate.
-pub struct Point {
+pub struct Cell {
     /// Requests a second, or `None` for a closed loop.
     pub rate: Option<f64>,
     /// The rate as it was asked for, such as `2x`.
@@ -60,7 +61,7 @@ pub struct Run {
     pub repeat: u32,
     pub goodput: f64,
     /// Whether the generator could not offer the load.
-    pub starved: bool,
+    pub generator_saturated: bool,
     /// `None` where the contender was itself a generator.
     pub load: Option<RunResult>,
     pub cpu_per_request_s: Option<f64>,
@@ -68,10 +69,10 @@ pub struct Run {
     pub breakdown: Option<Breakdown>,
 }
 
-impl Results {
+impl Dataset {
     /// Sets results side by side. A contender's name that is in several gets each one's label.
-    pub fn combine(parts: Vec<(String, Results)>) -> Self {
-        let names = |part: &Results| -> HashSet<String> {
+    pub fn combine(parts: Vec<(String, Dataset)>) -> Self {
+        let names = |part: &Dataset| -> HashSet<String> {
             let contenders = part.cases.iter().flat_map(|case| &case.contenders);
             contenders.map(|contender| contender.name.clone()).collect()
         };
@@ -89,7 +90,7 @@ impl Results {
     }
 
     /// The findings of several studies, without their cases.
-    pub fn findings_of(parts: Vec<Results>) -> Self {
+    pub fn findings_of(parts: Vec<Dataset>) -> Self {
         let bare = parts.into_iter().map(|part| Self {
             cases: Vec::new(),
             ..part
@@ -116,14 +117,14 @@ impl Results {
         self
     }
 
-    /// Gives each contender's name one pen, for all cases.
-    pub fn assign_pens(&mut self) {
+    /// Gives each contender's name one style, for all cases.
+    pub fn assign_styles(&mut self) {
         let mut names = Vec::new();
         for contender in self.cases.iter_mut().flat_map(|case| &mut case.contenders) {
             if !names.contains(&contender.name) {
                 names.push(contender.name.clone());
             }
-            contender.pen = SeriesStyle(
+            contender.style = SeriesStyle(
                 names
                     .iter()
                     .take_while(|name| **name != contender.name)
@@ -146,52 +147,52 @@ impl Contender {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.into(),
-            pen: SeriesStyle(0),
-            points: Vec::new(),
+            style: SeriesStyle(0),
+            cells: Vec::new(),
         }
     }
 
     /// Adds a run, as a repeat if there is already one at its rate.
     pub fn add(&mut self, rate: Option<f64>, label: Option<String>, run: Run) {
-        let at = self.points.partition_point(|point| point.rate < rate);
-        if self.points.get(at).is_none_or(|point| point.rate != rate) {
+        let at = self.cells.partition_point(|cell| cell.rate < rate);
+        if self.cells.get(at).is_none_or(|cell| cell.rate != rate) {
             let plain = || rate.map_or("closed loop".into(), |rate| Unit::Plain.show(rate) + "/s");
-            self.points.insert(
+            self.cells.insert(
                 at,
-                Point {
+                Cell {
                     rate,
                     label: label.unwrap_or_else(plain),
                     runs: Vec::new(),
                 },
             );
         }
-        self.points[at].runs.push(run);
+        self.cells[at].runs.push(run);
     }
 
-    /// The open-loop points, each with its rate.
-    pub fn rated(&self) -> impl Iterator<Item = (f64, &Point)> {
-        self.points
+    /// The open-loop cells, each with its rate.
+    pub fn rated(&self) -> impl Iterator<Item = (f64, &Cell)> {
+        self.cells
             .iter()
-            .filter_map(|point| Some((point.rate?, point)))
+            .filter_map(|cell| Some((cell.rate?, cell)))
     }
 
     pub fn curve(&self) -> Vec<Step> {
-        let step = |(offered, point): (f64, &Point)| Step {
+        let step = |(offered, cell): (f64, &Cell)| Step {
             offered,
-            due: point
+            due: cell
                 .loads()
                 .next()
                 .map_or(offered, |load| Step::of(offered, load).due),
-            goodput: point
+            goodput: cell
                 .spread(&Metric::GOODPUT)
                 .map_or(0.0, |goodput| goodput.median),
-            starved: point.runs.iter().all(|run| run.starved),
+            generator_saturated: cell.runs.iter().all(|run| run.generator_saturated),
         };
         self.rated().map(step).collect()
     }
 }
 
-impl Point {
+impl Cell {
     pub fn values(&self, metric: &Metric) -> Vec<f64> {
         self.runs.iter().filter_map(metric.of).collect()
     }
@@ -211,7 +212,7 @@ impl Point {
     }
 
     /// The generator's first warning that it was the bottleneck.
-    pub fn doubt(&self) -> Option<&str> {
+    pub fn warning(&self) -> Option<&str> {
         let mut warnings = self.loads().flat_map(|load| &load.generator.warnings);
         warnings.next().map(|warning| warning.message.as_str())
     }
@@ -225,7 +226,7 @@ impl Run {
         Self {
             repeat: 0,
             goodput: load.goodput(),
-            starved: Step::of(0.0, &load).starved,
+            generator_saturated: Step::of(0.0, &load).generator_saturated,
             cpu_per_request_s: breakdown.as_ref().map(Breakdown::total_s),
             memory_bytes: server.map(|usage| usage.peak_memory_bytes as f64),
             breakdown,

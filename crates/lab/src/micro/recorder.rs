@@ -1,10 +1,10 @@
-//! Climbs to N in steps, and gathers the repeats of each climb into a series.
+//! Raises N in steps, and combines the repeats of each measurement into a series.
 
 use std::time::Instant;
 
 use anyhow::Result;
 
-use super::room::Reach;
+use super::budget::LargestN;
 use super::trend;
 use crate::interrupt::Interrupt;
 use crate::results::micro::{Point, Quantity, Series};
@@ -13,12 +13,12 @@ use crate::units::format_count;
 
 const STEPS: u64 = 16;
 
-pub struct Tally {
+pub struct Recorder {
     pub interrupt: Interrupt,
-    climbs: Vec<Climb>,
+    repeats: Vec<Repeat>,
 }
 
-/// From `before` operations or open things to `n`.
+/// One step, which raises N from `before` to `n`.
 #[derive(Clone, Copy)]
 pub struct Step {
     pub before: u64,
@@ -26,7 +26,7 @@ pub struct Step {
 }
 
 /// One repeat of one series.
-struct Climb {
+struct Repeat {
     name: String,
     unit: Quantity,
     points: Vec<(u64, f64)>,
@@ -39,30 +39,30 @@ impl Step {
     }
 }
 
-impl Tally {
+impl Recorder {
     pub fn new(interrupt: Interrupt) -> Self {
-        let climbs = Vec::new();
-        Self { interrupt, climbs }
+        let repeats = Vec::new();
+        Self { interrupt, repeats }
     }
 
-    /// Measures one value for each of `names` at every step. A failure ends the climb, and the
-    /// steps before it stand.
-    pub fn climb<T, const K: usize>(
+    /// Measures one value for each of `names` at every step. After a failure, the earlier steps are
+    /// kept. Gives what `set_up` made, if all went well.
+    pub fn measure<T, const K: usize>(
         &mut self,
         names: [&str; K],
-        reach: Reach,
+        largest_n: LargestN,
         set_up: impl FnOnce() -> Result<T>,
         measure: impl FnMut(&mut T, Step) -> Result<[f64; K]>,
     ) -> Option<T> {
-        let stops = (1..=STEPS).map(|step| reach.n * step / STEPS);
-        self.climb_by(stops, names, reach, set_up, measure)
+        let stops = (1..=STEPS).map(|step| largest_n.n * step / STEPS);
+        self.measure_at(stops, names, largest_n, set_up, measure)
     }
 
-    pub fn climb_by<T, const K: usize>(
+    pub fn measure_at<T, const K: usize>(
         &mut self,
         stops: impl Iterator<Item = u64>,
         names: [&str; K],
-        reach: Reach,
+        largest_n: LargestN,
         set_up: impl FnOnce() -> Result<T>,
         mut measure: impl FnMut(&mut T, Step) -> Result<[f64; K]>,
     ) -> Option<T> {
@@ -83,14 +83,14 @@ impl Tally {
         }
         let failure = state.as_ref().err().map(|error| format!("{error:#}"));
         for (column, name) in names.into_iter().enumerate() {
-            self.climbs.push(Climb {
+            self.repeats.push(Repeat {
                 name: name.into(),
                 unit: match name.starts_with("memory/") {
                     true => Quantity::Bytes,
                     false => Quantity::Seconds,
                 },
                 points: rows.iter().map(|(n, row)| (*n, row[column])).collect(),
-                cut_short: failure.clone().or_else(|| reach.shortfall()),
+                cut_short: failure.clone().or_else(|| largest_n.shortfall()),
             });
         }
         state.ok()
@@ -99,16 +99,20 @@ impl Tally {
     /// The series, and a notice for each that was cut short or left out.
     pub fn finish(self) -> (Vec<Series>, Vec<String>) {
         let (mut series, mut notices) = (Vec::new(), Vec::new());
-        let mut climbs = self.climbs;
-        while let Some(name) = climbs.first().map(|climb| climb.name.clone()) {
-            let repeats: Vec<_> = climbs.extract_if(.., |climb| climb.name == name).collect();
-            let reason = repeats.iter().find_map(|climb| climb.cut_short.as_ref());
+        let mut repeats = self.repeats;
+        while let Some(name) = repeats.first().map(|measure| measure.name.clone()) {
+            let repeats: Vec<_> = repeats
+                .extract_if(.., |measure| measure.name == name)
+                .collect();
+            let reason = repeats
+                .iter()
+                .find_map(|measure| measure.cut_short.as_ref());
             let combined = combine(&repeats);
             notices.extend(match &combined {
                 None => reason.map(|reason| format!("{name} is left out: {reason}")),
                 Some(one) => one.cut_short.as_ref().map(|reason| {
-                    let reach = format_count(one.reach());
-                    format!("{name} was cut short at {reach}: {reason}")
+                    let largest_n = format_count(one.largest_n());
+                    format!("{name} was cut short at {largest_n}: {reason}")
                 }),
             });
             series.extend(combined);
@@ -128,18 +132,18 @@ pub fn timed<T, E>(operation: impl FnOnce() -> Result<T, E>) -> Result<(f64, T),
     Ok((began.elapsed().as_secs_f64(), made))
 }
 
-/// The median of `count` times.
-pub fn typical(count: u64, once: impl FnMut(u64) -> Result<f64>) -> Result<f64> {
+/// The median of the seconds that `count` calls of `once` give.
+pub fn median_time(count: u64, once: impl FnMut(u64) -> Result<f64>) -> Result<f64> {
     Ok(median(&(0..count).map(once).collect::<Result<Vec<_>>>()?))
 }
 
-/// The series goes as far as every repeat did that got anywhere.
-fn combine(repeats: &[Climb]) -> Option<Series> {
-    let repeats = || repeats.iter().filter(|climb| !climb.points.is_empty());
-    let shortest = repeats().min_by_key(|climb| climb.points.len())?;
+/// The series ends where its shortest repeat did. Repeats without a point are left out.
+fn combine(repeats: &[Repeat]) -> Option<Series> {
+    let repeats = || repeats.iter().filter(|measure| !measure.points.is_empty());
+    let shortest = repeats().min_by_key(|measure| measure.points.len())?;
     let steps = shortest.points.len();
     let point = |step: usize| {
-        let values: Vec<_> = repeats().map(|climb| climb.points[step].1).collect();
+        let values: Vec<_> = repeats().map(|measure| measure.points[step].1).collect();
         MedianRange::of(&values).map(|spread| Point {
             n: shortest.points[step].0,
             value: spread.median,
@@ -148,15 +152,15 @@ fn combine(repeats: &[Climb]) -> Option<Series> {
         })
     };
     let points: Vec<_> = (0..steps).filter_map(point).collect();
-    let medians = repeats().map(|climb| {
-        let values = climb.points[..steps].iter().map(|point| point.1);
+    let medians = repeats().map(|measure| {
+        let values = measure.points[..steps].iter().map(|point| point.1);
         median(&values.collect::<Vec<_>>())
     });
     let medians: Vec<_> = medians.collect();
     let plain: Vec<_> = points.iter().map(|at| (at.n as f64, at.value)).collect();
     let (verdict, growth) = trend::judge(&plain);
-    let growths = repeats().map(|climb| {
-        let points = climb.points[..steps]
+    let growths = repeats().map(|measure| {
+        let points = measure.points[..steps]
             .iter()
             .map(|&(n, value)| (n as f64, value));
         trend::judge(&points.collect::<Vec<_>>()).1

@@ -1,5 +1,5 @@
-//! How far a benchmark may go: to half of what is free of anything counted, and to a quarter of
-//! the free memory and disk.
+//! Bounds N by what the machine can spare: half of the free tasks, descriptors and mappings, and a
+//! quarter of the free memory and disk.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,16 +9,16 @@ use rustix::process::{Resource, getrlimit, getuid};
 
 use crate::units::format_count;
 
-/// The N that a benchmark climbs to.
+/// The largest N of a benchmark, and the limit that lowered it, if one did.
 #[derive(Clone, Copy)]
-pub struct Reach {
+pub struct LargestN {
     pub n: u64,
     wanted: u64,
     limit: Option<&'static str>,
 }
 
-/// What could be spared when the run began.
-pub struct Room {
+/// What a benchmark may use, surveyed when the run began.
+pub struct Budget {
     pub tasks: u64,
     pub descriptors: u64,
     pub ports: u64,
@@ -29,7 +29,7 @@ pub struct Room {
     pub file_bytes: u64,
 }
 
-impl Reach {
+impl LargestN {
     pub fn to(n: u64) -> Self {
         Self {
             n,
@@ -49,14 +49,14 @@ impl Reach {
         }
     }
 
-    pub fn memory(self, room: &Room, bytes_each: u64) -> Self {
-        self.within(room.memory_bytes / bytes_each, "memory")
+    pub fn memory(self, budget: &Budget, bytes_each: u64) -> Self {
+        self.within(budget.memory_bytes / bytes_each, "memory")
     }
 
     /// A socket also takes some of the kernel's memory.
-    pub fn sockets(self, room: &Room, each: u64) -> Self {
-        self.within(room.descriptors / each, "descriptors")
-            .memory(room, each * 4096)
+    pub fn sockets(self, budget: &Budget, each: u64) -> Self {
+        self.within(budget.descriptors / each, "descriptors")
+            .memory(budget, each * 4096)
     }
 
     pub fn shortfall(&self) -> Option<String> {
@@ -67,7 +67,7 @@ impl Reach {
     }
 }
 
-impl Room {
+impl Budget {
     /// A limit that cannot be read is taken to be none.
     pub fn survey(directory: &Path) -> Self {
         let disk = rustix::fs::statvfs(directory).ok();

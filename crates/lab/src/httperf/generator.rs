@@ -20,12 +20,12 @@ use crate::interrupt::Interrupt;
 use crate::probe::tree;
 
 /// A generator that has fallen behind still reads replies between its starts.
-const STARTS_PER_TURN: u64 = 256;
+const MAX_STARTS_PER_TURN: u64 = 256;
 /// How soon an interrupt is noticed.
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 /// What all sessions share.
-pub struct Shared {
+pub struct RunState {
     pub plan: Plan,
     pub dialer: Dialer,
     pub stats: RefCell<Stats>,
@@ -35,7 +35,7 @@ pub struct Shared {
 pub struct Generator {
     event_loop: EventLoop,
     interrupt: Interrupt,
-    shared: Rc<Shared>,
+    state: Rc<RunState>,
     random: ChaCha8Rng,
     began: Instant,
     started: u64,
@@ -57,7 +57,7 @@ impl Generator {
             event_loop,
             interrupt: Interrupt::on_signals()?,
             random: ChaCha8Rng::seed_from_u64(plan.client.0),
-            shared: Rc::new(Shared {
+            state: Rc::new(RunState {
                 plan,
                 dialer,
                 stats: stats.into(),
@@ -72,20 +72,20 @@ impl Generator {
 
     pub fn run(mut self) -> Result<Stats> {
         let (user_before, system_before) = cpu_times();
-        while (self.has_more() || self.shared.running.get() > 0) && !self.interrupt.is_set() {
+        while (self.has_more() || self.state.running.get() > 0) && !self.interrupt.is_set() {
             self.turn()?;
         }
         let elapsed_s = self.began.elapsed().as_secs_f64();
         let (user, system) = cpu_times();
         drop(self.event_loop);
-        let mut stats = self.shared.stats.take();
+        let mut stats = self.state.stats.take();
         (stats.elapsed_s, stats.user_s, stats.system_s) =
             (elapsed_s, user - user_before, system - system_before);
         Ok(stats)
     }
 
     fn turn(&mut self) -> io::Result<()> {
-        let wake = self.next_sample.min(highwater_io::now() + LONGEST_WAIT);
+        let wake = self.next_sample.min(highwater_io::now() + MAX_WAIT);
         let now = self.event_loop.get_events(Some(
             self.next_start().map_or(wake, |start| start.min(wake)),
         ))?;
@@ -95,42 +95,42 @@ impl Generator {
     }
 
     fn has_more(&self) -> bool {
-        self.started < self.shared.plan.count && !self.shared.plan.uris.exhausted()
+        self.started < self.state.plan.count && !self.state.plan.uris.exhausted()
     }
 
     fn next_start(&self) -> Option<Instant> {
-        let waits = self.shared.plan.period == Period::Sequential && self.shared.running.get() > 0;
+        let waits = self.state.plan.period == Period::Sequential && self.state.running.get() > 0;
         (self.has_more() && !waits).then(|| self.began + Duration::from_secs_f64(self.due_s))
     }
 
     fn start_due(&mut self, now: Instant) {
         let before = self.started;
-        while self.started - before < STARTS_PER_TURN
+        while self.started - before < MAX_STARTS_PER_TURN
             && self.next_start().is_some_and(|due| due <= now)
         {
-            let (shared, number) = (Rc::clone(&self.shared), self.started);
-            shared.running.update(|running| running + 1);
+            let (state, number) = (Rc::clone(&self.state), self.started);
+            state.running.update(|running| running + 1);
             highwater_io::spawn_now(async move {
-                Session::new(&shared).run(number).await;
-                shared.running.update(|running| running - 1);
+                Session::new(&state).run(number).await;
+                state.running.update(|running| running - 1);
             });
             self.started += 1;
-            self.due_s += match self.shared.plan.period {
+            self.due_s += match self.state.plan.period {
                 Period::Sequential => 0.0,
                 Period::Fixed(period) => period,
                 Period::Uniform(least, most) => self.random.random_range(least..=most),
                 Period::Exponential(mean) => mean * self.random.sample::<f64, _>(Exp1),
             };
         }
-        let longest = &mut self.shared.stats.borrow_mut().longest_burst;
+        let longest = &mut self.state.stats.borrow_mut().longest_burst;
         *longest = (*longest).max(self.started - before);
     }
 
     fn sample(&mut self, now: Instant) -> io::Result<()> {
         if now >= self.next_sample {
             self.next_sample += SAMPLE_PERIOD;
-            let lines = self.shared.stats.borrow_mut().sample();
-            if self.shared.plan.verbosity > 0 {
+            let lines = self.state.stats.borrow_mut().sample();
+            if self.state.plan.verbosity > 0 {
                 write!(io::stdout(), "{lines}")?;
             }
         }

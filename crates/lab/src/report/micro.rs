@@ -44,7 +44,7 @@ pub fn summary(record: &MicroResult) -> String {
 }
 
 /// Several results share their charts, each under its label.
-pub(super) fn page(records: &[(String, MicroResult)]) -> Page {
+pub fn page(records: &[(String, MicroResult)]) -> Page {
     let labelled = |text: &str, label: &str| match records.len() {
         1 => text.to_owned(),
         _ => format!("{text} ({label})"),
@@ -60,14 +60,12 @@ pub(super) fn page(records: &[(String, MicroResult)]) -> Page {
         let drawn = groups.iter().filter(|group| !members(group[0]).is_empty());
         Section {
             heading: groups[0][1].into(),
-            prose: Vec::new(),
             summary: table(names.flat_map(members)),
-            doubts: Vec::new(),
             charts: drawn
                 .map(|&group| (group[0], chart(group, &members(group[0]))))
                 .collect(),
             explanation: EXPLANATION,
-            details: Table::new(&[""], &[]),
+            ..Section::default()
         }
     });
     let notices = records.iter().flat_map(|(label, record)| {
@@ -102,7 +100,7 @@ fn table<'a>(rows: impl Iterator<Item = (String, &'a Series)>) -> Table {
         let [first, last] = [series.points.first(), series.points.last()]
             .map(|point| point.map_or(String::new(), |point| series.show(point.value)));
         let cut = series.cut_short.as_ref().map_or("", |_| " (cut short)");
-        let (reach, median) = (format_count(series.reach()), series.show(series.median));
+        let (reach, median) = (format_count(series.largest_n()), series.show(series.median));
         let growth = Unit::Plain.show(series.growth) + "×";
         let verdict = format!("{}{cut}", series.verdict);
         table.push(
@@ -121,7 +119,7 @@ fn chart([group, _, title, counted]: [&str; 4], members: &[(String, &Series)]) -
         });
         Line {
             name: format!("{name}: {}", series.verdict),
-            pen: SeriesStyle(index),
+            style: SeriesStyle(index),
             points: points.collect(),
         }
     });
