@@ -1,4 +1,4 @@
-//! Whole `Name: value\r\n` lines, as heads, responses and trailers hold them.
+//! Whole `Name: value\r\n` lines, as responses and trailers hold them.
 
 use std::iter;
 
@@ -6,7 +6,7 @@ use crate::syntax::split_once;
 
 /// Lines that are known to be well formed. Names match in any case, and values come without the
 /// white space around them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FieldLines<'a>(pub &'a [u8]);
 
 impl<'a> FieldLines<'a> {

@@ -26,8 +26,8 @@ mod syntax;
 
 pub use body::{BODY_TOO_LARGE, BodyDecoder, Framing};
 pub use field_lines::FieldLines;
-pub use fields::{Fields, Known};
-pub use head::{HeadScanner, Method, Request, ResponseHead, Version};
+pub use fields::{FieldIndex, Fields, FieldsBuf, Known};
+pub use head::{HeadScanner, Method, Request, RequestBuf, ResponseHead, Version};
 pub use limits::Limits;
 pub use status::{Refusal, Status};
 pub use syntax::{date, decimal, list};

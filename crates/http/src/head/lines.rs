@@ -4,16 +4,19 @@
 //! more than the few bytes of a method and a version.
 
 use std::mem;
+use std::ops::Range;
 
-use super::{Version, summary::Summary};
+use super::Version;
 use crate::syntax::{TOKEN, decimal, text_span, visible_span};
 use crate::{Limits, Refusal, Status};
 
 /// Old clients send a spare CRLF after a body (RFC 9112 section 2.2).
 const MAX_LEADING_BLANK_LINES: usize = 4;
 /// The longest registered method has 17 letters.
-const MAX_METHOD_BYTES: usize = 32;
+pub(super) const MAX_METHOD_BYTES: usize = 32;
 
+pub(super) const TARGET_TOO_LONG: Refusal = Refusal::new(Status::URI_TOO_LONG, "the request target is longer than the target size limit");
+pub(super) const TOO_MANY_FIELDS: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "the head has more fields than the field limit");
 const NOT_A_REQUEST: Refusal = Refusal::malformed("malformed request line");
 const NOT_A_RESPONSE: Refusal = Refusal::malformed("malformed status line");
 
@@ -22,16 +25,23 @@ const NOT_A_RESPONSE: Refusal = Refusal::malformed("malformed status line");
 pub(super) struct Cursor {
     at: u32,
     fields: u16,
-    place: Place,
+    state: State,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Place {
+enum State {
     #[default]
     StartLine,
     BetweenLines,
     Name,
     Value,
+}
+
+pub(super) struct Scanned<'a, T> {
+ pub start_line: T,
+ pub field_lines: &'a [u8],
+ /// With the blank line.
+ pub len: usize,
 }
 
 pub(super) struct RequestLine<'a> {
@@ -53,22 +63,22 @@ impl From<Refusal> for Stop {
 }
 
 impl Cursor {
-    /// Scans a head into `summary`. Returns what `start_line` made of it, and its length.
+    /// Scans a head. If it is whole, `on_field` has been told once where each name and value is.
     #[inline]
     pub(super) fn head<'a, T>(
         &mut self,
         input: &'a [u8],
         limits: &Limits,
         start_line: impl Fn(&mut Self, &'a [u8]) -> Result<T, Stop>,
-        summary: &mut Summary<'a>,
-    ) -> Result<Option<(T, usize)>, Refusal> {
+        mut on_field: impl FnMut(Range<usize>, Range<usize>),
+    ) -> Result<Option<Scanned<'a, T>>, Refusal> {
         let max_len = limits.head_bytes.min(u32::MAX as usize);
         let input = &input[..input.len().min(max_len)];
         let mut cursor = mem::take(self);
         let mut scan = || {
             if cursor.at != 0 && cursor.at as usize <= input.len() {
                 // Earlier lines were checked but not kept: find the end, then read it all once.
-                if cursor.place == Place::StartLine {
+                if cursor.state == State::StartLine {
                     start_line(&mut cursor, input)?;
                 }
                 cursor.field_lines(input, limits, |_, _| ())?;
@@ -76,9 +86,8 @@ impl Cursor {
             cursor = Self::default();
             let line = start_line(&mut cursor, input)?;
             let first = cursor.at as usize;
-            let blank = cursor.field_lines(input, limits, |n, v| summary.note(n, v))?;
-            summary.fields = summary.fields.over(&input[first..blank]);
-            Ok((line, blank + 2))
+            let blank = cursor.field_lines(input, limits, &mut on_field)?;
+            Ok(Scanned { start_line: line, field_lines: &input[first..blank], len: blank + 2 })
         };
         match scan() {
             Ok(head) => Ok(Some(head)),
@@ -106,8 +115,7 @@ impl Cursor {
         let end = from + visible_span(&input[from..]);
         self.at = end as u32;
         if end - start > limits.target_bytes {
-            let reason = "the request target is longer than the target size limit";
-            return Err(Refusal::new(Status::URI_TOO_LONG, reason).into());
+return Err(TARGET_TOO_LONG.into());
         }
 
         let version = match input[end..].first_chunk() {
@@ -117,7 +125,7 @@ impl Cursor {
                 version(text[6], text[8])?
             }
         };
-        self.pause(Place::BetweenLines, end + b" HTTP/1.1\r\n".len());
+        self.pause(State::BetweenLines, end + b" HTTP/1.1\r\n".len());
         Ok(RequestLine {
             method,
             target: &input[start..end],
@@ -140,57 +148,57 @@ impl Cursor {
         let end = from + text_span(&input[from..]);
         self.at = end as u32;
         line_end(input, end)?;
-        self.pause(Place::BetweenLines, end + 2);
+        self.pause(State::BetweenLines, end + 2);
         Ok((version, status))
     }
 
-    /// Hands each name and untrimmed value to `note`, and returns where the blank line starts.
+    /// Tells `note` where each name and trimmed value is, and returns where the blank line starts.
     /// Of a line that an earlier scan began, `note` gets only the rest.
     #[inline]
-    fn field_lines<'a>(
+    fn field_lines(
         &mut self,
-        input: &'a [u8],
+        input: &[u8],
         limits: &Limits,
-        mut note: impl FnMut(&'a [u8], &'a [u8]),
+        mut note: impl FnMut(Range<usize>, Range<usize>),
     ) -> Result<usize, Stop> {
         let max_fields = u16::try_from(limits.fields).unwrap_or(u16::MAX);
         let mut at = self.at as usize;
         loop {
-            if self.place == Place::BetweenLines {
+            if self.state == State::BetweenLines {
                 let first = byte(input, at)?;
                 if !TOKEN.contains(first) {
                     return blank_line(input, at, first).map(|()| at);
                 }
                 if self.fields == max_fields {
-                    let reason = "the head has more fields than the field limit";
-                    return Err(Refusal::new(Status::FIELDS_TOO_LARGE, reason).into());
+return Err(TOO_MANY_FIELDS.into());
                 }
                 self.fields += 1;
-                self.place = Place::Name;
+                self.state = State::Name;
             }
 
-            let mut name: &[u8] = &[];
-            if self.place == Place::Name {
-                name = &input[at..at + TOKEN.span(&input[at..])];
-                at += name.len();
-                self.pause(Place::Name, at);
+            let mut name = at..at;
+            if self.state == State::Name {
+                at += TOKEN.span(&input[at..]);
+name.end = at;
+                self.pause(State::Name, at);
                 colon(byte(input, at)?)?;
                 at += 1;
             }
 
             let value = &input[at..at + text_span(&input[at..])];
             at += value.len();
-            self.pause(Place::Value, at);
+            self.pause(State::Value, at);
+let start = at - value.trim_ascii_start().len();
             line_end(input, at)?;
             at += 2;
-            self.pause(Place::BetweenLines, at);
-            note(name, value);
+            self.pause(State::BetweenLines, at);
+            note(name, start..start + value.trim_ascii().len());
         }
     }
 
     #[inline]
-    fn pause(&mut self, place: Place, at: usize) {
-        self.place = place;
+    fn pause(&mut self, state: State, at: usize) {
+        self.state = state;
         self.at = at as u32;
     }
 }

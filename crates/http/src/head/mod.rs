@@ -1,22 +1,27 @@
-//! Request and response heads, RFC 9112 sections 2 to 6.
+//! Request and response heads: the types that every HTTP version fills, and HTTP/1's parser
+//! (RFC 9112 sections 2 to 6).
 //!
 //! Syntax is checked byte by byte, in order, and meaning only once the head is whole. So garbage is
-//! refused as soon as it is seen, and the verdict never depends on how the bytes were split.
+//! refused as soon as it is seen, and the result never depends on how the bytes were split.
 
 mod lines;
+mod request;
 mod summary;
 mod target;
 
-use crate::{Fields, Framing, Limits, Refusal, Status};
+use std::ops::Range;
+
+use crate::{FieldIndex, FieldLines, Fields, Framing, Limits, Refusal, Status};
 use lines::Cursor;
+pub use request::{Method, Request, RequestBuf};
 use summary::Summary;
-use target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     Http10,
     /// Also any later HTTP/1.x, as RFC 9110 section 2.5 asks.
     Http11,
+    Http2,
 }
 
 impl Version {
@@ -24,39 +29,9 @@ impl Version {
         match self {
             Self::Http10 => "HTTP/1.0",
             Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2.0",
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    Get,
-    Head,
-    Options,
-    Other,
-}
-
-/// A validated request head.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Request<'a> {
-    pub method: Method,
-    pub method_name: &'a str,
-    /// As written. It has no spaces or control characters, but need not be UTF-8.
-    pub target: &'a [u8],
-    /// Still percent-encoded. It starts with `/`, except that it is `*` for `OPTIONS *`.
-    pub path: &'a [u8],
-    /// What follows the first `?`.
-    pub query: Option<&'a [u8]>,
-    /// The target's authority or else the Host field, with any port. Empty only on HTTP/1.0.
-    pub host: &'a [u8],
-    pub version: Version,
-    pub framing: Framing,
-    pub keep_alive: bool,
-    /// The client has a body, and may wait for `100 Continue` before it sends it.
-    pub expects_continue: bool,
-    /// The client has no body, and would switch to a protocol that its Upgrade field names.
-    pub asks_upgrade: bool,
-    pub fields: Fields<'a>,
 }
 
 /// A validated response head, interim or final.
@@ -66,7 +41,7 @@ pub struct ResponseHead<'a> {
     pub version: Version,
     pub framing: Framing,
     pub keep_alive: bool,
-    pub fields: Fields<'a>,
+    pub fields: FieldLines<'a>,
 }
 
 /// Finds the head at the start of a growing buffer.
@@ -78,43 +53,24 @@ pub struct ResponseHead<'a> {
 pub struct HeadScanner(Cursor);
 
 impl HeadScanner {
-    /// The request at the start of `input`, and the length of its head.
+    /// The request at the start of `input`, and the length of its head. `index` is scratch space.
     #[inline(always)]
     pub fn request<'a>(
         &mut self,
         input: &'a [u8],
         limits: &Limits,
+        index: &'a mut FieldIndex,
     ) -> Result<Option<(Request<'a>, usize)>, Refusal> {
+        index.clear();
         let start_line = |cursor: &mut Cursor, input| cursor.request_line(input, limits);
-        let mut summary = Summary::default();
-        let Some((line, len)) = self.0.head(input, limits, start_line, &mut summary)? else {
+        let on_field = |name, value| index.push(input, name, value);
+        let Some(head) = self.0.head(input, limits, start_line, on_field)? else {
             return Ok(None);
         };
-
-        let (method, method_name) = match line.method {
-            b"GET" => (Method::Get, "GET"),
-            b"HEAD" => (Method::Head, "HEAD"),
-            b"OPTIONS" => (Method::Options, "OPTIONS"),
-            token => (Method::Other, str::from_utf8(token).unwrap_or_default()),
-        };
-        let target = Target::parse(method_name, line.target)?;
-        let host = summary.host(line.version)?;
-        let framing = summary.request_framing(line.version, limits)?;
-        let request = Request {
-            method,
-            method_name,
-            target: line.target,
-            path: target.path,
-            query: target.query,
-            host: target.authority.unwrap_or(host),
-            version: line.version,
-            framing,
-            keep_alive: summary.keep_alive(line.version),
-            expects_continue: summary.expects_continue(line.version)? && framing != Framing::None,
-            asks_upgrade: summary.asks_upgrade(line.version) && framing == Framing::None,
-            fields: summary.fields,
-        };
-        Ok(Some((request, len)))
+        let (line, bytes) = (head.start_line, &input[..head.len]);
+        let fields = Fields { bytes, index };
+        let request = Request::interpret(line.method, line.target, line.version, fields, limits)?;
+        Ok(Some((request, head.len)))
     }
 
     /// The response at the start of `input`, and the length of its head.
@@ -128,13 +84,12 @@ impl HeadScanner {
     ) -> Result<Option<(ResponseHead<'a>, usize)>, Refusal> {
         let bad_gateway = |refusal: Refusal| Refusal::new(Status::BAD_GATEWAY, refusal.reason);
         let mut summary = Summary::default();
-        let head = self
-            .0
-            .head(input, limits, Cursor::status_line, &mut summary);
-        let Some(((version, status), len)) = head.map_err(bad_gateway)? else {
+        let on_field = |name: Range<usize>, value: Range<usize>| summary.note(&input[name], &input[value]);
+        let head = self.0.head(input, limits, Cursor::status_line, on_field);
+        let Some(head) = head.map_err(bad_gateway)? else {
             return Ok(None);
         };
-
+        let ((version, status), len) = (head.start_line, head.len);
         let framing = if to_head_request || !status.has_body() {
             Framing::None
         } else {
@@ -146,7 +101,7 @@ impl HeadScanner {
             version,
             framing,
             keep_alive: summary.keep_alive(version) && framing != Framing::UntilClose,
-            fields: summary.fields,
+            fields: FieldLines(head.field_lines),
         };
         Ok(Some((head, len)))
     }

@@ -1,15 +1,14 @@
 //! What a head's fields say about its host, its body and its connection.
 //!
-//! Lines are noted as they pass and judged at the end, so their order never changes the verdict.
+//! Fields are noted one by one and judged at the end, so their order never changes the result.
 
 use super::{Version, target::is_authority};
 use crate::body::BODY_TOO_LARGE;
 use crate::syntax::{decimal, is_name, list};
-use crate::{Fields, Framing, Limits, Refusal, Status};
+use crate::{Framing, Limits, Refusal, Status};
 
 #[derive(Default)]
 pub(super) struct Summary<'a> {
-    pub fields: Fields<'a>,
     host: Single<'a>,
     content_length: Single<'a>,
     codings: Codings,
@@ -55,8 +54,6 @@ impl<'a> Summary<'a> {
             self.note_connection(value);
         } else if is_name(name, b"expect") {
             self.note_expect(value);
-        } else {
-            self.fields.note(name, value);
         }
     }
 
@@ -73,14 +70,16 @@ impl<'a> Summary<'a> {
     }
 
     #[inline]
-    pub(super) fn request_framing(
+    pub(super) fn request_body_len(
         &self,
         version: Version,
         limits: &Limits,
-    ) -> Result<Framing, Refusal> {
+    ) -> Result<Option<u64>, Refusal> {
         match self.framing(version)? {
             Some(Framing::Length(len)) if len > limits.body_bytes => Err(BODY_TOO_LARGE),
-            declared => Ok(declared.unwrap_or(Framing::None)),
+            Some(Framing::Length(len)) => Ok(Some(len)),
+            Some(Framing::Chunked) => Ok(None),
+            _ => Ok(Some(0)),
         }
     }
 
@@ -114,13 +113,13 @@ impl<'a> Summary<'a> {
 
     #[inline]
     pub(super) fn keep_alive(&self, version: Version) -> bool {
-        !self.close && (version == Version::Http11 || self.keep_alive)
+        !self.close && (version != Version::Http10 || self.keep_alive)
     }
 
     /// RFC 9110 section 7.8.
     #[inline]
     pub(super) fn asks_upgrade(&self, version: Version) -> bool {
-        self.upgrade && version == Version::Http11 && self.fields.lines().has("upgrade")
+        self.upgrade && version == Version::Http11
     }
 
     /// HTTP/1.0 has no interim responses, so its expectations are ignored (RFC 9110 section 10.1.1).
@@ -128,16 +127,16 @@ impl<'a> Summary<'a> {
     pub(super) fn expects_continue(&self, version: Version) -> Result<bool, Refusal> {
         match version {
             Version::Http10 => Ok(false),
-            Version::Http11 if self.expects_other => Err(Refusal::new(
+            _ if self.expects_other => Err(Refusal::new(
                 Status::EXPECTATION_FAILED,
                 "100-continue is the only supported expectation",
             )),
-            Version::Http11 => Ok(self.expects_continue),
+            _ => Ok(self.expects_continue),
         }
     }
 
     fn note_connection(&mut self, value: &[u8]) {
-        if value == b" keep-alive" {
+        if value == b"keep-alive" {
             self.keep_alive = true;
             return;
         }
@@ -161,7 +160,7 @@ impl<'a> Single<'a> {
     #[inline]
     fn note(&mut self, value: &'a [u8]) {
         *self = match self {
-            Self::Absent => Self::Once(value.trim_ascii()),
+            Self::Absent => Self::Once(value),
             _ => Self::Repeated,
         };
     }

@@ -8,7 +8,7 @@ use crate::syntax::{Class, decimal, split_once, strip_prefix_ignoring_case};
 /// `reg-name` without escapes, which no resolver takes, or commas, which look like two Hosts joined.
 static HOST_NAME: Class = Class::alphanumeric_and(b"-._~!$&'()*+;=");
 
-const MALFORMED: Refusal = Refusal::malformed("malformed request target");
+pub(super) const MALFORMED: Refusal = Refusal::malformed("malformed request target");
 
 pub(super) struct Target<'a> {
     pub authority: Option<&'a [u8]>,
