@@ -37,9 +37,9 @@ pub struct Freshness {
 }
 
 impl Directives {
-    pub fn of(lines: FieldLines<'_>) -> Self {
+    pub fn of<'a>(values: impl Iterator<Item = &'a [u8]>) -> Self {
         let mut all = Self::default();
-        for line in lines.named("cache-control") {
+        for line in values {
             let mut is_quoted = false;
             let mut is_escaped = false;
             let separates = |byte: &u8| {
@@ -83,7 +83,7 @@ impl Freshness {
         delay: Duration,
         assumed: Option<Duration>,
     ) -> Option<Self> {
-        let directives = Directives::of(lines);
+        let directives = Directives::of(lines.named("cache-control"));
         if directives.no_store
             || status.is_interim()
             || matches!(status.0, 206 | 304 | 412 | 416)

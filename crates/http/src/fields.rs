@@ -158,9 +158,10 @@ impl<'a> Fields<'a> {
     /// Appends the fields that `keep` accepts to an HTTP/1 head.
     pub fn copy_if(&self, out: &mut Vec<u8>, mut keep: impl FnMut(&'a [u8], &'a [u8]) -> bool) {
         out.reserve(self.bytes.len());
-        for (name, value) in self.iter().filter(|(name, value)| keep(name, value)) {
-            for part in [name, b": ", value, b"\r\n"] {
-                out.extend_from_slice(part);
+        for ((name, value), spans) in self.iter().zip(&self.index.spans) {
+            if keep(name, value) {
+                out.extend_from_slice(&self.bytes[spans[0].start as usize..spans[1].end as usize]);
+                out.extend_from_slice(b"\r\n");
             }
         }
     }
@@ -176,10 +177,15 @@ impl FieldsBuf {
     pub fn push(&mut self, name: &[u8], value: &[u8]) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(name);
-        let middle = self.bytes.len();
+        // With the separator in place, `Fields::copy_if` makes one copy a field.
+        self.bytes.extend_from_slice(b": ");
         self.bytes.extend_from_slice(value);
-        self.index
-            .push(&self.bytes, start..middle, middle..self.bytes.len());
+        let end = self.bytes.len();
+        self.index.push(
+            &self.bytes,
+            start..start + name.len(),
+            end - value.len()..end,
+        );
     }
 
     #[inline]

@@ -15,8 +15,14 @@ const MAX_LEADING_BLANK_LINES: usize = 4;
 /// The longest registered method has 17 letters.
 pub(super) const MAX_METHOD_BYTES: usize = 32;
 
-pub(super) const TARGET_TOO_LONG: Refusal = Refusal::new(Status::URI_TOO_LONG, "the request target is longer than the target size limit");
-pub(super) const TOO_MANY_FIELDS: Refusal = Refusal::new(Status::FIELDS_TOO_LARGE, "the head has more fields than the field limit");
+pub(super) const TARGET_TOO_LONG: Refusal = Refusal::new(
+    Status::URI_TOO_LONG,
+    "the request target is longer than the target size limit",
+);
+pub(super) const TOO_MANY_FIELDS: Refusal = Refusal::new(
+    Status::FIELDS_TOO_LARGE,
+    "the head has more fields than the field limit",
+);
 const NOT_A_REQUEST: Refusal = Refusal::malformed("malformed request line");
 const NOT_A_RESPONSE: Refusal = Refusal::malformed("malformed status line");
 
@@ -38,10 +44,10 @@ enum State {
 }
 
 pub(super) struct Scanned<'a, T> {
- pub start_line: T,
- pub field_lines: &'a [u8],
- /// With the blank line.
- pub len: usize,
+    pub start_line: T,
+    pub field_lines: &'a [u8],
+    /// With the blank line.
+    pub len: usize,
 }
 
 pub(super) struct RequestLine<'a> {
@@ -87,7 +93,11 @@ impl Cursor {
             let line = start_line(&mut cursor, input)?;
             let first = cursor.at as usize;
             let blank = cursor.field_lines(input, limits, &mut on_field)?;
-            Ok(Scanned { start_line: line, field_lines: &input[first..blank], len: blank + 2 })
+            Ok(Scanned {
+                start_line: line,
+                field_lines: &input[first..blank],
+                len: blank + 2,
+            })
         };
         match scan() {
             Ok(head) => Ok(Some(head)),
@@ -115,7 +125,7 @@ impl Cursor {
         let end = from + visible_span(&input[from..]);
         self.at = end as u32;
         if end - start > limits.target_bytes {
-return Err(TARGET_TOO_LONG.into());
+            return Err(TARGET_TOO_LONG.into());
         }
 
         let version = match input[end..].first_chunk() {
@@ -170,7 +180,7 @@ return Err(TARGET_TOO_LONG.into());
                     return blank_line(input, at, first).map(|()| at);
                 }
                 if self.fields == max_fields {
-return Err(TOO_MANY_FIELDS.into());
+                    return Err(TOO_MANY_FIELDS.into());
                 }
                 self.fields += 1;
                 self.state = State::Name;
@@ -179,7 +189,7 @@ return Err(TOO_MANY_FIELDS.into());
             let mut name = at..at;
             if self.state == State::Name {
                 at += TOKEN.span(&input[at..]);
-name.end = at;
+                name.end = at;
                 self.pause(State::Name, at);
                 colon(byte(input, at)?)?;
                 at += 1;
@@ -188,7 +198,7 @@ name.end = at;
             let value = &input[at..at + text_span(&input[at..])];
             at += value.len();
             self.pause(State::Value, at);
-let start = at - value.trim_ascii_start().len();
+            let start = at - value.trim_ascii_start().len();
             line_end(input, at)?;
             at += 2;
             self.pause(State::BetweenLines, at);

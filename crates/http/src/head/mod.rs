@@ -84,7 +84,8 @@ impl HeadScanner {
     ) -> Result<Option<(ResponseHead<'a>, usize)>, Refusal> {
         let bad_gateway = |refusal: Refusal| Refusal::new(Status::BAD_GATEWAY, refusal.reason);
         let mut summary = Summary::default();
-        let on_field = |name: Range<usize>, value: Range<usize>| summary.note(&input[name], &input[value]);
+        let on_field =
+            |name: Range<usize>, value: Range<usize>| summary.note(&input[name], &input[value]);
         let head = self.0.head(input, limits, Cursor::status_line, on_field);
         let Some(head) = head.map_err(bad_gateway)? else {
             return Ok(None);

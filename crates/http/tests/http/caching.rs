@@ -93,6 +93,6 @@ proptest! {
     #[test]
     fn nothing_after_private_undoes_it(rest in "[ -~]{0,60}") {
         let line = format!("Cache-Control: private,{rest}\r\n");
-        prop_assert!(Directives::of(FieldLines(line.as_bytes())).no_store);
+        prop_assert!(Directives::of(FieldLines(line.as_bytes()).named("cache-control")).no_store);
     }
 }

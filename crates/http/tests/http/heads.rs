@@ -1,10 +1,10 @@
 use highwater_http::*;
 use proptest::prelude::*;
 
-use crate::{damaged, read_sizes, seeded, with_request};
+use crate::{damaged, index, read_sizes, seeded, with_request};
 
 fn parse(input: &[u8]) -> Result<Option<(Request<'_>, usize)>, Refusal> {
-    HeadScanner::default().request(input, &Limits::default())
+    HeadScanner::default().request(input, &Limits::default(), index())
 }
 
 fn request(input: &(impl AsRef<[u8]> + ?Sized)) -> Request<'_> {
@@ -14,7 +14,7 @@ fn request(input: &(impl AsRef<[u8]> + ?Sized)) -> Request<'_> {
 }
 
 fn verdict(input: &str, limits: &Limits) -> u16 {
-    match HeadScanner::default().request(input.as_bytes(), limits) {
+    match HeadScanner::default().request(input.as_bytes(), limits, index()) {
         Ok(Some(_)) => 200,
         Ok(None) => 0,
         Err(refusal) => refusal.status.0,
@@ -97,7 +97,7 @@ fn framing_and_expectations_come_from_the_fields() {
             true,
         ),
     ] {
-        let got = with_request("PUT", fields, |r| (r.framing, r.expects_continue));
+        let got = with_request("PUT", fields, |r| (r.framing(), r.expects_continue));
         assert_eq!(got, (framing, expects), "{fields}");
     }
     let old = "PUT / HTTP/1.0\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\n";
@@ -273,10 +273,10 @@ fn bytes_that_were_checked_are_not_scanned_again_while_the_head_is_incomplete() 
         let mut scanner = HeadScanner::default();
         let limits = Limits::default();
         let mut input = format!("{start}{filler}").into_bytes();
-        assert_eq!(scanner.request(&input, &limits), Ok(None));
+        assert_eq!(scanner.request(&input, &limits, index()), Ok(None));
         input[50] = 0;
         input.push(b'a');
-        assert_eq!(scanner.request(&input, &limits), Ok(None));
+        assert_eq!(scanner.request(&input, &limits, index()), Ok(None));
     }
 }
 
@@ -389,7 +389,7 @@ proptest! {
         limits in limits(),
         reads in read_sizes(),
     ) {
-        check_split(&input, &reads, |scanner, input| scanner.request(input, &limits));
+        check_split(&input, &reads, |scanner, input| scanner.request(input, &limits, index()));
     }
 
     #[test]

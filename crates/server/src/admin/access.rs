@@ -83,8 +83,9 @@ mod tests {
     #[test]
     fn an_open_interface_is_read_from_anywhere_and_tuned_from_its_own_machine() {
         let head = b"POST /settings HTTP/1.1\r\nHost: 192.0.2.1:9000\r\n\r\n";
+        let index = &mut Default::default();
         let (request, _) = HeadScanner::default()
-            .request(head, &Limits::default())
+            .request(head, &Limits::default(), index)
             .unwrap()
             .unwrap();
         for (peer, ours, verdict) in [

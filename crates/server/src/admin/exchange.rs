@@ -3,7 +3,9 @@
 use std::io;
 use std::time::SystemTime;
 
-use highwater_http::{BodyDecoder, HeadScanner, Limits, Method, Refusal, Request, Status};
+use highwater_http::{
+    BodyDecoder, FieldIndex, HeadScanner, Limits, Method, Refusal, Request, Status,
+};
 use highwater_io::{Buffer, Outgoing, Socket};
 
 use super::access::Caller;
@@ -42,9 +44,10 @@ pub async fn serve(socket: &Socket, caller: Caller, watch: &Watch) -> io::Result
 
 async fn respond(socket: &Socket, caller: Caller, watch: &Watch) -> Result<Outgoing, Refusal> {
     let (mut input, mut scanner) = (Buffer::default(), HeadScanner::default());
+    let mut index = FieldIndex::default();
     loop {
         input.append(receive(socket).await?);
-        if let Some((request, head_len)) = scanner.request(&input, &LIMITS)? {
+        if let Some((request, head_len)) = scanner.request(&input, &LIMITS, &mut index)? {
             let body = read_body(socket, &request, &input[head_len..]).await?;
             return Ok(encode(
                 routes::answer(watch, caller, &request, &body),
@@ -63,7 +66,7 @@ async fn read_body(
         let go_on = Outgoing::from(&b"HTTP/1.1 100 Continue\r\n\r\n"[..]);
         socket.send(go_on).await.map_err(|_| CUT_SHORT)?;
     }
-    let mut decoder = BodyDecoder::new(request.framing, LIMITS.body_bytes);
+    let mut decoder = BodyDecoder::new(request.framing(), LIMITS.body_bytes);
     let (mut body, mut rest, mut more) = (Vec::new(), start, None);
     while !decoder.is_done() {
         if rest.is_empty() {

@@ -21,12 +21,17 @@ pub struct Routes {
 
 impl Routes {
     /// Routes come by the length of their paths, and an exact one after its prefix.
-    pub fn add(&mut self, route: Route) {
+    pub fn add(&mut self, mut route: Route) {
+        route.index = self.all.len();
         self.all.push(route);
         let unindexed = self.exact.len() + self.prefixes.len()..self.all.len();
         if self.all.len() > FEW {
             unindexed.for_each(|at| self.index(at));
         }
+    }
+
+    pub fn get(&self, index: usize) -> &Route {
+        &self.all[index]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Route> {

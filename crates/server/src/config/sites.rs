@@ -23,6 +23,8 @@ pub struct Sites {
 
 #[derive(Debug, Default)]
 pub struct Site {
+    /// Its position in [`Sites::all`].
+    pub index: usize,
     /// In lower case and without a final dot. `*` makes it the default site.
     pub hosts: Vec<String>,
     pub routes: Routes,
@@ -46,6 +48,8 @@ pub struct Rewrite {
 
 #[derive(Debug, Default)]
 pub struct Route {
+    /// Its position in the site's [`Routes`].
+    pub index: usize,
     /// Decoded. A prefix has no final slash, so that of the whole site is empty.
     pub path: Box<[u8]>,
     pub is_exact: bool,
@@ -179,7 +183,8 @@ impl Sites {
         sites
     }
 
-    pub fn add(&mut self, site: Site) {
+    pub fn add(&mut self, mut site: Site) {
+        site.index = self.all.len();
         for host in &site.hosts {
             match host.trim_start_matches('*') {
                 "" => self.default = Some(self.all.len()),

@@ -98,7 +98,7 @@ fn is_worth_it(response: &Response) -> bool {
         && lines.named("content-type").any(is_text)
         && !(response.is_event_stream()
             || lines.has("content-encoding")
-            || Directives::of(lines).no_transform)
+            || Directives::of(lines.named("cache-control")).no_transform)
 }
 
 fn fields_of_compressed(lines: FieldLines<'_>) -> Bytes {

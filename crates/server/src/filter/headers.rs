@@ -12,15 +12,15 @@ const BLOCK: usize = 4096;
 
 /// One worker's space for fields, so that a hit with headers allocates nothing either.
 #[derive(Default)]
-pub struct Finisher {
+pub struct HeaderFilter {
     fields: Vec<u8>,
     spare: Vec<u8>,
     block: BytesMut,
 }
 
-impl Finisher {
+impl HeaderFilter {
     /// `path` is the one that the client asked for, decoded.
-    pub fn finish(
+    pub fn apply(
         &mut self,
         response: &mut Response,
         site: &Site,

@@ -8,21 +8,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use highwater_http::{Limits, Request, Status};
+use highwater_http::{Request, Status};
 
 use crate::message::Stream;
 
-/// For the head of a call that the server makes itself. Its parts were within limits when they came.
-pub const REWRITTEN_HEAD: Limits = Limits {
-    head_bytes: usize::MAX,
-    fields: usize::MAX,
-    target_bytes: usize::MAX,
-    body_bytes: 0,
-};
+/// A longer Authorization field is not decoded.
+const MAX_CREDENTIALS_BYTES: usize = 2048;
 
 pub struct Call<'a> {
-    /// An HTTP/2 request is spelt as HTTP/1.1, with its cookies joined.
     pub request: Request<'a>,
     pub origin: Origin,
     /// `None` if the request has none. It can still be read while the response goes out, and the
@@ -63,7 +59,6 @@ pub struct Origin {
     /// `None` on a Unix socket. A trusted proxy's word replaces the address of the connection.
     pub client: Option<IpAddr>,
     pub is_secure: bool,
-    pub is_http2: bool,
     /// Whether the connection comes from a trusted proxy, whose forwarded fields may be passed on.
     pub is_forwarded: bool,
 }
@@ -80,10 +75,32 @@ pub trait Sender {
 /// What a handler adds to the access log.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
+    /// Whether the server has verified the request's password.
+    pub is_authenticated: bool,
     pub request_id: Option<u128>,
     pub backend: Option<Rc<str>>,
     pub backend_status: Option<Status>,
     pub queue_wait: Option<Duration>,
     /// From the end of the wait to the response's head.
     pub backend_time: Option<Duration>,
+}
+
+/// The user name and password of Basic authentication, decoded into `space`. Two fields count as none, since a back end
+/// might believe the other.
+pub fn credentials<'a>(
+    request: &Request<'_>,
+    space: &'a mut Vec<u8>,
+) -> Option<(&'a [u8], &'a [u8])> {
+    let mut fields = request.fields.named("authorization");
+    let (scheme, token) = fields.next()?.split_at_checked("basic ".len())?;
+    if !scheme.eq_ignore_ascii_case(b"basic ")
+        || token.len() > MAX_CREDENTIALS_BYTES
+        || fields.next().is_some()
+    {
+        return None;
+    }
+    space.clear();
+    STANDARD.decode_vec(token.trim_ascii(), space).ok()?;
+    let colon = memchr::memchr(b':', space)?;
+    Some((&space[..colon], &space[colon + 1..]))
 }

@@ -28,6 +28,8 @@ pub enum Body {
     /// Never among parts. After a 101 it is what the other side sends, with no framing. In a
     /// response to `HEAD` it is not read, and only tells the length.
     Stream(Stream),
+    /// A script's request that this target be served in its place. It never leaves the pipeline.
+    LocalRedirect(Bytes),
 }
 
 impl Response {
@@ -77,7 +79,7 @@ impl Body {
     #[inline]
     pub fn len(&self) -> u64 {
         match self {
-            Self::Empty => 0,
+            Self::Empty | Self::LocalRedirect(_) => 0,
             Self::Bytes(bytes) | Self::Refusal(bytes) => bytes.len() as u64,
             Self::File(_, range) => range.end - range.start,
             Self::Parts(parts) => parts.iter().map(Self::len).sum(),
@@ -101,7 +103,7 @@ impl Body {
             Self::Empty | Self::Bytes(_) | Self::Refusal(_) => true,
             Self::File(file, range) => file.is_resident(range),
             Self::Parts(parts) => parts.iter().all(Self::is_in_memory),
-            Self::Stream(_) => false,
+            Self::Stream(_) | Self::LocalRedirect(_) => false,
         }
     }
 

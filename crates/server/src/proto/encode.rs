@@ -56,8 +56,8 @@ impl Form {
     pub fn framing(self, len: Option<u64>) -> Framing {
         match (len, self.version) {
             (Some(len), _) => Framing::Length(len),
-            (None, Version::Http11) => Framing::Chunked,
             (None, Version::Http10) => Framing::UntilClose,
+            (None, _) => Framing::Chunked,
         }
     }
 
@@ -112,8 +112,8 @@ impl Encoder {
             _ => {}
         }
         match (form.keep_alive, form.version) {
-            (true, Version::Http11) => out.extend_from_slice(b"\r\n"),
             (true, Version::Http10) => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),
+            (true, _) => out.extend_from_slice(b"\r\n"),
             (false, _) => out.extend_from_slice(b"Connection: close\r\n\r\n"),
         }
     }
@@ -129,7 +129,7 @@ impl Encoder {
             Body::Bytes(bytes) | Body::Refusal(bytes) => out.push_shared(bytes),
             Body::File(file, range) => out.push_file(file.handle(), range),
             Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
-            Body::Stream(_) => unreachable!("a stream is not in memory"),
+            Body::Stream(_) | Body::LocalRedirect(_) => unreachable!("the body is not in memory"),
         }
     }
 

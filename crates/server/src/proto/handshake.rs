@@ -1,6 +1,5 @@
 //! The TLS handshake, which has as long as a request head.
 
-use std::net::IpAddr;
 use std::rc::Rc;
 
 use highwater_http::{Refusal, Status};
@@ -18,7 +17,7 @@ const NOT_TLS: Refusal = Refusal {
 };
 
 /// Puts the wire under TLS, or returns `None` if the connection is to close.
-pub async fn secure(wire: &mut Wire, peer: Option<IpAddr>) -> Option<()> {
+pub async fn secure(wire: &mut Wire) -> Option<()> {
     if wire.input.is_empty() {
         wire.receive(Awaiting::FirstRequest).await.ok()?;
     }
@@ -26,7 +25,12 @@ pub async fn secure(wire: &mut Wire, peer: Option<IpAddr>) -> Option<()> {
     // A method begins with a letter, and a record does not.
     if wire.input[0].is_ascii_alphabetic() {
         let mut reply = Outgoing::new();
-        refusal::write(Response::refusal(NOT_TLS), peer, &context, &mut reply);
+        refusal::write(
+            Response::refusal(NOT_TLS),
+            wire.peer.address,
+            &context,
+            &mut reply,
+        );
         return refuse(wire, reply).await;
     }
     let mut handshake = Box::new(context.tls.borrow().as_ref()?.handshake().ok()?);

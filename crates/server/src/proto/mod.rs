@@ -1,8 +1,10 @@
 //! A client's connection, as one task. It is the same code on every driver and in every model.
 
 mod census;
+mod detect;
 mod ebb;
 mod encode;
+mod exchange;
 mod gate;
 mod h1;
 mod h2;
@@ -20,14 +22,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use highwater_admission::Shedding;
-use highwater_http::{Limits, Request, Status};
+use highwater_http::{FieldIndex, FieldsBuf, Limits, Request, Status};
 use highwater_io::Socket;
-use highwater_transport::tls;
+use highwater_transport::tls::{self, Protocol};
 
 use crate::config::{Config, Timeouts, Traits, Trust};
 use crate::handler::files::Files;
-use crate::message::{Response, Trace};
-use crate::service::{self, Router};
+use crate::message::Trace;
+use crate::service::{self, ServerState, Service};
 use crate::telemetry::access_log::{AccessLog, Exchange};
 use crate::telemetry::counters::{Counter, Counters};
 use census::Census;
@@ -42,7 +44,7 @@ pub struct Context {
     pub census: Census,
     pub files: Rc<Files>,
     /// A reload replaces it. A request that waits keeps the one that it began with.
-    pub router: RefCell<Rc<Router>>,
+    pub service: RefCell<Rc<Service>>,
     /// A reload replaces it too.
     pub tls: RefCell<Option<tls::Server>>,
     pub handshakes: Gate,
@@ -50,9 +52,10 @@ pub struct Context {
     pub shedding: Cell<Shedding>,
     /// Responses of this turn whose latency is the turn's.
     pub answered_at_once: Cell<u64>,
-    /// A response on its way from HTTP/1's quick way to its slow one, within one poll. Asking the
-    /// router again would charge a rate limit twice, and the connection has no room for it.
-    handed_on: Cell<Option<Response>>,
+    /// Scratch space for the request that is being parsed: by HTTP/1, and by HTTP/2.
+    field_index: RefCell<FieldIndex>,
+    fields: RefCell<FieldsBuf>,
+    state: Arc<ServerState>,
     limits: Cell<Limits>,
     timeouts: Cell<Timeouts>,
     per_client: Cell<Option<NonZeroUsize>>,
@@ -65,7 +68,7 @@ pub struct Context {
 impl Context {
     pub fn new(
         config: &Config,
-        routing: Arc<service::Shared>,
+        shared: Arc<service::Shared>,
         files: Files,
         access_log: Option<AccessLog>,
         counters: Counters,
@@ -74,13 +77,15 @@ impl Context {
         Self {
             tls: RefCell::new(config.tls.clone()),
             handshakes: Gate::new(config.dispatch.admission),
-            router: RefCell::new(Rc::new(Router::new(routing, Rc::clone(&files), counters))),
+            state: Arc::clone(&shared.state),
+            service: RefCell::new(Rc::new(Service::new(shared, Rc::clone(&files), counters))),
             census: Census::new(counters),
             files,
             counters,
             shedding: Cell::default(),
             answered_at_once: Cell::new(0),
-            handed_on: Cell::new(None),
+            field_index: RefCell::default(),
+            fields: RefCell::default(),
             limits: config.limits.into(),
             timeouts: config.timeouts.into(),
             per_client: config.dispatch.max_connections_per_client.into(),
@@ -95,11 +100,11 @@ impl Context {
     pub fn reload(
         &self,
         config: &Config,
-        routing: Arc<service::Shared>,
+        shared: Arc<service::Shared>,
         access_log: Option<AccessLog>,
     ) {
-        self.router.replace(Rc::new(Router::new(
-            routing,
+        self.service.replace(Rc::new(Service::new(
+            shared,
             Rc::clone(&self.files),
             self.counters,
         )));
@@ -118,7 +123,7 @@ impl Context {
         self.access_log.borrow().is_some()
     }
 
-    /// Counts and logs a response.
+    /// Counts and logs a response. `request` is `None` if it could not be parsed.
     #[inline]
     fn record(
         &self,
@@ -126,6 +131,7 @@ impl Context {
         request: Option<&Request<'_>>,
         status: Status,
         body_bytes: u64,
+        trace: &Trace,
     ) {
         self.counters.response(status);
         if let Some(log) = &*self.access_log.borrow() {
@@ -134,31 +140,7 @@ impl Context {
                 request,
                 status,
                 body_bytes,
-                is_http2: false,
-                trace: None,
-            });
-        }
-    }
-
-    /// The same, with what a handler adds to the line.
-    fn record_traced(
-        &self,
-        peer: Option<IpAddr>,
-        request: &Request<'_>,
-        status: Status,
-        body_bytes: u64,
-        is_http2: bool,
-        trace: &Trace,
-    ) {
-        self.counters.response(status);
-        if let Some(log) = &*self.access_log.borrow() {
-            log.record(&Exchange {
-                peer,
-                request: Some(request),
-                status,
-                body_bytes,
-                is_http2,
-                trace: Some(trace),
+                trace,
             });
         }
     }
@@ -184,34 +166,32 @@ pub fn start(
         // The signature then falls in the accept phase, which stops when the gate shuts.
         socket.expect_input();
     }
-    let wire = Wire::new(socket, Rc::clone(context));
-    if traits != Traits::default() {
-        spawn(open(wire, peer, traits), context);
-        return true;
-    }
-    let mut connection = Http1::new(wire, peer);
-    // The block keeps the connection where it was captured. An `async fn` that took it by value
-    // would hold it twice.
-    spawn(async move { connection.serve().await }, context);
+    let mut wire = Wire::new(socket, peer, Rc::clone(context));
+    // A block keeps the wire where it was captured. An `async fn` that took it by value would hold
+    // it twice.
+    let task = async move {
+        if traits == Traits::default() || Box::pin(open(&mut wire, traits)).await.is_some() {
+            match detect::protocol(&mut wire).await {
+                Some(Protocol::Http1) => Http1::new(&mut wire).serve().await,
+                Some(Protocol::Http2) => Box::pin(h2::serve(&mut wire)).await,
+                None => {}
+            }
+        }
+    };
+    spawn(task, context);
     true
 }
 
-/// Takes a connection through what comes before HTTP. It is a task of its own kind, so that a
-/// plain connection's is no larger for it.
-async fn open(mut wire: Wire, mut peer: Peer, traits: Traits) {
+/// Reads what comes before HTTP: the PROXY header and the TLS handshake. `None` if the connection
+/// is to close.
+async fn open(wire: &mut Wire, traits: Traits) -> Option<()> {
     if traits.proxy_protocol {
-        match Box::pin(preface::read(&mut wire, peer.address, traits)).await {
-            Some(client) => peer = client,
-            None => return,
-        }
+        preface::read(wire, traits).await?;
     }
     if traits.tls {
-        let Some(()) = Box::pin(handshake::secure(&mut wire, peer.address)).await else {
-            return;
-        };
+        handshake::secure(wire).await?;
     }
-    peer.is_secure = wire.protocol().is_some();
-    Http1::new(wire, peer).serve().await;
+    Some(())
 }
 
 #[inline]

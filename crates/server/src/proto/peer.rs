@@ -1,7 +1,7 @@
-//! Who is at the other end, and its place under `--max-conns-per-client`.
+//! Who is at the other end, and the count of its connections for `--max-conns-per-client`.
 
 use std::net::IpAddr;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{MutexGuard, PoisonError};
 
 use highwater_admission::Clients;
 use highwater_http::{Request, forwarded};
@@ -10,14 +10,11 @@ use super::Context;
 use crate::config::Trust;
 use crate::message::Origin;
 
-/// One table for all workers, since a client's connections are spread over them.
-static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
-
 pub struct Peer {
     /// `None` on a Unix socket.
     pub address: Option<IpAddr>,
     pub is_secure: bool,
-    holds_place: bool,
+    is_counted: bool,
 }
 
 impl Peer {
@@ -29,7 +26,7 @@ impl Peer {
         let origin = Origin {
             client: self.address,
             is_secure: self.is_secure,
-            ..Origin::default()
+            is_forwarded: false,
         };
         let trust = context.trust.borrow();
         match trust.proxies.has(self.address) {
@@ -44,12 +41,19 @@ impl Peer {
         let limit = context.per_client.get();
         let limit = limit.filter(|_| !context.trust.borrow().proxies.has(address));
         let counted = address.zip(limit);
-        let has_room = counted.is_none_or(|(client, limit)| clients().admit(client, limit));
+        let has_room = counted.is_none_or(|(client, limit)| clients(context).admit(client, limit));
         has_room.then(|| Self {
             address,
             is_secure: false,
-            holds_place: counted.is_some(),
+            is_counted: counted.is_some(),
         })
+    }
+
+    /// Takes this connection off its client's count.
+    pub fn release(&self, context: &Context) {
+        if let Some(client) = self.address.filter(|_| self.is_counted) {
+            clients(context).release(client);
+        }
     }
 }
 
@@ -62,18 +66,9 @@ fn as_forwarded(origin: Origin, request: &Request<'_>, trust: &Trust) -> Origin 
         client: word.client.or(origin.client),
         is_secure: word.is_secure.unwrap_or(origin.is_secure),
         is_forwarded: true,
-        ..origin
     }
 }
 
-impl Drop for Peer {
-    fn drop(&mut self) {
-        if let Some(client) = self.address.filter(|_| self.holds_place) {
-            clients().release(client);
-        }
-    }
-}
-
-fn clients() -> MutexGuard<'static, Clients> {
-    CLIENTS.lock().unwrap_or_else(PoisonError::into_inner)
+fn clients(context: &Context) -> MutexGuard<'_, Clients> {
+    (context.state.clients.lock()).unwrap_or_else(PoisonError::into_inner)
 }

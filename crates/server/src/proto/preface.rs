@@ -18,10 +18,10 @@ thread_local! {
     static WARNINGS: Throttle = Throttle::default();
 }
 
-/// The client that `balancer` names, or `None` if the connection is to close. What follows the
-/// header stays in the input.
-pub async fn read(wire: &mut Wire, balancer: Option<IpAddr>, traits: Traits) -> Option<Peer> {
-    let context = Rc::clone(&wire.context);
+/// Makes the client that the balancer names the wire's peer. `None` if the connection is to close.
+/// What follows the header stays in the input.
+pub async fn read(wire: &mut Wire, traits: Traits) -> Option<()> {
+    let (context, balancer) = (Rc::clone(&wire.context), wire.peer.address);
     if !context.trust.borrow().proxies.has(balancer) {
         return warn(balancer, "it is not a trusted proxy");
     }
@@ -35,19 +35,20 @@ pub async fn read(wire: &mut Wire, balancer: Option<IpAddr>, traits: Traits) -> 
     };
     wire.input.consume(len);
     let address = client.map(|client| client.ip()).or(balancer);
-    let peer = Peer::admit(address, &context);
-    if peer.is_none() {
+    let Some(peer) = Peer::admit(address, &context) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
         if !traits.tls {
             wire.start_send(refusal::too_many_connections(address, &context));
             wire.flush().await.ok()?;
             wire.linger().await;
         }
-    }
-    peer
+        return None;
+    };
+    std::mem::replace(&mut wire.peer, peer).release(&context);
+    Some(())
 }
 
-fn warn(balancer: Option<IpAddr>, fault: impl Display) -> Option<Peer> {
+fn warn(balancer: Option<IpAddr>, fault: impl Display) -> Option<()> {
     let from = balancer.map_or("a Unix socket".into(), |it| it.to_canonical().to_string());
     WARNINGS.with(|warnings| {
         warnings.post(format_args!(

@@ -8,7 +8,7 @@ use highwater_io::{Outgoing, Socket};
 
 use super::Context;
 use super::encode::Form;
-use crate::message::{Body, Response};
+use crate::message::{Body, Response, Trace};
 use crate::telemetry::counters::Counter;
 
 pub const HEAD_TOO_SLOW: Refusal = Refusal {
@@ -85,7 +85,13 @@ pub fn write_for(
         Body::Bytes(text) | Body::Refusal(text) if !input.starts_with(b"HEAD ") => text,
         _ => b"",
     };
-    context.record(peer, None, response.status, text.len() as u64);
+    context.record(
+        peer,
+        None,
+        response.status,
+        text.len() as u64,
+        &Trace::default(),
+    );
     context.answered_at_once.update(|count| count + 1);
     context.encoder.head(&response, Form::CLOSING, out.bytes());
     out.bytes().extend_from_slice(text);

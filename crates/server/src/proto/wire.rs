@@ -15,6 +15,7 @@ use highwater_transport::tls::{Established, Protocol};
 
 use super::Context;
 use super::census::{Place, State};
+use super::peer::Peer;
 pub use duplex::Sending;
 
 /// At shutdown, the time that a request already on its way gets to arrive.
@@ -53,6 +54,7 @@ pub enum Ended {
 pub struct Wire {
     socket: Link,
     pub context: Rc<Context>,
+    pub peer: Peer,
     /// Received and not yet consumed.
     pub input: Buffer,
     /// When the present wait began.
@@ -69,11 +71,12 @@ struct Progress {
 }
 
 impl Wire {
-    pub fn new(socket: Socket, context: Rc<Context>) -> Self {
+    pub fn new(socket: Socket, peer: Peer, context: Rc<Context>) -> Self {
         let place = context.census.enter();
         Self {
             socket: Link::new(socket),
             context,
+            peer,
             input: Buffer::default(),
             since: now(),
             place,
@@ -84,12 +87,13 @@ impl Wire {
     pub fn secure(&mut self, established: Established, reply: Outgoing) {
         let input = std::mem::take(&mut self.input);
         self.socket.secure(established, reply, input);
+        self.peer.is_secure = true;
         self.restart_clock();
     }
 
-    /// What ALPN chose, or `None` without TLS.
-    pub fn protocol(&self) -> Option<Protocol> {
-        self.socket.protocol()
+    /// The protocol that TLS negotiated, if it did.
+    pub fn alpn(&self) -> Option<Protocol> {
+        self.socket.alpn()
     }
 
     /// Starts the clock for the waits that follow.
@@ -295,6 +299,7 @@ impl Wire {
 
 impl Drop for Wire {
     fn drop(&mut self) {
+        self.peer.release(&self.context);
         self.context.census.leave(self.place);
     }
 }

@@ -4,7 +4,7 @@ use highwater_http::loose_path::{self, Reading};
 use highwater_http::{Method, Refusal, Request, Status, path};
 
 use super::spelling::CLIMBS;
-use crate::config::{Filling, Guards, Route, Site, host_name};
+use crate::config::{Filling, Guards, Route, Site, Sites, host_name};
 use crate::handler::{files, fixed};
 use crate::message::Response;
 
@@ -23,6 +23,16 @@ pub struct Matched<'a> {
     /// As the client wrote it, unless it was rewritten.
     pub raw_path: &'a [u8],
     pub query: Option<&'a [u8]>,
+}
+
+/// A copy of a [`Matched`], for a request that waits.
+pub struct MatchedBuf {
+    site: usize,
+    route: usize,
+    /// The path, asked path, raw path and query, one after the other.
+    bytes: Vec<u8>,
+    ends: [usize; 3],
+    has_query: bool,
 }
 
 /// The space that a match borrows.
@@ -89,6 +99,36 @@ impl<'a> Matched<'a> {
         let (asked, none) = (route.guards.as_deref(), Guards::default());
         let guards = owner.and_then(|owner| owner.guards.as_ref());
         guards.is_some_and(|guards| !guards.admits_all_of(asked.unwrap_or(&none)))
+    }
+}
+
+impl MatchedBuf {
+    pub fn new(matched: &Matched<'_>) -> Self {
+        let (paths, mut end) = ([matched.path, matched.asked_path, matched.raw_path], 0);
+        let query = matched.query.unwrap_or_default();
+        Self {
+            site: matched.site.index,
+            route: matched.route.index,
+            bytes: [paths[0], paths[1], paths[2], query].concat(),
+            ends: paths.map(|path| {
+                end += path.len();
+                end
+            }),
+            has_query: matched.query.is_some(),
+        }
+    }
+
+    /// `sites` are those in which the match was found.
+    pub fn get<'a>(&'a self, sites: &'a Sites) -> Matched<'a> {
+        let (site, [first, second, third]) = (&sites.all()[self.site], self.ends);
+        Matched {
+            site,
+            route: site.routes.get(self.route),
+            path: &self.bytes[..first],
+            asked_path: &self.bytes[first..second],
+            raw_path: &self.bytes[second..third],
+            query: self.has_query.then(|| &self.bytes[third..]),
+        }
     }
 }
 

@@ -1,25 +1,23 @@
-//! Basic authentication (RFC 7617). A hash takes tens of milliseconds by design, so helpers compute
-//! it, few may wait for one, and a password that was right is remembered.
+//! Basic authentication (RFC 7617). A password hash takes tens of milliseconds by design. So it is
+//! computed off the loop, the queue for that is bounded, and a correct password is remembered.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use highwater_http::{Refusal, Request, Status};
 use highwater_io::{Helpers, fork};
 
 use crate::config::{Auth, Password};
-use crate::message::Response;
+use crate::message::{Response, credentials};
 
-const REMEMBERED: usize = 4096;
+const REMEMBERED_PASSWORDS: usize = 4096;
+/// The table of remembered passwords is set-associative, with sets of this size.
 const WAYS: usize = 4;
-const MOST_WAITING: usize = 256;
-/// A check that has waited this long is not begun.
-const PATIENCE: Duration = Duration::from_secs(5);
-const LONGEST_FIELD: usize = 2048;
+const MAX_QUEUED: usize = 256;
+/// A check that has been queued for this long is not begun.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 const UNKNOWN: Refusal = Refusal::new(Status::UNAUTHORIZED, "this needs a user name and password");
 const BUSY: Refusal = Refusal::new(
@@ -27,15 +25,10 @@ const BUSY: Refusal = Refusal::new(
     "too many passwords are waiting to be checked",
 );
 
-/// One for all workers, in any model, and for every `Config`.
-static VERIFIED: LazyLock<Verified> = LazyLock::new(|| Verified {
-    tags: fork::shared_atomics(REMEMBERED).as_chunks().0,
-    hasher: RandomState::new(),
-});
-
-/// Tags of a stored hash together with the password that fits it, under a secret key. So it holds
-/// no password, and a changed hash finds nothing.
-struct Verified {
+/// The passwords that were found correct. Each is a keyed hash of the stored hash and the password,
+/// so the table holds no password, and changing a user's hash makes the entry useless.
+#[derive(Clone)]
+pub struct Verified {
     tags: &'static [[AtomicU64; WAYS]],
     hasher: RandomState,
 }
@@ -48,49 +41,50 @@ struct Claim<'a> {
     given: &'a [u8],
 }
 
-pub struct Checker {
+/// Verifies passwords on threads of its own.
+pub struct Hasher {
     helpers: Helpers,
-    /// Cloned by each check that waits or runs.
-    waiting: Arc<()>,
+    verified: Verified,
+    /// Cloned by each check that is queued or running.
+    queued: Arc<()>,
 }
 
-pub fn share_table() {
-    LazyLock::force(&VERIFIED);
-}
-
-/// Whether the request's password was found right before. The error is for one that has none.
-pub fn is_known(auth: &Auth, request: &Request<'_>, space: &mut Vec<u8>) -> Result<bool, Response> {
-    let claim = Claim::of(auth, request, space)?;
-    Ok(claim.is_user && VERIFIED.has(claim.tag()))
-}
-
-impl Checker {
-    pub fn new(threads: usize) -> Self {
+impl Hasher {
+    pub fn new(threads: usize, verified: Verified) -> Self {
         Self {
             helpers: Helpers::new("password", threads),
-            waiting: Arc::default(),
+            verified,
+            queued: Arc::default(),
         }
     }
 
-    pub async fn check(&self, auth: &Auth, request: &Request<'_>) -> Result<(), Response> {
+    pub async fn verify(&self, auths: &[Arc<Auth>], request: &Request<'_>) -> Result<(), Response> {
+        for auth in auths {
+            self.verify_one(auth, request).await?;
+        }
+        Ok(())
+    }
+
+    async fn verify_one(&self, auth: &Auth, request: &Request<'_>) -> Result<(), Response> {
         let busy = || Response::refusal(BUSY).with_field("Retry-After", b"1");
         let space = &mut Vec::new();
         let claim = Claim::of(auth, request, space)?;
-        if Arc::strong_count(&self.waiting) > MOST_WAITING {
+        if Arc::strong_count(&self.queued) > MAX_QUEUED {
             return Err(busy());
         }
         let (stored, given) = (claim.stored.clone(), claim.given.to_vec());
-        let (is_user, tag) = (claim.is_user, claim.tag());
-        let (place, give_up) = (Arc::clone(&self.waiting), Instant::now() + PATIENCE);
+        let verified = self.verified.clone();
+        let (is_user, tag) = (claim.is_user, verified.tag(&claim));
+        let (queued, deadline) = (Arc::clone(&self.queued), Instant::now() + QUEUE_TIMEOUT);
         let verify = move || {
-            let _place = place;
+            let _queued = queued;
             // A page's requests arrive together, and the first has done the work for all.
-            if is_user && VERIFIED.has(tag) {
+            if is_user && verified.has(tag) {
                 return Some(true);
             }
-            let is_right = (Instant::now() < give_up).then(|| stored.verify(&given))? && is_user;
+            let is_right = (Instant::now() < deadline).then(|| stored.verify(&given))? && is_user;
             if is_right {
-                VERIFIED.add(tag);
+                verified.add(tag);
             }
             Some(is_right)
         };
@@ -111,38 +105,39 @@ impl<'a> Claim<'a> {
             given,
         })
     }
-
-    /// Never 0, which is an empty slot.
-    fn tag(&self) -> u64 {
-        VERIFIED.hasher.hash_one((self.stored, self.given)).max(1)
-    }
-}
-
-/// The name and the password, decoded into `space`. Two fields count as none, since a back end
-/// might believe the other.
-pub fn credentials<'a>(
-    request: &Request<'_>,
-    space: &'a mut Vec<u8>,
-) -> Option<(&'a [u8], &'a [u8])> {
-    let mut fields = request.fields.named("authorization");
-    let (scheme, token) = fields.next()?.split_at_checked("basic ".len())?;
-    if !scheme.eq_ignore_ascii_case(b"basic ")
-        || token.len() > LONGEST_FIELD
-        || fields.next().is_some()
-    {
-        return None;
-    }
-    space.clear();
-    STANDARD.decode_vec(token.trim_ascii(), space).ok()?;
-    let colon = memchr::memchr(b':', space)?;
-    Some((&space[..colon], &space[colon + 1..]))
 }
 
 fn challenge(auth: &Auth) -> Response {
     Response::refusal(UNKNOWN).with_field("WWW-Authenticate", auth.challenge.as_bytes())
 }
 
+impl Default for Verified {
+    fn default() -> Self {
+        Self {
+            tags: fork::shared_atomics(REMEMBERED_PASSWORDS).as_chunks().0,
+            hasher: RandomState::new(),
+        }
+    }
+}
+
 impl Verified {
+    /// Whether the request's password was found correct before. The error is a 401, for a request
+    /// that has no password.
+    pub fn knows(
+        &self,
+        auth: &Auth,
+        request: &Request<'_>,
+        space: &mut Vec<u8>,
+    ) -> Result<bool, Response> {
+        let claim = Claim::of(auth, request, space)?;
+        Ok(claim.is_user && self.has(self.tag(&claim)))
+    }
+
+    /// Never 0, which marks an empty slot.
+    fn tag(&self, claim: &Claim<'_>) -> u64 {
+        self.hasher.hash_one((claim.stored, claim.given)).max(1)
+    }
+
     fn set(&self, tag: u64) -> &[AtomicU64; WAYS] {
         &self.tags[tag as usize % self.tags.len()]
     }
@@ -151,7 +146,7 @@ impl Verified {
         self.set(tag).iter().any(|slot| slot.load(Relaxed) == tag)
     }
 
-    /// The oldest of its set makes way.
+    /// Evicts the oldest tag of the set.
     fn add(&self, tag: u64) {
         let mut newer = tag;
         for slot in self.set(tag) {

@@ -1,10 +1,15 @@
-//! Which handler answers a request: that of its site's most specific route.
+//! The request pipeline, which is the same for every protocol:
 //!
-//! The steps are site, rewrite, route, guards, files, action, and last the site's error page and
-//! headers. A site pays only for those that it has.
+//! site → HTTPS redirect → rewrite → route → access → handler → error page and headers
+//!
+//! [`Service::call`] runs the steps without waiting, and allocates nothing for a cached file. A step
+//! that has to wait returns what it waits for, and [`Pending::respond`] goes on from that step. So a
+//! request is routed once, and charged to a rate limit once.
 
 mod application;
-mod detour;
+mod local_redirect;
+mod pending;
+mod shared;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -12,55 +17,47 @@ use std::sync::Arc;
 
 use highwater_http::{Refusal, Request, Status};
 
-use crate::backend::{Groups, Roster};
-use crate::config::{Action, Config, Route, Site, Sites};
+use crate::backend::Groups;
+use crate::config::{Action, Auth, Route, Site};
 use crate::filter::cache;
-use crate::filter::headers::Finisher;
+use crate::filter::headers::HeaderFilter;
 use crate::handler::files::{self, Files};
 use crate::handler::fixed;
-use crate::handler::gateway::LOCAL_REDIRECT;
-use crate::message::{Body, Call, Origin, Response};
-use crate::routing::guard::Applicant;
-pub use crate::routing::guard::share_tables;
-use crate::routing::password::Checker;
+use crate::message::{Origin, Response, Trace};
+use crate::routing::access::Access;
 use crate::routing::{Matched, NO_ROUTE, Paths, https};
 use crate::telemetry::counters::Counters;
+pub use pending::Pending;
+pub use shared::{ServerState, Shared};
 
 const NO_SITE: Refusal = Refusal::new(Status::MISDIRECTED_REQUEST, "no site has this host name");
-/// A connection may drop a longer response that it got at once, and ask again the slow way.
-pub const SURELY_SENT: usize = 64 * 1024;
 
-/// What the routers of one process have in common, for one `Config`.
-pub struct Shared {
-    sites: Arc<Sites>,
-    roster: Arc<Roster>,
-    passwords: Checker,
-}
-
-impl Shared {
-    pub fn new(config: &Config) -> Arc<Self> {
-        cache::set_size(config.response_cache_bytes);
-        Arc::new(Self {
-            sites: Arc::clone(&config.sites),
-            roster: Roster::new(config),
-            passwords: Checker::new(config.dispatch.workers.get().div_ceil(4).min(4)),
-        })
-    }
-}
-
-/// One worker's router. Making one costs the same for any number of sites.
-pub struct Router {
+/// One worker's pipeline. Making one costs the same for any number of sites.
+pub struct Service {
     shared: Arc<Shared>,
     files: Rc<Files>,
     groups: Groups,
     counters: Counters,
-    /// Space for the request that is being answered at once.
+    /// Scratch space, which no request keeps while it waits.
     paths: RefCell<Paths>,
-    guard_space: RefCell<Vec<u8>>,
-    finisher: RefCell<Finisher>,
+    access_space: RefCell<Vec<u8>>,
+    header_filter: RefCell<HeaderFilter>,
 }
 
-impl Router {
+pub enum Outcome {
+    Ready(Response),
+    Pending(Pending),
+}
+
+/// What a step of the pipeline has to wait for.
+enum Wait {
+    /// The password must be hashed for each of these.
+    Password(Vec<Arc<Auth>>),
+    File(files::Need),
+    Application,
+}
+
+impl Service {
     /// `files` is the worker's, and outlives a reload with what it has cached.
     pub fn new(shared: Arc<Shared>, files: Rc<Files>, counters: Counters) -> Self {
         Self {
@@ -69,117 +66,111 @@ impl Router {
             shared,
             files,
             paths: RefCell::default(),
-            guard_space: RefCell::default(),
-            finisher: RefCell::default(),
+            access_space: RefCell::default(),
+            header_filter: RefCell::default(),
         }
     }
 
-    /// The response to a request without a body, unless it takes waiting. After `None` nothing has
-    /// been counted or charged, and [`Self::respond`] begins afresh.
     #[inline]
-    pub fn respond_at_once(&self, request: &Request<'_>, origin: Origin) -> Option<Response> {
+    pub fn call(
+        self: &Rc<Self>,
+        request: &Request<'_>,
+        origin: Origin,
+        trace: &mut Trace,
+    ) -> Outcome {
         let Some(site) = self.shared.sites.find(request.host) else {
-            return Some(Response::refusal(NO_SITE));
+            return Outcome::Ready(Response::refusal(NO_SITE));
         };
         if let Some(response) = https::intercept(&site.https, request, origin) {
-            return Some(response);
+            return Outcome::Ready(response);
         }
         let paths = &mut *self.paths.borrow_mut();
         let matched = match Matched::find(site, request, paths) {
             Ok(matched) => matched,
-            Err(response) => return Some(self.finish(response, origin, site, None, &paths.asked)),
+            Err(response) => {
+                return Outcome::Ready(self.filter(response, origin, site, None, &paths.asked));
+            }
         };
-        let response = if site.is_guarded {
-            self.guard_at_once(request, origin, &matched)?
-        } else {
-            self.handle_at_once(request, origin, &matched)?
+        let step = match self.check_access(request, origin, &matched) {
+            Ok(Access::Open) => self.handle(request, origin, &matched),
+            Ok(Access::Authenticated) => {
+                trace.is_authenticated = true;
+                self.handle(request, origin, &matched)
+            }
+            Ok(Access::Unverified(auths)) => Err(Wait::Password(auths)),
+            Err(refusal) => Ok(refusal),
         };
-        Some(self.finish(
+        match step {
+            Ok(response) => Outcome::Ready(self.filter_routed(response, origin, &matched)),
+            Err(wait) => Outcome::Pending(Pending::new(self, &matched, wait)),
+        }
+    }
+
+    #[inline]
+    fn check_access(
+        &self,
+        request: &Request<'_>,
+        origin: Origin,
+        matched: &Matched<'_>,
+    ) -> Result<Access, Response> {
+        if !matched.site.is_guarded {
+            return Ok(Access::Open);
+        }
+        let space = &mut *self.access_space.borrow_mut();
+        self.shared
+            .state
+            .access
+            .check(request, origin, matched, space)
+    }
+
+    /// Gives a request to its route's files, and then to its action. Each request that has a route
+    /// and access passes here once, before any work is done for it.
+    #[inline]
+    fn handle(
+        &self,
+        request: &Request<'_>,
+        origin: Origin,
+        matched: &Matched<'_>,
+    ) -> Result<Response, Wait> {
+        if let Some(lookup) = files::Lookup::of(request, matched)
+            && let Some(response) = self.files.respond(&lookup).map_err(Wait::File)?
+        {
+            return Ok(response);
+        }
+        self.run_action(request, origin, matched)
+    }
+
+    fn run_action(
+        &self,
+        request: &Request<'_>,
+        origin: Origin,
+        matched: &Matched<'_>,
+    ) -> Result<Response, Wait> {
+        let handler = &matched.route.handler;
+        match &handler.action {
+            None => Ok(Response::refusal(NO_ROUTE)),
+            Some(Action::Redirect(to)) => Ok(fixed::redirect(to, request, matched)),
+            Some(Action::Respond(fixed)) => Ok(fixed::respond(fixed)),
+            Some(Action::Proxy(_) | Action::Gateway(_)) => (handler.caching.as_ref())
+                .and_then(|caching| cache::fresh(caching, request, origin, self.counters))
+                .ok_or(Wait::Application),
+        }
+    }
+
+    #[inline]
+    fn filter_routed(&self, response: Response, origin: Origin, matched: &Matched<'_>) -> Response {
+        self.filter(
             response,
             origin,
-            site,
-            Some(matched.route),
-            matched.asked_path,
-        ))
-    }
-
-    pub async fn respond(self: &Rc<Self>, call: &mut Call<'_>) -> Response {
-        let response = self.route(call).await;
-        if response.status != LOCAL_REDIRECT {
-            return response;
-        }
-        Box::pin(self.follow(response, call)).await
-    }
-
-    async fn route(self: &Rc<Self>, call: &mut Call<'_>) -> Response {
-        let request = call.request;
-        let Some(site) = self.shared.sites.find(request.host) else {
-            return Response::refusal(NO_SITE);
-        };
-        if let Some(response) = https::intercept(&site.https, &request, call.origin) {
-            return response;
-        }
-        let paths = &mut Paths::default();
-        let matched = match Matched::find(site, &request, paths) {
-            Ok(matched) => matched,
-            Err(response) => return self.finish(response, call.origin, site, None, &paths.asked),
-        };
-        let response = match self.guard(&request, call.origin, &matched).await {
-            Ok(()) => self.handle(call, &matched).await,
-            Err(refusal) => refusal,
-        };
-        self.finish(
-            response,
-            call.origin,
-            site,
+            matched.site,
             Some(matched.route),
             matched.asked_path,
         )
     }
 
-    fn guard_at_once(
-        &self,
-        request: &Request<'_>,
-        origin: Origin,
-        matched: &Matched<'_>,
-    ) -> Option<Response> {
-        let screened =
-            Applicant::screen(request, origin, matched, &mut self.guard_space.borrow_mut());
-        let applicant = match screened {
-            Ok(applicant) if applicant.needs_password_check => return None,
-            Ok(applicant) => applicant,
-            Err(refusal) => return Some(refusal),
-        };
-        let response = self.handle_at_once(request, origin, matched)?;
-        let is_surely_sent = match &response.body {
-            Body::Empty | Body::Refusal(_) => true,
-            Body::Bytes(bytes) => bytes.len() <= SURELY_SENT,
-            _ => false,
-        };
-        (is_surely_sent || !applicant.is_rate_limited())
-            .then(|| applicant.charge().err().unwrap_or(response))
-    }
-
-    async fn guard(
-        &self,
-        request: &Request<'_>,
-        origin: Origin,
-        matched: &Matched<'_>,
-    ) -> Result<(), Response> {
-        if !matched.site.is_guarded {
-            return Ok(());
-        }
-        let applicant =
-            Applicant::screen(request, origin, matched, &mut self.guard_space.borrow_mut())?;
-        applicant.charge()?;
-        if applicant.needs_password_check {
-            Box::pin(applicant.check_password(request, &self.shared.passwords)).await?;
-        }
-        Ok(())
-    }
-
+    /// Adds the site's error page and the configured headers.
     #[inline]
-    fn finish(
+    fn filter(
         &self,
         mut response: Response,
         origin: Origin,
@@ -187,52 +178,14 @@ impl Router {
         route: Option<&Route>,
         path: &[u8],
     ) -> Response {
-        let is_finished = site.headers.is_empty()
+        let is_unchanged = site.headers.is_empty()
             && site.header_rules.is_empty()
             && route.is_none_or(|route| route.headers.is_empty())
             && (response.status.0 < 400 || site.error_pages.is_empty());
-        if !is_finished {
-            self.finisher
-                .borrow_mut()
-                .finish(&mut response, site, route, path);
+        if !is_unchanged {
+            let filter = &mut *self.header_filter.borrow_mut();
+            filter.apply(&mut response, site, route, path);
         }
         https::finish(&site.https, origin, response)
-    }
-
-    #[inline]
-    fn handle_at_once(
-        &self,
-        request: &Request<'_>,
-        origin: Origin,
-        matched: &Matched<'_>,
-    ) -> Option<Response> {
-        if let Some(lookup) = files::Lookup::of(request, matched)
-            && let Some(response) = self.files.respond_at_once(&lookup).ok()?
-        {
-            return Some(response);
-        }
-        match &matched.route.handler.action {
-            None => Some(Response::refusal(NO_ROUTE)),
-            Some(Action::Redirect(to)) => Some(fixed::redirect(to, request, matched)),
-            Some(Action::Respond(fixed)) => Some(fixed::respond(fixed)),
-            Some(_) => {
-                let caching = matched.route.handler.caching.as_ref()?;
-                cache::respond_at_once(caching, request, origin, self.counters)
-            }
-        }
-    }
-
-    async fn handle(self: &Rc<Self>, call: &mut Call<'_>, matched: &Matched<'_>) -> Response {
-        if let Some(lookup) = files::Lookup::of(&call.request, matched)
-            && let Some(response) = self.files.respond(&lookup).await
-        {
-            return response;
-        }
-        match &matched.route.handler.action {
-            None => Response::refusal(NO_ROUTE),
-            Some(Action::Redirect(to)) => fixed::redirect(to, &call.request, matched),
-            Some(Action::Respond(fixed)) => fixed::respond(fixed),
-            Some(_) => self.ask_through_cache(call, matched).await,
-        }
     }
 }

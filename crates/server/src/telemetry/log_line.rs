@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use highwater_http::{Known, Request, Status};
 
 use crate::config::LogFormat;
-use crate::message::Trace;
+use crate::message::{Trace, credentials};
 
 /// One request and its response.
 pub struct Exchange<'a> {
@@ -18,8 +18,7 @@ pub struct Exchange<'a> {
     pub request: Option<&'a Request<'a>>,
     pub status: Status,
     pub body_bytes: u64,
-    pub is_http2: bool,
-    pub trace: Option<&'a Trace>,
+    pub trace: &'a Trace,
 }
 
 pub struct Formatter {
@@ -58,9 +57,23 @@ impl Formatter {
             );
         }
         let _ = match exchange.peer {
-            Some(peer) => write!(out, "{} - - [{stamp}] \"", peer.to_canonical()),
-            None => write!(out, "- - - [{stamp}] \""),
+            Some(peer) => write!(out, "{} - ", peer.to_canonical()),
+            None => write!(out, "- - "),
         };
+        // The user has no quotes around it, so a space in it is escaped too.
+        let user = exchange.user();
+        for (index, word) in user
+            .as_deref()
+            .unwrap_or(b"-")
+            .split(|&byte| byte == b' ')
+            .enumerate()
+        {
+            if index > 0 {
+                out.extend_from_slice(b"\\x20");
+            }
+            write_escaped(word, out);
+        }
+        let _ = write!(out, " [{stamp}] \"");
         match exchange.request {
             Some(request) => {
                 for part in [
@@ -68,7 +81,7 @@ impl Formatter {
                     b" ",
                     request.target,
                     b" ",
-                    exchange.protocol(request),
+                    request.version.as_str().as_bytes(),
                 ] {
                     write_escaped(part, out);
                 }
@@ -102,17 +115,16 @@ enum Traced<'a> {
 }
 
 impl Exchange<'_> {
-    fn protocol(&self, request: &Request<'_>) -> &'static [u8] {
-        if self.is_http2 {
-            b"HTTP/2.0"
-        } else {
-            request.version.as_str().as_bytes()
-        }
+    /// The user whose password the server verified. An unverified name may be a secret: some APIs
+    /// take their token there.
+    fn user(&self) -> Option<Vec<u8>> {
+        let request = self.request.filter(|_| self.trace.is_authenticated)?;
+        credentials(request, &mut Vec::new()).map(|(name, _)| name.to_vec())
     }
 
     /// Gives the name and value of all that a handler has added. Times are seconds.
     fn each_traced(&self, mut write: impl FnMut(&str, Traced<'_>)) {
-        let Some(trace) = self.trace else { return };
+        let trace = self.trace;
         if let Some(id) = trace.request_id {
             write("request_id", Traced::Text(&format!("{id:032x}")));
         }
@@ -157,7 +169,7 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         ("target", request.map(|request| request.target)),
         (
             "protocol",
-            request.map(|request| exchange.protocol(request)),
+            request.map(|request| request.version.as_str().as_bytes()),
         ),
         ("referer", exchange.field(Known::Referer)),
         ("user_agent", exchange.field(Known::UserAgent)),
@@ -173,6 +185,10 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         ",\"status\":{},\"bytes\":{}",
         exchange.status.0, exchange.body_bytes
     );
+    if let Some(user) = exchange.user() {
+        out.extend_from_slice(b",\"user\":");
+        write_json_string(&user, out);
+    }
     exchange.each_traced(|key, value| {
         let _ = write!(out, ",\"{key}\":");
         match value {

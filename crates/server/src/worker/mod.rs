@@ -62,7 +62,7 @@ impl Worker {
         panics::contain(shared.counters(index));
         let context = Rc::new(Context::new(
             config,
-            Arc::clone(&shared.router),
+            Arc::clone(&shared.service),
             Files::new(Arc::clone(&shared.files), shared.counters(index)),
             shared.access_log.clone().map(AccessLog::new),
             shared.counters(index),
@@ -120,7 +120,7 @@ impl Worker {
         let (config, log) = (&shared.config, shared.access_log.clone());
         self.shutdown_timeout = config.timeouts.shutdown;
         self.context
-            .reload(config, Arc::clone(&shared.router), log.map(AccessLog::new));
+            .reload(config, Arc::clone(&shared.service), log.map(AccessLog::new));
     }
 
     /// Leaves the listeners to a successor, and retires the open connections.

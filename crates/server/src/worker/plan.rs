@@ -30,19 +30,20 @@ impl Shares {
     }
 }
 
-/// The same in every process. It holds no thread or lock, so it may cross a fork.
+/// The same in every process. It holds no thread, and no lock that is held, so it may cross a fork.
 #[derive(Clone)]
 pub struct Plan {
     pub config: Config,
     pub shares: Shares,
     pub table: Table,
+    state: Arc<service::ServerState>,
 }
 
 /// What the workers of one process have in common. None of it is locked on a cache hit.
 pub struct Shared {
     plan: Plan,
     pub(super) files: Arc<files::Shared>,
-    pub(super) router: Arc<service::Shared>,
+    pub(super) service: Arc<service::Shared>,
     pub(super) access_log: Option<Sink>,
 }
 
@@ -53,10 +54,10 @@ impl Plan {
         } else {
             shares.workers
         };
-        service::share_tables();
         let words = fork::shared_atomics(Table::words_for(rows));
         Self {
             table: Table::new(words, Tuning::of(&config.dispatch)),
+            state: Arc::default(),
             config,
             shares,
         }
@@ -74,7 +75,7 @@ impl Plan {
         let shares = self.shares;
         Arc::new(Shared {
             files: files::Shared::new(&self.config, shares.workers, shares.cached_files),
-            router: service::Shared::new(&self.config),
+            service: service::Shared::new(&self.config, Arc::clone(&self.state)),
             access_log,
             plan: self,
         })

@@ -27,7 +27,7 @@ struct Tls {
     records: Records,
     opener: Opener,
     sealer: Sealer,
-    protocol: Protocol,
+    alpn: Option<Protocol>,
 }
 
 impl Link {
@@ -38,7 +38,7 @@ impl Link {
 
     /// Goes on under TLS. `reply` is the handshake's last, and `input` is what came after it.
     pub fn secure(&mut self, established: Established, mut reply: Outgoing, input: Buffer) {
-        let Established { records, protocol } = established;
+        let Established { records, alpn } = established;
         let mut sealer = Sealer::default();
         // In TLS 1.3 the reply is only a ticket, which can share a packet with the first response.
         if records.is_tls13() && !input.is_empty() {
@@ -50,13 +50,13 @@ impl Link {
             records,
             opener: Opener::new(input),
             sealer,
-            protocol,
+            alpn,
         })));
     }
 
     /// What ALPN chose, or `None` without TLS.
-    pub fn protocol(&self) -> Option<Protocol> {
-        self.tls.as_ref().map(|tls| tls.borrow().protocol)
+    pub fn alpn(&self) -> Option<Protocol> {
+        self.tls.as_ref().and_then(|tls| tls.borrow().alpn)
     }
 
     #[inline]

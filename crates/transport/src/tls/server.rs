@@ -48,7 +48,7 @@ pub struct Handshake {
 /// What a finished handshake leaves.
 pub struct Established {
     pub(crate) records: Records,
-    pub(crate) protocol: Protocol,
+    pub(crate) alpn: Option<Protocol>,
 }
 
 impl Server {
@@ -122,12 +122,15 @@ impl Handshake {
     }
 
     pub fn finish(self) -> io::Result<Established> {
-        let protocol = Protocol::agreed(self.connection.alpn_protocol());
+        let alpn = self
+            .connection
+            .alpn_protocol()
+            .map(|name| Protocol::agreed(Some(name)));
         let kept = self.connection.dangerous_into_kernel_connection();
         let (secrets, schedule) = kept.map_err(invalid)?;
         Ok(Established {
             records: Records::new(secrets, schedule)?,
-            protocol,
+            alpn,
         })
     }
 

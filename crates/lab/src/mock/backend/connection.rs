@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use highwater_http::{BodyDecoder, HeadScanner, Limits, Method, Refusal, Status};
+use highwater_http::{BodyDecoder, FieldIndex, HeadScanner, Limits, Method, Refusal, Status};
 use highwater_io::{Buffer, Outgoing, Socket};
 
 use super::workers::Workers;
@@ -18,6 +18,7 @@ pub struct Application {
 struct Connection {
     socket: Socket,
     input: Buffer,
+    index: FieldIndex,
 }
 
 /// What the reply depends on.
@@ -34,7 +35,11 @@ enum Ended {
 
 pub async fn serve(socket: Socket, application: Rc<Application>) {
     let input = Buffer::default();
-    let mut connection = Connection { socket, input };
+    let mut connection = Connection {
+        socket,
+        input,
+        index: FieldIndex::default(),
+    };
     let ended = loop {
         match connection.exchange(&application).await {
             Ok(Asked { keep_alive, .. }) if keep_alive => {}
@@ -75,12 +80,14 @@ impl Connection {
     async fn read_request(&mut self) -> Result<Asked, Ended> {
         let (limits, mut scanner) = (Limits::default(), HeadScanner::default());
         let (asked, framing, expects_continue) = loop {
-            if let Some((request, length)) = scanner.request(&self.input, &limits)? {
+            if let Some((request, length)) =
+                scanner.request(&self.input, &limits, &mut self.index)?
+            {
                 let asked = Asked {
                     head_only: request.method == Method::Head,
                     keep_alive: request.keep_alive,
                 };
-                let head = (asked, request.framing, request.expects_continue);
+                let head = (asked, request.framing(), request.expects_continue);
                 self.input.consume(length);
                 break head;
             }

@@ -140,6 +140,7 @@ fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> 
         handler,
         guards: (!guards.is_empty()).then(|| Box::new(guards)),
         headers,
+        ..Route::default()
     })
 }
 

@@ -72,10 +72,6 @@ impl Entry {
         })
     }
 
-    pub fn len(&self) -> usize {
-        self.body.len()
-    }
-
     /// The memory that it holds. Some fields are held twice.
     pub fn weight(&self) -> usize {
         size_of::<Self>() + self.body.len() + 2 * self.fields.len() + self.selector.len()

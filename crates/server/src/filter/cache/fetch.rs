@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_http::{FieldLines, HeadScanner, Request, Status};
+use highwater_http::{FieldLines, FieldsBuf, Request, RequestBuf, Status};
 use highwater_io::now;
 
 use super::entry::{Entry, unless_held};
@@ -17,7 +17,7 @@ use super::store::{self, Fill};
 use super::{Application, with_status};
 use crate::config::Caching;
 use crate::message::buffered::{BUFFERED_REQUEST, Gathered};
-use crate::message::{Body, Call, Next, REWRITTEN_HEAD, Response, Sender, Source, Stream};
+use crate::message::{Body, Call, Next, Response, Sender, Source, Stream};
 
 /// For this long after a response that could not be shared, requests do not wait for each other.
 pub const UNSHARED: Duration = Duration::from_secs(60);
@@ -47,7 +47,7 @@ pub async fn for_client(
 ) -> Response {
     let head = head_for(&call.request, stale.as_deref());
     let mut own = Call {
-        request: parse(&head),
+        request: head.get(),
         body: None,
         ..*call
     };
@@ -86,7 +86,7 @@ pub fn in_background(
     let sender = Nobody(call.sender.addresses());
     highwater_io::spawn(async move {
         let mut call = Call {
-            request: parse(&head),
+            request: head.get(),
             origin,
             body: None,
             sender: &sender,
@@ -111,7 +111,7 @@ async fn fetch(
         response = if stale.differs_from(&response) {
             let head = head_for(&request, None);
             let mut unconditional = Call {
-                request: parse(&head),
+                request: head.get(),
                 body: None,
                 ..*call
             };
@@ -176,37 +176,29 @@ async fn read_whole(response: &mut Response) -> Option<Bytes> {
 }
 
 /// The client's request, with the cache's conditions in place of its own.
-fn head_for(request: &Request<'_>, stale: Option<&Entry>) -> Vec<u8> {
-    let version = request.version.as_str().as_bytes();
-    let mut head = [b"GET ", request.target, b" ", version, b"\r\n"].concat();
+fn head_for(request: &Request<'_>, stale: Option<&Entry>) -> RequestBuf {
     let is_condition = |name: &[u8]| {
         name.get(..3)
             .is_some_and(|start| start.eq_ignore_ascii_case(b"if-"))
     };
-    request
+    let kept = request
         .fields
-        .lines()
-        .copy_if(&mut head, |name, _| !is_condition(name));
+        .iter()
+        .filter(|(name, _)| !is_condition(name));
+    let mut fields: FieldsBuf = kept.collect();
     let stored = FieldLines(stale.map_or(b"", |entry| &entry.fields));
     for (validator, condition) in [
-        ("etag", "If-None-Match: "),
-        ("last-modified", "If-Modified-Since: "),
+        ("etag", "If-None-Match"),
+        ("last-modified", "If-Modified-Since"),
     ] {
         if let Some(value) = stored.named(validator).next() {
-            head.extend([condition.as_bytes(), value, b"\r\n"].concat());
+            fields.push(condition.as_bytes(), value);
         }
     }
-    head.extend_from_slice(b"\r\n");
-    head
-}
-
-fn parse(head: &[u8]) -> Request<'_> {
-    let parsed = HeadScanner::default().request(head, &REWRITTEN_HEAD);
-    parsed
-        .ok()
-        .flatten()
-        .expect("each of its lines was parsed before")
-        .0
+    RequestBuf::new(&Request {
+        fields: fields.fields(),
+        ..*request
+    })
 }
 
 /// RFC 5861, section 4.

@@ -87,7 +87,7 @@ impl<'a> Asker<'a> {
     }
 
     pub fn has_cookie(&self) -> bool {
-        self.request.fields.lines().has("cookie")
+        self.request.fields.contains("cookie")
     }
 
     #[inline]

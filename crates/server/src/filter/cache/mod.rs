@@ -11,7 +11,7 @@ mod store;
 use std::sync::Arc;
 
 use highwater_http::caching::Directives;
-use highwater_http::{FieldLines, Framing, Known, Method, Request};
+use highwater_http::{FieldLines, Known, Method, Request};
 use highwater_io::now;
 
 use crate::config::Caching;
@@ -32,7 +32,7 @@ pub trait Application: Clone + 'static {
 
 /// A fresh stored response.
 #[inline]
-pub fn respond_at_once(
+pub fn fresh(
     caching: &Caching,
     request: &Request<'_>,
     origin: Origin,
@@ -43,8 +43,7 @@ pub fn respond_at_once(
         return None;
     }
     let entry = Key::with(request, origin, |key| STORE.fresh(key, &asker))?;
-    // A connection may drop a long response that it got at once, and ask again.
-    (entry.len() <= crate::service::SURELY_SENT).then(|| hit(&entry, request, counters))
+    Some(hit(&entry, request, counters))
 }
 
 pub async fn respond(
@@ -61,7 +60,7 @@ pub async fn respond(
     let asker = Asker::new(caching, &request, origin);
     let may_fill = request.method == Method::Get
         && !request.fields.has(Known::Range)
-        && !Directives::of(request.fields.lines()).no_store;
+        && !Directives::of(request.fields.named("cache-control")).no_store;
     if !may_fill {
         return match STORE.fresh(&key.0, &asker) {
             Some(entry) => hit(&entry, &request, counters),
@@ -112,7 +111,7 @@ fn may_be_served(request: &Request<'_>) -> bool {
         _ => false,
     };
     matches!(request.method, Method::Get | Method::Head)
-        && request.framing == Framing::None
+        && !request.has_body()
         && !request.fields.has(Known::IfMatch)
         && !request.fields.has(Known::IfUnmodifiedSince)
         && !request.fields.iter().any(is_special)

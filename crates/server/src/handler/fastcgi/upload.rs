@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use highwater_http::{FieldLines, Refusal, fastcgi};
+use highwater_http::{Refusal, fastcgi};
 use highwater_transport::Stream as Wire;
 
 use crate::handler::gateway::{Job, Spool};
@@ -40,7 +40,7 @@ pub fn begin(job: &Job, keeps_connection: bool, wire: &mut Wire) -> Upload {
         len: Some(job.body.len()),
         ..Gathered::default()
     };
-    Upload::begin(Some(&mut body), FieldLines(b""), [], wire)
+    Upload::begin(Some(&mut body), std::iter::empty(), [], wire)
 }
 
 impl Source for Records {

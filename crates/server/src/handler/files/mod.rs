@@ -88,9 +88,6 @@ pub struct Files {
     cache: Rc<RefCell<Cache>>,
     /// Space for the key that is being looked up.
     key: RefCell<Vec<u8>>,
-    /// The last key that needed the disk, and in which turn. A request is tried at once and then
-    /// the slow way, and the second try would repeat four system calls to learn the same.
-    last_cold: RefCell<(Vec<u8>, Option<Instant>)>,
     counters: Counters,
     /// Cloned by each request that waits for a disk helper.
     cold_reads: Rc<()>,
@@ -101,13 +98,10 @@ pub struct Files {
     warnings: Throttle,
 }
 
-/// A lookup that needs a helper's work.
-pub struct MustWait;
-
 type Found = Result<Rc<Resource>, Miss>;
 
 /// What a response is waiting for.
-enum Need {
+pub enum Need {
     File(Vec<u8>),
     Compression(Rc<Resource>, Coding),
     Listing,
@@ -132,41 +126,39 @@ impl Files {
             is_busy: Cell::new(false),
             sheds_cold: Cell::new(false),
             key: RefCell::default(),
-            last_cold: RefCell::default(),
             warnings: Throttle::default(),
         }
     }
 
-    /// As [`Self::respond`], unless it takes a helper's work.
+    /// `None` leaves the request to the route's action. After an error, call [`Self::resume`].
     #[inline]
-    pub fn respond_at_once(&self, lookup: &Lookup<'_>) -> Result<Option<Response>, MustWait> {
-        self.decide(lookup, &Fetched::default()).or(Err(MustWait))
+    pub fn respond(&self, lookup: &Lookup<'_>) -> Result<Option<Response>, Need> {
+        self.decide(lookup, &Fetched::default())
     }
 
-    /// `None` leaves the request to the route's action.
-    pub async fn respond(&self, lookup: &Lookup<'_>) -> Option<Response> {
+    /// Fetches what [`Self::respond`] needed, and whatever the response needs after that.
+    pub async fn resume(&self, lookup: &Lookup<'_>, mut need: Need) -> Option<Response> {
         let (mut fetched, mut looks_again) = (Fetched::default(), self.is_busy.get());
         let sheds = self.sheds_cold.get();
         loop {
-            match self.decide(lookup, &fetched) {
-                Ok(response) => return response,
-                Err(need) if sheds && !self.may_be_dynamic(&need, lookup) => {
+            match need {
+                need if sheds && !self.may_be_dynamic(&need, lookup) => {
                     self.counters.add(Counter::RefusedWaitedTooLong, 1);
                     return Some(Response::overloaded());
                 }
-                Err(Need::File(_)) if std::mem::take(&mut looks_again) => {
+                Need::File(_) if std::mem::take(&mut looks_again) => {
                     highwater_io::sleep_until(highwater_io::now() + SECOND_LOOK).await;
                 }
-                Err(Need::File(key)) => {
+                Need::File(key) => {
                     let found = self.fetch(Key(&key), lookup).await;
                     fetched.files.push((key, found));
                 }
-                Err(Need::Compression(resource, coding)) => {
+                Need::Compression(resource, coding) => {
                     compress::finish(&resource, coding, &self.shared, &self.cache).await;
                     fetched.files.push((resource.key.to_vec(), Ok(resource)));
                     fetched.waited_for_compression = true;
                 }
-                Err(Need::Listing) => {
+                Need::Listing => {
                     let (shared, root) =
                         (Arc::clone(&self.shared), Arc::clone(&lookup.directory.root));
                     let (path, shown) = (
@@ -177,6 +169,10 @@ impl Files {
                     fetched.listing = Some(self.shared.compute.run(list).await);
                 }
             }
+            need = match self.decide(lookup, &fetched) {
+                Ok(response) => return response,
+                Err(need) => need,
+            };
         }
     }
 
@@ -224,21 +220,12 @@ impl Files {
     }
 
     fn load_at_once(&self, key: Key<'_>, lookup: &Lookup<'_>, cache: &mut Cache) -> Found {
-        let (cold_key, cold_turn) = &mut *self.last_cold.borrow_mut();
-        let turn = Some(highwater_io::now());
-        if *cold_turn == turn && cold_key == key.0 {
-            return Err(Miss::WouldBlock);
-        }
         let began = Instant::now();
         let root = cache.roots.get(&lookup.directory.root);
         let checked_at = root.as_of;
         let neighbours = accepts_coding(lookup.request);
         let loaded = Loaded::read(&root, key.path(), neighbours, Wait::Never, &self.shared);
         self.counters.add_time(Counter::OpenTime, began.elapsed());
-        if matches!(loaded, Err(Miss::WouldBlock)) {
-            key.0.clone_into(cold_key);
-            *cold_turn = turn;
-        }
         let resource = Resource::new(key, loaded?);
         self.counters.add(Counter::CacheMisses, 1);
         cache.insert(&resource, checked_at);

@@ -11,7 +11,7 @@ use crate::handler::files::Files;
 use crate::message::{Call, Response};
 use crate::routing::Matched;
 pub use error_log::ErrorLog;
-pub use reply::{LOCAL_REDIRECT, Output, relay, unabandoned};
+pub use reply::{Output, relay, unabandoned};
 pub use script::Script;
 pub use spool::Spool;
 pub use variables::Variables;

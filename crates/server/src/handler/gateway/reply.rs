@@ -15,10 +15,6 @@ use crate::handler::proxy::{BUFFERED, Hop, give_back};
 use crate::message::buffered::{Gathered, Pieces};
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
-/// Marks a response whose body is a target, which the router is to answer in its place. No handler
-/// has an interim status as its answer.
-pub const LOCAL_REDIRECT: Status = Status(199);
-
 /// A script that ends this soon after its head is read whole. So it is free whatever the client's
 /// pace, and its response has a length.
 const GATHERING: Duration = Duration::from_millis(100);
@@ -82,7 +78,8 @@ async fn read(mut output: impl Output, is_head_request: bool) -> Result<Response
         }
     };
     let (mut response, len) = translate(head);
-    let is_sent = response.status.has_body() && !is_head_request;
+    let has_body = response.status.has_body() && !matches!(response.body, Body::LocalRedirect(_));
+    let is_sent = has_body && !is_head_request;
     let mut content = Content {
         output,
         first,
@@ -106,7 +103,7 @@ async fn read(mut output: impl Output, is_head_request: bool) -> Result<Response
                 ..Gathered::default()
             },
         ));
-    } else if response.status.has_body() {
+    } else if has_body {
         response.body = Body::Stream(Stream::new(len, Pieces::default()));
     }
     Ok(response)
@@ -121,7 +118,7 @@ fn translate(head: Head) -> (Response, Option<u64>) {
             len,
         } => {
             let (lines, mut kept) = (FieldLines(&fields), Vec::with_capacity(fields.len()));
-            let hop = Hop::of(lines);
+            let hop = Hop::of(lines.named("connection"));
             lines.copy_if(&mut kept, |name, _| !hop.stops(name));
             (
                 Response {
@@ -134,9 +131,9 @@ fn translate(head: Head) -> (Response, Option<u64>) {
         }
         Head::LocalRedirect(target) => {
             let response = Response {
-                status: LOCAL_REDIRECT,
+                status: Status::FOUND,
                 fields: Bytes::from_static(b"Cache-Control: no-store\r\n"),
-                body: Body::Bytes(target.into()),
+                body: Body::LocalRedirect(target.into()),
             };
             (response, None)
         }

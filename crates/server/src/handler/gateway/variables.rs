@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use super::Script;
 use crate::config::{Gateway, Protocol, host_name};
 use crate::handler::proxy::{Hop, is_any, is_forwarding};
-use crate::message::Call;
-use crate::routing::{Matched, credentials};
+use crate::message::{Call, credentials};
+use crate::routing::Matched;
 
 const SOFTWARE: &str = concat!("highwater/", env!("CARGO_PKG_VERSION"));
 const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -52,9 +52,9 @@ impl Variables {
     }
 
     fn add_fields(&mut self, call: &Call<'_>) {
-        let lines = call.request.fields.lines();
-        let hop = Hop::of(lines);
-        for (name, value) in lines.iter() {
+        let fields = call.request.fields;
+        let hop = Hop::of(fields.named("connection"));
+        for (name, value) in fields.iter() {
             // `X_User` would pass for `X-User`, and so would `X.User` in PHP.
             let is_plain = name
                 .iter()
@@ -87,12 +87,7 @@ impl Variables {
         let request = &call.request;
         self.set("GATEWAY_INTERFACE", "CGI/1.1");
         self.set("SERVER_SOFTWARE", SOFTWARE);
-        let version = if call.origin.is_http2 {
-            "HTTP/2.0"
-        } else {
-            request.version.as_str()
-        };
-        self.set("SERVER_PROTOCOL", version);
+        self.set("SERVER_PROTOCOL", request.version.as_str());
         self.set("REQUEST_METHOD", request.method_name);
         match request.query {
             Some(query) => self.set("REQUEST_URI", [request.path, b"?", query].concat()),

@@ -153,7 +153,7 @@ impl Source for Download {
             Ok(Some(data)) => Ok(Some(Frame::Data(data))),
             Ok(None) => {
                 let (given, mut kept) = (std::mem::take(&mut self.trailers), Vec::new());
-                let hop = Hop::of(FieldLines(&self.connection_lines));
+                let hop = Hop::of(FieldLines(&self.connection_lines).named("connection"));
                 FieldLines(&given).copy_if(&mut kept, |name, _| !hop.stops(name));
                 Ok((!kept.is_empty()).then(|| Frame::Trailers(kept.into())))
             }

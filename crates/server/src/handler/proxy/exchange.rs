@@ -192,7 +192,7 @@ impl Ending {
             keep_alive: head.keep_alive,
             stated_len: is_head_request.then(stated),
             connection_lines: match head.framing {
-                Framing::Chunked => connection_lines(head.fields.lines()),
+                Framing::Chunked => connection_lines(head.fields.named("connection")),
                 _ => Vec::new(),
             },
         }

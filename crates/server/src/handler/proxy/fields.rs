@@ -1,6 +1,6 @@
 //! Which fields stop at the proxy.
 
-use highwater_http::{FieldLines, Request, decimal, list};
+use highwater_http::{Request, decimal, list};
 
 /// RFC 9110, section 7.6.1, with a proxy's credentials and the length, which each hop writes itself.
 const HOP_BY_HOP: [&[u8]; 9] = [
@@ -23,8 +23,8 @@ const FORWARDING_PREFIX: &[u8] = b"x-forwarded-";
 pub struct Hop<'a>(Vec<&'a [u8]>);
 
 impl<'a> Hop<'a> {
-    pub fn of(lines: FieldLines<'a>) -> Self {
-        let names = lines.named("connection").flat_map(list);
+    pub fn of(connection: impl Iterator<Item = &'a [u8]>) -> Self {
+        let names = connection.flat_map(list);
         let is_usual =
             |name: &[u8]| name.eq_ignore_ascii_case(b"close") || is_any(name, &HOP_BY_HOP);
         let mut names: Vec<_> = names.filter(|name| !is_usual(name)).collect();
@@ -43,11 +43,9 @@ impl<'a> Hop<'a> {
 }
 
 /// A head's Connection lines, kept because they name trailers too (RFC 9110, section 7.6.1).
-pub fn connection_lines(head: FieldLines<'_>) -> Vec<u8> {
+pub fn connection_lines<'a>(connection: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut lines = Vec::new();
-    head.copy_if(&mut lines, |name, _| {
-        name.eq_ignore_ascii_case(b"connection")
-    });
+    connection.for_each(|value| write(&mut lines, "Connection", value));
     lines
 }
 

@@ -65,8 +65,12 @@ pub async fn respond(
         let pool = std::rc::Rc::clone(&connection.pool);
         head.write(pool.upstream.authority(), connection.stream.output());
         let withheld = proxy.request_fields.iter().map(|(name, _)| &**name);
-        let lines = request.fields.lines();
-        let upload = Upload::begin(body.as_mut(), lines, withheld, &mut connection.stream);
+        let upload = Upload::begin(
+            body.as_mut(),
+            request.fields.named("connection"),
+            withheld,
+            &mut connection.stream,
+        );
         let translation = Translation {
             host: request.host,
             authority: pool.upstream.authority(),

@@ -27,8 +27,11 @@ struct Url<'a> {
 
 impl Translation<'_> {
     pub fn fields(&self, head: &ResponseHead<'_>) -> Bytes {
-        let lines = head.fields.lines();
-        let (hop, mut out) = (Hop::of(lines), Vec::with_capacity(lines.0.len()));
+        let lines = head.fields;
+        let (hop, mut out) = (
+            Hop::of(lines.named("connection")),
+            Vec::with_capacity(lines.0.len()),
+        );
         let mut corrected = Vec::new();
         // RFC 9110, section 7.8.
         let names_protocols = matches!(

@@ -59,8 +59,8 @@ impl Head<'_> {
             host => host,
         };
         self.write_unless_set(out, "Host", host);
-        let lines = self.request.fields.lines();
-        let hop = Hop::of(lines);
+        let lines = self.request.fields;
+        let hop = Hop::of(lines.named("connection"));
         lines.copy_if(out, |name, _| {
             let is_forged = !self.origin.is_forwarded && is_forwarding(name);
             let is_replaced = is_any(name, &REPLACED)
@@ -105,7 +105,7 @@ impl Head<'_> {
     /// Our entry, which follows any that the request came with (RFC 9110, section 7.6.3).
     fn via(&self) -> &'static [u8] {
         match self.request.version {
-            _ if self.origin.is_http2 => b"2.0 highwater",
+            Version::Http2 => b"2.0 highwater",
             Version::Http11 => b"1.1 highwater",
             Version::Http10 => b"1.0 highwater",
         }

@@ -46,7 +46,7 @@ impl Upload {
     /// Queues what is in hand, which `body` keeps for another attempt, and takes the rest.
     pub fn begin<'a>(
         body: Option<&mut Gathered>,
-        head: FieldLines<'_>,
+        connection: impl Iterator<Item = &'a [u8]>,
         withheld: impl IntoIterator<Item = &'a str>,
         wire: &mut Wire,
     ) -> Self {
@@ -61,7 +61,7 @@ impl Upload {
         };
         if upload.form == Form::Chunked {
             upload.withheld = withheld.into_iter().map(String::from).collect();
-            upload.connection_lines = connection_lines(head);
+            upload.connection_lines = connection_lines(connection);
         }
         let mut start = body.start.clone();
         while let Some(data) = start.pop() {
@@ -150,7 +150,7 @@ impl Upload {
                 let out = wire.output();
                 out.extend_from_slice(b"0\r\n");
                 let trailers = FieldLines(self.trailers.as_deref().unwrap_or_default());
-                let hop = Hop::of(FieldLines(&self.connection_lines));
+                let hop = Hop::of(FieldLines(&self.connection_lines).named("connection"));
                 trailers.copy_if(out, |name, _| {
                     let is_it = |other: &String| is_spelling(name, other.as_bytes());
                     is_harmless_trailer(name, &hop) && !self.withheld.iter().any(is_it)

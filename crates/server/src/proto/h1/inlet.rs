@@ -45,17 +45,14 @@ impl Inlet {
         max_bytes: u64,
         connection: Waker,
     ) -> (Rc<RefCell<Self>>, Stream) {
-        let (kind, decoder) = match request.framing {
+        let (kind, decoder) = match request.framing() {
             Framing::None => (
                 Kind::Offered,
                 BodyDecoder::new(Framing::UntilClose, u64::MAX),
             ),
             framing => (Kind::Body, BodyDecoder::new(framing, max_bytes)),
         };
-        let len = match request.framing {
-            Framing::Length(len) => Some(len),
-            _ => None,
-        };
+        let len = request.body_len.filter(|&len| len > 0);
         let inlet = Rc::new(RefCell::new(Self {
             input,
             decoder,

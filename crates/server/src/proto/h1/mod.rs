@@ -1,23 +1,24 @@
 //! HTTP/1.1 and 1.0 on one connection: requests in, responses out in the same order.
 //!
-//! Requests that can be answered at once are, and their responses leave as one send. Any other
-//! takes the boxed, slow way, so that the future of an idle connection stays small.
+//! Responses that are ready are batched, and leave in one send. A request that takes waiting goes
+//! to `pending`, whose future is boxed so that the task of an idle connection stays small.
 
 mod client;
 mod inlet;
+mod pending;
 mod reply;
-mod slow;
 
-use highwater_http::{Framing, HeadScanner, Refusal, Request};
+use highwater_http::{HeadScanner, Refusal, Request};
 use highwater_io::Outgoing;
 use highwater_io::task::{BULK_BYTES, set_remaining};
 
+use super::Context;
 use super::encode::Form;
-use super::h2;
-use super::peer::Peer;
+use super::exchange::Exchange;
 use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
 use super::wire::{Awaiting, Ended, Wire};
-use crate::message::Response;
+use crate::message::{Response, Trace};
+use crate::service::Outcome;
 use crate::telemetry::counters::Counter;
 
 /// A batch of responses is sent, and the turn given up, at this many bytes or responses. So a deep
@@ -27,23 +28,19 @@ const BATCH_RESPONSES: usize = 64;
 /// TCP's initial window: this much is on its way as soon as it is sent.
 const FIRST_FLIGHT: u64 = 14_000;
 
-pub struct Http1 {
-    wire: Wire,
+pub struct Http1<'a> {
+    wire: &'a mut Wire,
     scanner: HeadScanner,
     /// Responses not yet handed to the socket.
     batch: Option<Outgoing>,
-    peer: Peer,
     awaiting: Awaiting,
 }
 
 /// What the connection does once it has answered all that it can at once.
-#[derive(Clone, Copy)]
 enum Next {
     Receive,
     Flush,
-    /// With the length of the head.
-    AnswerSlowly(u32),
-    Http2,
+    Await(Box<(Exchange, Outcome)>),
     Close(Close),
 }
 
@@ -57,22 +54,21 @@ enum Close {
     Lingering,
 }
 
-impl Http1 {
-    pub fn new(wire: Wire, peer: Peer) -> Self {
+impl<'a> Http1<'a> {
+    pub fn new(wire: &'a mut Wire) -> Self {
         Self {
             wire,
             scanner: HeadScanner::default(),
             batch: None,
-            peer,
             awaiting: Awaiting::FirstRequest,
         }
     }
 
     pub async fn serve(&mut self) {
-        // A request may have come with a PROXY header.
         let mut next = match self.wire.input.is_empty() {
             true => Next::Receive,
-            false => Next::Flush,
+            false if self.has_given_up() => return,
+            false => self.answer_at_once(),
         };
         let close = loop {
             next = match next {
@@ -96,15 +92,8 @@ impl Http1 {
                     }
                     self.answer_at_once()
                 }
-                Next::AnswerSlowly(len) => match Box::pin(self.answer_slowly(len as usize)).await {
+                Next::Await(pending) => match Box::pin(self.answer_pending(pending)).await {
                     Ok(next) => next,
-                    Err(_) => return,
-                },
-                Next::Http2 => match Box::pin(h2::serve(&mut self.wire, &self.peer)).await {
-                    Ok(last_bytes) => {
-                        self.batch = last_bytes;
-                        Next::Close(Close::Lingering)
-                    }
                     Err(_) => return,
                 },
                 Next::Close(close) => break close,
@@ -142,60 +131,53 @@ impl Http1 {
         has_left
     }
 
+    /// Batches the responses that are ready, up to the first request that takes waiting.
     fn answer_at_once(&mut self) -> Next {
         for _ in 0..BATCH_RESPONSES {
             if self.wire.input.is_empty() {
                 return Next::Receive;
             }
-            let context = &*self.wire.context;
-            let (request, head_len) = match self
-                .scanner
-                .request(&self.wire.input, &context.limits.get())
-            {
-                Ok(Some(parsed)) => parsed,
-                Ok(None) => return self.await_rest_of_head(),
-                Err(_) if self.has_http2_preface() => return Next::Http2,
-                Err(refusal) => return self.refuse(refusal),
-            };
-            let is_quick = |response: &Response| {
-                // The log says how much was really sent, which for a long body is known only later.
-                let is_plain = !context.has_access_log() && !context.shedding.get().bulk;
-                (is_plain || response.body.len() < BATCH_BYTES) && response.body.is_in_memory()
-            };
-            let origin = self.peer.origin(&request, context);
-            let at_once = (request.framing == Framing::None)
-                .then(|| context.router.borrow().respond_at_once(&request, origin));
-            let response = match at_once.flatten() {
-                Some(response) if is_quick(&response) => response,
-                response => {
-                    context.handed_on.set(response);
-                    return Next::AnswerSlowly(head_len as u32);
-                }
-            };
-            let (form, close) = form_of(&request, &self.wire);
-            let status = response.status;
-            let batch = self.batch.get_or_insert_default();
-            context.encoder.head(&response, form, batch.bytes());
-            let body = form.body_of(response);
-            context.record(origin.client, Some(&request), status, body.len());
-            context.answered_at_once.update(|count| count + 1);
-            context.encoder.body(body, batch);
-            let is_full = batch.len() >= BATCH_BYTES;
-            self.wire.input.consume(head_len);
-            self.await_next_request();
-            match close {
-                Some(close) => return Next::Close(close),
-                None if is_full && !self.wire.input.is_empty() => break,
-                None => {}
+            match self.answer_one() {
+                Ok(None) => {}
+                Ok(Some(next)) => return next,
+                Err(None) => return self.await_rest_of_head(),
+                Err(Some(refusal)) => return self.refuse(refusal),
             }
         }
         Next::Flush
     }
 
-    /// Only at the very start, or a request that a proxy passed on could switch protocols.
-    #[cold]
-    fn has_http2_preface(&self) -> bool {
-        self.batch.is_none() && self.wire.bytes_sent() == 0 && h2::is_preface(&self.wire.input)
+    /// Takes the request at the front of the input. `Ok(None)` means that another may follow in this
+    /// batch, and `Err(None)` that the head is not yet whole.
+    #[inline(always)]
+    fn answer_one(&mut self) -> Result<Option<Next>, Option<Refusal>> {
+        let context = &self.wire.context;
+        let mut index = context.field_index.borrow_mut();
+        let parsed = (self.scanner).request(&self.wire.input, &context.limits.get(), &mut index);
+        let (request, head_len) = parsed?.ok_or(None)?;
+        let (origin, mut trace) = (self.wire.peer.origin(&request, context), Trace::default());
+        let outcome = context.service.borrow().call(&request, origin, &mut trace);
+        let next = match outcome {
+            Outcome::Ready(response) if !request.has_body() && fits_batch(&response, context) => {
+                let (form, close) = form_of(&request, self.wire);
+                let (status, batch) = (response.status, self.batch.get_or_insert_default());
+                context.encoder.head(&response, form, batch.bytes());
+                let body = form.body_of(response);
+                context.record(origin.client, Some(&request), status, body.len(), &trace);
+                context.answered_at_once.update(|count| count + 1);
+                context.encoder.body(body, batch);
+                let is_full = batch.len() >= BATCH_BYTES && self.wire.input.len() > head_len;
+                close.map(Next::Close).or(is_full.then_some(Next::Flush))
+            }
+            outcome => {
+                let exchange = Exchange::new(&request, origin, trace, context);
+                Some(Next::Await(Box::new((exchange, outcome))))
+            }
+        };
+        drop(index);
+        self.wire.input.consume(head_len);
+        self.await_next_request();
+        Ok(next)
     }
 
     #[inline]
@@ -232,7 +214,7 @@ impl Http1 {
         refusal::write_for(
             &self.wire.input,
             Response::refusal(refusal),
-            self.peer.address,
+            self.wire.peer.address,
             &self.wire.context,
             batch,
         );
@@ -245,6 +227,14 @@ impl Http1 {
             self.wire.start_send(batch);
         }
     }
+}
+
+/// Whether a response can be handed to the socket and logged without waiting. The log says how much
+/// was really sent, which for a long body is known only later. Overload may refuse a long body too.
+#[inline]
+fn fits_batch(response: &Response, context: &Context) -> bool {
+    let may_be_long = !context.has_access_log() && !context.shedding.get().bulk;
+    (may_be_long || response.body.len() < BATCH_BYTES) && response.body.is_in_memory()
 }
 
 /// The form of the response to `request`, and how the connection closes after it, if it does.

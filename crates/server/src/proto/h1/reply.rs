@@ -2,26 +2,23 @@
 
 use std::mem::replace;
 use std::task::{self, Poll, ready};
-use std::time::Instant;
 
 use bytes::Bytes;
 use highwater_http::{Framing, Request, Status};
 
 use super::client::{Attendant, Phase};
 use super::{BATCH_BYTES, Close};
-use crate::message::{Body, Frame, Origin, Response};
-use crate::proto::Context;
+use crate::message::{Body, Frame, Response};
 use crate::proto::encode::{self, Form};
+use crate::proto::exchange::Exchange;
 use crate::proto::outlet::{Content, Cut, Outlet};
 use crate::proto::refusal::UNASKED_UPGRADE;
 use crate::proto::wire::Ended;
 
 /// A response from its head on.
 pub struct Reply<'a> {
+    pub exchange: &'a Exchange,
     pub request: &'a Request<'a>,
-    pub context: &'a Context,
-    pub origin: Origin,
-    pub began: Instant,
     /// `None` until the head is written.
     pub status: Option<Status>,
     pub close: Option<Close>,
@@ -59,8 +56,7 @@ impl Reply<'_> {
         let ends_at_close = outlet.is_some() && framing == Framing::UntilClose;
         let reads_on = reads_on(response.status, outlet.is_some(), attendant);
         (form, self.close) = super::form_of(self.request, attendant.client().wire);
-        if !reads_on || ends_at_close || (!form.keep_alive && self.request.framing != Framing::None)
-        {
+        if !reads_on || ends_at_close || (!form.keep_alive && self.request.has_body()) {
             (form.keep_alive, self.close) = (false, Some(Close::Lingering));
         }
         self.write_head(&response, len, form, attendant);
@@ -72,7 +68,7 @@ impl Reply<'_> {
             (None, body @ (Body::Bytes(_) | Body::Refusal(_))) => {
                 let client = &mut *attendant.client();
                 let batch = client.batch.get_or_insert_default();
-                self.context.encoder.body(body, batch);
+                self.exchange.context.encoder.body(body, batch);
                 None
             }
             (None, body) => Some(body),
@@ -96,12 +92,13 @@ impl Reply<'_> {
     ) {
         let client = &mut *attendant.client();
         let batch = client.batch.get_or_insert_default();
-        self.context
+        self.exchange
+            .context
             .encoder
             .head_for(response, len, form, batch.bytes());
         self.body_starts_at = client.wire.bytes_sent() + batch.len();
         self.status = Some(response.status);
-        self.context.counters.latency(self.began.elapsed(), 1);
+        self.exchange.record_latency();
     }
 
     async fn pour(
@@ -110,7 +107,7 @@ impl Reply<'_> {
         framing: Framing,
         attendant: &Attendant<'_>,
     ) -> Result<(), Ended> {
-        let (encoder, mut trailers) = (&self.context.encoder, Bytes::new());
+        let (encoder, mut trailers) = (&self.exchange.context.encoder, Bytes::new());
         let is_chunked = framing == Framing::Chunked;
         let step = |cx: &mut task::Context<'_>| {
             while attendant.client().batched() < BATCH_BYTES {

@@ -1,8 +1,7 @@
-//! Between `h2`'s heads and ours. A request is spelt as HTTP/1.1, so that one parser judges both
-//! protocols and a back end is sent nothing that it could frame differently.
+//! Converts between the `h2` crate's heads and ours.
 
 use bytes::Bytes;
-use highwater_http::{FieldLines, Refusal, Status};
+use highwater_http::{FieldLines, FieldsBuf, Limits, Refusal, Request, Status, Version};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
@@ -10,7 +9,7 @@ use http::{Method, StatusCode};
 use crate::message::Response;
 use crate::proto::encode::Encoder;
 
-pub const MALFORMED: Refusal = Refusal::new(Status::BAD_REQUEST, "malformed request target");
+const MALFORMED: Refusal = Refusal::new(Status::BAD_REQUEST, "malformed request target");
 const TWO_HOSTS: Refusal = Refusal::new(Status::BAD_REQUEST, "Host differs from :authority");
 /// RFC 9113 section 8.2.1, which `h2` leaves to us.
 const PADDED: Refusal = Refusal::new(
@@ -18,32 +17,28 @@ const PADDED: Refusal = Refusal::new(
     "a field's value starts or ends with white space",
 );
 
-/// `h2` has checked that no name or value holds a line break, and refused HTTP/1's framing fields.
-pub fn spell(parts: &Parts, has_body: bool, out: &mut Vec<u8>) -> Result<(), Refusal> {
+/// `h2` has refused HTTP/1's framing fields. `fields` is scratch space.
+pub fn request<'a>(
+    parts: &'a Parts,
+    has_body: bool,
+    fields: &'a mut FieldsBuf,
+    limits: &Limits,
+) -> Result<Request<'a>, Refusal> {
     let authority = parts.uri.authority().map(|it| it.as_str().as_bytes());
     let target = match parts.uri.path_and_query().map(|it| it.as_str().as_bytes()) {
         _ if parts.method == Method::CONNECT => authority.ok_or(MALFORMED)?,
         Some(path @ ([b'/', ..] | b"*")) => path,
         _ => return Err(MALFORMED),
     };
-    out.clear();
-    for part in [
-        parts.method.as_str().as_bytes(),
-        b" ",
-        target,
-        b" HTTP/1.1\r\n",
-    ] {
-        out.extend_from_slice(part);
-    }
+    fields.clear();
     if let Some(authority) = authority {
-        write_line("host", authority, out);
+        fields.push(b"host", authority);
     }
-    let (mut has_cookies, mut has_length) = (false, false);
+    let mut has_cookies = false;
     for (name, value) in &parts.headers {
         if let [b' ' | b'\t', ..] | [.., b' ' | b'\t'] = value.as_bytes() {
             return Err(PADDED);
         }
-        has_length |= name == header::CONTENT_LENGTH;
         match authority {
             Some(authority) if name == header::HOST => {
                 if !authority.eq_ignore_ascii_case(value.as_bytes()) {
@@ -51,26 +46,30 @@ pub fn spell(parts: &Parts, has_body: bool, out: &mut Vec<u8>) -> Result<(), Ref
                 }
             }
             _ if name == header::COOKIE => has_cookies = true,
-            _ => write_line(name.as_str(), value.as_bytes(), out),
+            _ => fields.push(name.as_ref(), value.as_bytes()),
         }
     }
     if has_cookies {
         // RFC 9113 section 8.2.3.
         let crumbs = parts.headers.get_all(header::COOKIE).iter();
         let crumbs: Vec<&[u8]> = crumbs.map(HeaderValue::as_bytes).collect();
-        write_line("cookie", &crumbs.join(&b"; "[..]), out);
+        fields.push(b"cookie", &crumbs.join(&b"; "[..]));
     }
-    if has_body && !has_length {
-        write_line("transfer-encoding", b"chunked", out);
-    }
-    out.extend_from_slice(b"\r\n");
-    Ok(())
+    let method = parts.method.as_str().as_bytes();
+    Request::new(
+        method,
+        target,
+        Version::Http2,
+        fields.fields(),
+        has_body,
+        limits,
+    )
 }
 
 pub fn lines_of(fields: &HeaderMap) -> Bytes {
     let mut lines = Vec::new();
     for (name, value) in fields {
-        write_line(name.as_str(), value.as_bytes(), &mut lines);
+        lines.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
     }
     lines.into()
 }
@@ -115,10 +114,4 @@ pub fn map_of(lines: &Bytes) -> HeaderMap {
         }
     }
     fields
-}
-
-fn write_line(name: &str, value: &[u8], out: &mut Vec<u8>) {
-    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-        out.extend_from_slice(part);
-    }
 }

@@ -9,9 +9,9 @@ use h2::RecvStream;
 use highwater_http::{BODY_TOO_LARGE, Status};
 use highwater_io::{now, poll_deadline, timeout_at};
 
-use super::exchange::Responder;
 use super::heads;
 use super::shared::{Mark, Role, Shared};
+use super::stream_task::Responder;
 use crate::message::{Frame, Next, Sender, Source};
 use crate::proto::refusal::{BODY_STALLED, CUT_SHORT};
 

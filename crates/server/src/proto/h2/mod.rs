@@ -4,7 +4,6 @@
 //! all the responses of a turn leave as one send. A request that can be answered at once is, and
 //! any other gets a task of its own.
 
-mod exchange;
 mod guard;
 mod heads;
 mod inlet;
@@ -13,6 +12,7 @@ mod outflow;
 mod patience;
 mod pipe;
 mod shared;
+mod stream_task;
 
 use std::cell::OnceCell;
 use std::convert::Infallible;
@@ -24,37 +24,43 @@ use std::task::{self, Poll, Waker, ready};
 
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
-use highwater_http::frames::PREFACE;
-use highwater_http::{Framing, HeadScanner, Request};
+use highwater_http::Request;
 use highwater_io::task::BULK_BYTES;
 use highwater_io::{Outgoing, now};
 use highwater_transport::http2;
 
 use super::census::State;
-use super::encode::Form;
-use super::peer::Peer;
+use super::exchange::Exchange;
 use super::wire::{Ended, Wire};
-use crate::message::{Body, Origin, Response, Trace};
+use crate::message::{Body, Response, Trace};
+use crate::service::Outcome;
 use crate::telemetry::counters::Counter;
-use exchange::Exchange;
 use line::{End, Line};
 use patience::{Patience, Verdict};
 use pipe::{Chunk, Pipe};
 use shared::Shared;
+use stream_task::StreamTask;
 
 /// The most requests that one connection begins in a turn.
 const STREAMS_A_TURN: usize = 32;
 
 type Connection = h2::server::Connection<Pipe, Chunk>;
 
-/// Whether a first request that HTTP/1 refuses is HTTP/2's preface. `h2` checks the rest of it.
-pub fn is_preface(input: &[u8]) -> bool {
-    input.starts_with(&PREFACE[.."PRI * HTTP/2".len()])
+pub async fn serve(wire: &mut Wire) {
+    let Ok(last_bytes) = run(wire).await else {
+        return;
+    };
+    if let Some(mut last_bytes) = last_bytes {
+        last_bytes.mark_last();
+        wire.start_send(last_bytes);
+    }
+    if wire.flush().await.is_ok() {
+        wire.linger().await;
+    }
 }
 
-/// Serves the connection whose preface is in the wire's input. Unless it is broken, this leaves no
-/// send under way, and returns the last bytes.
-pub async fn serve(wire: &mut Wire, peer: &Peer) -> Result<Option<Outgoing>, Ended> {
+/// Unless the connection is broken, this leaves no send under way, and returns the last bytes.
+async fn run(wire: &mut Wire) -> Result<Option<Outgoing>, Ended> {
     let context = Rc::clone(&wire.context);
     context.counters.add(Counter::Http2Connections, 1);
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
@@ -64,10 +70,8 @@ pub async fn serve(wire: &mut Wire, peer: &Peer) -> Result<Option<Outgoing>, End
     let mut session = Session {
         connection,
         line,
-        peer,
         shared,
         patience: Patience::new(),
-        head: Vec::new(),
         addresses: OnceCell::new(),
         has_backlog: false,
     };
@@ -99,11 +103,8 @@ async fn greet(line: &mut Line<'_>, shared: &Rc<Shared>) -> Result<Connection, E
 struct Session<'a> {
     connection: Connection,
     line: Line<'a>,
-    peer: &'a Peer,
     shared: Rc<Shared>,
     patience: Patience,
-    /// Space for a request, spelt as HTTP/1.1.
-    head: Vec<u8>,
     addresses: OnceCell<Option<(SocketAddr, SocketAddr)>>,
     /// Whether `h2` may hold requests that the last turn had no share for.
     has_backlog: bool,
@@ -170,56 +171,47 @@ impl Session<'_> {
     }
 
     fn answer(&mut self, request: http::Request<RecvStream>, respond: SendResponse<Chunk>) {
-        let context = &*self.shared.context;
+        let (context, peer) = (&self.shared.context, &self.line.wire.peer);
         let (parts, body) = request.into_parts();
         let mut body = Some(body).filter(|body| !body.is_end_stream());
-        let parsed = heads::spell(&parts, body.is_some(), &mut self.head)
-            .and_then(|()| HeadScanner::default().request(&self.head, &context.limits.get()))
-            .and_then(|parsed| parsed.ok_or(heads::MALFORMED));
-        let has_content = matches!(&parsed, Ok((request, _)) if request.framing != Framing::None);
-        if let Some(unwanted) = body.take_if(|_| !has_content) {
+        let mut fields = context.fields.borrow_mut();
+        let request = heads::request(&parts, body.is_some(), &mut fields, &context.limits.get());
+        let has_body = request.as_ref().is_ok_and(Request::has_body);
+        if let Some(unwanted) = body.take_if(|_| !has_body) {
             inlet::discard(unwanted, &self.shared);
         }
-        let request = match parsed {
-            Ok((request, _)) => request,
+        let (mut trace, is_head) = (Trace::default(), parts.method == http::Method::HEAD);
+        let request = match request {
+            Ok(request) => request,
             Err(refusal) => {
                 let mut response = Response::refusal(refusal);
                 context.record(
-                    self.peer.address,
+                    peer.address,
                     None,
                     response.status,
                     response.body.len(),
+                    &trace,
                 );
-                let is_sent = parts.method != http::Method::HEAD;
-                return self.send_at_once(&mut response, is_sent, respond);
+                return self.send_at_once(&mut response, !is_head, respond);
             }
         };
-        let origin = Origin {
-            is_http2: true,
-            ..self.peer.origin(&request, context)
-        };
-        let at_once = (request.framing == Framing::None)
-            .then(|| context.router.borrow().respond_at_once(&request, origin));
-        match at_once.flatten() {
-            Some(mut response) if is_quick(&response) => {
-                let is_sent = self.record(&request, origin, &response);
+        let origin = peer.origin(&request, context);
+        let outcome = context.service.borrow().call(&request, origin, &mut trace);
+        match outcome {
+            Outcome::Ready(mut response) if !has_body && is_quick(&response) => {
+                let is_sent = !is_head && response.status.has_body();
+                let len = if is_sent { response.body.len() } else { 0 };
+                context.record(origin.client, Some(&request), response.status, len, &trace);
                 self.send_at_once(&mut response, is_sent, respond);
             }
-            response => {
+            outcome => {
                 let addresses = *self.addresses.get_or_init(|| self.line.wire.addresses());
-                let exchange = Exchange::new(&self.shared, respond, origin, addresses);
-                highwater_io::spawn_now(exchange.run(self.head.clone(), body, response));
+                let exchange = Exchange::new(&request, origin, trace, context);
+                let task = StreamTask::new(&self.shared, respond, exchange, addresses);
+                drop(fields);
+                highwater_io::spawn_now(async move { task.run(outcome, body).await });
             }
         }
-    }
-
-    /// Returns whether the response has content to send.
-    fn record(&self, request: &Request<'_>, origin: Origin, response: &Response) -> bool {
-        let is_sent = Form::of(request).has_content(response.status);
-        let len = if is_sent { response.body.len() } else { 0 };
-        let (context, trace) = (&self.shared.context, Trace::default());
-        context.record_traced(origin.client, request, response.status, len, true, &trace);
-        is_sent
     }
 
     fn send_at_once(

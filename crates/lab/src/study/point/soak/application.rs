@@ -68,9 +68,10 @@ fn serve(mut stream: TcpStream) -> Result<()> {
 fn read_request(stream: &mut TcpStream, input: &mut Vec<u8>) -> Result<(String, Vec<u8>)> {
     let refused = |refusal: Refusal| anyhow!(refusal.reason);
     let (limits, mut scanner) = (Limits::default(), HeadScanner::default());
+    let index = &mut Default::default();
     let (path, framing, length) = loop {
-        if let Some((head, length)) = scanner.request(input, &limits).map_err(refused)? {
-            break (String::from_utf8(head.path.into())?, head.framing, length);
+        if let Some((head, length)) = scanner.request(input, &limits, index).map_err(refused)? {
+            break (String::from_utf8(head.path.into())?, head.framing(), length);
         }
         receive(stream, input)?;
     };

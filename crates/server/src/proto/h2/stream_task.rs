@@ -11,25 +11,26 @@ use std::task::Poll;
 use bytes::Bytes;
 use h2::RecvStream;
 use h2::server::SendResponse;
-use highwater_http::{Framing, HeadScanner, Request, Status};
-use highwater_io::now;
+use highwater_http::Status;
 
 use super::inlet::Inlet;
 use super::pipe::Chunk;
 use super::shared::{Mark, Role, Shared};
 use super::{heads, outflow};
-use crate::message::{Call, Origin, Response, Sender, Stream, Trace};
+use crate::message::{Response, Sender, Stream};
 use crate::proto::encode::Form;
+use crate::proto::exchange::Exchange;
 use crate::proto::outlet::Content;
-use crate::proto::refusal::{self, UNASKED_UPGRADE};
+use crate::proto::refusal::UNASKED_UPGRADE;
+use crate::service::Outcome;
 
 /// Flow control does not hold heads back, so their number is limited.
 const MOST_INTERIM_HEADS: u8 = 8;
 
-pub struct Exchange {
+pub struct StreamTask {
     shared: Rc<Shared>,
     responder: Rc<Responder>,
-    origin: Origin,
+    exchange: Exchange,
     _task: Mark,
 }
 
@@ -41,11 +42,11 @@ pub struct Responder {
     addresses: Option<(SocketAddr, SocketAddr)>,
 }
 
-impl Exchange {
+impl StreamTask {
     pub fn new(
         shared: &Rc<Shared>,
         respond: SendResponse<Chunk>,
-        origin: Origin,
+        exchange: Exchange,
         addresses: Option<(SocketAddr, SocketAddr)>,
     ) -> Self {
         Self {
@@ -56,61 +57,32 @@ impl Exchange {
                 interim_heads_left: Cell::new(MOST_INTERIM_HEADS),
                 addresses,
             }),
-            origin,
+            exchange,
             _task: shared.mark(Role::Exchange),
         }
     }
 
-    /// `head` has been parsed before. The router is asked unless it has already given `response`.
-    pub async fn run(self, head: Vec<u8>, body: Option<RecvStream>, response: Option<Response>) {
-        let (context, began) = (&*self.shared.context, now());
-        let Ok(Some((request, _))) = HeadScanner::default().request(&head, &context.limits.get())
-        else {
-            unreachable!("it was parsed before");
-        };
-        let trace = RefCell::new(Trace::default());
-        let mut response = match response {
-            Some(response) => response,
-            None => match self.ask_router(&request, body, &trace).await {
-                Some(response) => response,
-                None => return,
-            },
+    pub async fn run(&self, outcome: Outcome, body: Option<RecvStream>) {
+        let Some(mut response) = self.respond(outcome, body).await else {
+            return self.exchange.record(None, 0);
         };
         if response.status.is_interim() {
             response = Response::refusal(UNASKED_UPGRADE);
         }
-        response = refusal::unless_too_large(response, &request, context);
-        let is_sent = Form::of(&request).has_content(response.status);
+        let is_sent = Form::of(&self.exchange.request()).has_content(response.status);
         let content = Content::take(&mut response, is_sent).await;
-        context.counters.latency(began.elapsed(), 1);
+        self.exchange.record_latency();
         let sent = self.send(&response, content).await;
-        let (client, trace) = (self.origin.client, trace.borrow());
-        context.record_traced(client, &request, response.status, sent, true, &trace);
+        self.exchange.record(Some(response.status), sent);
     }
 
     /// `None` if the client has left.
-    async fn ask_router(
-        &self,
-        request: &Request<'_>,
-        body: Option<RecvStream>,
-        trace: &RefCell<Trace>,
-    ) -> Option<Response> {
-        let responder = &self.responder;
+    async fn respond(&self, outcome: Outcome, body: Option<RecvStream>) -> Option<Response> {
+        let (responder, request) = (&self.responder, self.exchange.request());
         responder.is_owed_continue.set(request.expects_continue);
         let inlet = body.map(|body| Inlet::new(body, Rc::clone(responder), &self.shared));
-        let len = match request.framing {
-            Framing::Length(len) => Some(len),
-            _ => None,
-        };
-        let mut call = Call {
-            request: *request,
-            origin: self.origin,
-            body: inlet.map(|inlet| Stream::new(len, inlet)),
-            sender: &**responder,
-            trace,
-        };
-        let router = Rc::clone(&self.shared.context.router.borrow());
-        let mut response = pin!(router.respond(&mut call));
+        let body = inlet.map(|inlet| Stream::new(request.body_len, inlet));
+        let mut response = pin!(self.exchange.respond(outcome, body, &**responder));
         poll_fn(|cx| {
             if responder.respond.borrow_mut().poll_reset(cx).is_ready() {
                 return Poll::Ready(None);

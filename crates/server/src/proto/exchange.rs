@@ -1,0 +1,78 @@
+//! A request that outlives the poll in which it arrived, because its handler has to wait or its
+//! response takes time to send. HTTP/1 and HTTP/2 both take it through these steps.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use highwater_http::{Request, RequestBuf, Status};
+use highwater_io::now;
+
+use super::{Context, refusal};
+use crate::message::{Call, Origin, Response, Sender, Stream, Trace};
+use crate::service::Outcome;
+use crate::telemetry::counters::Counter;
+
+/// nginx's status for a request whose client left before the response. It is logged, never sent.
+const CLIENT_CLOSED_REQUEST: Status = Status(499);
+
+pub struct Exchange {
+    pub context: Rc<Context>,
+    head: RequestBuf,
+    origin: Origin,
+    arrived: Instant,
+    trace: RefCell<Trace>,
+}
+
+impl Exchange {
+    pub fn new(request: &Request<'_>, origin: Origin, trace: Trace, context: &Rc<Context>) -> Self {
+        Self {
+            context: Rc::clone(context),
+            head: RequestBuf::new(request),
+            origin,
+            arrived: now(),
+            trace: trace.into(),
+        }
+    }
+
+    pub fn request(&self) -> Request<'_> {
+        self.head.get()
+    }
+
+    /// Waits for the response, unless the pipeline has given it already.
+    pub async fn respond(
+        &self,
+        outcome: Outcome,
+        body: Option<Stream>,
+        sender: &dyn Sender,
+    ) -> Response {
+        let mut call = Call {
+            request: self.request(),
+            origin: self.origin,
+            body,
+            sender,
+            trace: &self.trace,
+        };
+        let response = match outcome {
+            Outcome::Ready(response) => response,
+            Outcome::Pending(pending) => pending.respond(&mut call).await,
+        };
+        refusal::unless_too_large(response, &call.request, &self.context)
+    }
+
+    /// Call this as the response's head is written.
+    pub fn record_latency(&self) {
+        self.context.counters.latency(self.arrived.elapsed(), 1);
+    }
+
+    /// Counts and logs the request. `status` is `None` if the client left before a head was written.
+    pub fn record(&self, status: Option<Status>, body_bytes: u64) {
+        let context = &self.context;
+        if status.is_none() && context.shedding.get().cold {
+            context.counters.add(Counter::RefusedClientLeft, 1);
+        }
+        let status = status.unwrap_or(CLIENT_CLOSED_REQUEST);
+        let (client, trace) = (self.origin.client, self.trace.borrow());
+        context.record(client, Some(&self.request()), status, body_bytes, &trace);
+    }
+}

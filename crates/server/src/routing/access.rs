@@ -1,0 +1,110 @@
+//! Checks a request against its guards: addresses first, then rate limits, then the password, which
+//! costs most.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use highwater_admission::{Allowances, Rate, client_of};
+use highwater_http::{Refusal, Request, Status};
+use highwater_io::fork;
+
+use super::password::Verified;
+use super::{Matched, spelling};
+use crate::config::{Auth, RateLimit};
+use crate::message::{Origin, Response};
+
+/// 4 MiB, of which only the pages that clients touch take memory.
+const RATE_TABLE_WORDS: usize = 1 << 19;
+
+const DENIED: Refusal = Refusal::new(Status::FORBIDDEN, "this address may not use this path");
+const TOO_OFTEN: Refusal = Refusal::new(
+    Status::TOO_MANY_REQUESTS,
+    "this address is over the rate limit",
+);
+
+/// The tables behind the guards. They are in shared memory, so forked workers use the same ones.
+pub struct AccessControl {
+    pub verified: Verified,
+    rates: Allowances<'static>,
+    hasher: RandomState,
+    began: Instant,
+}
+
+/// How a request that no guard has refused may go on.
+pub enum Access {
+    /// It needs no password.
+    Open,
+    /// Its password has been verified before.
+    Authenticated,
+    /// Its password has yet to be verified for these.
+    Unverified(Vec<Arc<Auth>>),
+}
+
+/// [`Allowances::look`] or [`Allowances::charge`].
+type RateCheck = fn(Allowances<'static>, u64, Rate, Duration) -> Result<(), Duration>;
+
+impl Default for AccessControl {
+    fn default() -> Self {
+        Self {
+            verified: Verified::default(),
+            rates: Allowances::new(fork::shared_atomics(RATE_TABLE_WORDS)),
+            hasher: RandomState::new(),
+            began: Instant::now(),
+        }
+    }
+}
+
+impl AccessControl {
+    /// Charges the request to its rate limits, unless it is refused. `space` is scratch.
+    pub fn check(
+        &self,
+        request: &Request<'_>,
+        origin: Origin,
+        matched: &Matched<'_>,
+        space: &mut Vec<u8>,
+    ) -> Result<Access, Response> {
+        let others = spelling::other_guards(request, matched, space).map_err(Response::refusal)?;
+        let all = (matched.route.guards.as_deref().into_iter()).chain(others.iter().copied());
+        if !all.clone().all(|guards| guards.admits(origin.client)) {
+            return Err(Response::refusal(DENIED));
+        }
+        let limits = all.clone().filter_map(|guards| guards.rate_limit);
+        self.check_rates(limits.clone(), origin.client, Allowances::look)?;
+        let (mut has_auth, mut unverified) = (false, Vec::new());
+        for auth in all.filter_map(|guards| guards.auth.as_ref()) {
+            has_auth = true;
+            if !self.verified.knows(auth, request, space)? {
+                unverified.push(Arc::clone(auth));
+            }
+        }
+        self.check_rates(limits, origin.client, Allowances::charge)?;
+        Ok(match (has_auth, unverified.is_empty()) {
+            (false, _) => Access::Open,
+            (true, true) => Access::Authenticated,
+            (true, false) => Access::Unverified(unverified),
+        })
+    }
+
+    fn check_rates(
+        &self,
+        limits: impl Iterator<Item = RateLimit> + Clone,
+        client: Option<IpAddr>,
+        check: RateCheck,
+    ) -> Result<(), Response> {
+        for (index, limit) in limits.clone().enumerate() {
+            // Several routes can share one limit, which counts the request once.
+            if limits.clone().take(index).any(|it| it.id == limit.id) {
+                continue;
+            }
+            let key = self.hasher.hash_one((limit.id, client.map(client_of)));
+            // The loop's cached clock differs between workers, and they share the table.
+            check(self.rates, key, limit.rate, self.began.elapsed()).map_err(|wait| {
+                let seconds = wait.as_micros().div_ceil(1_000_000).to_string();
+                Response::refusal(TOO_OFTEN).with_field("Retry-After", seconds.as_bytes())
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The rest of the pipeline, for a request that has to wait.
+
+use std::rc::Rc;
+
+use super::{Service, Wait, local_redirect};
+use crate::handler::files;
+use crate::message::{Call, Response};
+use crate::routing::{Matched, MatchedBuf};
+
+/// A request that has been routed, and the step at which it waits.
+pub struct Pending {
+    routed: Rc<Routed>,
+    wait: Wait,
+}
+
+/// A request's route. It keeps the configuration that it was found in, also over a reload.
+pub(super) struct Routed {
+    pub service: Rc<Service>,
+    matched: MatchedBuf,
+}
+
+impl Pending {
+    pub(super) fn new(service: &Rc<Service>, matched: &Matched<'_>, wait: Wait) -> Self {
+        let routed = Rc::new(Routed {
+            service: Rc::clone(service),
+            matched: MatchedBuf::new(matched),
+        });
+        Self { routed, wait }
+    }
+
+    pub async fn respond(self, call: &mut Call<'_>) -> Response {
+        let service = Rc::clone(&self.routed.service);
+        let response = self.resume(call).await;
+        match local_redirect::target_of(&response) {
+            None => response,
+            Some(target) => Box::pin(local_redirect::follow(&service, target, call)).await,
+        }
+    }
+
+    pub(super) async fn resume(self, call: &mut Call<'_>) -> Response {
+        let Self { routed, mut wait } = self;
+        let (service, matched) = (&*routed.service, routed.matched());
+        let (request, origin) = (call.request, call.origin);
+        let response = loop {
+            let step = match wait {
+                Wait::Password(auths) => {
+                    match Box::pin(service.shared.passwords.verify(&auths, &request)).await {
+                        Ok(()) => {
+                            call.trace.borrow_mut().is_authenticated = true;
+                            service.handle(&request, origin, &matched)
+                        }
+                        Err(refusal) => Ok(refusal),
+                    }
+                }
+                Wait::File(need) => {
+                    let lookup =
+                        files::Lookup::of(&request, &matched).expect("the route has files");
+                    match service.files.resume(&lookup, need).await {
+                        Some(response) => Ok(response),
+                        None => service.run_action(&request, origin, &matched),
+                    }
+                }
+                Wait::Application => Ok(routed.ask_through_cache(call).await),
+            };
+            match step {
+                Ok(response) => break response,
+                Err(next) => wait = next,
+            }
+        };
+        service.filter_routed(response, origin, &matched)
+    }
+}
+
+impl Routed {
+    pub fn matched(&self) -> Matched<'_> {
+        self.matched.get(&self.service.shared.sites)
+    }
+}

@@ -1,0 +1,40 @@
+//! The state that pipelines share.
+
+use std::sync::{Arc, Mutex};
+
+use highwater_admission::Clients;
+
+use crate::backend::Roster;
+use crate::config::{Config, Sites};
+use crate::filter::cache;
+use crate::routing::access::AccessControl;
+use crate::routing::password::Hasher;
+
+/// What all workers share, and what outlives a reload. It is made before any worker is forked.
+#[derive(Default)]
+pub struct ServerState {
+    pub(super) access: AccessControl,
+    /// Each client's open connections, for `--max-conns-per-client`.
+    pub clients: Mutex<Clients>,
+}
+
+/// What the pipelines of one process share, for one `Config`.
+pub struct Shared {
+    pub state: Arc<ServerState>,
+    pub(super) sites: Arc<Sites>,
+    pub(super) roster: Arc<Roster>,
+    pub(super) passwords: Hasher,
+}
+
+impl Shared {
+    pub fn new(config: &Config, state: Arc<ServerState>) -> Arc<Self> {
+        cache::set_size(config.response_cache_bytes);
+        let threads = config.dispatch.workers.get().div_ceil(4).min(4);
+        Arc::new(Self {
+            sites: Arc::clone(&config.sites),
+            roster: Roster::new(config),
+            passwords: Hasher::new(threads, state.access.verified.clone()),
+            state,
+        })
+    }
+}
