@@ -2,7 +2,9 @@
 
 use std::future::poll_fn;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use highwater_http::{HeadScanner, Limits};
 use highwater_io::{now, sleep_until, timeout_at};
@@ -19,10 +21,7 @@ pub async fn repeat(group: Weak<Group>, index: usize, how: HealthCheck, fields: 
         let (health, began) = (&pool.backend.health, now());
         if health.claim_check(began, how.interval) {
             let allowed = how.interval.max(pool.patience.connect);
-            let fault = match timeout_at(began + allowed, ask(&pool, &how.target, &fields)).await {
-                Some(result) => result.err(),
-                None => Some("no response in time".into()),
-            };
+            let fault = check(&pool, &how.target, &fields, allowed).await.err();
             let change = health.on_check(now(), fault.is_none(), allowed * 3);
             let why = format!("its health check failed: {}", fault.unwrap_or_default());
             pool.announce(change, &why);
@@ -32,8 +31,40 @@ pub async fn repeat(group: Weak<Group>, index: usize, how: HealthCheck, fields: 
     }
 }
 
-async fn ask(pool: &Rc<Pool>, target: &str, fields: &[Field]) -> Result<(), String> {
-    let opened = pool.open().await;
+/// Checks each address of the back end. The back end passes if any address does.
+async fn check(
+    pool: &Rc<Pool>,
+    target: &str,
+    fields: &[Field],
+    allowed: Duration,
+) -> Result<(), String> {
+    let resolved = pool.resolve(now() + pool.patience.connect).await;
+    let candidates = resolved.map_err(|failure| failure.to_string())?;
+    let mut outcome = Err(String::new());
+    for index in 0..candidates.len().max(1) {
+        let address = candidates.get(index).copied();
+        let answer = timeout_at(now() + allowed, ask(pool, address, target, fields)).await;
+        let answer = answer.unwrap_or_else(|| Err("no response in time".into()));
+        if let Some(address) = address {
+            let time = if answer.is_ok() {
+                Duration::ZERO
+            } else {
+                allowed * 3
+            };
+            pool.backend.addresses.avoid(address, time);
+        }
+        outcome = outcome.or(answer);
+    }
+    outcome
+}
+
+async fn ask(
+    pool: &Rc<Pool>,
+    address: Option<SocketAddr>,
+    target: &str,
+    fields: &[Field],
+) -> Result<(), String> {
+    let opened = (pool.open(address.as_slice(), now() + pool.patience.connect)).await;
     let mut stream = opened.map_err(|failure| failure.to_string())?.stream;
     let out = stream.output();
     let _ = write!(out, "GET {target} HTTP/1.1\r\n");

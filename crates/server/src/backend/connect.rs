@@ -1,22 +1,20 @@
-//! Opens a connection to a back end. Names are resolved on helper threads, and again as they age.
+//! Opens a connection to a back end.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use highwater_http::{Refusal, Status};
-use highwater_io::{Helpers, Socket, now, sleep_until, timeout_at};
+use highwater_io::{Socket, now, sleep_until, timeout_at};
 use highwater_transport::Stream;
 use socket2::{SockAddr, Type};
 
-use super::{Backend, Blame, Failure, lock};
+use super::resolve::Addresses;
+use super::{Blame, Failure};
 use crate::config::{Endpoint, Upstream};
 
-/// The C library's resolver does not tell a record's own lifetime.
-const NAME_LIFETIME: Duration = Duration::from_secs(30);
-/// The lifetime of addresses none of which could be reached.
-const DOUBTED_LIFETIME: Duration = Duration::from_secs(1);
+/// An address that could not be reached is tried last for this long.
+const FAIL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause between attempts on a full Unix socket doubles, between these.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(64);
@@ -27,41 +25,48 @@ const TOO_SLOW: Refusal = Refusal::new(
     "cannot connect to the back end within the connect timeout",
 );
 
-static RESOLVERS: LazyLock<Helpers> = LazyLock::new(|| Helpers::new("resolver", 4));
-
-/// What a back end's name stands for.
-#[derive(Default)]
-pub struct Addresses(Mutex<Option<Resolved>>);
-
-struct Resolved {
-    /// The one that last worked comes first.
-    all: Vec<SocketAddr>,
-    stale_at: Instant,
+/// The addresses to try, in order. Empty for a back end that has no host name.
+pub async fn resolve(
+    addresses: &Addresses,
+    upstream: &Upstream,
+    deadline: Instant,
+) -> Result<Vec<SocketAddr>, Failure> {
+    match &upstream.endpoint {
+        Endpoint::Name(host, port) => within(deadline, addresses.candidates(host, *port)).await,
+        _ => Ok(Vec::new()),
+    }
 }
 
+/// Returns the stream, and the one of `candidates` that it leads to.
 pub async fn connect(
-    backend: &Arc<Backend>,
+    addresses: &Addresses,
     upstream: &Upstream,
-    timeout: Duration,
-) -> Result<Stream, Failure> {
-    let deadline = now() + timeout;
-    let connected = timeout_at(deadline, async {
-        let socket = match &upstream.endpoint {
-            Endpoint::Ip(address) => open((*address).into()).await?,
-            Endpoint::Unix(path) => open_unix(SockAddr::unix(path)?).await?,
-            Endpoint::Name(host, port) => open_by_name(backend, host, *port, deadline).await?,
+    candidates: &[SocketAddr],
+    deadline: Instant,
+) -> Result<(Stream, Option<SocketAddr>), Failure> {
+    let connected = async {
+        let (socket, address) = match &upstream.endpoint {
+            Endpoint::Ip(address) => (open((*address).into()).await?, None),
+            Endpoint::Unix(path) => (open_unix(SockAddr::unix(path)?).await?, None),
+            Endpoint::Name(..) => open_any(addresses, candidates, deadline).await?,
             Endpoint::Program => return Err(io::ErrorKind::Unsupported.into()),
         };
-        match &upstream.tls {
-            Some(client) => Stream::secure(socket, client.session()?).await,
-            None => Ok(Stream::plain(socket)),
-        }
-    });
-    match connected.await {
-        Some(Ok(stream)) => Ok(stream),
-        Some(Err(error)) => Err(Failure::new(UNREACHABLE, Blame::Unreachable).because(Some(error))),
-        None => Err(Failure::new(TOO_SLOW, Blame::Unreachable)),
-    }
+        let stream = match &upstream.tls {
+            Some(client) => Stream::secure(socket, client.session()?).await?,
+            None => Stream::plain(socket),
+        };
+        Ok((stream, address))
+    };
+    within(deadline, connected).await
+}
+
+async fn within<T>(
+    deadline: Instant,
+    step: impl Future<Output = io::Result<T>>,
+) -> Result<T, Failure> {
+    let outcome = timeout_at(deadline, step).await;
+    let outcome = outcome.ok_or(Failure::new(TOO_SLOW, Blame::Unreachable))?;
+    outcome.map_err(|error| Failure::new(UNREACHABLE, Blame::Unreachable).because(Some(error)))
 }
 
 async fn open(address: SockAddr) -> io::Result<Socket> {
@@ -86,67 +91,25 @@ async fn open_unix(address: SockAddr) -> io::Result<Socket> {
     }
 }
 
-async fn open_by_name(
-    backend: &Arc<Backend>,
-    host: &str,
-    port: u16,
+/// Tries each address in turn, with an equal share of the time that is left.
+async fn open_any(
+    addresses: &Addresses,
+    candidates: &[SocketAddr],
     deadline: Instant,
-) -> io::Result<Socket> {
-    let addresses = addresses_of(backend, host, port).await?;
+) -> io::Result<(Socket, Option<SocketAddr>)> {
     let mut error = io::Error::other("its name has no address");
-    for (index, &address) in addresses.iter().enumerate() {
-        let share = (deadline - now()) / (addresses.len() - index) as u32;
-        match timeout_at(now() + share, open(address.into())).await {
+    for (index, &address) in candidates.iter().enumerate() {
+        let share = (deadline - now()) / (candidates.len() - index) as u32;
+        let opened = timeout_at(now() + share, open(address.into())).await;
+        match opened {
             Some(Ok(socket)) => {
-                backend
-                    .addresses
-                    .change(|known| known.all.sort_by_key(|other| *other != address));
-                return Ok(socket);
+                addresses.on_connect(address);
+                return Ok((socket, Some(address)));
             }
             Some(Err(refused)) => error = refused,
             None => error = io::ErrorKind::TimedOut.into(),
         }
+        addresses.avoid(address, FAIL_TIMEOUT);
     }
-    let soon = now() + DOUBTED_LIFETIME;
-    backend
-        .addresses
-        .change(|known| known.stale_at = known.stale_at.min(soon));
     Err(error)
-}
-
-/// Stale addresses serve while new ones are fetched, and stay if the resolver fails.
-async fn addresses_of(
-    backend: &Arc<Backend>,
-    host: &str,
-    port: u16,
-) -> io::Result<Vec<SocketAddr>> {
-    let refresh = || resolve(Arc::clone(backend), host.to_owned(), port);
-    let known = backend.addresses.change(|known| {
-        if now() >= known.stale_at {
-            known.stale_at = now() + NAME_LIFETIME;
-            let refreshed = refresh();
-            highwater_io::spawn(async { drop(refreshed.await) });
-        }
-        known.all.clone()
-    });
-    match known {
-        Some(addresses) => Ok(addresses),
-        None => refresh().await,
-    }
-}
-
-async fn resolve(backend: Arc<Backend>, host: String, port: u16) -> io::Result<Vec<SocketAddr>> {
-    let lookup = move || (host, port).to_socket_addrs().map(Vec::from_iter);
-    let all = RESOLVERS.run(lookup).await?;
-    *lock(&backend.addresses.0) = Some(Resolved {
-        all: all.clone(),
-        stale_at: now() + NAME_LIFETIME,
-    });
-    Ok(all)
-}
-
-impl Addresses {
-    fn change<T>(&self, change: impl FnOnce(&mut Resolved) -> T) -> Option<T> {
-        lock(&self.0).as_mut().map(change)
-    }
 }

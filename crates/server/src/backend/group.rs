@@ -62,11 +62,7 @@ impl Group {
                 return Self::too_busy();
             };
             let began = now();
-            let connection = match may_reuse.then(|| pool.reuse()).flatten() {
-                Some(connection) => Ok(connection),
-                None => Box::pin(pool.open()).await,
-            };
-            let result = match connection {
+            let result = match pool.connection(may_reuse).await {
                 Ok(connection) => attempt(Lease { connection, place }).await,
                 Err(failure) => Err(failure),
             };

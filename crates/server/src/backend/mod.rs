@@ -11,6 +11,7 @@ mod health;
 mod latecomer;
 mod place;
 mod pool;
+mod resolve;
 mod roster;
 
 use std::collections::BTreeMap;
@@ -39,7 +40,7 @@ pub struct Backend {
     load: AtomicUsize,
     limit: AtomicUsize,
     health: Health,
-    addresses: connect::Addresses,
+    addresses: resolve::Addresses,
     latecomers: AtomicUsize,
     admitted: AtomicU64,
     refused: AtomicU64,
@@ -76,7 +77,7 @@ impl Backend {
             limit: AtomicUsize::new(gate.limit()),
             gate: Mutex::new(gate),
             health: Health::default(),
-            addresses: connect::Addresses::default(),
+            addresses: resolve::Addresses::default(),
             latecomers: AtomicUsize::new(0),
             admitted: AtomicU64::new(0),
             refused: AtomicU64::new(0),

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,9 +13,9 @@ use foldhash::HashMap;
 use highwater_io::{now, sleep_until};
 use highwater_transport::Stream;
 
-use super::connect::connect;
+use super::connect::{connect, resolve};
 use super::{Backend, Blame, Failure};
-use crate::config::{Patience, Upstream};
+use crate::config::{Endpoint, Patience, Upstream};
 use crate::telemetry::notice::{self, Throttle};
 
 pub struct Pool {
@@ -30,6 +31,7 @@ pub struct Pool {
 
 struct Idle {
     stream: Stream,
+    address: Option<SocketAddr>,
     opened: Instant,
     since: Instant,
 }
@@ -39,6 +41,8 @@ pub struct Connection {
     pub stream: Stream,
     pub is_reused: bool,
     pub pool: Rc<Pool>,
+    /// Which address of the back end's host name it leads to. `None` without a host name.
+    address: Option<SocketAddr>,
     opened: Instant,
 }
 
@@ -55,31 +59,56 @@ impl Pool {
         })
     }
 
-    pub fn reuse(self: &Rc<Self>) -> Option<Connection> {
-        let mut idle = self.idle.borrow_mut();
-        while let Some(Idle {
-            mut stream, opened, ..
-        }) = idle.pop_back()
-        {
-            if is_quiet(&mut stream) {
+    /// A connection for one request: an idle one if `may_reuse` allows that, or else a new one.
+    pub async fn connection(self: &Rc<Self>, may_reuse: bool) -> Result<Connection, Failure> {
+        let (deadline, mut candidates) = (now() + self.patience.connect, Vec::new());
+        if let Endpoint::Name(..) = self.upstream.endpoint {
+            candidates = Box::pin(self.resolve(deadline)).await?;
+        }
+        let reuse = || self.reuse(candidates.first().copied());
+        match may_reuse.then(reuse).flatten() {
+            Some(connection) => Ok(connection),
+            None => Box::pin(self.open(&candidates, deadline)).await,
+        }
+    }
+
+    pub(super) async fn resolve(&self, deadline: Instant) -> Result<Vec<SocketAddr>, Failure> {
+        resolve(&self.backend.addresses, &self.upstream, deadline).await
+    }
+
+    pub(super) async fn open(
+        self: &Rc<Self>,
+        candidates: &[SocketAddr],
+        deadline: Instant,
+    ) -> Result<Connection, Failure> {
+        let addresses = &self.backend.addresses;
+        let (stream, address) = connect(addresses, &self.upstream, candidates, deadline).await?;
+        Ok(Connection {
+            stream,
+            is_reused: false,
+            pool: Rc::clone(self),
+            address,
+            opened: now(),
+        })
+    }
+
+    /// The newest idle connection to `address`. One to an address that the name has lost is never
+    /// asked for, and expires.
+    fn reuse(self: &Rc<Self>, address: Option<SocketAddr>) -> Option<Connection> {
+        let mut all = self.idle.borrow_mut();
+        loop {
+            let newest = all.iter().rposition(|idle| idle.address == address)?;
+            let mut idle = all.remove(newest)?;
+            if is_quiet(&mut idle.stream) {
                 return Some(Connection {
-                    stream,
+                    stream: idle.stream,
                     is_reused: true,
                     pool: Rc::clone(self),
-                    opened,
+                    address,
+                    opened: idle.opened,
                 });
             }
         }
-        None
-    }
-
-    pub async fn open(self: &Rc<Self>) -> Result<Connection, Failure> {
-        Ok(Connection {
-            stream: connect(&self.backend, &self.upstream, self.patience.connect).await?,
-            is_reused: false,
-            pool: Rc::clone(self),
-            opened: now(),
-        })
     }
 
     /// Logs and counts a failure that is the back end's.
@@ -135,6 +164,7 @@ impl Connection {
         let Self {
             mut stream,
             pool,
+            address,
             opened,
             ..
         } = self;
@@ -147,6 +177,7 @@ impl Connection {
         let since = now();
         pool.idle.borrow_mut().push_back(Idle {
             stream,
+            address,
             opened,
             since,
         });

@@ -12,8 +12,8 @@ use super::Request;
 use super::settings::Settings;
 use super::values::{self, ListenOn};
 use crate::config::{
-    Action, Address, Backends, Endpoint, HealthCheck, Patience, Proxy, Sites, Upstream,
-    Verification, health_target,
+    Action, Address, Backends, Endpoint, HealthCheck, Patience, Proxy, Sites, TrustStores,
+    Upstream, Verification, health_target,
 };
 
 #[derive(clap::Args)]
@@ -106,6 +106,7 @@ impl Args {
                 None => Trust::System,
             },
             name: self.backend_name.as_deref(),
+            trust_stores: &TrustStores::default(),
         };
         let parse = |url: &String| {
             Upstream::from_url(url, Path::new(""), verification)

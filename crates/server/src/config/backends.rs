@@ -1,10 +1,12 @@
 //! The applications behind a route, and how requests reach them.
 
-use std::fmt;
+use std::cell::RefCell;
+use std::collections::hash_map::{Entry, HashMap};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fmt, io};
 
 use highwater_transport::tls::{self, ClientOptions, Protocol, Trust};
 
@@ -36,8 +38,8 @@ pub struct Keeping {
 }
 
 impl Keeping {
-    /// Node.js, Apache and uvicorn close an idle connection after 5 s. The age lets a name's new
-    /// address take effect.
+    /// Node.js, Apache and uvicorn close an idle connection after 5 s. The age limit lets a TCP
+    /// balancer in between spread the load again.
     pub const HTTP: Self = Self {
         idle: Duration::from_secs(4),
         age: Duration::from_secs(300),
@@ -107,6 +109,26 @@ pub struct Verification<'a> {
     pub trust: Trust<'a>,
     /// In place of its host.
     pub name: Option<&'a str>,
+    pub trust_stores: &'a TrustStores,
+}
+
+/// The sets of trusted certificates that one configuration has loaded, so that each is loaded once
+/// however many back ends use it. The key is a PEM file's path, or `None` for the system's set.
+#[derive(Default)]
+pub struct TrustStores(RefCell<HashMap<Option<PathBuf>, tls::Client>>);
+
+impl TrustStores {
+    fn client(&self, options: ClientOptions<'_>) -> io::Result<tls::Client> {
+        let key = match options.trust {
+            Trust::System => None,
+            Trust::File(path) => Some(path.to_owned()),
+            Trust::Anyone => return tls::Client::new(options),
+        };
+        match self.0.borrow_mut().entry(key) {
+            Entry::Occupied(loaded) => loaded.get().for_server(options.server_name),
+            Entry::Vacant(new) => Ok(new.insert(tls::Client::new(options)?).clone()),
+        }
+    }
 }
 
 impl Upstream {
@@ -180,7 +202,7 @@ impl Upstream {
 
     fn secured(self, verification: Verification<'_>) -> Result<Self, String> {
         let host = self.name.rsplit_once(':').map_or("", |(host, _)| host);
-        let client = tls::Client::new(ClientOptions {
+        let client = verification.trust_stores.client(ClientOptions {
             server_name: verification.name.unwrap_or(host.trim_matches(['[', ']'])),
             trust: verification.trust,
             protocol: Protocol::Http1,

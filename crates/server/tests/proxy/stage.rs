@@ -57,10 +57,20 @@ impl Script {
         script
     }
 
+    pub fn at(address: &str) -> Self {
+        let script = Self::bound(address);
+        script.listen();
+        script
+    }
+
     pub fn down() -> Self {
+        Self::bound("127.0.0.1:0")
+    }
+
+    fn bound(address: &str) -> Self {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        let any = std::net::SocketAddr::from(([127, 0, 0, 1], 0));
-        socket.bind(&any.into()).unwrap();
+        let address: std::net::SocketAddr = address.parse().unwrap();
+        socket.bind(&address.into()).unwrap();
         Self(socket)
     }
 

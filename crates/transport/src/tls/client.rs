@@ -25,16 +25,12 @@ pub struct ClientOptions<'a> {
 pub struct Client {
     config: Arc<ClientConfig>,
     server_name: ServerName<'static>,
+    resume: bool,
 }
 
 impl Client {
     pub fn new(options: ClientOptions) -> io::Result<Self> {
-        let server_name = ServerName::try_from(options.server_name.to_owned()).map_err(|_| {
-            invalid(format!(
-                "{:?} is not a valid name for TLS",
-                options.server_name
-            ))
-        })?;
+        let server_name = parse_name(options.server_name)?;
         let provider = Arc::new(provider());
         let verifier = Verifier::new(options.trust, &provider)?;
         let mut config = ClientConfig::builder_with_provider(provider)
@@ -50,6 +46,21 @@ impl Client {
         Ok(Self {
             config: Arc::new(config),
             server_name,
+            resume: options.resume,
+        })
+    }
+
+    /// A client of another server, with the same options. It shares the trusted certificates,
+    /// which take 8 ms to load from the system, and resumes its own sessions.
+    pub fn for_server(&self, server_name: &str) -> io::Result<Self> {
+        let mut config = ClientConfig::clone(&self.config);
+        if self.resume {
+            config.resumption = Resumption::default();
+        }
+        Ok(Self {
+            config: Arc::new(config),
+            server_name: parse_name(server_name)?,
+            resume: self.resume,
         })
     }
 
@@ -57,6 +68,11 @@ impl Client {
         let connection = ClientConnection::new(Arc::clone(&self.config), self.server_name.clone());
         Ok(Session::new(connection.map_err(invalid)?.into()))
     }
+}
+
+fn parse_name(name: &str) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(name.to_owned())
+        .map_err(|_| invalid(format!("{name:?} is not a valid name for TLS")))
 }
 
 /// Asks first for AES-128-GCM and X25519. Every server has these, so all that are compared agree

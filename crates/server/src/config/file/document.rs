@@ -12,6 +12,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::Value;
+use crate::config::TrustStores;
 
 /// For the file and each that it names. It keeps a mistaken `/dev/zero` from taking all memory.
 const LARGEST: u64 = 64 << 20;
@@ -31,6 +32,7 @@ pub struct Document {
     inputs: RefCell<BTreeMap<PathBuf, Bytes>>,
     /// What the top level may hold, since such a key is easily written below a table.
     pub(super) top_keys: OnceCell<Vec<String>>,
+    pub(super) trust_stores: TrustStores,
 }
 
 impl Document {
@@ -51,6 +53,7 @@ impl Document {
             text,
             inputs: RefCell::default(),
             top_keys: OnceCell::new(),
+            trust_stores: TrustStores::default(),
         })
     }
 

@@ -58,6 +58,7 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
             None => Trust::System,
         },
         name: name.as_deref(),
+        trust_stores: &value.document.trust_stores,
     };
     let base = value.document.resolve("");
     let backends = Backends {
