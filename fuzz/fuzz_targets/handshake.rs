@@ -19,7 +19,7 @@ static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     let (chain, key) = (made.cert.pem(), made.signing_key.serialize_pem());
     let identity = Identity::from_pem(chain.as_bytes(), key.as_bytes()).unwrap();
-    Server::new(Only(identity), &[Protocol::Http1])
+    Server::new(Only(identity), &[Protocol::Http1], Default::default())
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -8,9 +8,9 @@ use highwater_http::{
 };
 use highwater_io::{Buffer, Outgoing, Socket};
 
+use super::ServerView;
 use super::access::Caller;
 use super::routes::{self, Reply};
-use crate::telemetry::watch::Watch;
 
 /// A browser sends the cookies of every other program on localhost, so the head is not small.
 const LIMITS: Limits = Limits {
@@ -31,8 +31,8 @@ const CUT_SHORT: Refusal = Refusal::new(
     "the request ended before it was complete",
 );
 
-pub async fn serve(socket: &Socket, caller: Caller, watch: &Watch) -> io::Result<()> {
-    let response = respond(socket, caller, watch).await;
+pub async fn serve(socket: &Socket, caller: Caller, view: &ServerView) -> io::Result<()> {
+    let response = respond(socket, caller, view).await;
     socket
         .send(response.unwrap_or_else(|refusal| encode(refusal.into(), Method::Get)))
         .await?;
@@ -42,7 +42,7 @@ pub async fn serve(socket: &Socket, caller: Caller, watch: &Watch) -> io::Result
     Ok(())
 }
 
-async fn respond(socket: &Socket, caller: Caller, watch: &Watch) -> Result<Outgoing, Refusal> {
+async fn respond(socket: &Socket, caller: Caller, view: &ServerView) -> Result<Outgoing, Refusal> {
     let (mut input, mut scanner) = (Buffer::default(), HeadScanner::default());
     let mut index = FieldIndex::default();
     loop {
@@ -50,7 +50,7 @@ async fn respond(socket: &Socket, caller: Caller, watch: &Watch) -> Result<Outgo
         if let Some((request, head_len)) = scanner.request(&input, &LIMITS, &mut index)? {
             let body = read_body(socket, &request, &input[head_len..]).await?;
             return Ok(encode(
-                routes::answer(watch, caller, &request, &body),
+                routes::answer(view, caller, &request, &body),
                 request.method,
             ));
         }

@@ -3,12 +3,12 @@
 //! The series are totals, so their number does not grow with the workers. The few that show an
 //! imbalance are also given for each worker, under names of their own.
 
+use super::ServerView;
 use super::exposition::Exposition;
 use crate::backend::{self, Standing};
 use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
 use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
 use crate::telemetry::watch::{State, Watch};
-use crate::tls;
 
 #[rustfmt::skip]
 const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
@@ -36,7 +36,8 @@ const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
     ("access_log_dropped_lines_total", Counter::LogLinesDropped, "Access-log lines not written."),
 ];
 
-pub fn text(watch: &Watch) -> String {
+pub fn text(view: &ServerView) -> String {
+    let watch = &*view.watch;
     let (mut out, total) = (Exposition::default(), watch.total());
     server(&mut out, watch);
     responses(&mut out, &total);
@@ -65,7 +66,7 @@ pub fn text(watch: &Watch) -> String {
     let count = |(name, counter)| (name, total.count(counter));
     out.counter("tls_handshakes_total", "TLS handshakes, by how they ended.")
         .by("outcome", HANDSHAKES.map(count));
-    expiries(&mut out);
+    expiries(&mut out, view);
     workers(&mut out, &watch.workers());
     out.into_text()
 }
@@ -223,8 +224,8 @@ fn backends(out: &mut Exposition, all: &[Standing]) {
     }
 }
 
-fn expiries(out: &mut Exposition) {
-    let all = tls::expiries();
+fn expiries(out: &mut Exposition, view: &ServerView) {
+    let all = view.state.certificates.expiries();
     if !all.is_empty() {
         out.gauge(
             "certificate_expiry_time_seconds",

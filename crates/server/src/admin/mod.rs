@@ -22,7 +22,8 @@ use std::thread;
 use anyhow::{Context, anyhow};
 pub use settings::Settings;
 
-use crate::config::Address;
+use crate::config::{Address, AdminOptions};
+use crate::service::ServerState;
 use crate::telemetry::notice;
 use crate::telemetry::watch::Watch;
 use endpoint::SocketFile;
@@ -31,26 +32,20 @@ use server::{Closer, Server};
 /// The listener, the loop, its doorbell, and a file in `/proc`.
 const FIXED_DESCRIPTORS: usize = 4;
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub address: Option<Address>,
-    /// Other machines may read it, under any host name.
-    pub is_open: bool,
-    pub print_stats: bool,
+/// Descriptors to reserve, so that the interface answers when the workers have used all theirs.
+pub fn descriptors(options: &AdminOptions) -> usize {
+    usize::from(options.address.is_some()) * (FIXED_DESCRIPTORS + server::MAX_CONNECTIONS)
 }
 
-impl Options {
-    /// How many to set aside, so that the interface answers when the workers have used all theirs.
-    pub fn descriptors(&self) -> usize {
-        self.address
-            .as_ref()
-            .map_or(0, |_| FIXED_DESCRIPTORS + server::MAX_CONNECTIONS)
-    }
+/// The parts of a running server that the interface reads or changes.
+pub struct ServerView {
+    pub watch: Arc<Watch>,
+    pub state: Arc<ServerState>,
 }
 
 pub struct Admin {
     /// With the port that was bound.
-    options: Options,
+    options: AdminOptions,
     /// Until the thread takes it.
     socket: Option<Arc<OwnedFd>>,
     /// What the thread has taken, and the way to tell it that a successor answers there now.
@@ -60,7 +55,7 @@ pub struct Admin {
 
 impl Admin {
     /// Takes the address, if there is one. Starts no thread.
-    pub fn bind(options: &Options) -> anyhow::Result<Self> {
+    pub fn bind(options: &AdminOptions) -> anyhow::Result<Self> {
         let Some(address) = &options.address else {
             return Ok(Self {
                 options: options.clone(),
@@ -85,9 +80,9 @@ impl Admin {
     }
 
     /// Takes a non-blocking socket that listens on `bound`.
-    pub fn adopt(options: &Options, bound: Address, socket: socket2::Socket) -> Self {
+    pub fn adopt(options: &AdminOptions, bound: Address, socket: socket2::Socket) -> Self {
         Self {
-            options: Options {
+            options: AdminOptions {
                 address: Some(bound),
                 ..*options
             },
@@ -122,14 +117,14 @@ impl Admin {
     }
 
     /// Answers from now until the process ends or gives way.
-    pub fn start(&mut self, watch: &Arc<Watch>) -> anyhow::Result<()> {
+    pub fn start(&mut self, view: &Arc<ServerView>) -> anyhow::Result<()> {
         let Some(socket) = self.socket.take() else {
             return Ok(());
         };
-        let (watch, is_open) = (Arc::clone(watch), self.options.is_open);
+        let (view, is_open) = (Arc::clone(view), self.options.is_open);
         let listening = Arc::downgrade(&socket);
         let (report, outcome) = mpsc::channel();
-        let serve = move || match Server::new(socket, is_open, watch) {
+        let serve = move || match Server::new(socket, is_open, view) {
             Ok(server) => {
                 let _ = report.send(Ok(server.closer()));
                 notice::print(format_args!(

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use highwater_http::{Method, Refusal, Request, Status};
 
 use super::access::Caller;
-use super::{metrics, settings, stats};
-use crate::telemetry::watch::{State, Watch};
+use super::{ServerView, metrics, settings, stats};
+use crate::telemetry::watch::State;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
@@ -38,18 +38,18 @@ enum Route {
     File(&'static str, &'static str),
 }
 
-pub fn answer(watch: &Watch, caller: Caller, request: &Request<'_>, body: &[u8]) -> Reply {
-    try_answer(watch, caller, request, body).unwrap_or_else(Reply::from)
+pub fn answer(view: &ServerView, caller: Caller, request: &Request<'_>, body: &[u8]) -> Reply {
+    try_answer(view, caller, request, body).unwrap_or_else(Reply::from)
 }
 
 fn try_answer(
-    watch: &Watch,
+    view: &ServerView,
     caller: Caller,
     request: &Request<'_>,
     body: &[u8],
 ) -> Result<Reply, Refusal> {
     if request.path == b"/purge" {
-        return purge(watch, caller, request, body);
+        return purge(view, caller, request, body);
     }
     let route = Route::of(request.path).ok_or(NOT_FOUND)?;
     match (&route, request.method) {
@@ -58,19 +58,19 @@ fn try_answer(
         (_, Method::Get | Method::Head) => caller.may_read(request)?,
         (Route::Settings, _) if request.method_name == "POST" => {
             caller.may_tune(request)?;
-            if let Err(why) = settings::change(watch, body) {
+            if let Err(why) = settings::change(&view.watch, body) {
                 return Ok(Reply::new(Status::BAD_REQUEST, TEXT, why + "\n"));
             }
         }
         (Route::Settings, _) => return Ok(Reply::wrong_method("GET, HEAD, POST")),
         _ => return Ok(Reply::wrong_method("GET, HEAD")),
     }
-    Ok(route.get(watch))
+    Ok(route.get(view))
 }
 
 /// The body has a URL on each line.
 fn purge(
-    watch: &Watch,
+    view: &ServerView,
     caller: Caller,
     request: &Request<'_>,
     body: &[u8],
@@ -95,7 +95,7 @@ fn purge(
             .all(|url| url.starts_with(b"http") || *url == b"*")
     {
         return Err(NO_URL);
-    } else if watch.dispatch.model.forks() {
+    } else if view.watch.dispatch.model.forks() {
         return Err(FORKED);
     }
     let purged: usize = urls.into_iter().map(crate::filter::cache::purge).sum();
@@ -125,18 +125,18 @@ impl Route {
         })
     }
 
-    fn get(self, watch: &Watch) -> Reply {
+    fn get(self, view: &ServerView) -> Reply {
         let json = |value: serde_json::Value| Reply::new(Status::OK, JSON, format!("{value}\n"));
         match self {
             Self::Health => Reply::new(Status::OK, TEXT, "ok\n"),
-            Self::Readiness => match watch.state() {
+            Self::Readiness => match view.watch.state() {
                 State::Serving => Reply::new(Status::OK, TEXT, "ready\n"),
                 State::Starting => Reply::new(Status::SERVICE_UNAVAILABLE, TEXT, "starting\n"),
                 State::Draining => Reply::new(Status::SERVICE_UNAVAILABLE, TEXT, "draining\n"),
             },
-            Self::Metrics => Reply::new(Status::OK, PROMETHEUS, metrics::text(watch)),
-            Self::Stats => json(stats::document(watch)),
-            Self::Settings => json(settings::in_force(watch).into_iter().collect()),
+            Self::Metrics => Reply::new(Status::OK, PROMETHEUS, metrics::text(view)),
+            Self::Stats => json(stats::document(&view.watch)),
+            Self::Settings => json(settings::in_force(&view.watch).into_iter().collect()),
             Self::File(media_type, text) => Reply::new(Status::OK, media_type, text),
         }
     }

@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 use highwater_io::task::{Order, TaskId};
 use highwater_io::{DriverKind, EventLoop, Listener, Options, Socket};
 
+use super::ServerView;
 use super::access::Caller;
 use super::exchange;
-use crate::telemetry::watch::Watch;
 
 pub const MAX_CONNECTIONS: usize = 32;
 /// For a whole exchange.
@@ -29,7 +29,7 @@ const PATIENCE_WHEN_FULL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(20);
 
 pub struct Server {
-    watch: Arc<Watch>,
+    view: Arc<ServerView>,
     is_open: bool,
     /// The oldest first.
     visits: VecDeque<Visit>,
@@ -58,14 +58,14 @@ struct Visit {
 }
 
 impl Server {
-    pub fn new(socket: Arc<OwnedFd>, is_open: bool, watch: Arc<Watch>) -> io::Result<Self> {
+    pub fn new(socket: Arc<OwnedFd>, is_open: bool, view: Arc<ServerView>) -> io::Result<Self> {
         // A ring would take locked memory that the workers may need.
         let event_loop = EventLoop::new(Options {
             driver: DriverKind::Epoll,
             ..Options::default()
         })?;
         Ok(Self {
-            watch,
+            view,
             is_open,
             visits: VecDeque::new(),
             listener: Some(Listener::new(socket)?),
@@ -132,11 +132,11 @@ impl Server {
                 .and_then(|at| at.as_socket());
             Caller::tcp(peer.ip(), ours.map(|ours| ours.ip()), self.is_open)
         });
-        let (socket, watch) = (Socket::new(fd), Arc::clone(&self.watch));
+        let (socket, view) = (Socket::new(fd), Arc::clone(&self.view));
         let deadline = Rc::new(Cell::new(now + PATIENCE));
         let visit_deadline = Rc::downgrade(&deadline);
         let task = highwater_io::spawn(async move {
-            let mut exchange = pin!(exchange::serve(&socket, caller, &watch));
+            let mut exchange = pin!(exchange::serve(&socket, caller, &view));
             poll_fn(|cx| match exchange.as_mut().poll(cx) {
                 // A connection that broke concerns nobody else.
                 Poll::Ready(_) => Poll::Ready(()),

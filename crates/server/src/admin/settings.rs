@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use serde_json::Value;
 
-use crate::config::{AcceptLimit, Dispatch, Model, WorkOrder, name_of};
+use crate::config::{AcceptLimit, Dispatch, Model, WorkOrder, name_of, values};
 use crate::telemetry::notice;
-use crate::telemetry::tuning::{self, Tuning};
+use crate::telemetry::tuning::Tuning;
 use crate::telemetry::watch::Watch;
 
 /// Values by key, both spelt as on the command line.
@@ -97,7 +97,7 @@ impl Key {
                 tuning.order = WorkOrder::from_str(text, false)
                     .map_err(|_| "give ready, fifo, lifo or srpt")?;
             }
-            Self::TargetDelay => tuning.target_delay = tuning::target_delay(text)?,
+            Self::TargetDelay => tuning.target_delay = values::target_delay(text)?,
         }
         Ok(())
     }

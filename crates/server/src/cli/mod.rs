@@ -1,28 +1,20 @@
 //! The command line: picks a subcommand, and turns its outcome into an exit status.
 
-mod acme;
-mod admin;
-mod dispatch;
-mod keys;
-mod operating;
 mod proxy;
-mod run;
 mod serve;
-mod settings;
-mod tls;
 mod tune;
-pub mod values;
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Config;
-use crate::supervisor;
+use crate::config::values::{self, ListenOn};
+use crate::config::{self, Config, SettingError, Settings, Sites, file};
 use crate::telemetry::notice;
-pub use run::load;
+use crate::{supervisor, tls};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -44,13 +36,49 @@ enum Command {
     #[command(mut_arg("cache_size", |flag| flag.hide(true)))]
     Proxy(Box<proxy::Args>),
     /// Serve the sites of a configuration file
-    Run(run::Args),
+    Run(FileArgs),
     /// Validate a configuration file, and bind nothing
-    Check(run::Args),
+    Check(FileArgs),
     /// Change a running server's dispatch settings, through its admin interface
     Tune(tune::Args),
     #[command(hide = true)]
     Manuals(highwater_manual::Args),
+}
+
+#[derive(clap::Args)]
+struct FileArgs {
+    /// A TOML file of listeners, sites and routes
+    file: PathBuf,
+}
+
+// The flags that `serve` and `proxy` share.
+#[derive(clap::Args)]
+struct ServerArgs {
+    /// Where to listen: IP:PORT, [IPv6]:PORT, PORT (loopback), :PORT (every interface) or
+    /// unix:PATH; repeatable [default: 8080]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
+    listen: Vec<ListenOn>,
+    /// Print the dispatch settings that would be in force, and exit
+    #[arg(long)]
+    print_config: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl ServerArgs {
+    fn into_request(self, sites: Sites) -> anyhow::Result<Request> {
+        let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
+        let config = self.settings.into_config(listen, sites);
+        let config = config.map_err(SettingError::with_flags)?;
+        tls::warn(&config.sites);
+        Ok(match self.print_config {
+            true => Request::Print(config::describe(
+                &config.dispatch,
+                config.files.cache_bytes > 0,
+            )),
+            false => Request::Serve(Box::new(config)),
+        })
+    }
 }
 
 /// What a valid command asks for.
@@ -86,12 +114,29 @@ fn interpret(command: Command) -> anyhow::Result<Request> {
         Command::Proxy(args) => args.into_request(),
         Command::Run(args) => load(&args.file).map(|config| Request::Serve(Box::new(config))),
         Command::Check(args) => {
-            load(&args.file).map(|config| Request::Print(run::summary(&args.file, &config)))
+            load(&args.file).map(|config| Request::Print(summary(&args.file, &config)))
         }
     }
 }
 
-/// What the same command line gives now.
+fn load(path: &Path) -> anyhow::Result<Config> {
+    let config = file::load(path)?;
+    tls::warn(&config.sites);
+    Ok(config)
+}
+
+/// What `check` prints for a valid file.
+fn summary(path: &Path, config: &Config) -> String {
+    let count = |count, what| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
+    format!(
+        "{} is valid: {}, {}\n",
+        path.display(),
+        count(config.sites.all().len(), "site"),
+        count(config.sites.routes().count(), "route")
+    )
+}
+
+/// For a reload: interprets the same command line again, with the files as they are now.
 fn configure_again() -> anyhow::Result<Config> {
     match interpret(Cli::try_parse()?.command)? {
         Request::Serve(config) => Ok(*config),

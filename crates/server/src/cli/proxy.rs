@@ -8,12 +8,10 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use highwater_transport::tls::Trust;
 
-use super::Request;
-use super::settings::Settings;
-use super::values::{self, ListenOn};
+use super::{Request, ServerArgs};
 use crate::config::{
     Action, Address, Backends, Endpoint, HealthCheck, Patience, Proxy, Sites, TrustStores,
-    Upstream, Verification, health_target,
+    Upstream, Verification, health_target, values,
 };
 
 #[derive(clap::Args)]
@@ -22,10 +20,6 @@ pub struct Args {
     /// The back ends: http://HOST[:PORT], https://HOST[:PORT], HOST:PORT or unix:PATH
     #[arg(required = true, value_name = "BACKEND", num_args = 1..=64)]
     upstreams: Vec<String>,
-    /// Where to listen: IP:PORT, [IPv6]:PORT, PORT (loopback), :PORT (every interface) or
-    /// unix:PATH; repeatable [default: 8080]
-    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
-    listen: Vec<ListenOn>,
     /// A fixed limit on the requests that each back end has at once [default: learnt]
     #[arg(long, value_name = "N")]
     max_in_flight: Option<NonZeroUsize>,
@@ -54,7 +48,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "backend_ca")]
     backend_insecure: bool,
     #[command(flatten)]
-    settings: Settings,
+    server: ServerArgs,
 }
 
 impl Args {
@@ -80,8 +74,7 @@ impl Args {
             strips_prefix: false,
             request_fields: Vec::new(),
         });
-        let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
-        let mut request = (self.settings).into_request(listen, Sites::only(None, Some(action)))?;
+        let mut request = self.server.into_request(Sites::only(None, Some(action)))?;
         if let Request::Serve(config) = &mut request {
             config.inputs.extend(self.backend_ca);
             for upstream in upstreams {

@@ -4,21 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use super::Request;
-use super::settings::Settings;
-use super::values::{self, ListenOn};
+use super::{Request, ServerArgs};
 use crate::config::{Directory, Model, Root, Sites};
-use crate::handler::files;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The directory to serve
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Where to listen: IP:PORT, [IPv6]:PORT, PORT (loopback), :PORT (every interface) or
-    /// unix:PATH; repeatable [default: 8080]
-    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
-    listen: Vec<ListenOn>,
     /// List the directories that have no index.html
     #[arg(long)]
     browse: bool,
@@ -29,7 +22,7 @@ pub struct Args {
     #[arg(long)]
     follow_symlinks: bool,
     #[command(flatten)]
-    settings: Settings,
+    server: ServerArgs,
 }
 
 impl Args {
@@ -44,14 +37,13 @@ impl Args {
             spa: self.spa,
             ..Directory::new(Root::new(self.dir, self.follow_symlinks))
         };
-        let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
         let sites = Sites::only(Some(directory), None);
-        let request = self.settings.into_request(listen, sites)?;
+        let request = self.server.into_request(sites)?;
         // Under inetd a client is already waiting, and is owed a response in any case.
         if let Request::Serve(config) = &request
             && config.dispatch.model != Model::Inetd
         {
-            config.sites.roots().try_for_each(files::check)?;
+            config.sites.roots().try_for_each(Root::check)?;
         }
         Ok(request)
     }

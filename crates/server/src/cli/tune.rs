@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 
-use super::{BAD_USAGE, FAILED, admin, fail};
+use super::{BAD_USAGE, FAILED, fail};
 use crate::admin::Settings;
 use crate::admin::client::{self, Verdict};
-use crate::config::Address;
+use crate::config::{Address, values};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
     /// The address that the server was given with --admin
-    #[arg(long, value_name = "ADDR", value_parser = admin::address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::admin_address)]
     admin: Address,
 }
 

@@ -1,6 +1,8 @@
 //! How events are learnt of, how work is ordered, and who does it.
 
+use std::fmt;
 use std::num::NonZeroUsize;
+use std::str::FromStr;
 use std::time::Duration;
 
 use highwater_io::{DriverKind, Eagerness, Options, SendMethod};
@@ -75,6 +77,36 @@ pub enum AcceptLimit {
     AtMost(NonZeroUsize),
     /// Accept until the queue is found empty.
     Unlimited,
+}
+
+impl AcceptLimit {
+    /// 0 is no limit.
+    #[inline]
+    pub fn fixed(count: usize) -> Self {
+        NonZeroUsize::new(count).map_or(Self::Unlimited, Self::AtMost)
+    }
+}
+
+impl FromStr for AcceptLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse::<u32>() {
+            Ok(count) if count != u32::MAX => Ok(Self::fixed(count as usize)),
+            _ if text == "auto" => Ok(Self::Auto),
+            _ => Err("give a number, 0 for no limit, or auto"),
+        }
+    }
+}
+
+impl fmt::Display for AcceptLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Unlimited => f.write_str("0"),
+            Self::AtMost(count) => count.fmt(f),
+        }
+    }
 }
 
 /// Which of the ready connections is served first.

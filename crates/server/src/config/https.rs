@@ -1,9 +1,11 @@
 //! What the operator chose about HTTPS.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use highwater_transport::tls::Identity;
+use highwater_transport::tls::{Fault, Identity};
 
 /// A site's part.
 #[derive(Debug, Default)]
@@ -24,6 +26,8 @@ pub enum Certificate {
     Unsaid,
     Off,
     Given(Identity),
+    /// Generated at start, for the site's hosts and for loopback.
+    SelfSigned,
     /// By ACME, one for each host.
     Managed,
 }
@@ -59,4 +63,31 @@ impl Https {
 /// Zero is allowed: it has browsers forget the site.
 pub fn max_age(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).or(Err("give a time with its unit: 5m, 30d, 1y"))
+}
+
+pub struct IdentityError {
+    /// Whether the key's file is at fault, and not the chain's.
+    pub in_key: bool,
+    pub message: String,
+}
+
+/// Reads a certificate chain and its private key. The two paths may be the same.
+pub fn load_identity(chain: &Path, key: &Path) -> Result<Identity, IdentityError> {
+    let read = |path: &Path, in_key| {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
+        read.map(|_| bytes).map_err(|error| IdentityError {
+            in_key,
+            message: format!("cannot read {}: {error}", path.display()),
+        })
+    };
+    Identity::from_pem(&read(chain, false)?, &read(key, true)?).map_err(|fault| {
+        let (chain, key, in_key) = (chain.display(), key.display(), fault.is_the_keys());
+        let message = match fault {
+            Fault::Mismatch => format!("cannot use {key} with {chain}: {fault}"),
+            _ if in_key => format!("cannot use {key}: {fault}"),
+            _ => format!("cannot use {chain}: {fault}"),
+        };
+        IdentityError { in_key, message }
+    })
 }

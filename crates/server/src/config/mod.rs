@@ -12,9 +12,11 @@ mod process;
 mod responses;
 mod routes;
 mod scripts;
+mod settings;
 mod sites;
 mod template;
 mod trust;
+pub mod values;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -34,6 +36,7 @@ pub use process::{Process, User};
 pub use responses::*;
 pub use routes::Routes;
 pub use scripts::*;
+pub use settings::{SettingError, Settings, describe};
 pub use sites::*;
 pub use template::*;
 pub use trust::{Trust, forwarded_field};
@@ -46,8 +49,6 @@ pub struct Config {
     pub inputs: Vec<PathBuf>,
     pub sites: Arc<Sites>,
     pub listen: Vec<Listen>,
-    /// Present if any listener has TLS.
-    pub tls: Option<highwater_transport::tls::Server>,
     pub acme: Option<Acme>,
     pub dispatch: Dispatch,
     pub limits: Limits,
@@ -57,7 +58,7 @@ pub struct Config {
     pub access_log: Option<AccessLog>,
     pub process: Process,
     pub trust: Trust,
-    pub admin: crate::admin::Options,
+    pub admin: AdminOptions,
 }
 
 impl Config {
@@ -150,6 +151,14 @@ pub struct Files {
     /// For all workers together. 0 is no cache.
     pub cache_bytes: u64,
     pub disk_helpers: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct AdminOptions {
+    pub address: Option<Address>,
+    /// Other machines may read the interface, under any host name.
+    pub is_open: bool,
+    pub print_stats: bool,
 }
 
 #[derive(Clone, Debug)]

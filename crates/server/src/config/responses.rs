@@ -1,6 +1,7 @@
 //! What a site adds to its responses.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 
@@ -28,7 +29,7 @@ pub struct HeaderRule {
 #[derive(Debug)]
 pub struct ErrorPage {
     pub statuses: RangeInclusive<u16>,
-    /// A whole line.
-    pub content_type: Box<str>,
+    /// Its extension gives the media type.
+    pub path: PathBuf,
     pub body: Bytes,
 }

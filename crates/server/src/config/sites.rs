@@ -1,14 +1,18 @@
 //! Sites and their routes. Finding a site costs the same however many there are.
 
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use anyhow::Context;
 use bytes::Bytes;
 use foldhash::HashMap;
 use highwater_http::Status;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
-use super::{ErrorPage, Guards, Header, HeaderRule, Pattern, Routes, Template};
+use super::{Certificate, ErrorPage, Guards, Header, HeaderRule, Pattern, Routes, Template};
 
 /// RFC 1035, section 2.3.4.
 pub const LONGEST_HOST: usize = 255;
@@ -135,6 +139,20 @@ impl Root {
             follow_symlinks,
         })
     }
+
+    /// Checks that the directory opens with the system call and flags that serving it needs.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let open = |resolve| openat2(CWD, &self.path, flags, Mode::empty(), resolve).map(drop);
+        match open(ResolveFlags::CACHED) {
+            Err(Errno::NOSYS | Errno::INVAL | Errno::PERM) => Err(io::Error::other(
+                "this needs the openat2 system call of Linux 5.12 or later, and it is missing or forbidden",
+            )),
+            Err(Errno::AGAIN) => open(ResolveFlags::empty()).map_err(io::Error::from),
+            outcome => outcome.map_err(io::Error::from),
+        }
+        .with_context(|| format!("cannot serve {}", self.path.display()))
+    }
 }
 
 impl Handler {
@@ -201,6 +219,17 @@ impl Sites {
     /// Their hosts must stay as they are.
     pub fn all_mut(&mut self) -> &mut [Site] {
         &mut self.all
+    }
+
+    /// The index of the first site that has a certificate.
+    pub fn first_with_certificate(&self) -> Option<usize> {
+        let has_none = |site: &Site| {
+            matches!(
+                site.https.certificate,
+                Certificate::Unsaid | Certificate::Off
+            )
+        };
+        self.all.iter().position(|site| !has_none(site))
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Route> {

@@ -5,6 +5,7 @@ use bytes::BytesMut;
 use highwater_http::{FieldLines, Status};
 
 use crate::config::{Action, Header, Route, Site};
+use crate::handler::files::MediaType;
 use crate::message::{Body, Response};
 
 /// Responses share blocks of this size. A block is used again once all of them have been sent.
@@ -40,7 +41,9 @@ impl HeaderFilter {
         self.fields.extend_from_slice(&response.fields);
         if let Some(page) = site.error_page(response.status).filter(|_| is_refusal) {
             self.remove(|name| name.eq_ignore_ascii_case(b"content-type"));
-            self.fields.extend_from_slice(page.content_type.as_bytes());
+            let media_type = MediaType::of(page.path.as_os_str().as_encoded_bytes());
+            self.fields
+                .extend(format!("Content-Type: {media_type}\r\n").bytes());
             response.body = Body::Bytes(page.body.clone());
         }
         let applies = |header: &&Header| {

@@ -75,7 +75,7 @@ impl Context {
     ) -> Self {
         let files = Rc::new(files);
         Self {
-            tls: RefCell::new(config.tls.clone()),
+            tls: RefCell::new(shared.tls.clone()),
             handshakes: Gate::new(config.dispatch.admission),
             state: Arc::clone(&shared.state),
             service: RefCell::new(Rc::new(Service::new(shared, Rc::clone(&files), counters))),
@@ -103,12 +103,12 @@ impl Context {
         shared: Arc<service::Shared>,
         access_log: Option<AccessLog>,
     ) {
+        self.tls.replace(shared.tls.clone());
         self.service.replace(Rc::new(Service::new(
             shared,
             Rc::clone(&self.files),
             self.counters,
         )));
-        self.tls.replace(config.tls.clone());
         self.limits.set(config.limits);
         self.timeouts.set(config.timeouts);
         self.per_client

@@ -5,7 +5,7 @@ use highwater_http::{Method, Refusal, Request, Status};
 
 use crate::config::{Certificate, Https, host_name};
 use crate::message::{Origin, Response};
-use crate::tls::acme::shelf;
+use crate::tls::CertificateStore;
 
 const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 const NO_HOST: Refusal = Refusal::new(
@@ -21,12 +21,18 @@ const NOT_SECURE: Refusal = Refusal::new(
 
 /// The answer to an ACME challenge, a redirect, or a refusal.
 #[inline]
-pub fn intercept(https: &Https, request: &Request<'_>, origin: Origin) -> Option<Response> {
+pub fn intercept(
+    https: &Https,
+    certificates: &CertificateStore,
+    request: &Request<'_>,
+    origin: Origin,
+) -> Option<Response> {
     if !request.target.starts_with(b"/") && is_misdirected(request.target, origin) {
         return Some(Response::refusal(NOT_SECURE));
     }
     if matches!(https.certificate, Certificate::Managed)
-        && let Some(text) = (request.path.strip_prefix(CHALLENGES)).and_then(shelf::http_answer)
+        && let Some(text) = (request.path.strip_prefix(CHALLENGES))
+            .and_then(|token| certificates.http_answer(token))
     {
         return Some(Response::text(Status::OK, text.into()));
     }

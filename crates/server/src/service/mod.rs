@@ -81,7 +81,8 @@ impl Service {
         let Some(site) = self.shared.sites.find(request.host) else {
             return Outcome::Ready(Response::refusal(NO_SITE));
         };
-        if let Some(response) = https::intercept(&site.https, request, origin) {
+        let certificates = &self.shared.state.certificates;
+        if let Some(response) = https::intercept(&site.https, certificates, request, origin) {
             return Outcome::Ready(response);
         }
         let paths = &mut *self.paths.borrow_mut();

@@ -9,6 +9,7 @@ use crate::config::{Config, Sites};
 use crate::filter::cache;
 use crate::routing::access::AccessControl;
 use crate::routing::password::Hasher;
+use crate::tls::CertificateStore;
 
 /// What all workers share, and what outlives a reload. It is made before any worker is forked.
 #[derive(Default)]
@@ -16,11 +17,14 @@ pub struct ServerState {
     pub(super) access: AccessControl,
     /// Each client's open connections, for `--max-conns-per-client`.
     pub clients: Mutex<Clients>,
+    pub certificates: Arc<CertificateStore>,
 }
 
 /// What the pipelines of one process share, for one `Config`.
 pub struct Shared {
     pub state: Arc<ServerState>,
+    /// Present if any site has a certificate.
+    pub tls: Option<highwater_transport::tls::Server>,
     pub(super) sites: Arc<Sites>,
     pub(super) roster: Arc<Roster>,
     pub(super) passwords: Hasher,
@@ -32,6 +36,7 @@ impl Shared {
         let threads = config.dispatch.workers.get().div_ceil(4).min(4);
         Arc::new(Self {
             sites: Arc::clone(&config.sites),
+            tls: state.certificates.server(&config.sites),
             roster: Roster::new(config),
             passwords: Hasher::new(threads, state.access.verified.clone()),
             state,

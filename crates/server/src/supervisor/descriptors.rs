@@ -7,6 +7,7 @@ use anyhow::ensure;
 use highwater_io::{DriverKind, SendMethod};
 use rustix::process::{Resource, getrlimit};
 
+use crate::admin;
 use crate::config::{Config, Dispatch, Handler, Model};
 use crate::telemetry::notice;
 use crate::worker::Shares;
@@ -56,7 +57,7 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     let asked = dispatch.max_connections.map(usize::from);
     let most = asked.unwrap_or(usize::MAX).min(MOST as usize);
     let wanted = dispatch.workers.get().min(most);
-    let free = limit.saturating_sub(FOR_PROCESS + config.admin.descriptors());
+    let free = limit.saturating_sub(FOR_PROCESS + admin::descriptors(&config.admin));
     // Many routes seldom all run their most, and must leave room to serve.
     let free = free - for_scripts(config).min(free / 2);
     let for_worker = for_worker(dispatch);

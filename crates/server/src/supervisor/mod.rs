@@ -19,7 +19,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
 
-use crate::admin::Admin;
+use crate::admin::{Admin, ServerView};
 use crate::config::{Config, Model};
 use crate::runtime;
 use crate::telemetry::access_log::Writer;
@@ -45,11 +45,16 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     };
     let plan = Plan::new(config, shares);
     let config = &plan.config;
+    plan.state.certificates.configure(config)?;
     let admins = take_admins(config, &mut inherited);
     let (bound, sets) = listeners::open(config, runtime::sockets_per_address(&plan), inherited)?;
     let (admin_label, mut admin) = open_admin(config, admins)?;
     let sockets = sets.iter().flatten().map(|listener| &listener.socket);
     let watch = Watch::new(plan.table, sockets, &config.dispatch);
+    let view = Arc::new(ServerView {
+        watch: Arc::clone(&watch),
+        state: Arc::clone(&plan.state),
+    });
     let program = upgrade::program();
     let sandbox = privileges::give_up(config, &program, sandbox)?;
     let prepared = runtime::prepare(plan.clone(), sets, || admin.close())?;
@@ -57,9 +62,10 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     // Nothing above may start a thread: a sandbox binds only later ones, and a model may fork.
     // A predecessor answers the probes until we are ready.
     if predecessor.is_none() {
-        admin.start(&watch)?;
+        admin.start(&view)?;
     }
-    acme::manage(config.acme.clone());
+    let mut acme = acme::Manager::new(Arc::clone(&plan.state.certificates));
+    acme.configure(config.acme.clone());
     let mut writer = Writer::new(plan.table.common_row());
     let log = config.access_log.as_ref().map(|log| writer.open(log));
     let log = log.transpose()?;
@@ -75,16 +81,17 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
         program,
         sandbox,
         bound,
+        acme,
         admin,
         admin_label,
-        watch,
+        view,
         writer,
         events,
     };
     let outcome = supervisor.supervise(&inbox);
     drop(supervisor.running);
     supervisor.writer.finish();
-    supervisor.admin.finish(&supervisor.watch);
+    supervisor.admin.finish(&watch);
     notice::flush();
     outcome
 }

@@ -17,12 +17,11 @@ use super::listeners::Bound;
 use super::sandbox::Sandbox;
 use super::signals::Request;
 use super::{Load, reload, systemd, upgrade};
-use crate::admin::Admin;
+use crate::admin::{Admin, ServerView};
 use crate::runtime::{self, Report, Running};
 use crate::telemetry::access_log::Writer;
 use crate::telemetry::counters::Counter;
 use crate::telemetry::notice::{self, Throttle};
-use crate::telemetry::watch::Watch;
 use crate::tls::acme;
 use crate::worker::Plan;
 
@@ -56,9 +55,10 @@ pub struct Supervisor {
     pub program: PathBuf,
     pub sandbox: Option<Sandbox>,
     pub bound: Vec<Bound>,
+    pub acme: acme::Manager,
     pub admin: Admin,
     pub admin_label: Label,
-    pub watch: Arc<Watch>,
+    pub view: Arc<ServerView>,
     pub writer: Writer,
     pub events: Sender<Event>,
 }
@@ -112,8 +112,8 @@ impl Supervisor {
     }
 
     fn on_ready(&mut self, drivers: String, uring_refusal: Option<String>) -> anyhow::Result<()> {
-        self.watch.set_ready(drivers.clone());
-        self.admin.start(&self.watch)?;
+        self.view.watch.set_ready(drivers.clone());
+        self.admin.start(&self.view)?;
         announce(&self.plan, &self.bound, &drivers, uring_refusal);
         self.admin.announce();
         let Stage::Starting(predecessor) = &mut self.stage else {
@@ -142,7 +142,7 @@ impl Supervisor {
             }
             _ => systemd::stopping(),
         }
-        self.watch.begin_draining();
+        self.view.watch.begin_draining();
         self.running.stop();
     }
 
@@ -172,6 +172,7 @@ impl Supervisor {
         kept.extend(reload::check_room(&config, self.plan.shares)?);
         let log = config.access_log.as_ref().map(|log| self.writer.open(log));
         let log = log.transpose()?;
+        self.plan.state.certificates.configure(&config)?;
 
         // Nothing below can fail.
         let table = self.plan.table;
@@ -180,7 +181,7 @@ impl Supervisor {
             &old.dispatch,
             &config.dispatch,
         ));
-        acme::manage(config.acme.clone());
+        self.acme.configure(config.acme.clone());
         self.plan.config = config;
         self.running.reload(self.plan.clone().share(log));
         kept.into_iter().for_each(notice::post);
@@ -246,8 +247,8 @@ impl Supervisor {
         self.stage = Stage::Replaced;
         systemd::replaced_by(pid);
         self.admin.give_way();
-        acme::manage(None);
-        self.watch.begin_draining();
+        self.acme.configure(None);
+        self.view.watch.begin_draining();
         self.running.give_way();
         // A worker's last turn with a listener may still resize it.
         upgrade::wait_until(RELEASE_PATIENCE, || {

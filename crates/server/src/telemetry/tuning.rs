@@ -1,15 +1,11 @@
 //! The settings that `highwater tune` changes in a running server. They fit one word, so a worker
 //! never sees half of a change.
 
-use std::fmt;
-use std::num::NonZeroUsize;
-use std::str::FromStr;
 use std::time::Duration;
 
+use crate::config::values::MAX_TARGET_DELAY;
 use crate::config::{AcceptLimit, Dispatch, WorkOrder};
 
-const SHORTEST_TARGET: Duration = Duration::from_millis(1);
-const LONGEST_TARGET: Duration = Duration::from_secs(60);
 const AUTO: u32 = u32::MAX;
 const ORDERS: [WorkOrder; 4] = [
     WorkOrder::Ready,
@@ -24,14 +20,6 @@ pub struct Tuning {
     pub order: WorkOrder,
     /// Kept to the microsecond. Zero without admission control.
     pub target_delay: Duration,
-}
-
-/// Parses a target delay.
-pub fn target_delay(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|delay| (SHORTEST_TARGET..=LONGEST_TARGET).contains(delay))
-        .ok_or("give a time from 1ms to 60s, with its unit")
 }
 
 impl Tuning {
@@ -50,7 +38,7 @@ impl Tuning {
             AcceptLimit::Unlimited => 0,
             AcceptLimit::AtMost(count) => (count.get() as u64).min(u64::from(AUTO) - 1),
         };
-        let delay = self.target_delay.min(LONGEST_TARGET).as_micros() as u64;
+        let delay = self.target_delay.min(MAX_TARGET_DELAY).as_micros() as u64;
         accept_limit | (self.order as u64) << 32 | delay << 34
     }
 
@@ -59,37 +47,10 @@ impl Tuning {
         Self {
             accept_limit: match word as u32 {
                 AUTO => AcceptLimit::Auto,
-                count => fixed_limit(count as usize),
+                count => AcceptLimit::fixed(count as usize),
             },
             order: ORDERS[(word >> 32) as usize & 3],
             target_delay: Duration::from_micros(word >> 34),
-        }
-    }
-}
-
-#[inline]
-fn fixed_limit(count: usize) -> AcceptLimit {
-    NonZeroUsize::new(count).map_or(AcceptLimit::Unlimited, AcceptLimit::AtMost)
-}
-
-impl FromStr for AcceptLimit {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.parse::<u32>() {
-            Ok(count) if count != AUTO => Ok(fixed_limit(count as usize)),
-            _ if text == "auto" => Ok(Self::Auto),
-            _ => Err("give a number, 0 for no limit, or auto"),
-        }
-    }
-}
-
-impl fmt::Display for AcceptLimit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.write_str("auto"),
-            Self::Unlimited => f.write_str("0"),
-            Self::AtMost(count) => count.fmt(f),
         }
     }
 }
@@ -99,6 +60,7 @@ mod tests {
     use clap::ValueEnum;
 
     use super::*;
+    use crate::config::values::target_delay;
 
     #[test]
     fn every_setting_survives_its_word() {

@@ -36,7 +36,7 @@ pub struct Plan {
     pub config: Config,
     pub shares: Shares,
     pub table: Table,
-    state: Arc<service::ServerState>,
+    pub state: Arc<service::ServerState>,
 }
 
 /// What the workers of one process have in common. None of it is locked on a cache hit.

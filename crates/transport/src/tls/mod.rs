@@ -19,6 +19,7 @@ pub use identity::{Fault, Identity};
 pub(crate) use records::{MAX_PLAINTEXT, Opened, Records};
 pub use server::{Choose, Established, Handshake, Hello, Server};
 pub use session::Session;
+pub use tickets::Tickets;
 pub use verifier::Trust;
 
 /// What is spoken inside TLS, as agreed by ALPN.

@@ -12,8 +12,7 @@ use rustls::sign::CertifiedKey;
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData};
 use rustls::{HandshakeKind, ServerConfig, crypto};
 
-use super::tickets::TICKETS;
-use super::{Identity, Protocol, Records, invalid};
+use super::{Identity, Protocol, Records, Tickets, invalid};
 
 /// The protocol of an authority that checks a challenge (RFC 8737).
 const ACME_ALPN: &[u8] = b"acme-tls/1";
@@ -34,7 +33,7 @@ pub trait Choose: fmt::Debug + Send + Sync + 'static {
     fn choose(&self, hello: Hello<'_>) -> Option<Identity>;
 }
 
-/// Starts handshakes. All servers of a process resume each other's sessions.
+/// Starts handshakes.
 #[derive(Clone, Debug)]
 pub struct Server(Arc<ServerConfig>);
 
@@ -53,7 +52,7 @@ pub struct Established {
 
 impl Server {
     /// `protocols` are in order of preference.
-    pub fn new(chooser: impl Choose, protocols: &[Protocol]) -> Self {
+    pub fn new(chooser: impl Choose, protocols: &[Protocol], tickets: Arc<Tickets>) -> Self {
         let mut provider = crypto::aws_lc_rs::default_provider();
         // Given P-384, rustls prefers it to the X25519 that a client has already sent. That costs
         // a round trip, and doubles the CPU of a handshake.
@@ -71,7 +70,7 @@ impl Server {
         // rustls refuses a client with whom it has no name in common.
         let names = names.chain([&b"http/1.0"[..], ACME_ALPN]);
         config.alpn_protocols = names.map(<[u8]>::to_vec).collect();
-        config.ticketer = TICKETS.clone();
+        config.ticketer = tickets;
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 1;
         config.enable_secret_extraction = true;

@@ -4,7 +4,7 @@
 //! talking, and a key that has been dropped cannot be worked out from those that remain.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -14,9 +14,7 @@ use rustls::server::ProducesTickets;
 /// A key seals for one period, and opens for one more.
 const PERIOD: Duration = Duration::from_secs(6 * 3600);
 
-/// One for the process and those that it forks, so that tickets outlast a reload.
-pub static TICKETS: LazyLock<Arc<Tickets>> = LazyLock::new(|| Arc::new(Tickets::new()));
-
+/// Servers that share one, also across a fork, resume each other's sessions.
 pub struct Tickets {
     began: Instant,
     keys: Mutex<Arc<Keys>>,
@@ -29,8 +27,8 @@ struct Keys {
     previous: Option<LessSafeKey>,
 }
 
-impl Tickets {
-    fn new() -> Self {
+impl Default for Tickets {
+    fn default() -> Self {
         let mut secret = [0; 32];
         rand::fill(&mut secret).expect("the system has randomness");
         let keys = Keys {
@@ -44,7 +42,9 @@ impl Tickets {
             keys: Mutex::new(Arc::new(keys)),
         }
     }
+}
 
+impl Tickets {
     fn keys_at(&self, now: Instant) -> Arc<Keys> {
         let period = (now - self.began).as_secs() / PERIOD.as_secs();
         let mut keys = self.keys.lock().unwrap_or_else(PoisonError::into_inner);
@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_ticket_opens_in_its_period_and_the_next() {
-        let tickets = Tickets::new();
+        let tickets = Tickets::default();
         let keys_in = |period| tickets.keys_at(tickets.began + PERIOD * period);
         let ticket = keys_in(0).seal(b"session").unwrap();
         assert_eq!(keys_in(0).open(&ticket).unwrap(), b"session");

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::{Result, Table};
-use crate::cli::values::duration;
+use crate::config::values::duration;
 use crate::config::{Action, Caching, Handler};
 
 pub const KEYS: &[&str] = &["cache", "cache-lifetime", "compress"];

@@ -4,7 +4,6 @@ use highwater_http::path;
 
 use super::{Result, Table, Value};
 use crate::config::{Directory, Root};
-use crate::handler::files;
 
 pub const KEYS: &[&str] = &["files", "browse", "spa", "follow-symlinks", "try-files"];
 
@@ -13,7 +12,8 @@ pub fn read(route: &mut Table<'_>) -> Result<Option<Directory>> {
         return Ok(None);
     };
     let root = Root::new(value.path()?, route.flag("follow-symlinks")?);
-    files::check(&root).map_err(|error| value.error(format_args!("{error:#}")))?;
+    root.check()
+        .map_err(|error| value.error(format_args!("{error:#}")))?;
     let mut directory = Directory {
         browse: route.flag("browse")?,
         spa: route.flag("spa")?,

@@ -12,7 +12,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::Value;
-use crate::config::TrustStores;
+use crate::config::{Address, TrustStores};
 
 /// For the file and each that it names. It keeps a mistaken `/dev/zero` from taking all memory.
 const LARGEST: u64 = 64 << 20;
@@ -29,7 +29,7 @@ pub struct Document {
     directory: PathBuf,
     text: String,
     /// The files that it names and that were read, each once however many sites name it.
-    inputs: RefCell<BTreeMap<PathBuf, Bytes>>,
+    inputs: RefCell<BTreeMap<PathBuf, Option<Bytes>>>,
     /// What the top level may hold, since such a key is easily written below a table.
     pub(super) top_keys: OnceCell<Vec<String>>,
     pub(super) trust_stores: TrustStores,
@@ -82,12 +82,25 @@ impl Document {
         self.directory.join(path).components().collect()
     }
 
+    /// Makes a Unix socket's path relative to the file.
+    pub fn resolve_address(&self, address: Address) -> Address {
+        match address {
+            Address::Unix(path) => Address::Unix(self.resolve(&path.to_string_lossy())),
+            tcp => tcp,
+        }
+    }
+
+    /// Records a file that a reload will read again.
+    pub(super) fn add_input(&self, path: &Path) {
+        self.inputs.borrow_mut().entry(path.into()).or_default();
+    }
+
     pub(super) fn input(&self, path: &Path) -> io::Result<Bytes> {
         let mut inputs = self.inputs.borrow_mut();
-        if !inputs.contains_key(path) {
-            inputs.insert(path.into(), read_whole(path)?.into());
+        match inputs.entry(path.into()).or_default() {
+            Some(bytes) => Ok(bytes.clone()),
+            unread => Ok(unread.insert(read_whole(path)?.into()).clone()),
         }
-        Ok(inputs[path].clone())
     }
 
     pub(super) fn line_at(&self, offset: usize) -> usize {

@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use highwater_transport::tls::Identity;
 
 use super::{Result, Table, Value};
-use crate::config::{Certificate, Https, max_age};
-use crate::tls;
+use crate::config::{Certificate, Https, load_identity, max_age};
 
 pub const KEYS: &[&str] = &[
     "cert",
@@ -21,14 +20,14 @@ pub const KEYS: &[&str] = &[
 /// By the paths of the chain and the key, since many sites may share them.
 pub type Loaded = HashMap<[PathBuf; 2], Identity>;
 
-pub fn read(site: &mut Table<'_>, hosts: &[String], loaded: &mut Loaded) -> Result<Https> {
+pub fn read(site: &mut Table<'_>, loaded: &mut Loaded) -> Result<Https> {
     let hsts = match site.get("hsts", |value| value.parse(max_age))? {
         Some(age) => Some(Https::hsts_value(age, site.flag("hsts-subdomains")?)),
         None => None,
     };
     let (chain, key) = (site.take("cert"), site.take("key"));
     Ok(Https {
-        certificate: certificate(chain, key, site.take("tls"), hosts, loaded)?,
+        certificate: certificate(chain, key, site.take("tls"), loaded)?,
         key_file: key.or(chain).map(|value| value.path()).transpose()?,
         redirect: site.get("redirect-to-https", redirect)?.flatten(),
         hsts,
@@ -39,7 +38,6 @@ fn certificate<'a>(
     chain: Option<Value<'a>>,
     key: Option<Value<'a>>,
     tls: Option<Value<'a>>,
-    hosts: &[String],
     loaded: &mut Loaded,
 ) -> Result<Certificate> {
     match (chain, key, tls) {
@@ -49,9 +47,7 @@ fn certificate<'a>(
         (None, None, Some(tls)) if tls.as_bool() == Some(false) => Ok(Certificate::Off),
         (None, None, Some(tls)) => match tls.string().as_deref() {
             Ok("off") => Ok(Certificate::Off),
-            Ok("self-signed") => {
-                (tls::self_signed(hosts).map(Certificate::Given)).map_err(|error| tls.error(error))
-            }
+            Ok("self-signed") => Ok(Certificate::SelfSigned),
             _ => Err(
                 tls.error("give \"self-signed\" or \"off\" (`tls = true` belongs to a [[listen]])")
             ),
@@ -63,11 +59,9 @@ fn certificate<'a>(
 fn load(chain: Value<'_>, key: Value<'_>, loaded: &mut Loaded) -> Result<Certificate> {
     let paths = [chain.path()?, key.path()?];
     if !loaded.contains_key(&paths) {
-        let identity =
-            Identity::from_pem(&chain.contents()?, &key.contents()?).map_err(|fault| {
-                let at_fault = if fault.is_the_keys() { key } else { chain };
-                at_fault.error(tls::explain(fault, &paths[0], &paths[1]))
-            })?;
+        paths.iter().for_each(|path| chain.document.add_input(path));
+        let identity = load_identity(&paths[0], &paths[1])
+            .map_err(|error| if error.in_key { key } else { chain }.error(error.message))?;
         loaded.insert(paths.clone(), identity);
     }
     Ok(Certificate::Given(loaded[&paths].clone()))

@@ -1,4 +1,4 @@
-//! The configuration file: TOML in, parts of a `Config` out. Every error names a file and a line.
+//! The configuration file: TOML in, a `Config` out. Every error names a file and a line.
 
 mod application;
 mod directory;
@@ -6,6 +6,7 @@ mod document;
 mod environment;
 mod guards;
 mod https;
+mod load;
 mod proxy;
 mod redirects;
 mod responses;
@@ -16,6 +17,7 @@ mod table;
 mod value;
 
 pub use document::{Document, Error, Result};
-pub use site::{host, sites};
+pub use load::load;
+pub use site::host;
 pub use table::Table;
 pub use value::Value;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use highwater_transport::tls::Trust;
 
 use super::{Result, Table, Value};
-use crate::cli::values::duration;
+use crate::config::values::duration;
 use crate::config::{
     Action, Backends, HealthCheck, Patience, Proxy, Upstream, Verification, health_target,
 };

@@ -1,11 +1,9 @@
 //! What a site makes of its responses: `headers`, `[[site.header]]` and `error-pages`.
 
 use std::ops::RangeInclusive;
-use std::os::unix::ffi::OsStrExt;
 
 use super::{Result, Value};
 use crate::config::{ErrorPage, Header, HeaderRule, Pattern};
-use crate::handler::files::MediaType;
 
 const RULE_KEYS: &[&str] = &["match", "set"];
 
@@ -95,10 +93,9 @@ pub fn error_pages(value: &Value<'_>) -> Result<Vec<ErrorPage>> {
     let page = |entry: &Value<'_>| {
         let statuses = statuses(entry.key)
             .ok_or_else(|| entry.error("give a status from 400 to 599, or 4xx or 5xx"))?;
-        let media_type = MediaType::of(entry.path()?.as_os_str().as_bytes());
         Ok(ErrorPage {
             statuses,
-            content_type: format!("Content-Type: {media_type}\r\n").into(),
+            path: entry.path()?,
             body: entry.contents()?,
         })
     };

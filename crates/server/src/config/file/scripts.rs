@@ -9,11 +9,10 @@ use highwater_http::path;
 use rustix::fs::{Access, access};
 
 use super::{Result, Table, Value, proxy};
-use crate::cli::values::duration;
+use crate::config::values::duration;
 use crate::config::{
     Action, Backends, Cgi, Directory, Gateway, Keeping, Patience, Protocol, Root, Scripts, Upstream,
 };
-use crate::handler::files;
 
 pub const FASTCGI_KEYS: &[&str] = &[
     "fastcgi",
@@ -121,7 +120,8 @@ fn root(value: &Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -> 
         None => route.flag("follow-symlinks")?,
     };
     let root = Root::new(value.path()?, follow_symlinks);
-    files::check(&root).map_err(|error| value.error(format_args!("{error:#}")))?;
+    root.check()
+        .map_err(|error| value.error(format_args!("{error:#}")))?;
     Ok(root)
 }
 

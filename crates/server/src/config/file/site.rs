@@ -22,7 +22,7 @@ pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
     for value in top.list("site") {
         let mut table = value.table(&[KEYS, https::KEYS])?;
         let hosts = hosts(&mut table, &mut claimed)?;
-        let https = https::read(&mut table, &hosts, &mut identities)?;
+        let https = https::read(&mut table, &mut identities)?;
         sites.add(Site {
             https,
             ..site(table, hosts)?

@@ -145,17 +145,6 @@ pub struct Root<'a> {
 }
 
 impl<'a> Root<'a> {
-    pub fn check(config: &config::Root) -> io::Result<()> {
-        match open_directory(config, ResolveFlags::CACHED) {
-            Ok(_) => Ok(()),
-            Err(Errno::AGAIN) => Ok(open_directory(config, ResolveFlags::empty()).map(drop)?),
-            Err(Errno::NOSYS | Errno::INVAL | Errno::PERM) => Err(io::Error::other(
-                "this needs the openat2 system call of Linux 5.12 or later, and it is missing or forbidden",
-            )),
-            Err(errno) => Err(errno.into()),
-        }
-    }
-
     pub fn by_name(config: &'a config::Root, now: Instant) -> Self {
         Self {
             config,

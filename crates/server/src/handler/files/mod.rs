@@ -19,7 +19,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use bytes::Bytes;
 use highwater_http::coding::Coding;
 use highwater_http::{Method, Refusal, Status};
@@ -45,11 +44,6 @@ const ALLOW: &[u8] = b"GET, HEAD, OPTIONS";
 /// A read that would block has still set the disk going. A busy loop looks again after this long,
 /// which costs a fraction of a helper's wake-up, and on a solid-state disk nearly always succeeds.
 const SECOND_LOOK: Duration = Duration::from_millis(1);
-
-/// Whether the directory can be served, and if not, why.
-pub fn check(root: &config::Root) -> anyhow::Result<()> {
-    Root::check(root).with_context(|| format!("cannot serve {}", root.path.display()))
-}
 
 /// What all workers share.
 pub struct Shared {

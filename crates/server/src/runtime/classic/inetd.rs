@@ -9,8 +9,7 @@ use rustix::fs::fstat;
 use rustix::stdio;
 use socket2::{Socket, Type};
 
-use crate::config::{Config, Traits};
-use crate::handler::files;
+use crate::config::{Config, Root, Traits};
 use crate::telemetry::notice;
 use crate::worker::Accepted;
 
@@ -50,14 +49,14 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
     if is_connection(stdio::stderr()) {
         stdio::dup2_stderr(&null)?;
     }
-    if let Err(error) = config.sites.roots().try_for_each(files::check) {
+    if let Err(error) = config.sites.roots().try_for_each(Root::check) {
         notice::print(format_args!("{error:#}"));
     }
     Ok(Accepted {
         socket: socket.into(),
         peer: peer.as_socket().map(|address| address.ip()),
         traits: Traits {
-            tls: config.tls.is_some(),
+            tls: config.sites.first_with_certificate().is_some(),
             ..Traits::default()
         },
     })

@@ -5,14 +5,14 @@
 
 mod order;
 mod schedule;
-pub mod shelf;
 mod storage;
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
+use super::CertificateStore;
 use crate::config::Acme;
 use crate::telemetry::notice;
 use schedule::Schedule;
@@ -21,35 +21,43 @@ use storage::Storage;
 /// The wall clock can jump, and a machine can sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
-static MANAGER: Mutex<Option<Sender<Option<Job>>>> = Mutex::new(None);
+/// The handle of the thread that orders certificates. The thread starts with the first host.
+pub struct Manager {
+    store: Arc<CertificateStore>,
+    thread: Option<Sender<Option<Job>>>,
+}
 
 /// What one `Config` asks for.
 struct Job {
     acme: Acme,
     storage: Storage,
+    store: Arc<CertificateStore>,
     schedules: Vec<(String, Schedule)>,
 }
 
-/// Puts the stored certificates to use, and keeps those of `acme` current from now on, in place
-/// of any earlier one's. It starts a thread only if there are any.
-pub fn manage(acme: Option<Acme>) {
-    let job = acme.map(Job::new);
-    shelf::set_hosts(
-        job.as_ref()
-            .map_or(Vec::new(), |job| job.acme.hosts.clone()),
-    );
-    let mut manager = MANAGER.lock().unwrap_or_else(PoisonError::into_inner);
-    match (&*manager, job) {
-        (Some(manager), job) => drop(manager.send(job)),
-        (None, None) => {}
-        (None, job) => {
-            let (jobs, inbox) = mpsc::channel();
-            let thread = thread::Builder::new().name("acme".into());
-            match thread.spawn(move || run(job, &inbox)) {
-                Ok(_) => *manager = Some(jobs),
-                Err(error) => notice::post(format!(
-                    "cannot start the thread that obtains certificates: {error}; a reload tries again"
-                )),
+impl Manager {
+    pub fn new(store: Arc<CertificateStore>) -> Self {
+        Self {
+            store,
+            thread: None,
+        }
+    }
+
+    /// Loads the stored certificates of `acme`, and keeps them current from now on.
+    pub fn configure(&mut self, acme: Option<Acme>) {
+        let job = acme.map(|acme| Job::new(acme, Arc::clone(&self.store)));
+        match (&self.thread, job) {
+            (Some(thread), job) => drop(thread.send(job)),
+            (None, None) => {}
+            (None, job) => {
+                let (jobs, inbox) = mpsc::channel();
+                let thread = thread::Builder::new().name("acme".into());
+                match thread.spawn(move || run(job, &inbox)) {
+                    Ok(_) => self.thread = Some(jobs),
+                    Err(error) => notice::post(format!(
+                        "cannot start the thread that obtains certificates: {error}; a reload tries again"
+                    )),
+                }
             }
         }
     }
@@ -67,8 +75,9 @@ fn run(mut job: Option<Job>, inbox: &Receiver<Option<Job>>) {
 }
 
 impl Job {
-    fn new(acme: Acme) -> Self {
+    fn new(acme: Acme, store: Arc<CertificateStore>) -> Self {
         let job = Self {
+            store,
             storage: Storage::new(&acme),
             schedules: Vec::new(),
             acme,
@@ -85,7 +94,7 @@ impl Job {
             });
             let schedule = Schedule::new(stored.as_ref().map(|stored| stored.validity.clone()));
             if let Some(stored) = stored {
-                shelf::put(host, stored.identity);
+                self.store.set_issued(host, stored.identity);
             }
             (host.clone(), schedule)
         };
@@ -104,12 +113,14 @@ impl Job {
         }
         let challenges = &self.acme.challenges;
         let challenge = challenges[schedule.failures as usize % challenges.len()];
-        match order::obtain(&self.acme, &self.storage, host, challenge) {
+        let outcome = order::obtain(&self.acme, &self.storage, &self.store, host, challenge);
+        self.store.set_challenge(host, None);
+        match outcome {
             Ok(issued) => {
                 if let Err(error) = self.storage.keep_certificate(host, &issued) {
                     notice::post(format!("{error:#}; it is served from memory"));
                 }
-                shelf::put(host, issued.identity);
+                self.store.set_issued(host, issued.identity);
                 let until = humantime::format_rfc3339_seconds(issued.validity.end);
                 notice::post(format!(
                     "obtained a certificate for {host}, valid until {until}"

@@ -10,9 +10,9 @@ use instant_acme::{
 };
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 
-use super::shelf::{self, Answer, Offer};
 use super::storage::{Issued, Storage};
 use crate::config::{Acme, Challenge};
+use crate::tls::store::{CertificateStore, ChallengeAnswer};
 
 const PATIENCE: Duration = Duration::from_secs(180);
 const POLLING: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(80));
@@ -21,6 +21,7 @@ const UNKNOWN_ACCOUNT: &str = "urn:ietf:params:acme:error:accountDoesNotExist";
 pub fn obtain(
     acme: &Acme,
     storage: &Storage,
+    store: &CertificateStore,
     host: &str,
     challenge: Challenge,
 ) -> anyhow::Result<Issued> {
@@ -30,7 +31,7 @@ pub fn obtain(
         .build()?;
     let steps = async {
         let mut order = place(acme, storage, host).await?;
-        let _offer = answer(&mut order, host, challenge).await?;
+        answer(&mut order, store, host, challenge).await?;
         await_validation(&mut order).await?;
         let key = order.finalize().await?;
         Issued::parse(format!("{}\n{key}", order.poll_certificate(&POLLING).await?).into())
@@ -84,13 +85,18 @@ fn client(acme: &Acme) -> anyhow::Result<AccountBuilder> {
     }
 }
 
-/// `None` if the authority still remembers an earlier proof.
-async fn answer(order: &mut Order, host: &str, kind: Challenge) -> anyhow::Result<Option<Offer>> {
+/// Publishes the challenge's answer, unless the authority remembers an earlier proof.
+async fn answer(
+    order: &mut Order,
+    store: &CertificateStore,
+    host: &str,
+    kind: Challenge,
+) -> anyhow::Result<()> {
     let mut authorizations = order.authorizations();
     let first = authorizations.next().await;
     let mut authorization = first.context("the order has no authorization")??;
     if authorization.status == AuthorizationStatus::Valid {
-        return Ok(None);
+        return Ok(());
     }
     let wanted = match kind {
         Challenge::TlsAlpn => ChallengeType::TlsAlpn01,
@@ -98,18 +104,16 @@ async fn answer(order: &mut Order, host: &str, kind: Challenge) -> anyhow::Resul
     };
     let mut challenge = (authorization.challenge(wanted.clone()))
         .with_context(|| format!("the authority does not offer the challenge {wanted:?}"))?;
-    let offer = shelf::offer(match kind {
-        Challenge::TlsAlpn => Answer::Tls {
-            host: host.into(),
-            identity: proof(host, &challenge)?,
-        },
-        Challenge::Http => Answer::Http {
+    let answer = match kind {
+        Challenge::TlsAlpn => ChallengeAnswer::Tls(proof(host, &challenge)?),
+        Challenge::Http => ChallengeAnswer::Http {
             token: challenge.token.clone(),
             text: challenge.key_authorization().as_str().into(),
         },
-    });
+    };
+    store.set_challenge(host, Some(answer));
     challenge.set_ready().await?;
-    Ok(Some(offer))
+    Ok(())
 }
 
 /// The certificate that answers `tls-alpn-01` (RFC 8737, section 3).

@@ -1,4 +1,4 @@
-//! Parsers for the values that flags take. Each error says what form is wanted.
+//! Parsers for the values of flags and keys. Each error says what form is wanted.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
@@ -8,13 +8,10 @@ use bytesize::ByteSize;
 use crate::config::{Address, Listen, Traits};
 
 /// Longer than any useful timeout, and far from overflowing a clock.
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Switch {
-    On,
-    Off,
-}
+const MIN_TARGET_DELAY: Duration = Duration::from_millis(1);
+pub const MAX_TARGET_DELAY: Duration = Duration::from_secs(60);
 
 /// The addresses that one `--listen` stands for.
 #[derive(Clone, Debug)]
@@ -54,10 +51,25 @@ pub fn listen(text: &str) -> Result<ListenOn, String> {
     ]))
 }
 
+/// As [`listen`], except that a bare port is IPv4 alone. It also takes the URL that the server
+/// prints at start.
+pub fn admin_address(text: &str) -> Result<Address, String> {
+    let url = text.strip_prefix("http://");
+    let text = url.map_or(text, |rest| rest.trim_end_matches('/'));
+    Ok(listen(text)?.0.swap_remove(0).address)
+}
+
+pub fn target_delay(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|delay| (MIN_TARGET_DELAY..=MAX_TARGET_DELAY).contains(delay))
+        .ok_or("give a time from 1ms to 60s, with its unit")
+}
+
 pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text)
         .ok()
-        .filter(|duration| !duration.is_zero() && *duration <= LONGEST)
+        .filter(|duration| !duration.is_zero() && *duration <= MAX_TIMEOUT)
         .ok_or_else(|| {
             "give a time above zero and up to a year, with its unit: 250ms, 10s, 2m".into()
         })

@@ -1,45 +1,40 @@
-//! The settings in force, in the words of their flags.
+//! `--print-config`: the dispatch settings in force, spelt as their flags.
 
-use super::flags::{ADMISSION, DRIVERS, EAGERNESS, SEND_METHODS, SWITCH, Words};
+use super::parsers::{ADMISSION, DRIVERS, EAGERNESS, SEND_METHODS, SWITCH};
 use crate::config::{Dispatch, name_of};
 
 /// One `flag=value` on each line. A limit that is left to the system is `unset`.
 pub fn describe(dispatch: &Dispatch, caches: bool) -> String {
-    let switch = |on| word_for(on, SWITCH);
+    let switch = |on| SWITCH.word_for(on);
     let per_client = dispatch.max_connections_per_client;
     let send_buffer = dispatch.send_buffer.map(|bytes| format!("{bytes}B"));
     let target_delay = dispatch.admission.map(humantime::format_duration);
     let settings = [
         ("model", dispatch.model.to_string()),
         ("workers", dispatch.workers.to_string()),
-        ("driver", word_for(dispatch.driver, DRIVERS)),
+        ("driver", DRIVERS.word_for(dispatch.driver)),
         ("sqpoll", switch(dispatch.sqpoll)),
         ("signal-batch", dispatch.signal_batch.to_string()),
         ("accept-count", dispatch.accept_limit.to_string()),
         ("accept-on-close", switch(dispatch.accept_on_close)),
-        ("eager-read", word_for(dispatch.eager_read, EAGERNESS)),
-        ("eager-write", word_for(dispatch.eager_write, EAGERNESS)),
+        ("eager-read", EAGERNESS.word_for(dispatch.eager_read)),
+        ("eager-write", EAGERNESS.word_for(dispatch.eager_write)),
         ("full-read", switch(dispatch.full_read)),
         ("order", name_of(&dispatch.order)),
         ("max-conns", or_unset(dispatch.max_connections)),
         ("max-conns-per-client", or_unset(per_client)),
         ("listenq", or_unset(dispatch.listen_queue)),
         ("cache", switch(caches)),
-        ("send", word_for(dispatch.send, SEND_METHODS)),
+        ("send", SEND_METHODS.word_for(dispatch.send)),
         ("cork", switch(dispatch.cork)),
         ("nodelay", switch(dispatch.nodelay)),
         ("send-buffer", or_unset(send_buffer)),
-        ("admission", word_for(target_delay.is_some(), ADMISSION)),
+        ("admission", ADMISSION.word_for(target_delay.is_some())),
         ("target-delay", or_unset(target_delay)),
     ];
     settings
         .map(|(flag, value)| format!("{flag}={value}\n"))
         .concat()
-}
-
-pub fn word_for<T: PartialEq>(value: T, words: Words<T>) -> String {
-    let found = words.iter().find(|(_, meaning)| *meaning == value);
-    found.expect("a word for every value").0.into()
 }
 
 fn or_unset(value: Option<impl ToString>) -> String {

@@ -1,0 +1,72 @@
+//! The file's top level: the settings, the listeners and the sites.
+
+use std::path::Path;
+
+use super::{Document, Result, Value, site};
+use crate::config::{Address, Config, Listen, Settings, Traits, values};
+
+const TOP_KEYS: &[&str] = &["listen", "response-cache-size", "site"];
+const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol", "tls"];
+
+/// Reads and validates the file, and binds nothing.
+pub fn load(path: &Path) -> Result<Config> {
+    let document = Document::read(path)?;
+    let mut config = document.parse(read_top)?;
+    config.file = Some(path.into());
+    config.inputs = document.inputs();
+    Ok(config)
+}
+
+fn read_top(top: Value<'_>) -> Result<Config> {
+    let keys = Settings::keys();
+    let mut table = top.table(&[TOP_KEYS, &Vec::from_iter(keys.iter().map(String::as_str))])?;
+    let listen = listeners(&table.list("listen"))?;
+    let sites = site::sites(&mut table)?;
+    let cache_size = table.get("response-cache-size", |value| value.parse(values::size))?;
+    let settings = Settings::from_file(&table.into_untaken())?;
+    let mut config = settings.into_config(listen, sites).map_err(|error| {
+        let entries = top.entries().unwrap_or_default();
+        let at_fault = entries.iter().find(|value| value.key == error.key);
+        at_fault.unwrap_or(&top).blame(error.message)
+    })?;
+    config.response_cache_bytes = cache_size.unwrap_or(config.response_cache_bytes);
+    Ok(config)
+}
+
+fn listeners(given: &[Value<'_>]) -> Result<Vec<Listen>> {
+    let mut all: Vec<Listen> = Vec::new();
+    for value in given {
+        for listen in listener(value)? {
+            let any_port = matches!(listen.address, Address::Tcp(address) if address.port() == 0);
+            if !any_port && all.iter().any(|other| other.address == listen.address) {
+                return Err(value.error(format_args!("{} is given twice", listen.address)));
+            }
+            all.push(listen);
+        }
+    }
+    Ok(all)
+}
+
+/// A table, or an address alone.
+fn listener(value: &Value<'_>) -> Result<Vec<Listen>> {
+    if !value.is_table() {
+        return addresses(value);
+    }
+    let mut table = value.table(&[LISTEN_KEYS])?;
+    let mut listens = addresses(&table.require("address")?)?;
+    let traits = Traits {
+        proxy_protocol: table.flag("proxy-protocol")?,
+        tls: table.flag("tls")?,
+    };
+    listens.iter_mut().for_each(|one| one.traits = traits);
+    table.finish()?;
+    Ok(listens)
+}
+
+fn addresses(value: &Value<'_>) -> Result<Vec<Listen>> {
+    let mut listens = value.parse(values::listen)?.0;
+    for listen in &mut listens {
+        listen.address = value.document.resolve_address(listen.address.clone());
+    }
+    Ok(listens)
+}
