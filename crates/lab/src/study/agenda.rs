@@ -11,7 +11,7 @@ use super::form::Ration;
 use super::plan::{Entrant, Pace, Plan};
 use super::source::Source;
 use super::{programs, template};
-use crate::results::study::{Contender, Rate, Role, Run, StudyResult};
+use crate::results::study::{Contender, Crash, Rate, Run, StudyResult};
 
 pub struct Agenda<'a> {
     source: &'a Source,
@@ -42,7 +42,7 @@ impl<'a> Agenda<'a> {
         for workload in &plan.workloads {
             for &pace in &workload.paces {
                 let entrants = plan.entrants.iter();
-                let entrants = entrants.filter(|e| e.selected && e.takes_part_in(workload));
+                let entrants = entrants.filter(|e| e.selected && e.takes_part_in(workload.table));
                 let mut round = Vec::new();
                 for entrant in entrants {
                     let trial = Trial {
@@ -96,10 +96,8 @@ impl<'a> Agenda<'a> {
     /// the first server, selected or not.
     pub fn gauge(&self, entry: &Entry<'a>) -> Result<Trial<'a>> {
         ensure!(self.plan.target.is_none(), "generators need plain rates");
-        let mut entrants = self.plan.entrants.iter();
-        let subject = entrants.find(|entrant| entrant.program.role == Role::Subject);
         Ok(Trial {
-            entrant: subject.unwrap_or(&self.plan.entrants[0]),
+            entrant: self.plan.reference(),
             offer: Offer::Saturation,
             ..entry.trial
         })
@@ -107,9 +105,10 @@ impl<'a> Agenda<'a> {
 
     /// Drops the saved runs of every entry.
     pub fn forget(&self, record: &mut StudyResult) {
-        for entry in self.entries() {
-            record.runs.retain(|run| !entry.made(run));
-        }
+        let dropped = record.runs.extract_if(.., |run| self.has(run));
+        let stale: Vec<String> = dropped.filter_map(|run| run.soak_notice()).collect();
+        record.notices.retain(|notice| !stale.contains(notice));
+        record.crashes.retain(|crash| !self.has_crash(crash));
         // A capacity is kept as long as runs rest on it, so that all contenders get one rate.
         let StudyResult {
             capacities, runs, ..
@@ -151,9 +150,8 @@ impl<'a> Agenda<'a> {
     /// Notes the contenders in the record, in place of what an earlier start said of them.
     pub fn enrol(&self, record: &mut StudyResult) {
         for entrant in self.plan.entrants.iter().filter(|entrant| entrant.selected) {
-            let prefixes = [&entrant.name, &entrant.program.name].map(|name| format!("{name}: "));
-            let about_it = |notice: &str| prefixes.iter().any(|start| notice.starts_with(start));
-            record.notices.retain(|notice| !about_it(notice));
+            let left_out = format!("{}: left out, ", entrant.program.name);
+            (record.notices).retain(|notice| !notice.starts_with(&left_out));
             if self.entries().any(|e| e.trial.entrant.name == entrant.name) {
                 record.contenders.retain(|known| known.name != entrant.name);
                 record.contenders.push(self.describe(entrant));
@@ -180,7 +178,8 @@ impl<'a> Agenda<'a> {
                 let (last, first) = round.split_at(repeat as usize % round.len());
                 for entry in first.iter().chain(last) {
                     let is_it = |run: &Run| run.repeat == repeat && entry.made(run);
-                    if repeat < entry.repeats && !record.runs.iter().any(is_it) {
+                    let crashed = record.crashes.iter().any(|crash| entry.had(crash));
+                    if repeat < entry.repeats && !crashed && !record.runs.iter().any(is_it) {
                         pending.push((entry, repeat));
                     }
                 }
@@ -192,6 +191,11 @@ impl<'a> Agenda<'a> {
     /// Whether a run is of something that is selected.
     pub fn has(&self, run: &Run) -> bool {
         self.entries().any(|entry| entry.made(run))
+    }
+
+    /// Whether a crash is of something that is selected.
+    pub fn has_crash(&self, crash: &Crash) -> bool {
+        self.entries().any(|entry| entry.had(crash))
     }
 
     fn entries(&self) -> impl Iterator<Item = &Entry<'a>> {
@@ -222,7 +226,7 @@ impl<'a> Entry<'a> {
 
     /// The least that one of its runs takes.
     pub fn length(&self) -> Duration {
-        self.at_capacity(1.0).0.warmup() + self.trial.workload.duration
+        self.at_capacity(1.0).0.warmup() + self.trial.settings().duration
     }
 
     fn at_capacity(&self, capacity: f64) -> (Trial<'a>, Option<Rate>) {
@@ -243,6 +247,10 @@ impl<'a> Entry<'a> {
             },
             rate,
         )
+    }
+
+    fn had(&self, crash: &Crash) -> bool {
+        crash.contender == self.trial.entrant.name && crash.case == self.trial.workload.case
     }
 
     fn made(&self, run: &Run) -> bool {

@@ -3,18 +3,19 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::agenda::{Agenda, Entry};
 use super::compose::{Offer, Site, Trial};
 use super::fileset::FileSet;
-use super::point::{Bench, interrupted};
+use super::point::{Bench, Crashed, interrupted};
 use super::progress::Progress;
 use crate::analysis::curve::Step;
 use crate::fileset::Recipe;
 use crate::results::Outcomes;
-use crate::results::study::{Capacity, Journal, Measured, Run, StudyResult};
+use crate::results::study::{Capacity, Crash, Journal, Measured, Run, StudyResult};
 use crate::stats::MedianRange;
+use crate::terminal::say;
 use crate::units::format_rate;
 
 /// Every rate of a case rests on its capacity, so one disturbed run must not set it.
@@ -50,9 +51,19 @@ impl<'a> Campaign<'a> {
 
     /// Whether every point could be measured. A failure costs only that contender that case.
     pub fn run(mut self, agenda: &Agenda) -> Result<bool> {
+        let earlier = (self.record.crashes.iter()).filter(|crash| agenda.has_crash(crash));
+        for Crash {
+            case,
+            contender,
+            reason,
+        } in earlier
+        {
+            say!("{contender}: failed in {case}: {reason}\nThat is saved: --redo tries it again.");
+        }
         let finished = self.run_pending(agenda)?;
         let passed = self.note_soaks(agenda);
-        Ok(finished && passed && self.failed.is_empty())
+        let crashed = (self.record.crashes.iter()).any(|crash| agenda.has_crash(crash));
+        Ok(finished && passed && !crashed && self.failed.is_empty())
     }
 
     /// Whether it came to the end without an interruption.
@@ -67,11 +78,20 @@ impl<'a> Campaign<'a> {
             let case = entry.trial.workload.case.to_string();
             let pair = (case, entry.trial.entrant.name.clone());
             if !self.failed.contains(&pair) {
+                let failure = format!("{}: failed in {}: ", pair.1, pair.0);
+                (self.record.notices).retain(|notice| !notice.starts_with(&failure));
                 match self.run_point(agenda, entry, repeat) {
                     Ok(run) => self.record.runs.push(run),
                     Err(_) if interrupted() => return Ok(false),
                     Err(error) => {
-                        let notice = format!("{}: failed in {}: {error:#}", pair.1, pair.0);
+                        let notice = format!("{failure}{error:#}");
+                        if error.is::<Crashed>() {
+                            self.record.crashes.push(Crash {
+                                case: entry.trial.workload.case.clone(),
+                                contender: pair.1.clone(),
+                                reason: format!("{error:#}"),
+                            });
+                        }
                         self.progress.say(&notice);
                         self.record.notices.push(notice);
                         self.failed.push(pair);
@@ -89,11 +109,11 @@ impl<'a> Campaign<'a> {
     fn note_soaks(&mut self, agenda: &Agenda) -> bool {
         let mut passed = true;
         for run in self.record.runs.iter().filter(|run| agenda.has(run)) {
-            if let Some(soaked) = &run.measured.soak {
-                let (name, case, verdict) = (&run.contender, &run.case, soaked.verdict());
-                let notice = format!("{name}: {case} {verdict}");
+            if let Some((soaked, notice)) = run.measured.soak.as_ref().zip(run.soak_notice()) {
                 self.progress.say(&notice);
-                self.record.notices.push(notice);
+                if !self.record.notices.contains(&notice) {
+                    self.record.notices.push(notice);
+                }
                 passed &= soaked.faults.is_empty();
             }
         }
@@ -103,7 +123,8 @@ impl<'a> Campaign<'a> {
     fn run_point(&mut self, agenda: &Agenda, entry: &Entry, repeat: u32) -> Result<Run> {
         if entry.resolve(self.record).is_none() {
             let capacity = self.find_capacity(agenda.gauge(entry)?);
-            let capacity = capacity.context("cannot measure the capacity")?;
+            // Flattened, since a crash here is the reference server's and not this contender's.
+            let capacity = capacity.map_err(|it| anyhow!("cannot measure the capacity: {it:#}"))?;
             self.record.capacities.push(capacity);
         }
         let (trial, rate) = entry.resolve(self.record).context("no capacity")?;
@@ -127,7 +148,7 @@ impl<'a> Campaign<'a> {
             None => self.saturate(gauge)?,
         };
         let mut unloaded = None;
-        if gauge.workload.link.is_some() {
+        if gauge.settings().link.is_some() {
             let offer = Offer::PerSecond((goodput * UNLOADED).ceil());
             unloaded = self.measure(Trial { offer, ..gauge })?.load;
         }
@@ -167,12 +188,12 @@ impl<'a> Campaign<'a> {
         self.points += 1;
         let [port, backend_port] = free_ports()?;
         let site = Site {
-            root: self.root_for(&trial.workload.files, trial.recipe()?)?,
+            root: self.root_for(&trial.settings().files, trial.recipe()?)?,
             work: self.bench.scratch().join(format!("run-{}", self.points)),
             port,
             backend_port,
         };
-        trial.workload.files.evict(&site.root)?;
+        trial.settings().files.evict(&site.root)?;
         let point = trial.point(&site)?;
         ensure!(
             self.bench.is_isolated() || point.sysctls().is_empty(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
 
-use super::plan::{Entrant, Workload};
+use super::plan::{Entrant, Settings, Workload};
 use super::point::{Client, HEAD_START, Invocation, Point, RELOAD_NUMBER, Soak};
 use super::programs;
 use super::source::Source;
@@ -49,7 +49,11 @@ pub struct Site {
     pub work: PathBuf,
 }
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
+    pub fn settings(&self) -> &'a Settings {
+        self.workload.settings(self.entrant)
+    }
+
     pub fn point(&self, site: &Site) -> Result<Point> {
         let values = self.values(site)?;
         let server = self.target.unwrap_or(self.entrant);
@@ -69,22 +73,23 @@ impl Trial<'_> {
         );
         let workload = self.workload;
         ensure!(
-            workload.link.is_none() || self.target.is_none(),
+            self.settings().link.is_none() || self.target.is_none(),
             "generators cannot be behind a link"
         );
         // Behind a link, a closed loop spends its time on round trips and on SYNs that have to be
         // sent again, and finds far less than the server's capacity.
-        let link = (workload.link.clone()).filter(|_| !matches!(self.offer, Offer::Saturation));
+        let link =
+            (self.settings().link.clone()).filter(|_| !matches!(self.offer, Offer::Saturation));
         Ok(Point {
             link: link.map(|spec| (spec, self.seed())),
             server,
             client,
             port: site.port,
             backend: self.backend(&values)?.map(|it| (it, site.backend_port)),
-            cpu_share: workload.cpu_share,
+            cpu_share: self.settings().cpu_share,
             server_cores: workload.server_cores,
             drain: workload.drain && !matches!(self.offer, Offer::Saturation),
-            length: self.warmup() + workload.duration + workload.timeout,
+            length: self.warmup() + self.settings().duration + self.settings().timeout,
             here: self.source.here.clone(),
             work: site.work.clone(),
         })
@@ -159,13 +164,14 @@ impl Trial<'_> {
         let (workload, cores) = (self.workload, self.workload.server_cores);
         let all = (
             commands,
-            workload.cpu_share,
-            &workload.files,
+            self.settings().cpu_share,
+            &self.settings().files,
             cores,
             workload.drain,
             workload.table.capacity,
         );
-        let link = workload
+        let link = self
+            .settings()
             .link
             .as_ref()
             .map(Spec::to_string)
@@ -177,12 +183,12 @@ impl Trial<'_> {
 
     pub fn warmup(&self) -> Duration {
         let workload = self.workload;
-        let applies = workload.cpu_share.is_some()
+        let applies = self.settings().cpu_share.is_some()
             && !workload.drain
             && matches!(self.offer, Offer::PerSecond(_));
         let own = self.entrant.program.slowed_warmup.as_deref();
         let own = own.and_then(|text| units::parse_duration(text).ok());
-        (workload.warmup).max(own.filter(|_| applies).unwrap_or_default())
+        (self.settings().warmup).max(own.filter(|_| applies).unwrap_or_default())
     }
 
     fn seed(&self) -> u64 {
@@ -191,8 +197,8 @@ impl Trial<'_> {
 
     fn values(&self, site: &Site) -> Result<Values> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let seconds = self.workload.duration.as_secs_f64();
-        let mut values = self.workload.values.clone();
+        let seconds = self.settings().duration.as_secs_f64();
+        let mut values = self.settings().values.clone();
         let mut provide = |name: &str, value| values.insert(name.to_owned(), value);
         provide("address", format!("127.0.0.1:{}", site.port));
         provide("port", site.port.to_string());
@@ -276,8 +282,8 @@ impl Trial<'_> {
             backend_port: site.backend_port,
             rate,
             warmup: self.warmup(),
-            duration: self.workload.duration,
-            timeout: self.workload.timeout,
+            duration: self.settings().duration,
+            timeout: self.settings().timeout,
             seed: self.seed(),
         }))
     }
@@ -292,10 +298,10 @@ impl Trial<'_> {
         let (warmup, timeout) = match self.offer {
             // No queue has to build up, and a slow server's replies must count however late.
             Offer::Saturation => (
-                workload.warmup.min(Duration::from_millis(500)),
-                workload.timeout.max(Duration::from_secs(10)),
+                self.settings().warmup.min(Duration::from_millis(500)),
+                self.settings().timeout.max(Duration::from_secs(10)),
             ),
-            _ => (self.warmup(), workload.timeout),
+            _ => (self.warmup(), self.settings().timeout),
         };
         arguments.extend(self.run_flags(warmup, timeout));
         match self.offer {
@@ -311,7 +317,7 @@ impl Trial<'_> {
                 // SURGE's users also keep their connections while they think.
                 let thinks = matches!(options.request.workload, Some(Named::Model(Kind::Surge)));
                 let thinking = if thinks { 2.0 * rate } else { 0.0 };
-                (sessions * workload.timeout.as_secs_f64() + thinking) as u32
+                (sessions * self.settings().timeout.as_secs_f64() + thinking) as u32
             }
             (None, Offer::Saturation) => {
                 let given = workload.table.capacity_connections;
@@ -338,14 +344,14 @@ impl Trial<'_> {
         let mut arguments = vec![values["url"].clone()];
         arguments.extend(template::fill_command(flags, values)?);
         refuse_reserved_flags(&arguments[1..], &["--rate", "-R"]).context("alongside")?;
-        arguments.extend(self.run_flags(HEAD_START + self.warmup(), workload.timeout));
+        arguments.extend(self.run_flags(HEAD_START + self.warmup(), self.settings().timeout));
         parse_load_flags(&arguments).context("alongside")?;
         Ok(Some(arguments))
     }
 
     fn run_flags(&self, warmup: Duration, timeout: Duration) -> [String; 6] {
         [
-            format!("--duration={}", self.workload.duration.as_secs_f64()),
+            format!("--duration={}", self.settings().duration.as_secs_f64()),
             format!("--warmup={}", warmup.as_secs_f64()),
             format!("--timeout={}", timeout.as_secs_f64()),
             format!("--seed={}", self.seed()),

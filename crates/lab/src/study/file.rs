@@ -230,6 +230,13 @@ impl StudyFile {
                  `url`, `load`, `alongside`, `backend`, `capacity`, `drain` and generators",
                 case.name
             );
+            let has_load = !case.load.trim().is_empty() || case.alongside.is_some();
+            ensure!(
+                self.generators.is_empty() || !has_load,
+                "the case {} has a `load` or `alongside`, which no generator would get: put the \
+                 flags in each generator's `command`",
+                case.name
+            );
             let settings = [
                 (&case.duration, &self.duration),
                 (&case.warmup, &self.warmup),

@@ -103,7 +103,9 @@ impl<'a> Ration<'a> {
 fn places(plan: &Plan) -> Vec<Place> {
     let mut places = Vec::new();
     for workload in &plan.workloads {
-        for entrant in (plan.entrants.iter()).filter(|entrant| entrant.takes_part_in(workload)) {
+        for entrant in
+            (plan.entrants.iter()).filter(|entrant| entrant.takes_part_in(workload.table))
+        {
             let place = |&pace| Place::new(&workload.case, &entrant.name, pace);
             places.extend(workload.paces.iter().map(place));
         }

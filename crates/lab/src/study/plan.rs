@@ -2,6 +2,7 @@
 
 mod selection;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,7 +13,7 @@ use super::form::Form;
 use super::template::{self, Values};
 use crate::analysis::finding::MICRO;
 use crate::link::Spec;
-use crate::results::study::Case;
+use crate::results::study::{Case, Role};
 pub use crate::results::study::{Pace, check_known};
 use crate::units;
 pub use selection::Selection;
@@ -44,18 +45,24 @@ pub struct Plan<'a> {
 pub struct Workload<'a> {
     pub case: Case,
     pub table: &'a CaseTable,
-    pub values: Values,
     pub repeats: u32,
     pub server_cores: usize,
     /// Whether the server's work counts until the last reply.
     pub drain: bool,
+    pub paces: Vec<Pace>,
+    /// By contender, since a contender's parameters override the case's.
+    settings: BTreeMap<String, Settings>,
+}
+
+/// A case's settings for one contender, with every parameter filled in.
+pub struct Settings {
+    pub values: Values,
     pub duration: Duration,
     pub warmup: Duration,
     pub timeout: Duration,
     /// `None` at full speed.
     pub cpu_share: Option<f64>,
     pub link: Option<Spec>,
-    pub paces: Vec<Pace>,
     pub files: FileSet,
 }
 
@@ -112,29 +119,36 @@ impl<'a> Plan<'a> {
         let runs_micro = micro.is_some_and(|micro| {
             selection.cases.contains(&micro) || selection.cases.len() + selection.only.len() == 0
         });
-        let mut workloads = Vec::new();
-        for table in &file.cases {
-            if selection.cases.is_empty() || selection.cases.contains(&table.name) {
-                let expanded = Workload::all(table, &changed(Some(table)), selection);
-                workloads.extend(expanded.with_context(|| format!("in the case {}", table.name))?);
-            }
-        }
-        Ok(Self {
+        let mut plan = Self {
             form,
             runs_micro,
-            workloads,
+            workloads: Vec::new(),
             entrants,
             target,
-        })
+        };
+        for table in &file.cases {
+            if selection.cases.is_empty() || selection.cases.contains(&table.name) {
+                let expanded = plan.expand(table, &changed(Some(table)), selection);
+                let expanded = expanded.with_context(|| format!("in the case {}", table.name))?;
+                plan.workloads.extend(expanded);
+            }
+        }
+        Ok(plan)
     }
-}
 
-impl<'a> Workload<'a> {
-    fn all(
+    /// The contender whose capacity a rate such as `2x` multiplies: the subject, or else the first.
+    pub fn reference(&self) -> &Entrant<'a> {
+        let is_subject = |entrant: &&Entrant| entrant.program.role == Role::Subject;
+        (self.entrants.iter().find(is_subject)).unwrap_or(&self.entrants[0])
+    }
+
+    /// One workload for each combination of a case's parameters.
+    fn expand(
+        &self,
         table: &'a CaseTable,
         overrides: &Parameters,
         selection: &Selection,
-    ) -> Result<Vec<Self>> {
+    ) -> Result<Vec<Workload<'a>>> {
         let mut parameters = table.parameters.clone();
         for (name, value) in DEFAULT_SETTINGS {
             let default = Choices(vec![value.into()]);
@@ -147,30 +161,31 @@ impl<'a> Workload<'a> {
         }?;
         let written = table.repeats.map_or(DEFAULT_REPEATS, u32::from);
         let repeats = (selection.repeats).map_or(selection.form().repeats(written), u32::from);
-        let drain = table.drain.unwrap_or_default();
-        let workload = |Combination { mut values, label }| {
-            for (name, _) in DEFAULT_SETTINGS {
-                values.insert(name.into(), template::fill(&values[name], &values)?);
-            }
-            let warmup = setting(&values, "warmup", units::parse_duration)?;
-            ensure!(!drain || warmup.is_zero(), "`drain` needs a warmup of 0");
-            Ok(Self {
+        let needs_capacity = paces.iter().any(|it| matches!(it, Pace::TimesCapacity(_)));
+        let is_needed = |entrant: &&Entrant| {
+            entrant.takes_part_in(table)
+                || (needs_capacity && entrant.name == self.reference().name)
+        };
+        let workload = |Combination { values, label }| {
+            let settings = self.entrants.iter().filter(is_needed).map(|entrant| {
+                let mut values = values.clone();
+                let programs = self.target.iter().chain([entrant]);
+                values.extend(programs.flat_map(|program| program.values.clone()));
+                let settings = Settings::new(table, values, selection);
+                let settings = settings.with_context(|| format!("for {}", entrant.name))?;
+                Ok((entrant.name.clone(), settings))
+            });
+            Ok(Workload {
                 server_cores: table.server_cores.map_or(1, usize::from),
-                drain,
+                drain: table.drain.unwrap_or_default(),
                 case: Case {
                     name: table.name.clone(),
                     parameters: label,
                 },
                 table,
                 repeats,
-                duration: setting(&values, "duration", units::parse_nonzero_duration)?,
-                warmup,
-                timeout: setting(&values, "timeout", units::parse_nonzero_duration)?,
-                cpu_share: setting(&values, "cpu_share", parse_share)?,
-                link: selection.link(&values["link"])?,
                 paces: paces.clone(),
-                files: FileSet::new(&table.files, &values)?,
-                values,
+                settings: settings.collect::<Result<_>>()?,
             })
         };
         let combinations = combinations(&parameters, overrides)?;
@@ -178,10 +193,37 @@ impl<'a> Workload<'a> {
     }
 }
 
+impl Workload<'_> {
+    /// The contender must take part in the case, or be [`Plan::reference`].
+    pub fn settings(&self, entrant: &Entrant) -> &Settings {
+        &self.settings[&entrant.name]
+    }
+}
+
+impl Settings {
+    fn new(table: &CaseTable, mut values: Values, selection: &Selection) -> Result<Self> {
+        for (name, _) in DEFAULT_SETTINGS {
+            values.insert(name.into(), template::fill(&values[name], &values)?);
+        }
+        let warmup = setting(&values, "warmup", units::parse_duration)?;
+        let drains = table.drain.unwrap_or_default();
+        ensure!(!drains || warmup.is_zero(), "`drain` needs a warmup of 0");
+        Ok(Self {
+            duration: setting(&values, "duration", units::parse_nonzero_duration)?,
+            warmup,
+            timeout: setting(&values, "timeout", units::parse_nonzero_duration)?,
+            cpu_share: setting(&values, "cpu_share", parse_share)?,
+            link: selection.link(&values["link"])?,
+            files: FileSet::new(&table.files, &values)?,
+            values,
+        })
+    }
+}
+
 impl Entrant<'_> {
-    pub fn takes_part_in(&self, workload: &Workload) -> bool {
+    pub fn takes_part_in(&self, case: &CaseTable) -> bool {
         let cases = self.program.cases.as_ref();
-        cases.is_none_or(|cases| cases.contains(&workload.case.name))
+        cases.is_none_or(|cases| cases.contains(&case.name))
     }
 }
 

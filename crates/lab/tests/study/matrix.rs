@@ -113,3 +113,36 @@ fn a_missing_or_broken_server_costs_only_its_own_runs() {
     ended.expect(1, "| bad setting");
     assert_eq!(labels(&study.record()), ["default: sound #0"]);
 }
+
+#[test]
+fn a_servers_own_parameters_reach_every_setting_of_the_case() {
+    let settings = "repeats = 1\nwarmup = 0\nrate = 50\ntimeout = '20s'\nduration = '{{time}}'\n\
+        cpu_share = '{{share}}'\nurl = 'http://{{address}}/{{path}}'\nload = '--method {{method}}'\n\
+        parameters = { time = '100ms', share = '100%', path = 'a', method = 'GET' }\n";
+    let own = "parameters = { time = '200ms', share = '50%', path = 'b', method = 'HEAD' }";
+    let (plain, other) = (server("plain", APP), server("other", APP));
+    let record = Study::new(&format!("{settings}{plain}{other}{own}")).measure("study.toml");
+    for (run, expected) in record
+        .runs
+        .iter()
+        .zip([(0.1, false, "/a GET"), (0.2, true, "/b HEAD")])
+    {
+        let load = run.measured.load.as_ref().unwrap();
+        assert_eq!(load.duration_s, expected.0);
+        assert_eq!(run.measured.cpu_share.is_some(), expected.1);
+        let command = load.command.join(" ").replace(" --method", "");
+        assert!(command.contains(expected.2), "{command}");
+    }
+}
+
+#[test]
+fn a_failure_stays_in_the_report_when_another_case_is_added() {
+    let cases = "[[case]]\nname = 'bad'\nload = '--expect-status 204'\n[[case]]\nname = 'good'\n";
+    let study = Study::new(&format!("{BRIEF}rate = 50\n{cases}{}", server("app", APP)));
+    study.run("study.toml --case bad").expect(1, "app: failed");
+    let notices = study.measure("study.toml --case good").notices;
+    assert!(
+        notices.concat().contains("app: failed in bad"),
+        "{notices:?}"
+    );
+}

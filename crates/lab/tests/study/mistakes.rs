@@ -43,6 +43,11 @@ fn a_mistake_in_the_file_is_named() {
             "[[generator]]\nname = 'g'\ncommand = 'true'",
             "`replies` must show",
         ),
+        (
+            "load = '-c 1'",
+            "[[generator]]\nname = 'g'\ncommand = 'true'\nreplies = '{}'",
+            "which no generator would get",
+        ),
     ] {
         let study = Study::new(&format!("{before}\n{app}{after}"));
         study.run("study.toml").expect(2, words);

@@ -107,10 +107,27 @@ fn a_wrong_byte_a_descriptor_and_memory_each_fail_it_and_the_failure_is_kept() {
 }
 
 #[test]
-fn a_server_that_dies_fails_it() {
-    let study = soak_of("sh -c '\"$SERVER\" run \"$0\"; true' {{config}}", CONFIG);
-    let ended = study.run("study.toml");
-    ended.expect(1, "the server ended in the middle of the run");
+fn a_server_that_dies_fails_it_until_the_soak_is_redone() {
+    let script = "[ -e healed ] && exec \"$SERVER\" run \"$0\"; \"$SERVER\" run \"$0\"; true";
+    let study = soak_of(&format!("sh -c '{script}' {{{{config}}}}"), CONFIG);
+    for flags in ["", "", "-d 2s"] {
+        let ended = study.run(&format!("study.toml {flags}"));
+        ended.expect(1, "the server ended in the middle of the run");
+        assert!(!ended.stderr.contains("passed"), "{}", ended.stderr);
+        assert!(
+            study
+                .read("study-results/report.html")
+                .contains("ended in the middle")
+        );
+        study.write("healed", "");
+    }
+    let ended = study.run("study.toml --redo --set timeout=30s");
+    ended.expect(0, "it: soak passed");
+    assert!(
+        !study
+            .read("study-results/report.html")
+            .contains("ended in the middle")
+    );
 }
 
 #[test]

@@ -37,12 +37,22 @@ pub struct StudyResult {
     pub contenders: Vec<Contender>,
     pub capacities: Vec<Capacity>,
     #[serde(default)]
+    pub crashes: Vec<Crash>,
+    #[serde(default)]
     pub findings: Vec<Finding>,
     #[serde(default)]
     pub figures: BTreeMap<String, Figure>,
     pub micro: Option<Micro>,
     /// The last field, for [`Journal`].
     pub runs: Vec<Run>,
+}
+
+/// A run whose server died or stopped answering. It is a result, which only `--redo` replaces.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Crash {
+    pub case: Case,
+    pub contender: String,
+    pub reason: String,
 }
 
 /// What `highwater-lab micro` was asked for, and its result.
@@ -173,6 +183,12 @@ impl Run {
         several.then(|| self.goodput() * for_each_reply)
     }
 
+    /// The line that tells whether a soak passed.
+    pub fn soak_notice(&self) -> Option<String> {
+        let verdict = self.measured.soak.as_ref()?.verdict();
+        Some(format!("{}: {} {verdict}", self.contender, self.case))
+    }
+
     pub fn good_replies(&self) -> u64 {
         match (&self.measured.generator, &self.measured.load) {
             (Some(generator), _) => generator.replies,
@@ -243,7 +259,7 @@ impl StudyResult {
     }
 
     pub fn has_measurements(&self) -> bool {
-        !self.runs.is_empty() || self.micro.is_some()
+        !self.runs.is_empty() || !self.crashes.is_empty() || self.micro.is_some()
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {

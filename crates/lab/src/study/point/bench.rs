@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 use tempfile::TempDir;
 
 use super::runner::{Answer, Stage};
-use super::{Client, Cores, Order, Point, children, lab, sampling};
+use super::{Client, Cores, Crashed, Order, Point, children, lab, sampling};
 use crate::probe::window_of;
 use crate::results::study::Measured;
 
@@ -137,7 +137,8 @@ impl Bench {
                 measured.server.samples = stacks.zip(window).map(|(it, window)| it.between(window));
                 Ok(measured)
             }
-            Ok(Err(reason)) => Err(anyhow!(reason)),
+            Ok(Err((reason, true))) => Err(Crashed::from(reason)),
+            Ok(Err((reason, false))) => Err(anyhow!(reason)),
             Err(_) => bail!("the run ended without a result ({status})"),
         }
     }

@@ -14,10 +14,10 @@ mod server;
 mod soak;
 mod throttle;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
+use std::{fmt, fs};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -95,6 +95,24 @@ struct Cores {
     server: Vec<usize>,
     client: Vec<usize>,
 }
+
+/// The error of a run whose server died or stopped answering, as opposed to one that could not start.
+#[derive(Debug)]
+pub struct Crashed(String);
+
+impl Crashed {
+    fn from(reason: impl fmt::Display) -> anyhow::Error {
+        Self(reason.to_string()).into()
+    }
+}
+
+impl fmt::Display for Crashed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Crashed {}
 
 impl Point {
     pub fn sysctls(&self) -> Values {

@@ -8,12 +8,13 @@ use clap::ValueEnum;
 
 use super::server::Server;
 use super::throttle::Throttle;
-use super::{Cores, Order, Point, children, client, isolation, lab, soak};
+use super::{Cores, Crashed, Order, Point, children, client, isolation, lab, soak};
 use crate::link::ServerEnd;
 use crate::probe::Probe;
 use crate::results::study::Measured;
 
-pub(super) type Answer = Result<Measured, String>;
+/// An error has its message, and whether it is [`Crashed`].
+pub(super) type Answer = Result<Measured, (String, bool)>;
 
 /// What a runner is started to do.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -41,7 +42,8 @@ impl Stage {
             Self::Application => return soak::application::run(),
             Self::Isolated | Self::Shared => self.carry_out_order(),
         };
-        let answer: Answer = measured.map_err(|error| format!("{error:#}"));
+        let answer: Answer =
+            measured.map_err(|error| (format!("{error:#}"), error.is::<Crashed>()));
         // If this fails the study is gone, and nobody is left to tell.
         let sent = serde_json::to_writer(io::stdout().lock(), &answer);
         Ok(ExitCode::from(u8::from(sent.is_err())))

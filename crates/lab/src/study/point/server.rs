@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::children::Process;
-use super::{Invocation, Point};
+use super::{Crashed, Invocation, Point};
 
 const POLL_PERIOD: Duration = Duration::from_millis(2);
 const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
@@ -70,10 +70,10 @@ impl Server {
 
     pub fn check_running(&self) -> Result<()> {
         match self.0.has_ended() {
-            true => Err(self.0.failure(
+            true => Err(Crashed::from(self.0.failure(
                 "ended in the middle of the run (it has to stay in the foreground, as nginx does \
                  with `daemon off;`)",
-            )),
+            ))),
             false => Ok(()),
         }
     }

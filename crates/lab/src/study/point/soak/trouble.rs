@@ -12,9 +12,9 @@ use rustix::process::{Signal, kill_process};
 use super::shelf::{SIZES, Shelf};
 use super::{HOSTS, RELOAD_NUMBER, Soak, application};
 use crate::results::study::soak::Done;
-use crate::study::point::Point;
 use crate::study::point::children::Process;
 use crate::study::point::server::{Server, listens};
+use crate::study::point::{Crashed, Point};
 
 /// The time from one replacement, death and reload to the next.
 const PERIODS: [Duration; 3] = [
@@ -147,10 +147,8 @@ impl<'a> Trouble<'a> {
             .with_context(|| format!("cannot write {}", path.display()))?;
         kill_process(self.server.pid(), Signal::HUP)?;
         let is_taken = || self.ask_for_reload_number().is_ok_and(|it| it == number);
-        self.wait_until(
-            &format!("reload {number} did not show at /reload"),
-            is_taken,
-        )?;
+        let failure = format!("reload {number} did not show at /reload");
+        (self.wait_until(&failure, is_taken)).map_err(Crashed::from)?;
         self.done.reloads += 1;
         Ok(())
     }
