@@ -92,3 +92,41 @@ fn clients_that_left_keep_their_places_and_a_full_queue_gets_503() {
         "{\"admitted\":3,\"refused\":1,\"peak_queue\":2}\n"
     );
 }
+
+#[test]
+fn routes_have_their_own_service_times_and_may_skip_the_queue() {
+    let routes = "--route /a/*/slow=1h --route /a/=7ms,size=2 --route /assets/=3ms,skip-queue";
+    let backend = Backend::start(&format!(
+        "--workers 1 --queue 0 --service-time 1ms {routes}"
+    ));
+    let get = |path: &str| GET.replacen('/', path, 1);
+    let own = backend.ask(&get("/a/1/quick?slow"));
+    assert!(own.ends_with("service;dur=7.000\r\n\r\nxx"), "{own}");
+    assert!(backend.ask(GET).contains("service;dur=1.000"));
+    let _holds_the_worker = backend.send(&get("/a/1/slow"));
+    assert!(backend.ask(GET).starts_with("HTTP/1.1 503"));
+    let asset = backend.ask(&get("/assets/a.css"));
+    assert!(asset.contains("queue;dur=0.000, service;dur=3.000"));
+}
+
+#[test]
+fn an_event_stream_begins_before_its_service_time_is_over() {
+    let backend = Backend::start("--route /long=1h,stream --route /=0s,stream");
+    let stream = BufReader::new(backend.send(&GET.replacen('/', "/long", 1)));
+    let events = stream.lines().map(Result::unwrap);
+    assert_eq!(events.filter(|line| line == "data: x").take(2).count(), 2);
+    assert!(backend.ask(GET).ends_with("data: x\n\n\r\n0\r\n\r\n"));
+    let old = backend.ask("GET / HTTP/1.0\r\n\r\n");
+    assert!(old.ends_with("\r\n\r\ndata: x\n\n"), "{old}");
+}
+
+#[test]
+fn cpu_bound_workers_spend_their_service_time() {
+    let backend = Backend::start("--cpu --workers 2 --service-time 60ms");
+    let replies = [(); 3].map(|()| backend.send(GET)).map(read_all);
+    assert!(replies.iter().all(|reply| reply.contains("200 OK")));
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", backend.child.id())).unwrap();
+    let user_and_system = stat.split(' ').skip(13).take(2);
+    let hundredths: u64 = user_and_system.map(|n| n.parse::<u64>().unwrap()).sum();
+    assert!(hundredths >= 16, "{stat}");
+}

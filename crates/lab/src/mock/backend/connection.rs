@@ -1,19 +1,19 @@
 //! One HTTP/1 connection to the stand-in application, a request at a time.
 
-use std::cell::RefCell;
 use std::io::{self, Write};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use highwater_http::{BodyDecoder, FieldIndex, HeadScanner, Limits, Method, Refusal, Status};
-use highwater_io::{Buffer, Outgoing, Socket};
+use highwater_http::{
+    BodyDecoder, FieldIndex, HeadScanner, Limits, Method, Refusal, Status, Version,
+};
+use highwater_io::{Buffer, Outgoing, Socket, now, sleep_until};
 
-use super::workers::Workers;
+use super::application::Application;
+use super::route::Route;
 
-pub struct Application {
-    pub workers: RefCell<Workers>,
-    pub body: Bytes,
-}
+const EVENT_PERIOD: Duration = Duration::from_millis(100);
 
 struct Connection {
     socket: Socket,
@@ -23,9 +23,10 @@ struct Connection {
 
 /// What the reply depends on.
 #[derive(Default)]
-struct Asked {
+struct Request {
     head_only: bool,
     keep_alive: bool,
+    is_http_1_0: bool,
 }
 
 enum Ended {
@@ -42,54 +43,90 @@ pub async fn serve(socket: Socket, application: Rc<Application>) {
     };
     let ended = loop {
         match connection.exchange(&application).await {
-            Ok(Asked { keep_alive, .. }) if keep_alive => {}
+            Ok(Request { keep_alive, .. }) if keep_alive => {}
             other => break other,
         }
     };
     if let Err(Ended::Refused(Refusal { status, reason })) = ended {
-        let reply = reply(status, "", Bytes::from(reason), &Asked::default());
+        let reply = reply(status, "", Bytes::from(reason), &Request::default());
         let _ = connection.socket.send(reply).await;
     }
 }
 
 impl Connection {
-    async fn exchange(&mut self, application: &Application) -> Result<Asked, Ended> {
-        let asked = self.read_request().await?;
-        let arrived = highwater_io::now();
-        let booking = application.workers.borrow_mut().book(arrived);
-        let reply = match booking {
-            Some(booking) => {
-                highwater_io::sleep_until(booking.end).await;
-                let timing = format!(
-                    "Server-Timing: queue;dur={:.3}, service;dur={:.3}\r\n",
-                    (booking.start - arrived).as_secs_f64() * 1e3,
-                    (booking.end - booking.start).as_secs_f64() * 1e3,
-                );
-                reply(Status::OK, &timing, application.body.clone(), &asked)
-            }
-            None => {
-                let reason = Bytes::from("the queue is full\n");
-                reply(Status::SERVICE_UNAVAILABLE, "", reason, &asked)
-            }
+    async fn exchange(&mut self, application: &Application) -> Result<Request, Ended> {
+        let (mut request, route) = self.read_request(application).await?;
+        let arrived = now();
+        let Some(booking) = application.serve(route).await else {
+            let reason = Bytes::from("the queue is full\n");
+            let refusal = reply(Status::SERVICE_UNAVAILABLE, "", reason, &request);
+            self.socket.send(refusal).await?;
+            return Ok(request);
         };
-        self.socket.send(reply).await?;
-        Ok(asked)
+        let timing = format!(
+            "Server-Timing: queue;dur={:.3}, service;dur={:.3}\r\n",
+            (booking.start - arrived).as_secs_f64() * 1e3,
+            (booking.end - booking.start).as_secs_f64() * 1e3,
+        );
+        if route.streams {
+            request.keep_alive &= !request.is_http_1_0;
+            sleep_until(booking.start).await;
+            self.stream_events(&timing, booking.end, &request).await?;
+        } else {
+            sleep_until(booking.end).await;
+            let reply = reply(Status::OK, &timing, application.body(route), &request);
+            self.socket.send(reply).await?;
+        }
+        Ok(request)
+    }
+
+    /// Sends a head now, and events until `end`. HTTP/1.0 has no chunks: a close ends its body.
+    async fn stream_events(
+        &mut self,
+        fields: &str,
+        end: Instant,
+        request: &Request,
+    ) -> io::Result<()> {
+        let [framing, event, last] = match request.is_http_1_0 {
+            true => ["", "data: x\n\n", ""],
+            false => [
+                "Transfer-Encoding: chunked\r\n",
+                "9\r\ndata: x\n\n\r\n",
+                "0\r\n\r\n",
+            ],
+        };
+        let fields = format!("Content-Type: text/event-stream\r\n{framing}{fields}");
+        let mut output = head(Status::OK, &fields, request);
+        if !request.head_only {
+            output.bytes().extend(event.as_bytes());
+            while now() < end {
+                let ready = std::mem::replace(&mut output, Outgoing::new());
+                self.socket.send(ready).await?;
+                sleep_until(end.min(now() + EVENT_PERIOD)).await;
+                output.bytes().extend(event.as_bytes());
+            }
+            output.bytes().extend(last.as_bytes());
+        }
+        self.socket.send(output).await
     }
 
     /// Reads a whole request, and drops its body.
-    async fn read_request(&mut self) -> Result<Asked, Ended> {
+    async fn read_request<'a>(
+        &mut self,
+        application: &'a Application,
+    ) -> Result<(Request, &'a Route), Ended> {
         let (limits, mut scanner) = (Limits::default(), HeadScanner::default());
-        let (asked, framing, expects_continue) = loop {
-            if let Some((request, length)) =
-                scanner.request(&self.input, &limits, &mut self.index)?
-            {
-                let asked = Asked {
-                    head_only: request.method == Method::Head,
-                    keep_alive: request.keep_alive,
+        let (request, route, framing, expects_continue) = loop {
+            if let Some((head, length)) = scanner.request(&self.input, &mut self.index, &limits)? {
+                let request = Request {
+                    head_only: head.method == Method::Head,
+                    keep_alive: head.keep_alive,
+                    is_http_1_0: head.version == Version::Http10,
                 };
-                let head = (asked, request.framing(), request.expects_continue);
+                let route = application.route(head.path);
+                let parsed = (request, route, head.framing, head.expects_continue);
                 self.input.consume(length);
-                break head;
+                break parsed;
             }
             self.receive().await?;
         };
@@ -106,7 +143,7 @@ impl Connection {
             let (consumed, _) = body.decode(&self.input)?;
             self.input.consume(consumed);
         }
-        Ok(asked)
+        Ok((request, route))
     }
 
     async fn receive(&mut self) -> Result<(), Ended> {
@@ -116,26 +153,30 @@ impl Connection {
     }
 }
 
-fn reply(status: Status, fields: &str, body: Bytes, asked: &Asked) -> Outgoing {
-    let mut reply = Outgoing::new();
-    let connection = if asked.keep_alive {
+fn reply(status: Status, fields: &str, body: Bytes, request: &Request) -> Outgoing {
+    let length = body.len();
+    let fields = format!("Content-Type: text/plain\r\nContent-Length: {length}\r\n{fields}");
+    let mut reply = head(status, &fields, request);
+    if !request.head_only {
+        reply.push_shared(body);
+    }
+    reply
+}
+
+fn head(status: Status, fields: &str, request: &Request) -> Outgoing {
+    let mut head = Outgoing::new();
+    let connection = if request.keep_alive {
         "keep-alive"
     } else {
         "close"
     };
+    let (code, reason) = (status.0, status.reason());
     write!(
-        reply.bytes(),
-        "HTTP/1.1 {} {}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\
-         Connection: {connection}\r\n{fields}\r\n",
-        status.0,
-        status.reason(),
-        body.len(),
+        head.bytes(),
+        "HTTP/1.1 {code} {reason}\r\nConnection: {connection}\r\n{fields}\r\n",
     )
     .expect("writing to memory cannot fail");
-    if !asked.head_only {
-        reply.push_shared(body);
-    }
-    reply
+    head
 }
 
 impl From<io::Error> for Ended {

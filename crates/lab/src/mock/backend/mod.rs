@@ -2,11 +2,14 @@
 //!
 //! Like most applications it does not notice that a client has left, and serves it all the same.
 
+mod application;
 mod connection;
+mod route;
 mod speed;
+mod threads;
 mod workers;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
@@ -24,9 +27,10 @@ use socket2::{Domain, Type};
 
 use crate::exit::usage;
 use crate::units;
-use connection::Application;
-use speed::{Change, Speed};
-use workers::{Distribution, Resize, Workers};
+use application::Application;
+use route::{Route, parse_body_size};
+use speed::Change;
+use workers::{Distribution, Resize};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +43,13 @@ pub struct Args {
     /// The mean time for which a request holds a worker
     #[arg(long, value_name = "TIME", default_value = "20ms", value_parser = units::parse_duration)]
     service_time: Duration,
+    /// Give the paths that start with PATH a service time of their own, such as /search=200ms.
+    /// A * is any one segment. The options are skip-queue, stream and size=SIZE (repeatable)
+    #[arg(long, value_name = "PATH=TIME[,OPTION...]")]
+    route: Vec<Route>,
+    /// Make each worker a thread that spends the service time as CPU time
+    #[arg(long, conflicts_with_all = ["speed", "resize"])]
+    cpu: bool,
     /// How service times vary around their mean
     #[arg(long, value_name = "LAW", default_value = "constant")]
     distribution: Distribution,
@@ -61,11 +72,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let workers = Workers::new(&args, Speed::new(&args.speed).map_err(usage)?);
-    let application = Rc::new(Application {
-        workers: RefCell::new(workers),
-        body: vec![b'x'; args.body_size].into(),
-    });
+    let application = Rc::new(Application::new(&args).map_err(usage)?);
     highwater_io::process::raise_descriptor_limit()?;
     let (mut event_loop, _) = EventLoop::best(Options::default())?;
     let stopped = watch_signals()?;
@@ -85,7 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         retry = accept_all(&listener, &application)?.map(|pause| now + pause);
         event_loop.work(Order::Ready);
     }
-    let counters = serde_json::to_string(application.workers.borrow().counters())?;
+    let counters = serde_json::to_string(&application.counters())?;
     writeln!(io::stdout(), "{counters}")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -129,11 +136,4 @@ fn watch_signals() -> io::Result<Rc<Cell<bool>>> {
         flag.set(true);
     });
     Ok(stopped)
-}
-
-fn parse_body_size(text: &str) -> Result<usize, String> {
-    match units::parse_size(text)? {
-        size @ ..=0x4000_0000 => Ok(size as usize),
-        _ => Err(format!("{text:?} is more than 1GiB")),
-    }
 }

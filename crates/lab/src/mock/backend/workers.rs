@@ -45,10 +45,7 @@ pub struct Workers {
     /// In order, the first at 0.
     sizes: Vec<Resize>,
     queue_limit: usize,
-    mean_s: f64,
-    distribution: Distribution,
     speed: Speed,
-    random: ChaCha8Rng,
     first_request: Option<Instant>,
     /// When each busy worker will have finished all that it was given.
     busy_until: BinaryHeap<Reverse<Instant>>,
@@ -58,16 +55,43 @@ pub struct Workers {
 }
 
 /// A request's time with a worker.
+#[derive(Clone, Copy)]
 pub struct Booking {
     pub start: Instant,
     pub end: Instant,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Counters {
-    admitted: u64,
-    refused: u64,
+    pub admitted: u64,
+    pub refused: u64,
     peak_queue: usize,
+}
+
+/// The seeded series of service times.
+pub struct ServiceTimes {
+    distribution: Distribution,
+    random: ChaCha8Rng,
+}
+
+impl Counters {
+    pub fn admit(&mut self, queue_length: usize) {
+        self.admitted += 1;
+        self.peak_queue = self.peak_queue.max(queue_length);
+    }
+}
+
+impl ServiceTimes {
+    pub fn new(args: &Args) -> Self {
+        Self {
+            distribution: args.distribution,
+            random: ChaCha8Rng::seed_from_u64(args.seed),
+        }
+    }
+
+    pub fn draw(&mut self, mean: Duration) -> Duration {
+        mean.mul_f64(self.distribution.draw(&mut self.random))
+    }
 }
 
 impl Workers {
@@ -81,10 +105,7 @@ impl Workers {
         Self {
             sizes,
             queue_limit: args.queue as usize,
-            mean_s: args.service_time.as_secs_f64(),
-            distribution: args.distribution,
             speed,
-            random: ChaCha8Rng::seed_from_u64(args.seed),
             first_request: None,
             busy_until: BinaryHeap::new(),
             waiting: VecDeque::new(),
@@ -93,7 +114,7 @@ impl Workers {
     }
 
     /// Gives a request that arrives `now` the first worker to be free, unless the queue is full.
-    pub fn book(&mut self, now: Instant) -> Option<Booking> {
+    pub fn book(&mut self, now: Instant, work: Duration) -> Option<Booking> {
         let origin = *self.first_request.get_or_insert(now);
         let started = self.waiting.partition_point(|&start| start <= now);
         self.waiting.drain(..started);
@@ -108,17 +129,17 @@ impl Workers {
             }
             self.waiting.push_back(start);
         }
-        let work_s = self.mean_s * self.distribution.draw(&mut self.random);
-        let end_s = self.speed.finish_s((start - origin).as_secs_f64(), work_s);
+        let end_s = self
+            .speed
+            .finish_s((start - origin).as_secs_f64(), work.as_secs_f64());
         let end = start.max(origin + Duration::from_secs_f64(end_s.min(HORIZON_S)));
         self.busy_until.push(Reverse(end));
-        self.counters.admitted += 1;
-        self.counters.peak_queue = self.counters.peak_queue.max(self.waiting.len());
+        self.counters.admit(self.waiting.len());
         Some(Booking { start, end })
     }
 
-    pub fn counters(&self) -> &Counters {
-        &self.counters
+    pub fn counters(&self) -> Counters {
+        self.counters
     }
 
     /// `None` if a worker is free at `time`, and otherwise when one next may be.
@@ -172,18 +193,24 @@ mod tests {
 
     use super::*;
 
-    fn workers(flags: &str) -> Workers {
+    const TEN_SECONDS: Duration = Duration::from_secs(10);
+
+    fn args(flags: &str) -> Args {
         let command = Args::augment_args(clap::Command::new("backend").no_binary_name(true));
-        let args = Args::from_arg_matches(&command.get_matches_from(flags.split(' '))).unwrap();
+        Args::from_arg_matches(&command.get_matches_from(flags.split(' '))).unwrap()
+    }
+
+    fn workers(flags: &str) -> Workers {
+        let args = args(flags);
         Workers::new(&args, Speed::new(&args.speed).unwrap())
     }
 
     #[test]
     fn requests_start_in_order_and_a_full_queue_refuses() {
-        let mut workers = workers("--workers 2 --service-time 10s --queue 2");
+        let mut workers = workers("--workers 2 --queue 2");
         let origin = Instant::now();
         let starts = [0, 1, 2, 3, 4, 10, 10, 60].map(|second| {
-            let booking = workers.book(origin + Duration::from_secs(second))?;
+            let booking = workers.book(origin + Duration::from_secs(second), TEN_SECONDS)?;
             Some((booking.start - origin).as_secs())
         });
         let expected = [0, 1, 10, 11, -1, 20, -1, 60].map(|second| u64::try_from(second).ok());
@@ -192,19 +219,19 @@ mod tests {
 
     #[test]
     fn workers_come_and_go_and_finish_what_they_began() {
-        let mut workers = workers("--workers 2 --service-time 10s --resize 1@5s --resize 3@25s");
+        let mut workers = workers("--workers 2 --resize 1@5s --resize 3@25s");
         let origin = Instant::now();
-        let starts = [0; 7].map(|_| (workers.book(origin).unwrap().start - origin).as_secs());
+        let starts =
+            [0; 7].map(|_| (workers.book(origin, TEN_SECONDS).unwrap().start - origin).as_secs());
         assert_eq!(starts, [0, 0, 10, 20, 25, 25, 30]);
     }
 
     #[test]
     fn every_distribution_has_the_mean_that_was_asked_for() {
         for law in ["constant", "uniform", "exponential", "lognormal", "bimodal"] {
-            let flags = format!("--workers 1 --service-time 1ms --queue 1M --distribution {law}");
-            let (mut workers, now) = (workers(&flags), Instant::now());
-            let last = (0..50_000).filter_map(|_| workers.book(now)).last();
-            let total_s = (last.unwrap().end - now).as_secs_f64();
+            let mut times = ServiceTimes::new(&args(&format!("--distribution {law}")));
+            let draws = (0..50_000).map(|_| times.draw(Duration::from_millis(1)));
+            let total_s = draws.sum::<Duration>().as_secs_f64();
             assert!((49.0..51.0).contains(&total_s), "{law}: {total_s}");
         }
     }
