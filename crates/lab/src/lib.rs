@@ -14,6 +14,7 @@ pub mod load;
 pub mod micro;
 pub mod mock;
 pub mod probe;
+pub mod random;
 pub mod report;
 pub mod results;
 pub mod schedule;

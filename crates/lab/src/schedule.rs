@@ -6,9 +6,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-
+use crate::random::SeededRng;
 use crate::units::{parse_duration, parse_nonzero_count, parse_nonzero_duration, parse_rate};
 
 /// How arrivals are spaced.
@@ -114,9 +112,7 @@ impl Schedule {
     /// A shard's arrivals, in order of time.
     pub fn arrivals(&self, shard: Shard) -> impl Iterator<Item = Arrival> + use<> {
         let times = |phase: &Phase, stream| {
-            let mut random = ChaCha8Rng::seed_from_u64(self.seed);
-            random.set_stream(stream);
-            phase.clone().times(self.spacing, random)
+            (phase.clone()).times(self.spacing, SeededRng::new([self.seed, stream]))
         };
         let mut steady = times(&self.warmup, 0)
             .chain(times(&self.window, 1))
@@ -290,7 +286,7 @@ impl Phase {
         (self.expected - 1e-6).ceil() as u64
     }
 
-    fn times(self, spacing: Spacing, mut random: ChaCha8Rng) -> impl Iterator<Item = Duration> {
+    fn times(self, spacing: Spacing, mut random: SeededRng) -> impl Iterator<Item = Duration> {
         let (count, mut position) = (self.count(), 0.0);
         (0..count).map(move |done| {
             position = match spacing {
@@ -298,7 +294,7 @@ impl Phase {
                 // Given its count, a Poisson process is that many uniform points. This draws
                 // the least of those that remain, with functions that are the same on every machine.
                 Spacing::Poisson => {
-                    let gap = -libm::log(1.0 - random.random::<f64>()) / (count - done) as f64;
+                    let gap = -libm::log(random.uniform()) / (count - done) as f64;
                     position - (self.expected - position) * libm::expm1(-gap)
                 }
             };

@@ -145,9 +145,9 @@ fn variance_of_mean(samples: &[f64]) -> Option<(f64, f64)> {
 #[cfg(test)]
 mod tests {
     use rand::{Rng, SeedableRng};
-    use rand_chacha::ChaCha8Rng;
 
     use super::*;
+    use crate::random::SeededRng;
 
     #[test]
     fn t_matches_the_published_table() {
@@ -178,7 +178,7 @@ mod tests {
 
     #[test]
     fn intervals_cover_the_true_ratio_95_times_in_100() {
-        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let mut rng = SeededRng::seed_from_u64(1);
         let mut covered = [0; 2];
         for _ in 0..1000 {
             let mut noise = || rng.sample::<f64, _>(rand_distr::StandardNormal) / 5.0;

@@ -3,7 +3,6 @@
 
 mod call;
 mod model;
-mod random;
 mod recording;
 mod table;
 mod template;
@@ -20,7 +19,6 @@ use http::header::{self, HeaderName};
 
 pub use call::Call;
 pub use model::{Kind, Model, Place, Settings, Specweb, Surge};
-pub use random::Draws;
 pub use recording::{Entry, Paced, Recording, Selection, Tally, is_credential};
 use table::Table;
 use template::{Escape, Template, Values};

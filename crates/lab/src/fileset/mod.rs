@@ -12,8 +12,8 @@ use anyhow::Result;
 
 use crate::units::{format_count, format_size};
 use crate::workload::{Kind, Model, Named, Selection, Settings};
-use crate::{exit, load};
-use set::FileSet;
+use crate::{exit, workload};
+pub use set::FileSet;
 
 #[derive(clap::Args)]
 #[group(id = "files")]
@@ -52,14 +52,14 @@ pub struct Recipe {
 
 impl Recipe {
     /// `None` unless the load's workload is a model.
-    pub fn of(options: &load::Options) -> Option<Self> {
-        let Some(Named::Model(kind)) = options.request.workload else {
+    pub fn of(request: &workload::Options, seed: u64) -> Option<Self> {
+        let Some(Named::Model(kind)) = request.workload else {
             return None;
         };
         Some(Self {
             kind,
-            settings: options.request.settings.clone(),
-            seed: options.seed,
+            settings: request.settings.clone(),
+            seed,
         })
     }
 

@@ -10,9 +10,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rand::RngCore;
 
+use crate::random::SeededRng;
 use crate::units::format_size;
-use crate::workload::Draws;
 
 /// A shorter file could match the stream by chance.
 const TELLING_BYTES: u64 = 8;
@@ -106,14 +107,10 @@ fn create(root: &Path, name: &Path, size: u64, replaces: bool) -> io::Result<()>
 }
 
 fn chunks(name: &Path, size: u64) -> impl Iterator<Item = Vec<u8>> {
-    let mut draws = Draws::new(name.as_os_str().as_bytes().iter().map(|&byte| byte.into()));
+    let mut rng = SeededRng::new(name.as_os_str().as_bytes().iter().map(|&byte| byte.into()));
     (0..size).step_by(CHUNK_BYTES as usize).map(move |offset| {
-        let length = CHUNK_BYTES.min(size - offset) as usize;
-        let mut chunk = Vec::with_capacity(length + 8);
-        while chunk.len() < length {
-            chunk.extend_from_slice(&draws.bits().to_le_bytes());
-        }
-        chunk.truncate(length);
+        let mut chunk = vec![0; CHUNK_BYTES.min(size - offset) as usize];
+        rng.fill_bytes(&mut chunk);
         chunk
     })
 }

@@ -9,7 +9,6 @@ use anyhow::Result;
 use highwater_io::task::Order;
 use highwater_io::{EventLoop, Options};
 use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use rand_distr::Exp1;
 
 use super::connection::Dialer;
@@ -18,6 +17,7 @@ use super::session::Session;
 use super::stats::{SAMPLE_PERIOD, SessionStats, Stats};
 use crate::interrupt::Interrupt;
 use crate::probe::tree;
+use crate::random::SeededRng;
 
 /// A generator that has fallen behind still reads replies between its starts.
 const MAX_STARTS_PER_TURN: u64 = 256;
@@ -36,7 +36,7 @@ pub struct Generator {
     event_loop: EventLoop,
     interrupt: Interrupt,
     state: Rc<RunState>,
-    random: ChaCha8Rng,
+    random: SeededRng,
     began: Instant,
     started: u64,
     /// When the next start is due, in seconds from the beginning.
@@ -56,7 +56,7 @@ impl Generator {
         Ok(Self {
             event_loop,
             interrupt: Interrupt::on_signals()?,
-            random: ChaCha8Rng::seed_from_u64(plan.client.0),
+            random: SeededRng::seed_from_u64(plan.client.0),
             state: Rc::new(RunState {
                 plan,
                 dialer,

@@ -147,7 +147,10 @@ impl<'a> Trial<'a> {
     /// The files that the load's `--workload` asks for, if it names a model.
     pub fn recipe(&self) -> Result<Option<Recipe>> {
         Ok(match self.point(&Site::default())?.client {
-            Client::Load { arguments, .. } => Recipe::of(&parse_load_flags(&arguments)?),
+            Client::Load { arguments, .. } => {
+                let options = parse_load_flags(&arguments)?;
+                Recipe::of(&options.request, options.seed)
+            }
             Client::Generator { .. } | Client::Soak(_) => None,
         })
     }

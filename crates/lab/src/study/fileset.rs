@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rand::{RngCore, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use rcgen::{CertificateParams, KeyPair, RsaKeySize};
 use rustix::fs::{Advice, fadvise, syncfs};
 
@@ -59,14 +56,17 @@ impl FileSet {
     /// Fills the files with the same random bytes each time. Cold files are synced, since only
     /// clean pages can be evicted.
     pub fn write(&self, root: &Path) -> Result<()> {
-        fs::create_dir_all(root)?;
-        let mut random = ChaCha8Rng::seed_from_u64(0);
+        let mut sizes = BTreeMap::new();
         for entry in &self.0 {
-            for path in entry.paths(root) {
-                (entry.content.write(&path, &mut random))
-                    .with_context(|| format!("cannot write {}", path.display()))?;
+            for name in entry.paths(Path::new("")) {
+                match entry.content {
+                    Content::RandomBytes(size_bytes) => _ = sizes.insert(name, size_bytes),
+                    Content::Certificate(rsa) => write_certificate(&root.join(&name), rsa)
+                        .with_context(|| format!("cannot write {}", name.display()))?,
+                }
             }
         }
+        crate::fileset::FileSet(sizes).write(root)?;
         if self.has_cold_files() {
             syncfs(File::open(root)?)?;
         }
@@ -110,14 +110,6 @@ impl Content {
             _ => bail!("give either `size` or `certificate`"),
         })
     }
-
-    fn write(self, path: &Path, random: &mut ChaCha8Rng) -> Result<()> {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        match self {
-            Self::RandomBytes(size_bytes) => write_random(path, size_bytes, random),
-            Self::Certificate(rsa) => write_certificate(path, rsa),
-        }
-    }
 }
 
 fn write_certificate(path: &Path, rsa: Option<RsaKeySize>) -> Result<()> {
@@ -127,18 +119,6 @@ fn write_certificate(path: &Path, rsa: Option<RsaKeySize>) -> Result<()> {
     };
     let names = ["localhost", "127.0.0.1"].map(String::from);
     let certificate = CertificateParams::new(names)?.self_signed(&key)?;
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
     Ok(fs::write(path, certificate.pem() + &key.serialize_pem())?)
-}
-
-fn write_random(path: &Path, size_bytes: u64, random: &mut ChaCha8Rng) -> Result<()> {
-    // Large writes let the page cache use large pages, as it does for a file read from disk.
-    const CHUNK_BYTES: u64 = 4 << 20;
-    let mut file = File::create(path)?;
-    let mut chunk = Vec::new();
-    for offset in (0..size_bytes).step_by(CHUNK_BYTES as usize) {
-        chunk.resize(CHUNK_BYTES.min(size_bytes - offset) as usize, 0);
-        random.fill_bytes(&mut chunk);
-        file.write_all(&chunk)?;
-    }
-    Ok(())
 }

@@ -4,8 +4,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 
-use super::random::hash;
 use super::table::Table;
+use crate::random::hash;
 
 pub struct Template {
     parts: Vec<Part>,

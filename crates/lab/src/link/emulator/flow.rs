@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rand::rngs::SmallRng;
-
 use super::Direction;
 use super::path::Path;
 use crate::link::packet::{Packet, Segment};
 use crate::link::spec::Spec;
+use crate::random::SeededRng;
 
 /// How long an idle flow is kept: an open TCP connection, and any other. A packet of a forgotten
 /// flow starts a new one.
@@ -50,7 +49,7 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(spec: &Spec, seeds: &mut SmallRng) -> Self {
+    pub fn new(spec: &Spec, seeds: &mut SeededRng) -> Self {
         let mut draw: f64 = rand::Rng::random(seeds);
         let kind = spec.population.iter().position(|(share, _)| {
             draw -= share;

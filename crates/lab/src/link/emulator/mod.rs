@@ -14,10 +14,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 use highwater_io::tun;
 use rand::SeedableRng;
-use rand::rngs::SmallRng;
 
 use super::packet::Packet;
 use super::spec::Spec;
+use crate::random::SeededRng;
 use delay_queue::DelayQueue;
 use flow::{Flow, Key};
 use path::Bottleneck;
@@ -63,7 +63,7 @@ pub struct Emulator {
     spec: Spec,
     /// Only a new flow draws from this, so the Nth connection's losses and jitter depend on the
     /// seed alone.
-    seeds: SmallRng,
+    seeds: SeededRng,
     flows: HashMap<Key, Flow>,
     shared: [Bottleneck; 2],
     /// By direction.
@@ -78,7 +78,7 @@ impl Emulator {
     pub fn new(spec: Spec, seed: u64) -> Self {
         Self {
             spec,
-            seeds: SmallRng::seed_from_u64(seed),
+            seeds: SeededRng::seed_from_u64(seed),
             flows: HashMap::default(),
             shared: Default::default(),
             delayed: Default::default(),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::link::spec::Profile;
+use crate::random::SeededRng;
 
 /// The least by which a reordered packet is held back. Otherwise it is a quarter of a round trip.
 const MIN_REORDER_DELAY: Duration = Duration::from_millis(1);
@@ -39,18 +39,18 @@ impl Bottleneck {
 
 pub struct Path {
     pub bottleneck: Bottleneck,
-    random: SmallRng,
+    random: SeededRng,
     /// Whether the packet before was lost.
     losing: bool,
     last_arrival: Duration,
 }
 
 impl Path {
-    pub fn new(profile: &Profile, seeds: &mut SmallRng) -> Self {
+    pub fn new(profile: &Profile, seeds: &mut SeededRng) -> Self {
         Self {
             bottleneck: Bottleneck::default(),
             losing: seeds.random_bool(profile.loss),
-            random: SmallRng::from_rng(seeds),
+            random: SeededRng::from_rng(seeds),
             last_arrival: Duration::ZERO,
         }
     }

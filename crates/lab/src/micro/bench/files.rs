@@ -11,13 +11,13 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, ensure};
 use highwater_io::pages::Pages;
 use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use rustix::fs::{Advice, fadvise};
 
 use super::Setting;
 use crate::micro::budget::{LargestN, field};
 use crate::micro::recorder::{Recorder, median, median_time, timed};
 use crate::micro::scratch::Scratch;
+use crate::random::SeededRng;
 
 const MIB: u64 = 1 << 20;
 /// More than an empty file takes on a disk, or in the kernel's caches.
@@ -46,7 +46,7 @@ pub fn directory(setting: &Setting, largest_n: LargestN, recorder: &mut Recorder
     let largest_n = (largest_n.within(budget.inodes, "inodes"))
         .within(budget.disk_bytes / BYTES_A_FILE, "disk space")
         .memory(budget, BYTES_A_FILE);
-    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let mut random = SeededRng::seed_from_u64(1);
     let set_up = || Scratch::within(setting.directory);
     let names = ["create", "open", "list"];
     recorder.measure(names, largest_n, set_up, |scratch, step| {

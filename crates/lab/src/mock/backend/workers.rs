@@ -9,12 +9,12 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use rand_distr::{Exp1, StandardNormal};
 use serde::Serialize;
 
 use super::Args;
 use super::speed::Speed;
+use crate::random::SeededRng;
 use crate::units;
 
 /// Keeps every time within what `Instant` can hold.
@@ -71,7 +71,7 @@ pub struct Counters {
 /// The seeded series of service times.
 pub struct ServiceTimes {
     distribution: Distribution,
-    random: ChaCha8Rng,
+    random: SeededRng,
 }
 
 impl Counters {
@@ -85,7 +85,7 @@ impl ServiceTimes {
     pub fn new(args: &Args) -> Self {
         Self {
             distribution: args.distribution,
-            random: ChaCha8Rng::seed_from_u64(args.seed),
+            random: SeededRng::seed_from_u64(args.seed),
         }
     }
 

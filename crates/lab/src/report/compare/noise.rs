@@ -127,10 +127,10 @@ impl fmt::Display for Verdict {
 #[cfg(test)]
 mod tests {
     use rand::{Rng, SeedableRng};
-    use rand_chacha::ChaCha8Rng;
 
     use super::Verdict::*;
     use super::*;
+    use crate::random::SeededRng;
 
     #[test]
     fn a_spread_is_the_median_and_the_ends() {
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn copies_seldom_differ_and_a_doubling_always_does() {
-        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let mut rng = SeededRng::seed_from_u64(1);
         for rule in [judge, judge_apart] {
             for repeats in [5, 7, 12] {
                 let mut draw = |mean: f64| -> Vec<f64> {

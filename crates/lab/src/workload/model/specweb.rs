@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use crate::random::{Choice, SeededRng, zipf};
 use crate::workload::Call;
-use crate::workload::random::{Choice, Draws, zipf};
 
 const CLASS_SHARES: [f64; 4] = [0.35, 0.50, 0.14, 0.01];
 /// The files of a class, the most popular first.
@@ -47,9 +47,9 @@ impl Specweb {
     }
 
     pub fn call(&self, number: u64) -> Call {
-        let mut draws = Draws::new([self.seed, number]);
+        let mut rng = SeededRng::new([self.seed, number]);
         let [directory, class, rank] =
-            [&self.directory, &self.class, &self.rank].map(|choice| choice.draw(&mut draws));
+            [&self.directory, &self.class, &self.rank].map(|choice| choice.draw(&mut rng));
         Call::get(path(directory, class, BY_POPULARITY[rank]))
     }
 }

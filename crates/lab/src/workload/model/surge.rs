@@ -14,9 +14,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Settings;
+use crate::random::{Choice, zipf};
 use crate::schedule::{Arrival, Shape};
 use crate::workload::Call;
-use crate::workload::random::{Choice, zipf};
 use laws::Laws;
 use site::File;
 pub use users::Place;

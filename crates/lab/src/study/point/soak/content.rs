@@ -7,13 +7,15 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use crate::random::hash;
+
 /// The most that a body may have.
 const LONGEST: usize = 2 << 20;
 const STARTS: usize = 1 << 20;
 
 /// Sixteen letters, so that it is worth compressing.
 static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let letters = |word| (scramble(word) & 0x0f0f_0f0f_0f0f_0f0f) + 0x6161_6161_6161_6161;
+    let letters = |word| (hash([word]) & 0x0f0f_0f0f_0f0f_0f0f) + 0x6161_6161_6161_6161;
     let mut text = Vec::new();
     for word in 0..(STARTS + LONGEST) as u64 / 8 {
         text.extend_from_slice(&letters(word).to_le_bytes());
@@ -22,7 +24,7 @@ static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 pub fn text(seed: u64, length: usize) -> &'static [u8] {
-    let start = scramble(!seed) as usize % STARTS;
+    let start = hash([!seed]) as usize % STARTS;
     &TEXT[start..start + length.min(LONGEST)]
 }
 
@@ -48,14 +50,6 @@ pub fn fault(body: &[u8], is_whole: bool, allowed: &[&[u8]]) -> Option<String> {
 /// The middle third of a body.
 pub fn middle(length: usize) -> Range<usize> {
     length / 3..length / 3 * 2
-}
-
-/// The output function of SplitMix64.
-fn scramble(number: u64) -> u64 {
-    let mut z = number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ (z >> 31)
 }
 
 #[cfg(test)]

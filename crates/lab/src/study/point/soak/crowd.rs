@@ -12,13 +12,13 @@ use highwater_io::task::Order;
 use highwater_io::{EventLoop, Options, spawn};
 use highwater_transport::tls::{self, Trust};
 use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 
 use super::call::{Call, Route};
 use super::shelf::Shelf;
 use super::visit::{Exit, Visit};
 use super::{HOSTS, Soak};
 use crate::client::{Connector, Failure, Target};
+use crate::random::SeededRng;
 use crate::results::study::soak::Seen;
 use crate::results::{Machine, Outcome, RunResult, UrlResult};
 use crate::schedule::Shard;
@@ -60,7 +60,7 @@ pub struct Crowd {
 pub struct Usher {
     crowd: Rc<Crowd>,
     event_loop: EventLoop,
-    random: ChaCha8Rng,
+    random: SeededRng,
     soak: Soak,
     visits: usize,
 }
@@ -106,7 +106,7 @@ impl Usher {
                 silent: RefCell::default(),
             }),
             event_loop: EventLoop::best(Options::default())?.0,
-            random: ChaCha8Rng::seed_from_u64(soak.seed),
+            random: SeededRng::seed_from_u64(soak.seed),
             soak: soak.clone(),
             visits: 0,
         })

@@ -6,18 +6,18 @@
 use std::collections::HashMap;
 
 use super::{ORDER, Surge};
-use crate::workload::random::Draws;
+use crate::random::SeededRng;
 
 const ROUND: usize = 1000;
 
 /// The ranks of one round's requests.
 pub fn round(surge: &Surge, index: u64) -> Vec<usize> {
-    let mut draws = Draws::new([surge.seed, ORDER, index]);
+    let mut rng = SeededRng::new([surge.seed, ORDER, index]);
     // The ranks that still have requests to come, with how many. The most recent is last.
     let mut stack: Vec<(usize, u32)> = Vec::new();
     let mut places = HashMap::new();
     for _ in 0..ROUND {
-        let rank = surge.popularity.draw(&mut draws);
+        let rank = surge.popularity.draw(&mut rng);
         let place = *places.entry(rank).or_insert_with(|| {
             stack.push((rank, 0));
             stack.len() - 1
@@ -27,7 +27,7 @@ pub fn round(surge: &Surge, index: u64) -> Vec<usize> {
     stack.reverse();
 
     let next = |_| {
-        let distance = draws.lognormal(surge.laws.locality_mu, surge.laws.locality_sigma);
+        let distance = rng.lognormal(surge.laws.locality_mu, surge.laws.locality_sigma);
         let distance = (distance.round() as usize).clamp(1, stack.len());
         let (rank, left) = stack.remove(stack.len() - distance);
         if left > 1 {

@@ -6,8 +6,8 @@
 use anyhow::{Result, ensure};
 
 use super::{Laws, NAMES, Settings};
+use crate::random::{SeededRng, normal_quantile, normal_share, zipf};
 use crate::units::format_size;
-use crate::workload::random::{Draws, normal_quantile, normal_share, zipf};
 
 const DEFAULT_FILES: usize = 2000;
 /// With fewer files, the laws mean little.
@@ -48,7 +48,7 @@ pub fn build(laws: &Laws, settings: &Settings, seed: u64) -> Result<Vec<File>> {
         );
     }
     let mut names: Vec<_> = (0..sizes.len()).collect();
-    Draws::new([seed, NAMES]).shuffle(&mut names);
+    SeededRng::new([seed, NAMES]).shuffle(&mut names);
     let files = names.into_iter().zip(sizes);
     Ok(files
         .map(|(name, size_bytes)| File { name, size_bytes })

@@ -7,8 +7,8 @@ use std::iter::Peekable;
 use std::time::Duration;
 
 use super::{Laws, USERS};
+use crate::random::SeededRng;
 use crate::schedule::{Arrival, Schedule, Shape, Shard, Spacing};
-use crate::workload::random::Draws;
 
 /// Users begin to arrive this many mean sessions before the run, so that it starts at full rate.
 const LEAD_SESSIONS: f64 = 8.0;
@@ -38,7 +38,7 @@ pub struct Users {
 struct User {
     session: u64,
     due: Duration,
-    draws: Draws,
+    rng: SeededRng,
     /// The embedded objects still to come, or `None` between pages.
     embedded_left: Option<u32>,
 }
@@ -68,7 +68,7 @@ impl Users {
         let mut user = User {
             session: arrival.number,
             due: arrival.due,
-            draws: Draws::new([self.seed, USERS, arrival.number]),
+            rng: SeededRng::new([self.seed, USERS, arrival.number]),
             embedded_left: None,
         };
         while user.due < self.lead {
@@ -116,25 +116,25 @@ impl Iterator for Users {
 impl User {
     /// Describes the request that is due, and moves on to the next.
     fn advance(&mut self, laws: &Laws) -> Place {
-        let draws = &mut self.draws;
+        let rng = &mut self.rng;
         let starts_page = self.embedded_left.is_none();
         let left = self.embedded_left.unwrap_or_else(|| {
-            let embedded = draws.pareto(laws.embedded_min, laws.embedded_alpha);
+            let embedded = rng.pareto(laws.embedded_min, laws.embedded_alpha);
             embedded.min(laws.embedded_max) as u32
         });
         self.embedded_left = left.checked_sub(1);
         let ends_page = left == 0;
         self.due += Duration::from_secs_f64(if ends_page {
-            let think_s = draws.pareto(laws.think_min, laws.think_alpha);
+            let think_s = rng.pareto(laws.think_min, laws.think_alpha);
             think_s.min(laws.think_max)
         } else {
-            draws.weibull(laws.gap_shape, laws.gap_scale)
+            rng.weibull(laws.gap_shape, laws.gap_scale)
         });
         Place {
             session: self.session,
             starts_page,
             ends_page,
-            ends_session: ends_page && draws.uniform() * laws.pages < 1.0,
+            ends_session: ends_page && rng.uniform() * laws.pages < 1.0,
         }
     }
 }

@@ -1,17 +1,19 @@
-//! Random draws that are the same on every machine.
+//! The lab's seeded random generator, and distributions that are the same on every machine.
 //!
 //! The system's `log` and `pow` differ in their last bit between C libraries, and one bit can move
 //! a size or reorder two requests. So every such function here is the `libm` crate's.
 
 use std::f64::consts::{SQRT_2, TAU};
 
+use rand::{RngCore, SeedableRng};
+
 const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// SplitMix64: small enough for every simulated user to have one.
 #[derive(Clone)]
-pub struct Draws(u64);
+pub struct SeededRng(u64);
 
-impl Draws {
+impl SeededRng {
     /// Different keys give independent streams.
     pub fn new(keys: impl IntoIterator<Item = u64>) -> Self {
         Self(hash(keys))
@@ -48,6 +50,30 @@ impl Draws {
     }
 }
 
+impl RngCore for SeededRng {
+    fn next_u32(&mut self) -> u32 {
+        (self.bits() >> 32) as u32
+    }
+
+    fn next_u64(&mut self) -> u64 {
+        self.bits()
+    }
+
+    fn fill_bytes(&mut self, bytes: &mut [u8]) {
+        for chunk in bytes.chunks_mut(8) {
+            chunk.copy_from_slice(&self.bits().to_le_bytes()[..chunk.len()]);
+        }
+    }
+}
+
+impl SeedableRng for SeededRng {
+    type Seed = [u8; 8];
+
+    fn from_seed(seed: Self::Seed) -> Self {
+        Self::new([u64::from_le_bytes(seed)])
+    }
+}
+
 /// A choice among weighted alternatives, by their index.
 pub struct Choice {
     cumulative: Vec<f64>,
@@ -64,9 +90,9 @@ impl Choice {
         }
     }
 
-    pub fn draw(&self, draws: &mut Draws) -> usize {
+    pub fn draw(&self, rng: &mut SeededRng) -> usize {
         let last = self.cumulative.len() - 1;
-        let point = draws.uniform() * self.cumulative[last];
+        let point = rng.uniform() * self.cumulative[last];
         self.cumulative[..last].partition_point(|sum| *sum <= point)
     }
 }
@@ -97,6 +123,7 @@ pub fn normal_quantile(share: f64) -> f64 {
     z
 }
 
+/// Mixes the keys into 64 bits that look random.
 pub fn hash(keys: impl IntoIterator<Item = u64>) -> u64 {
     keys.into_iter().fold(0, |state, key| scramble(state ^ key))
 }
