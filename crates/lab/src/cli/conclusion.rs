@@ -68,7 +68,7 @@ impl Conclusion {
     }
 
     /// For a shard of a scheduler's, which would end the other shards if this one failed.
-    pub(super) fn hand_in(&self, result: &RunResult) -> Result<ExitCode> {
+    pub(super) fn deliver_to_scheduler(&self, result: &RunResult) -> Result<ExitCode> {
         // mpirun gives its ranks a terminal, and would mix their JSON.
         let is_mixed = self.files.json_uses_stdout() && io::stdout().is_terminal();
         let printed = match is_mixed || !self.files.use_stdout() {
@@ -89,7 +89,7 @@ impl Conclusion {
 }
 
 /// For when no summary says it.
-pub fn own_up_to_late_start(result: &RunResult) {
+pub fn warn_of_late_start(result: &RunResult) {
     let mut warnings = result.generator.warnings.iter();
     if let Some(late) = warnings.find(|warning| warning.limit == Limit::LateStart) {
         say(result, &format!("started late. {}", late.message));

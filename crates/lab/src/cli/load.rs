@@ -24,10 +24,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let is_terse = args.conclusion.quiet || is_scheduled;
     let result = load::run(&args, !is_terse)?;
     if is_terse {
-        conclusion::own_up_to_late_start(&result);
+        conclusion::warn_of_late_start(&result);
     }
     if is_scheduled {
-        args.conclusion.hand_in(&result)
+        args.conclusion.deliver_to_scheduler(&result)
     } else {
         args.conclusion.deliver(&result)
     }

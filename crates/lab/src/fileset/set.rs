@@ -16,7 +16,7 @@ use crate::random::SeededRng;
 use crate::units::format_size;
 
 /// A shorter file could match the stream by chance.
-const TELLING_BYTES: u64 = 8;
+const MIN_RECOGNISABLE_BYTES: u64 = 8;
 /// Large writes let the page cache use large pages, as it does for a file read from disk.
 const CHUNK_BYTES: u64 = 4 << 20;
 
@@ -74,7 +74,7 @@ fn size_of_ours(root: &Path, name: &Path, wanted: u64) -> Result<Option<u64>> {
         if parts.peek().is_some() {
             ensure!(found.is_dir(), "{path:?} is a file or a link");
         } else if found.is_file()
-            && (found.len() >= TELLING_BYTES || found.len() == wanted)
+            && (found.len() >= MIN_RECOGNISABLE_BYTES || found.len() == wanted)
             && holds_stream(&path, name, found.len())?
         {
             return Ok(Some(found.len()));

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use super::set::FileSet;
 use crate::units::format_count;
-use crate::workload::{Entry, Recording, Selection, Tally};
+use crate::workload::{Entry, Recording, Selection, SharedReading};
 
 /// Bounds the memory that the names take.
 const MAX_NAME_BYTES: usize = 256 << 20;
@@ -26,10 +26,10 @@ pub fn collect(path: &Path, selection: &Selection) -> Result<(FileSet, String)> 
         recording.has_times(),
         "a list of URLs has no sizes: --from takes an access log or a HAR file"
     );
-    let (tally, mut sizes) = (Tally::default(), BTreeMap::new());
-    let [mut failed, mut unfit, mut shadowed] = [(); 3].map(|()| Passed::default());
+    let (reading, mut sizes) = (SharedReading::default(), BTreeMap::new());
+    let [mut failed, mut unfit, mut shadowed] = [(); 3].map(|()| Skipped::default());
     let mut name_bytes = 0;
-    for entry in recording.entries(&tally) {
+    for entry in recording.entries(&reading) {
         if !matches!(entry.status, Some(200..=299 | 304)) {
             failed.add(path_of(&entry));
         } else if let Some(name) = file_name(path_of(&entry)) {
@@ -52,7 +52,7 @@ pub fn collect(path: &Path, selection: &Selection) -> Result<(FileSet, String)> 
         shadowed.add(Path::new("/").join(name).to_string_lossy().as_ref());
     }
     let account = [
-        tally.borrow().to_string(),
+        reading.borrow().to_string(),
         failed.describe("requests get no file, since their status was not 2xx or 304"),
         unfit.describe("requests have a path that no file can have"),
         shadowed.describe("paths are directories of others, and get no file"),
@@ -62,9 +62,9 @@ pub fn collect(path: &Path, selection: &Selection) -> Result<(FileSet, String)> 
 
 /// A count, and the first few.
 #[derive(Default)]
-struct Passed(u64, String);
+struct Skipped(u64, String);
 
-impl Passed {
+impl Skipped {
     fn add(&mut self, path: &str) {
         self.0 += 1;
         if self.0 <= 3 {

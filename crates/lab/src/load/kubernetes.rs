@@ -10,7 +10,7 @@ use super::{Args, scheduler};
 use crate::schedule::Shard;
 
 /// Without `--start-at`: time to apply the Job and to pull its image.
-const HEAD_START: Duration = Duration::from_secs(120);
+const START_DELAY: Duration = Duration::from_secs(120);
 /// After its last timeout, a shard only has its result to print.
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -41,8 +41,8 @@ pub fn job(args: &Args) -> Result<String> {
     let now = SystemTime::UNIX_EPOCH.elapsed()?;
     let mut options = args.options.clone();
     options.shard = Some(Shard { index: 0, count });
-    let start_s = *(options.start_at).get_or_insert((now + HEAD_START).as_secs() as f64);
-    let origin = Plan::rehearse(&options, args.offer())?;
+    let start_s = *(options.start_at).get_or_insert((now + START_DELAY).as_secs() as f64);
+    let origin = Plan::dry_run(&options, args.spec())?;
     let start = Duration::from_secs_f64(start_s);
 
     let mut words = passed_on()?;

@@ -12,7 +12,7 @@ use crate::units::{format_count, format_duration, format_percent};
 /// Above a scheduler's time slice, so that one stolen slice does not mark a run.
 pub const TOLERATED_LATENESS: Duration = Duration::from_millis(10);
 /// So few late requests do not mark a run, however short it is.
-const HICCUP_REQUESTS: u64 = 2;
+const MAX_IGNORED_LATE_REQUESTS: u64 = 2;
 /// A thread this busy has no time to spare.
 const SATURATED: f64 = 0.95;
 
@@ -80,7 +80,7 @@ pub fn judge(result: &mut RunResult) {
     generator.peak_memory_bytes = peak_memory_bytes().unwrap_or_default();
     let lateness = &generator.lateness;
     let (late, all) = (lateness.count_above(TOLERATED_LATENESS), lateness.count());
-    if late > HICCUP_REQUESTS.max(all / 100) {
+    if late > MAX_IGNORED_LATE_REQUESTS.max(all / 100) {
         let [late, all] = [late, all].map(format_count);
         let message = format!(
             "It was late: {late} of {all} requests went out over {} after they were due, which \

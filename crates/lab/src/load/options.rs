@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::Conclusion;
 use super::expect::StatusRange;
-use super::held::IdleMode;
+use super::inactive::IdleMode;
 use super::kubernetes::Emit;
-use super::plan::Offer;
+use super::plan::LoadSpec;
 use crate::schedule::{Burst, Shape, Shard, Spacing, Spike};
 use crate::units::{
     parse_count, parse_duration, parse_nonzero_count, parse_nonzero_duration, parse_rate,
@@ -58,11 +58,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub(super) fn offer(&self) -> Offer {
+    pub(super) fn spec(&self) -> LoadSpec {
         if self.rate.is_none() && self.spike.is_empty() && self.burst.is_empty() {
-            return self.speed.map_or(Offer::Unstated, Offer::Speed);
+            return self.speed.map_or(LoadSpec::Unstated, LoadSpec::Speed);
         }
-        Offer::Rate(Shape {
+        LoadSpec::Rate(Shape {
             rate: self.rate.unwrap_or_default(),
             ramp_to: self.ramp_to,
             spikes: self.spike.clone(),

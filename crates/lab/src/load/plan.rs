@@ -34,8 +34,8 @@ pub struct Plan {
     pub expectation: Expectation,
     pub target: Target,
     /// For idle connections and slow readers, which always speak HTTP/1.1.
-    pub held_target: Target,
-    pub pace: Pace,
+    pub inactive_target: Target,
+    pub pacing: Pacing,
     /// Over all shards. `None` for as many as it takes.
     pub connections: Option<u32>,
     pub interval: Duration,
@@ -43,7 +43,7 @@ pub struct Plan {
 }
 
 /// The pace that was asked for.
-pub enum Offer {
+pub enum LoadSpec {
     /// A recording's own pace if it has one, and otherwise a closed loop.
     Unstated,
     Closed,
@@ -52,7 +52,7 @@ pub enum Offer {
 }
 
 /// What decides when requests are due.
-pub enum Pace {
+pub enum Pacing {
     /// The replies.
     Closed,
     Rate(Shape, Box<Schedule>),
@@ -62,20 +62,20 @@ pub enum Pace {
 }
 
 impl Plan {
-    pub fn new(options: &Options, offer: Offer) -> Result<Arc<Self>> {
+    pub fn new(options: &Options, spec: LoadSpec) -> Result<Arc<Self>> {
         let workload = Workload::new(&options.urls, &options.request, options.seed);
         let workload = workload.map_err(exit::usage)?;
         let address = address(options, workload.origin())?;
-        Self::checked(options, offer, workload, address)
+        Self::checked(options, spec, workload, address)
             .map(Arc::new)
             .map_err(exit::usage)
     }
 
     /// Checks the flags for a run elsewhere, without looking up its server.
-    pub fn rehearse(options: &Options, offer: Offer) -> Result<Origin> {
+    pub fn dry_run(options: &Options, spec: LoadSpec) -> Result<Origin> {
         let workload = Workload::new(&options.urls, &options.request, options.seed)?;
         let nowhere = std::net::SocketAddr::from(([0; 4], 0)).into();
-        let plan = Self::checked(options, offer, workload, nowhere)?;
+        let plan = Self::checked(options, spec, workload, nowhere)?;
         Ok(plan.workload.origin().clone())
     }
 
@@ -86,9 +86,9 @@ impl Plan {
 
     /// The arrivals, if they are known beforehand. SURGE's follow the rate only on average.
     pub fn exact_schedule(&self) -> Option<&Schedule> {
-        match (&self.pace, self.workload.source()) {
+        match (&self.pacing, self.workload.source()) {
             (_, Source::Surge(_)) => None,
-            (Pace::Rate(_, schedule), _) => Some(schedule),
+            (Pacing::Rate(_, schedule), _) => Some(schedule),
             _ => None,
         }
     }
@@ -100,7 +100,7 @@ impl Plan {
 
     /// This process's mean requests a second.
     pub fn target_rate(&self) -> Option<f64> {
-        let Pace::Rate(_, schedule) = &self.pace else {
+        let Pacing::Rate(_, schedule) = &self.pacing else {
             return None;
         };
         let requests = schedule.expected() * f64::from(self.requests_each());
@@ -109,17 +109,17 @@ impl Plan {
 
     fn checked(
         options: &Options,
-        offer: Offer,
+        spec: LoadSpec,
         workload: Workload,
         address: SockAddr,
     ) -> Result<Self> {
-        let pace = pace(options, offer, &workload)?;
+        let pacing = pacing(options, spec, &workload)?;
         let connections = options
             .connections
-            .or(matches!(pace, Pace::Closed).then_some(CLOSED_LOOP_CONNECTIONS));
+            .or(matches!(pacing, Pacing::Closed).then_some(CLOSED_LOOP_CONNECTIONS));
         check_counts(options, connections)?;
         check_sources(options, &address)?;
-        check_workload(options, &pace, &workload)?;
+        check_workload(options, &pacing, &workload)?;
         let origin = workload.origin();
         let tls_flags = options.ca.is_some() || options.insecure || options.tls_resume;
         ensure!(
@@ -131,7 +131,7 @@ impl Plan {
             "a reply to HEAD has no body for --expect-body"
         );
         ensure!(
-            matches!(pace, Pace::Rate(..)) || options.arrivals == Spacing::Even,
+            matches!(pacing, Pacing::Rate(..)) || options.arrivals == Spacing::Even,
             "--arrivals needs a --rate"
         );
         if options.http2 {
@@ -150,23 +150,23 @@ impl Plan {
             no_delay: origin.tls || options.http2 || options.requests_per_conn != Some(1),
             ..Target::new(address)
         };
-        let mut held_target = Target {
+        let mut inactive_target = Target {
             close_with_reset: true,
             ..target.clone()
         };
         if options.http2 {
-            held_target.tls = tls_client(options, origin, Protocol::Http1)?;
+            inactive_target.tls = tls_client(options, origin, Protocol::Http1)?;
         }
         Ok(Self {
             options: options.clone(),
             slow_workload: slow_workload(options, origin)?,
             expectation: Expectation::new(&options.expect_status, options.expect_body.as_deref()),
-            pace,
+            pacing,
             interval: interval(options)?,
             start_at: start_at(options)?,
             workload,
             target,
-            held_target,
+            inactive_target,
             connections,
         })
     }
@@ -200,29 +200,29 @@ fn check_counts(options: &Options, connections: Option<u32>) -> Result<()> {
     ] {
         ensure!(count <= MAX_COUNT, "{flag} can be at most {MAX_COUNT}");
     }
-    let lanes = options.threads * options.shard().count;
+    let threads = options.threads * options.shard().count;
     ensure!(
-        connections.is_none_or(|connections| connections >= lanes),
-        "each thread of each shard needs a connection: give --connections {lanes} or more"
+        connections.is_none_or(|connections| connections >= threads),
+        "each thread of each shard needs a connection: give --connections {threads} or more"
     );
     Ok(())
 }
 
-fn pace(options: &Options, offer: Offer, workload: &Workload) -> Result<Pace> {
+fn pacing(options: &Options, spec: LoadSpec, workload: &Workload) -> Result<Pacing> {
     let has_times = matches!(workload.source(), Source::Recorded(file) if file.has_times());
-    Ok(match offer {
-        Offer::Unstated if has_times => Pace::Recorded { speed: 1.0 },
-        Offer::Unstated | Offer::Closed => Pace::Closed,
-        Offer::Speed(speed) if has_times => Pace::Recorded { speed },
-        Offer::Speed(_) => bail!("--speed needs a --workload with times: a log or a HAR file"),
-        Offer::Rate(shape) => {
+    Ok(match spec {
+        LoadSpec::Unstated if has_times => Pacing::Recorded { speed: 1.0 },
+        LoadSpec::Unstated | LoadSpec::Closed => Pacing::Closed,
+        LoadSpec::Speed(speed) if has_times => Pacing::Recorded { speed },
+        LoadSpec::Speed(_) => bail!("--speed needs a --workload with times: a log or a HAR file"),
+        LoadSpec::Rate(shape) => {
             let schedule = schedule(options, &shape)?;
-            Pace::Rate(shape, schedule.into())
+            Pacing::Rate(shape, schedule.into())
         }
     })
 }
 
-fn check_workload(options: &Options, pace: &Pace, workload: &Workload) -> Result<()> {
+fn check_workload(options: &Options, pacing: &Pacing, workload: &Workload) -> Result<()> {
     match workload.source() {
         Source::Surge(_) => {
             ensure!(
@@ -230,7 +230,7 @@ fn check_workload(options: &Options, pace: &Pace, workload: &Workload) -> Result
                 "surge has sessions of its own: leave out --requests-per-conn"
             );
             ensure!(
-                !matches!(pace, Pace::Rate(shape, _) if shape.peak() > Surge::MAX_RATE),
+                !matches!(pacing, Pacing::Rate(shape, _) if shape.peak() > Surge::MAX_RATE),
                 "surge's rate can be at most 1M"
             );
         }

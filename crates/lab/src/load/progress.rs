@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::plan::Plan;
-use super::start::StartLine;
+use super::start::StartBarrier;
 use crate::units::{format_count, format_rate};
 
 const REDRAW: Duration = Duration::from_millis(100);
@@ -17,14 +17,14 @@ const SMOOTHING: usize = 10;
 
 /// A lane's counts so far, warm-up included.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct Counters {
     pub good: u64,
     pub failed: u64,
     pub open: u64,
 }
 
 /// One tally for each lane, or none if nothing is shown.
-pub struct Progress(Vec<Mutex<Tally>>);
+pub struct Progress(Vec<Mutex<Counters>>);
 
 impl Progress {
     pub fn hidden() -> Self {
@@ -33,22 +33,22 @@ impl Progress {
 
     /// Hidden too, unless standard error is a terminal.
     pub fn shown(plan: &Plan) -> Self {
-        let lanes = if std::io::stderr().is_terminal() {
+        let threads = if std::io::stderr().is_terminal() {
             plan.options.threads
         } else {
             0
         };
-        Self((0..lanes).map(|_| Mutex::default()).collect())
+        Self((0..threads).map(|_| Mutex::default()).collect())
     }
 
-    pub fn publish(&self, lane: u32, tally: Tally) {
-        if let Some(Ok(mut slot)) = self.0.get(lane as usize).map(Mutex::try_lock) {
-            *slot = tally;
+    pub fn publish(&self, thread: u32, counters: Counters) {
+        if let Some(Ok(mut slot)) = self.0.get(thread as usize).map(Mutex::try_lock) {
+            *slot = counters;
         }
     }
 
     /// Returns at once if the line is hidden.
-    pub fn show_until(&self, plan: &Plan, start: &StartLine, done: impl Fn() -> bool) {
+    pub fn show_until(&self, plan: &Plan, start: &StartBarrier, done: impl Fn() -> bool) {
         if self.0.is_empty() {
             return;
         }
@@ -58,7 +58,7 @@ impl Progress {
         let mut history = std::collections::VecDeque::from([(Instant::now(), 0)]);
         while !done() {
             thread::sleep(REDRAW);
-            let (now, tally) = (Instant::now(), self.total());
+            let (now, counters) = (Instant::now(), self.total());
             let elapsed = start
                 .start()
                 .and_then(|start| now.checked_duration_since(start.at));
@@ -70,10 +70,11 @@ impl Progress {
                 Some(elapsed) => format!("{}s", (elapsed - warmup).as_secs()),
             };
             let (then, good_then) = history[0];
-            let goodput = format_rate((tally.good - good_then) as f64 / (now - then).as_secs_f64());
-            history.push_back((now, tally.good));
+            let goodput =
+                format_rate((counters.good - good_then) as f64 / (now - then).as_secs_f64());
+            history.push_back((now, counters.good));
             history.drain(..history.len().saturating_sub(SMOOTHING));
-            let [failed, open] = [tally.failed, tally.open].map(format_count);
+            let [failed, open] = [counters.failed, counters.open].map(format_count);
             bar.set_position(elapsed.unwrap_or_default().as_millis() as u64);
             bar.set_message(format!(
                 "{phase}: {goodput} good/s, {failed} failed, {open} connections"
@@ -82,12 +83,12 @@ impl Progress {
         bar.finish_and_clear();
     }
 
-    fn total(&self) -> Tally {
-        let lanes = self.0.iter().filter_map(|slot| slot.lock().ok());
-        lanes.fold(Tally::default(), |sum, lane| Tally {
-            good: sum.good + lane.good,
-            failed: sum.failed + lane.failed,
-            open: sum.open + lane.open,
+    fn total(&self) -> Counters {
+        let threads = self.0.iter().filter_map(|slot| slot.lock().ok());
+        threads.fold(Counters::default(), |sum, thread| Counters {
+            good: sum.good + thread.good,
+            failed: sum.failed + thread.failed,
+            open: sum.open + thread.open,
         })
     }
 }

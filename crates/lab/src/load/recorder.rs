@@ -6,7 +6,7 @@ use highwater_io::now;
 
 use super::limits;
 use super::plan::Plan;
-use super::progress::Tally;
+use super::progress::Counters;
 use crate::client::{Failure, Reply};
 use crate::results::{Interval, Intervals, Outcome, RunResult, UrlResult};
 
@@ -20,12 +20,12 @@ pub struct Job {
     pub url: usize,
     pub due: Instant,
     /// Whether it belongs to the measured window.
-    pub counts: bool,
+    pub is_measured: bool,
     pub is_head: bool,
 }
 
 /// What the record needs to know about an established connection.
-pub struct Link {
+pub struct ConnectionInfo {
     established_at: Instant,
     on_first_syn: bool,
     /// It was opened for a request that counts, and has had no good reply yet.
@@ -34,11 +34,11 @@ pub struct Link {
 
 pub struct Recorder {
     pub result: RunResult,
-    pub tally: Tally,
+    pub counters: Counters,
     /// Requests that have been scheduled and have not ended, warm-up included.
     pub unfinished: u64,
     /// The least latency of late. It creeps up with each slower reply.
-    pub quickest: Duration,
+    pub min_latency: Duration,
     window_start: Instant,
     window_ns: u64,
     interval_ns: u64,
@@ -68,9 +68,9 @@ impl Recorder {
         };
         Self {
             result,
-            tally: Tally::default(),
+            counters: Counters::default(),
             unfinished: 0,
-            quickest: Duration::ZERO,
+            min_latency: Duration::ZERO,
             window_start,
             window_ns,
             interval_ns,
@@ -87,7 +87,7 @@ impl Recorder {
         // No turn may fall in a short interval, but the connections were open all the same.
         if let Some(last) = present {
             for row in &mut self.result.intervals.rows[self.present.unwrap_or(0)..=last] {
-                row.open_connections = row.open_connections.max(self.tally.open);
+                row.open_connections = row.open_connections.max(self.counters.open);
             }
         }
         self.present = present;
@@ -100,15 +100,21 @@ impl Recorder {
 
     pub fn scheduled(&mut self, job: Job) {
         self.unfinished += 1;
-        self.result.scheduled += u64::from(job.counts);
+        self.result.scheduled += u64::from(job.is_measured);
     }
 
     pub fn sent(&mut self, job: Job, bytes: u64) {
-        self.result.bytes.sent += if job.counts { bytes } else { 0 };
+        self.result.bytes.sent += if job.is_measured { bytes } else { 0 };
     }
 
     /// Ends a request that got a complete reply. Returns whether it was good, and in time.
-    pub fn replied(&mut self, job: Job, reply: &Reply, outcome: Outcome, link: &mut Link) -> bool {
+    pub fn replied(
+        &mut self,
+        job: Job,
+        reply: &Reply,
+        outcome: Outcome,
+        info: &mut ConnectionInfo,
+    ) -> bool {
         if let Some(index) = self.present {
             let row = &mut self.result.intervals.rows[index];
             row.replies += 1;
@@ -120,11 +126,11 @@ impl Recorder {
         } else {
             outcome
         };
-        self.quickest = latency.min(self.quickest + Duration::from_micros(1));
+        self.min_latency = latency.min(self.min_latency + Duration::from_micros(1));
         self.end(job, outcome, latency);
         let (result, good) = (&mut self.result, outcome == Outcome::Good);
-        result.bytes.received += if job.counts { reply.bytes() } else { 0 };
-        if good && job.counts {
+        result.bytes.received += if job.is_measured { reply.bytes() } else { 0 };
+        if good && job.is_measured {
             result.latency.whole.record(latency);
             result
                 .latency
@@ -133,14 +139,14 @@ impl Recorder {
             result
                 .latency
                 .after_connect
-                .record(latency.min(now - link.established_at));
+                .record(latency.min(now - info.established_at));
             if result.urls.len() > 1 {
                 result.urls[job.url].latency.record(latency);
             }
         }
-        if good && std::mem::take(&mut link.unserved) {
+        if good && std::mem::take(&mut info.unserved) {
             result.connections.served += 1;
-            result.connections.served_on_first_syn += u64::from(link.on_first_syn);
+            result.connections.served_on_first_syn += u64::from(info.on_first_syn);
         }
         good
     }
@@ -154,7 +160,7 @@ impl Recorder {
             failure.outcome
         };
         self.end(job, outcome, Duration::ZERO);
-        if job.counts && outcome == failure.outcome {
+        if job.is_measured && outcome == failure.outcome {
             self.explain(failure);
         }
     }
@@ -179,43 +185,43 @@ impl Recorder {
     }
 
     pub fn connecting(&mut self, job: Job) {
-        self.tally.open += 1;
-        if job.counts {
+        self.counters.open += 1;
+        if job.is_measured {
             let connections = &mut self.result.connections;
             connections.attempted += 1;
-            connections.peak_open = connections.peak_open.max(self.tally.open);
+            connections.peak_open = connections.peak_open.max(self.counters.open);
         }
         if let Some(index) = self.present {
             let row = &mut self.result.intervals.rows[index];
-            row.open_connections = row.open_connections.max(self.tally.open);
+            row.open_connections = row.open_connections.max(self.counters.open);
         }
     }
 
-    pub fn connected(&mut self, job: Job, began: Instant) -> Link {
+    pub fn connected(&mut self, job: Job, began: Instant) -> ConnectionInfo {
         let took = now().saturating_duration_since(began);
-        if job.counts {
+        if job.is_measured {
             self.result.connections.established += 1;
             self.result.latency.connect.record(took);
         }
-        Link {
+        ConnectionInfo {
             established_at: now(),
             on_first_syn: took < SYN_RETRY,
-            unserved: job.counts,
+            unserved: job.is_measured,
         }
     }
 
-    pub fn secured(&mut self, job: Job, link: &Link, resumed: bool) {
-        if job.counts {
+    pub fn secured(&mut self, job: Job, info: &ConnectionInfo, resumed: bool) {
+        if job.is_measured {
             self.result
                 .latency
                 .handshake
-                .record(link.established_at.elapsed());
+                .record(info.established_at.elapsed());
             self.result.connections.tls_resumed += u64::from(resumed);
         }
     }
 
     pub fn disconnected(&mut self) {
-        self.tally.open -= 1;
+        self.counters.open -= 1;
     }
 
     pub fn finish(&mut self) -> RunResult {
@@ -241,9 +247,9 @@ impl Recorder {
     fn end(&mut self, job: Job, outcome: Outcome, latency: Duration) {
         let good = outcome == Outcome::Good;
         self.unfinished -= 1;
-        self.tally.good += u64::from(good);
-        self.tally.failed += u64::from(!good);
-        if !job.counts {
+        self.counters.good += u64::from(good);
+        self.counters.failed += u64::from(!good);
+        if !job.is_measured {
             return;
         }
         self.result.outcomes.add(outcome, 1);

@@ -19,7 +19,7 @@ pub struct Requirement {
 }
 
 /// Whether a requirement holds, and a line that says so with the measured value.
-pub struct Verdict {
+pub struct Judgement {
     pub holds: bool,
     pub line: String,
 }
@@ -34,7 +34,7 @@ enum Metric {
 }
 
 impl Requirement {
-    pub fn judge(&self, result: &RunResult) -> Verdict {
+    pub fn judge(&self, result: &RunResult) -> Judgement {
         let time = |value: Option<Duration>| {
             let value = value.filter(|_| result.outcomes.good > 0)?;
             Some((value.as_secs_f64(), format_duration(value)))
@@ -61,7 +61,7 @@ impl Requirement {
             None => (false, "no good reply".to_owned()),
         };
         let word = if holds { "met" } else { "NOT met" };
-        Verdict {
+        Judgement {
             holds,
             line: format!("Requirement {} {word}: {seen}", self.text),
         }

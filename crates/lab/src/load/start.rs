@@ -8,13 +8,13 @@ use super::plan::Plan;
 use crate::interrupt::Interrupt;
 
 /// From when the last lane is ready: time for the others to notice, and to set up their records.
-const HEAD_START: Duration = Duration::from_millis(3);
+const START_DELAY: Duration = Duration::from_millis(3);
 
-pub struct StartLine<'a> {
+pub struct StartBarrier<'a> {
     interrupt: &'a Interrupt,
     start_at: Option<SystemTime>,
     not_ready: AtomicU32,
-    called_off: AtomicBool,
+    aborted: AtomicBool,
     start: OnceLock<Start>,
 }
 
@@ -28,21 +28,21 @@ pub struct Start {
 }
 
 /// Calls the run off if its lane ends before the start, so that the others do not wait for it.
-pub struct Entry<'a>(&'a StartLine<'a>);
+pub struct AbortGuard<'a>(&'a StartBarrier<'a>);
 
-impl<'a> StartLine<'a> {
+impl<'a> StartBarrier<'a> {
     pub fn new(plan: &Plan, interrupt: &'a Interrupt) -> Self {
         Self {
             interrupt,
             start_at: plan.start_at,
             not_ready: AtomicU32::new(plan.options.threads),
-            called_off: AtomicBool::new(false),
+            aborted: AtomicBool::new(false),
             start: OnceLock::new(),
         }
     }
 
-    pub fn enter(&self) -> Entry<'_> {
-        Entry(self)
+    pub fn abort_guard(&self) -> AbortGuard<'_> {
+        AbortGuard(self)
     }
 
     /// Each lane says so once. The last one sets the start.
@@ -56,20 +56,20 @@ impl<'a> StartLine<'a> {
         self.start.get().copied()
     }
 
-    pub fn call_off(&self) {
-        self.called_off.store(true, Ordering::Relaxed);
+    pub fn abort(&self) {
+        self.aborted.store(true, Ordering::Relaxed);
         self.start.get_or_init(|| Start::at(None));
     }
 
     pub fn should_stop(&self) -> bool {
-        self.interrupt.is_set() || self.called_off.load(Ordering::Relaxed)
+        self.interrupt.is_set() || self.aborted.load(Ordering::Relaxed)
     }
 }
 
-impl Drop for Entry<'_> {
+impl Drop for AbortGuard<'_> {
     fn drop(&mut self) {
         if self.0.start().is_none() {
-            self.0.call_off();
+            self.0.abort();
         }
     }
 }
@@ -77,7 +77,7 @@ impl Drop for Entry<'_> {
 impl Start {
     fn at(wall: Option<SystemTime>) -> Self {
         let (now, wall_now) = (Instant::now(), SystemTime::now());
-        let wall = wall.unwrap_or(wall_now + HEAD_START);
+        let wall = wall.unwrap_or(wall_now + START_DELAY);
         match wall.duration_since(wall_now) {
             Ok(wait) => Self {
                 at: now + wait,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_lab::schedule::{Schedule, Shape, Shard, Spacing};
-use highwater_lab::workload::{Place, Settings, Specweb, Surge};
+use highwater_lab::workload::{SessionPosition, Settings, Specweb, Surge};
 
 const SEED: u64 = 7;
 /// The standard normal distribution at the shares 0.1, 0.5 and 0.9.
@@ -22,7 +22,7 @@ fn steady(rate: f64) -> Shape {
     }
 }
 
-fn arrivals(rate: f64, seconds: u64) -> Vec<(f64, Place)> {
+fn arrivals(rate: f64, seconds: u64) -> Vec<(f64, SessionPosition)> {
     let length = Duration::from_secs(seconds);
     let arrivals = surge(Settings::default()).arrivals(&steady(rate), Duration::ZERO, length);
     arrivals

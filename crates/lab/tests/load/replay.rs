@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flate2::write::GzEncoder;
 use highwater_lab::results::{Reading, Skip};
-use highwater_lab::workload::{Paced, Recording, Selection, Tally};
+use highwater_lab::workload::{InTimeOrder, Recording, Selection, SharedReading};
 use proptest::prelude::*;
 use tempfile::NamedTempFile;
 
@@ -37,8 +37,8 @@ fn open(bytes: impl AsRef<[u8]>) -> anyhow::Result<Arc<Recording>> {
 
 /// Each request as `MILLISECONDS METHOD TARGET`, in the order of sending.
 fn read(bytes: impl AsRef<[u8]>) -> (Vec<String>, Reading) {
-    let tally = Tally::default();
-    let calls = Paced::new(&open(bytes).unwrap(), &tally);
+    let tally = SharedReading::default();
+    let calls = InTimeOrder::new(&open(bytes).unwrap(), &tally);
     let lines =
         calls.map(|(at, call)| format!("{} {} {}", at.as_millis(), call.method, call.target));
     (lines.collect(), tally.take())
@@ -139,8 +139,8 @@ fn a_long_log_is_read_only_a_little_ahead() {
     let request = format!("GET /{} HTTP/1.1", "x".repeat(30_000));
     let seconds = (1..=1500).chain([0]);
     let log: String = seconds.map(|at| line(at, &request, "200 1")).collect();
-    let tally = Tally::default();
-    let mut calls = Paced::new(&open(log).unwrap(), &tally);
+    let tally = SharedReading::default();
+    let mut calls = InTimeOrder::new(&open(log).unwrap(), &tally);
     calls.next();
     assert!(tally.borrow().read < 1200);
     assert_eq!(calls.count(), 1500);
@@ -158,8 +158,8 @@ proptest! {
             bytes[at.index(text.len())] = byte;
         }
         if let Ok(recording) = open(bytes) {
-            let tally = Tally::default();
-            let calls: Vec<_> = Paced::new(&recording, &tally).collect();
+            let tally = SharedReading::default();
+            let calls: Vec<_> = InTimeOrder::new(&recording, &tally).collect();
             for (_, call) in &calls {
                 prop_assert!(call.target.starts_with('/'));
                 prop_assert!(call.target.bytes().all(|byte| byte.is_ascii_graphic()));

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::Parsed;
 use super::entry::{Entry, Item, after_scheme};
-use super::text::Line;
+use super::lines::Line;
 use crate::results::Skip;
 
 const MAX_HEADERS: usize = 200;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Parsed;
 use super::entry::{Entry, Item, host_of};
-use super::text::Line;
+use super::lines::Line;
 use crate::results::Skip;
 
 const MONTHS: [&str; 12] = [

@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Entry, Recording, Tally};
+use super::{Entry, Recording, SharedReading};
 use crate::workload::Call;
 
 /// How far the reading is ahead of the sending: about 150,000 lines of a usual log.
 const AHEAD_BYTES: usize = 32 << 20;
 
 /// Each request, with its time from the first.
-pub struct Paced {
+pub struct InTimeOrder {
     entries: Box<dyn Iterator<Item = Entry>>,
-    tally: Tally,
+    reading: SharedReading,
     /// By their time, and by the span after it in which they were made.
     waiting: BTreeMap<(Duration, Duration), VecDeque<Call>>,
     waiting_bytes: usize,
@@ -27,11 +27,11 @@ pub struct Paced {
     group: Option<(Duration, Duration)>,
 }
 
-impl Paced {
-    pub fn new(recording: &Arc<Recording>, tally: &Tally) -> Self {
+impl InTimeOrder {
+    pub fn new(recording: &Arc<Recording>, reading: &SharedReading) -> Self {
         Self {
-            entries: recording.entries(tally),
-            tally: tally.clone(),
+            entries: recording.entries(reading),
+            reading: reading.clone(),
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
             first: None,
@@ -54,7 +54,7 @@ impl Paced {
     }
 }
 
-impl Iterator for Paced {
+impl Iterator for InTimeOrder {
     type Item = (Duration, Call);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -67,7 +67,7 @@ impl Iterator for Paced {
         }
         self.waiting_bytes -= weight(&call);
         if time + span < self.clock {
-            self.tally.borrow_mut().too_late += 1;
+            self.reading.borrow_mut().too_late += 1;
         } else if self.group.replace((time, span)) == Some((time, span)) {
             self.clock += (time + span - self.clock) / (left as u32 + 1);
         } else {

@@ -27,7 +27,10 @@ pub fn round(surge: &Surge, index: u64) -> Vec<usize> {
     stack.reverse();
 
     let next = |_| {
-        let distance = rng.lognormal(surge.laws.locality_mu, surge.laws.locality_sigma);
+        let distance = rng.lognormal(
+            surge.distributions.locality_mu,
+            surge.distributions.locality_sigma,
+        );
         let distance = (distance.round() as usize).clamp(1, stack.len());
         let (rank, left) = stack.remove(stack.len() - distance);
         if left > 1 {

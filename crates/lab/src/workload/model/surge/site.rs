@@ -5,7 +5,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Laws, NAMES, Settings};
+use super::{Distributions, NAMES, Settings};
 use crate::random::{SeededRng, normal_quantile, normal_share, zipf};
 use crate::units::format_size;
 
@@ -26,9 +26,9 @@ impl File {
 }
 
 /// The files, the most popular first.
-pub fn build(laws: &Laws, settings: &Settings, seed: u64) -> Result<Vec<File>> {
+pub fn build(distributions: &Distributions, settings: &Settings, seed: u64) -> Result<Vec<File>> {
     ensure!(settings.mean_size != Some(0), "--mean-size must be above 0");
-    let mut sizes = scaled_sizes(laws, DEFAULT_FILES, settings.mean_size);
+    let mut sizes = scaled_sizes(distributions, DEFAULT_FILES, settings.mean_size);
     if let Some(wanted) = settings.total_size {
         let total = |sizes: &[u64]| sizes.iter().map(|size| *size as f64).sum::<f64>();
         // The total is nearly proportional to the count, so this settles in a few steps.
@@ -38,7 +38,7 @@ pub fn build(laws: &Laws, settings: &Settings, seed: u64) -> Result<Vec<File>> {
             if count == sizes.len() {
                 break;
             }
-            sizes = scaled_sizes(laws, count, settings.mean_size);
+            sizes = scaled_sizes(distributions, count, settings.mean_size);
         }
         ensure!(
             (total(&sizes) / wanted as f64 - 1.0).abs() < 0.1,
@@ -56,10 +56,11 @@ pub fn build(laws: &Laws, settings: &Settings, seed: u64) -> Result<Vec<File>> {
 }
 
 /// The size of each rank.
-fn scaled_sizes(laws: &Laws, count: usize, mean_bytes: Option<u64>) -> Vec<u64> {
-    let ascending = (0..count).map(|index| size_at(laws, (index as f64 + 0.5) / count as f64));
-    let shares = zipf(count, laws.zipf);
-    let sizes = match_ranks(laws, &ascending.collect::<Vec<_>>(), &shares);
+fn scaled_sizes(distributions: &Distributions, count: usize, mean_bytes: Option<u64>) -> Vec<u64> {
+    let ascending =
+        (0..count).map(|index| size_at(distributions, (index as f64 + 0.5) / count as f64));
+    let shares = zipf(count, distributions.zipf);
+    let sizes = match_ranks(distributions, &ascending.collect::<Vec<_>>(), &shares);
     let mean: f64 = sizes.iter().zip(&shares).map(|(a, b)| a * b).sum();
     let factor = mean_bytes.map_or(1.0, |wanted| wanted as f64 / mean);
     let scaled = |size: &f64| ((size * factor).round() as u64).max(1);
@@ -67,29 +68,41 @@ fn scaled_sizes(laws: &Laws, count: usize, mean_bytes: Option<u64>) -> Vec<u64> 
 }
 
 /// The size that this share of the files stays below.
-fn size_at(laws: &Laws, share: f64) -> f64 {
-    let body_share = 1.0 - laws.tail_share;
+fn size_at(distributions: &Distributions, share: f64) -> f64 {
+    let body_share = 1.0 - distributions.tail_share;
     let size = if share < body_share {
-        let below_tail = normal_share((libm::log(laws.tail_min) - laws.size_mu) / laws.size_sigma);
+        let below_tail = normal_share(
+            (libm::log(distributions.tail_min) - distributions.size_mu) / distributions.size_sigma,
+        );
         let z = normal_quantile(share / body_share * below_tail);
-        libm::exp(laws.size_mu + laws.size_sigma * z)
+        libm::exp(distributions.size_mu + distributions.size_sigma * z)
     } else {
-        laws.tail_min * libm::pow((1.0 - share) / laws.tail_share, -1.0 / laws.tail_alpha)
+        distributions.tail_min
+            * libm::pow(
+                (1.0 - share) / distributions.tail_share,
+                -1.0 / distributions.tail_alpha,
+            )
     };
-    size.clamp(1.0, laws.size_max)
+    size.clamp(1.0, distributions.size_max)
 }
 
 /// Gives each rank a size, so that the bytes per request follow their law as nearly as they can.
 ///
 /// From the largest file down, each takes the most popular free rank that keeps the share of
 /// requests for files of its size or more within the law's.
-fn match_ranks(laws: &Laws, ascending: &[f64], shares: &[f64]) -> Vec<f64> {
+fn match_ranks(distributions: &Distributions, ascending: &[f64], shares: &[f64]) -> Vec<f64> {
     let mut free: std::collections::BTreeSet<_> = (0..shares.len()).collect();
     let mut sizes = vec![0.0; shares.len()];
     // The law has no requests at all for the smallest files.
-    let (small, rest) = ascending.split_at(ascending.partition_point(|s| *s < laws.request_min));
+    let (small, rest) =
+        ascending.split_at(ascending.partition_point(|s| *s < distributions.request_min));
     let unwanted = small.iter().map(|size| (size, 0.0));
-    let at_least = |size: f64| libm::pow(laws.request_min / size, laws.request_alpha);
+    let at_least = |size: f64| {
+        libm::pow(
+            distributions.request_min / size,
+            distributions.request_alpha,
+        )
+    };
     let wanted = rest.iter().rev().map(|size| (size, at_least(*size)));
     let mut given = 0.0;
     for (size, allowed) in unwanted.chain(wanted) {

@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, HashMap};
 use std::iter::Peekable;
 use std::time::Duration;
 
-use super::{Laws, USERS};
+use super::{Distributions, USERS};
 use crate::random::SeededRng;
 use crate::schedule::{Arrival, Schedule, Shape, Shard, Spacing};
 
@@ -15,7 +15,7 @@ const LEAD_SESSIONS: f64 = 8.0;
 
 /// Where a request stands in its user's session.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct SessionPosition {
     pub session: u64,
     pub starts_page: bool,
     pub ends_page: bool,
@@ -24,14 +24,14 @@ pub struct Place {
 
 /// Times in here count from the start of the lead.
 pub struct Users {
-    laws: Laws,
+    distributions: Distributions,
     seed: u64,
     lead: Duration,
     end: Duration,
-    newcomers: Peekable<Box<dyn Iterator<Item = Arrival>>>,
+    new_sessions: Peekable<Box<dyn Iterator<Item = Arrival>>>,
     active: HashMap<u64, User>,
     /// When each active user's next request is due.
-    agenda: BinaryHeap<Reverse<(Duration, u64)>>,
+    next_due: BinaryHeap<Reverse<(Duration, u64)>>,
     issued: u64,
 }
 
@@ -44,22 +44,28 @@ struct User {
 }
 
 impl Users {
-    pub fn new(laws: Laws, shape: &Shape, warmup: Duration, length: Duration, seed: u64) -> Self {
-        let embedded = mean_embedded(&laws);
-        let gap_s = laws.gap_scale * libm::tgamma(1.0 + 1.0 / laws.gap_shape);
-        let session_s = laws.pages * (embedded * gap_s + mean_think_s(&laws));
+    pub fn new(
+        distributions: Distributions,
+        shape: &Shape,
+        warmup: Duration,
+        length: Duration,
+        seed: u64,
+    ) -> Self {
+        let embedded = mean_embedded(&distributions);
+        let gap_s = distributions.gap_scale * libm::tgamma(1.0 + 1.0 / distributions.gap_shape);
+        let session_s = distributions.pages * (embedded * gap_s + mean_think_s(&distributions));
         let lead = Duration::from_secs((LEAD_SESSIONS * session_s).ceil() as u64);
-        let sessions = shape.scaled(1.0 / (laws.pages * (1.0 + embedded)));
+        let sessions = shape.scaled(1.0 / (distributions.pages * (1.0 + embedded)));
         let schedule = Schedule::new(&sessions, 1, lead + warmup, length, Spacing::Poisson, seed);
-        let newcomers: Box<dyn Iterator<Item = _>> = Box::new(schedule.arrivals(Shard::WHOLE));
+        let new_sessions: Box<dyn Iterator<Item = _>> = Box::new(schedule.arrivals(Shard::WHOLE));
         Self {
-            laws,
+            distributions,
             seed,
             lead,
             end: lead + warmup + length,
-            newcomers: newcomers.peekable(),
+            new_sessions: new_sessions.peekable(),
             active: HashMap::new(),
-            agenda: BinaryHeap::new(),
+            next_due: BinaryHeap::new(),
             issued: 0,
         }
     }
@@ -72,36 +78,36 @@ impl Users {
             embedded_left: None,
         };
         while user.due < self.lead {
-            if user.advance(&self.laws).ends_session {
+            if user.advance(&self.distributions).ends_session {
                 return;
             }
         }
-        self.book(user);
+        self.schedule_next(user);
     }
 
-    fn book(&mut self, user: User) {
+    fn schedule_next(&mut self, user: User) {
         if user.due < self.end {
-            self.agenda.push(Reverse((user.due, user.session)));
+            self.next_due.push(Reverse((user.due, user.session)));
             self.active.insert(user.session, user);
         }
     }
 }
 
 impl Iterator for Users {
-    type Item = (Arrival, Place);
+    type Item = (Arrival, SessionPosition);
 
     fn next(&mut self) -> Option<Self::Item> {
-        while let Some(arrival) = self.newcomers.next_if(|arrival| {
-            let next = self.agenda.peek();
+        while let Some(arrival) = self.new_sessions.next_if(|arrival| {
+            let next = self.next_due.peek();
             next.is_none_or(|Reverse((due, _))| arrival.due < *due)
         }) {
             self.admit(arrival);
         }
-        let Reverse((due, session)) = self.agenda.pop()?;
+        let Reverse((due, session)) = self.next_due.pop()?;
         let mut user = self.active.remove(&session)?;
-        let place = user.advance(&self.laws);
-        if !place.ends_session {
-            self.book(user);
+        let position = user.advance(&self.distributions);
+        if !position.ends_session {
+            self.schedule_next(user);
         }
         let arrival = Arrival {
             number: self.issued,
@@ -109,49 +115,55 @@ impl Iterator for Users {
             in_burst: false,
         };
         self.issued += 1;
-        Some((arrival, place))
+        Some((arrival, position))
     }
 }
 
 impl User {
     /// Describes the request that is due, and moves on to the next.
-    fn advance(&mut self, laws: &Laws) -> Place {
+    fn advance(&mut self, distributions: &Distributions) -> SessionPosition {
         let rng = &mut self.rng;
         let starts_page = self.embedded_left.is_none();
         let left = self.embedded_left.unwrap_or_else(|| {
-            let embedded = rng.pareto(laws.embedded_min, laws.embedded_alpha);
-            embedded.min(laws.embedded_max) as u32
+            let embedded = rng.pareto(distributions.embedded_min, distributions.embedded_alpha);
+            embedded.min(distributions.embedded_max) as u32
         });
         self.embedded_left = left.checked_sub(1);
         let ends_page = left == 0;
         self.due += Duration::from_secs_f64(if ends_page {
-            let think_s = rng.pareto(laws.think_min, laws.think_alpha);
-            think_s.min(laws.think_max)
+            let think_s = rng.pareto(distributions.think_min, distributions.think_alpha);
+            think_s.min(distributions.think_max)
         } else {
-            rng.weibull(laws.gap_shape, laws.gap_scale)
+            rng.weibull(distributions.gap_shape, distributions.gap_scale)
         });
-        Place {
+        SessionPosition {
             session: self.session,
             starts_page,
             ends_page,
-            ends_session: ends_page && rng.uniform() * laws.pages < 1.0,
+            ends_session: ends_page && rng.uniform() * distributions.pages < 1.0,
         }
     }
 }
 
 /// The mean of a whole number is the sum of its chances to be at least 1, 2, 3 and so on.
-fn mean_embedded(laws: &Laws) -> f64 {
-    let at_least = |count| libm::pow(laws.embedded_min / f64::from(count), laws.embedded_alpha);
-    (1..=laws.embedded_max as u32)
+fn mean_embedded(distributions: &Distributions) -> f64 {
+    let at_least = |count| {
+        libm::pow(
+            distributions.embedded_min / f64::from(count),
+            distributions.embedded_alpha,
+        )
+    };
+    (1..=distributions.embedded_max as u32)
         .map(|count| at_least(count).min(1.0))
         .sum()
 }
 
-fn mean_think_s(laws: &Laws) -> f64 {
+fn mean_think_s(distributions: &Distributions) -> f64 {
     const STEPS: u32 = 1000;
     let at = |step| {
         let above = (f64::from(step) + 0.5) / f64::from(STEPS);
-        (laws.think_min * libm::pow(above, -1.0 / laws.think_alpha)).min(laws.think_max)
+        (distributions.think_min * libm::pow(above, -1.0 / distributions.think_alpha))
+            .min(distributions.think_max)
     };
     (0..STEPS).map(at).sum::<f64>() / f64::from(STEPS)
 }

@@ -50,7 +50,7 @@ enum Role {
 }
 
 /// One lane's inactive clients.
-pub struct Held {
+pub struct InactiveClients {
     plan: Arc<Plan>,
     idle_connector: Connector,
     slow_connector: Connector,
@@ -62,17 +62,17 @@ pub struct Held {
     ran_out_of: Cell<Option<Limit>>,
 }
 
-impl Held {
+impl InactiveClients {
     pub fn spawn(plan: &Arc<Plan>, shard: Shard) -> Rc<Self> {
         let options = &plan.options;
         let buffer = (options.slow_read_rate / 4).clamp(SLOW_RECEIVE_BUFFER_BYTES, 1 << 20);
         let slow = Target {
             receive_buffer_bytes: Some(buffer as usize),
-            ..plan.held_target.clone()
+            ..plan.inactive_target.clone()
         };
-        let held = Rc::new(Self {
+        let clients = Rc::new(Self {
             plan: Arc::clone(plan),
-            idle_connector: Connector::new(plan.held_target.clone(), shard),
+            idle_connector: Connector::new(plan.inactive_target.clone(), shard),
             slow_connector: Connector::new(slow, shard),
             opening: Cell::new(0),
             established: Cell::new(0),
@@ -87,10 +87,10 @@ impl Held {
             } else {
                 Role::SlowReader
             };
-            held.opening.update(|count| count + 1);
-            spawn(Rc::clone(&held).keep(role, number.into(), now() + OPENING_GAP * number));
+            clients.opening.update(|count| count + 1);
+            spawn(Rc::clone(&clients).keep(role, number.into(), now() + OPENING_GAP * number));
         }
-        held
+        clients
     }
 
     /// Whether each has been opened, or has failed once.

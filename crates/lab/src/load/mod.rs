@@ -5,9 +5,9 @@
 
 mod expect;
 pub mod flags;
-mod held;
+mod generator;
+mod inactive;
 pub mod kubernetes;
-mod lane;
 mod limits;
 mod options;
 pub mod output;
@@ -31,15 +31,15 @@ use crate::schedule::Shape;
 use crate::workload::is_credential;
 pub use options::{Args, Options};
 pub use output::Conclusion;
-use plan::{Offer, Pace, Plan};
+use plan::{LoadSpec, Pacing, Plan};
 use progress::Progress;
 pub use require::{Requirement, with_timeouts};
-use start::StartLine;
+use start::StartBarrier;
 
 /// Makes the run that the command line asks for, under its link and probe.
 pub fn run(args: &Args, shows_progress: bool) -> Result<RunResult> {
     let probes = args.options.set_up(&args.instruments)?;
-    let plan = Plan::new(&args.options, args.offer())?;
+    let plan = Plan::new(&args.options, args.spec())?;
     let progress = match shows_progress {
         true => Progress::shown(&plan),
         false => Progress::hidden(),
@@ -53,25 +53,25 @@ pub fn measure(options: &Options, rate: Option<f64>, interrupt: &Interrupt) -> R
         rate,
         ..Shape::default()
     };
-    let offer = rate.map(steady).map_or(Offer::Closed, Offer::Rate);
-    let plan = Plan::new(options, offer)?;
+    let spec = rate.map(steady).map_or(LoadSpec::Closed, LoadSpec::Rate);
+    let plan = Plan::new(options, spec)?;
     execute(&plan, interrupt, Progress::hidden())
 }
 
 fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Result<RunResult> {
     // If this fails and it matters, the run will say that it ran out of descriptors.
     let _ = highwater_io::process::raise_descriptor_limit();
-    let start = StartLine::new(plan, interrupt);
-    let lanes: Result<Vec<_>> = thread::scope(|scope| {
+    let start = StartBarrier::new(plan, interrupt);
+    let results: Result<Vec<_>> = thread::scope(|scope| {
         let spawn = |index| {
             let (start, progress) = (&start, &progress);
-            let lane = move || {
-                let _entry = start.enter();
-                lane::run(plan, index, start, progress)
+            let generate = move || {
+                let _guard = start.abort_guard();
+                generator::run(plan, index, start, progress)
             };
             thread::Builder::new()
-                .spawn_scoped(scope, lane)
-                .inspect_err(|_| start.call_off())
+                .spawn_scoped(scope, generate)
+                .inspect_err(|_| start.abort())
         };
         let threads = (0..plan.options.threads)
             .map(spawn)
@@ -88,10 +88,10 @@ fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Resul
         threads.into_iter().map(join).collect()
     });
 
-    let mut lanes = lanes?.into_iter();
-    let mut result = lanes.next().context("a run needs at least one thread")?;
-    lanes.try_for_each(|lane| result.merge(&lane))?;
-    if matches!(plan.pace, Pace::Recorded { .. }) && result.duration_s == 0.0 {
+    let mut results = results?.into_iter();
+    let mut result = results.next().context("a run needs at least one thread")?;
+    results.try_for_each(|thread_result| result.merge(&thread_result))?;
+    if matches!(plan.pacing, Pacing::Recorded { .. }) && result.duration_s == 0.0 {
         ensure!(
             result.interrupted,
             "the recording ended within the --warmup"
@@ -109,8 +109,8 @@ fn describe(plan: &Plan, result: &mut RunResult) {
     result.machine = Machine::detect();
     result.shards = vec![plan.options.shard().index];
     result.shard_count = plan.options.shard().count;
-    result.target_rate = match plan.pace {
-        Pace::Recorded { .. } => Some(result.offered_rate()),
+    result.target_rate = match plan.pacing {
+        Pacing::Recorded { .. } => Some(result.offered_rate()),
         _ => plan.target_rate(),
     };
 }

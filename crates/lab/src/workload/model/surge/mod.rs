@@ -3,7 +3,7 @@
 //! `site` decides which files there are, `order` which of them each request asks for, and `users`
 //! when requests are due.
 
-mod laws;
+mod distributions;
 mod order;
 mod site;
 mod users;
@@ -17,9 +17,9 @@ use super::Settings;
 use crate::random::{Choice, zipf};
 use crate::schedule::{Arrival, Shape};
 use crate::workload::Call;
-use laws::Laws;
+use distributions::Distributions;
 use site::File;
-pub use users::Place;
+pub use users::SessionPosition;
 use users::Users;
 
 // Keys that keep the three kinds of draws independent.
@@ -28,7 +28,7 @@ const ORDER: u64 = 2;
 const USERS: u64 = 3;
 
 pub struct Surge {
-    laws: Laws,
+    distributions: Distributions,
     /// The most popular first.
     files: Vec<File>,
     popularity: Choice,
@@ -40,11 +40,11 @@ impl Surge {
     pub const MAX_RATE: f64 = 1e6;
 
     pub fn new(settings: &Settings, seed: u64) -> Result<Self> {
-        let laws = Laws::with(&settings.surge)?;
-        let files = site::build(&laws, settings, seed)?;
+        let distributions = Distributions::with(&settings.surge)?;
+        let files = site::build(&distributions, settings, seed)?;
         Ok(Self {
-            popularity: Choice::new(zipf(files.len(), laws.zipf)),
-            laws,
+            popularity: Choice::new(zipf(files.len(), distributions.zipf)),
+            distributions,
             files,
             seed,
         })
@@ -68,7 +68,7 @@ impl Surge {
         shape: &Shape,
         warmup: Duration,
         duration: Duration,
-    ) -> impl Iterator<Item = (Arrival, Place)> + use<> {
-        Users::new(self.laws, shape, warmup, duration, self.seed)
+    ) -> impl Iterator<Item = (Arrival, SessionPosition)> + use<> {
+        Users::new(self.distributions, shape, warmup, duration, self.seed)
     }
 }

@@ -5,10 +5,10 @@
 
 mod entry;
 mod har;
+mod lines;
 mod list;
 mod log;
 mod pace;
-mod text;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -22,8 +22,8 @@ use super::Call;
 use crate::results::{Reading, Skip};
 use entry::Item;
 pub use entry::{Entry, is_credential};
-pub use pace::Paced;
-use text::Lines;
+use lines::Lines;
+pub use pace::InTimeOrder;
 
 /// How many lines are looked at to tell the format.
 const SAMPLE_LINES: usize = 200;
@@ -59,7 +59,7 @@ enum Format {
 }
 
 /// What a reader has made of the file so far.
-pub type Tally = Rc<RefCell<Reading>>;
+pub type SharedReading = Rc<RefCell<Reading>>;
 
 impl Recording {
     /// Fails unless there is at least one request to send.
@@ -76,9 +76,9 @@ impl Recording {
                 selection: selection.clone(),
                 file,
             });
-            let tally = Tally::default();
-            if recording.entries(&tally).next().is_none() {
-                bail!("it has no request to send\n{}", tally.borrow());
+            let reading = SharedReading::default();
+            if recording.entries(&reading).next().is_none() {
+                bail!("it has no request to send\n{}", reading.borrow());
             }
             Ok(recording)
         };
@@ -91,7 +91,7 @@ impl Recording {
     }
 
     /// The requests to send, in the file's order.
-    pub fn entries(self: &Arc<Self>, tally: &Tally) -> Box<dyn Iterator<Item = Entry>> {
+    pub fn entries(self: &Arc<Self>, reading: &SharedReading) -> Box<dyn Iterator<Item = Entry>> {
         let lines = || Lines::new(&self.file);
         let (recording, selection) = (Arc::clone(self), self.selection.clone());
         let mut items: Box<dyn Iterator<Item = Item>> = match &self.format {
@@ -102,28 +102,28 @@ impl Recording {
                 _ => None,
             })),
         };
-        tally.borrow_mut().file = self.path.display().to_string();
-        let tally = Rc::clone(tally);
+        reading.borrow_mut().file = self.path.display().to_string();
+        let reading = Rc::clone(reading);
         Box::new(std::iter::from_fn(move || {
-            let mut tally = tally.borrow_mut();
+            let mut reading = reading.borrow_mut();
             for Item { at, text, entry } in &mut items {
-                tally.read += 1;
+                reading.read += 1;
                 match entry.and_then(|entry| entry.select(&selection)) {
                     Ok(entry) => return Some(entry),
-                    Err(skip) => tally.skip(skip, at, &text),
+                    Err(skip) => reading.skip(skip, at, &text),
                 }
             }
-            tally.to_the_end = true;
+            reading.to_the_end = true;
             None
         }))
     }
 
     /// The same, and after the last the first again. The tally is of the first pass.
-    pub fn calls(self: &Arc<Self>, tally: &Tally) -> impl Iterator<Item = Call> + use<> {
-        let (recording, mut pass) = (Arc::clone(self), self.entries(tally));
+    pub fn calls(self: &Arc<Self>, reading: &SharedReading) -> impl Iterator<Item = Call> + use<> {
+        let (recording, mut pass) = (Arc::clone(self), self.entries(reading));
         std::iter::from_fn(move || {
             let entry = pass.next().or_else(|| {
-                pass = recording.entries(&Tally::default());
+                pass = recording.entries(&SharedReading::default());
                 pass.next()
             });
             Some(entry?.call)
@@ -139,7 +139,7 @@ impl Format {
         let logged = sample.iter().filter(|line| log::is_record(&line.text));
         let logged = logged.count();
         if logged == 0 && first.text.starts_with(b"{") {
-            return Ok(Self::Har(har::items(text::decoded(file)?)?));
+            return Ok(Self::Har(har::items(lines::decoded(file)?)?));
         }
         let binary = sample.iter().filter(|line| line.text.contains(&0)).count();
         let listed = list::items(sample.into_iter()).filter(|item| item.entry.is_ok());

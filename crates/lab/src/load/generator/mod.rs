@@ -4,13 +4,13 @@
 //! The pool's workers, one for each connection, take them from there. Every request that is
 //! scheduled is handed to the recorder exactly once more, when it ends.
 
-mod feed;
+mod arrivals;
+mod calls;
 mod http1;
 mod http2;
 mod pacer;
 mod pool;
-mod script;
-mod steps;
+mod source;
 mod user;
 mod worker;
 
@@ -24,40 +24,40 @@ use anyhow::{Context, Result};
 use highwater_io::task::Order;
 use highwater_io::{DriverKind, EventLoop};
 
-use super::held::Held;
+use super::inactive::InactiveClients;
 use super::limits;
 use super::options::Driver;
 use super::plan::Plan;
 use super::progress::Progress;
 use super::recorder::Recorder;
-use super::start::{Start, StartLine};
+use super::start::{Start, StartBarrier};
 use crate::client::Connector;
 use crate::results::RunResult;
 use crate::schedule::Shard;
+use arrivals::{Arrivals, Calls};
+use calls::CallTable;
 use pacer::Pacer;
 use pool::Pool;
-use script::Script;
-use steps::{Calls, Supply};
 
 /// The longest sleep, after which a lane looks for an interrupt.
-const HEARTBEAT: Duration = Duration::from_millis(100);
+const MAX_SLEEP: Duration = Duration::from_millis(100);
 /// How long the requests in flight may still take after an interrupt.
-const GRACE: Duration = Duration::from_secs(2);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 /// A closed loop with this many requests in flight lets replies gather between turns.
-const CROWD: u64 = 64;
+const BATCHING_MIN_IN_FLIGHT: u64 = 64;
 /// The shortest and the longest pause for that.
-const GATHERING: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(100)];
+const BATCHING_PAUSE: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(100)];
 /// Takes most replies in one receive.
 const RECEIVE_SIZE: usize = 32 << 10;
 
 /// What a lane's tasks share.
-struct Lane {
+struct Group {
     plan: Arc<Plan>,
     shard: Shard,
     connector: Connector,
     pool: Pool,
     /// `None` if the requests follow from their number.
-    script: Option<Script>,
+    call_table: Option<CallTable>,
     recorder: RefCell<Recorder>,
     start: Instant,
     window_start: Instant,
@@ -69,49 +69,49 @@ struct Lane {
 pub fn run(
     plan: &Arc<Plan>,
     index: u32,
-    line: &StartLine,
+    barrier: &StartBarrier,
     progress: &Progress,
 ) -> Result<RunResult> {
     // By default the kernel may wake a sleeper 50 µs late. Without this, that shows as lateness.
     let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
     let mut event_loop = event_loop(plan.options.driver)?;
-    let supply = Supply::new(plan, plan.shard_of(index));
-    let held = Held::spawn(plan, plan.shard_of(index));
-    let start = await_start(&mut event_loop, &held, line)?;
+    let arrivals = Arrivals::new(plan, plan.shard_of(index));
+    let inactive = InactiveClients::spawn(plan, plan.shard_of(index));
+    let start = await_start(&mut event_loop, &inactive, barrier)?;
 
-    let lane = Rc::new(Lane::new(
+    let group = Rc::new(Group::new(
         plan,
         plan.shard_of(index),
         start.at,
-        supply.calls,
+        arrivals.calls,
     ));
-    let mut pacer = Pacer::new(&lane, supply.steps);
+    let mut pacer = Pacer::new(&group, arrivals.timetable);
     let mut cpu = CpuMeter::default();
     let mut stop_at = None;
     loop {
-        let now = lane.turn(&mut event_loop, &mut pacer)?;
-        if let Some(length) = supply.early_end.take() {
-            lane.end_window_by(start.at + length);
+        let now = group.turn(&mut event_loop, &mut pacer)?;
+        if let Some(length) = arrivals.early_end.take() {
+            group.end_window_by(start.at + length);
         }
-        cpu.observe(now, &lane);
-        progress.publish(index, lane.recorder.borrow().tally);
-        if stop_at.is_none() && line.should_stop() {
-            stop_at = Some(now + GRACE);
-            lane.cut_short(&mut pacer);
+        cpu.observe(now, &group);
+        progress.publish(index, group.recorder.borrow().counters);
+        if stop_at.is_none() && barrier.should_stop() {
+            stop_at = Some(now + INTERRUPT_GRACE);
+            group.cut_short(&mut pacer);
         }
-        if lane.is_over(now, &pacer) || stop_at.is_some_and(|stop_at| now >= stop_at) {
+        if group.is_over(now, &pacer) || stop_at.is_some_and(|stop_at| now >= stop_at) {
             break;
         }
     }
 
-    let mut result = lane.finish(start, &cpu);
+    let mut result = group.finish(start, &cpu);
     result.generator.driver = event_loop.driver().to_string();
-    result.recording = supply.tally.map(|tally| tally.take());
-    held.report(&mut result);
+    result.recording = arrivals.reading.map(|reading| reading.take());
+    inactive.report(&mut result);
     Ok(result)
 }
 
-impl Lane {
+impl Group {
     fn new(plan: &Arc<Plan>, shard: Shard, start: Instant, calls: Option<Calls>) -> Self {
         let window_start = start + plan.options.warmup;
         Self {
@@ -119,7 +119,7 @@ impl Lane {
             shard,
             connector: Connector::new(plan.target.clone(), shard),
             pool: Pool::new(plan, shard, calls),
-            script: plan.workload.is_scripted().then(Script::default),
+            call_table: plan.workload.is_scripted().then(CallTable::default),
             recorder: RefCell::new(Recorder::new(plan, window_start)),
             start,
             window_start,
@@ -129,13 +129,13 @@ impl Lane {
 
     /// Replies come first, so that new requests can use the connections that they free.
     fn turn(self: &Rc<Self>, event_loop: &mut EventLoop, pacer: &mut Pacer) -> Result<Instant> {
-        self.let_replies_gather();
+        self.pause_to_batch_replies();
         let now = event_loop.get_events(Some(self.next_wake(pacer)))?;
         self.recorder.borrow_mut().begin_turn(now);
         event_loop.work(Order::Ready);
         pacer.release(self, now);
         // A scripted workload's users wake their own workers.
-        if self.pool.staff(self) || self.script.is_some() {
+        if self.pool.dispatch(self) || self.call_table.is_some() {
             event_loop.work(Order::Ready);
         }
         Ok(now)
@@ -143,10 +143,10 @@ impl Lane {
 
     /// Waking for every reply or two costs more than the replies do. The pause shows in the
     /// latency, so it is at most a sixteenth of the quickest, and an open loop never pauses.
-    fn let_replies_gather(&self) {
-        let (recorder, [shortest, longest]) = (self.recorder.borrow(), GATHERING);
-        if self.is_closed_loop() && recorder.unfinished >= CROWD {
-            let until = highwater_io::now() + longest.min(recorder.quickest / 16);
+    fn pause_to_batch_replies(&self) {
+        let (recorder, [shortest, longest]) = (self.recorder.borrow(), BATCHING_PAUSE);
+        if self.is_closed_loop() && recorder.unfinished >= BATCHING_MIN_IN_FLIGHT {
+            let until = highwater_io::now() + longest.min(recorder.min_latency / 16);
             let pause = until.saturating_duration_since(Instant::now());
             if pause >= shortest {
                 std::thread::sleep(pause);
@@ -161,15 +161,15 @@ impl Lane {
             .filter(|edge| *edge > now);
         edges
             .chain(pacer.next_release())
-            .chain(self.pool.next_staffing())
-            .fold(now + HEARTBEAT, Instant::min)
+            .chain(self.pool.next_dispatch())
+            .fold(now + MAX_SLEEP, Instant::min)
     }
 
     fn is_over(&self, now: Instant, pacer: &Pacer) -> bool {
         now >= self.window_end.get()
             && pacer.next_release().is_none()
             && self.pool.backlog() == 0
-            && self.script.as_ref().is_none_or(Script::is_idle)
+            && self.call_table.as_ref().is_none_or(CallTable::is_idle)
             && self.recorder.borrow().unfinished == 0
     }
 
@@ -216,11 +216,11 @@ struct CpuMeter {
 }
 
 impl CpuMeter {
-    fn observe(&mut self, now: Instant, lane: &Lane) {
-        if now >= lane.window_start {
+    fn observe(&mut self, now: Instant, group: &Group) {
+        if now >= group.window_start {
             self.at_window_start.get_or_insert_with(limits::thread_cpu);
         }
-        if now >= lane.window_end.get() {
+        if now >= group.window_end.get() {
             self.at_window_end.get_or_insert_with(limits::thread_cpu);
         }
     }
@@ -241,18 +241,22 @@ fn event_loop(driver: Driver) -> Result<EventLoop> {
 }
 
 /// Opens the inactive connections, then tends them until every lane has done so.
-fn await_start(event_loop: &mut EventLoop, held: &Held, line: &StartLine) -> Result<Start> {
+fn await_start(
+    event_loop: &mut EventLoop,
+    inactive: &InactiveClients,
+    barrier: &StartBarrier,
+) -> Result<Start> {
     let mut turn = || {
         event_loop.get_events(Some(Instant::now() + Duration::from_millis(1)))?;
         event_loop.work(Order::Ready);
         anyhow::Ok(())
     };
-    while !held.is_ready() && !line.should_stop() {
+    while !inactive.is_ready() && !barrier.should_stop() {
         turn()?;
     }
-    line.ready();
+    barrier.ready();
     loop {
-        match line.start() {
+        match barrier.start() {
             Some(start) => return Ok(start),
             None => turn()?,
         }

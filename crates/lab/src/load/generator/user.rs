@@ -8,8 +8,8 @@ use std::rc::Rc;
 use highwater_io::spawn;
 use highwater_io::task::{self, TaskId};
 
-use super::pool::Ticket;
-use super::{Lane, worker};
+use super::pool::Pending;
+use super::{Group, worker};
 
 #[derive(Default)]
 pub struct User {
@@ -18,25 +18,25 @@ pub struct User {
     has_left: Cell<bool>,
 }
 
-type Inbox = Rc<Cell<Option<Ticket>>>;
+type Inbox = Rc<Cell<Option<Pending>>>;
 
 /// A worker's tie to its user.
-pub struct Seat {
+pub struct UserHandle {
     user: Rc<User>,
     inbox: Inbox,
 }
 
 impl User {
-    pub fn send(self: &Rc<Self>, lane: &Rc<Lane>, ticket: Ticket) {
+    pub fn send(self: &Rc<Self>, group: &Rc<Group>, pending: Pending) {
         if let Some((worker, inbox)) = self.free.borrow_mut().pop() {
-            inbox.set(Some(ticket));
+            inbox.set(Some(pending));
             return worker.wake();
         }
-        let seat = Seat {
+        let owner = UserHandle {
             user: Rc::clone(self),
-            inbox: Rc::new(Cell::new(Some(ticket))),
+            inbox: Rc::new(Cell::new(Some(pending))),
         };
-        spawn(worker::run(Rc::clone(lane), Some(seat)));
+        spawn(worker::run(Rc::clone(group), Some(owner)));
     }
 
     /// Has each connection closed, once it has nothing more to do.
@@ -48,8 +48,8 @@ impl User {
     }
 }
 
-impl Seat {
-    pub fn take(&self) -> Option<Ticket> {
+impl UserHandle {
+    pub fn take(&self) -> Option<Pending> {
         self.inbox.take()
     }
 
@@ -58,7 +58,7 @@ impl Seat {
     }
 
     /// Has the current task woken when the user has a request for it, or leaves.
-    pub fn offer_room(&self) {
+    pub fn wait_for_request(&self) {
         let mut free = self.user.free.borrow_mut();
         let listed = free.iter().any(|(_, inbox)| Rc::ptr_eq(inbox, &self.inbox));
         if !listed && !self.user.has_left.get() && self.inbox.get().is_none() {

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::pool::Ticket;
-use super::steps::{Step, Steps};
-use super::{Lane, feed};
+use super::arrivals::{Scheduled, Timetable};
+use super::pool::Pending;
+use super::{Group, source};
 use crate::client::Failure;
 use crate::load::limits;
 use crate::results::{Limit, Outcome};
@@ -27,20 +27,20 @@ const NO_ROOM: Failure = Failure::new(
 pub struct Pacer {
     start: Instant,
     /// `None` for a closed loop, which only has to be set going.
-    arrivals: Option<Steps>,
+    arrivals: Option<Timetable>,
     next_release: Option<Instant>,
     /// The arrivals of the measured window that are still to come, as far as that is known.
     measured_left: u64,
 }
 
 impl Pacer {
-    pub fn new(lane: &Lane, arrivals: Option<Steps>) -> Self {
-        let schedule = lane.plan.exact_schedule();
+    pub fn new(group: &Group, arrivals: Option<Timetable>) -> Self {
+        let schedule = group.plan.exact_schedule();
         Self {
-            start: lane.start,
+            start: group.start,
             arrivals,
-            next_release: Some(lane.start),
-            measured_left: schedule.map_or(0, |schedule| schedule.measured(lane.shard)),
+            next_release: Some(group.start),
+            measured_left: schedule.map_or(0, |schedule| schedule.measured(group.shard)),
         }
     }
 
@@ -53,44 +53,48 @@ impl Pacer {
         self.next_release = None;
     }
 
-    pub fn release(&mut self, lane: &Rc<Lane>, now: Instant) {
+    pub fn release(&mut self, group: &Rc<Group>, now: Instant) {
         if self.next_release.take_if(|at| *at <= now).is_none() {
             return;
         }
         let Some(arrivals) = &mut self.arrivals else {
-            return lane.pool.fill(lane);
+            return group.pool.fill(group);
         };
         // A request sent with most of its time gone would blame the server for its timeout.
-        let too_late = (lane.plan.options.timeout / 2).max(limits::TOLERATED_LATENESS);
-        if now > lane.window_end.get() + too_late && self.measured_left > 0 {
-            let mut recorder = lane.recorder.borrow_mut();
-            recorder.never_reached(self.measured_left * u64::from(lane.plan.requests_each()));
+        let too_late = (group.plan.options.timeout / 2).max(limits::TOLERATED_LATENESS);
+        if now > group.window_end.get() + too_late && self.measured_left > 0 {
+            let mut recorder = group.recorder.borrow_mut();
+            recorder.never_reached(self.measured_left * u64::from(group.plan.requests_each()));
             return limits::ran_out(&mut recorder.result.generator, Limit::Late);
         }
 
         let (elapsed, mut released) = (now - self.start, 0);
         // Dropping an arrival is far cheaper than sending it, so a turn may drop many more.
         for _ in 0..BATCH_LIMIT * 64 {
-            let due =
-                arrivals.next_if(|step| step.arrival.due <= elapsed && released < BATCH_LIMIT);
-            let Some(Step {
+            let due = arrivals
+                .next_if(|scheduled| scheduled.arrival.due <= elapsed && released < BATCH_LIMIT);
+            let Some(Scheduled {
                 arrival,
                 call,
-                place,
+                position,
             }) = due
             else {
                 break;
             };
-            let ticket = lane.ticket(arrival.number, self.start + arrival.due);
+            let pending = group.pending(arrival.number, self.start + arrival.due);
             let lateness = elapsed - arrival.due;
-            self.measured_left = self.measured_left.saturating_sub(ticket.counts.into());
-            let scripted = lane.script.as_ref().zip(call);
-            let user = scripted.and_then(|(script, call)| script.admit(ticket, *call, place));
+            self.measured_left = self
+                .measured_left
+                .saturating_sub(pending.is_measured.into());
+            let scripted = group.call_table.as_ref().zip(call);
+            let user =
+                scripted.and_then(|(call_table, call)| call_table.admit(pending, *call, position));
             // With --connections the users share the pool, as they would behind a proxy.
-            let user = user.filter(|_| lane.plan.connections.is_none());
+            let user = user.filter(|_| group.plan.connections.is_none());
             // A burst cannot go out at one instant. Its latency still counts from that instant.
-            if ticket.counts && !arrival.in_burst {
-                lane.recorder
+            if pending.is_measured && !arrival.in_burst {
+                group
+                    .recorder
                     .borrow_mut()
                     .result
                     .generator
@@ -98,17 +102,19 @@ impl Pacer {
                     .record(lateness);
             }
             if lateness > too_late {
-                give_up(lane, ticket, &TOO_LATE, Limit::Late);
-            } else if lane.pool.backlog() >= BACKLOG_LIMIT {
-                give_up(lane, ticket, &NO_ROOM, Limit::Memory);
+                drop_unsent(group, pending, &TOO_LATE, Limit::Late);
+            } else if group.pool.backlog() >= BACKLOG_LIMIT {
+                drop_unsent(group, pending, &NO_ROOM, Limit::Memory);
             } else {
                 match &user {
-                    Some(user) => user.send(lane, ticket),
-                    None => lane.pool.push(ticket),
+                    Some(user) => user.send(group, pending),
+                    None => group.pool.push(pending),
                 }
                 released += 1;
             }
-            if let Some(user) = user.filter(|_| place.is_some_and(|place| place.ends_session)) {
+            if let Some(user) =
+                user.filter(|_| position.is_some_and(|position| position.ends_session))
+            {
                 user.leave();
             }
         }
@@ -121,9 +127,9 @@ impl Pacer {
     }
 }
 
-fn give_up(lane: &Lane, ticket: Ticket, failure: &Failure, limit: Limit) {
-    feed::abandon(lane, ticket, failure);
-    if ticket.counts {
-        limits::ran_out(&mut lane.recorder.borrow_mut().result.generator, limit);
+fn drop_unsent(group: &Group, pending: Pending, failure: &Failure, limit: Limit) {
+    source::abandon(group, pending, failure);
+    if pending.is_measured {
+        limits::ran_out(&mut group.recorder.borrow_mut().result.generator, limit);
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use crate::units::parse_size;
 pub use specweb::Specweb;
-pub use surge::{Place, Surge};
+pub use surge::{SessionPosition, Surge};
 
 /// With a head of up to 400 bytes, it fits a packet of 1,500.
 const ONE_PACKET_BYTES: u64 = 1024;

@@ -8,30 +8,30 @@ use std::time::Instant;
 use highwater_io::{now, poll_deadline};
 use highwater_transport::Stream;
 
-use super::feed::Feed;
+use super::source::RequestSource;
 use super::worker::NO_REPLY;
 use crate::client::Failure;
 use crate::client::http1::Connection;
 use crate::load::expect::Check;
-use crate::load::recorder::{Job, Link};
+use crate::load::recorder::{ConnectionInfo, Job};
 use crate::workload::Then;
 
 /// Returns when the connection is of no more use. Each request that it took has then ended, or
 /// is held over for the next one.
 pub async fn serve(
-    feed: &mut Feed<'_>,
+    source: &mut RequestSource<'_>,
     in_flight: &mut VecDeque<Job>,
     stream: Stream,
-    link: Link,
-    give_up: Instant,
+    info: ConnectionInfo,
+    deadline: Instant,
 ) {
     let mut pipeline = Pipeline {
         connection: Connection::new(stream),
-        check: feed.lane.plan.expectation.check(),
-        feed,
+        check: source.group.plan.expectation.check(),
+        source,
         in_flight,
-        link,
-        give_up,
+        info,
+        deadline,
         state: State::New,
     };
     match poll_fn(|cx| pipeline.poll(cx)).await {
@@ -39,25 +39,25 @@ pub async fn serve(
         Ok(()) => in_flight
             .drain(..)
             .rev()
-            .for_each(|job| feed.hold_over(job)),
+            .for_each(|job| source.put_back(job)),
         Err(failure) => {
             in_flight
                 .drain(..)
-                .for_each(|job| feed.failed(job, &failure));
-            feed.fail_held_over(&failure);
+                .for_each(|job| source.failed(job, &failure));
+            source.fail_unsent(&failure);
         }
     }
 }
 
-struct Pipeline<'a, 'lane> {
-    feed: &'a mut Feed<'lane>,
+struct Pipeline<'a, 'group> {
+    source: &'a mut RequestSource<'group>,
     /// Oldest first.
     in_flight: &'a mut VecDeque<Job>,
     connection: Connection,
-    check: Check<'lane>,
-    link: Link,
+    check: Check<'group>,
+    info: ConnectionInfo,
     /// When the newest request in flight will have had its time.
-    give_up: Instant,
+    deadline: Instant,
     state: State,
 }
 
@@ -83,14 +83,14 @@ impl Pipeline<'_, '_> {
                     .poll_reply(cx, oldest.is_head, &mut self.check)?
             else {
                 if self.has_room() {
-                    self.feed.offer_room();
+                    self.source.wait_for_request();
                 }
-                ready!(poll_deadline(self.give_up));
+                ready!(poll_deadline(self.deadline));
                 return Poll::Ready(Err(NO_REPLY));
             };
             if let Some(job) = self.in_flight.pop_front() {
-                self.feed
-                    .replied(job, &reply, self.check.finish(reply.status), &mut self.link);
+                self.source
+                    .replied(job, &reply, self.check.finish(reply.status), &mut self.info);
             }
             if !reply.keep_alive || self.is_out_of_step() {
                 return Poll::Ready(Ok(()));
@@ -99,37 +99,38 @@ impl Pipeline<'_, '_> {
     }
 
     fn send_more(&mut self) {
-        let lane = self.feed.lane;
+        let group = self.source.group;
         while self.has_room()
-            && let Some(job) = self.feed.take()
+            && let Some(job) = self.source.take()
         {
-            let then = if self.feed.took_last() {
+            let then = if self.source.took_last() {
                 Then::Close
             } else {
                 Then::KeepAlive
             };
             let output = self.connection.output();
             let before = output.len();
-            let workload = &lane.plan.workload;
-            match &lane.script {
+            let workload = &group.plan.workload;
+            match &group.call_table {
                 None => workload.write_http1(job.number, then, output),
-                Some(script) => script.with_call(job.number, |call| {
+                Some(call_table) => call_table.with_call(job.number, |call| {
                     workload.write_call(job.number, call, then, output);
                 }),
             }
-            lane.recorder
+            group
+                .recorder
                 .borrow_mut()
                 .sent(job, (output.len() - before) as u64);
             self.in_flight.push_back(job);
             // The first request's time began before the connection was made.
             if std::mem::replace(&mut self.state, State::Busy) != State::New {
-                self.give_up = now() + lane.plan.options.timeout;
+                self.deadline = now() + group.plan.options.timeout;
             }
         }
     }
 
     fn has_room(&self) -> bool {
-        let options = &self.feed.lane.plan.options;
+        let options = &self.source.group.plan.options;
         self.in_flight.front().is_none_or(|oldest| {
             self.in_flight.len() < options.pipeline as usize
                 && now() < oldest.due + options.timeout
@@ -144,11 +145,11 @@ impl Pipeline<'_, '_> {
     }
 
     fn poll_idle(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if !self.feed.is_pooled() {
+        if !self.source.is_pooled() {
             return Poll::Ready(());
         }
         self.state = State::Idle;
-        self.feed.offer_room();
+        self.source.wait_for_request();
         self.connection.poll_closed(cx)
     }
 }

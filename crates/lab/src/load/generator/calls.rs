@@ -11,26 +11,26 @@ use std::time::Instant;
 
 use highwater_io::now;
 
-use super::pool::Ticket;
+use super::pool::Pending;
 use super::user::User;
 use crate::results::RunResult;
-use crate::workload::{Call, Place};
+use crate::workload::{Call, SessionPosition};
 
 #[derive(Default)]
-pub struct Script {
+pub struct CallTable {
     /// By number, from their release to their end.
     requests: RefCell<HashMap<u64, Request>>,
     /// The sessions that have requests to come.
-    visits: RefCell<HashMap<u64, Visit>>,
+    sessions: RefCell<HashMap<u64, ActiveSession>>,
 }
 
 struct Request {
     call: Call,
-    counts: bool,
+    is_measured: bool,
     page: Option<Rc<Page>>,
 }
 
-struct Visit {
+struct ActiveSession {
     user: Rc<User>,
     session: Rc<Session>,
     /// The page that has requests to come.
@@ -40,7 +40,7 @@ struct Visit {
 #[derive(Default)]
 struct Session {
     /// Whether its last request was due in the measured window.
-    counts: Cell<bool>,
+    is_measured: Cell<bool>,
     failed: Cell<bool>,
 }
 
@@ -48,17 +48,28 @@ struct Page {
     session: Rc<Session>,
     due: Instant,
     /// Whether its first request was due in the measured window.
-    counts: bool,
+    is_measured: bool,
     failed: Cell<bool>,
 }
 
-impl Script {
+impl CallTable {
     /// Takes in a request that is due. Gives its user, if it has one.
-    pub fn admit(&self, ticket: Ticket, call: Call, place: Option<Place>) -> Option<Rc<User>> {
-        let (user, page) = place.map(|place| self.visit(ticket, place)).unzip();
-        let counts = ticket.counts;
-        let request = Request { call, counts, page };
-        self.requests.borrow_mut().insert(ticket.number, request);
+    pub fn admit(
+        &self,
+        pending: Pending,
+        call: Call,
+        position: Option<SessionPosition>,
+    ) -> Option<Rc<User>> {
+        let (user, page) = position
+            .map(|position| self.join_session(pending, position))
+            .unzip();
+        let is_measured = pending.is_measured;
+        let request = Request {
+            call,
+            is_measured,
+            page,
+        };
+        self.requests.borrow_mut().insert(pending.number, request);
         user
     }
 
@@ -72,19 +83,20 @@ impl Script {
 
     pub fn end(&self, number: u64, good: bool, result: &mut RunResult) {
         let request = self.requests.borrow_mut().remove(&number);
-        let Some((Some(page), counts)) = request.map(|request| (request.page, request.counts))
+        let Some((Some(page), is_measured)) =
+            request.map(|request| (request.page, request.is_measured))
         else {
             return;
         };
-        if counts {
+        if is_measured {
             page.failed.update(|failed| failed | !good);
             page.session.failed.update(|failed| failed | !good);
         }
         let Some(page) = Rc::into_inner(page) else {
             return;
         };
-        result.pages.started += u64::from(page.counts);
-        if page.counts && !page.failed.get() {
+        result.pages.started += u64::from(page.is_measured);
+        if page.is_measured && !page.failed.get() {
             result.pages.completed += 1;
             let took = now().saturating_duration_since(page.due);
             result.pages.latency.record(took);
@@ -92,33 +104,35 @@ impl Script {
         record(page.session, result);
     }
 
-    fn visit(&self, ticket: Ticket, place: Place) -> (Rc<User>, Rc<Page>) {
-        let mut visits = self.visits.borrow_mut();
-        let visit = visits.entry(place.session).or_insert_with(|| Visit {
-            user: Rc::default(),
-            session: Rc::default(),
-            page: None,
-        });
-        let page = visit.page.take().unwrap_or_else(|| {
+    fn join_session(&self, pending: Pending, position: SessionPosition) -> (Rc<User>, Rc<Page>) {
+        let mut sessions = self.sessions.borrow_mut();
+        let active = sessions
+            .entry(position.session)
+            .or_insert_with(|| ActiveSession {
+                user: Rc::default(),
+                session: Rc::default(),
+                page: None,
+            });
+        let page = active.page.take().unwrap_or_else(|| {
             Rc::new(Page {
-                session: Rc::clone(&visit.session),
-                due: ticket.due,
-                counts: ticket.counts && place.starts_page,
+                session: Rc::clone(&active.session),
+                due: pending.due,
+                is_measured: pending.is_measured && position.starts_page,
                 failed: Cell::new(false),
             })
         });
-        visit.page = (!place.ends_page).then(|| Rc::clone(&page));
-        let user = Rc::clone(&visit.user);
-        if place.ends_session {
-            visit.session.counts.set(ticket.counts);
-            visits.remove(&place.session);
+        active.page = (!position.ends_page).then(|| Rc::clone(&page));
+        let user = Rc::clone(&active.user);
+        if position.ends_session {
+            active.session.is_measured.set(pending.is_measured);
+            sessions.remove(&position.session);
         }
         (user, page)
     }
 }
 
 fn record(session: Rc<Session>, result: &mut RunResult) {
-    if let Some(session) = Rc::into_inner(session).filter(|session| session.counts.get()) {
+    if let Some(session) = Rc::into_inner(session).filter(|session| session.is_measured.get()) {
         result.sessions.started += 1;
         result.sessions.completed += u64::from(!session.failed.get());
     }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 /// Sizes are in bytes, and times in seconds.
 #[derive(Clone, Copy)]
-pub struct Laws {
+pub struct Distributions {
     pub size_mu: f64,
     pub size_sigma: f64,
     pub tail_share: f64,
@@ -28,8 +28,8 @@ pub struct Laws {
     pub pages: f64,
 }
 
-impl Laws {
-    const QUOTED: Self = Self {
+impl Distributions {
+    const DEFAULT: Self = Self {
         size_mu: 9.357,
         size_sigma: 1.318,
         tail_share: 0.07,
@@ -54,18 +54,23 @@ impl Laws {
 
     /// The defaults, changed by each `NAME=NUMBER`.
     pub fn with(changes: &[String]) -> Result<Self> {
-        let mut laws = Self::QUOTED;
+        let mut distributions = Self::DEFAULT;
         for change in changes {
-            laws.change(change)
+            distributions
+                .change(change)
                 .with_context(|| format!("cannot use --surge {change:?}"))?;
         }
         for (name, least, most) in [
-            ("think", laws.think_min, laws.think_max),
-            ("embedded", laws.embedded_min, laws.embedded_max),
+            ("think", distributions.think_min, distributions.think_max),
+            (
+                "embedded",
+                distributions.embedded_min,
+                distributions.embedded_max,
+            ),
         ] {
             ensure!(least <= most, "--surge {name}-min is above {name}-max");
         }
-        Ok(laws)
+        Ok(distributions)
     }
 
     fn change(&mut self, text: &str) -> Result<()> {

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use highwater_io::{now, sleep_until, timeout_at};
 use highwater_transport::Stream;
 
-use super::feed::Feed;
-use super::user::Seat;
-use super::{Lane, http1, http2};
+use super::source::RequestSource;
+use super::user::UserHandle;
+use super::{Group, http1, http2};
 use crate::client::Failure;
-use crate::load::recorder::{Job, Link};
+use crate::load::recorder::{ConnectionInfo, Job};
 use crate::results::Outcome;
 
 /// Keeps a closed loop from spinning on a server that is down.
@@ -26,47 +26,52 @@ pub const NO_REPLY: Failure = Failure::new(
 );
 
 /// A worker of the pool lives as long as the run, and a user's as long as the session.
-pub async fn run(lane: Rc<Lane>, seat: Option<Seat>) {
-    let mut feed = Feed::new(&lane, seat);
+pub async fn run(group: Rc<Group>, owner: Option<UserHandle>) {
+    let mut source = RequestSource::new(&group, owner);
     let mut in_flight = VecDeque::new();
-    while let Some(first) = poll_fn(|_| feed.poll_first()).await {
+    while let Some(first) = poll_fn(|_| source.poll_first()).await {
         // From now and not from when it was due: a request that has waited for a place in a full
         // pool must not cost the pool its connection. It still counts as timed out.
-        let give_up = now() + lane.plan.options.timeout;
-        lane.recorder.borrow_mut().connecting(first);
-        let served = match open(&lane, first, give_up).await {
-            Ok((stream, link)) if lane.plan.options.http2 => {
-                Box::pin(http2::serve(&mut feed, stream, link, give_up)).await
+        let deadline = now() + group.plan.options.timeout;
+        group.recorder.borrow_mut().connecting(first);
+        let served = match open(&group, first, deadline).await {
+            Ok((stream, info)) if group.plan.options.http2 => {
+                Box::pin(http2::serve(&mut source, stream, info, deadline)).await
             }
-            Ok((stream, link)) => {
-                http1::serve(&mut feed, &mut in_flight, stream, link, give_up).await;
+            Ok((stream, info)) => {
+                http1::serve(&mut source, &mut in_flight, stream, info, deadline).await;
                 Ok(())
             }
             Err(failure) => Err(failure),
         };
-        lane.recorder.borrow_mut().disconnected();
+        group.recorder.borrow_mut().disconnected();
         if let Err(failure) = served {
-            feed.fail_held_over(&failure);
-            if lane.is_closed_loop() && now() < give_up {
+            source.fail_unsent(&failure);
+            if group.is_closed_loop() && now() < deadline {
                 sleep_until(now() + RETRY_PAUSE).await;
             }
         }
     }
 }
 
-async fn open(lane: &Lane, job: Job, give_up: Instant) -> Result<(Stream, Link), Failure> {
+async fn open(
+    group: &Group,
+    job: Job,
+    deadline: Instant,
+) -> Result<(Stream, ConnectionInfo), Failure> {
     let began = Instant::now();
-    let socket = timeout_at(give_up, lane.connector.connect())
+    let socket = timeout_at(deadline, group.connector.connect())
         .await
         .ok_or(NO_CONNECT)??;
-    let link = lane.recorder.borrow_mut().connected(job, began);
-    let stream = timeout_at(give_up, lane.connector.secure(socket))
+    let info = group.recorder.borrow_mut().connected(job, began);
+    let stream = timeout_at(deadline, group.connector.secure(socket))
         .await
         .ok_or(NO_HANDSHAKE)??;
     if let Some(session) = stream.tls() {
-        lane.recorder
+        group
+            .recorder
             .borrow_mut()
-            .secured(job, &link, session.was_resumed());
+            .secured(job, &info, session.was_resumed());
     }
-    Ok((stream, link))
+    Ok((stream, info))
 }

@@ -18,8 +18,8 @@ use http::Method;
 use http::header::{self, HeaderName};
 
 pub use call::Call;
-pub use model::{Kind, Model, Place, Settings, Specweb, Surge};
-pub use recording::{Entry, Paced, Recording, Selection, Tally, is_credential};
+pub use model::{Kind, Model, SessionPosition, Settings, Specweb, Surge};
+pub use recording::{Entry, InTimeOrder, Recording, Selection, SharedReading, is_credential};
 use table::Table;
 use template::{Escape, Template, Values};
 pub use url::{Origin, Url};

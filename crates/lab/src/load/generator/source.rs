@@ -6,11 +6,11 @@ use std::task::Poll;
 use highwater_io::now;
 use http::Method;
 
-use super::Lane;
-use super::pool::Ticket;
-use super::user::Seat;
+use super::Group;
+use super::pool::Pending;
+use super::user::UserHandle;
 use crate::client::{Failure, Reply};
-use crate::load::recorder::{Job, Link};
+use crate::load::recorder::{ConnectionInfo, Job};
 use crate::results::Outcome;
 
 const SESSION_FAILED: Failure = Failure::new(
@@ -18,12 +18,12 @@ const SESSION_FAILED: Failure = Failure::new(
     "the rest of a session is not sent once its connection has failed",
 );
 
-pub struct Feed<'a> {
-    pub lane: &'a Lane,
+pub struct RequestSource<'a> {
+    pub group: &'a Group,
     /// Scheduled, and waiting for this worker's next connection.
-    held_over: VecDeque<Job>,
+    unsent: VecDeque<Job>,
     session: Option<Session>,
-    seat: Option<Seat>,
+    owner: Option<UserHandle>,
 }
 
 /// Its first request is due when it arrives, and each of the others when there is room for it.
@@ -31,24 +31,24 @@ struct Session {
     next_number: u64,
     unscheduled: u32,
     unfinished: u32,
-    counts: bool,
+    is_measured: bool,
     all_good: bool,
 }
 
 /// Ends an arrival that no worker took.
-pub fn abandon(lane: &Lane, ticket: Ticket, failure: &Failure) {
-    let mut feed = Feed::new(lane, None);
-    let job = feed.begin(ticket);
-    feed.failed(job, failure);
+pub fn abandon(group: &Group, pending: Pending, failure: &Failure) {
+    let mut source = RequestSource::new(group, None);
+    let job = source.begin(pending);
+    source.failed(job, failure);
 }
 
-impl<'a> Feed<'a> {
-    pub fn new(lane: &'a Lane, seat: Option<Seat>) -> Self {
+impl<'a> RequestSource<'a> {
+    pub fn new(group: &'a Group, owner: Option<UserHandle>) -> Self {
         Self {
-            lane,
-            held_over: VecDeque::new(),
+            group,
+            unsent: VecDeque::new(),
             session: None,
-            seat,
+            owner,
         }
     }
 
@@ -56,9 +56,9 @@ impl<'a> Feed<'a> {
     /// `None` once the worker's user has left.
     pub fn poll_first(&mut self) -> Poll<Option<Job>> {
         let job = self.take().or_else(|| self.next_arrival());
-        match (job, &self.seat) {
-            (Some(job), _) => self.hold_over(job),
-            (None, Some(seat)) if !seat.expects_more() => {}
+        match (job, &self.owner) {
+            (Some(job), _) => self.put_back(job),
+            (None, Some(owner)) if !owner.expects_more() => {}
             (None, _) => {
                 self.await_arrival();
                 return Poll::Pending;
@@ -70,11 +70,11 @@ impl<'a> Feed<'a> {
     /// The next request for the present connection.
     #[inline]
     pub fn take(&mut self) -> Option<Job> {
-        if let Some(job) = self.held_over.pop_front() {
+        if let Some(job) = self.unsent.pop_front() {
             Some(job)
         } else if self.is_pooled() {
             self.next_arrival()
-        } else if self.lane.is_closed_loop() && now() >= self.lane.window_end.get() {
+        } else if self.group.is_closed_loop() && now() >= self.group.window_end.get() {
             // A session that the end of a closed loop cuts short counts neither way.
             self.session.take_if(|session| session.unscheduled > 0);
             None
@@ -84,21 +84,21 @@ impl<'a> Feed<'a> {
     }
 
     /// Puts a request back, to be taken first.
-    pub fn hold_over(&mut self, job: Job) {
-        self.held_over.push_front(job);
+    pub fn put_back(&mut self, job: Job) {
+        self.unsent.push_front(job);
     }
 
     /// Whether the connection is kept for later arrivals, once it has nothing to do.
     pub fn is_pooled(&self) -> bool {
-        match &self.seat {
-            Some(seat) => seat.expects_more(),
-            None => self.lane.plan.options.requests_per_conn.is_none(),
+        match &self.owner {
+            Some(owner) => owner.expects_more(),
+            None => self.group.plan.options.requests_per_conn.is_none(),
         }
     }
 
     /// Whether the request that was just taken ends its session.
     pub fn took_last(&self) -> bool {
-        self.held_over.is_empty()
+        self.unsent.is_empty()
             && self
                 .session
                 .as_ref()
@@ -106,32 +106,42 @@ impl<'a> Feed<'a> {
     }
 
     /// Says that the present connection could take another request.
-    pub fn offer_room(&self) {
+    pub fn wait_for_request(&self) {
         if self.is_pooled() {
             self.await_arrival();
         }
     }
 
     #[inline]
-    pub fn replied(&mut self, job: Job, reply: &Reply, outcome: Outcome, link: &mut Link) {
+    pub fn replied(
+        &mut self,
+        job: Job,
+        reply: &Reply,
+        outcome: Outcome,
+        info: &mut ConnectionInfo,
+    ) {
         let good = self
-            .lane
+            .group
             .recorder
             .borrow_mut()
-            .replied(job, reply, outcome, link);
-        self.end_in_script(job, good);
+            .replied(job, reply, outcome, info);
+        self.end_in_call_table(job, good);
         self.end_in_session(good);
     }
 
     pub fn failed(&mut self, job: Job, failure: &Failure) {
-        self.lane.recorder.borrow_mut().failed(job, failure);
-        self.end_in_script(job, false);
-        if let Some(session) = self.session.as_mut().filter(|_| self.lane.is_closed_loop()) {
+        self.group.recorder.borrow_mut().failed(job, failure);
+        self.end_in_call_table(job, false);
+        if let Some(session) = self
+            .session
+            .as_mut()
+            .filter(|_| self.group.is_closed_loop())
+        {
             // A closed loop has no schedule on which the rest would have been due.
             session.unfinished -= std::mem::take(&mut session.unscheduled);
         }
         while let Some(rest) = self.next_in_session() {
-            self.lane
+            self.group
                 .recorder
                 .borrow_mut()
                 .failed(rest, &SESSION_FAILED);
@@ -141,64 +151,64 @@ impl<'a> Feed<'a> {
     }
 
     /// Ends the requests that waited for a connection that could not be had.
-    pub fn fail_held_over(&mut self, failure: &Failure) {
-        while let Some(job) = self.held_over.pop_front() {
+    pub fn fail_unsent(&mut self, failure: &Failure) {
+        while let Some(job) = self.unsent.pop_front() {
             self.failed(job, failure);
         }
     }
 
     #[inline]
     fn next_arrival(&mut self) -> Option<Job> {
-        let ticket = match &self.seat {
-            Some(seat) => seat.take(),
-            None => self.lane.next_ticket(),
+        let pending = match &self.owner {
+            Some(owner) => owner.take(),
+            None => self.group.next_pending(),
         };
-        Some(self.begin(ticket?))
+        Some(self.begin(pending?))
     }
 
     fn await_arrival(&self) {
-        match &self.seat {
-            Some(seat) => seat.offer_room(),
-            None => self.lane.pool.offer_room(),
+        match &self.owner {
+            Some(owner) => owner.wait_for_request(),
+            None => self.group.pool.wait_for_request(),
         }
     }
 
     #[inline]
-    fn end_in_script(&self, job: Job, good: bool) {
-        if let Some(script) = &self.lane.script {
-            script.end(
+    fn end_in_call_table(&self, job: Job, good: bool) {
+        if let Some(call_table) = &self.group.call_table {
+            call_table.end(
                 job.number,
                 good,
-                &mut self.lane.recorder.borrow_mut().result,
+                &mut self.group.recorder.borrow_mut().result,
             );
         }
     }
 
-    fn begin(&mut self, ticket: Ticket) -> Job {
-        let Some(length) = self.lane.plan.options.requests_per_conn else {
-            return self.schedule(ticket);
+    fn begin(&mut self, pending: Pending) -> Job {
+        let Some(length) = self.group.plan.options.requests_per_conn else {
+            return self.schedule(pending);
         };
-        let number = ticket.number * u64::from(length);
+        let number = pending.number * u64::from(length);
         self.session = Some(Session {
             next_number: number + 1,
             unscheduled: length - 1,
             unfinished: length,
-            counts: ticket.counts,
+            is_measured: pending.is_measured,
             all_good: true,
         });
-        self.schedule(Ticket { number, ..ticket })
+        self.schedule(Pending { number, ..pending })
     }
 
     fn next_in_session(&mut self) -> Option<Job> {
         let session = self.session.as_mut()?;
         session.unscheduled = session.unscheduled.checked_sub(1)?;
-        let mut ticket = self.lane.ticket(session.next_number, now());
+        let mut pending = self.group.pending(session.next_number, now());
         session.next_number += 1;
-        if !self.lane.is_closed_loop() {
+        if !self.group.is_closed_loop() {
             // The schedule counts whole sessions.
-            ticket.counts = session.counts;
+            pending.is_measured = session.is_measured;
         }
-        Some(self.schedule(ticket))
+        Some(self.schedule(pending))
     }
 
     fn end_in_session(&mut self, good: bool) {
@@ -208,8 +218,8 @@ impl<'a> Feed<'a> {
         session.all_good &= good;
         session.unfinished -= 1;
         let ended = self.session.take_if(|session| session.unfinished == 0);
-        if let Some(session) = ended.filter(|session| session.counts) {
-            self.lane
+        if let Some(session) = ended.filter(|session| session.is_measured) {
+            self.group
                 .recorder
                 .borrow_mut()
                 .session_ended(session.all_good);
@@ -218,23 +228,25 @@ impl<'a> Feed<'a> {
 
     fn schedule(
         &self,
-        Ticket {
+        Pending {
             number,
             due,
-            counts,
-        }: Ticket,
+            is_measured,
+        }: Pending,
     ) -> Job {
         let job = Job {
             number,
-            url: self.lane.plan.workload.url_of(number),
+            url: self.group.plan.workload.url_of(number),
             due,
-            counts,
-            is_head: match &self.lane.script {
-                Some(script) => script.with_call(number, |call| call.method == Method::HEAD),
-                None => self.lane.plan.workload.method() == Method::HEAD,
+            is_measured,
+            is_head: match &self.group.call_table {
+                Some(call_table) => {
+                    call_table.with_call(number, |call| call.method == Method::HEAD)
+                }
+                None => self.group.plan.workload.method() == Method::HEAD,
             },
         };
-        self.lane.recorder.borrow_mut().scheduled(job);
+        self.group.recorder.borrow_mut().scheduled(job);
         job
     }
 }

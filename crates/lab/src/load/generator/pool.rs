@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use highwater_io::task::{self, TaskId};
 use highwater_io::{now, spawn};
 
-use super::steps::Calls;
-use super::{Lane, feed, worker};
+use super::arrivals::Calls;
+use super::{Group, source, worker};
 use crate::client::Failure;
-use crate::load::plan::{Pace, Plan};
+use crate::load::plan::{Pacing, Plan};
 use crate::results::Outcome;
 use crate::schedule::Shard;
 
@@ -22,9 +22,9 @@ use crate::schedule::Shard;
 // during a hiccup of a few milliseconds was seen to turn 50,000 requests a second into a storm of
 // 18,000 connections. So a pool without a limit grows at once only within an allowance. Past it,
 // an arrival first waits a little for a connection to come free.
-const ALLOWANCE: u32 = 256;
-const ALLOWANCE_REFILL: Duration = Duration::from_millis(1);
-const PATIENCE: Duration = Duration::from_millis(100);
+const GROWTH_BURST: u32 = 256;
+const GROWTH_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_GROWTH_DELAY: Duration = Duration::from_millis(100);
 
 const NO_CONNECTION: Failure = Failure::new(
     Outcome::TimedOut,
@@ -33,21 +33,21 @@ const NO_CONNECTION: Failure = Failure::new(
 
 /// An arrival: one request, or a session of them.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct Pending {
     pub number: u64,
     pub due: Instant,
     /// Whether it belongs to the measured window.
-    pub counts: bool,
+    pub is_measured: bool,
 }
 
 pub struct Pool {
     limit: Option<u64>,
     /// How long an arrival past the allowance waits. A session needs its own connection anyway.
-    patience: Duration,
+    growth_delay: Duration,
     /// From when the allowance has a connection to give.
     allowed_at: Cell<Instant>,
     workers: Cell<u64>,
-    backlog: RefCell<VecDeque<Ticket>>,
+    backlog: RefCell<VecDeque<Pending>>,
     free: RefCell<VecDeque<TaskId>>,
     /// By task index: whether it is in `free`.
     listed: RefCell<Vec<bool>>,
@@ -62,11 +62,11 @@ impl Pool {
         let (workers, backlog, free, listed, issued) = Default::default();
         Self {
             limit: plan.connections.map(|total| shard.part_of(total.into())),
-            patience: match (plan.connections, plan.options.requests_per_conn) {
-                (None, None) => PATIENCE.min(plan.options.timeout / 10),
+            growth_delay: match (plan.connections, plan.options.requests_per_conn) {
+                (None, None) => MAX_GROWTH_DELAY.min(plan.options.timeout / 10),
                 _ => Duration::ZERO,
             },
-            allowed_at: Cell::new(now() - ALLOWANCE_REFILL * ALLOWANCE),
+            allowed_at: Cell::new(now() - GROWTH_INTERVAL * GROWTH_BURST),
             workers,
             backlog,
             free,
@@ -80,12 +80,12 @@ impl Pool {
         self.backlog.borrow().len()
     }
 
-    pub fn push(&self, ticket: Ticket) {
-        self.backlog.borrow_mut().push_back(ticket);
+    pub fn push(&self, pending: Pending) {
+        self.backlog.borrow_mut().push_back(pending);
     }
 
     /// Has the current task woken when there is an arrival for it.
-    pub fn offer_room(&self) {
+    pub fn wait_for_request(&self) {
         let (id, mut listed) = (task::current(), self.listed.borrow_mut());
         if listed.len() <= id.index() {
             listed.resize(id.index() + 1, false);
@@ -96,16 +96,16 @@ impl Pool {
     }
 
     /// Starts every worker of a closed loop.
-    pub fn fill(&self, lane: &Rc<Lane>) {
-        (0..self.limit.unwrap_or_default()).for_each(|_| self.add_worker(lane));
+    pub fn fill(&self, group: &Rc<Group>) {
+        (0..self.limit.unwrap_or_default()).for_each(|_| self.add_worker(group));
     }
 
-    /// When [`Self::staff`] next has something to do, if no worker comes free before.
-    pub fn next_staffing(&self) -> Option<Instant> {
+    /// When [`Self::dispatch`] next has something to do, if no worker comes free before.
+    pub fn next_dispatch(&self) -> Option<Instant> {
         let oldest = self.backlog.borrow().front()?.due;
         if self.free.borrow().is_empty() {
-            self.has_vacancy()
-                .then(|| self.allowed_at.get().min(oldest + self.patience))
+            self.is_below_limit()
+                .then(|| self.allowed_at.get().min(oldest + self.growth_delay))
         } else {
             Some(now())
         }
@@ -115,12 +115,12 @@ impl Pool {
     ///
     /// A pool of a given size uses all of its connections in turn. Otherwise the one that was
     /// used last is used again, and the pool stays as small as it can.
-    pub fn staff(&self, lane: &Rc<Lane>) -> bool {
+    pub fn dispatch(&self, group: &Rc<Group>) -> bool {
         let mut found = false;
-        for ticket in self.backlog.borrow().iter() {
+        for pending in self.backlog.borrow().iter() {
             let free = match self.limit {
                 None => self.free.borrow_mut().pop_back(),
-                Some(_) if self.has_vacancy() => None,
+                Some(_) if self.is_below_limit() => None,
                 Some(_) => self.free.borrow_mut().pop_front(),
             };
             match free {
@@ -128,7 +128,9 @@ impl Pool {
                     self.listed.borrow_mut()[id.index()] = false;
                     id.wake();
                 }
-                None if self.has_vacancy() && self.may_grow_for(ticket) => self.add_worker(lane),
+                None if self.is_below_limit() && self.may_grow_for(pending) => {
+                    self.add_worker(group)
+                }
                 None => break,
             }
             found = true;
@@ -136,56 +138,56 @@ impl Pool {
         found
     }
 
-    fn may_grow_for(&self, ticket: &Ticket) -> bool {
+    fn may_grow_for(&self, pending: &Pending) -> bool {
         let allowed = self.allowed_at.get() <= now();
         if allowed {
-            let full = now() - ALLOWANCE_REFILL * ALLOWANCE;
-            self.allowed_at.update(|at| at.max(full) + ALLOWANCE_REFILL);
+            let full = now() - GROWTH_INTERVAL * GROWTH_BURST;
+            self.allowed_at.update(|at| at.max(full) + GROWTH_INTERVAL);
         }
-        allowed || ticket.due + self.patience <= now()
+        allowed || pending.due + self.growth_delay <= now()
     }
 
-    fn has_vacancy(&self) -> bool {
+    fn is_below_limit(&self) -> bool {
         self.limit.is_none_or(|limit| self.workers.get() < limit)
     }
 
-    fn add_worker(&self, lane: &Rc<Lane>) {
+    fn add_worker(&self, group: &Rc<Group>) {
         self.workers.update(|count| count + 1);
-        spawn(worker::run(Rc::clone(lane), None));
+        spawn(worker::run(Rc::clone(group), None));
     }
 }
 
-impl Lane {
-    pub fn ticket(&self, number: u64, due: Instant) -> Ticket {
-        Ticket {
+impl Group {
+    pub fn pending(&self, number: u64, due: Instant) -> Pending {
+        Pending {
             number,
             due,
-            counts: due >= self.window_start,
+            is_measured: due >= self.window_start,
         }
     }
 
     pub fn is_closed_loop(&self) -> bool {
-        matches!(self.plan.pace, Pace::Closed)
+        matches!(self.plan.pacing, Pacing::Closed)
     }
 
     /// The arrival that has waited longest. In a closed loop there is always one, due now.
-    pub fn next_ticket(&self) -> Option<Ticket> {
+    pub fn next_pending(&self) -> Option<Pending> {
         let (pool, now) = (&self.pool, now());
         if self.is_closed_loop() {
             let turn = pool.issued.replace(pool.issued.get() + 1);
             let number = turn * u64::from(self.shard.count) + u64::from(self.shard.index);
-            let ticket = (now < self.window_end.get()).then(|| self.ticket(number, now))?;
-            if let (Some(calls), Some(script)) = (&pool.calls, &self.script) {
-                script.admit(ticket, calls.borrow_mut().next()?, None);
+            let pending = (now < self.window_end.get()).then(|| self.pending(number, now))?;
+            if let (Some(calls), Some(call_table)) = (&pool.calls, &self.call_table) {
+                call_table.admit(pending, calls.borrow_mut().next()?, None);
             }
-            return Some(ticket);
+            return Some(pending);
         }
         loop {
-            let ticket = pool.backlog.borrow_mut().pop_front()?;
-            if now < ticket.due + self.plan.options.timeout {
-                return Some(ticket);
+            let pending = pool.backlog.borrow_mut().pop_front()?;
+            if now < pending.due + self.plan.options.timeout {
+                return Some(pending);
             }
-            feed::abandon(self, ticket, &NO_CONNECTION);
+            source::abandon(self, pending, &NO_CONNECTION);
         }
     }
 }

@@ -7,32 +7,32 @@ use std::time::Instant;
 use highwater_io::{now, poll_deadline};
 use highwater_transport::Stream;
 
-use super::feed::Feed;
+use super::source::RequestSource;
 use super::worker::NO_REPLY;
 use crate::client::Failure;
 use crate::client::http2::{Connection, Exchange, GOING_AWAY};
 use crate::load::expect::Check;
-use crate::load::recorder::{Job, Link};
+use crate::load::recorder::{ConnectionInfo, Job};
 use crate::results::Outcome;
 
-const UNFIT: Failure = Failure::new(
+const NOT_HTTP2: Failure = Failure::new(
     Outcome::NotSent,
     "HTTP/2 cannot carry the request's host or path",
 );
 
 /// Returns when the connection is of no more use. A failure is that of the requests held over.
 pub async fn serve(
-    feed: &mut Feed<'_>,
+    source: &mut RequestSource<'_>,
     stream: Stream,
-    link: Link,
-    give_up: Instant,
+    info: ConnectionInfo,
+    deadline: Instant,
 ) -> Result<(), Failure> {
     let mut streams = Streams {
         connection: Connection::new(stream).await?,
-        feed,
-        link,
+        source,
+        info,
         active: Vec::new(),
-        first_give_up: Some(give_up),
+        first_deadline: Some(deadline),
         has_replied: false,
         ending: None,
     };
@@ -41,23 +41,23 @@ pub async fn serve(
     ending.filter(|_| !streams.has_replied).map_or(Ok(()), Err)
 }
 
-struct Streams<'a, 'lane> {
-    feed: &'a mut Feed<'lane>,
+struct Streams<'a, 'group> {
+    source: &'a mut RequestSource<'group>,
     connection: Connection,
-    link: Link,
-    active: Vec<Active<'lane>>,
+    info: ConnectionInfo,
+    active: Vec<Active<'group>>,
     /// The first request's time began before the connection was made.
-    first_give_up: Option<Instant>,
+    first_deadline: Option<Instant>,
     has_replied: bool,
     /// Why the connection takes no more requests.
     ending: Option<Failure>,
 }
 
-struct Active<'lane> {
+struct Active<'group> {
     job: Job,
     exchange: Exchange,
-    check: Check<'lane>,
-    give_up: Instant,
+    check: Check<'group>,
+    deadline: Instant,
 }
 
 impl Streams<'_, '_> {
@@ -72,7 +72,7 @@ impl Streams<'_, '_> {
                 break;
             }
         }
-        if self.active.is_empty() && (self.ending.is_some() || !self.feed.is_pooled()) {
+        if self.active.is_empty() && (self.ending.is_some() || !self.source.is_pooled()) {
             return Poll::Ready(self.ending.take());
         }
         Poll::Pending
@@ -83,22 +83,22 @@ impl Streams<'_, '_> {
         self.active.retain_mut(|active| {
             let ended = match active.exchange.poll_reply(cx, &mut active.check) {
                 Poll::Ready(ended) => ended,
-                Poll::Pending if poll_deadline(active.give_up).is_ready() => Err(NO_REPLY),
+                Poll::Pending if poll_deadline(active.deadline).is_ready() => Err(NO_REPLY),
                 Poll::Pending => return true,
             };
             match ended {
                 Ok(reply) => {
                     self.has_replied = true;
                     let outcome = active.check.finish(reply.status);
-                    self.feed
-                        .replied(active.job, &reply, outcome, &mut self.link);
+                    self.source
+                        .replied(active.job, &reply, outcome, &mut self.info);
                 }
                 Err(failure) if failure == GOING_AWAY => {
-                    self.feed.hold_over(active.job);
+                    self.source.put_back(active.job);
                     self.ending = Some(failure);
                 }
                 Err(failure) => {
-                    self.feed.failed(active.job, &failure);
+                    self.source.failed(active.job, &failure);
                     // A connection that has never answered is not worth keeping.
                     if !self.has_replied {
                         self.ending.get_or_insert(failure);
@@ -111,8 +111,8 @@ impl Streams<'_, '_> {
 
     /// Says whether it opened a stream, which the connection then has to send.
     fn send_more(&mut self, cx: &mut Context<'_>) -> bool {
-        let (lane, before) = (self.feed.lane, self.active.len());
-        while self.ending.is_none() && self.active.len() < lane.plan.options.pipeline as usize {
+        let (group, before) = (self.source.group, self.active.len());
+        while self.ending.is_none() && self.active.len() < group.plan.options.pipeline as usize {
             match self.connection.poll_ready(cx) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(failure)) => {
@@ -126,10 +126,10 @@ impl Streams<'_, '_> {
                 }
                 Poll::Pending => break,
             }
-            match self.feed.take() {
+            match self.source.take() {
                 Some(job) => self.send(job),
                 None => {
-                    self.feed.offer_room();
+                    self.source.wait_for_request();
                     break;
                 }
             }
@@ -138,33 +138,35 @@ impl Streams<'_, '_> {
     }
 
     fn send(&mut self, job: Job) {
-        let lane = self.feed.lane;
-        let (workload, number) = (&lane.plan.workload, job.number);
-        let request = match &lane.script {
+        let group = self.source.group;
+        let (workload, number) = (&group.plan.workload, job.number);
+        let request = match &group.call_table {
             None => workload.to_http2(number),
-            Some(script) => script.with_call(number, |call| workload.call_to_http2(number, call)),
+            Some(call_table) => {
+                call_table.with_call(number, |call| workload.call_to_http2(number, call))
+            }
         };
         let Ok(request) = request else {
             self.has_replied = false;
-            self.ending = Some(UNFIT);
-            return self.feed.hold_over(job);
+            self.ending = Some(NOT_HTTP2);
+            return self.source.put_back(job);
         };
         match self.connection.send(request) {
             Ok(exchange) => {
-                lane.recorder.borrow_mut().sent(job, exchange.sent_bytes);
-                let give_up = self
-                    .first_give_up
+                group.recorder.borrow_mut().sent(job, exchange.sent_bytes);
+                let deadline = self
+                    .first_deadline
                     .take()
-                    .unwrap_or(now() + lane.plan.options.timeout);
+                    .unwrap_or(now() + group.plan.options.timeout);
                 self.active.push(Active {
                     job,
                     exchange,
-                    check: lane.plan.expectation.check(),
-                    give_up,
+                    check: group.plan.expectation.check(),
+                    deadline,
                 });
             }
             Err(failure) => {
-                self.feed.hold_over(job);
+                self.source.put_back(job);
                 self.ending = Some(failure);
             }
         }
