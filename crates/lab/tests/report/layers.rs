@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["schedule"],
     &["results"],
     &["stats"],
-    &["units", "text", "terminal", "interrupt", "exit"],
+    &["units", "text", "terminal", "interrupt", "exit", "random"],
 ];
 
 #[test]

@@ -117,7 +117,7 @@ impl Connection {
     ) -> Result<(Request, &'a Route), Ended> {
         let (limits, mut scanner) = (Limits::default(), HeadScanner::default());
         let (request, route, framing, expects_continue) = loop {
-            if let Some((head, length)) = scanner.request(&self.input, &mut self.index, &limits)? {
+            if let Some((head, length)) = scanner.request(&self.input, &limits, &mut self.index)? {
                 let request = Request {
                     head_only: head.method == Method::Head,
                     keep_alive: head.keep_alive,
