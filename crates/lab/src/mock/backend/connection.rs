@@ -124,7 +124,7 @@ impl Connection {
                     is_http_1_0: head.version == Version::Http10,
                 };
                 let route = application.route(head.path);
-                let parsed = (request, route, head.framing, head.expects_continue);
+                let parsed = (request, route, head.framing(), head.expects_continue);
                 self.input.consume(length);
                 break parsed;
             }
