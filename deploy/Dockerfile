@@ -1,6 +1,6 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t highwater .
-#   docker run --read-only --cap-drop all --stop-timeout 30 -p 8080:8080 -v "$PWD/public:/srv:ro" highwater
+#   docker run --read-only -v /tmp --cap-drop all --stop-timeout 30 -p 8080:8080 -v "$PWD/public:/srv:ro" highwater
 FROM rust:1-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -80,7 +80,10 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/highwater, readOnly: true }
+            - { name: spool, mountPath: /tmp }
       volumes:
+        - name: spool
+          emptyDir: {}
         - name: config
           configMap: { name: highwater }
 ---

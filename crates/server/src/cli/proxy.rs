@@ -10,8 +10,8 @@ use highwater_transport::tls::Trust;
 
 use super::{Request, ServerArgs};
 use crate::config::{
-    Action, Address, Backends, Endpoint, HealthCheck, Patience, Proxy, Sites, TrustStores,
-    Upstream, Verification, health_target, values,
+    Action, Address, Backends, Endpoint, HealthCheck, Patience, Proxy, RequestBuffering, Sites,
+    TrustStores, Upstream, Verification, health_target, values,
 };
 
 #[derive(clap::Args)]
@@ -32,6 +32,9 @@ pub struct Args {
     /// Time that a back end may be silent; then 504 [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     response_timeout: Option<Duration>,
+    /// Receive a request's body whole before a back end gets it
+    #[arg(long, value_name = "WHEN", default_value = "on", value_parser = ["on", "off"])]
+    buffer_requests: String,
     /// Ask each back end for this path, and pass over one that fails
     #[arg(long, value_name = "PATH", value_parser = health_target)]
     health_path: Option<String>,
@@ -71,6 +74,7 @@ impl Args {
         let upstreams = backends.upstreams.clone();
         let action = Action::Proxy(Proxy {
             backends,
+            buffering: RequestBuffering::for_proxy(self.buffer_requests == "on"),
             strips_prefix: false,
             request_fields: Vec::new(),
         });

@@ -78,9 +78,32 @@ pub struct Caching {
     pub route_id: u64,
 }
 
+/// When a request's body is received whole before the back end is given any of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestBuffering {
+    /// For CGI, whose input is a file.
+    Always,
+    /// The default: a body with a length is streamed only when the spool cannot take it.
+    UnlessFull,
+    /// `buffer-requests = false` for FastCGI, which must be told the length first.
+    UnlessSized,
+    /// `buffer-requests = false` for the proxy.
+    Never,
+}
+
+impl RequestBuffering {
+    pub fn for_proxy(buffer_requests: bool) -> Self {
+        match buffer_requests {
+            true => Self::UnlessFull,
+            false => Self::Never,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Proxy {
     pub backends: Backends,
+    pub buffering: RequestBuffering,
     pub strips_prefix: bool,
     /// Each replaces the client's fields of its name. One without a value only removes them.
     pub request_fields: Vec<(String, Option<String>)>,

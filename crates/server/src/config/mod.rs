@@ -55,6 +55,8 @@ pub struct Config {
     pub timeouts: Timeouts,
     pub files: Files,
     pub response_cache_bytes: u64,
+    /// Disk space for spooled requests, and as much again for responses.
+    pub spool_bytes: u64,
     pub access_log: Option<AccessLog>,
     pub process: Process,
     pub trust: Trust,

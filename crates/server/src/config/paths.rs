@@ -45,7 +45,7 @@ pub enum Use {
     Consult,
     /// Creates this directory, and reads and writes all beneath it.
     Store,
-    /// Keeps long request bodies in this directory.
+    /// Spools long bodies in this directory.
     Spool,
     /// Creates this file, or appends to it.
     Log,
@@ -62,8 +62,10 @@ impl Config {
         for root in self.sites.roots() {
             add(&root.path, Use::Serve);
         }
-        for gateway in self.sites.gateways() {
+        if self.sites.handlers().any(|it| it.backends().is_some()) {
             add(&env::temp_dir(), Use::Spool);
+        }
+        for gateway in self.sites.gateways() {
             if let Some(scripts) = &gateway.scripts {
                 add(&scripts.root.path, Use::Serve);
             }

@@ -18,6 +18,7 @@ const COPY_ENDINGS: [&str; 10] = [
 #[derive(Debug)]
 pub struct Gateway {
     pub backends: Backends,
+    pub buffering: super::RequestBuffering,
     /// `None` if one application has the whole route.
     pub scripts: Option<Scripts>,
     /// Each replaces the variable of its name.

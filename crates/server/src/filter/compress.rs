@@ -14,7 +14,7 @@ use memchr::memmem;
 
 use crate::handler::files::is_compressible;
 use crate::handler::proxy::is_any;
-use crate::message::buffered::Pieces;
+use crate::message::buffered::BufferList;
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
 /// A shorter body fits a packet as it is.
@@ -64,7 +64,7 @@ pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
     } else if is_accepted() && ENCODERS.get() < MOST_ENCODERS {
         let plain = match response.body {
             Body::Stream(stream) => stream,
-            Body::Bytes(bytes) => Stream::new(None, Pieces::from(bytes)),
+            Body::Bytes(bytes) => Stream::new(None, BufferList::from(bytes)),
             _ => return response,
         };
         response.body = Body::Stream(Stream::new(None, Gzip::new(plain)));

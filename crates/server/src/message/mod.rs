@@ -4,6 +4,7 @@ pub mod buffered;
 mod open_file;
 mod request;
 mod response;
+pub mod spool;
 mod stream;
 
 pub use open_file::{FILE_WINDOW, OpenFile, read_resident};

@@ -29,7 +29,8 @@ impl Application for Rc<Routed> {
         let handler = &matched.route.handler;
         let response = match &handler.action {
             Some(Action::Proxy(to)) => {
-                proxy::respond(to, &service.groups.of(&to.backends), call, matched).await
+                let group = service.groups.of(&to.backends);
+                proxy::respond(to, &group, &service.shared.state.spool, call, matched).await
             }
             Some(Action::Gateway(to)) => Box::pin(service.ask_script(to, call, matched)).await,
             _ => unreachable!("the route has an application"),
@@ -48,17 +49,19 @@ impl Service {
         call: &mut Call<'_>,
         matched: &Matched<'_>,
     ) -> Response {
-        let job = match Job::prepare(to, &self.files, call, matched).await {
+        let spool = &self.shared.state.spool;
+        let job = match Job::prepare(to, &self.files, spool, call, matched).await {
             Ok(job) => job,
             Err(response) => return response,
         };
         let group = self.groups.of(&to.backends);
         match &to.protocol {
             &Protocol::FastCgi { keeps_connections } => {
-                fastcgi::respond(job, keeps_connections, &group, call).await
+                fastcgi::respond(job, keeps_connections, &group, spool, call).await
             }
             Protocol::Cgi(cgi) => {
-                cgi::respond(job, cgi, &group, &self.groups.of(&cgi.processes), call).await
+                let processes = self.groups.of(&cgi.processes);
+                cgi::respond(job, cgi, &group, &processes, spool, call).await
             }
         }
     }

@@ -7,6 +7,7 @@ use highwater_admission::Clients;
 use crate::backend::Roster;
 use crate::config::{Config, Sites};
 use crate::filter::cache;
+use crate::message::spool::Storage;
 use crate::routing::access::AccessControl;
 use crate::routing::password::Hasher;
 use crate::tls::CertificateStore;
@@ -18,6 +19,7 @@ pub struct ServerState {
     /// Each client's open connections, for `--max-conns-per-client`.
     pub clients: Mutex<Clients>,
     pub certificates: Arc<CertificateStore>,
+    pub(super) spool: Arc<Storage>,
 }
 
 /// What the pipelines of one process share, for one `Config`.
@@ -33,6 +35,7 @@ pub struct Shared {
 impl Shared {
     pub fn new(config: &Config, state: Arc<ServerState>) -> Arc<Self> {
         cache::set_size(config.response_cache_bytes);
+        state.spool.set_size(config.spool_bytes);
         let threads = config.dispatch.workers.get().div_ceil(4).min(4);
         Arc::new(Self {
             sites: Arc::clone(&config.sites),

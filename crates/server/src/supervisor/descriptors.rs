@@ -107,12 +107,10 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     })
 }
 
-/// What a request may hold beside its connection: one to a back end, and a file with its body.
+/// What a request may hold beside its connection: one to a back end, and a spool file.
 fn for_request(handler: &Handler) -> usize {
-    match handler.gateway() {
-        Some(gateway) => 1 + usize::from(gateway.cgi().is_none()),
-        None => usize::from(handler.backends().is_some()),
-    }
+    let is_connected = handler.gateway().is_none_or(|it| it.cgi().is_none());
+    (handler.backends()).map_or(0, |_| 1 + usize::from(is_connected))
 }
 
 fn for_scripts(config: &Config) -> usize {

@@ -83,7 +83,7 @@ fn check_access(config: &Config, user: &User) -> anyhow::Result<()> {
                 "the user {name} cannot read {shown}, so a reload or an upgrade will fail"
             )),
             Use::Spool if access(&path, Access::WRITE_OK).is_err() => notice::print(format_args!(
-                "the user {name} cannot write in {shown}, so scripts get no body over 128 KiB (set TMPDIR)"
+                "the user {name} cannot write in {shown}, so no body over 128 KiB can be spooled (set TMPDIR)"
             )),
             // Otherwise it might first show at a renewal, months later.
             Use::Store if access(&path, Access::WRITE_OK).is_err() => {

@@ -439,3 +439,79 @@ fn neither_a_cookie_nor_clients_that_leave_set_off_a_stampede() {
     }
     script.has_no_caller();
 }
+
+#[test]
+fn bodies_that_stalled_clients_keep_alive_count_against_the_cache() {
+    let (proxy, script, _site) = caching(Driver("auto"), "response-cache-size = '32MiB'", "");
+    let reply = format!("HTTP/1.1 200 OK\r\n{FRESH}\r\nContent-Length: 1000000\r\n\r\n");
+    script.answer_all(move |_| reply.clone() + &"a".repeat(1_000_000));
+    // Over HTTP/2 with a closed window, no part of a body can leave for the kernel's buffers.
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0";
+    let (mut stalled, mut stored) = (Vec::new(), 0);
+    for index in 100..190 {
+        let target = format!("/{index}");
+        let reply = proxy.get(&target);
+        if reply.field("cache-status").unwrap().contains("stored") {
+            let hits = metric(&proxy, "response_cache_hits_total");
+            let misses = metric(&proxy, "response_cache_misses_total");
+            let mut client = proxy.connect();
+            client
+                .send(preface)
+                .send(b"\0\0\x13\x01\x05\0\0\0\x01\x82\x86\x01\x09localhost\x04\x04");
+            client.send(&target);
+            eventually("it is answered", || {
+                metric(&proxy, "response_cache_hits_total") > hits
+                    || metric(&proxy, "response_cache_misses_total") > misses
+            });
+            stalled.push(client);
+            stored += 1;
+        }
+    }
+    assert!((9..=45).contains(&stored), "{stored}");
+    assert!(proxy.heap_bytes() < 64 << 20, "{}", proxy.heap_bytes());
+    drop(stalled);
+    eventually("bodies are stored again", || is_hit(&proxy.get("/later")));
+}
+
+#[test]
+fn a_response_is_stored_after_its_first_client_has_left() {
+    let (proxy, script, _site) = caching(Driver("auto"), "", "");
+    let (mut first, mut back_end) = begin(&proxy, &script, "GET", "");
+    back_end.send(format!(
+        "HTTP/1.1 200 OK\r\n{FRESH}\r\nContent-Length: 4\r\n\r\nab"
+    ));
+    first.head().is(200);
+    crate::stage::vanish(first);
+    let mut others = crowd(&proxy, 3);
+    back_end.send("cd");
+    for client in &mut others {
+        client.reply().holds("abcd");
+    }
+}
+
+#[test]
+fn a_stream_that_never_ends_keeps_no_other_client_waiting() {
+    let (proxy, script, _site) = caching(Driver("auto"), "", "");
+    let open = [(); 2].map(|()| {
+        let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+        back_end.send(format!("HTTP/1.1 200 OK\r\n{FRESH}\r\n\r\nstart"));
+        client.head().is(200);
+        assert_eq!([client.line(), client.line()], ["5", "start"]);
+        (client, back_end)
+    });
+    drop(open);
+}
+
+#[test]
+fn a_body_of_unknown_length_that_outgrows_the_cache_arrives_whole() {
+    let (proxy, script, _site) = caching(Driver("auto"), "response-cache-size = '16MiB'", "");
+    let body = crate::harness::noise(2_000_000);
+    for _ in 0..2 {
+        let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+        back_end
+            .send(format!("HTTP/1.1 200 OK\r\n{FRESH}\r\n\r\n"))
+            .send(&body)
+            .half_close();
+        client.reply().holds(&body);
+    }
+}

@@ -259,11 +259,6 @@ fn a_script_that_fails_is_named_and_gives_its_place_back(driver: Driver) {
         ),
         ("headless", "echo hello", "not a field"),
         ("endless", "yes A: b", "larger than"),
-        (
-            "short",
-            "printf 'Content-Length: 9\\n\\nab'",
-            "before it was complete",
-        ),
         ("crash", "kill -KILL $$", "crash: ended by signal 9"),
         (
             "lost",
@@ -273,6 +268,7 @@ fn a_script_that_fails_is_named_and_gives_its_place_back(driver: Driver) {
     ];
     let mut scripts = Vec::from(cases.map(|(name, text, _)| (name, text)));
     scripts.push(("late", "echo; printf start; echo $$ >pid; exec sleep 600"));
+    scripts.push(("short", "printf 'Content-Length: 9\\n\\nab'"));
     let site = site_with(&scripts);
     let server = driver.run_with(
         &site,
@@ -284,6 +280,10 @@ fn a_script_that_fails_is_named_and_gives_its_place_back(driver: Driver) {
         logs(&server, cause);
     }
     logs(&server, "mute: oops\n");
+    let mut client = server.connect();
+    let status = client.send(request("GET", "/short", "")).head().status;
+    assert!(status == 502 || client.rest_until_cut() == b"ab");
+    logs(&server, "before it was complete");
 
     let mut client = server.begin_download("/late");
     assert_eq!([client.line(), client.line()], ["5", "start"]);
@@ -420,7 +420,13 @@ fn descriptors_are_set_aside_for_bodies_and_scripts() {
     let site = Site::new();
     let fastcgi = "[[site.route]]\nfastcgi = 'unix:absent'\nscripts = 'root'";
     let inherited = format!("{ROUTE}[[site.route]]\npath = '/a/'\nheaders = {{ A = 'b' }}");
-    let cases = [(ROUTE, 2, 64 * 4), (&inherited, 2, 64 * 4), (fastcgi, 3, 0)];
+    let proxy = "[[site.route]]\nproxy = 'unix:absent'";
+    let cases = [
+        (ROUTE, 2, 64 * 4),
+        (&inherited, 2, 64 * 4),
+        (fastcgi, 3, 0),
+        (proxy, 3, 0),
+    ];
     for (route, for_connection, for_scripts) in cases {
         let server = run_under("prlimit --nofile=1000", &site, "max-conns = 900", route);
         let said = server.stderr();
@@ -496,4 +502,15 @@ fn a_local_redirect_stays_on_the_site_that_the_target_named() {
     let routes = "[[site.route]]\npath = '/run/'\ncgi = 'root/bin'\ncache = true";
     let server = AUTO.run(&site, routes);
     server.get("http://named/run/to").is(200).holds("named");
+}
+
+#[test]
+fn a_script_has_ended_before_its_slow_client_has_read() {
+    let site = site_with(&[("a", "echo $$ >pid; echo; head -c 30000000 /dev/zero")]);
+    let server = AUTO.run(&site, ROUTE);
+    let mut client = server.connect();
+    client.send(request("GET", "/a", ""));
+    let pid = written(&site, "pid");
+    eventually("it has ended", || !exists(&pid));
+    client.reply().holds(vec![0; 30_000_000]);
 }

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use crate::harness::{Client, Server, Site, highwater, request};
-use crate::stage::{Driver, Script, begin, hear, logs, post_in_chunks};
+use crate::stage::{Driver, Script, logs, post_in_chunks};
 
 const AUTO: Driver = Driver("auto");
 
@@ -69,27 +69,6 @@ fn of_the_configuration() {
     edge(64 << 20, |len| {
         site.sparse("page", len as u64);
         passes(format!("error-pages.404 = 'root/page'\n{route}"))
-    });
-}
-
-#[test]
-fn of_the_bodies_that_the_proxy_reads_whole() {
-    edge(128 << 10, |len| {
-        let (proxy, script) = AUTO.before_a_script("");
-        let proxy = proxy.capped();
-        let mut client = proxy.connect();
-        let head = request("POST", "/", "Transfer-Encoding: chunked");
-        client.send(format!("{head}{len:x}\r\n{}\r\n0\r\n\r\n", "a".repeat(len)));
-        let head = hear(&mut script.accept()).join("\n");
-        !head.to_lowercase().contains("transfer-encoding")
-    });
-    edge(256 << 10, |len| {
-        let (proxy, script) = AUTO.before_a_script("");
-        let proxy = proxy.capped();
-        let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
-        let cut_short = format!("HTTP/1.1 200 OK\r\nContent-Length: {len}\r\n\r\nsome");
-        back_end.send(cut_short).half_close();
-        client.head().status == 502
     });
 }
 

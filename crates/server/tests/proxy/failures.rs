@@ -63,7 +63,6 @@ fn nonsense_is_a_bad_gateway(driver: Driver) {
         "HTTP/1.1 200 OK\r\nContent-Le",
         "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
         "HTTP/1.1 200 OK\r\nBad Name: 1\r\n\r\n",
-        "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nshort",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nxyz\r\n",
         "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n",
         &"HTTP/1.1 100 Continue\r\n\r\n".repeat(100),
@@ -79,8 +78,9 @@ fn nonsense_is_a_bad_gateway(driver: Driver) {
 }
 
 fn a_body_cut_short_is_never_passed_on_as_complete(driver: Driver) {
-    let (proxy, script) = driver.before_a_script("");
+    let (proxy, script) = driver.before_a_script("--buffer-requests off");
     for (start, passed) in [
+        ("Content-Length: 10\r\n\r\nshort", "short"),
         ("Content-Length: 1000000\r\n\r\nsome", "some"),
         (
             "Transfer-Encoding: chunked\r\n\r\n4\r\nsome\r\n",

@@ -236,3 +236,17 @@ fn errors_are_logged_as_bounded_text() {
     logs(&server, "script /: caf\u{e9} \"a\"\\r\\u{7}\u{fffd}\n");
     assert!(server.stderr().len() < 5000);
 }
+
+#[test]
+fn without_buffering_a_body_with_a_length_is_streamed() {
+    let script = Script::new();
+    let (server, _site) = start(Driver("auto"), &script, "buffer-requests = false");
+    let mut client = server.connect();
+    client.send(request("POST", "/", "Content-Length: 4") + "ab");
+    let mut back_end = script.accept();
+    shows(&server, "in_flight", 0);
+    client.send("cd");
+    hear(&mut back_end);
+    back_end.send(whole("\nok"));
+    client.reply().holds("ok");
+}

@@ -52,7 +52,7 @@ fn a_request_keeps_its_place_after_its_client_has_left(driver: Driver) {
 fn every_failure_gives_its_place_back(driver: Driver) {
     let script = Script::down();
     let proxy = driver.proxy(&format!(
-        "{} {ONE_PLACE} --response-timeout 200ms",
+        "{} {ONE_PLACE} --response-timeout 200ms --buffer-requests off",
         script.url()
     ));
     proxy.get("/").is(502);
@@ -81,7 +81,9 @@ fn files_are_served_while_the_back_end_is_full(driver: Driver) {
 }
 
 fn an_upload_holds_its_place_unless_its_client_is_the_slow_end(driver: Driver) {
-    let (proxy, script) = driver.before_a_script(&format!("{ONE_PLACE} --queue-timeout 30s"));
+    let (proxy, script) = driver.before_a_script(&format!(
+        "{ONE_PLACE} --queue-timeout 30s --buffer-requests off"
+    ));
     let held = begin(&proxy, &script, "GET", "");
     let upload = request("PUT", "/", "Content-Length: 140000") + &"x".repeat(140_000);
     let mut clients = [proxy.connect(), proxy.connect()];

@@ -36,5 +36,6 @@ mod limit;
 mod migrating;
 mod php;
 mod programs;
+mod spool;
 mod stage;
 mod streaming;

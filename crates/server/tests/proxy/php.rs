@@ -7,6 +7,7 @@ use std::{fs, thread};
 use crate::harness::{Server, Site, eventually, noise, prose, request};
 use crate::limit::saturate;
 use crate::programs::Program;
+use crate::spool::spool_files;
 use crate::stage::{Driver, logs, post_in_chunks};
 
 on_both_drivers! {
@@ -306,4 +307,22 @@ fn kept_connections_starve_no_worker(driver: Driver) {
             });
         }
     });
+}
+
+#[test]
+fn slow_downloads_occupy_no_process() {
+    let site = Site::new();
+    site.write("index.php", "<?php echo 'quick';").write(
+        "large.php",
+        "<?php for ($n = 0; $n < 200; $n++) echo str_repeat(chr($n), 100000);",
+    );
+    let (server, _php) = start(AUTO, &site, "");
+    let mut downloads = [(); 5].map(|()| server.connect());
+    for client in &mut downloads {
+        client.send(request("GET", "/large.php", ""));
+    }
+    eventually("all five are spooled", || spool_files(&server).len() == 5);
+    server.get("/").holds("quick");
+    let body = Vec::from_iter((0..200).flat_map(|byte| vec![byte; 100_000]));
+    downloads[4].reply().holds(body);
 }

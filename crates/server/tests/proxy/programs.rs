@@ -9,7 +9,7 @@ use std::{fs, iter};
 use rustix::process::Signal;
 
 use crate::harness::{Server, Site, eventually, highwater, noise, request};
-use crate::stage::{Driver, logs};
+use crate::stage::{Driver, logs, post_in_chunks};
 
 on_both_drivers! {
     nginx_is_reached,
@@ -189,4 +189,54 @@ fn a_tls_back_end_is_verified(driver: Driver) {
     let proxy = driver.proxy(&format!("{url} {own} --backend-name app.test --sandbox"));
     proxy.signal(Signal::HUP);
     logs(&proxy, "reloaded");
+}
+
+/// One synchronous worker, so that any request which occupies it stops the site.
+fn before_django(site: &Site) -> (Server, Program) {
+    let socket = site.outside("app");
+    let address = format!("unix:{}", socket.display());
+    let words = [PYTHON, "-m", "gunicorn", "-b", &address, "django_site"];
+    let gunicorn = Program::listening(&socket, &words);
+    (Driver("auto").proxy(&address), gunicorn)
+}
+
+#[test]
+fn django_gets_every_body_that_came_without_a_length() {
+    let site = Site::new();
+    let (proxy, _gunicorn) = before_django(&site);
+    let million = vec![b'a'; 1_000_000];
+    post_in_chunks(&proxy, "/", &million).holds("1000000 cdc76e5c");
+
+    let mut client = proxy.connect();
+    client.send(request("POST", "/", "Transfer-Encoding: chunked") + "1\r\na\r\n");
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    client.send("2\r\nbc\r\n0\r\nSum: 1\r\n\r\n");
+    client.reply().holds("3 ba7816bf");
+
+    site.write("../body", &million);
+    let over_http2 = Command::new("nghttp")
+        .args(["--no-content-length", "-d"])
+        .arg(site.outside("body"))
+        .arg(format!("http://{}/", proxy.address()))
+        .output();
+    assert_eq!(over_http2.unwrap().stdout, b"1000000 cdc76e5c");
+}
+
+#[test]
+fn slow_clients_occupy_no_gunicorn_worker() {
+    let site = Site::new();
+    let (proxy, _gunicorn) = before_django(&site);
+    let half = vec![b'a'; 500_000];
+    let mut uploads = [(); 2].map(|()| proxy.connect());
+    for client in &mut uploads {
+        client
+            .send(request("POST", "/", "Content-Length: 1000000"))
+            .send(&half);
+    }
+    let mut downloads = [(); 2].map(|()| proxy.begin_download("/large"));
+    proxy.get("/").holds("0 e3b0c442");
+    for client in &mut uploads {
+        client.send(&half).reply().holds("1000000 cdc76e5c");
+    }
+    assert!(downloads[0].bytes(20_000_000) == vec![b'x'; 20_000_000]);
 }

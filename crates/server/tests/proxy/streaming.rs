@@ -16,11 +16,12 @@ on_both_drivers! {
     a_tunnel_carries_each_half_to_its_end,
 }
 
+const STREAMED: &str = "--buffer-requests off";
 const ADMIN: &str = "--admin 127.0.0.1:0 --max-in-flight 1";
 
 fn large_bodies_pass_both_ways_at_once_in_little_memory(driver: Driver) {
     const BLOCKS: usize = 96;
-    let (proxy, script) = driver.before_a_script("");
+    let (proxy, script) = driver.before_a_script(STREAMED);
     let block = noise(1 << 20);
     let length = format!("Content-Length: {}", BLOCKS << 20);
     let before = proxy.heap_bytes();
@@ -58,7 +59,7 @@ fn events_and_their_head_arrive_at_once_and_hold_no_place(driver: Driver) {
 }
 
 fn trailers_pass_both_ways(driver: Driver) {
-    let (proxy, script) = driver.before_a_script("");
+    let (proxy, script) = driver.before_a_script(STREAMED);
     let mut client = proxy.connect();
     client.send(request(
         "POST",
@@ -77,7 +78,7 @@ fn trailers_pass_both_ways(driver: Driver) {
 
 #[test]
 fn trailers_that_connection_names_stop_at_the_proxy() {
-    let (proxy, script) = Driver("auto").before_a_script("");
+    let (proxy, script) = Driver("auto").before_a_script(STREAMED);
     let mut client = proxy.connect();
     client.send(request(
         "POST",
@@ -137,7 +138,7 @@ fn a_426_says_what_to_upgrade_to() {
 fn neither_a_trailer_nor_connect_gets_round_a_route() {
     let (site, script) = (Site::new(), Script::new());
     let route = format!(
-        "[[site.route]]\nproxy = '{}'\nrequest-headers.X-Tenant = 'shop'",
+        "[[site.route]]\nproxy = '{}'\nrequest-headers.X-Tenant = 'shop'\nbuffer-requests = false",
         script.url()
     );
     let proxy = Driver("auto").run(&site, &route);
@@ -209,7 +210,7 @@ fn a_slow_client_does_not_hold_the_back_end(driver: Driver) {
 }
 
 fn a_reply_may_come_before_the_upload_ends(driver: Driver) {
-    let (proxy, script) = driver.before_a_script(ADMIN);
+    let (proxy, script) = driver.before_a_script(&format!("{ADMIN} {STREAMED}"));
     let (mut client, mut back_end) = begin(&proxy, &script, "POST", "Content-Length: 100000000");
     shows(&proxy, "in_flight", 0);
     client.send("some");

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Document, Result, Value, site};
 use crate::config::{Address, Config, Listen, Settings, Traits, values};
 
-const TOP_KEYS: &[&str] = &["listen", "response-cache-size", "site"];
+const TOP_KEYS: &[&str] = &["listen", "response-cache-size", "site", "spool-size"];
 const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol", "tls"];
 
 /// Reads and validates the file, and binds nothing.
@@ -22,6 +22,7 @@ fn read_top(top: Value<'_>) -> Result<Config> {
     let mut table = top.table(&[TOP_KEYS, &Vec::from_iter(keys.iter().map(String::as_str))])?;
     let listen = listeners(&table.list("listen"))?;
     let sites = site::sites(&mut table)?;
+    let spool_size = table.get("spool-size", |value| value.parse(values::size))?;
     let cache_size = table.get("response-cache-size", |value| value.parse(values::size))?;
     let settings = Settings::from_file(&table.into_untaken())?;
     let mut config = settings.into_config(listen, sites).map_err(|error| {
@@ -29,6 +30,7 @@ fn read_top(top: Value<'_>) -> Result<Config> {
         let at_fault = entries.iter().find(|value| value.key == error.key);
         at_fault.unwrap_or(&top).blame(error.message)
     })?;
+    config.spool_bytes = spool_size.unwrap_or(config.spool_bytes);
     config.response_cache_bytes = cache_size.unwrap_or(config.response_cache_bytes);
     Ok(config)
 }

@@ -8,12 +8,14 @@ use highwater_transport::tls::Trust;
 use super::{Result, Table, Value};
 use crate::config::values::duration;
 use crate::config::{
-    Action, Backends, HealthCheck, Patience, Proxy, Upstream, Verification, health_target,
+    Action, Backends, HealthCheck, Patience, Proxy, RequestBuffering, Upstream, Verification,
+    health_target,
 };
 
 pub const KEYS: &[&str] = &[
     "proxy",
     "strip-prefix",
+    "buffer-requests",
     "request-headers",
     "max-in-flight",
     "queue-timeout",
@@ -69,6 +71,7 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
     let fields = route.get("request-headers", Value::entries)?;
     Ok(Action::Proxy(Proxy {
         backends,
+        buffering: RequestBuffering::for_proxy(buffers_requests(route)?),
         strips_prefix: route.flag("strip-prefix")?,
         request_fields: (fields.iter().flatten().map(request_field)).collect::<Result<_>>()?,
     }))
@@ -83,6 +86,12 @@ pub fn upstreams(
         return Err(value.error(format_args!("give 1 to {MOST_BACKENDS} back ends")));
     }
     given.iter().map(|one| one.parse(&parse)).collect()
+}
+
+pub fn buffers_requests(route: &mut Table<'_>) -> Result<bool> {
+    Ok(route
+        .get("buffer-requests", Value::boolean)?
+        .unwrap_or(true))
 }
 
 pub fn patience(route: &mut Table<'_>) -> Result<Patience> {

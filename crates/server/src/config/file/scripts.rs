@@ -11,7 +11,8 @@ use rustix::fs::{Access, access};
 use super::{Result, Table, Value, proxy};
 use crate::config::values::duration;
 use crate::config::{
-    Action, Backends, Cgi, Directory, Gateway, Keeping, Patience, Protocol, Root, Scripts, Upstream,
+    Action, Backends, Cgi, Directory, Gateway, Keeping, Patience, Protocol, RequestBuffering, Root,
+    Scripts, Upstream,
 };
 
 pub const FASTCGI_KEYS: &[&str] = &[
@@ -59,6 +60,10 @@ pub fn fastcgi(
             patience,
             health_check: None,
         },
+        buffering: match proxy::buffers_requests(route)? {
+            true => RequestBuffering::UnlessFull,
+            false => RequestBuffering::UnlessSized,
+        },
         scripts,
         variables: variables(route)?,
         protocol: Protocol::FastCgi {
@@ -88,6 +93,11 @@ pub fn cgi(value: Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -
     if let Some(given) = route.take("connect-timeout") {
         return Err(given.error("there is no connection to a CGI script"));
     }
+    if let Some(given) = route.take("buffer-requests") {
+        return Err(
+            given.error("a CGI script reads its body from a file, so it is always buffered")
+        );
+    }
     let patience = proxy::patience(route)?;
     let most = route.get("max-processes", |value| value.number(1..=100_000))?;
     let one = |kind, max_in_flight| Backends {
@@ -101,6 +111,7 @@ pub fn cgi(value: Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -
     let run_timeout = route.get("run-timeout", |value| value.parse(duration))?;
     Ok(Action::Gateway(Box::new(Gateway {
         backends: one("cgi", patience.max_in_flight),
+        buffering: RequestBuffering::Always,
         scripts,
         variables: variables(route)?,
         protocol: Protocol::Cgi(Cgi {

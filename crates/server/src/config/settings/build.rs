@@ -12,6 +12,7 @@ use crate::config::{
     Timeouts, Trust, values,
 };
 
+const DEFAULT_SPOOL_BYTES: u64 = 2 << 30;
 const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
 const DEFAULT_DISK_HELPERS: usize = 16;
 const DEFAULT_PORT: &str = "8080";
@@ -35,6 +36,7 @@ impl Settings {
             acme,
             dispatch,
             response_cache_bytes: DEFAULT_CACHE_BYTES,
+            spool_bytes: DEFAULT_SPOOL_BYTES,
             limits: Limits {
                 head_bytes: self.max_head_size,
                 fields: self.max_fields,

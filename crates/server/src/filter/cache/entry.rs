@@ -14,6 +14,7 @@ use super::key::{Asker, Selector, Vary};
 use crate::handler::proxy::is_any;
 use crate::message::{Body, Response};
 
+#[derive(Clone)]
 pub struct Entry {
     pub status: Status,
     /// With a Date and without an Age.

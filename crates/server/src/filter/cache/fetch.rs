@@ -3,9 +3,6 @@
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use highwater_http::{FieldLines, FieldsBuf, Request, RequestBuf, Status};
@@ -13,26 +10,16 @@ use highwater_io::now;
 
 use super::entry::{Entry, unless_held};
 use super::key::Asker;
-use super::store::{self, Fill};
-use super::{Application, with_status};
+use super::store::{Fill, STORE, UNSHARED, UNSHARED_AFTER_ERROR};
+use super::{Application, body, with_status};
 use crate::config::Caching;
-use crate::message::buffered::{BUFFERED_REQUEST, Gathered};
-use crate::message::{Body, Call, Next, Response, Sender, Source, Stream};
+use crate::message::{Body, Call, Response, Sender, Stream};
 
-/// For this long after a response that could not be shared, requests do not wait for each other.
-pub const UNSHARED: Duration = Duration::from_secs(60);
-/// An error says less about the next response.
-const UNSHARED_AFTER_ERROR: Duration = Duration::from_secs(1);
-
-/// What bodies on their way into the cache may come to hold, all together.
-static RESERVED: AtomicUsize = AtomicUsize::new(0);
-
-struct Reservation(usize);
-
-/// A body that proved too long or too slow to store.
-struct Unstored {
-    body: Gathered,
-    _memory: Reservation,
+/// A response that the cache keeps.
+struct Kept {
+    entry: Arc<Entry>,
+    /// The body, if it is still arriving. `entry` then has none.
+    arriving: Option<Stream>,
 }
 
 /// The client of a fetch in the background.
@@ -57,7 +44,13 @@ pub async fn for_client(
         "fwd=miss"
     };
     match fetch(fill, stale.as_ref(), caching, &mut own, application).await {
-        Ok(entry) => entry.serve(&call.request, &format!("{why}; stored")),
+        Ok(Kept { entry, arriving }) => {
+            let mut response = entry.serve(&call.request, &format!("{why}; stored"));
+            if let Some(stream) = arriving.filter(|_| response.status == entry.status) {
+                response.body = Body::Stream(stream);
+            }
+            response
+        }
         Err(response) => {
             let is_allowed = |stale: &Arc<Entry>| stale.is_within(now(), stale.freshness.if_error);
             match stale
@@ -103,7 +96,7 @@ async fn fetch(
     caching: &Caching,
     call: &mut Call<'_>,
     application: &impl Application,
-) -> Result<Arc<Entry>, Response> {
+) -> Result<Kept, Response> {
     let (request, began) = (call.request, now());
     let asker = Asker::new(caching, &request, call.origin);
     let mut response = application.ask(call).await;
@@ -121,13 +114,20 @@ async fn fetch(
         };
     }
     let keeps_stale = is_error(response.status) && stale.is_some();
-    if let Some(mut entry) = Entry::new(&response, &asker, now() - began).filter(|_| !keeps_stale)
-        && let Some(body) = read_whole(&mut response).await
+    let len = response.body.known_len().unwrap_or(0) as usize;
+    if let Some(entry) = Entry::new(&response, &asker, now() - began).filter(|_| !keeps_stale)
+        && let Some(charge) = STORE.memory.charge(len)
     {
-        entry.body = body;
-        let entry = Arc::new(entry);
-        fill.store(&entry);
-        return Ok(entry);
+        let (entry, arriving) = match response.body {
+            Body::Stream(stream) => {
+                let head = Arc::new(entry.clone());
+                (head, Some(body::tee(stream, entry, charge, fill)))
+            }
+            Body::Bytes(bytes) => (fill.store(entry, charge.hold(bytes.to_vec())), None),
+            Body::Empty => (fill.store(entry, Bytes::new()), None),
+            _ => return Err(response),
+        };
+        return Ok(Kept { entry, arriving });
     }
     if is_error(response.status) {
         fill.give_up(UNSHARED_AFTER_ERROR, None);
@@ -135,44 +135,6 @@ async fn fetch(
         fill.give_up(UNSHARED, stale);
     }
     Err(response)
-}
-
-/// The body in memory of its own size. Otherwise `response` is left fit to send.
-async fn read_whole(response: &mut Response) -> Option<Bytes> {
-    let largest = store::largest_body() as u64;
-    if response.body.known_len().is_some_and(|len| len > largest) {
-        return None;
-    }
-    let stream = match std::mem::replace(&mut response.body, Body::Empty) {
-        Body::Empty => return Some(Bytes::new()),
-        Body::Bytes(bytes) => return Some(Bytes::copy_from_slice(&bytes)),
-        Body::Stream(stream) => stream,
-        other => {
-            response.body = other;
-            return None;
-        }
-    };
-    let memory = Reservation::of(stream.len.unwrap_or(largest) as usize);
-    let (len, most) = (
-        stream.len,
-        largest.min(BUFFERED_REQUEST).max(memory.0 as u64),
-    );
-    match Gathered::up_to(most, stream).await {
-        Ok(body) if body.rest.is_none() && body.trailers.is_none() => {
-            return Some(body.start.joined());
-        }
-        Ok(body) => {
-            response.body = Body::Stream(Stream::new(
-                len,
-                Unstored {
-                    body,
-                    _memory: memory,
-                },
-            ))
-        }
-        Err(refusal) => *response = Response::refusal(refusal),
-    }
-    None
 }
 
 /// The client's request, with the cache's conditions in place of its own.
@@ -204,30 +166,6 @@ fn head_for(request: &Request<'_>, stale: Option<&Entry>) -> RequestBuf {
 /// RFC 5861, section 4.
 fn is_error(status: Status) -> bool {
     matches!(status.0, 500 | 502 | 503 | 504)
-}
-
-impl Reservation {
-    /// Of nothing, if as much as the cache's own size is reserved already.
-    fn of(bytes: usize) -> Self {
-        let add = |reserved| Some(reserved + bytes).filter(|&sum| sum <= store::size());
-        Self(
-            RESERVED
-                .fetch_update(Relaxed, Relaxed, add)
-                .map_or(0, |_| bytes),
-        )
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        RESERVED.fetch_sub(self.0, Relaxed);
-    }
-}
-
-impl Source for Unstored {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
-        self.body.poll_frame(cx)
-    }
 }
 
 impl Sender for Nobody {

@@ -3,9 +3,11 @@
 //! Whatever may belong to one user passes by: a request with credentials, and a response that is
 //! private or sets a cookie.
 
+mod body;
 mod entry;
 mod fetch;
 mod key;
+mod memory;
 mod store;
 
 use std::sync::Arc;

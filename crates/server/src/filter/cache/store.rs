@@ -6,18 +6,24 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use highwater_io::now;
 
 use super::entry::Entry;
 use super::key::{Asker, Selector, Vary};
+use super::memory::Memory;
 
+/// For this long after a response that could not be shared, requests do not wait for each other.
+pub const UNSHARED: Duration = Duration::from_secs(60);
+/// An error says less about the next response.
+pub const UNSHARED_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// Each has its own lock and an equal share of the memory.
 const SHARDS: usize = 16;
 const MOST_VARIANTS: usize = 32;
@@ -25,12 +31,12 @@ const MOST_VARIANTS: usize = 32;
 const SLOT_BYTES: usize = 256;
 
 pub static STORE: LazyLock<Store> = LazyLock::new(Store::default);
-static SIZE: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
 pub struct Store {
     shards: [Mutex<Shard>; SHARDS],
     hasher: RandomState,
+    pub memory: Arc<Memory>,
 }
 
 #[derive(Default)]
@@ -79,20 +85,12 @@ pub struct Signal {
 }
 
 pub fn set_size(bytes: u64) {
-    SIZE.store(bytes as usize, Relaxed);
-}
-
-pub fn size() -> usize {
-    SIZE.load(Relaxed)
-}
-
-/// Half of a shard.
-pub fn largest_body() -> usize {
-    size() / SHARDS / 2
+    STORE.memory.size.store(bytes as usize, Relaxed);
 }
 
 pub fn bytes_held() -> usize {
-    STORE.shards.iter().map(|shard| lock(shard).bytes).sum()
+    let stored = STORE.shards.iter().map(|shard| lock(shard).bytes);
+    stored.sum::<usize>() + STORE.memory.unstored()
 }
 
 /// Forgets a URL, or with a final `*` all that start so. Returns how many responses that was.
@@ -184,11 +182,12 @@ impl Shard {
         };
         self.line.remove(&slot.number);
         self.bytes -= SLOT_BYTES + key.len() + slot.weight();
+        STORE.memory.stored.fetch_sub(slot.body_bytes(), Relaxed);
         slot.entries.len()
     }
 
     fn evict(&mut self) {
-        while self.bytes > size() / SHARDS
+        while self.bytes > STORE.memory.store_size() / SHARDS
             && let Some((_, key)) = self.line.pop_first()
         {
             if self.slots[&key].is_used {
@@ -212,24 +211,37 @@ impl Slot {
         Some(Arc::clone(entry))
     }
 
+    fn body_bytes(&self) -> usize {
+        self.entries.iter().map(|entry| entry.body.len()).sum()
+    }
+
     fn weight(&self) -> usize {
         self.entries.iter().map(|entry| entry.weight()).sum()
     }
 }
 
 impl Fill {
-    pub fn store(self, entry: &Arc<Entry>) {
+    pub fn store(self, mut entry: Entry, body: Bytes) -> Arc<Entry> {
+        entry.body = body;
+        let entry = Arc::new(entry);
         // One that must always be validated serves no request but its own.
-        let unshared = (!entry.is_fresh(now())).then_some(super::fetch::UNSHARED);
+        let unshared = (!entry.is_fresh(now())).then_some(UNSHARED);
         self.settle(unshared, |slot| {
             slot.entries
                 .retain(|old| old.vary == entry.vary && old.selector != entry.selector);
             if slot.entries.len() == MOST_VARIANTS {
                 slot.entries.remove(0);
             }
-            slot.entries.push(Arc::clone(entry));
+            slot.entries.push(Arc::clone(&entry));
             slot.vary = entry.vary.clone();
         });
+        entry
+    }
+
+    /// Lets the requests that wait for this fetch go on by themselves. It can still be stored.
+    pub fn release_waiters(&self) {
+        self.settle(Some(UNSHARED), |_| {});
+        self.signal.give();
     }
 
     /// Stores nothing, and has requests go their own ways for a time.
@@ -240,7 +252,7 @@ impl Fill {
         });
     }
 
-    fn settle(self, unshared: Option<Duration>, change: impl FnOnce(&mut Slot)) {
+    fn settle(&self, unshared: Option<Duration>, change: impl FnOnce(&mut Slot)) {
         self.signal.was_answered.store(true, Relaxed);
         self.change(|slot| {
             change(slot);
@@ -258,7 +270,10 @@ impl Fill {
         };
         if let Some(slot) = shard.slots.get_mut(&self.key[..]).filter(is_listed) {
             shard.bytes -= slot.weight();
+            let before = slot.body_bytes();
             change(slot);
+            STORE.memory.stored.fetch_add(slot.body_bytes(), Relaxed);
+            STORE.memory.stored.fetch_sub(before, Relaxed);
             shard.bytes += slot.weight();
             shard.evict();
         }
@@ -271,12 +286,16 @@ impl Drop for Fill {
             slot.fetches
                 .retain(|(_, it)| !Arc::ptr_eq(it, &self.signal))
         });
-        let waiters = lock(&self.signal.waiters).take();
-        waiters.into_iter().flatten().for_each(Waker::wake);
+        self.signal.give();
     }
 }
 
 impl Signal {
+    fn give(&self) {
+        let waiters = lock(&self.waiters).take();
+        waiters.into_iter().flatten().for_each(Waker::wake);
+    }
+
     /// Whether the application answered.
     pub async fn wait(&self) -> bool {
         let mut seat: Option<usize> = None;

@@ -14,7 +14,8 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::output::poll_read;
-use crate::handler::gateway::{ErrorLog, Spool};
+use crate::handler::gateway::ErrorLog;
+use crate::message::spool::Spool;
 
 pub struct Keeper {
     pub child: Child,

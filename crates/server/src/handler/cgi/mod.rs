@@ -8,17 +8,21 @@ mod launch;
 mod output;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::gateway::{self, Job};
 use crate::backend::{Group, Place, Pool};
 use crate::config::Cgi;
+use crate::message::spool::Storage;
 use crate::message::{Call, Response};
+use launch::Process;
 
 pub async fn respond(
     job: Job,
     cgi: &Cgi,
     group: &Group,
     processes: &Group,
+    storage: &Arc<Storage>,
     call: &Call<'_>,
 ) -> Response {
     let (run_timeout, is_head_request) = (cgi.run_timeout, job.is_head_request);
@@ -26,11 +30,9 @@ pub async fn respond(
         let Some(process) = processes.admit().await else {
             return Ok(None);
         };
-        let run = async move {
-            let output = launch::start(job, process, pool, run_timeout).await?;
-            gateway::relay(output, place, is_head_request).await
-        };
-        gateway::unabandoned(run).await.map(Some)
+        let output = Process::start(job, process, Rc::clone(&pool), run_timeout);
+        let response = gateway::relay(output, is_head_request, place, &pool, storage);
+        response.await.map(Some)
     };
     group.dispatch_unconnected(call.trace, attempt).await
 }

@@ -13,7 +13,6 @@ use rustix::buffer::spare_capacity;
 
 use super::keeper::Run;
 use crate::backend::{Blame, Failure, Pool};
-use crate::handler::gateway::Output;
 
 const PIPE_BYTES: usize = 64 * 1024;
 /// A dying process closes its output just before it has a status. One that has none after this long
@@ -60,10 +59,9 @@ impl Pipe {
         self.run.leave(now());
         Poll::Ready(Failure::new(Failure::SILENT, Blame::Backend))
     }
-}
 
-impl Output for Pipe {
-    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+    /// As [`Output::poll_data`](crate::handler::gateway::Output::poll_data).
+    pub fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         self.run.reader.set(Some(cx.waker().clone()));
         if self.run.is_killed.get() {
             return Poll::Ready(Err(Failure::new(OUT_OF_TIME, Blame::Backend)));
@@ -87,12 +85,8 @@ impl Output for Pipe {
         }
     }
 
-    fn allow_silence(&mut self) {
+    pub fn allow_silence(&mut self) {
         self.timeout = None;
-    }
-
-    fn report(&self, failure: &Failure) {
-        self.pool.report(failure);
     }
 }
 

@@ -1,6 +1,5 @@
 //! A response's records. Only the last one says that the output is complete.
 
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -8,18 +7,17 @@ use bytes::{Buf, Bytes};
 use highwater_http::fastcgi::{Decoder, Part};
 use highwater_io::{now, poll_deadline};
 
-use crate::backend::{Blame, Failure, Latecomer, Pool};
+use crate::backend::{Blame, Failure, Latecomer};
+use crate::handler::exchange::{Exchange, Upload};
 use crate::handler::gateway::{ErrorLog, Output};
-use crate::handler::proxy::Exchange;
 
 /// A new connection that has no answer after this long may be waiting for a process that a kept one
 /// occupies. A script that takes as long gains nothing from a kept connection anyway.
 const LATE: Duration = Duration::from_millis(5);
 
-pub struct Download {
+pub struct RecordReader {
     /// `None` after the last record.
     exchange: Option<Exchange>,
-    pool: Rc<Pool>,
     /// Received and not yet decoded.
     input: Bytes,
     decoder: Decoder,
@@ -35,7 +33,7 @@ struct Unanswered {
     latecomer: Option<Latecomer>,
 }
 
-impl Download {
+impl RecordReader {
     pub fn new(
         exchange: Exchange,
         errors: ErrorLog,
@@ -43,7 +41,6 @@ impl Download {
         may_repeat: bool,
     ) -> Self {
         Self {
-            pool: Rc::clone(&exchange.connection.pool),
             exchange: Some(exchange),
             input: Bytes::new(),
             decoder: Decoder::default(),
@@ -67,7 +64,7 @@ impl Download {
             && wait.latecomer.is_none()
             && poll_deadline(wait.since + LATE).is_ready()
         {
-            wait.latecomer = Some(self.pool.backend.latecomer());
+            wait.latecomer = Some(exchange.connection.pool.backend.latecomer());
         }
         if self.unanswered.is_none() {
             exchange.connection.stream.socket().expect_bulk();
@@ -89,13 +86,13 @@ impl Download {
         let Some(exchange) = self.exchange.take() else {
             return;
         };
-        let is_awaited = self.pool.backend.has_latecomers();
+        let is_awaited = exchange.connection.pool.backend.has_latecomers();
         // Bytes past the end would be taken for the next request's response.
         exchange.finish(self.keeps_connection && self.input.is_empty() && !is_awaited);
     }
 }
 
-impl Output for Download {
+impl Output for RecordReader {
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         while self.exchange.is_some() {
             if self.input.is_empty() {
@@ -125,7 +122,7 @@ impl Output for Download {
         }
     }
 
-    fn report(&self, failure: &Failure) {
-        self.pool.report(failure);
+    fn upload(&self) -> Option<&Upload> {
+        self.exchange.as_ref().map(|exchange| &exchange.upload)
     }
 }

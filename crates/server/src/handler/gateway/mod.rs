@@ -3,24 +3,25 @@
 mod error_log;
 mod reply;
 mod script;
-mod spool;
 mod variables;
+
+use std::sync::Arc;
 
 use crate::config::Gateway;
 use crate::handler::files::Files;
+use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Call, Response};
 use crate::routing::Matched;
 pub use error_log::ErrorLog;
-pub use reply::{Output, relay, unabandoned};
+pub use reply::{Output, relay};
 pub use script::Script;
-pub use spool::Spool;
 pub use variables::Variables;
 
-/// A request that has a script and has arrived whole.
+/// A request whose script has been found, and whose body has a known length.
 pub struct Job {
     pub script: Script,
     pub variables: Variables,
-    pub body: Spool,
+    pub body: RequestBody,
     pub is_head_request: bool,
 }
 
@@ -29,17 +30,21 @@ impl Job {
     pub async fn prepare(
         gateway: &Gateway,
         files: &Files,
+        storage: &Arc<Storage>,
         call: &mut Call<'_>,
         matched: &Matched<'_>,
     ) -> Result<Self, Response> {
         let request = call.request;
         let script = Script::find(gateway, files, &request, matched).await?;
         let body = match call.body.take().filter(|_| !request.asks_upgrade) {
-            Some(body) => Spool::fill(body).await?,
-            None => Spool::default(),
+            Some(body) => RequestBody::receive(body, gateway.buffering, storage).await?,
+            None => RequestBody::empty(),
         };
+        let body_len = body
+            .len
+            .expect("a script's body is buffered unless it has a length");
         Ok(Self {
-            variables: Variables::of(gateway, &script, body.len(), call, matched),
+            variables: Variables::of(gateway, &script, body_len, call, matched),
             script,
             body,
             is_head_request: request.method == highwater_http::Method::Head,

@@ -1,7 +1,8 @@
-//! From a script's output to a response. One that was cut short ends in an error.
+//! Turns a script's output into a response. A truncated body ends in an error.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -10,14 +11,16 @@ use highwater_http::cgi::{Head, HeadReader};
 use highwater_http::{FieldLines, Refusal, Status};
 use highwater_io::{now, timeout_at};
 
-use crate::backend::{Failure, Place};
-use crate::handler::proxy::{BUFFERED, Hop, give_back};
-use crate::message::buffered::{Gathered, Pieces};
-use crate::message::{Body, Frame, Next, Response, Source, Stream};
+use crate::backend::{Failure, Place, Pool};
+use crate::handler::exchange::{self, AwaitsHead, Download, Upload};
+use crate::handler::proxy::Hop;
+use crate::message::spool::Storage;
+use crate::message::{Body, Frame, Response};
 
-/// A script that ends this soon after its head is read whole. So it is free whatever the client's
-/// pace, and its response has a length.
-const GATHERING: Duration = Duration::from_millis(100);
+/// Closing a script's output can abort the script at its next write. So output that nobody needs
+/// is read and discarded, within these limits.
+const MAX_DISCARD_TIME: Duration = Duration::from_secs(1);
+const MAX_DISCARD_BYTES: usize = 256 * 1024;
 
 const NO_HEAD: Refusal = Refusal::new(Status::BAD_GATEWAY, "the script ended without a whole head");
 
@@ -26,87 +29,49 @@ pub trait Output: 'static {
     /// Never empty. `None` once the script has finished it, and from then on.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>>;
 
-    /// Leaves the bound on silence to the client's connection.
+    /// As [`Download::allow_silence`].
     fn allow_silence(&mut self);
 
-    /// Logs a failure that comes after the response has begun.
-    fn report(&self, failure: &Failure);
+    /// As [`AwaitsHead::upload`].
+    fn upload(&self) -> Option<&Upload>;
 }
 
-/// What follows the head, held to the length that it gave.
-struct Content<O> {
-    output: O,
-    /// What came together with the head.
+struct ResponseReader<O: Output> {
+    /// `None` once it has ended.
+    output: Option<O>,
+    head: HeadReader,
+    /// The start of the body, which was read together with the head.
     first: Bytes,
+    /// How much more of the body is needed, if that is known.
     left: Option<u64>,
 }
 
-/// A future that becomes a task of its own if it is dropped before its end.
-struct Unabandoned<F: Future + 'static>(Option<Pin<Box<F>>>);
-
-/// A script does not know that its client has left. It works on, and so it keeps its place.
-pub async fn unabandoned<F: Future + 'static>(future: F) -> F::Output {
-    let mut kept = Unabandoned(Some(Box::pin(future)));
-    poll_fn(|cx| {
-        // One that panics is not polled again.
-        let mut future = kept.0.take().expect("it has not ended");
-        let poll = future.as_mut().poll(cx);
-        kept.0 = poll.is_pending().then_some(future);
-        poll
-    })
-    .await
-}
-
-/// Returns once the response has begun, and gives the place back then.
+/// Returns once the response has begun.
 pub async fn relay(
     output: impl Output,
-    place: Place,
     is_head_request: bool,
+    permit: Place,
+    pool: &Rc<Pool>,
+    storage: &Arc<Storage>,
 ) -> Result<Response, Failure> {
-    let response = read(output, is_head_request).await;
-    give_back(place, response.as_ref().map(|response| response.status));
-    response
-}
-
-async fn read(mut output: impl Output, is_head_request: bool) -> Result<Response, Failure> {
-    let mut reader = HeadReader::default();
-    let (head, first) = loop {
-        let data = poll_fn(|cx| output.poll_data(cx)).await?;
-        let data = data.ok_or(Failure::nonsense(NO_HEAD))?;
-        if let Some((head, used)) = reader.read(&data).map_err(Failure::nonsense)? {
-            break (head, data.slice(used..));
-        }
+    let reader = ResponseReader {
+        output: Some(output),
+        head: HeadReader::default(),
+        first: Bytes::new(),
+        left: None,
     };
-    let (mut response, len) = translate(head);
+    let ((response, len), mut reader, permit) =
+        exchange::await_head(reader, permit, ResponseReader::poll_head).await?;
     let has_body = response.status.has_body() && !matches!(response.body, Body::LocalRedirect(_));
-    let is_sent = has_body && !is_head_request;
-    let mut content = Content {
-        output,
-        first,
-        left: len.filter(|_| is_sent),
-    };
-    if is_sent && len.is_none() && response.is_event_stream() {
-        content.output.allow_silence();
-        response.body = Body::Stream(Stream::new(None, content));
-        return Ok(response);
+    if has_body && !is_head_request {
+        reader.left = len;
+        return exchange::relay_body(response, len, reader, permit, pool, storage).await;
     }
-    let (start, is_whole) = content.gather().await?;
-    if is_sent && is_whole {
-        response.body = start.into_body();
-    } else if is_sent {
-        let rest = Some(Stream::new(None, content));
-        response.body = Body::Stream(Stream::new(
-            len,
-            Gathered {
-                start,
-                rest,
-                ..Gathered::default()
-            },
-        ));
-    } else if has_body {
-        response.body = Body::Stream(Stream::new(len, Pieces::default()));
-    }
-    Ok(response)
+    permit.answered(response.status);
+    Ok(match has_body {
+        true => exchange::with_stated_len(response, len),
+        false => response,
+    })
 }
 
 /// The response without its content, and the length of that if the script gave one.
@@ -140,64 +105,80 @@ fn translate(head: Head) -> (Response, Option<u64>) {
     }
 }
 
-impl<O: Output> Content<O> {
-    /// As much as is worth waiting for, and whether that is all.
-    async fn gather(&mut self) -> Result<(Pieces, bool), Failure> {
-        let (mut pieces, mut len, deadline) = (Pieces::default(), 0, now() + GATHERING);
-        while len <= BUFFERED {
-            match timeout_at(deadline, poll_fn(|cx| self.poll_data(cx)))
-                .await
-                .transpose()?
-            {
-                Some(Some(data)) if data.is_empty() => break,
-                Some(Some(data)) => {
-                    len += data.len() as u64;
-                    pieces.push(data);
-                }
-                Some(None) => return Ok((pieces, true)),
-                None => break,
+impl<O: Output> ResponseReader<O> {
+    /// Afterwards none of the body is needed, until the caller sets `left`.
+    fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(Response, Option<u64>), Failure>> {
+        loop {
+            let data = ready!(self.poll_output(cx))?.ok_or(Failure::nonsense(NO_HEAD))?;
+            if let Some((head, used)) = self.head.read(&data).map_err(Failure::nonsense)? {
+                (self.first, self.left) = (data.slice(used..), Some(0));
+                return Poll::Ready(Ok(translate(head)));
             }
         }
-        Ok((pieces, self.left == Some(0)))
     }
 
-    /// Empty for output beyond the length, which is dropped.
-    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
-        let next = match std::mem::take(&mut self.first) {
-            first if first.is_empty() => ready!(self.output.poll_data(cx))?,
-            first => Some(first),
+    fn poll_output(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+        if !self.first.is_empty() {
+            return Poll::Ready(Ok(Some(std::mem::take(&mut self.first))));
+        }
+        let Some(output) = &mut self.output else {
+            return Poll::Ready(Ok(None));
         };
-        Poll::Ready(match (next, &mut self.left) {
-            (None, Some(1..)) => Err(Failure::nonsense(Failure::CUT_SHORT)),
+        let next = ready!(output.poll_data(cx));
+        self.output.take_if(|_| !matches!(next, Ok(Some(_))));
+        Poll::Ready(next)
+    }
+}
+
+impl<O: Output> AwaitsHead for ResponseReader<O> {
+    fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>> {
+        self.poll_head(cx).map_ok(|(response, _)| response.status)
+    }
+
+    fn upload(&self) -> Option<&Upload> {
+        self.output.as_ref()?.upload()
+    }
+}
+
+impl<O: Output> Download for ResponseReader<O> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Failure>> {
+        if self.left == Some(0) {
+            // The end of the output has usually arrived too, which saves the task that discards.
+            let _ = self.poll_output(cx);
+            return Poll::Ready(Ok(None));
+        }
+        Poll::Ready(match (ready!(self.poll_output(cx))?, &mut self.left) {
+            (None, Some(_)) => Err(Failure::nonsense(Failure::CUT_SHORT)),
             (Some(mut data), Some(left)) => {
                 data.truncate(*left as usize);
                 *left -= data.len() as u64;
-                Ok(Some(data))
+                Ok(Some(Frame::Data(data)))
             }
-            (next, _) => Ok(next),
+            (next, None) => Ok(next.map(Frame::Data)),
         })
+    }
+
+    fn allow_silence(&mut self) {
+        self.output.iter_mut().for_each(O::allow_silence);
     }
 }
 
-impl<O: Output> Source for Content<O> {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
-        if self.left == Some(0) {
-            return Poll::Ready(Ok(None));
-        }
-        Poll::Ready(match ready!(self.poll_data(cx)) {
-            Ok(data) => Ok(data.map(Frame::Data)),
-            Err(failure) => {
-                self.output.report(&failure);
-                Err(failure.refusal)
-            }
-        })
-    }
-}
-
-impl<F: Future + 'static> Drop for Unabandoned<F> {
+impl<O: Output> Drop for ResponseReader<O> {
     fn drop(&mut self) {
-        if let Some(future) = self.0.take() {
-            highwater_io::spawn(async { drop(future.await) });
-        }
+        let Some(mut output) = self.output.take().filter(|_| self.left == Some(0)) else {
+            return;
+        };
+        let discard = async move {
+            let mut discarded = 0;
+            while discarded < MAX_DISCARD_BYTES
+                && let Ok(Some(data)) = poll_fn(|cx| output.poll_data(cx)).await
+            {
+                discarded += data.len();
+            }
+        };
+        highwater_io::spawn(async { _ = timeout_at(now() + MAX_DISCARD_TIME, discard).await });
     }
 }

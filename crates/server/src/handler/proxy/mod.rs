@@ -1,32 +1,39 @@
 //! The reverse proxy: HTTP/1.1 to a route's back ends.
 
 mod download;
-mod exchange;
 mod fields;
+mod head;
 mod reply;
 mod request;
-mod upload;
+
+use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater_http::{Method, Refusal, Status};
+use highwater_http::{Framing, Method, Refusal, ResponseHead, Status};
 
-use crate::backend::{Group, Lease};
+use super::exchange::{self, Exchange, Upload};
+use crate::backend::{Failure, Group, Lease};
 use crate::config::Proxy;
-use crate::message::buffered::Gathered;
+use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Body, Call, Response};
 use crate::routing::Matched;
-pub use download::BUFFERED;
-pub use exchange::{Exchange, give_back};
+use download::BodyReader;
 pub use fields::{Hop, is_any, is_forwarding, is_spelling};
+use head::{BodyInfo, HeadReader};
 use reply::Translation;
 use request::Head;
-pub use upload::Upload;
 
+const UNASKED_SWITCH: Refusal = Refusal::new(
+    Status::BAD_GATEWAY,
+    "the back end switched protocols unasked",
+);
 const NO_ECHO: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "the proxy does not echo a TRACE");
 
 pub async fn respond(
     proxy: &Proxy,
     group: &Group,
+    storage: &Arc<Storage>,
     call: &mut Call<'_>,
     matched: &Matched<'_>,
 ) -> Response {
@@ -39,10 +46,12 @@ pub async fn respond(
     let (mut tunnel, mut body) = (None, None);
     match call.body.take() {
         Some(stream) if request.asks_upgrade => tunnel = upgrade.and(Some(stream)),
-        Some(stream) => match Box::pin(Gathered::of(stream)).await {
-            Ok(gathered) => body = Some(gathered),
-            Err(refusal) => return Response::refusal(refusal),
-        },
+        Some(stream) => {
+            match Box::pin(RequestBody::receive(stream, proxy.buffering, storage)).await {
+                Ok(received) => body = Some(received),
+                Err(response) => return response,
+            }
+        }
         None => {}
     }
     let head = Head {
@@ -55,33 +64,64 @@ pub async fn respond(
         max_forwards: max_forwards.map(|hops| hops - 1),
         body_len: body.as_ref().map(|body| body.len),
     };
-    let may_repeat =
-        is_idempotent(request.method_name) && body.as_ref().is_none_or(|body| body.rest.is_none());
+    let may_retry = exchange::is_idempotent(request.method_name)
+        && body.as_ref().is_none_or(|body| body.rest.is_none());
+    let is_head_request = request.method == Method::Head;
     let attempt = async |lease: Lease| {
         let Lease {
             mut connection,
             place,
         } = lease;
-        let pool = std::rc::Rc::clone(&connection.pool);
+        let pool = Rc::clone(&connection.pool);
         head.write(pool.upstream.authority(), connection.stream.output());
-        let withheld = proxy.request_fields.iter().map(|(name, _)| &**name);
-        let upload = Upload::begin(
-            body.as_mut(),
-            request.fields.named("connection"),
-            withheld,
-            &mut connection.stream,
-        );
+        let upload = match &mut body {
+            Some(body) => Upload::begin(body, head.body_encoding(), &mut connection.stream),
+            None => Upload::default(),
+        };
         let translation = Translation {
             host: request.host,
             authority: pool.upstream.authority(),
             prefix: head.stripped_prefix(),
             is_prefix_told: head.tells_prefix(),
         };
-        let exchange = Exchange::new(connection, upload, request.method == Method::Head);
-        let (response, ending, exchange) = exchange
-            .response_head(place, may_repeat, &translation, call.sender)
-            .await?;
-        download::attach(response, ending, exchange, &mut tunnel).await
+        let on_head = |head: &ResponseHead<'_>| {
+            let (status, fields) = (head.status, translation.fields(head));
+            // The client's connection sends its own 100.
+            if !head::is_final(status) && status != Status::CONTINUE {
+                call.sender.send_interim(status, fields.clone());
+            }
+            let response = Response {
+                status,
+                fields,
+                body: Body::Empty,
+            };
+            (response, BodyInfo::of(head, is_head_request))
+        };
+        let reader = HeadReader::new(
+            Exchange::new(connection, upload),
+            is_head_request,
+            may_retry,
+        );
+        let ((response, info), reader, permit) =
+            exchange::await_head(reader, place, |reader, cx| reader.poll_head(on_head, cx)).await?;
+        let (len, tunnel) = match info.framing {
+            _ if response.status == Status::SWITCHING_PROTOCOLS => {
+                let client = tunnel.take().ok_or(Failure::nonsense(UNASKED_SWITCH))?;
+                (None, Some(client))
+            }
+            Framing::None => {
+                permit.answered(response.status);
+                reader.exchange.finish(info.keep_alive);
+                return Ok(match is_head_request {
+                    true => exchange::with_stated_len(response, info.stated_len),
+                    false => response,
+                });
+            }
+            Framing::Length(len) => (Some(len), None),
+            Framing::Chunked | Framing::UntilClose => (None, None),
+        };
+        let download = BodyReader::new(reader.exchange, info, tunnel);
+        exchange::relay_body(response, len, download, permit, &pool, storage).await
     };
     group.dispatch(call.trace, attempt).await
 }
@@ -96,12 +136,4 @@ fn answer_as_last_hop(method: Method) -> Response {
         },
         _ => Response::refusal(NO_ECHO),
     }
-}
-
-/// RFC 9110, section 9.2.2.
-pub fn is_idempotent(method: &str) -> bool {
-    matches!(
-        method,
-        "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE"
-    )
 }

@@ -2,10 +2,11 @@
 
 use std::io::Write;
 
-use highwater_http::{Request, Version, list, path};
+use highwater_http::{FieldLines, Request, Version, list, path};
 
 use super::fields::{self, Hop, is_any, is_forwarding, is_spelling};
 use crate::config::Proxy;
+use crate::handler::exchange::Encoding;
 use crate::message::Origin;
 use crate::routing::Matched;
 
@@ -79,6 +80,24 @@ impl Head<'_> {
         }
         self.write_hop(out);
         out.extend_from_slice(b"\r\n");
+    }
+
+    /// An application may merge trailers into the head's fields, so a trailer passes only if the
+    /// same field would.
+    pub fn body_encoding(&self) -> Encoding {
+        if self.body_len != Some(None) {
+            return Encoding::Identity;
+        }
+        let connection_lines = fields::connection_lines(self.request.fields.named("connection"));
+        let set_by_route = self.proxy.request_fields.clone();
+        Encoding::Chunked(Box::new(move |trailers, out| {
+            let hop = Hop::of(FieldLines(&connection_lines).named("connection"));
+            FieldLines(trailers).copy_if(out, |name, _| {
+                let is_set =
+                    (set_by_route.iter()).any(|(set, _)| is_spelling(name, set.as_bytes()));
+                !(is_set || is_forwarding(name) || is_any(name, &REPLACED) || hop.stops(name))
+            });
+        }))
     }
 
     fn write_target(&self, out: &mut Vec<u8>) {
@@ -182,9 +201,4 @@ impl Head<'_> {
         let mut given = self.proxy.request_fields.iter();
         given.any(|(other, _)| is_spelling(name, other.as_bytes()))
     }
-}
-
-/// Whether a client's trailer may pass. An application may merge trailers into the head's fields.
-pub fn is_harmless_trailer(name: &[u8], hop: &Hop<'_>) -> bool {
-    !(is_forwarding(name) || is_any(name, &REPLACED) || hop.stops(name))
 }

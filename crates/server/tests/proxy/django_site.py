@@ -1,0 +1,20 @@
+"""A Django site. Under WSGI, Django reads a body without a Content-Length as empty."""
+
+import hashlib
+
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+from django.http import HttpResponse
+from django.urls import path
+
+settings.configure(
+    ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="test", DATA_UPLOAD_MAX_MEMORY_SIZE=None
+)
+
+
+def describe(request):
+    return HttpResponse(f"{len(request.body)} {hashlib.sha256(request.body).hexdigest()[:8]}")
+
+
+urlpatterns = [path("", describe), path("large", lambda _: HttpResponse(b"x" * 20_000_000))]
+application = get_wsgi_application()
