@@ -47,7 +47,6 @@ fn hop_by_hop_fields_stop_and_forwarding_cannot_be_forged(driver: Driver) {
         "Host: localhost",
         "Cookie: a=1",
         "Accept:  */*",
-        "Via: 1.1 highwater",
         "X-Forwarded-For: 127.0.0.1",
         "X-Forwarded-Proto: http",
         "X-Forwarded-Host: localhost",

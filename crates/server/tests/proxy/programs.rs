@@ -55,12 +55,13 @@ fn nginx_is_reached(driver: Driver) {
         site.outside("nginx.conf"),
         noise(3_000_000),
     );
-    site.write("large", &body).write("directory/index.html", "");
+    site.write("large", &body)
+        .write("directory/index.html", "a".repeat(9000));
     let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = kinds.map(|kind| format!("{kind}_temp_path tmp;")).concat();
     let text = format!(
         "daemon off; master_process off; pid pid; error_log stderr; events {{}}
-         http {{ {temporary} access_log off; keepalive_requests 3; server {{ listen unix:{}; root root; }} }}",
+         http {{ {temporary} access_log off; gzip on; keepalive_requests 3; server {{ listen unix:{}; root root; }} }}",
         socket.display()
     );
     fs::write(&file, text).unwrap();
@@ -90,6 +91,10 @@ fn nginx_is_reached(driver: Driver) {
             .ask("HEAD", "/large", "")
             .has("content-length", "3000000");
         client.get("/directory").is(301);
+        // nginx compresses nothing for a request that has a Via field.
+        client
+            .ask("GET", "/directory/", "Accept-Encoding: gzip")
+            .has("content-encoding", "gzip");
     }
 }
 

@@ -96,31 +96,6 @@ fn trailers_that_connection_names_stop_at_the_proxy() {
 }
 
 #[test]
-fn via_is_added_to_unless_the_route_removes_it() {
-    let (site, script) = (Site::new(), Script::new());
-    script.answer_all(|head| {
-        let entries = head.lines().filter_map(|line| line.strip_prefix("Via: "));
-        let via = Vec::from_iter(entries).join(", ");
-        format!(
-            "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{via}",
-            via.len()
-        )
-    });
-    let routes = format!(
-        "[[site.route]]\nproxy = '{0}'\n\
-         [[site.route]]\npath = '/bare'\nproxy = '{0}'\nrequest-headers.Via = false",
-        script.url()
-    );
-    let proxy = Driver("auto").run(&site, &routes);
-    proxy
-        .ask("GET", "/", "Via: 1.0 a")
-        .holds("1.0 a, 1.1 highwater");
-    proxy.ask("GET", "/bare", "Via: 1.0 a").holds("");
-    let old = "GET / HTTP/1.0\r\n\r\n";
-    proxy.connect().send(old).reply().holds("1.0 highwater");
-}
-
-#[test]
 fn a_426_says_what_to_upgrade_to() {
     let (proxy, script) = Driver("auto").before_a_script("");
     let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use highwater_http::{FieldLines, Request, Version, list, path};
+use highwater_http::{FieldLines, Request, list, path};
 
 use super::fields::{self, Hop, is_any, is_forwarding, is_spelling};
 use crate::config::Proxy;
@@ -71,7 +71,6 @@ impl Head<'_> {
         if let Some(hops) = self.max_forwards {
             self.write_unless_set(out, "Max-Forwards", hops.to_string().as_bytes());
         }
-        self.write_unless_set(out, "Via", self.via());
         self.write_forwarding(host, out);
         for (name, value) in &self.proxy.request_fields {
             if let Some(value) = value {
@@ -118,15 +117,6 @@ impl Head<'_> {
         if let Some(query) = matched.query {
             out.push(b'?');
             out.extend_from_slice(query);
-        }
-    }
-
-    /// Our entry, which follows any that the request came with (RFC 9110, section 7.6.3).
-    fn via(&self) -> &'static [u8] {
-        match self.request.version {
-            Version::Http2 => b"2.0 highwater",
-            Version::Http11 => b"1.1 highwater",
-            Version::Http10 => b"1.0 highwater",
         }
     }
 
