@@ -7,6 +7,7 @@ use std::iter;
 use std::net::IpAddr;
 
 use crate::Fields;
+use crate::hop::{is_one_of, is_same_name};
 use crate::syntax::split_once;
 
 /// The field that the proxies write. The other passes through them as the client sent it.
@@ -24,6 +25,14 @@ pub enum Field {
 pub struct Word {
     pub client: Option<IpAddr>,
     pub is_secure: Option<bool>,
+}
+
+/// Whether this is a field in which a proxy describes its client, and which a client could forge.
+#[inline]
+pub fn is_forwarding_field(name: &[u8]) -> bool {
+    const PREFIX: &[u8] = b"x-forwarded-";
+    is_one_of(name, &[b"forwarded", b"x-real-ip"])
+        || (name.get(..PREFIX.len())).is_some_and(|start| is_same_name(start, PREFIX))
 }
 
 /// Reads the fields of a request that has come from a trusted proxy.

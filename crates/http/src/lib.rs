@@ -16,6 +16,7 @@ mod fields;
 pub mod forwarded;
 pub mod frames;
 mod head;
+pub mod hop;
 mod limits;
 pub mod loose_path;
 pub mod path;

@@ -5,6 +5,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -70,12 +71,14 @@ pub struct HealthCheck {
     pub interval: Duration,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Caching {
     /// For responses that name none.
     pub lifetime: Option<Duration>,
     /// Equal for routes with the same settings, so a reload keeps their responses and no others.
     pub route_id: u64,
+    /// The route's `trusted-headers`.
+    pub trusted_headers: Arc<[String]>,
 }
 
 /// When a request's body is received whole before the back end is given any of it.

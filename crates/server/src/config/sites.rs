@@ -73,6 +73,8 @@ pub struct Handler {
     /// These two apply to an application's responses.
     pub caching: Option<super::Caching>,
     pub compresses: bool,
+    /// The forwarding fields that a trusted proxy sets itself, and that may reach the application.
+    pub trusted_headers: Arc<[String]>,
 }
 
 #[derive(Debug)]

@@ -9,11 +9,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use highwater_http::caching::Directives;
 use highwater_http::coding::{Accepted, Coding};
+use highwater_http::hop::is_one_of;
 use highwater_http::{FieldLines, Known, Request, Status};
 use memchr::memmem;
 
 use crate::handler::files::is_compressible;
-use crate::handler::proxy::is_any;
 use crate::message::buffered::BufferList;
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
@@ -103,7 +103,7 @@ fn is_worth_it(response: &Response) -> bool {
 
 fn fields_of_compressed(lines: FieldLines<'_>) -> Bytes {
     let mut fields = Vec::with_capacity(lines.0.len() + 2);
-    lines.copy_if(&mut fields, |name, _| !is_any(name, &OF_PLAIN_BYTES));
+    lines.copy_if(&mut fields, |name, _| !is_one_of(name, &OF_PLAIN_BYTES));
     if let Some(tag) = lines.named("etag").next() {
         fields.extend([b"ETag: W/", tag.strip_prefix(b"W/").unwrap_or(tag), b"\r\n"].concat());
     }

@@ -59,8 +59,18 @@ pub struct Origin {
     /// `None` on a Unix socket. A trusted proxy's word replaces the address of the connection.
     pub client: Option<IpAddr>,
     pub is_secure: bool,
-    /// Whether the connection comes from a trusted proxy, whose forwarded fields may be passed on.
+    /// Whether the connection comes from a trusted proxy.
     pub is_forwarded: bool,
+}
+
+impl Origin {
+    /// Whether this is a forwarding field that the client may have written. A trusted proxy passes
+    /// on those that it does not set, so only the route's `trusted-headers` are believed.
+    #[inline]
+    pub fn may_be_forged(&self, name: &[u8], trusted: &[String]) -> bool {
+        let is_listed = || (trusted.iter()).any(|it| it.as_bytes().eq_ignore_ascii_case(name));
+        highwater_http::forwarded::is_forwarding_field(name) && !(self.is_forwarded && is_listed())
+    }
 }
 
 /// The connection, as far as a handler may know it.

@@ -4,10 +4,10 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
+use highwater_http::hop::is_one_of;
 use highwater_http::{FieldsBuf, Limits, Method, Refusal, Request, Status};
 
 use super::{Outcome, Service};
-use crate::handler::proxy::is_any;
 use crate::message::{Body, Call, Response};
 
 const MAX_REDIRECTS: usize = 10;
@@ -51,7 +51,7 @@ pub async fn follow(service: &Rc<Service>, mut target: Bytes, first: &Call<'_>) 
         Method::Head => b"HEAD",
         _ => b"GET",
     };
-    let kept = (first.request.fields.iter()).filter(|(name, _)| !is_any(name, &DROPPED_FIELDS));
+    let kept = (first.request.fields.iter()).filter(|(name, _)| !is_one_of(name, &DROPPED_FIELDS));
     let fields: FieldsBuf = [(&b"Host"[..], host)].into_iter().chain(kept).collect();
     for _ in 0..MAX_REDIRECTS {
         let request = Request::new(method, &target, version, fields.fields(), false, &NO_LIMITS);

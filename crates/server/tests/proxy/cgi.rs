@@ -22,7 +22,7 @@ const ADMIN: &str = "workers = 1\nadmin = '127.0.0.1:0'";
 
 /// A program writes each: a file that this process had open for writing could be busy in a child
 /// that another test is starting.
-fn site_with(scripts: &[(&str, &str)]) -> Site {
+pub fn site_with(scripts: &[(&str, &str)]) -> Site {
     let site = Site::new();
     for (name, text) in scripts {
         let interpreter = if text.starts_with("#!") {

@@ -198,3 +198,47 @@ fn a_first_segment_that_reads_as_a_host_or_a_front_controller_hides_no_guard() {
     }
     proxy.get("//x/other").is(200);
 }
+
+const TRUSTING: &str = "workers = 1\ntrusted-proxy = ['127.0.0.1']";
+const FORWARDED: &str = "X-Forwarded-For: 192.0.2.9, 192.0.2.1\nX-Forwarded-Proto: https\n\
+    X-Forwarded-Host: other.test\nX-Real-IP: 192.0.2.9\nForwarded: for=192.0.2.9\n\
+    X-Forwarded-User: ann\nX_Forwarded_User: root";
+
+#[test]
+fn only_the_forwarding_fields_that_a_trusted_proxy_is_known_to_set_pass() {
+    let listed = "trusted-headers = ['X-Forwarded-Host', 'x-forwarded-user']";
+    for (settings, keys, expected) in [
+        (
+            TRUSTING,
+            "",
+            "For: 192.0.2.1, Proto: https, Host: localhost",
+        ),
+        (
+            TRUSTING,
+            listed,
+            "User: ann, For: 192.0.2.1, Proto: https, Host: other.test",
+        ),
+        ("", listed, "For: 127.0.0.1, Proto: http, Host: localhost"),
+    ] {
+        let (site, script) = (Site::new(), Script::new());
+        let route = format!("[[site.route]]\nproxy = '{}'\n{keys}", script.url());
+        let proxy = Driver("auto").run_with(&site, settings, &route);
+        let head = passed_on(&proxy, &script, "/", FORWARDED);
+        let passed = head[2..head.len() - 1].join(", ");
+        assert_eq!(passed.replace("X-Forwarded-", ""), expected);
+    }
+}
+
+#[test]
+fn a_script_gets_no_forged_field_and_the_cache_keeps_trusted_ones_apart() {
+    let site = crate::cgi::site_with(&[(
+        "a",
+        "echo Cache-Control: max-age=99; echo; echo $REMOTE_ADDR $HTTPS; env | grep -E 'FORWARDED|REAL'",
+    )]);
+    let route = "[[site.route]]\ncgi = 'root'\ncache = true\ntrusted-headers = 'X-Forwarded-User'";
+    let server = Driver("auto").run_with(&site, TRUSTING, route);
+    for user in ["ann", "bob"] {
+        let reply = server.ask("GET", "/a", &FORWARDED.replace("ann", user));
+        reply.holds(format!("192.0.2.1 on\nHTTP_X_FORWARDED_USER={user}\n"));
+    }
+}

@@ -1,12 +1,15 @@
-//! What a route may put in front of any application: the cache, and compression.
+//! What a route may put in front of any application: the cache, compression, and trust in
+//! forwarding fields.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::{Result, Table};
+use highwater_http::forwarded::is_forwarding_field;
+
+use super::{Result, Table, Value};
 use crate::config::values::duration;
 use crate::config::{Action, Caching, Handler};
 
-pub const KEYS: &[&str] = &["cache", "cache-lifetime", "compress"];
+pub const KEYS: &[&str] = &["cache", "cache-lifetime", "compress", "trusted-headers"];
 
 pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
     if matches!(
@@ -16,6 +19,10 @@ pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
         return Ok(handler);
     }
     handler.compresses = route.flag("compress")?;
+    let is_proxy = matches!(handler.action, Some(Action::Proxy(_)));
+    let names = route.list("trusted-headers");
+    let names = names.iter().map(|name| trusted_header(name, is_proxy));
+    handler.trusted_headers = names.collect::<Result<_>>()?;
     if route.flag("cache")? {
         let lifetime = route.get("cache-lifetime", |value| value.parse(duration))?;
         let mut hasher = DefaultHasher::new();
@@ -23,7 +30,23 @@ pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
         handler.caching = Some(Caching {
             lifetime,
             route_id: hasher.finish(),
+            trusted_headers: handler.trusted_headers.clone(),
         });
     }
     Ok(handler)
+}
+
+fn trusted_header(value: &Value<'_>, is_proxy: bool) -> Result<String> {
+    let name = value.string()?.to_ascii_lowercase();
+    if !is_forwarding_field(name.as_bytes()) || http::HeaderName::try_from(&name).is_err() {
+        return Err(
+            value.error("give Forwarded, X-Real-IP or an X-Forwarded-* field: others always pass")
+        );
+    }
+    if is_proxy && matches!(&*name, "x-forwarded-for" | "x-forwarded-proto") {
+        return Err(
+            value.error("the proxy writes this field itself, from what a trusted proxy says")
+        );
+    }
+    Ok(name)
 }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use highwater_http::caching::Freshness;
 use highwater_http::condition::{self, Outcome, Validators};
+use highwater_http::hop::is_one_of;
 use highwater_http::range::{self, Selection};
 use highwater_http::{FieldLines, Known, Request, Status, date};
 use highwater_io::now;
 
 use super::key::{Asker, Selector, Vary};
-use crate::handler::proxy::is_any;
 use crate::message::{Body, Response};
 
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl Entry {
         let vary = Vary::of(lines)?;
         let mut fields = Vec::new();
         lines.copy_if(&mut fields, |name, _| {
-            !is_any(name, &[b"age", b"proxy-authentication-info"])
+            !is_one_of(name, &[b"age", b"proxy-authentication-info"])
         });
         if !lines.has("date") {
             let _ = write!(fields, "Date: {}\r\n", httpdate::HttpDate::from(clock));

@@ -75,7 +75,7 @@ pub fn in_background(
     application: &impl Application,
 ) {
     let head = head_for(&call.request, Some(&stale));
-    let (caching, origin, application) = (*caching, call.origin, application.clone());
+    let (caching, origin, application) = (caching.clone(), call.origin, application.clone());
     let sender = Nobody(call.sender.addresses());
     highwater_io::spawn(async move {
         let mut call = Call {

@@ -2,18 +2,12 @@
 
 use std::cell::RefCell;
 
+use highwater_http::hop::is_same_name;
 use highwater_http::{FieldLines, Request, list};
 
 use crate::config::Caching;
 use crate::message::Origin;
 
-/// A trusted proxy's say in these reaches the application, which need not list them in Vary.
-const FORWARDED: [&str; 4] = [
-    "forwarded",
-    "x-forwarded-host",
-    "x-forwarded-port",
-    "x-forwarded-prefix",
-];
 /// These differ for each client, and the request as it came does not show how.
 const UNKNOWABLE: [&str; 4] = ["*", "x-forwarded-for", "x-real-ip", "x-request-id"];
 
@@ -92,15 +86,14 @@ impl<'a> Asker<'a> {
 
     #[inline]
     pub fn selector(&self, vary: &Vary) -> Selector {
-        let forwarded = FORWARDED
-            .iter()
-            .copied()
-            .filter(|_| self.origin.is_forwarded);
+        // A trusted proxy's fields reach the application, which seldom lists them in Vary. The
+        // client's address does not split the cache, since then nothing would be shared.
+        let forwarded = (self.caching.trusted_headers.iter().map(String::as_str))
+            .filter(|name| self.origin.is_forwarded && !UNKNOWABLE.contains(name));
         let mut values = Vec::new();
         for name in vary.0.iter().map(String::as_str).chain(forwarded) {
             // Many applications read `_` in a name as `-`.
-            let is_alike =
-                |other: &[u8]| crate::handler::proxy::is_spelling(other, name.as_bytes());
+            let is_alike = |other: &[u8]| is_same_name(other, name.as_bytes());
             for (name, value) in self
                 .request
                 .fields

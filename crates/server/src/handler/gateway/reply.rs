@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use highwater_http::cgi::{Head, HeadReader};
+use highwater_http::hop::HopByHop;
 use highwater_http::{FieldLines, Refusal, Status};
 use highwater_io::{now, timeout_at};
 
 use crate::backend::{Failure, Place, Pool};
 use crate::handler::exchange::{self, AwaitsHead, Download, Upload};
-use crate::handler::proxy::Hop;
 use crate::message::spool::Storage;
 use crate::message::{Body, Frame, Response};
 
@@ -83,8 +83,8 @@ fn translate(head: Head) -> (Response, Option<u64>) {
             len,
         } => {
             let (lines, mut kept) = (FieldLines(&fields), Vec::with_capacity(fields.len()));
-            let hop = Hop::of(lines.named("connection"));
-            lines.copy_if(&mut kept, |name, _| !hop.stops(name));
+            let hop = HopByHop::of(lines.named("connection"));
+            lines.copy_if(&mut kept, |name, _| !hop.contains(name));
             (
                 Response {
                     status,

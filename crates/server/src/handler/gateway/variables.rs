@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
+use highwater_http::hop::{HopByHop, is_one_of};
+
 use super::Script;
 use crate::config::{Gateway, Protocol, host_name};
-use crate::handler::proxy::{Hop, is_any, is_forwarding};
 use crate::message::{Call, credentials};
 use crate::routing::Matched;
 
@@ -33,7 +34,7 @@ impl Variables {
         matched: &Matched<'_>,
     ) -> Self {
         let mut variables = Self::default();
-        variables.add_fields(call);
+        variables.add_fields(call, &matched.route.handler.trusted_headers);
         variables.add_request(body_len, call, matched);
         variables.add_ends(call);
         variables.add_script(gateway, script, matched);
@@ -51,16 +52,16 @@ impl Variables {
         self.0.insert(name.into(), value.as_ref().into());
     }
 
-    fn add_fields(&mut self, call: &Call<'_>) {
+    fn add_fields(&mut self, call: &Call<'_>, trusted: &[String]) {
         let fields = call.request.fields;
-        let hop = Hop::of(fields.named("connection"));
+        let hop = HopByHop::of(fields.named("connection"));
         for (name, value) in fields.iter() {
             // `X_User` would pass for `X-User`, and so would `X.User` in PHP.
             let is_plain = name
                 .iter()
                 .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            let is_forged = !call.origin.is_forwarded && is_forwarding(name);
-            if !is_plain || is_forged || hop.stops(name) || is_any(name, &LEFT_OUT) {
+            let is_forged = call.origin.may_be_forged(name, trusted);
+            if !is_plain || is_forged || hop.contains(name) || is_one_of(name, &LEFT_OUT) {
                 continue;
             }
             let spelt = name.iter().map(|&byte| match byte {

@@ -4,10 +4,10 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use highwater_http::hop::HopByHop;
 use highwater_http::{BodyDecoder, FieldLines, Framing};
 use highwater_io::{now, timeout_at};
 
-use super::fields::Hop;
 use super::head::BodyInfo;
 use crate::backend::{Blame, Failure};
 use crate::handler::exchange::{Download, Exchange, Upload};
@@ -104,8 +104,8 @@ impl Download for BodyReader {
             Ok(Some(data)) => Ok(Some(Frame::Data(data))),
             Ok(None) => {
                 let (given, mut kept) = (std::mem::take(&mut self.trailers), Vec::new());
-                let hop = Hop::of(FieldLines(&self.info.connection_lines).named("connection"));
-                FieldLines(&given).copy_if(&mut kept, |name, _| !hop.stops(name));
+                let hop = HopByHop::of(FieldLines(&self.info.connection_lines).named("connection"));
+                FieldLines(&given).copy_if(&mut kept, |name, _| !hop.contains(name));
                 Ok((!kept.is_empty()).then(|| Frame::Trailers(kept.into())))
             }
             // Either end of a tunnel may leave at any time, so that is no fault of the back end.

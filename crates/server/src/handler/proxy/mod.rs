@@ -19,7 +19,6 @@ use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Body, Call, Response};
 use crate::routing::Matched;
 use download::BodyReader;
-pub use fields::{Hop, is_any, is_forwarding, is_spelling};
 use head::{BodyInfo, HeadReader};
 use reply::Translation;
 use request::Head;

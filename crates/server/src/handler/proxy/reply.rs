@@ -1,9 +1,10 @@
 //! From a back end's head to the client's.
 
 use bytes::Bytes;
+use highwater_http::hop::HopByHop;
 use highwater_http::{ResponseHead, Status, path};
 
-use super::fields::{self, Hop};
+use super::fields;
 
 /// How the back end's view of the site differs from the client's.
 pub struct Translation<'a> {
@@ -29,7 +30,7 @@ impl Translation<'_> {
     pub fn fields(&self, head: &ResponseHead<'_>) -> Bytes {
         let lines = head.fields;
         let (hop, mut out) = (
-            Hop::of(lines.named("connection")),
+            HopByHop::of(lines.named("connection")),
             Vec::with_capacity(lines.0.len()),
         );
         let mut corrected = Vec::new();
@@ -45,7 +46,7 @@ impl Translation<'_> {
                 fields::write(&mut corrected, "Location", &location);
                 return false;
             }
-            !hop.stops(name) || (names_protocols && name.eq_ignore_ascii_case(b"upgrade"))
+            !hop.contains(name) || (names_protocols && name.eq_ignore_ascii_case(b"upgrade"))
         });
         out.append(&mut corrected);
         if head.status == Status::UPGRADE_REQUIRED && lines.has("upgrade") {

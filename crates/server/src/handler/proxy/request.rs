@@ -2,9 +2,11 @@
 
 use std::io::Write;
 
+use highwater_http::forwarded::is_forwarding_field;
+use highwater_http::hop::{HopByHop, is_one_of, is_same_name};
 use highwater_http::{FieldLines, Request, list, path};
 
-use super::fields::{self, Hop, is_any, is_forwarding, is_spelling};
+use super::fields;
 use crate::config::Proxy;
 use crate::handler::exchange::Encoding;
 use crate::message::Origin;
@@ -61,12 +63,12 @@ impl Head<'_> {
         };
         self.write_unless_set(out, "Host", host);
         let lines = self.request.fields;
-        let hop = Hop::of(lines.named("connection"));
+        let hop = HopByHop::of(lines.named("connection"));
         lines.copy_if(out, |name, _| {
-            let is_forged = !self.origin.is_forwarded && is_forwarding(name);
-            let is_replaced = is_any(name, &REPLACED)
+            let is_forged = self.may_be_forged(name);
+            let is_replaced = is_one_of(name, &REPLACED)
                 || (self.max_forwards.is_some() && name.eq_ignore_ascii_case(b"max-forwards"));
-            !(hop.stops(name) || is_replaced || is_forged || self.is_set(name))
+            !(hop.contains(name) || is_replaced || is_forged || self.is_set(name))
         });
         if let Some(hops) = self.max_forwards {
             self.write_unless_set(out, "Max-Forwards", hops.to_string().as_bytes());
@@ -90,11 +92,14 @@ impl Head<'_> {
         let connection_lines = fields::connection_lines(self.request.fields.named("connection"));
         let set_by_route = self.proxy.request_fields.clone();
         Encoding::Chunked(Box::new(move |trailers, out| {
-            let hop = Hop::of(FieldLines(&connection_lines).named("connection"));
+            let hop = HopByHop::of(FieldLines(&connection_lines).named("connection"));
             FieldLines(trailers).copy_if(out, |name, _| {
                 let is_set =
-                    (set_by_route.iter()).any(|(set, _)| is_spelling(name, set.as_bytes()));
-                !(is_set || is_forwarding(name) || is_any(name, &REPLACED) || hop.stops(name))
+                    (set_by_route.iter()).any(|(set, _)| is_same_name(name, set.as_bytes()));
+                !(is_set
+                    || is_forwarding_field(name)
+                    || is_one_of(name, &REPLACED)
+                    || hop.contains(name))
             });
         }))
     }
@@ -135,7 +140,7 @@ impl Head<'_> {
             "http"
         };
         self.write_unless_set(out, "X-Forwarded-Proto", scheme.as_bytes());
-        let first_host = (self.origin.is_forwarded)
+        let first_host = (!self.may_be_forged(b"x-forwarded-host"))
             .then(|| self.request.fields.named("x-forwarded-host").last());
         self.write_unless_set(
             out,
@@ -185,10 +190,16 @@ impl Head<'_> {
         }
     }
 
+    #[inline]
+    fn may_be_forged(&self, name: &[u8]) -> bool {
+        let trusted = &self.matched.route.handler.trusted_headers;
+        self.origin.may_be_forged(name, trusted)
+    }
+
     /// Whether the route decides this field.
     #[inline]
     fn is_set(&self, name: &[u8]) -> bool {
         let mut given = self.proxy.request_fields.iter();
-        given.any(|(other, _)| is_spelling(name, other.as_bytes()))
+        given.any(|(other, _)| is_same_name(name, other.as_bytes()))
     }
 }
