@@ -1,6 +1,6 @@
-//! What a response allows a shared cache to do with it (RFC 9111 and RFC 5861).
+//! What a response allows a shared cache to do with it (RFC 9111, 5861 and 9213).
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::{FieldLines, Status, date, decimal, list};
 
@@ -40,18 +40,35 @@ impl Directives {
     pub fn of<'a>(values: impl Iterator<Item = &'a [u8]>) -> Self {
         let mut all = Self::default();
         for line in values {
-            let mut is_quoted = false;
-            let mut is_escaped = false;
-            let separates = |byte: &u8| {
-                is_quoted ^= *byte == b'"' && !is_escaped;
-                is_escaped = is_quoted && *byte == b'\\' && !is_escaped;
-                *byte == b',' && !is_quoted
-            };
-            line.split(separates).for_each(|one| all.add(one));
+            let is_unclosed = split_directives(line, |one| all.add(one));
             // An open quote may have hidden a `private`.
-            all.no_store |= is_quoted;
+            all.no_store |= is_unclosed;
         }
         all
+    }
+
+    /// The directives that bind a shared cache in front of an application, and whether `Expires`
+    /// still counts. A valid `CDN-Cache-Control` replaces both standard fields (RFC 9213, section
+    /// 2.2). A ban on storing is obeyed even where that field is malformed or names no lifetime.
+    fn for_gateway(lines: FieldLines<'_>) -> (Self, bool) {
+        let standard = Self::of(lines.named("cache-control"));
+        let (mut targeted, mut count, mut is_valid) = (Self::default(), 0, true);
+        for line in lines.named("cdn-cache-control") {
+            let is_unclosed = split_directives(line, |member| {
+                let member = member.trim_ascii();
+                let directive = member.split(|&byte| byte == b';').next().unwrap_or(member);
+                (count, is_valid) = (count + 1, is_valid && is_dictionary_member(directive));
+                targeted.add(directive);
+            });
+            targeted.no_store |= is_unclosed;
+        }
+        let is_targeted = count > 0 && is_valid;
+        let mut chosen = if is_targeted { targeted } else { standard };
+        let has_lifetime = chosen.max_age.or(chosen.shared_max_age).is_some();
+        chosen.no_store |= targeted.no_store
+            || (standard.no_store && !has_lifetime)
+            || Self::of(lines.named("surrogate-control")).no_store;
+        (chosen, !is_targeted)
     }
 
     fn add(&mut self, directive: &[u8]) {
@@ -83,8 +100,11 @@ impl Freshness {
         delay: Duration,
         assumed: Option<Duration>,
     ) -> Option<Self> {
-        let directives = Directives::of(lines.named("cache-control"));
+        let (directives, obeys_expires) = Directives::for_gateway(lines);
+        let accelerated =
+            (lines.named("x-accel-expires").next()).map(|it| accel_expires(it, arrived));
         if directives.no_store
+            || accelerated == Some(Duration::ZERO)
             || status.is_interim()
             || matches!(status.0, 206 | 304 | 412 | 416)
             || (directives.must_understand && status.reason().is_empty())
@@ -92,12 +112,13 @@ impl Freshness {
             return None;
         }
         let until_expiry = || {
-            let expires = lines.named("expires").next()?;
+            let expires = lines.named("expires").next().filter(|_| obeys_expires)?;
             let made = lines.named("date").next().and_then(date).unwrap_or(arrived);
             let left = date(expires).and_then(|expires| expires.duration_since(made).ok());
             Some(left.unwrap_or_default())
         };
-        let explicit = (directives.shared_max_age)
+        let explicit = accelerated
+            .or(directives.shared_max_age)
             .or(directives.max_age)
             .or_else(until_expiry);
         // RFC 9110, section 15.1.
@@ -131,6 +152,41 @@ impl Freshness {
         (longest > freshness.age || lines.has("etag") || lines.has("last-modified"))
             .then_some(freshness)
     }
+}
+
+/// Splits at commas outside quoted strings. Returns whether a quote was left open.
+fn split_directives(line: &[u8], each: impl FnMut(&[u8])) -> bool {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let separates = |byte: &u8| {
+        is_quoted ^= *byte == b'"' && !is_escaped;
+        is_escaped = is_quoted && *byte == b'\\' && !is_escaped;
+        *byte == b',' && !is_quoted
+    };
+    line.split(separates).for_each(each);
+    is_quoted
+}
+
+/// Whether a directive has the form of a Structured Fields dictionary member: a key in lower case,
+/// and no space around any `=` (RFC 8941, section 3.2).
+fn is_dictionary_member(directive: &[u8]) -> bool {
+    let is_key_byte =
+        |byte: &&u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'.' | b'*');
+    let key_len = directive.iter().take_while(is_key_byte).count();
+    matches!(directive.first(), Some(b'a'..=b'z' | b'*'))
+        && matches!(directive[key_len..], [] | [b'=', b'!'..=b'~', ..])
+}
+
+/// The lifetime that nginx's `X-Accel-Expires` gives: seconds, or `@` and a Unix time. Zero for any
+/// other value, such as `off`.
+fn accel_expires(value: &[u8], now: SystemTime) -> Duration {
+    let lifetime = match value.strip_prefix(b"@") {
+        Some(time) => decimal(time).and_then(|time| {
+            let left = Duration::from_secs(time).checked_sub(now.duration_since(UNIX_EPOCH).ok()?);
+            Some(left?.min(Duration::from_secs(MOST_SECONDS)))
+        }),
+        None => seconds(value),
+    };
+    lifetime.unwrap_or_default()
 }
 
 fn seconds(text: &[u8]) -> Option<Duration> {

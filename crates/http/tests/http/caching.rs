@@ -87,6 +87,38 @@ fn a_lifetime_comes_from_the_most_specific_field() {
     }
 }
 
+#[test]
+fn fields_that_are_meant_for_a_gateway_cache_come_first() {
+    let (minute, private) = ("Cache-Control: max-age=60", "Cache-Control: private");
+    for (standard, other, lifetime) in [
+        (minute, "CDN-Cache-Control: private", None),
+        (minute, "CDN-Cache-Control: no-store;a=1, max-age=5", None),
+        (minute, "CDN-Cache-Control: Private", None),
+        (minute, "CDN-Cache-Control: max-age=5", Some(5)),
+        (
+            minute,
+            "CDN-Cache-Control: a\nCDN-Cache-Control: max-age=5;b",
+            Some(5),
+        ),
+        (minute, "CDN-Cache-Control: no-cache\nETag: \"a\"", Some(0)),
+        (minute, "CDN-Cache-Control: max-age = 5", Some(60)),
+        (minute, "CDN-Cache-Control: max-age=5, &", Some(60)),
+        (minute, "CDN-Cache-Control:", Some(60)),
+        (private, "CDN-Cache-Control: max-age=5", Some(5)),
+        (private, "CDN-Cache-Control: public", None),
+        ("Expires: 0", "CDN-Cache-Control: public", Some(7)),
+        (minute, "Surrogate-Control: no-store", None),
+        (minute, "X-Accel-Expires: 0\nETag: \"a\"", None),
+        (minute, "X-Accel-Expires: off", None),
+        (minute, "X-Accel-Expires: 5", Some(5)),
+        (minute, "X-Accel-Expires: @9", Some(9)),
+        (private, "X-Accel-Expires: 5", None),
+    ] {
+        let found = times(200, &format!("{standard}\n{other}"));
+        assert_eq!(found.map(|times| times[0]), lifetime, "{standard} {other}");
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 

@@ -99,6 +99,17 @@ fn only_what_may_be_shared_is_stored(driver: Driver) {
         ),
         ("Give: Cache-Control: private, max-age=1000", "", false),
         ("Give: Cache-Control: no-store", "", false),
+        (
+            &format!("{fresh}\nGive: CDN-Cache-Control: private"),
+            "",
+            false,
+        ),
+        (&format!("{fresh}\nGive: X-Accel-Expires: 0"), "", false),
+        (
+            "Give: Cache-Control: no-cache\nGive: CDN-Cache-Control: max-age=1000",
+            "",
+            true,
+        ),
         (&format!("{fresh}\nGive: Set-Cookie: a=1"), "", false),
         (&format!("{fresh}\nGive: Age: 1000"), "", false),
         (&format!("{fresh}\nGive: Vary: *"), "", false),
