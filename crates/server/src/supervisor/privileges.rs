@@ -28,11 +28,7 @@ pub fn give_up(
         become_user(user)?;
         check_access(config, user)?;
     }
-    if geteuid().is_root() && config.sites.gateways().any(|it| it.cgi().is_some()) {
-        notice::print(format_args!(
-            "CGI scripts will run as root (name another `user`)"
-        ));
-    }
+    check_cgi_user(config)?;
     match inherited {
         // A second one could only narrow it, and the kernel stacks no more than 16.
         Some(sandbox) => {
@@ -47,6 +43,17 @@ pub fn give_up(
         }
         None => Ok(None),
     }
+}
+
+/// Refuses to run CGI scripts as root, unless the configuration names that user.
+pub fn check_cgi_user(config: &Config) -> anyhow::Result<()> {
+    let has_cgi = config.sites.gateways().any(|it| it.cgi().is_some());
+    ensure!(
+        !(has_cgi && geteuid().is_root() && config.process.user.is_none()),
+        "CGI scripts would run as root (set `user`, such as user = \"www-data\", \
+         or user = \"root\" if they must, and restart)"
+    );
+    Ok(())
 }
 
 /// The user may have no right to make it. One that exists keeps its owner.

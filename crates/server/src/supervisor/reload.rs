@@ -64,6 +64,7 @@ pub fn reconcile(old: &Config, new: &mut Config) -> anyhow::Result<Vec<String>> 
     if new.dispatch.admission.is_some() != old.dispatch.admission.is_some() {
         keep!("an upgrade (SIGUSR2) or a restart": "admission" => dispatch.admission);
     }
+    super::privileges::check_cgi_user(new)?;
     Ok(kept)
 }
 

@@ -104,7 +104,10 @@ impl Stage {
         // A file that this process had open for writing could be busy in another test's child.
         succeed(Command::new("install").args(["draft", "echo"]), &site);
         let routes = ROUTES.replace("BACK_END", "unix:none");
-        let text = format!("listen = '127.0.0.1:0'\nworkers = 1\n[[site]]{routes}");
+        let text = format!(
+            "{}listen = '127.0.0.1:0'\nworkers = 1\n[[site]]{routes}",
+            cgi_user()
+        );
         let mut command = highwater();
         site.write("../back.toml", format!("admission = 'off'\n{text}"));
         command.arg("run").arg(site.outside("back.toml"));
@@ -139,10 +142,11 @@ impl Stage {
     fn start(&self, mut command: Command, driver: &str) -> Server {
         let routes = ROUTES.replace("BACK_END", &self.back_end.address().to_string());
         let text = format!(
-            "listen = ['127.0.0.1:0', {{ address = '127.0.0.2:0', tls = true }}]
+            "{}listen = ['127.0.0.1:0', {{ address = '127.0.0.2:0', tls = true }}]
             driver = '{driver}'\nworkers = 1\nadmission = 'off'\nsend-buffer = '64KiB'
             access-log = 'log'\naccess-log-format = 'json'
-            [[site]]\ntls = 'self-signed'{routes}"
+            [[site]]\ntls = 'self-signed'{routes}",
+            cgi_user()
         );
         self.site.write("../site.toml", text).write("../log", "");
         command.arg("run").arg(self.path("site.toml"));

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Server, Site, eventually, highwater, noise, request};
+use crate::harness::{Server, Site, cgi_user, eventually, highwater, noise, request};
 use crate::limit::saturate;
 use crate::stage::{Driver, logs, post_in_chunks, shows, vanish};
 
@@ -44,7 +44,7 @@ pub fn site_with(scripts: &[(&str, &str)]) -> Site {
 /// Runs the server with these settings and routes, as the last argument of `wrapper`.
 fn run_under(wrapper: &str, site: &Site, settings: &str, routes: &str) -> Server {
     let text = format!("workers = 1\nlisten = '127.0.0.1:0'\n{settings}\n[[site]]\n{routes}");
-    site.write("../site.toml", text);
+    site.write("../site.toml", [cgi_user(), &text].concat());
     let mut words = wrapper.split(' ');
     let mut command = Command::new(words.next().unwrap());
     command.args(words).arg(highwater().get_program());
@@ -137,7 +137,10 @@ fn a_script_inherits_no_descriptor_and_no_state_of_signals() {
     for driver in ["rtsig", "hybrid", "select", "poll", "epoll-level", "uring"] {
         site.write(
             "../site.toml",
-            format!("driver = '{driver}'\nworkers = 1\nlisten = '127.0.0.1:0'\n[[site]]\n{ROUTE}"),
+            format!(
+                "{}driver = '{driver}'\nworkers = 1\nlisten = '127.0.0.1:0'\n[[site]]\n{ROUTE}",
+                cgi_user()
+            ),
         );
         let mut command = Command::new("sh");
         command.args(["-c", "trap '' QUIT; exec \"$0\" run \"$1\" 7</dev/null"]);
@@ -381,7 +384,7 @@ fn a_body_that_cannot_be_stored_gets_503() {
     let site = site_with(&[("a", "echo; wc -c")]);
     site.write(
         "../site.toml",
-        format!("listen = '127.0.0.1:0'\n[[site]]\n{ROUTE}"),
+        format!("{}listen = '127.0.0.1:0'\n[[site]]\n{ROUTE}", cgi_user()),
     );
     let mut command = highwater();
     command
@@ -513,4 +516,27 @@ fn a_script_has_ended_before_its_slow_client_has_read() {
     let pid = written(&site, "pid");
     eventually("it has ended", || !exists(&pid));
     client.reply().holds(vec![0; 30_000_000]);
+}
+
+#[test]
+fn scripts_run_as_root_only_if_the_configuration_says_so() {
+    let site = site_with(&[("a", "echo; id -u")]);
+    let start = |settings: &str, routes: &str| {
+        let text = format!("listen = '127.0.0.1:0'\nworkers = 1\n{settings}\n[[site]]\n{routes}");
+        site.write("../site.toml", text);
+        let mut command = Command::new("unshare");
+        command.arg("-r").arg(highwater().get_program());
+        command.arg("run").arg(site.outside("site.toml"));
+        Server::spawn(command)
+    };
+    start("user = 'root'", ROUTE).ready().get("/a").holds("0\n");
+    let without_scripts = start("", "[[site.route]]\nrespond = 'fixed'").ready();
+
+    let mut refused = start("", ROUTE);
+    assert!(!refused.wait().success());
+    logs(&refused, "would run as root (set `user`");
+
+    without_scripts.signal(rustix::process::Signal::HUP);
+    logs(&without_scripts, "would run as root");
+    without_scripts.get("/a").holds("fixed");
 }

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::process::Command;
 
-use crate::harness::{Client, Server, Site, highwater, request};
+use crate::harness::{Client, Server, Site, cgi_user, highwater, request};
 use crate::stage::{Driver, Script, logs, post_in_chunks};
 
 const AUTO: Driver = Driver("auto");
@@ -21,7 +21,7 @@ fn serve_script(site: &Site, text: &str) -> Server {
     install.args([site.outside("draft"), site.outside("script")]);
     assert!(install.status().unwrap().success());
     let file = "listen = '127.0.0.1:0'\nworkers = 1\n[[site]]\n[[site.route]]\ncgi = 'script'";
-    site.write("../site.toml", file);
+    site.write("../site.toml", [cgi_user(), file].concat());
     let mut command = highwater();
     command.arg("run").arg(site.outside("site.toml"));
     command.env("TMPDIR", site.outside("missing"));

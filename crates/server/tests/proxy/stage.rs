@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::harness::{Client, PATIENCE, Reply, Server, Site, eventually, highwater, request};
+use crate::harness::{
+    Client, PATIENCE, Reply, Server, Site, cgi_user, eventually, highwater, request,
+};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
@@ -37,7 +39,12 @@ impl Driver {
 
     pub fn run_with(self, site: &Site, settings: &str, routes: &str) -> Server {
         let text = format!(
-            "driver = '{}'\n{settings}\n[[listen]]\naddress = '127.0.0.1:0'\n[[site]]\nhosts = ['*']\n{routes}",
+            "{}driver = '{}'\n{settings}\n[[listen]]\naddress = '127.0.0.1:0'\n[[site]]\nhosts = ['*']\n{routes}",
+            if routes.contains("\ncgi =") {
+                cgi_user()
+            } else {
+                ""
+            },
             self.0
         );
         fs::write(site.outside("site.toml"), text).unwrap();

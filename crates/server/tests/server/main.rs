@@ -79,6 +79,7 @@ mod connections;
 mod directories;
 mod files;
 mod framing;
+#[allow(dead_code)]
 mod harness;
 mod limits;
 mod ranges;

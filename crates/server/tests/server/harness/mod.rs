@@ -28,3 +28,11 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         thread::sleep(Duration::from_millis(5));
     }
 }
+
+/// The line of a configuration that lets CGI scripts run as the user who runs the tests.
+pub fn cgi_user() -> &'static str {
+    match rustix::process::geteuid().is_root() {
+        true => "user = 'root'\n",
+        false => "",
+    }
+}
