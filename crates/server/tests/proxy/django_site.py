@@ -8,7 +8,10 @@ from django.http import HttpResponse
 from django.urls import path
 
 settings.configure(
-    ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="test", DATA_UPLOAD_MAX_MEMORY_SIZE=None
+    ROOT_URLCONF=__name__,
+    ALLOWED_HOSTS=["*"],
+    SECRET_KEY="test",
+    MIDDLEWARE=["django.middleware.common.CommonMiddleware"],
 )
 
 
