@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::exit::usage;
 use crate::report;
 use crate::report::dataset::Dataset;
-use crate::study::{self, Plan, Selection, Sitting, Stage, Suite, interrupted};
+use crate::study::{self, Plan, Selection, Stage, Study, Suite, interrupted};
 use crate::terminal::say;
 
 #[derive(clap::Args)]
@@ -45,38 +45,42 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let suite = Suite::open(study).map_err(usage)?;
     let out = args.out.unwrap_or_else(|| {
-        let form = args.selection.form().name().map(|form| format!("-{form}"));
-        format!("{}{}-results", suite.name, form.unwrap_or_default()).into()
+        let profile = args
+            .selection
+            .profile()
+            .name()
+            .map(|profile| format!("-{profile}"));
+        format!("{}{}-results", suite.name, profile.unwrap_or_default()).into()
     });
     let dirs = suite.directories(&out);
     let plans = suite.each(|_, source| Plan::new(&source.file, &args.selection))?;
-    let mut sittings = suite.each(|at, source| Sitting::new(source, &plans[at], &dirs[at]))?;
-    for sitting in &mut sittings {
+    let mut studies = suite.each(|at, source| Study::new(source, &plans[at], &dirs[at]))?;
+    for study in &mut studies {
         if !args.dry_run {
-            sitting.claim()?;
+            study.lock()?;
         }
-        sitting.resume(args.redo).map_err(usage)?;
+        study.resume(args.redo).map_err(usage)?;
     }
 
     let mut complete = Ok(true);
-    for sitting in &mut sittings {
-        let notices = sitting.notices().iter();
+    for study in &mut studies {
+        let notices = study.notices().iter();
         notices.for_each(|notice| say!("{notice}"));
-        let outlook = match suite.has_parts {
-            true => format!("{}: {}", sitting.record.name, sitting.outlook()),
-            false => sitting.outlook(),
+        let estimate = match suite.has_parts {
+            true => format!("{}: {}", study.record.name, study.estimate()),
+            false => study.estimate(),
         };
         if args.dry_run {
-            writeln!(stdout(), "{outlook}")?;
+            writeln!(stdout(), "{estimate}")?;
         } else if let (false, Ok(so_far)) = (interrupted(), &complete) {
-            say!("{outlook}");
-            complete = sitting.conduct().map(|whole| whole && *so_far);
+            say!("{estimate}");
+            complete = study.run().map(|whole| whole && *so_far);
         }
     }
     // What was measured is shown even if it could not be saved.
     let published = match args.dry_run {
         true => Ok(()),
-        false => publish(&suite, &sittings, &out),
+        false => publish(&suite, &studies, &out),
     };
     let complete = complete?;
     published?;
@@ -87,9 +91,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Writes each study's report. A suite's own has the findings of them all.
-fn publish(suite: &Suite, sittings: &[Sitting], out: &Path) -> Result<()> {
+fn publish(suite: &Suite, studies: &[Study], out: &Path) -> Result<()> {
     let (mut parts, mut written) = (Vec::new(), Ok(()));
-    for Sitting { record, out, .. } in sittings {
+    for Study { record, out, .. } in studies {
         if !record.has_measurements() {
             continue;
         }

@@ -1,28 +1,24 @@
 //! `highwater-lab study`: starts servers, runs a matrix of loads, and saves the runs.
 //!
+//! Each module imports only from those below it:
+//!
 //! ```text
-//! suite -> source -> file -> plan -> agenda -> campaign -> (compose -> point) -> record
-//! record -> summary -> text, and record -> finding -> the report
+//! runner    decides which runs are missing, makes them, and saves each
+//! plan      expands the file's parameters and fills its templates, giving a job for each run
+//! stage     the child process that carries out one job
+//! soak      the clients, back ends and injected faults of a soak
+//! testbed   namespaces, cores, processes, and the slowing of a server
+//! spec      the study file as written
 //! ```
 
-mod agenda;
-mod campaign;
-mod compose;
-mod file;
-mod fileset;
-mod form;
-mod kernel;
 mod plan;
-mod point;
-mod programs;
-mod progress;
-mod sitting;
-mod source;
-mod suite;
-mod template;
+mod runner;
+mod soak;
+mod spec;
+mod stage;
+mod testbed;
 
 pub use plan::{Plan, Selection};
-pub use point::{Stage, interrupted};
-pub use sitting::Sitting;
-pub use source::built_in;
-pub use suite::Suite;
+pub use runner::Study;
+pub use spec::{Suite, built_in};
+pub use testbed::{Stage, interrupted};

@@ -43,8 +43,8 @@ impl Figures {
         Ok(Self(figures))
     }
 
-    /// Refuses a path to a field that no run has. A saved result is spared this, since a later
-    /// lab may have written it.
+    /// Refuses a path to a field that no run has. Saved results skip this, since a newer lab may
+    /// have written them.
     pub fn check_paths(&self) -> Result<()> {
         let specimen = super::sample::specimen();
         for (name, _, formula) in &self.0 {

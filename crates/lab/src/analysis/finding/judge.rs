@@ -8,7 +8,7 @@ use crate::results::study::formula::{Pick, Reading};
 use crate::stats::MedianRange;
 
 /// With fewer, agreement would too often be chance.
-pub const FEWEST_REPEATS: u32 = 3;
+pub const MIN_REPEATS: u32 = 3;
 
 /// A finding's verdict is the greatest of its rules'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ pub enum Verdict {
     DoesNotHold,
 }
 
-pub struct Ruling<'a> {
+pub struct Judgement<'a> {
     pub verdict: Verdict,
     /// The formula's value over the repeats, or why it has none.
     pub measured: Result<MedianRange, String>,
@@ -32,25 +32,25 @@ pub struct Ruling<'a> {
 }
 
 impl Rule {
-    pub fn judge<'a>(&self, scope: &Filter, figures: &Figures, all: &'a [Sample]) -> Ruling<'a> {
-        let mut ruling = Ruling {
+    pub fn judge<'a>(&self, scope: &Filter, figures: &Figures, all: &'a [Sample]) -> Judgement<'a> {
+        let mut judgement = Judgement {
             verdict: Verdict::NotMeasurable,
             measured: Err(self.not_measurable.clone().unwrap_or_default()),
             read: Vec::new(),
             picked: Vec::new(),
         };
         if let Some(test) = &self.test {
-            let values = ruling.evaluate(test, scope, figures, all);
-            ruling.verdict = verdict(test, values.as_deref().unwrap_or_default());
-            ruling.measured = values.and_then(|values| {
+            let values = judgement.evaluate(test, scope, figures, all);
+            judgement.verdict = verdict(test, values.as_deref().unwrap_or_default());
+            judgement.measured = values.and_then(|values| {
                 MedianRange::of(&values).ok_or("no repeat gives it a value".to_owned())
             });
         }
-        ruling
+        judgement
     }
 }
 
-impl<'a> Ruling<'a> {
+impl<'a> Judgement<'a> {
     /// The formula's value in each repeat that all of its readings have.
     fn evaluate(
         &mut self,
@@ -84,9 +84,9 @@ fn choose<'a>(
     figures: &Figures,
     all: &'a [Sample],
 ) -> Result<&'a Sample, String> {
-    let found: Vec<&Sample> = all.iter().filter(|one| filter.admits(&one.place)).collect();
-    let places: Vec<_> = found.iter().map(|sample| &sample.place).collect();
-    filter.check_count(&places, reading.pick.is_some())?;
+    let found: Vec<&Sample> = all.iter().filter(|one| filter.admits(&one.key)).collect();
+    let keys: Vec<_> = found.iter().map(|sample| &sample.key).collect();
+    filter.check_count(&keys, reading.pick.is_some())?;
     let medians =
         (found.iter()).filter_map(|&one| Some((one.spread(figures, &reading.name)?, one)));
     let order = |a: &(MedianRange, _), b: &(MedianRange, _)| a.0.median.total_cmp(&b.0.median);
@@ -94,7 +94,7 @@ fn choose<'a>(
         Some(Pick::Min) => medians.min_by(order),
         Some(Pick::Max) | None => medians.max_by(order),
     };
-    let lacking = || format!("{} has no {}", places[0], reading.name);
+    let lacking = || format!("{} has no {}", keys[0], reading.name);
     chosen.map(|(_, sample)| sample).ok_or_else(lacking)
 }
 
@@ -108,7 +108,7 @@ fn verdict(test: &Test, values: &[f64]) -> Verdict {
             .is_some_and(|high| values.iter().all(|&v| v >= high));
     match values.len() {
         0 => Verdict::NotMeasured,
-        count if count < FEWEST_REPEATS as usize => Verdict::TooFewRepeats,
+        count if count < MIN_REPEATS as usize => Verdict::TooFewRepeats,
         count if count == passing => Verdict::Holds,
         _ if all_on_one_side => Verdict::DoesNotHold,
         _ => Verdict::WithinNoise,

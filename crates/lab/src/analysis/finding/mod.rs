@@ -9,23 +9,23 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::results::study::is_name;
-pub use crate::results::study::{Figure, Filter, Finding, MICRO, Picture, Place, Rule, Test};
+pub use crate::results::study::{CellKey, ChartSpec, Figure, Filter, Finding, MICRO, Rule, Test};
 pub use figure::Figures;
-pub use judge::{FEWEST_REPEATS, Ruling, Verdict};
+pub use judge::{Judgement, MIN_REPEATS, Verdict};
 pub use sample::{Sample, samples};
 
-/// More would crowd the one row that a finding has.
-pub const MOST_CHARTS: usize = 4;
+/// The most charts that fit in a finding's row of the report.
+pub const MAX_CHARTS: usize = 4;
 
-/// What the findings want of a point.
+/// How a finding uses a cell.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Interest {
+pub enum Relevance {
     None,
     Drawn,
     Judged,
 }
 
-/// Checks all that does not depend on which points there are.
+/// Checks everything that does not depend on the study's cells.
 pub fn check(findings: &[Finding], own: &BTreeMap<String, Figure>) -> Result<()> {
     let figures = Figures::with(own)?;
     figures.check_paths()?;
@@ -48,47 +48,47 @@ impl Finding {
         either.map_or("", String::as_str)
     }
 
-    pub fn interest(&self, place: &Place) -> Interest {
-        if self.read().any(|(filter, _)| filter.admits(place)) {
-            Interest::Judged
-        } else if self.drawn().any(|filter| filter.admits(place)) {
-            Interest::Drawn
+    pub fn relevance(&self, key: &CellKey) -> Relevance {
+        if self.read().any(|(filter, _)| filter.admits(key)) {
+            Relevance::Judged
+        } else if self.drawn().any(|filter| filter.admits(key)) {
+            Relevance::Drawn
         } else {
-            Interest::None
+            Relevance::None
         }
     }
 
-    /// Checks that all it names is among the points of the whole study.
-    pub fn check_names(&self, places: &[Place]) -> Result<()> {
+    /// Checks that each contender, case and parameter that the finding names exists.
+    pub fn check_names(&self, keys: &[CellKey]) -> Result<()> {
         let filters = self.read().map(|(filter, _)| filter).chain(self.drawn());
         for filter in filters.filter(|filter| !filter.is_of_micro()) {
-            filter.check_names(places)?;
+            filter.check_names(keys)?;
         }
-        for (picture, filter) in self.charts.iter().zip(self.drawn()) {
-            let Some(x) = picture.x.as_ref().filter(|_| !filter.is_of_micro()) else {
+        for (chart, filter) in self.charts.iter().zip(self.drawn()) {
+            let Some(x) = chart.x.as_ref().filter(|_| !filter.is_of_micro()) else {
                 continue;
             };
-            let mut drawn = places.iter().filter(|place| filter.admits(place));
-            if let Some(place) = drawn.find(|place| place.number(x).is_none()) {
-                bail!("a chart has x = {x:?}, for which {place} has no number");
+            let mut drawn = keys.iter().filter(|key| filter.admits(key));
+            if let Some(key) = drawn.find(|key| key.number(x).is_none()) {
+                bail!("a chart has x = {x:?}, for which {key} has no number");
             }
         }
         Ok(())
     }
 
-    /// Checks that each reading finds its point, and each chart some.
-    pub fn check_matches(&self, places: &[Place]) -> Result<()> {
+    /// Checks that each reading selects one cell, and each chart at least one.
+    pub fn check_matches(&self, keys: &[CellKey]) -> Result<()> {
         let drawn = self.drawn().map(|filter| (filter, true));
         for (filter, takes_several) in self.read().chain(drawn) {
             if !filter.is_of_micro() {
-                let found: Vec<_> = places.iter().filter(|place| filter.admits(place)).collect();
+                let found: Vec<_> = keys.iter().filter(|key| filter.admits(key)).collect();
                 (filter.check_count(&found, takes_several)).map_err(anyhow::Error::msg)?;
             }
         }
         Ok(())
     }
 
-    /// What each reading of its rules selects, and whether it picks among several points.
+    /// The filter of each reading, and whether `max` or `min` picks among several cells.
     fn read(&self) -> impl Iterator<Item = (Filter, bool)> {
         let tests = self.rules.iter().filter_map(|rule| rule.test.as_ref());
         let readings = tests.flat_map(|test| test.formula.readings());
@@ -96,7 +96,7 @@ impl Finding {
     }
 
     fn drawn(&self) -> impl Iterator<Item = Filter> {
-        (self.charts.iter()).map(|picture| picture.of.within(&self.scope))
+        (self.charts.iter()).map(|chart| chart.of.within(&self.scope))
     }
 
     fn check(&self, figures: &Figures) -> Result<()> {
@@ -106,8 +106,8 @@ impl Finding {
         );
         ensure!(!self.rules.is_empty(), "`rules` is empty");
         ensure!(
-            self.charts.len() <= MOST_CHARTS,
-            "it has more than {MOST_CHARTS} charts"
+            self.charts.len() <= MAX_CHARTS,
+            "it has more than {MAX_CHARTS} charts"
         );
         for rule in &self.rules {
             ensure!(
@@ -119,6 +119,6 @@ impl Finding {
                 figures.get(&reading.name)?;
             }
         }
-        (self.charts.iter()).try_for_each(|picture| figures.get(&picture.y).map(drop))
+        (self.charts.iter()).try_for_each(|chart| figures.get(&chart.y).map(drop))
     }
 }

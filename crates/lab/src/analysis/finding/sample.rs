@@ -1,20 +1,20 @@
-//! A record's points in the one shape that findings read, be they loads or `micro`'s series.
+//! A study's cells in the one shape that findings read, for both loads and `micro`'s series.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Figures, Place};
+use super::{CellKey, Figures};
 use crate::analysis::summary;
 use crate::results::Skip;
 use crate::results::micro::{Quantity, Series};
-use crate::results::study::{Pace, Run, StudyResult};
+use crate::results::study::{RateSpec, Run, StudyResult};
 use crate::stats::MedianRange;
 
 pub struct Sample {
-    pub place: Place,
+    pub key: CellKey,
     /// Whether the generator or its link was at its limit in some run.
-    pub doubted: bool,
+    pub limited: bool,
     /// A series of `micro` against N.
     pub curve: Vec<(f64, MedianRange)>,
     /// Each run's fields, by repeat.
@@ -31,8 +31,8 @@ pub fn samples(record: &StudyResult) -> Vec<Sample> {
     let loads = cells.into_iter().map(|cell| {
         let first = cell.runs[0];
         Sample {
-            place: Place::new(&first.case, &first.contender, Pace::of(first.rate)),
-            doubted: cell.generator_limited(),
+            key: CellKey::new(&first.case, &first.contender, RateSpec::of(first.rate)),
+            limited: cell.generator_limited(),
             curve: Vec::new(),
             runs: (cell.runs.iter())
                 .map(|run| (run.repeat, fields(run)))
@@ -58,7 +58,8 @@ impl Sample {
     }
 }
 
-/// Every field that some run has. Any number in a path stands for 0.
+/// A run with every optional field set, to check figures' paths against. Arrays and maps have the
+/// one key 0.
 pub fn specimen() -> Value {
     let mut run = Run::default();
     run.measured.server.samples = Some(Default::default());
@@ -106,8 +107,8 @@ impl From<&Series> for Sample {
             (point.n as f64, MedianRange { median, min, max })
         });
         Self {
-            place: Place::of_series(&series.name),
-            doubted: false,
+            key: CellKey::of_series(&series.name),
+            limited: false,
             curve: curve.collect(),
             runs: runs.collect(),
         }

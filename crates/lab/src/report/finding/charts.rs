@@ -1,6 +1,6 @@
 //! Draws the charts that a finding asks for.
 
-use crate::analysis::finding::{Figure, Figures, Finding, Picture, Place, Sample};
+use crate::analysis::finding::{CellKey, ChartSpec, Figure, Figures, Finding, Sample};
 use crate::report::chart::{Axis, Bar, Bars, Chart, Line, Lines, Part, Plot, Point, SeriesStyle};
 use crate::stats::MedianRange;
 use crate::units::Unit;
@@ -13,33 +13,33 @@ type Measured<'a> = (&'a Sample, MedianRange);
 /// `None` if none of its points has been measured.
 pub fn draw(
     finding: &Finding,
-    picture: &Picture,
+    chart: &ChartSpec,
     figures: &Figures,
     samples: &[Sample],
 ) -> Option<Chart> {
-    let figure = figures.get(&picture.y).ok()?;
-    let filter = picture.of.within(&finding.scope);
+    let figure = figures.get(&chart.y).ok()?;
+    let filter = chart.of.within(&finding.scope);
     let drawn: Vec<Measured> = (samples.iter())
-        .filter(|sample| filter.admits(&sample.place))
-        .filter_map(|sample| Some((sample, sample.spread(figures, &picture.y)?)))
+        .filter(|sample| filter.admits(&sample.key))
+        .filter_map(|sample| Some((sample, sample.spread(figures, &chart.y)?)))
         .collect();
     drawn.first()?;
-    let places: Vec<Place> = drawn.iter().map(|(one, _)| one.place.clone()).collect();
-    let shared = Place::shared_by(&places);
+    let keys: Vec<CellKey> = drawn.iter().map(|(one, _)| one.key.clone()).collect();
+    let shared = CellKey::shared_by(&keys);
     Some(Chart {
         title: format!("{}: {}", finding.id, figure.title),
         subtitle: shared.to_string(),
-        plot: match &picture.x {
+        plot: match &chart.x {
             Some(x) => Plot::Lines(lines(&drawn, &shared, x, figure)),
             None => Plot::Bars(bars(&drawn, &shared, figure)),
         },
     })
 }
 
-fn lines(drawn: &[Measured], shared: &Place, x: &str, figure: &Figure) -> Lines {
+fn lines(drawn: &[Measured], shared: &CellKey, x: &str, figure: &Figure) -> Lines {
     let mut lines: Vec<Line> = Vec::new();
     for &(sample, spread) in drawn {
-        let name = sample.place.apart_from(shared).without(x).to_string();
+        let name = sample.key.apart_from(shared).without(x).to_string();
         let index = lines.iter().take_while(|line| line.name != name).count();
         if index == lines.len() {
             let (style, points) = (SeriesStyle(index), Vec::new());
@@ -49,17 +49,17 @@ fn lines(drawn: &[Measured], shared: &Place, x: &str, figure: &Figure) -> Lines 
                 points,
             });
         }
-        let own = sample.place.number(x).map(|at| (at, spread));
+        let own = sample.key.number(x).map(|at| (at, spread));
         let points = (sample.curve.iter().copied().chain(own)).map(|(at, spread)| Point {
             spread: range(spread),
-            warning: (sample.doubted).then(|| "The generator was at its limit.".into()),
+            warning: (sample.limited).then(|| "The generator was at its limit.".into()),
             ..Point::at(at, spread.median)
         });
         lines[index].points.extend(points);
         lines[index].points.sort_by(|a, b| a.x.total_cmp(&b.x));
     }
     let label = match x {
-        "rate" if drawn[0].0.place.is_at_a_multiple() => "Offered load (times the capacity)",
+        "rate" if drawn[0].0.key.is_at_a_multiple() => "Offered load (times the capacity)",
         "rate" => "Offered load (requests a second)",
         _ => x,
     };
@@ -84,13 +84,13 @@ fn axis(label: &str, unit: Unit, values: impl Iterator<Item = f64>) -> Axis {
     }
 }
 
-fn bars(drawn: &[Measured], shared: &Place, figure: &Figure) -> Bars {
-    let mut contenders: Vec<&str> = drawn.iter().map(|(one, _)| one.place.contender()).collect();
+fn bars(drawn: &[Measured], shared: &CellKey, figure: &Figure) -> Bars {
+    let mut contenders: Vec<&str> = drawn.iter().map(|(one, _)| one.key.contender()).collect();
     contenders.dedup();
     let bar = |&(sample, spread): &Measured| {
-        let name = sample.place.apart_from(shared).to_string();
+        let name = sample.key.apart_from(shared).to_string();
         let earlier = contenders.iter();
-        let earlier = earlier.take_while(|name| **name != sample.place.contender());
+        let earlier = earlier.take_while(|name| **name != sample.key.contender());
         Bar {
             parts: vec![Part {
                 name: name.clone(),
@@ -99,7 +99,7 @@ fn bars(drawn: &[Measured], shared: &Place, figure: &Figure) -> Bars {
             }],
             name,
             spread: range(spread),
-            remark: figure.unit.show(spread.median) + if sample.doubted { " *" } else { "" },
+            remark: figure.unit.show(spread.median) + if sample.limited { " *" } else { "" },
         }
     };
     Bars {

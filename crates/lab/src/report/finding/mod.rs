@@ -10,7 +10,7 @@ use super::chart::Chart;
 use super::page::Section;
 use super::table::Table;
 use crate::analysis::finding::{
-    self, Figures, Finding, Interest, MOST_CHARTS, Rule, Ruling, Sample, Test, Verdict,
+    self, Figures, Finding, Judgement, MAX_CHARTS, Relevance, Rule, Sample, Test, Verdict,
 };
 use crate::results::study::StudyResult;
 use crate::stats::MedianRange;
@@ -19,8 +19,8 @@ use crate::units::Unit;
 
 const EXPLANATION: &str = "A rule is worked out once for each repeat, from runs that were made side by side, and is given as the median with the range. It holds if every repeat meets its bound, does not hold if all miss it on the same side, and is otherwise within the noise. A verdict needs three repeats. A finding holds if all of its measurable rules do, and does not hold if one does not. A star or a hollow marker means that the generator or its link was at its limit in some run.";
 
-/// What tells the files of a finding's charts apart.
-const CHART_WORDS: [&str; MOST_CHARTS] = ["", "2", "3", "4"];
+/// The suffixes of the file names of a finding's charts.
+const CHART_WORDS: [&str; MAX_CHARTS] = ["", "2", "3", "4"];
 
 pub struct Judged {
     id: String,
@@ -91,7 +91,7 @@ impl Judged {
             |rule: &Rule| Row::of(rule, rule.judge(&finding.scope, figures, samples), figures);
         let rules: Vec<Row> = finding.rules.iter().map(row).collect();
         let verdicts = rules.iter().map(|row| row.verdict);
-        let shown = (samples.iter()).filter(|one| finding.interest(&one.place) > Interest::None);
+        let shown = (samples.iter()).filter(|one| finding.relevance(&one.key) > Relevance::None);
         Self {
             id: finding.id.clone(),
             statement: finding.statement().into(),
@@ -100,7 +100,7 @@ impl Judged {
             verdict: verdicts.max().unwrap_or(Verdict::NotMeasured),
             rules,
             charts: (finding.charts.iter())
-                .filter_map(|picture| charts::draw(finding, picture, figures, samples))
+                .filter_map(|chart| charts::draw(finding, chart, figures, samples))
                 .collect(),
             counters: counters(shown, figures),
         }
@@ -154,15 +154,15 @@ impl Judged {
 }
 
 impl Row {
-    fn of(rule: &Rule, ruling: Ruling, figures: &Figures) -> Self {
+    fn of(rule: &Rule, judgement: Judgement, figures: &Figures) -> Self {
         let test = rule.test.as_ref();
         let unit = test.and_then(|test| figures.unit(&test.formula));
         let unit = unit.unwrap_or_default();
-        let measured = ruling.measured.map(|spread| {
-            let doubted = ruling.read.iter().any(|sample| sample.doubted);
-            let star = if doubted { " *" } else { "" };
-            let picked: Vec<_> = (ruling.picked.iter())
-                .map(|sample| sample.place.without("case").to_string())
+        let measured = judgement.measured.map(|spread| {
+            let limited = judgement.read.iter().any(|sample| sample.limited);
+            let star = if limited { " *" } else { "" };
+            let picked: Vec<_> = (judgement.picked.iter())
+                .map(|sample| sample.key.without("case").to_string())
                 .collect();
             match picked.join(" and ").as_str() {
                 "" => format!("{}{star}", ranged(spread, unit)),
@@ -174,7 +174,7 @@ impl Row {
             measured: measured.unwrap_or_else(|reason| reason),
             needs: test.map_or(String::new(), |test| needs(test, unit)),
             test: test.map_or(String::new(), |test| test.text.clone()),
-            verdict: ruling.verdict,
+            verdict: judgement.verdict,
         }
     }
 }
@@ -208,7 +208,7 @@ fn counters<'a>(samples: impl Iterator<Item = &'a Sample>, figures: &Figures) ->
             let spread = sample.spread(figures, name);
             spread.map_or(String::new(), |spread| figure.unit.show(spread.median))
         });
-        let first = [sample.place.to_string(), sample.repeats().to_string()];
+        let first = [sample.key.to_string(), sample.repeats().to_string()];
         table.push(None, first.into_iter().chain(medians).collect());
     }
     table

@@ -224,7 +224,7 @@ fn write_grid(f: &mut Formatter, table: &Table, step: &Step, columns: &[Column])
 }
 
 fn write_soak(f: &mut Formatter, run: &Run) -> fmt::Result {
-    let (Some(soaked), Some(load)) = (&run.measured.soak, &run.measured.load) else {
+    let (Some(result), Some(load)) = (&run.measured.soak, &run.measured.load) else {
         return Ok(());
     };
     let (name, case, repeat) = (&run.contender, &run.case, run.repeat + 1);
@@ -247,7 +247,7 @@ fn write_soak(f: &mut Formatter, run: &Run) -> fmt::Result {
             format_count(link.counters.lost)
         )?;
     }
-    write!(f, "{soaked}")
+    write!(f, "{result}")
 }
 
 fn write_standings(f: &mut Formatter, step: &Step) -> fmt::Result {

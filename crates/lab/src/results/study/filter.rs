@@ -1,4 +1,4 @@
-//! Where a point lies in a study's matrix, and how a finding selects points.
+//! Identifies a cell in a study's matrix, and selects cells for a finding.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
@@ -6,30 +6,30 @@ use std::fmt::{self, Display, Formatter};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::results::study::{Case, Pace, check_known};
+use crate::results::study::{Case, RateSpec, check_known};
 use crate::units;
 
 /// The case in which each series of `highwater-lab micro` counts as a contender.
 pub const MICRO: &str = "micro";
 
-/// No parameter can have the first of these names, and a bare word selects by it.
+/// The key under which a contender's name is kept. No parameter can have an empty name.
 const CONTENDER: &str = "";
 const CASE: &str = "case";
 const RATE: &str = "rate";
 const ANY: &str = "*";
 
-/// A point's contender, case and rate, and its value of each parameter that has several.
+/// A cell's contender, case and rate, and its value of each parameter that has several.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Place(BTreeMap<String, String>);
+pub struct CellKey(BTreeMap<String, String>);
 
 /// Such as `nginx|h2o, case=6kb, rate=2x`: for each name, the values that pass.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Filter(BTreeMap<String, Vec<String>>);
 
-impl Place {
+impl CellKey {
     /// A contender's name ends with its parameters, as in `python listen_queue=5`.
-    pub fn new(case: &Case, contender: &str, pace: Pace) -> Self {
+    pub fn new(case: &Case, contender: &str, pace: RateSpec) -> Self {
         let mut values = case.parameters.clone();
         let mut name = CONTENDER;
         for word in contender.split(' ') {
@@ -73,14 +73,14 @@ impl Place {
         rest
     }
 
-    /// What all of these have in common, but for their contender.
-    pub fn shared_by(places: &[Self]) -> Self {
-        let mut shared = places.first().map_or(BTreeMap::new(), |one| one.0.clone());
-        shared.retain(|name, value| places.iter().all(|other| other.0.get(name) == Some(value)));
+    /// The values that all of `keys` share, without the contender.
+    pub fn shared_by(keys: &[Self]) -> Self {
+        let mut shared = keys.first().map_or(BTreeMap::new(), |one| one.0.clone());
+        shared.retain(|name, value| keys.iter().all(|other| other.0.get(name) == Some(value)));
         Self(shared).without(CONTENDER)
     }
 
-    /// What tells it from others with which it has `shared` in common.
+    /// This key without the names that `shared` has.
     pub fn apart_from(&self, shared: &Self) -> Self {
         let mut own = self.clone();
         own.0.retain(|name, _| !shared.0.contains_key(name));
@@ -88,7 +88,7 @@ impl Place {
     }
 }
 
-impl Display for Place {
+impl Display for CellKey {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         // A case that is named for its parameter would only be said twice.
         let case = self.0.get(CASE).filter(|case| !self.0.contains_key(*case));
@@ -101,17 +101,18 @@ impl Display for Place {
 }
 
 impl Filter {
-    /// This one, and `outer` for the names on which this one is silent.
+    /// This filter, plus the terms of `outer` for names that this one does not mention.
     pub fn within(&self, outer: &Self) -> Self {
         let both = outer.0.clone().into_iter().chain(self.0.clone());
         Self(both.filter(|(name, _)| !self.frees(name)).collect())
     }
 
-    /// A point that lacks a parameter passes, so a contender without it can stand beside others.
-    pub fn admits(&self, place: &Place) -> bool {
+    /// A cell that lacks a parameter passes, so that a contender without it can be compared with
+    /// others.
+    pub fn admits(&self, key: &CellKey) -> bool {
         (self.0.iter()).all(|(name, passing)| {
-            self.frees(name) || place.0.get(name).is_none_or(|own| passing.contains(own))
-        }) && self.is_of_micro() == (place.0.get(CASE).is_some_and(|case| case == MICRO))
+            self.frees(name) || key.0.get(name).is_none_or(|own| passing.contains(own))
+        }) && self.is_of_micro() == (key.0.get(CASE).is_some_and(|case| case == MICRO))
     }
 
     pub fn is_of_micro(&self) -> bool {
@@ -122,21 +123,21 @@ impl Filter {
         self.0.is_empty()
     }
 
-    pub fn check_names(&self, places: &[Place]) -> Result<()> {
-        let parameters = places.iter().flat_map(|place| place.0.keys());
+    pub fn check_names(&self, keys: &[CellKey]) -> Result<()> {
+        let parameters = keys.iter().flat_map(|key| key.0.keys());
         let parameters: Vec<_> = parameters.filter(|name| *name != CONTENDER).collect();
         for (name, values) in self.0.iter().filter(|(name, _)| !self.frees(name)) {
             let what = if name == CONTENDER { "contender" } else { name };
             if name != CONTENDER {
                 check_known("list of values", [name], parameters.clone())?;
             }
-            let known = places.iter().filter_map(|place| place.0.get(name));
+            let known = keys.iter().filter_map(|key| key.0.get(name));
             check_known(what, values, known.collect())?;
         }
         Ok(())
     }
 
-    pub fn check_count(&self, found: &[&Place], takes_several: bool) -> Result<(), String> {
+    pub fn check_count(&self, found: &[&CellKey], takes_several: bool) -> Result<(), String> {
         match found {
             [] => Err(format!("no run matches [{self}]")),
             [one, other, ..] if !takes_several => Err(format!(
@@ -159,7 +160,7 @@ impl TryFrom<String> for Filter {
         for term in text.split(',').filter(|term| !term.trim().is_empty()) {
             let (name, values) = term.split_once('=').unwrap_or((CONTENDER, term));
             let value = |value: &str| match (name.trim(), value.trim()) {
-                (RATE, rate) if rate != ANY => Ok(rate.parse::<Pace>()?.to_string()),
+                (RATE, rate) if rate != ANY => Ok(rate.parse::<RateSpec>()?.to_string()),
                 (_, value) => Ok(value.to_owned()),
             };
             let values = values.split('|').map(value).collect::<Result<_>>()?;

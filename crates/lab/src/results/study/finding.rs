@@ -21,7 +21,7 @@ pub struct Finding {
     pub scope: Filter,
     pub rules: Vec<Rule>,
     #[serde(default)]
-    pub charts: Vec<Picture>,
+    pub charts: Vec<ChartSpec>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub struct Rule {
 /// One of a finding's `charts`: lines against `x`, or without it a bar for each point.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Picture {
+pub struct ChartSpec {
     pub y: String,
     pub x: Option<String>,
     #[serde(default)]

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::Filter;
 use crate::units;
 
-/// Bounds the depth of recursion.
-const MOST_BYTES: usize = 1000;
+/// The longest formula, which bounds the parser's recursion.
+const MAX_BYTES: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub enum Formula {
@@ -49,7 +49,7 @@ pub struct Test {
 
 impl Formula {
     pub fn parse(text: &str) -> Result<Self> {
-        ensure!(text.len() <= MOST_BYTES, "it is over {MOST_BYTES} bytes");
+        ensure!(text.len() <= MAX_BYTES, "it is over {MAX_BYTES} bytes");
         let mut rest = Parser(text);
         let formula = rest.sum()?;
         ensure!(rest.0.trim().is_empty(), rest.expected("+, -, * or /"));

@@ -14,12 +14,12 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::results::{Breakdown, Histogram, Machine, RunResult, Usage, save, tag};
-pub use filter::{Filter, MICRO, Place};
-pub use finding::{Figure, Finding, Picture, Rule};
+pub use filter::{CellKey, Filter, MICRO};
+pub use finding::{ChartSpec, Figure, Finding, Rule};
 pub use formula::Test;
 pub use names::{check_known, is_name};
-pub use pace::Pace;
-use soak::Soaked;
+pub use pace::RateSpec;
+use soak::SoakResult;
 
 /// The `format` field of a study's file.
 pub const FORMAT: &str = "highwater-lab/study";
@@ -153,7 +153,7 @@ pub struct Measured {
     pub backend_counters: Option<serde_json::Value>,
     /// What a soak found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub soak: Option<Soaked>,
+    pub soak: Option<SoakResult>,
 }
 
 /// A run in which the contender was the generator.

@@ -9,13 +9,13 @@ use crate::results::study::Rate;
 use crate::units;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pace {
+pub enum RateSpec {
     ClosedLoop,
     PerSecond(f64),
     TimesCapacity(f64),
 }
 
-impl Pace {
+impl RateSpec {
     pub fn of(rate: Option<Rate>) -> Self {
         rate.map_or(Self::ClosedLoop, |rate| {
             (rate.multiple).map_or(Self::PerSecond(rate.per_second), Self::TimesCapacity)
@@ -23,22 +23,22 @@ impl Pace {
     }
 }
 
-impl FromStr for Pace {
+impl FromStr for RateSpec {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let pace = match text.trim().strip_suffix('x') {
-            _ if text.trim() == "max" => Some(Pace::ClosedLoop),
+            _ if text.trim() == "max" => Some(RateSpec::ClosedLoop),
             Some(multiple) => (multiple.trim().parse().ok())
                 .filter(|multiple: &f64| multiple.is_finite() && *multiple > 0.0)
-                .map(Pace::TimesCapacity),
-            None => units::parse_rate(text).ok().map(Pace::PerSecond),
+                .map(RateSpec::TimesCapacity),
+            None => units::parse_rate(text).ok().map(RateSpec::PerSecond),
         };
         pace.with_context(|| format!("rate: {text:?} is not a rate such as 500, 20k, 2x or max"))
     }
 }
 
-impl fmt::Display for Pace {
+impl fmt::Display for RateSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ClosedLoop => f.write_str("max"),

@@ -7,29 +7,29 @@ use serde::{Deserialize, Serialize};
 use crate::results::{Outcomes, RunResult};
 use crate::units::{format_count, format_size};
 
-/// An allocator keeps what the busiest moment needed, and a longer run has a busier one.
+/// Allowed growth: an allocator keeps its peak, and a longer run has a higher peak.
 const MEMORY_ALLOWANCE_BYTES: u64 = 16 << 20;
-/// In a shorter run, one death of both back ends is too large a share.
-const FEWEST_FOR_A_SHARE: u64 = 1_000;
+/// With fewer requests, one kill of both back ends would fail too large a share of them.
+const MIN_REQUESTS_FOR_SHARE: u64 = 1_000;
 
-/// Its counts include the warm-up.
+/// A soak's counts, which include the warm-up, and its verdict.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Soaked {
+pub struct SoakResult {
     #[serde(flatten)]
-    pub seen: Seen,
+    pub seen: ClientCounts,
     #[serde(flatten)]
-    pub done: Done,
-    pub at_start: Held,
-    pub after_warmup: Held,
-    pub at_end: Held,
+    pub done: FaultCounts,
+    pub at_start: Resources,
+    pub after_warmup: Resources,
+    pub at_end: Resources,
     /// Why the server failed. It passed if there is none.
     pub faults: Vec<String>,
 }
 
-/// The clients' part.
+/// What the clients checked, and how many of them aborted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Seen {
-    /// Of all bodies, as they were sent.
+pub struct ClientCounts {
+    /// The size of all bodies, before decompression.
     #[serde(rename = "bytes_checked")]
     pub bytes: u64,
     pub wrong_replies: u64,
@@ -39,22 +39,22 @@ pub struct Seen {
     pub clients_silent: u64,
 }
 
-/// What was done on the server's side.
+/// The faults that were injected.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Done {
+pub struct FaultCounts {
     pub files_replaced: u64,
     pub backends_killed: u64,
     pub reloads: u64,
 }
 
-/// What the server held at rest.
+/// What the server held while idle.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Held {
+pub struct Resources {
     pub descriptors: u64,
     pub memory_bytes: u64,
 }
 
-impl Held {
+impl Resources {
     /// The most that a server may hold at the end, if it held this after the warm-up.
     pub fn with_allowance(mut self) -> Self {
         self.memory_bytes += MEMORY_ALLOWANCE_BYTES;
@@ -62,7 +62,7 @@ impl Held {
     }
 }
 
-impl Soaked {
+impl SoakResult {
     pub fn judge(&mut self, load: &RunResult) {
         let (before, after) = (self.after_warmup, self.at_end);
         if let Some(first) = self.seen.wrong_samples.first() {
@@ -101,16 +101,16 @@ impl Soaked {
 
 fn shortfall(row: &str, outcomes: &Outcomes) -> Option<String> {
     let (good, all) = (outcomes.good, outcomes.total());
-    // Every other row has some requests for the back ends that die.
+    // Every row but those of files includes requests for the back ends that get killed.
     let percent = if row.starts_with("file") { 99 } else { 90 };
     if good == 0 {
         return Some(format!("no good reply for `{row}`"));
     }
-    (all >= FEWEST_FOR_A_SHARE && good * 100 < all * percent)
+    (all >= MIN_REQUESTS_FOR_SHARE && good * 100 < all * percent)
         .then(|| format!("{good} good replies of {all} for `{row}`, where {percent}% are needed"))
 }
 
-impl Display for Soaked {
+impl Display for SoakResult {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let (Self { seen, done, .. }, count) = (self, format_count);
         let (bytes, wrong) = (format_size(seen.bytes), count(seen.wrong_replies));
@@ -175,10 +175,10 @@ mod tests {
 
     #[test]
     fn a_panic_is_a_fault() {
-        let mut soaked = Soaked::default();
-        soaked.judge_counters(&serde_json::json!({ "panics": 0 }));
-        assert_eq!(soaked.verdict(), "passed");
-        soaked.judge_counters(&serde_json::json!({ "panics": 2 }));
-        assert_eq!(soaked.verdict(), "failed: panics: 2");
+        let mut result = SoakResult::default();
+        result.judge_counters(&serde_json::json!({ "panics": 0 }));
+        assert_eq!(result.verdict(), "passed");
+        result.judge_counters(&serde_json::json!({ "panics": 2 }));
+        assert_eq!(result.verdict(), "failed: panics: 2");
     }
 }

@@ -7,8 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{NO_LINK, check_known};
 use crate::link::Spec;
-use crate::study::file::{Choices, Parameters, SETTINGS, StudyFile};
-use crate::study::form::Form;
+use crate::study::spec::{Choices, Parameters, Profile, SETTINGS, StudyFile};
 
 /// The part of a study to run.
 #[derive(Default, clap::Args)]
@@ -47,19 +46,19 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn whole(form: Form) -> Self {
+    pub fn whole(profile: Profile) -> Self {
         Self {
-            quick: form == Form::Quick,
-            smoke: form == Form::Smoke,
+            quick: profile == Profile::Quick,
+            smoke: profile == Profile::Smoke,
             ..Self::default()
         }
     }
 
-    pub fn form(&self) -> Form {
+    pub fn profile(&self) -> Profile {
         match (self.quick, self.smoke) {
-            (true, _) => Form::Quick,
-            (_, true) => Form::Smoke,
-            _ => Form::Full,
+            (true, _) => Profile::Quick,
+            (_, true) => Profile::Smoke,
+            _ => Profile::Full,
         }
     }
 
@@ -69,13 +68,17 @@ impl Selection {
         let tables = tables.chain(file.cases.iter().map(|case| &case.parameters));
         let settings = SETTINGS.map(String::from);
         let known: Vec<_> = tables.flat_map(BTreeMap::keys).chain(&settings).collect();
-        for form in [Form::Quick, Form::Smoke] {
-            let table = form.name().unwrap_or_default();
-            check_known("parameter", file.changes(form, None).keys(), known.clone())
-                .with_context(|| format!("in [{table}]"))?;
+        for profile in [Profile::Quick, Profile::Smoke] {
+            let table = profile.name().unwrap_or_default();
+            check_known(
+                "parameter",
+                file.changes(profile, None).keys(),
+                known.clone(),
+            )
+            .with_context(|| format!("in [{table}]"))?;
             for case in &file.cases {
                 let own = case.parameters.keys().chain(&settings).collect();
-                check_known("parameter", file.changes(form, Some(case)).keys(), own)
+                check_known("parameter", file.changes(profile, Some(case)).keys(), own)
                     .with_context(|| format!("in `{table}` of the case {}", case.name))?;
             }
         }

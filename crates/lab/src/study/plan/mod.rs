@@ -1,0 +1,287 @@
+//! Multiplies out a study's parameters, and narrows them to what the command line selects.
+
+mod commands;
+mod files;
+mod load;
+mod profile;
+pub mod programs;
+mod selection;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::spec::template::{self, Values};
+use super::spec::{CaseTable, Choices, Parameters, Profile, Program, StudyFile};
+use crate::analysis::finding::MICRO;
+use crate::link::Spec;
+use crate::results::study::{Case, Role};
+pub use crate::results::study::{RateSpec, check_known};
+use crate::units;
+pub use commands::{LoadSpec, Location, Missing, RunSpec};
+pub use files::FileSet;
+pub use load::reason_of;
+pub use profile::RepeatPolicy;
+pub use selection::Selection;
+
+const DEFAULT_REPEATS: u32 = 5;
+const DEFAULT_SETTINGS: [(&str, &str); 5] = [
+    ("duration", "5s"),
+    ("warmup", "1s"),
+    ("timeout", "2s"),
+    ("cpu_share", "100%"),
+    ("link", NO_LINK),
+];
+const NO_LINK: &str = "none";
+
+/// Bounds the memory that a plan takes.
+const MAX_COMBINATIONS: usize = 10_000;
+
+pub struct Plan<'a> {
+    pub profile: Profile,
+    pub runs_micro: bool,
+    pub workloads: Vec<Workload<'a>>,
+    /// Every contender, selected or not, in the file's order.
+    pub contenders: Vec<Contender<'a>>,
+    /// In a study of generators, the one server that they load.
+    pub target: Option<Contender<'a>>,
+}
+
+/// A case with one value for each parameter but the rate.
+pub struct Workload<'a> {
+    pub case: Case,
+    pub table: &'a CaseTable,
+    pub repeats: u32,
+    pub server_cores: usize,
+    /// Whether the server's work counts until the last reply.
+    pub drain: bool,
+    pub rates: Vec<RateSpec>,
+    /// By contender, since a contender's parameters override the case's.
+    settings: BTreeMap<String, Settings>,
+}
+
+/// A case's settings for one contender, with every parameter filled in.
+pub struct Settings {
+    pub values: Values,
+    pub duration: Duration,
+    pub warmup: Duration,
+    pub timeout: Duration,
+    /// `None` at full speed.
+    pub cpu_share: Option<f64>,
+    pub link: Option<Spec>,
+    pub files: FileSet,
+}
+
+/// A server or generator with one value for each of its parameters.
+pub struct Contender<'a> {
+    pub name: String,
+    pub program: &'a Program,
+    pub values: Values,
+    pub selected: bool,
+}
+
+/// One value for each parameter. `label` has only the parameters that have several values.
+#[derive(Clone, Default)]
+struct Combination {
+    values: Values,
+    label: Values,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(file: &'a StudyFile, selection: &Selection) -> Result<Self> {
+        let (profile, asked) = (selection.profile(), selection.overrides(file)?);
+        let changed = |case| {
+            let (everywhere, here) = (file.changes(profile, None), file.changes(profile, case));
+            let all = everywhere.into_iter().chain(here).chain(asked.clone());
+            all.collect::<Parameters>()
+        };
+        let overrides = changed(None);
+        let shortens = |case| !file.changes(profile, Some(case)).is_empty();
+        ensure!(
+            profile != Profile::Quick
+                || !(file.findings.is_empty() && file.changes(profile, None).is_empty())
+                || file.cases.iter().any(shortens),
+            "--quick needs a study with findings or a [quick] table"
+        );
+        let mut servers = contenders(&file.servers, &overrides)?;
+        let (mut contenders, target) = if file.generators.is_empty() {
+            (servers, None)
+        } else {
+            let one = servers.len() == 1;
+            ensure!(one, "the generators' server takes one value a parameter");
+            (contenders(&file.generators, &overrides)?, servers.pop())
+        };
+
+        let names = contenders.iter().flat_map(|e| [&e.program.name, &e.name]);
+        check_known("contender", &selection.only, names.collect())?;
+        for contender in contenders.iter_mut().filter(|_| !selection.only.is_empty()) {
+            let named = |name: &String| [&contender.name, &contender.program.name].contains(&name);
+            contender.selected = selection.only.iter().any(named);
+        }
+
+        let micro = (!file.micro.is_empty()).then(|| MICRO.to_owned());
+        let names = file.cases.iter().map(|case| &case.name).chain(&micro);
+        check_known("case", &selection.cases, names.collect())?;
+        let runs_micro = micro.is_some_and(|micro| {
+            selection.cases.contains(&micro) || selection.cases.len() + selection.only.len() == 0
+        });
+        let mut plan = Self {
+            profile,
+            runs_micro,
+            workloads: Vec::new(),
+            contenders,
+            target,
+        };
+        for table in &file.cases {
+            if selection.cases.is_empty() || selection.cases.contains(&table.name) {
+                let expanded = plan.expand(table, &changed(Some(table)), selection);
+                let expanded = expanded.with_context(|| format!("in the case {}", table.name))?;
+                plan.workloads.extend(expanded);
+            }
+        }
+        Ok(plan)
+    }
+
+    /// The contender whose capacity a rate such as `2x` multiplies: the subject, or else the first.
+    pub fn reference(&self) -> &Contender<'a> {
+        let is_subject = |contender: &&Contender| contender.program.role == Role::Subject;
+        (self.contenders.iter().find(is_subject)).unwrap_or(&self.contenders[0])
+    }
+
+    /// One workload for each combination of a case's parameters.
+    fn expand(
+        &self,
+        table: &'a CaseTable,
+        overrides: &Parameters,
+        selection: &Selection,
+    ) -> Result<Vec<Workload<'a>>> {
+        let mut parameters = table.parameters.clone();
+        for (name, value) in DEFAULT_SETTINGS {
+            let default = Choices(vec![value.into()]);
+            parameters.entry(name.into()).or_insert(default);
+        }
+        let written = parameters.remove("rate");
+        let rates = match overrides.get("rate").or(written.as_ref()) {
+            Some(rates) => rates.0.iter().map(|rate| rate.parse()).collect(),
+            None => Ok(vec![RateSpec::ClosedLoop]),
+        }?;
+        let written = table.repeats.map_or(DEFAULT_REPEATS, u32::from);
+        let repeats = (selection.repeats).map_or(selection.profile().repeats(written), u32::from);
+        let needs_capacity = rates
+            .iter()
+            .any(|it| matches!(it, RateSpec::TimesCapacity(_)));
+        let is_needed = |contender: &&Contender| {
+            contender.takes_part_in(table)
+                || (needs_capacity && contender.name == self.reference().name)
+        };
+        let workload = |Combination { values, label }| {
+            let settings = self.contenders.iter().filter(is_needed).map(|contender| {
+                let mut values = values.clone();
+                let programs = self.target.iter().chain([contender]);
+                values.extend(programs.flat_map(|program| program.values.clone()));
+                let settings = Settings::new(table, values, selection);
+                let settings = settings.with_context(|| format!("for {}", contender.name))?;
+                Ok((contender.name.clone(), settings))
+            });
+            Ok(Workload {
+                server_cores: table.server_cores.map_or(1, usize::from),
+                drain: table.drain.unwrap_or_default(),
+                case: Case {
+                    name: table.name.clone(),
+                    parameters: label,
+                },
+                table,
+                repeats,
+                rates: rates.clone(),
+                settings: settings.collect::<Result<_>>()?,
+            })
+        };
+        let combinations = combinations(&parameters, overrides)?;
+        combinations.into_iter().map(workload).collect()
+    }
+}
+
+impl Workload<'_> {
+    /// The contender must take part in the case, or be [`Plan::reference`].
+    pub fn settings(&self, contender: &Contender) -> &Settings {
+        &self.settings[&contender.name]
+    }
+}
+
+impl Settings {
+    fn new(table: &CaseTable, mut values: Values, selection: &Selection) -> Result<Self> {
+        for (name, _) in DEFAULT_SETTINGS {
+            values.insert(name.into(), template::fill(&values[name], &values)?);
+        }
+        let warmup = setting(&values, "warmup", units::parse_duration)?;
+        let drains = table.drain.unwrap_or_default();
+        ensure!(!drains || warmup.is_zero(), "`drain` needs a warmup of 0");
+        Ok(Self {
+            duration: setting(&values, "duration", units::parse_nonzero_duration)?,
+            warmup,
+            timeout: setting(&values, "timeout", units::parse_nonzero_duration)?,
+            cpu_share: setting(&values, "cpu_share", parse_share)?,
+            link: selection.link(&values["link"])?,
+            files: FileSet::new(&table.files, &values)?,
+            values,
+        })
+    }
+}
+
+impl Contender<'_> {
+    pub fn takes_part_in(&self, case: &CaseTable) -> bool {
+        let cases = self.program.cases.as_ref();
+        cases.is_none_or(|cases| cases.contains(&case.name))
+    }
+}
+
+fn contenders<'a>(programs: &'a [Program], overrides: &Parameters) -> Result<Vec<Contender<'a>>> {
+    let mut contenders = Vec::new();
+    for program in programs {
+        for Combination { values, label } in combinations(&program.parameters, overrides)? {
+            let label = label.iter().map(|(name, value)| format!(" {name}={value}"));
+            contenders.push(Contender {
+                name: program.name.clone() + &label.collect::<String>(),
+                program,
+                values,
+                selected: true,
+            });
+        }
+    }
+    Ok(contenders)
+}
+
+fn combinations(parameters: &Parameters, overrides: &Parameters) -> Result<Vec<Combination>> {
+    let mut all = vec![Combination::default()];
+    for (name, Choices(written)) in parameters {
+        let choices = overrides.get(name).map_or(written, |choices| &choices.0);
+        ensure!(
+            all.len() * choices.len() <= MAX_COMBINATIONS,
+            "the parameters have more than {MAX_COMBINATIONS} combinations"
+        );
+        let extend = |mut combination: Combination, value: &String| {
+            combination.values.insert(name.clone(), value.clone());
+            // A list that was narrowed to one value keeps its label, and so its saved runs.
+            if written.len().max(choices.len()) > 1 {
+                combination.label.insert(name.clone(), value.clone());
+            }
+            combination
+        };
+        all = (all.iter())
+            .flat_map(|so_far| choices.iter().map(|value| extend(so_far.clone(), value)))
+            .collect();
+    }
+    Ok(all)
+}
+
+fn setting<T>(values: &Values, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<T> {
+    parse(&values[name]).map_err(|reason| anyhow!("{name}: {reason}"))
+}
+
+fn parse_share(text: &str) -> Result<Option<f64>, String> {
+    match units::parse_percent(text) {
+        Ok(share @ 0.01..) => Ok((share < 1.0).then_some(share)),
+        _ => Err(format!("{text:?} is not a percentage from 1% to 100%")),
+    }
+}

@@ -1,0 +1,87 @@
+//! The child process that carries out one job, and answers on its standard output.
+
+use std::process::{self, ExitCode};
+use std::{fs, io, thread};
+
+use anyhow::{Context, Result};
+
+use super::soak;
+use super::testbed::job::{Answer, Client, Cores, Crashed, Job, Order, Stage};
+use super::testbed::server::Server;
+use super::testbed::throttle::Throttle;
+use super::testbed::{children, client, isolation};
+use crate::link::ServerEnd;
+use crate::probe::Probe;
+use crate::results::study::Measured;
+
+impl Stage {
+    pub fn run(self) -> Result<ExitCode> {
+        let measured = match self {
+            Self::Isolate => match isolation::create() {
+                Ok(()) => {
+                    let done = Self::Isolated.command().status()?.success();
+                    return Ok(ExitCode::from(u8::from(!done)));
+                }
+                Err(error) => Err(error),
+            },
+            Self::Application => return soak::backend::run(),
+            Self::Isolated | Self::Shared => self.carry_out_order(),
+        };
+        let answer: Answer =
+            measured.map_err(|error| (format!("{error:#}"), error.is::<Crashed>()));
+        // If this fails the study is gone, and nobody is left to tell.
+        let sent = serde_json::to_writer(io::stdout().lock(), &answer);
+        Ok(ExitCode::from(u8::from(sent.is_err())))
+    }
+
+    fn carry_out_order(self) -> Result<Measured> {
+        let mut line = String::new();
+        io::stdin().read_line(&mut line)?;
+        let order: Order = serde_json::from_str(&line).context("cannot read the point")?;
+        let mut server_end = None;
+        if self == Self::Isolated {
+            // `isolation::settle` drops the capability to change this network, so do this first.
+            let link = order.job.as_ref().and_then(|job| job.link.as_ref());
+            server_end = link.map(|(spec, _)| ServerEnd::create(spec)).transpose()?;
+            isolation::settle(&order.job.as_ref().map(Job::sysctls).unwrap_or_default())?;
+        }
+        children::adopt_orphans()?;
+        thread::spawn(move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            children::end_all_then(|| {
+                let _ = fs::remove_dir_all(order.scratch);
+                process::exit(1)
+            })
+        });
+        let measured = order.job.map(|job| measure(&job, &order.cores, server_end));
+        children::end_all_then(|| measured.unwrap_or(Ok(Measured::default())))
+    }
+}
+
+fn measure(job: &Job, cores: &Cores, server_end: Option<ServerEnd>) -> Result<Measured> {
+    // A running process's CPU clock lags by up to a tick. Reading it from the same core guarantees
+    // that the process is not running.
+    children::pin_to(&cores.server)?;
+    let backend = Server::start_backend(job, &cores.client)?;
+    let server = Server::start(job, &cores.server)?;
+    let mut probe = Probe::new(server.pid());
+    let throttle = job
+        .cpu_share
+        .map(|share| Throttle::start(server.pid(), share, cores.clone()));
+    let mut measured = match &job.client {
+        Client::Soak(plan) => soak::run(job, plan, &cores.client, &server, &mut probe, server_end),
+        _ => client::run(job, cores, &server, &mut probe, server_end),
+    }?;
+    let cpu_share = throttle.and_then(Throttle::finish);
+    backend.as_ref().map_or(Ok(()), Server::check_running)?;
+    let counters = server.stop();
+    if let (Some(result), Some(counters)) = (&mut measured.soak, &counters) {
+        result.judge_counters(counters);
+    }
+    Ok(Measured {
+        cpu_share,
+        counters,
+        backend_counters: backend.and_then(Server::stop),
+        ..measured
+    })
+}
