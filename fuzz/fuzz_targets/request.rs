@@ -2,14 +2,17 @@
 #![no_main]
 
 use highwater_fuzz::{LIMITS, scan_both_ways};
-use highwater_http::{Framing, Known};
+use highwater_http::{Framing, Known, RequestBuf};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((request, len)) =
-        scan_both_ways(input, |scanner, input| scanner.request(input, &LIMITS))
-    else {
+    let Some((head, len)) = scan_both_ways(input, |scanner, input| {
+        let index = &mut Default::default();
+        let parsed = scanner.request(input, &LIMITS, index)?;
+        Ok(parsed.map(|(request, len)| (RequestBuf::new(&request), len)))
+    }) else {
         return;
     };
+    let request = head.get();
     assert!(len <= LIMITS.head_bytes && input[..len].ends_with(b"\r\n\r\n"));
     assert!(
         input[..len]
@@ -23,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(fields.iter().count() <= LIMITS.fields && count("host") <= 1);
     assert!(count("content-length") + count("transfer-encoding") <= 1);
     assert_eq!(
-        request.framing == Framing::Chunked,
+        request.framing() == Framing::Chunked,
         count("transfer-encoding") == 1
     );
     for known in Known::ALL {

@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }) else {
         return;
     };
-    assert!(len <= LIMITS.head_bytes && input[..len].ends_with(b"\r\n\r\n"));
+    assert!(len <= LIMITS.head_bytes && input[..len].ends_with(b"\n"));
     assert!(head.status.has_body() || head.framing == Framing::None);
     assert!(!head.keep_alive || head.framing != Framing::UntilClose);
 });

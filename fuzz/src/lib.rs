@@ -42,7 +42,9 @@ pub fn with_field(name: &str, value: &[u8], check: impl FnOnce(&Request)) {
         b"\r\n\r\n",
     ]
     .concat();
-    if let Ok(Some((request, _))) = HeadScanner::default().request(&head, &Limits::default()) {
+    let index = &mut Default::default();
+    if let Ok(Some((request, _))) = HeadScanner::default().request(&head, &Limits::default(), index)
+    {
         check(&request);
     }
 }

@@ -36,6 +36,8 @@ pub struct BodyDecoder {
     allowed: u64,
     overhead: u16,
     state: State,
+    /// Accepts a bare LF for CRLF, and white space after a chunk size.
+    is_lenient: bool,
 }
 
 /// What the next byte should be.
@@ -74,6 +76,15 @@ impl BodyDecoder {
             allowed: max_bytes,
             overhead: 0,
             state,
+            is_lenient: false,
+        }
+    }
+
+    /// For a response, in which whatever has only one meaning is accepted.
+    pub fn for_response(framing: Framing) -> Self {
+        Self {
+            is_lenient: true,
+            ..Self::new(framing, u64::MAX)
         }
     }
 
@@ -106,20 +117,29 @@ impl BodyDecoder {
                     let content = self.content(&input[at..])?;
                     return Ok((at + content.len(), content));
                 }
-                before => {
-                    self.state = self.after_framing(byte)?;
-                    if matches!(self.state, State::TrailerName)
-                        || matches!(
-                            before,
-                            State::TrailerName | State::TrailerValue | State::TrailerLf
-                        )
-                    {
-                        on_trailer(byte);
+                State::SizeLf | State::ChunkLf | State::TrailerLf | State::LastLf => {
+                    self.step(byte, &mut on_trailer)?
+                }
+                _ => {
+                    if byte == b'\n' && self.is_lenient {
+                        self.step(b'\r', &mut on_trailer)?;
                     }
+                    self.step(byte, &mut on_trailer)?;
                 }
             }
         }
         Ok((input.len(), &[]))
+    }
+
+    /// Takes one byte of chunk framing.
+    fn step(&mut self, byte: u8, on_trailer: &mut impl FnMut(u8)) -> Result<(), Refusal> {
+        use State::{TrailerLf, TrailerName, TrailerValue};
+        let was_in_trailer = matches!(self.state, TrailerName | TrailerValue | TrailerLf);
+        self.state = self.after_framing(byte)?;
+        if was_in_trailer || self.state == TrailerName {
+            on_trailer(byte);
+        }
+        Ok(())
     }
 
     /// Whether the whole body has been consumed. Never true for [`Framing::UntilClose`].
@@ -167,6 +187,7 @@ impl BodyDecoder {
         }
         Ok(match (self.state, byte) {
             (Size | Extension, b'\r') => SizeLf,
+            (SpaceAfterSize, b'\r') if self.is_lenient => SizeLf,
             (Size | SpaceAfterSize, b' ' | b'\t') => SpaceAfterSize,
             (Size | SpaceAfterSize, b';') => Extension,
             (SizeStart | Size | SpaceAfterSize, _) => {

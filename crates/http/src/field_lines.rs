@@ -5,7 +5,7 @@ use std::iter;
 use crate::syntax::split_once;
 
 /// Lines that are known to be well formed. Names match in any case, and values come without the
-/// white space around them.
+/// white space around them. In a back end's head a line may end with a bare LF.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FieldLines<'a>(pub &'a [u8]);
 
@@ -35,11 +35,14 @@ impl<'a> FieldLines<'a> {
             && self.named(name).next().is_some()
     }
 
-    /// Appends the lines whose name and value `keep` accepts, as they were written.
+    /// Appends the lines whose name and value `keep` accepts, each ended by CRLF.
     pub fn copy_if(self, out: &mut Vec<u8>, mut keep: impl FnMut(&'a [u8], &'a [u8]) -> bool) {
         for line in self.whole() {
             if name_and_value(line).is_some_and(|(name, value)| keep(name, value)) {
                 out.extend_from_slice(line);
+                if !line.ends_with(b"\r\n") {
+                    out.insert(out.len() - 1, b'\r');
+                }
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The syntax of a head: a start line, field lines and a blank line, each ended by CRLF.
+//! The syntax of a head: a start line, field lines and a blank line, each ended by CRLF. In a
+//! response a bare LF ends a line too (RFC 9112 section 2.2).
 //!
 //! A scan that runs out of input leaves the cursor where it stopped. The next one looks again at no
 //! more than the few bytes of a method and a version.
@@ -43,6 +44,12 @@ enum State {
     Value,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LineEnds {
+    Crlf,
+    CrlfOrLf,
+}
+
 pub(super) struct Scanned<'a, T> {
     pub start_line: T,
     pub field_lines: &'a [u8],
@@ -75,6 +82,7 @@ impl Cursor {
         &mut self,
         input: &'a [u8],
         limits: &Limits,
+        ends: LineEnds,
         start_line: impl Fn(&mut Self, &'a [u8]) -> Result<T, Stop>,
         mut on_field: impl FnMut(Range<usize>, Range<usize>),
     ) -> Result<Option<Scanned<'a, T>>, Refusal> {
@@ -87,16 +95,16 @@ impl Cursor {
                 if cursor.state == State::StartLine {
                     start_line(&mut cursor, input)?;
                 }
-                cursor.field_lines(input, limits, |_, _| ())?;
+                cursor.field_lines(input, limits, ends, |_, _| ())?;
             }
             cursor = Self::default();
             let line = start_line(&mut cursor, input)?;
             let first = cursor.at as usize;
-            let blank = cursor.field_lines(input, limits, &mut on_field)?;
+            let blank = cursor.field_lines(input, limits, ends, &mut on_field)?;
             Ok(Scanned {
                 start_line: line,
                 field_lines: &input[first..blank],
-                len: blank + 2,
+                len: line_end(input, blank, ends)?,
             })
         };
         match scan() {
@@ -150,15 +158,17 @@ impl Cursor {
         let code = decimal(&text[9..]).filter(|&code| code >= 100);
         let status = Status(code.ok_or(NOT_A_RESPONSE)? as u16);
         // Some servers leave out the space along with the reason phrase.
-        if !matches!(byte(input, text.len())?, b' ' | b'\r') {
+        if !matches!(byte(input, text.len())?, b' ' | b'\r' | b'\n') {
             return Err(NOT_A_RESPONSE.into());
         }
 
         let from = text.len().max(self.at as usize);
         let end = from + text_span(&input[from..]);
         self.at = end as u32;
-        line_end(input, end)?;
-        self.pause(State::BetweenLines, end + 2);
+        self.pause(
+            State::BetweenLines,
+            line_end(input, end, LineEnds::CrlfOrLf)?,
+        );
         Ok((version, status))
     }
 
@@ -169,6 +179,7 @@ impl Cursor {
         &mut self,
         input: &[u8],
         limits: &Limits,
+        ends: LineEnds,
         mut note: impl FnMut(Range<usize>, Range<usize>),
     ) -> Result<usize, Stop> {
         let max_fields = u16::try_from(limits.fields).unwrap_or(u16::MAX);
@@ -177,7 +188,7 @@ impl Cursor {
             if self.state == State::BetweenLines {
                 let first = byte(input, at)?;
                 if !TOKEN.contains(first) {
-                    return blank_line(input, at, first).map(|()| at);
+                    return blank_line(input, at, first, ends).map(|_| at);
                 }
                 if self.fields == max_fields {
                     return Err(TOO_MANY_FIELDS.into());
@@ -199,8 +210,7 @@ impl Cursor {
             at += value.len();
             self.pause(State::Value, at);
             let start = at - value.trim_ascii_start().len();
-            line_end(input, at)?;
-            at += 2;
+            at = line_end(input, at, ends)?;
             self.pause(State::BetweenLines, at);
             note(name, start..start + value.trim_ascii().len());
         }
@@ -221,8 +231,7 @@ fn method(input: &[u8]) -> Result<(&[u8], usize), Stop> {
     }
     let mut start = 0;
     while start < 2 * MAX_LEADING_BLANK_LINES && byte(input, start)? == b'\r' {
-        line_end(input, start)?;
-        start += 2;
+        start = line_end(input, start, LineEnds::Crlf)?;
     }
     let end = start + TOKEN.span(&input[start..]);
     if end - start > MAX_METHOD_BYTES {
@@ -260,9 +269,9 @@ fn shaped<'a>(input: &'a [u8], shape: &[u8], otherwise: Refusal) -> Result<&'a [
 }
 
 #[inline]
-fn blank_line(input: &[u8], at: usize, first: u8) -> Result<(), Stop> {
+fn blank_line(input: &[u8], at: usize, first: u8, ends: LineEnds) -> Result<usize, Stop> {
     match first {
-        b'\r' | b'\n' => line_end(input, at),
+        b'\r' | b'\n' => line_end(input, at, ends),
         b' ' | b'\t' => Err(Refusal::malformed("a field line is folded or indented").into()),
         _ => Err(Refusal::malformed("malformed field name").into()),
     }
@@ -277,10 +286,12 @@ fn colon(after_name: u8) -> Result<(), Refusal> {
     }
 }
 
+/// Where the next line starts.
 #[inline]
-fn line_end(input: &[u8], at: usize) -> Result<(), Stop> {
+fn line_end(input: &[u8], at: usize, ends: LineEnds) -> Result<usize, Stop> {
     let reason = match byte(input, at)? {
-        b'\r' if byte(input, at + 1)? == b'\n' => return Ok(()),
+        b'\r' if byte(input, at + 1)? == b'\n' => return Ok(at + 2),
+        b'\n' if ends == LineEnds::CrlfOrLf => return Ok(at + 1),
         b'\r' => "a CR is not followed by LF",
         b'\n' => "a line ends with LF instead of CRLF",
         _ => "the head holds a control character",

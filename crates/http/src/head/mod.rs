@@ -12,7 +12,7 @@ mod target;
 use std::ops::Range;
 
 use crate::{FieldIndex, FieldLines, Fields, Framing, Limits, Refusal, Status};
-use lines::Cursor;
+use lines::{Cursor, LineEnds};
 pub use request::{Method, Request, RequestBuf};
 use summary::Summary;
 
@@ -64,7 +64,10 @@ impl HeadScanner {
         index.clear();
         let start_line = |cursor: &mut Cursor, input| cursor.request_line(input, limits);
         let on_field = |name, value| index.push(input, name, value);
-        let Some(head) = self.0.head(input, limits, start_line, on_field)? else {
+        let Some(head) = self
+            .0
+            .head(input, limits, LineEnds::Crlf, start_line, on_field)?
+        else {
             return Ok(None);
         };
         let (line, bytes) = (head.start_line, &input[..head.len]);
@@ -74,6 +77,9 @@ impl HeadScanner {
     }
 
     /// The response at the start of `input`, and the length of its head.
+    ///
+    /// A request is held to the letter, because a proxy in front may have framed it differently. A
+    /// response has no such reader, so whatever has only one meaning is accepted.
     ///
     /// A refusal has status 502, which is what a gateway would tell its own client.
     pub fn response<'a>(
@@ -86,7 +92,13 @@ impl HeadScanner {
         let mut summary = Summary::default();
         let on_field =
             |name: Range<usize>, value: Range<usize>| summary.note(&input[name], &input[value]);
-        let head = self.0.head(input, limits, Cursor::status_line, on_field);
+        let head = self.0.head(
+            input,
+            limits,
+            LineEnds::CrlfOrLf,
+            Cursor::status_line,
+            on_field,
+        );
         let Some(head) = head.map_err(bad_gateway)? else {
             return Ok(None);
         };
@@ -94,7 +106,7 @@ impl HeadScanner {
         let framing = if to_head_request || !status.has_body() {
             Framing::None
         } else {
-            let declared = summary.framing(version).map_err(bad_gateway)?;
+            let declared = summary.response_framing(version).map_err(bad_gateway)?;
             declared.unwrap_or(Framing::UntilClose)
         };
         let head = ResponseHead {

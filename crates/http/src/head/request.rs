@@ -146,6 +146,12 @@ impl<'a> Request<'a> {
     }
 }
 
+impl PartialEq for RequestBuf {
+    fn eq(&self, other: &Self) -> bool {
+        self.get() == other.get()
+    }
+}
+
 impl RequestBuf {
     pub fn new(request: &Request<'_>) -> Self {
         let parts = [

@@ -25,7 +25,8 @@ enum Single<'a> {
     #[default]
     Absent,
     Once(&'a [u8]),
-    Repeated,
+    /// With the value, if it was the same each time.
+    Repeated(Option<&'a [u8]>),
 }
 
 /// The transfer codings so far.
@@ -65,7 +66,7 @@ impl<'a> Summary<'a> {
             Single::Absent | Single::Once([]) if version == Version::Http10 => Ok(&[]),
             Single::Absent => Err(Refusal::malformed("Host is missing")),
             Single::Once(_) => Err(Refusal::malformed("malformed Host")),
-            Single::Repeated => Err(Refusal::malformed("Host is repeated")),
+            Single::Repeated(_) => Err(Refusal::malformed("Host is repeated")),
         }
     }
 
@@ -75,7 +76,7 @@ impl<'a> Summary<'a> {
         version: Version,
         limits: &Limits,
     ) -> Result<Option<u64>, Refusal> {
-        match self.framing(version)? {
+        match self.framing(version, self.content_length)? {
             Some(Framing::Length(len)) if len > limits.body_bytes => Err(BODY_TOO_LARGE),
             Some(Framing::Length(len)) => Ok(Some(len)),
             Some(Framing::Chunked) => Ok(None),
@@ -83,10 +84,23 @@ impl<'a> Summary<'a> {
         }
     }
 
+    /// One length that is given several times counts as given once (RFC 9110 section 8.6).
+    pub(super) fn response_framing(&self, version: Version) -> Result<Option<Framing>, Refusal> {
+        let length = match self.content_length {
+            Single::Once(value) | Single::Repeated(Some(value)) => {
+                let first = list(value).next();
+                let is_one = list(value).all(|other| Some(other) == first);
+                Single::Once(first.filter(|_| is_one).unwrap_or(value))
+            }
+            other => other,
+        };
+        self.framing(version, length)
+    }
+
     /// The framing that the head declares, if any (RFC 9112 section 6.3).
     #[inline]
-    pub(super) fn framing(&self, version: Version) -> Result<Option<Framing>, Refusal> {
-        let reason = match (self.codings, self.content_length) {
+    fn framing(&self, version: Version, length: Single<'_>) -> Result<Option<Framing>, Refusal> {
+        let reason = match (self.codings, length) {
             (Codings::None, Single::Absent) => return Ok(None),
             (Codings::None, Single::Once(digits)) => match decimal(digits) {
                 Some(0) => return Ok(Some(Framing::None)),
@@ -94,8 +108,8 @@ impl<'a> Summary<'a> {
                 Some(len) => return Ok(Some(Framing::Length(len))),
                 None => "malformed Content-Length",
             },
-            (Codings::None, Single::Repeated) => "Content-Length is repeated",
-            (_, Single::Once(_) | Single::Repeated) => {
+            (Codings::None, Single::Repeated(_)) => "Content-Length is repeated",
+            (_, Single::Once(_) | Single::Repeated(_)) => {
                 "both Content-Length and Transfer-Encoding are present"
             }
             _ if version == Version::Http10 => "HTTP/1.0 has no Transfer-Encoding",
@@ -161,7 +175,10 @@ impl<'a> Single<'a> {
     fn note(&mut self, value: &'a [u8]) {
         *self = match self {
             Self::Absent => Self::Once(value),
-            _ => Self::Repeated,
+            Self::Once(first) | Self::Repeated(Some(first)) if *first == value => {
+                Self::Repeated(Some(value))
+            }
+            _ => Self::Repeated(None),
         };
     }
 }

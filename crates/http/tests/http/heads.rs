@@ -335,6 +335,67 @@ fn a_response_is_framed_by_its_request_status_and_fields() {
     }
 }
 
+#[test]
+fn a_response_is_accepted_where_it_has_only_one_meaning() {
+    for (head, expected) in [
+        ("HTTP/1.1 200 OK\nA: b\nContent-Length: 5\n\n", Ok(5)),
+        ("HTTP/1.1 200\nA: b\r\nContent-Length: 5\n\r\n", Ok(5)),
+        (
+            "HTTP/1.1 200 OK\nA: b\nContent-Length: 5\ncontent-length: 5\n\n",
+            Ok(5),
+        ),
+        ("HTTP/1.1 200 OK\nA: b\nContent-Length: 5, 5\n\n", Ok(5)),
+        ("HTTP/1.1 200 OK\nContent-Length: 5, 6\n\n", Err(502)),
+        (
+            "HTTP/1.1 200 OK\nContent-Length: 5\nContent-Length: 6\nContent-Length: 5\n\n",
+            Err(502),
+        ),
+        ("HTTP/1.1 200 OK\nA: b\rContent-Length: 5\n\n", Err(502)),
+    ] {
+        let parsed = HeadScanner::default().response(head.as_bytes(), false, &Limits::default());
+        let got = parsed.map_err(|refusal| refusal.status.0).map(|parsed| {
+            let (response, len) = parsed.unwrap();
+            let mut copied = Vec::new();
+            response.fields.copy_if(&mut copied, |name, _| name == b"A");
+            assert_eq!((len, &*copied), (head.len(), &b"A: b\r\n"[..]), "{head:?}");
+            response.framing
+        });
+        assert_eq!(got, expected.map(Framing::Length), "{head:?}");
+    }
+}
+
+#[test]
+fn a_head_from_parts_is_held_to_the_parser_s_rules() {
+    for (method, target, (name, value), status) in [
+        ("GET", "/a?b", ("x", "y"), 200),
+        ("G T", "/", ("x", "y"), 400),
+        ("GET", "/a b", ("x", "y"), 400),
+        ("GET", "/a#b", ("x", "y"), 400),
+        ("GET", "/", ("x y", "y"), 400),
+        ("GET", "/", ("", "y"), 400),
+        ("GET", "/", ("x", "y\r\nz: 1"), 400),
+        ("GET", "/", ("host", "other"), 400),
+        ("PUT", "/", ("content-length", "1073741825"), 413),
+    ] {
+        let pairs = [("host", "h"), (name, value)].map(|(n, v)| (n.as_bytes(), v.as_bytes()));
+        let fields = FieldsBuf::from_iter(pairs);
+        let (method, target) = (method.as_bytes(), target.as_bytes());
+        let got = Request::new(
+            method,
+            target,
+            Version::Http2,
+            fields.fields(),
+            true,
+            &Limits::default(),
+        );
+        assert_eq!(
+            got.map_or_else(|it| it.status.0, |_| 200),
+            status,
+            "{name} {value:?}"
+        );
+    }
+}
+
 fn head(start_line: &'static str) -> impl Strategy<Value = Vec<u8>> {
     let field = prop_oneof![
         4 => "[A-Za-z-]{1,12}:[ -~\té]{0,24}",
@@ -404,6 +465,8 @@ proptest! {
     #[test]
     fn an_accepted_head_reads_the_same_to_a_naive_parser(input in head("GET /[a-z]{0,9} HTTP/1\\.1")) {
         if let Ok(Some((request, len))) = parse(&input) {
+let copy = RequestBuf::new(&request);
+prop_assert_eq!(copy.get(), request);
             let mut lines = input[..len].split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
             let words: Vec<_> = lines.next().unwrap().split(|&byte| byte == b' ').collect();
             prop_assert_eq!(&words[..2], [request.method_name.as_bytes(), request.target]);

@@ -103,7 +103,7 @@ impl Connection {
                     observer.head(&head);
                     reply.keep_alive = head.keep_alive && reply.status != SWITCHING_PROTOCOLS;
                     self.ends_with_close = head.framing == Framing::UntilClose;
-                    self.body = Some(BodyDecoder::new(head.framing, u64::MAX));
+                    self.body = Some(BodyDecoder::for_response(head.framing));
                 }
                 used
             };

@@ -35,6 +35,14 @@ fn one_reply_and_a_close_is_judged_by_what_it_says() {
     for (reply, outcome) in [
         ("HTTP/1.0 200 OK\r\n\r\nuntil the close", Outcome::Good),
         (
+            "HTTP/1.1 200 OK\nContent-Length: 1\nContent-Length: 1\n\nx",
+            Outcome::Good,
+        ),
+        (
+            "HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n1 \r\nx\n0\n\n",
+            Outcome::Good,
+        ),
+        (
             "HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n",
             Outcome::Good,
         ),

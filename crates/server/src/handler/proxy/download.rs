@@ -34,7 +34,7 @@ impl BodyReader {
         Self {
             exchange: Some(exchange),
             input: Bytes::new(),
-            decoder: BodyDecoder::new(info.framing, u64::MAX),
+            decoder: BodyDecoder::for_response(info.framing),
             trailers: Vec::new(),
             info,
             is_tunnel,

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, ready};
 
-use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status, decimal};
+use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status, decimal, list};
 
 use super::fields::connection_lines;
 use crate::backend::Failure;
@@ -96,8 +96,10 @@ impl AwaitsHead for HeadReader {
 
 impl BodyInfo {
     pub fn of(head: &ResponseHead<'_>, is_head_request: bool) -> Self {
-        let stated =
-            || decimal(head.fields.named("content-length").next()?).filter(|&len| len < u64::MAX);
+        let stated = || {
+            decimal(head.fields.named("content-length").flat_map(list).next()?)
+                .filter(|&len| len < u64::MAX)
+        };
         Self {
             framing: head.framing,
             keep_alive: head.keep_alive,
