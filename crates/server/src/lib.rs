@@ -9,6 +9,7 @@ mod config;
 mod filter;
 mod handler;
 mod message;
+mod overload;
 mod proto;
 mod routing;
 mod runtime;

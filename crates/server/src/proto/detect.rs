@@ -3,26 +3,26 @@
 use highwater_http::frames::PREFACE;
 use highwater_transport::tls::Protocol;
 
-use super::wire::{Awaiting, Ended, Wire};
+use super::socket::{Awaiting, ClientSocket, Ended};
 
 /// Enough of HTTP/2's preface to tell it from any HTTP/1 request. HTTP/2 checks the rest.
 const PREFACE_START: &[u8] = PREFACE.split_at("PRI * HTTP/2".len()).0;
 
 /// `None` if the connection has failed. Whatever was read stays in the input.
-pub async fn protocol(wire: &mut Wire) -> Option<Protocol> {
-    if let Some(negotiated) = wire.alpn() {
+pub async fn protocol(socket: &mut ClientSocket) -> Option<Protocol> {
+    if let Some(negotiated) = socket.alpn() {
         return Some(negotiated);
     }
-    while wire.input.len() < PREFACE_START.len() && PREFACE_START.starts_with(&wire.input) {
-        wire.input.shrink();
-        match wire.receive(Awaiting::FirstRequest).await {
+    while socket.input.len() < PREFACE_START.len() && PREFACE_START.starts_with(&socket.input) {
+        socket.input.shrink();
+        match socket.receive(Awaiting::FirstRequest).await {
             Ok(()) => {}
             Err(Ended::Broken) => return None,
             // HTTP/1 meets the same end, and answers an unfinished head.
             Err(Ended::Finished | Ended::TimedOut) => break,
         }
     }
-    Some(match wire.input.starts_with(PREFACE_START) {
+    Some(match socket.input.starts_with(PREFACE_START) {
         true => Protocol::Http2,
         false => Protocol::Http1,
     })

@@ -23,13 +23,13 @@ pub struct Encoder {
 
 /// What a request decides about the form of its response.
 #[derive(Clone, Copy)]
-pub struct Form {
+pub struct ResponseStyle {
     pub keep_alive: bool,
     version: Version,
     head_only: bool,
 }
 
-impl Form {
+impl ResponseStyle {
     /// For a request that could not be understood.
     pub const CLOSING: Self = Self {
         keep_alive: false,
@@ -61,7 +61,7 @@ impl Form {
         }
     }
 
-    /// The body that goes on the wire, which for `HEAD` is none.
+    /// The body that is sent, which for `HEAD` is none.
     #[inline]
     pub fn body_of(self, response: Response) -> Body {
         if self.has_content(response.status) {
@@ -81,20 +81,26 @@ impl Encoder {
     }
 
     #[inline]
-    pub fn head(&self, response: &Response, form: Form, out: &mut Vec<u8>) {
-        self.head_for(response, Some(response.body.len()), form, out);
+    pub fn head(&self, response: &Response, style: ResponseStyle, out: &mut Vec<u8>) {
+        self.head_for(response, Some(response.body.len()), style, out);
     }
 
     /// The head for content of length `len`, if that is known, whatever the response's own body.
     #[inline]
-    pub fn head_for(&self, response: &Response, len: Option<u64>, form: Form, out: &mut Vec<u8>) {
+    pub fn head_for(
+        &self,
+        response: &Response,
+        len: Option<u64>,
+        style: ResponseStyle,
+        out: &mut Vec<u8>,
+    ) {
         let fields = FieldLines(&response.fields);
         status_line(response.status, out);
         if !fields.has("date") {
             out.extend_from_slice(&self.date.line());
         }
         out.extend_from_slice(&response.fields);
-        match form.framing(len) {
+        match style.framing(len) {
             _ if response.status == Status::SWITCHING_PROTOCOLS => {
                 if !fields.has("connection") {
                     out.extend_from_slice(b"Connection: upgrade\r\n");
@@ -106,12 +112,12 @@ impl Encoder {
                 out.extend_from_slice(itoa::Buffer::new().format(len).as_bytes());
                 out.extend_from_slice(b"\r\n");
             }
-            Framing::Chunked if form.has_content(response.status) => {
+            Framing::Chunked if style.has_content(response.status) => {
                 out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
             }
             _ => {}
         }
-        match (form.keep_alive, form.version) {
+        match (style.keep_alive, style.version) {
             (true, Version::Http10) => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),
             (true, _) => out.extend_from_slice(b"\r\n"),
             (false, _) => out.extend_from_slice(b"Connection: close\r\n\r\n"),

@@ -8,8 +8,9 @@ use std::time::Instant;
 use highwater_http::{Request, RequestBuf, Status};
 use highwater_io::now;
 
-use super::{Context, refusal};
+use super::Context;
 use crate::message::{Call, Origin, Response, Sender, Stream, Trace};
+use crate::overload;
 use crate::service::Outcome;
 use crate::telemetry::counters::Counter;
 
@@ -57,7 +58,8 @@ impl Exchange {
             Outcome::Ready(response) => response,
             Outcome::Pending(pending) => pending.respond(&mut call).await,
         };
-        refusal::unless_too_large(response, &call.request, &self.context)
+        let (shedding, counters) = (self.context.shedding.get(), self.context.counters);
+        overload::shed_if_large(response, &call.request, shedding, counters)
     }
 
     /// Call this as the response's head is written.

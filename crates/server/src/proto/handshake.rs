@@ -1,4 +1,4 @@
-//! The TLS handshake, which has as long as a request head.
+//! The TLS handshake. It has the same timeout as a request head.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use highwater_io::Outgoing;
 use highwater_transport::tls::Handshake;
 
 use super::refusal;
-use super::wire::{Awaiting, Wire};
+use super::socket::{Awaiting, ClientSocket};
 use crate::message::Response;
 use crate::telemetry::counters::Counter;
 
@@ -16,72 +16,72 @@ const NOT_TLS: Refusal = Refusal {
     reason: "this port expects HTTPS, and the request was plain HTTP (use https://)",
 };
 
-/// Puts the wire under TLS, or returns `None` if the connection is to close.
-pub async fn secure(wire: &mut Wire) -> Option<()> {
-    if wire.input.is_empty() {
-        wire.receive(Awaiting::FirstRequest).await.ok()?;
+/// Puts the socket under TLS, or returns `None` if the connection is to close.
+pub async fn secure(socket: &mut ClientSocket) -> Option<()> {
+    if socket.input.is_empty() {
+        socket.receive(Awaiting::FirstRequest).await.ok()?;
     }
-    let context = Rc::clone(&wire.context);
-    // A method begins with a letter, and a record does not.
-    if wire.input[0].is_ascii_alphabetic() {
+    let context = Rc::clone(&socket.context);
+    // An HTTP method begins with a letter, and a TLS record does not.
+    if socket.input[0].is_ascii_alphabetic() {
         let mut reply = Outgoing::new();
         refusal::write(
             Response::refusal(NOT_TLS),
-            wire.peer.address,
+            socket.peer.address,
             &context,
             &mut reply,
         );
-        return refuse(wire, reply).await;
+        return refuse(socket, reply).await;
     }
     let mut handshake = Box::new(context.tls.borrow().as_ref()?.handshake().ok()?);
     loop {
         if handshake.awaits_hello() {
-            admit(wire).await?;
+            admit(socket).await?;
         }
         let mut reply = Outgoing::new();
-        let step = || handshake.advance(&mut wire.input, reply.bytes());
+        let step = || handshake.advance(&mut socket.input, reply.bytes());
         match context.handshakes.charge(step) {
-            Ok(false) => wire.start_send(reply),
-            Ok(true) => return establish(wire, *handshake, reply),
+            Ok(false) => socket.start_send(reply),
+            Ok(true) => return establish(socket, *handshake, reply),
             Err(_) => {
                 drop(handshake);
-                return refuse(wire, reply).await;
+                return refuse(socket, reply).await;
             }
         }
-        wire.input.shrink();
-        wire.receive(Awaiting::RestOfHead).await.ok()?;
+        socket.input.shrink();
+        socket.receive(Awaiting::RestOfHead).await.ok()?;
     }
 }
 
 /// Waits until a signature may be made, and refuses a client for whom it would be wasted. One that
 /// has closed even its sending half can never finish the handshake.
-async fn admit(wire: &Wire) -> Option<()> {
-    let refusal = match wire.context.handshakes.enter().await {
-        _ if wire.peer_has_left() => Counter::RefusedClientLeft,
+async fn admit(socket: &ClientSocket) -> Option<()> {
+    let refusal = match socket.context.handshakes.enter().await {
+        _ if socket.peer_has_left() => Counter::RefusedClientLeft,
         false => Counter::RefusedWaitedTooLong,
         true => return Some(()),
     };
-    wire.context.counters.add(refusal, 1);
-    wire.reset_on_close();
+    socket.context.counters.add(refusal, 1);
+    socket.reset_on_close();
     None
 }
 
-fn establish(wire: &mut Wire, handshake: Handshake, reply: Outgoing) -> Option<()> {
+fn establish(socket: &mut ClientSocket, handshake: Handshake, reply: Outgoing) -> Option<()> {
     let kind = match handshake.was_resumed() {
         true => Counter::HandshakesResumed,
         false => Counter::HandshakesFull,
     };
-    wire.context.counters.add(kind, 1);
-    // An authority has seen what it came for.
+    socket.context.counters.add(kind, 1);
+    // An ACME validation needs only the handshake.
     let is_for_http = !handshake.is_challenge();
-    wire.secure(handshake.finish().ok()?, reply);
+    socket.secure(handshake.finish().ok()?, reply);
     is_for_http.then_some(())
 }
 
-async fn refuse(wire: &mut Wire, reply: Outgoing) -> Option<()> {
-    wire.context.counters.add(Counter::HandshakesFailed, 1);
-    wire.start_send(reply);
-    wire.flush().await.ok()?;
-    wire.linger().await;
+async fn refuse(socket: &mut ClientSocket, reply: Outgoing) -> Option<()> {
+    socket.context.counters.add(Counter::HandshakesFailed, 1);
+    socket.start_send(reply);
+    socket.flush().await.ok()?;
+    socket.linger().await;
     None
 }

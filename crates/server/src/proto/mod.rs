@@ -1,19 +1,21 @@
-//! A client's connection, as one task. It is the same code on every driver and in every model.
+//! A client's connection, as one task: the PROXY header, the TLS handshake, then HTTP/1 (`h1`) or
+//! HTTP/2 (`h2`), which give each request to the `service`. It is the same code on every driver and
+//! in every model.
 
-mod census;
 mod detect;
-mod ebb;
 mod encode;
 mod exchange;
-mod gate;
 mod h1;
 mod h2;
 mod handshake;
-mod outlet;
+mod handshake_limiter;
+mod memory_trim;
 mod peer;
-mod preface;
+mod proxy_protocol;
 mod refusal;
-mod wire;
+mod response_body;
+mod socket;
+mod table;
 
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
@@ -32,30 +34,30 @@ use crate::message::Trace;
 use crate::service::{self, ServerState, Service};
 use crate::telemetry::access_log::{AccessLog, Exchange};
 use crate::telemetry::counters::{Counter, Counters};
-use census::Census;
 use encode::Encoder;
-use gate::Gate;
 use h1::Http1;
+use handshake_limiter::HandshakeLimiter;
 use peer::Peer;
-use wire::Wire;
+use socket::ClientSocket;
+use table::ConnectionTable;
 
 /// What the connections of one worker share.
 pub struct Context {
-    pub census: Census,
+    pub connections: ConnectionTable,
     pub files: Rc<Files>,
     /// A reload replaces it. A request that waits keeps the one that it began with.
     pub service: RefCell<Rc<Service>>,
-    /// A reload replaces it too.
+    /// A reload replaces this as well.
     pub tls: RefCell<Option<tls::Server>>,
-    pub handshakes: Gate,
+    pub handshakes: HandshakeLimiter,
     pub counters: Counters,
     pub shedding: Cell<Shedding>,
-    /// Responses of this turn whose latency is the turn's.
-    pub answered_at_once: Cell<u64>,
+    /// How many responses were ready in this turn. Their latency is recorded as the turn's length.
+    pub ready_responses: Cell<u64>,
     /// Scratch space for the request that is being parsed: by HTTP/1, and by HTTP/2.
     field_index: RefCell<FieldIndex>,
     fields: RefCell<FieldsBuf>,
-    state: Arc<ServerState>,
+    pub state: Arc<ServerState>,
     limits: Cell<Limits>,
     timeouts: Cell<Timeouts>,
     per_client: Cell<Option<NonZeroUsize>>,
@@ -76,14 +78,14 @@ impl Context {
         let files = Rc::new(files);
         Self {
             tls: RefCell::new(shared.tls.clone()),
-            handshakes: Gate::new(config.dispatch.admission),
+            handshakes: HandshakeLimiter::new(config.dispatch.admission),
             state: Arc::clone(&shared.state),
             service: RefCell::new(Rc::new(Service::new(shared, Rc::clone(&files), counters))),
-            census: Census::new(counters),
+            connections: ConnectionTable::new(counters),
             files,
             counters,
             shedding: Cell::default(),
-            answered_at_once: Cell::new(0),
+            ready_responses: Cell::new(0),
             field_index: RefCell::default(),
             fields: RefCell::default(),
             limits: config.limits.into(),
@@ -96,7 +98,8 @@ impl Context {
         }
     }
 
-    /// Has every request from now on served by `config`, and retires the open connections.
+    /// Has every request from now on served by `config`, and closes each open connection after
+    /// its next response.
     pub fn reload(
         &self,
         config: &Config,
@@ -115,7 +118,7 @@ impl Context {
             .set(config.dispatch.max_connections_per_client);
         self.trust.replace(config.trust.clone());
         self.access_log.replace(access_log.map(Rc::new));
-        self.census.retire_all();
+        self.connections.close_after_next_response();
     }
 
     #[inline]
@@ -158,22 +161,22 @@ pub fn start(
         match traits.tls {
             // Saying why would take a handshake.
             true => socket.reset(),
-            false => refusal::turn_away(&socket, address, context),
+            false => refusal::reject_connection(&socket, address, context),
         }
         return false;
     };
     if traits.tls && context.reads_at_accept {
-        // The signature then falls in the accept phase, which stops when the gate shuts.
+        // The signature then falls in the accept phase, which the handshake limiter can stop.
         socket.expect_input();
     }
-    let mut wire = Wire::new(socket, peer, Rc::clone(context));
-    // A block keeps the wire where it was captured. An `async fn` that took it by value would hold
+    let mut socket = ClientSocket::new(socket, peer, Rc::clone(context));
+    // A block keeps the socket where it was captured. An `async fn` that took it by value would hold
     // it twice.
     let task = async move {
-        if traits == Traits::default() || Box::pin(open(&mut wire, traits)).await.is_some() {
-            match detect::protocol(&mut wire).await {
-                Some(Protocol::Http1) => Http1::new(&mut wire).serve().await,
-                Some(Protocol::Http2) => Box::pin(h2::serve(&mut wire)).await,
+        if traits == Traits::default() || Box::pin(open(&mut socket, traits)).await.is_some() {
+            match detect::protocol(&mut socket).await {
+                Some(Protocol::Http1) => Http1::new(&mut socket).serve().await,
+                Some(Protocol::Http2) => Box::pin(h2::serve(&mut socket)).await,
                 None => {}
             }
         }
@@ -184,12 +187,12 @@ pub fn start(
 
 /// Reads what comes before HTTP: the PROXY header and the TLS handshake. `None` if the connection
 /// is to close.
-async fn open(wire: &mut Wire, traits: Traits) -> Option<()> {
+async fn open(socket: &mut ClientSocket, traits: Traits) -> Option<()> {
     if traits.proxy_protocol {
-        preface::read(wire, traits).await?;
+        proxy_protocol::read(socket, traits).await?;
     }
     if traits.tls {
-        handshake::secure(wire).await?;
+        handshake::secure(socket).await?;
     }
     Some(())
 }

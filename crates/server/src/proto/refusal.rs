@@ -2,14 +2,12 @@
 
 use std::net::IpAddr;
 
-use highwater_http::{Method, Refusal, Request, Status};
-use highwater_io::task::BULK_BYTES;
+use highwater_http::{Refusal, Status};
 use highwater_io::{Outgoing, Socket};
 
 use super::Context;
-use super::encode::Form;
+use super::encode::ResponseStyle;
 use crate::message::{Body, Response, Trace};
-use crate::telemetry::counters::Counter;
 
 pub const HEAD_TOO_SLOW: Refusal = Refusal {
     status: Status::REQUEST_TIMEOUT,
@@ -33,28 +31,8 @@ const TOO_MANY_CONNECTIONS: Refusal = Refusal {
     reason: "this address has too many connections open",
 };
 
-/// `response`, or 503 where overload has made one of its size too dear. A stream has been paid for.
-#[inline]
-pub fn unless_too_large(response: Response, request: &Request<'_>, context: &Context) -> Response {
-    let is_too_large = context.shedding.get().bulk
-        && request.method != Method::Head
-        && !matches!(response.body, Body::Stream(_))
-        && response.body.len() > BULK_BYTES;
-    if is_too_large {
-        overloaded(context)
-    } else {
-        response
-    }
-}
-
-#[cold]
-pub fn overloaded(context: &Context) -> Response {
-    context.counters.add(Counter::RefusedWaitedTooLong, 1);
-    Response::overloaded()
-}
-
-/// Tells a client over its limit so, without a task: the reply fits any socket's buffer.
-pub fn turn_away(socket: &Socket, peer: Option<IpAddr>, context: &Context) {
+/// Answers 429 to a client over its connection limit, without a task: the reply fits any socket's buffer.
+pub fn reject_connection(socket: &Socket, peer: Option<IpAddr>, context: &Context) {
     // Closing on an unread request would reset the connection, and lose the reply.
     let _ = rustix::io::read(socket, &mut [0; 8192]);
     let mut reply = too_many_connections(peer, context);
@@ -92,7 +70,9 @@ pub fn write_for(
         text.len() as u64,
         &Trace::default(),
     );
-    context.answered_at_once.update(|count| count + 1);
-    context.encoder.head(&response, Form::CLOSING, out.bytes());
+    context.ready_responses.update(|count| count + 1);
+    context
+        .encoder
+        .head(&response, ResponseStyle::CLOSING, out.bytes());
     out.bytes().extend_from_slice(text);
 }

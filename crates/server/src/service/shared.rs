@@ -8,6 +8,7 @@ use crate::backend::Roster;
 use crate::config::{Config, Sites};
 use crate::filter::cache;
 use crate::message::spool::Storage;
+use crate::overload::episode::EpisodeLog;
 use crate::routing::access::AccessControl;
 use crate::routing::password::Hasher;
 use crate::tls::CertificateStore;
@@ -20,6 +21,7 @@ pub struct ServerState {
     pub clients: Mutex<Clients>,
     pub certificates: Arc<CertificateStore>,
     pub(super) spool: Arc<Storage>,
+    pub episodes: EpisodeLog,
 }
 
 /// What the pipelines of one process share, for one `Config`.

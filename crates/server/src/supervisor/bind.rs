@@ -143,7 +143,7 @@ fn listen(socket: &Socket, address: &SockAddr, dispatch: &Dispatch) -> io::Resul
 }
 
 fn start_listening(socket: &Socket, dispatch: &Dispatch) -> io::Result<()> {
-    let size = dispatch.listen_queue.unwrap_or(listen_queue::LONGEST);
+    let size = dispatch.listen_queue.unwrap_or(listen_queue::MAX_BACKLOG);
     socket.listen(size.try_into().unwrap_or(i32::MAX))?;
     // Saves a packet on each connection. A Unix socket refuses it.
     let _ = tcp::set_quick_ack(socket.as_fd(), false);

@@ -10,7 +10,7 @@ use socket2::{SockRef, Socket};
 use super::bind;
 use super::inherited::{self, Inherited, Label};
 use crate::config::{Address, Config, Dispatch, Listen, Traits};
-use crate::worker::{Listening, Sieve};
+use crate::worker::{Listening, SynFilter};
 
 /// An address in use. Dropping it removes a Unix socket's file, unless somebody still listens.
 pub struct Bound {
@@ -105,15 +105,15 @@ impl Listeners<'_> {
         let sockets = Vec::from_iter(sockets.into_iter().map(|one| Arc::new(one.into())));
         let workers = self.sets.len();
         let is_tcp = matches!(address, Address::Tcp(_));
-        let sieves = match is_tcp && !label.is_systemds && sockets.len() >= workers {
-            true => Sieve::for_each(&sockets, &self.config.dispatch),
+        let filters = match is_tcp && !label.is_systemds && sockets.len() >= workers {
+            true => SynFilter::for_each(&sockets, &self.config.dispatch),
             false => Vec::new(),
         };
         for index in 0..workers.max(sockets.len()) {
             self.sets[index % workers].push(Listening {
                 socket: Arc::clone(&sockets[index % sockets.len()]),
                 is_tcp,
-                sieve: sieves.get(index).cloned(),
+                syn_filter: filters.get(index).cloned(),
                 traits: listen.traits,
             });
         }

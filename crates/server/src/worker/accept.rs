@@ -10,7 +10,7 @@ use highwater_admission::Verdict;
 use highwater_io::{Socket, now, tcp};
 use rustix::io::Errno;
 
-use super::admit::Admission;
+use super::admission::Admission;
 use super::listen_queue::ListenQueue;
 pub use super::listen_queue::Listening;
 use super::turn::Settings;
@@ -21,7 +21,7 @@ use crate::telemetry::notice::Throttle;
 /// How soon to look again when there was no room for a connection.
 const RETRY: Duration = Duration::from_millis(50);
 /// Refused connections do not count against the accept limit, but a phase refuses no more than this.
-const MOST_REFUSED: usize = 64;
+const MAX_REFUSED: usize = 64;
 
 pub struct Acceptor {
     queues: Vec<ListenQueue>,
@@ -129,12 +129,12 @@ impl Acceptor {
         phase
     }
 
-    /// Tries every listener, with no word from the driver that anyone waits.
+    /// Tries every listener, also those that the driver has not reported as ready.
     pub fn accept_unasked(&mut self, limit: Option<usize>, admission: &mut Admission) {
         self.phase(limit, admission, |_| true);
     }
 
-    /// Takes the connections that already wait, whom closing would reset, and closes the listeners.
+    /// Accepts the queued connections, which a close would reset, and then closes the listeners.
     pub fn close(&mut self, limit: Option<usize>, admission: &mut Admission) {
         let waiting = self
             .queues
@@ -158,7 +158,7 @@ impl Acceptor {
     fn paused_until(&self) -> Option<Instant> {
         let pause = self
             .pause
-            .filter(|pause| self.context.census.open() >= pause.open);
+            .filter(|pause| self.context.connections.open() >= pause.open);
         pause.map(|pause| pause.until)
     }
 
@@ -200,10 +200,10 @@ impl Acceptor {
         let limit = limit.unwrap_or(usize::MAX);
         let room = (limit - phase.served).min(
             self.max_connections
-                .saturating_sub(self.context.census.open()),
+                .saturating_sub(self.context.connections.open()),
         );
-        let is_gated = queue.traits.tls;
-        let leaves_some = left.is_some_and(|left| left > room || is_gated);
+        let is_tls = queue.traits.tls;
+        let leaves_some = left.is_some_and(|left| left > room || is_tls);
         // The queue is in order of arrival, so ages are read only until one is fresh.
         let mut reads_age = queue.is_tcp && (leaves_some || admission.is_overloaded());
         let outcome = loop {
@@ -211,11 +211,11 @@ impl Acceptor {
                 queue.listener.mark_drained();
                 break Ok(());
             } else if phase.served == limit
-                || phase.refused == MOST_REFUSED
-                || (is_gated && self.context.handshakes.is_shut())
+                || phase.refused == MAX_REFUSED
+                || (is_tls && self.context.handshakes.is_exhausted())
             {
                 break Ok(());
-            } else if self.context.census.open() >= self.max_connections {
+            } else if self.context.connections.open() >= self.max_connections {
                 break Err(Shortage::Connections);
             }
             let (fd, peer) = match queue.listener.accept(true) {
@@ -241,7 +241,7 @@ impl Acceptor {
                 }
             }
             let start = || proto::start(Socket::new(fd), peer, queue.traits, &self.context);
-            // A client that has queued has sent its request. A batch would keep it two more turns.
+            // A queued client has sent its request. Batched I/O would delay it by two more turns.
             let is_served = match admission.is_behind() {
                 true => highwater_io::eagerly(start),
                 false => start(),
@@ -256,12 +256,12 @@ impl Acceptor {
     }
 
     fn make_room(&mut self, shortage: Shortage) {
-        let census = &self.context.census;
+        let connections = &self.context.connections;
         self.pause = Some(Pause {
             until: now() + RETRY,
-            open: census.open(),
+            open: connections.open(),
         });
-        census.evict_some(now());
+        connections.evict_some(now());
         match shortage {
             Shortage::Connections => self.warnings.post(format_args!(
                 "a worker is at its limit of {} connections: closing stalled and idle ones, while new ones wait",

@@ -8,11 +8,11 @@ use std::time::Duration;
 use highwater_admission::Thinning;
 use highwater_io::{Listener, tcp};
 
-use super::sieve::Sieve;
+use super::syn_filter::SynFilter;
 use crate::config::Traits;
 
 /// The kernel cuts this to `net.core.somaxconn`.
-pub const LONGEST: u32 = 65_535;
+pub const MAX_BACKLOG: u32 = 65_535;
 /// How long the kernel holds back a connection that has sent nothing.
 pub const DEFER_ACCEPT: Duration = Duration::from_secs(1);
 
@@ -21,14 +21,14 @@ pub const DEFER_ACCEPT: Duration = Duration::from_secs(1);
 pub struct Listening {
     pub socket: Arc<OwnedFd>,
     pub is_tcp: bool,
-    /// Without one, a short queue turns the excess away.
-    pub sieve: Option<Sieve>,
+    /// Without a SYN filter, overload shortens the queue, and the kernel drops what does not fit.
+    pub syn_filter: Option<SynFilter>,
     pub traits: Traits,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Drops {
-    pub at_sieve: u64,
+    pub at_filter: u64,
     pub at_queue: u64,
 }
 
@@ -37,7 +37,7 @@ pub struct ListenQueue {
     /// Only a TCP listener tells its queue's length, and is this worker's alone to resize.
     pub is_tcp: bool,
     pub traits: Traits,
-    sieve: Option<Sieve>,
+    syn_filter: Option<SynFilter>,
     full_size: u32,
     size: usize,
     /// Whether it had dropped any when it was last asked.
@@ -49,12 +49,12 @@ pub struct ListenQueue {
 impl ListenQueue {
     /// `full_size` is what the socket was given when it began to listen, if not the longest.
     pub fn new(listening: Listening, full_size: Option<u32>) -> io::Result<Self> {
-        let full_size = full_size.unwrap_or(LONGEST);
+        let full_size = full_size.unwrap_or(MAX_BACKLOG);
         Ok(Self {
             listener: Listener::new(listening.socket)?,
             is_tcp: listening.is_tcp,
             traits: listening.traits,
-            sieve: listening.sieve,
+            syn_filter: listening.syn_filter,
             full_size,
             size: full_size as usize,
             was_dropping: false,
@@ -71,17 +71,17 @@ impl ListenQueue {
         Some(info.listen_queue() as usize)
     }
 
-    /// Whether clients are asking for more here than they get.
+    /// Whether connections are waiting in this queue, or were dropped at it.
     pub fn is_pressed(&self) -> bool {
         self.was_dropping || self.len() > Some(0)
     }
 
     /// Has the kernel drop a share of the SYNs, or none. Returns `thinning` if it is in force.
     pub fn thin(&self, thinning: Option<Thinning>) -> Option<Thinning> {
-        let sieve = self.sieve.as_ref()?;
+        let syn_filter = self.syn_filter.as_ref()?;
         // A quiet listener does not pay for a flood on another.
         let pressing = thinning.filter(|_| self.is_pressed());
-        sieve
+        syn_filter
             .set(pressing.map_or(1.0, |thinning| thinning.share))
             .ok()?;
         thinning
@@ -121,16 +121,16 @@ impl ListenQueue {
         };
         let total = tcp::drops(self.listener.as_fd()).unwrap_or(*last);
         let drops = Drops {
-            at_sieve: self.sieve.as_ref().map_or(0, Sieve::take_drops),
+            at_filter: self.syn_filter.as_ref().map_or(0, SynFilter::take_drops),
             at_queue: total.wrapping_sub(std::mem::replace(last, total)).into(),
         };
-        self.was_dropping = drops.at_sieve + drops.at_queue > 0;
+        self.was_dropping = drops.at_filter + drops.at_queue > 0;
         drops
     }
 }
 
 impl Drop for ListenQueue {
-    /// The listener may go on to another worker or process, which begins calm.
+    /// The listener may go on to another worker or process, which starts out not overloaded.
     fn drop(&mut self) {
         self.thin(None);
         self.set_shedding(false);

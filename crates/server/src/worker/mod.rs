@@ -1,11 +1,10 @@
 //! One loop with its own connections and cache. A model decides who runs it, and for how long.
 
 mod accept;
-mod admit;
-mod episode;
+mod admission;
 pub mod listen_queue;
 mod plan;
-mod sieve;
+mod syn_filter;
 mod turn;
 
 use std::io;
@@ -26,7 +25,7 @@ use crate::telemetry::access_log::AccessLog;
 use crate::telemetry::{notice, panics};
 pub use accept::{Listening, is_connections_fault};
 pub use plan::{Plan, Shared, Shares};
-pub use sieve::Sieve;
+pub use syn_filter::SynFilter;
 use turn::{Settings, Turns};
 
 /// What a worker tells its model once it is ready.
@@ -104,12 +103,12 @@ impl Worker {
 
     /// Since when the quietest client has kept this worker waiting.
     pub fn waiting_since(&self) -> Option<Instant> {
-        self.context.census.waiting_since()
+        self.context.connections.waiting_since()
     }
 
     /// Has the next turn close a connection that is stalled or idle, if there is one.
     pub fn make_room(&self) {
-        self.context.census.evict_some(highwater_io::now());
+        self.context.connections.evict_some(highwater_io::now());
     }
 
     pub fn close_cached_files(&self) {
@@ -123,10 +122,10 @@ impl Worker {
             .reload(config, Arc::clone(&shared.service), log.map(AccessLog::new));
     }
 
-    /// Leaves the listeners to a successor, and retires the open connections.
+    /// Leaves the listeners to a successor, and closes each connection after its next response.
     pub fn give_way(&mut self) {
         self.turns.stop_listening();
-        self.context.census.retire_all();
+        self.context.connections.close_after_next_response();
     }
 
     /// Stops listening, and finishes the responses in flight.

@@ -11,7 +11,7 @@ use highwater_io::task::{self, Order};
 use highwater_io::{EventLoop, Socket, meter};
 
 use super::accept::{Acceptor, Listening, Phase};
-use super::admit::Admission;
+use super::admission::Admission;
 use crate::config::{Dispatch, Traits, WorkOrder};
 use crate::proto::{self, Context};
 use crate::telemetry::counters::Counter;
@@ -108,13 +108,13 @@ impl Turns {
     }
 
     pub fn open_connections(&self) -> usize {
-        self.context.census.open()
+        self.context.connections.open()
     }
 
     /// Stops listening, and has each connection end after its response in flight.
     pub fn begin_draining(&mut self) -> io::Result<()> {
         self.event_loop.get_events(Some(Instant::now()))?;
-        self.context.census.begin_draining();
+        self.context.connections.begin_draining();
         self.stop_listening();
         self.turn(Some(Instant::now()))
     }
@@ -145,12 +145,12 @@ impl Turns {
 
     fn work(&mut self, order: Order, limit: Option<usize>) {
         let polled = if self.accept_on_close {
-            let (census, mut open) = (&self.context.census, self.open_connections());
+            let (connections, mut open) = (&self.context.connections, self.open_connections());
             self.event_loop.work_with(order, || {
-                if census.open() < open {
+                if connections.open() < open {
                     self.acceptor.accept_unasked(limit, &mut self.admission);
                 }
-                open = census.open();
+                open = connections.open();
             })
         } else {
             self.event_loop.work(order)
@@ -166,12 +166,12 @@ impl Turns {
         counters.add_time(Counter::AcceptTime, times.accepted - times.got_events);
         counters.add_time(Counter::WorkTime, times.worked - times.accepted);
         counters.add_activity(meter::take());
-        if let answered @ 1.. = self.context.answered_at_once.take() {
+        if let answered @ 1.. = self.context.ready_responses.take() {
             counters.latency(times.worked - times.got_events, answered);
         }
         self.last_ended = times.worked;
         let accepted = self.acceptor.take_served();
-        // Those were served without a poll of the work phase, and have left their closes behind.
+        // Connections served in the accept phase leave their closes for the next wait to submit.
         self.was_heavy |= accepted > 0 && self.admission.is_behind();
 
         let waited =

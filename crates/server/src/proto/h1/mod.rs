@@ -3,20 +3,20 @@
 //! Responses that are ready are batched, and leave in one send. A request that takes waiting goes
 //! to `pending`, whose future is boxed so that the task of an idle connection stays small.
 
-mod client;
-mod inlet;
+mod dispatcher;
 mod pending;
 mod reply;
+mod request_body;
 
 use highwater_http::{HeadScanner, Refusal, Request};
 use highwater_io::Outgoing;
 use highwater_io::task::{BULK_BYTES, set_remaining};
 
 use super::Context;
-use super::encode::Form;
+use super::encode::ResponseStyle;
 use super::exchange::Exchange;
 use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
-use super::wire::{Awaiting, Ended, Wire};
+use super::socket::{Awaiting, ClientSocket, Ended};
 use crate::message::{Response, Trace};
 use crate::service::Outcome;
 use crate::telemetry::counters::Counter;
@@ -26,17 +26,17 @@ use crate::telemetry::counters::Counter;
 const BATCH_BYTES: u64 = 128 * 1024;
 const BATCH_RESPONSES: usize = 64;
 /// TCP's initial window: this much is on its way as soon as it is sent.
-const FIRST_FLIGHT: u64 = 14_000;
+const INITIAL_WINDOW_BYTES: u64 = 14_000;
 
 pub struct Http1<'a> {
-    wire: &'a mut Wire,
+    socket: &'a mut ClientSocket,
     scanner: HeadScanner,
     /// Responses not yet handed to the socket.
     batch: Option<Outgoing>,
     awaiting: Awaiting,
 }
 
-/// What the connection does once it has answered all that it can at once.
+/// What the connection does once it has batched the responses that were ready.
 enum Next {
     Receive,
     Flush,
@@ -55,9 +55,9 @@ enum Close {
 }
 
 impl<'a> Http1<'a> {
-    pub fn new(wire: &'a mut Wire) -> Self {
+    pub fn new(socket: &'a mut ClientSocket) -> Self {
         Self {
-            wire,
+            socket,
             scanner: HeadScanner::default(),
             batch: None,
             awaiting: Awaiting::FirstRequest,
@@ -65,32 +65,32 @@ impl<'a> Http1<'a> {
     }
 
     pub async fn serve(&mut self) {
-        let mut next = match self.wire.input.is_empty() {
+        let mut next = match self.socket.input.is_empty() {
             true => Next::Receive,
             false if self.has_given_up() => return,
-            false => self.answer_at_once(),
+            false => self.answer_ready(),
         };
         let close = loop {
             next = match next {
                 Next::Receive => {
                     self.send_batch();
-                    match self.wire.receive(self.awaiting).await {
+                    match self.socket.receive(self.awaiting).await {
                         Ok(()) if self.has_given_up() => return,
-                        Ok(()) => self.answer_at_once(),
+                        Ok(()) => self.answer_ready(),
                         Err(Ended::Broken) => return,
                         Err(ended) => self.on_no_request(ended),
                     }
                 }
                 Next::Flush => {
                     self.send_batch();
-                    let Ok(()) = self.wire.flush().await else {
+                    let Ok(()) = self.socket.flush().await else {
                         return;
                     };
-                    if !self.wire.input.is_empty() {
-                        // A deep pipeline takes its turns among the downloads.
+                    if !self.socket.input.is_empty() {
+                        // A deep pipeline is scheduled like a download, behind short requests.
                         yield_with(BULK_BYTES + 1).await;
                     }
-                    self.answer_at_once()
+                    self.answer_ready()
                 }
                 Next::Await(pending) => match Box::pin(self.answer_pending(pending)).await {
                     Ok(next) => next,
@@ -103,28 +103,29 @@ impl<'a> Http1<'a> {
             batch.mark_last();
         }
         self.send_batch();
-        if self.wire.flush().await.is_ok() && self.needs_linger(close) {
-            Box::pin(self.wire.linger()).await;
+        if self.socket.flush().await.is_ok() && self.needs_linger(close) {
+            Box::pin(self.socket.linger()).await;
         }
     }
 
     /// Whether a plain close risks a reset, which would discard what the client has yet to read.
     fn needs_linger(&self, close: Close) -> bool {
-        let sent = self.wire.bytes_sent();
-        self.wire.has_unread_input()
+        let sent = self.socket.bytes_sent();
+        self.socket.has_unread_input()
             || match close {
                 Close::Lingering => true,
-                // It breaks its word if it sends more, so only a download is worth insuring.
+                // The client sent `Connection: close`, so more input is unlikely. Linger only
+                // after a large response.
                 Close::Agreed => sent > BULK_BYTES,
-                Close::Quiet => sent > FIRST_FLIGHT && self.wire.undelivered() > 0,
+                Close::Quiet => sent > INITIAL_WINDOW_BYTES && self.socket.undelivered() > 0,
             }
     }
 
-    /// Whether this request has waited so long in the loop that a closed side means a client gone.
+    /// Whether the client has closed while overload kept its request waiting in the loop.
     #[inline]
     fn has_given_up(&self) -> bool {
-        let context = &self.wire.context;
-        let has_left = context.shedding.get().closed && self.wire.peer_has_closed();
+        let context = &self.socket.context;
+        let has_left = context.shedding.get().closed && self.socket.peer_has_closed();
         if has_left {
             context.counters.add(Counter::RefusedClientLeft, 1);
         }
@@ -132,9 +133,9 @@ impl<'a> Http1<'a> {
     }
 
     /// Batches the responses that are ready, up to the first request that takes waiting.
-    fn answer_at_once(&mut self) -> Next {
+    fn answer_ready(&mut self) -> Next {
         for _ in 0..BATCH_RESPONSES {
-            if self.wire.input.is_empty() {
+            if self.socket.input.is_empty() {
                 return Next::Receive;
             }
             match self.answer_one() {
@@ -151,22 +152,22 @@ impl<'a> Http1<'a> {
     /// batch, and `Err(None)` that the head is not yet whole.
     #[inline(always)]
     fn answer_one(&mut self) -> Result<Option<Next>, Option<Refusal>> {
-        let context = &self.wire.context;
+        let context = &self.socket.context;
         let mut index = context.field_index.borrow_mut();
-        let parsed = (self.scanner).request(&self.wire.input, &context.limits.get(), &mut index);
+        let parsed = (self.scanner).request(&self.socket.input, &context.limits.get(), &mut index);
         let (request, head_len) = parsed?.ok_or(None)?;
-        let (origin, mut trace) = (self.wire.peer.origin(&request, context), Trace::default());
+        let (origin, mut trace) = (self.socket.peer.origin(&request, context), Trace::default());
         let outcome = context.service.borrow().call(&request, origin, &mut trace);
         let next = match outcome {
             Outcome::Ready(response) if !request.has_body() && fits_batch(&response, context) => {
-                let (form, close) = form_of(&request, self.wire);
+                let (style, close) = style_of(&request, self.socket);
                 let (status, batch) = (response.status, self.batch.get_or_insert_default());
-                context.encoder.head(&response, form, batch.bytes());
-                let body = form.body_of(response);
+                context.encoder.head(&response, style, batch.bytes());
+                let body = style.body_of(response);
                 context.record(origin.client, Some(&request), status, body.len(), &trace);
-                context.answered_at_once.update(|count| count + 1);
+                context.ready_responses.update(|count| count + 1);
                 context.encoder.body(body, batch);
-                let is_full = batch.len() >= BATCH_BYTES && self.wire.input.len() > head_len;
+                let is_full = batch.len() >= BATCH_BYTES && self.socket.input.len() > head_len;
                 close.map(Next::Close).or(is_full.then_some(Next::Flush))
             }
             outcome => {
@@ -175,7 +176,7 @@ impl<'a> Http1<'a> {
             }
         };
         drop(index);
-        self.wire.input.consume(head_len);
+        self.socket.input.consume(head_len);
         self.await_next_request();
         Ok(next)
     }
@@ -183,20 +184,20 @@ impl<'a> Http1<'a> {
     #[inline]
     fn await_next_request(&mut self) {
         self.awaiting = Awaiting::NextRequest;
-        self.wire.restart_clock();
+        self.socket.restart_clock();
     }
 
     fn await_rest_of_head(&mut self) -> Next {
         // Blank lines between requests begin none (RFC 9112, section 2.2).
-        if self.wire.input.iter().all(|byte| b"\r\n".contains(byte)) {
-            self.wire.input.shrink();
+        if self.socket.input.iter().all(|byte| b"\r\n".contains(byte)) {
+            self.socket.input.shrink();
             return Next::Receive;
         }
         // The head's time runs from its first byte, so dripping the rest gains nothing.
         if std::mem::replace(&mut self.awaiting, Awaiting::RestOfHead) == Awaiting::NextRequest {
-            self.wire.restart_clock();
+            self.socket.restart_clock();
         }
-        self.wire.input.shrink();
+        self.socket.input.shrink();
         Next::Receive
     }
 
@@ -212,10 +213,10 @@ impl<'a> Http1<'a> {
     fn refuse(&mut self, refusal: Refusal) -> Next {
         let batch = self.batch.get_or_insert_default();
         refusal::write_for(
-            &self.wire.input,
+            &self.socket.input,
             Response::refusal(refusal),
-            self.wire.peer.address,
-            &self.wire.context,
+            self.socket.peer.address,
+            &self.socket.context,
             batch,
         );
         Next::Close(Close::Lingering)
@@ -224,7 +225,7 @@ impl<'a> Http1<'a> {
     #[inline]
     fn send_batch(&mut self) {
         if let Some(batch) = self.batch.take() {
-            self.wire.start_send(batch);
+            self.socket.start_send(batch);
         }
     }
 }
@@ -237,15 +238,15 @@ fn fits_batch(response: &Response, context: &Context) -> bool {
     (may_be_long || response.body.len() < BATCH_BYTES) && response.body.is_in_memory()
 }
 
-/// The form of the response to `request`, and how the connection closes after it, if it does.
+/// The style of the response to `request`, and how the connection closes after it, if it does.
 #[inline]
-fn form_of(request: &Request<'_>, wire: &Wire) -> (Form, Option<Close>) {
-    let mut form = Form::of(request);
-    if !form.keep_alive {
-        return (form, Some(Close::Agreed));
+fn style_of(request: &Request<'_>, socket: &ClientSocket) -> (ResponseStyle, Option<Close>) {
+    let mut style = ResponseStyle::of(request);
+    if !style.keep_alive {
+        return (style, Some(Close::Agreed));
     }
-    form.keep_alive = !wire.is_retiring();
-    (form, (!form.keep_alive).then_some(Close::Lingering))
+    style.keep_alive = !socket.should_close();
+    (style, (!style.keep_alive).then_some(Close::Lingering))
 }
 
 /// Gives up the rest of the turn, as a task with this many bytes left to send.

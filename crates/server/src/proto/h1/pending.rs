@@ -5,13 +5,13 @@ use std::mem::take;
 use std::pin::pin;
 use std::task::Poll;
 
-use super::client::Attendant;
-use super::inlet::Inlet;
+use super::dispatcher::Dispatcher;
 use super::reply::Reply;
+use super::request_body::RequestBody;
 use super::{BATCH_BYTES, Http1, Next, yield_with};
 use crate::message::{Body, FILE_WINDOW};
 use crate::proto::exchange::Exchange;
-use crate::proto::wire::Ended;
+use crate::proto::socket::Ended;
 use crate::service::Outcome;
 
 impl Http1<'_> {
@@ -31,14 +31,18 @@ impl Http1<'_> {
         let result = self.respond(&mut reply, outcome).await;
         let mut sent = reply.body_bytes;
         if result.is_err() {
-            sent = sent.min(self.wire.bytes_sent().saturating_sub(reply.body_starts_at));
+            sent = sent.min(
+                self.socket
+                    .bytes_sent()
+                    .saturating_sub(reply.body_starts_at),
+            );
         }
         exchange.record(reply.status, sent);
         result?;
         self.await_next_request();
         Ok(match reply.close {
             Some(close) => Next::Close(close),
-            None if self.wire.input.is_empty() => Next::Receive,
+            None if self.socket.input.is_empty() => Next::Receive,
             None => Next::Flush,
         })
     }
@@ -47,23 +51,26 @@ impl Http1<'_> {
     async fn respond(&mut self, reply: &mut Reply<'_>, outcome: Outcome) -> Result<(), Ended> {
         let (exchange, request) = (reply.exchange, reply.request);
         let context = &exchange.context;
-        let (mut inlet, mut body) = (None, None);
+        let (mut request_body, mut body) = (None, None);
         if request.has_body() || request.asks_upgrade {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-            let (input, limit) = (take(&mut self.wire.input), context.limits.get().body_bytes);
-            (inlet, body) = Some(Inlet::open(request, input, limit, waker)).unzip();
+            let (input, limit) = (
+                take(&mut self.socket.input),
+                context.limits.get().body_bytes,
+            );
+            (request_body, body) = Some(RequestBody::open(request, input, limit, waker)).unzip();
         }
         let (rest, is_sending) = {
-            let attendant = Attendant::new(self.wire, &mut self.batch, request, inlet);
+            let dispatcher = Dispatcher::new(self.socket, &mut self.batch, request, request_body);
             let response = {
-                let mut response = pin!(exchange.respond(outcome, body, &attendant));
-                attendant.until(|cx| response.as_mut().poll(cx)).await?
+                let mut response = pin!(exchange.respond(outcome, body, &dispatcher));
+                dispatcher.until(|cx| response.as_mut().poll(cx)).await?
             };
-            let rest = reply.send(response, &attendant).await?;
-            (rest, !attendant.client().sending.is_idle())
+            let rest = reply.send(response, &dispatcher).await?;
+            (rest, !dispatcher.client().sending.is_idle())
         };
         if is_sending {
-            self.wire.flush().await?;
+            self.socket.flush().await?;
         }
         match rest {
             Some(body) => self.send_long_body(body).await,
@@ -79,7 +86,7 @@ impl Http1<'_> {
         for part in body.into_parts() {
             let Body::File(file, mut range) = part else {
                 let batch = self.batch.get_or_insert_default();
-                self.wire.context.encoder.body(part, batch);
+                self.socket.context.encoder.body(part, batch);
                 continue;
             };
             while !range.is_empty() {
@@ -91,7 +98,7 @@ impl Http1<'_> {
                     .push_file(file.handle(), window);
                 self.send_batch();
                 let later = range.end - range.start;
-                self.wire.flush_before(later).await?;
+                self.socket.flush_before(later).await?;
                 if later > 0 {
                     yield_with(later).await;
                 }
@@ -102,6 +109,6 @@ impl Http1<'_> {
 
     async fn flush_batch(&mut self) -> Result<(), Ended> {
         self.send_batch();
-        self.wire.flush().await
+        self.socket.flush().await
     }
 }

@@ -1,4 +1,4 @@
-//! Moves bytes between the wire and `h2`, a bounded share in each turn. Nothing is received while
+//! Moves bytes between the socket and `h2`, a bounded share in each turn. Nothing is received while
 //! earlier input waits, so a client that reads nothing is soon not read either.
 
 use std::mem::take;
@@ -10,7 +10,7 @@ use highwater_io::now;
 
 use super::guard::Guard;
 use super::shared::Shared;
-use crate::proto::wire::{Ended, Sending, Wire};
+use crate::proto::socket::{ClientSocket, Ended, Sending};
 use crate::telemetry::counters::Counter;
 
 const INPUT_BYTES_A_TURN: usize = 64 << 10;
@@ -27,7 +27,7 @@ pub enum End {
 }
 
 pub struct Line<'a> {
-    pub wire: &'a mut Wire,
+    pub socket: &'a mut ClientSocket,
     pub guard: Guard,
     shared: Rc<Shared>,
     sending: Sending,
@@ -52,9 +52,9 @@ impl From<Ended> for End {
 }
 
 impl<'a> Line<'a> {
-    pub fn new(wire: &'a mut Wire, shared: Rc<Shared>) -> Self {
+    pub fn new(socket: &'a mut ClientSocket, shared: Rc<Shared>) -> Self {
         Self {
-            wire,
+            socket,
             guard: Guard::new(now()),
             shared,
             sending: Sending::default(),
@@ -68,14 +68,14 @@ impl<'a> Line<'a> {
         if !shared.input.borrow().is_empty() {
             return Ok(true);
         }
-        if self.wire.input.is_empty() && self.wire.poll_input(cx)?.is_pending() {
+        if self.socket.input.is_empty() && self.socket.poll_input(cx)?.is_pending() {
             return Ok(false);
         }
-        if shared.context.shedding.get().closed && self.wire.peer_has_closed() {
+        if shared.context.shedding.get().closed && self.socket.peer_has_closed() {
             shared.context.counters.add(Counter::RefusedClientLeft, 1);
             return Err(End::Broken);
         }
-        let input = take(&mut self.wire.input);
+        let input = take(&mut self.socket.input);
         self.guard
             .admit(&input, now(), shared.messages.get(), shared.moved.get())
             .map_err(|_| End::Flooded)?;
@@ -85,26 +85,26 @@ impl<'a> Line<'a> {
 
     /// Sends what `h2` has written, and has the task woken when there is more to do.
     pub fn send_and_listen(&mut self, cx: &mut task::Context<'_>) -> Result<(), End> {
-        let (wire, shared, sending) = (&mut *self.wire, &self.shared, &mut self.sending);
+        let (socket, shared, sending) = (&mut *self.socket, &self.shared, &mut self.sending);
         let mut has_more = shared.input_share.get() == 0 && !shared.is_backed_up.get();
         let has_output = shared.output.borrow().is_some();
-        if has_output && wire.poll_sent(sending, cx)?.is_ready() {
-            wire.begin_send(sending, shared.output.take().unwrap_or_default());
+        if has_output && socket.poll_sent(sending, cx)?.is_ready() {
+            socket.begin_send(sending, shared.output.take().unwrap_or_default());
             has_more |= shared.is_backed_up.take();
         }
-        let wants_input = shared.input.borrow().is_empty() && wire.input.is_empty();
-        if wants_input && !wire.is_send_blocked() {
+        let wants_input = shared.input.borrow().is_empty() && socket.input.is_empty();
+        if wants_input && !socket.is_send_blocked() {
             // The end of the input is met again by the next receive, but a failed send is not.
-            match wire.poll_reply(cx) {
+            match socket.poll_reply(cx) {
                 Poll::Ready(Err(Ended::Broken)) => return Err(End::Broken),
                 received => has_more |= received.is_ready(),
             }
         } else {
-            let is_sent = wire.poll_sent(sending, cx)?.is_ready();
+            let is_sent = socket.poll_sent(sending, cx)?.is_ready();
             has_more |= is_sent && shared.output.borrow().is_some();
-            has_more |= wants_input && wire.poll_input(cx).is_ready();
+            has_more |= wants_input && socket.poll_input(cx).is_ready();
         }
-        if has_more || (shared.input.borrow().is_empty() && !wire.input.is_empty()) {
+        if has_more || (shared.input.borrow().is_empty() && !socket.input.is_empty()) {
             cx.waker().wake_by_ref();
         }
         Ok(())
@@ -113,11 +113,11 @@ impl<'a> Line<'a> {
     pub fn send_last_words(&mut self) {
         let cx = &mut task::Context::from_waker(task::Waker::noop());
         match (
-            self.wire.poll_sent(&mut self.sending, cx),
+            self.socket.poll_sent(&mut self.sending, cx),
             self.shared.output.take(),
         ) {
-            (Poll::Ready(Ok(())), Some(output)) => self.wire.start_send(output),
-            _ if self.wire.is_send_blocked() => self.wire.abort(),
+            (Poll::Ready(Ok(())), Some(output)) => self.socket.start_send(output),
+            _ if self.socket.is_send_blocked() => self.socket.abort(),
             _ => {}
         }
     }

@@ -1,6 +1,6 @@
 //! HTTP/2 on one connection, by the `h2` crate.
 //!
-//! The crate reads and writes memory only, and this task moves that memory to and from the wire. So
+//! The crate reads and writes memory only, and this task moves that memory to and from the socket. So
 //! all the responses of a turn leave as one send. A request that can be answered at once is, and
 //! any other gets a task of its own.
 
@@ -29,9 +29,9 @@ use highwater_io::task::BULK_BYTES;
 use highwater_io::{Outgoing, now};
 use highwater_transport::http2;
 
-use super::census::State;
 use super::exchange::Exchange;
-use super::wire::{Ended, Wire};
+use super::socket::{ClientSocket, Ended};
+use super::table::State;
 use crate::message::{Body, Response, Trace};
 use crate::service::Outcome;
 use crate::telemetry::counters::Counter;
@@ -46,26 +46,26 @@ const STREAMS_A_TURN: usize = 32;
 
 type Connection = h2::server::Connection<Pipe, Chunk>;
 
-pub async fn serve(wire: &mut Wire) {
-    let Ok(last_bytes) = run(wire).await else {
+pub async fn serve(socket: &mut ClientSocket) {
+    let Ok(last_bytes) = run(socket).await else {
         return;
     };
     if let Some(mut last_bytes) = last_bytes {
         last_bytes.mark_last();
-        wire.start_send(last_bytes);
+        socket.start_send(last_bytes);
     }
-    if wire.flush().await.is_ok() {
-        wire.linger().await;
+    if socket.flush().await.is_ok() {
+        socket.linger().await;
     }
 }
 
 /// Unless the connection is broken, this leaves no send under way, and returns the last bytes.
-async fn run(wire: &mut Wire) -> Result<Option<Outgoing>, Ended> {
-    let context = Rc::clone(&wire.context);
+async fn run(socket: &mut ClientSocket) -> Result<Option<Outgoing>, Ended> {
+    let context = Rc::clone(&socket.context);
     context.counters.add(Counter::Http2Connections, 1);
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let shared = Rc::new(Shared::new(context, waker));
-    let mut line = Line::new(wire, Rc::clone(&shared));
+    let mut line = Line::new(socket, Rc::clone(&shared));
     let connection = greet(&mut line, &shared).await?;
     let mut session = Session {
         connection,
@@ -91,8 +91,8 @@ async fn greet(line: &mut Line<'_>, shared: &Rc<Shared>) -> Result<Connection, E
             if !has_input {
                 let limit = context.timeouts.get().head;
                 return line
-                    .wire
-                    .poll_patience(State::Stalled, since, limit)
+                    .socket
+                    .poll_timeout(State::Stalled, since, limit)
                     .map(Err);
             }
         }
@@ -115,7 +115,7 @@ impl Session<'_> {
         if !self.has_backlog {
             self.line.receive(cx)?;
         }
-        if self.line.wire.is_retiring() {
+        if self.line.socket.should_close() {
             self.go_away();
         }
         self.take_requests(cx)?;
@@ -171,7 +171,7 @@ impl Session<'_> {
     }
 
     fn answer(&mut self, request: http::Request<RecvStream>, respond: SendResponse<Chunk>) {
-        let (context, peer) = (&self.shared.context, &self.line.wire.peer);
+        let (context, peer) = (&self.shared.context, &self.line.socket.peer);
         let (parts, body) = request.into_parts();
         let mut body = Some(body).filter(|body| !body.is_end_stream());
         let mut fields = context.fields.borrow_mut();
@@ -205,7 +205,7 @@ impl Session<'_> {
                 self.send_at_once(&mut response, is_sent, respond);
             }
             outcome => {
-                let addresses = *self.addresses.get_or_init(|| self.line.wire.addresses());
+                let addresses = *self.addresses.get_or_init(|| self.line.socket.addresses());
                 let exchange = Exchange::new(&request, origin, trace, context);
                 let task = StreamTask::new(&self.shared, respond, exchange, addresses);
                 drop(fields);
@@ -221,7 +221,7 @@ impl Session<'_> {
         mut respond: SendResponse<Chunk>,
     ) {
         let context = &self.shared.context;
-        context.answered_at_once.update(|count| count + 1);
+        context.ready_responses.update(|count| count + 1);
         self.shared.count_message();
         let head = heads::response(response, Some(response.body.len()), &context.encoder);
         let content = match std::mem::replace(&mut response.body, Body::Empty) {
@@ -243,7 +243,7 @@ impl Session<'_> {
         match end {
             End::Done => {
                 drop(self.connection);
-                self.line.wire.flush().await?;
+                self.line.socket.flush().await?;
                 return Ok(self.shared.output.take());
             }
             End::Broken => return Err(Ended::Broken),

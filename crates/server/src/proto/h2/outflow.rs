@@ -14,7 +14,7 @@ use super::heads;
 use super::pipe::{Chunk, Tally};
 use super::shared::{Role, Shared};
 use crate::message::{Body, FILE_WINDOW, Frame, OpenFile};
-use crate::proto::outlet::{Content, Cut, Outlet};
+use crate::proto::response_body::{Content, ResponseStream, Truncated};
 
 /// Returns how much content was sent. A stream that cannot be completed is reset.
 pub async fn send(content: Content, stream: SendStream<Chunk>, shared: &Rc<Shared>) -> u64 {
@@ -24,7 +24,7 @@ pub async fn send(content: Content, stream: SendStream<Chunk>, shared: &Rc<Share
         tally: Rc::default(),
         given: 0,
     };
-    let result = match content.outlet {
+    let result = match content.stream {
         Some(outlet) => outflow.pour(outlet).await,
         None => outflow.send_whole(content.body).await,
     };
@@ -43,7 +43,7 @@ struct Outflow<'a> {
 }
 
 impl Outflow<'_> {
-    async fn send_whole(&mut self, body: Body) -> Result<(), Cut> {
+    async fn send_whole(&mut self, body: Body) -> Result<(), Truncated> {
         let len = body.len();
         for part in body.into_parts() {
             match part {
@@ -57,7 +57,12 @@ impl Outflow<'_> {
         Ok(())
     }
 
-    async fn send_file(&mut self, file: &OpenFile, range: Range<u64>, len: u64) -> Result<(), Cut> {
+    async fn send_file(
+        &mut self,
+        file: &OpenFile,
+        range: Range<u64>,
+        len: u64,
+    ) -> Result<(), Truncated> {
         let (mut at, mut resident_to) = (range.start, range.start);
         while at < range.end {
             if at == resident_to {
@@ -65,7 +70,7 @@ impl Outflow<'_> {
                 file.read_ahead(at..resident_to).await;
             }
             let end = resident_to.min(at + self.shared.piece_bytes() as u64);
-            let piece = file.read(at..end).ok_or(Cut)?;
+            let piece = file.read(at..end).ok_or(Truncated)?;
             at += piece.len() as u64;
             self.send_part(piece, len).await?;
         }
@@ -73,13 +78,13 @@ impl Outflow<'_> {
     }
 
     /// Sends the next bytes of a body that has `len` in all.
-    async fn send_part(&mut self, bytes: Bytes, len: u64) -> Result<(), Cut> {
+    async fn send_part(&mut self, bytes: Bytes, len: u64) -> Result<(), Truncated> {
         let later = len - self.given - bytes.len() as u64;
         set_remaining(later);
         self.send(bytes, later == 0).await
     }
 
-    async fn pour(&mut self, mut outlet: Outlet) -> Result<(), Cut> {
+    async fn pour(&mut self, mut outlet: ResponseStream) -> Result<(), Truncated> {
         let mut trailers = None;
         loop {
             match self.until(|_, cx| outlet.poll_frame(cx)).await? {
@@ -94,7 +99,9 @@ impl Outflow<'_> {
                 Ok(Some(Frame::Trailers(lines))) => trailers = Some(heads::map_of(&lines)),
                 Ok(None) => {
                     return match trailers {
-                        Some(trailers) => self.stream.send_trailers(trailers).map_err(|_| Cut),
+                        Some(trailers) => {
+                            self.stream.send_trailers(trailers).map_err(|_| Truncated)
+                        }
                         None => self.send(Bytes::new(), true).await,
                     };
                 }
@@ -106,14 +113,16 @@ impl Outflow<'_> {
         }
     }
 
-    async fn send(&mut self, bytes: Bytes, is_last: bool) -> Result<(), Cut> {
+    async fn send(&mut self, bytes: Bytes, is_last: bool) -> Result<(), Truncated> {
         self.given += bytes.len() as u64;
         let chunk = Chunk::new(bytes, self.shared, Some(&self.tally));
-        self.stream.send_data(chunk, is_last).map_err(|_| Cut)?;
+        self.stream
+            .send_data(chunk, is_last)
+            .map_err(|_| Truncated)?;
         self.wait_for_less_than(self.shared.piece_bytes()).await
     }
 
-    async fn wait_for_less_than(&mut self, bytes: usize) -> Result<(), Cut> {
+    async fn wait_for_less_than(&mut self, bytes: usize) -> Result<(), Truncated> {
         if self.tally.waiting.get() < bytes {
             return Ok(());
         }
@@ -132,12 +141,12 @@ impl Outflow<'_> {
     async fn until<T>(
         &mut self,
         mut step: impl FnMut(&Tally, &mut task::Context<'_>) -> Poll<T>,
-    ) -> Result<T, Cut> {
+    ) -> Result<T, Truncated> {
         let quiet = self.shared.context.timeouts.get().quiet;
         let (mut deadline, mut written) = (now() + quiet, self.tally.written.get());
         poll_fn(|cx| {
             if self.stream.poll_reset(cx).is_ready() {
-                return Poll::Ready(Err(Cut));
+                return Poll::Ready(Err(Truncated));
             }
             if let Poll::Ready(output) = step(&self.tally, cx) {
                 return Poll::Ready(Ok(output));
@@ -145,7 +154,7 @@ impl Outflow<'_> {
             if written != self.tally.written.get() {
                 (deadline, written) = (now() + quiet, self.tally.written.get());
             }
-            poll_deadline(deadline).map(|()| Err(Cut))
+            poll_deadline(deadline).map(|()| Err(Truncated))
         })
         .await
     }

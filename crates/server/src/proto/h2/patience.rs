@@ -10,8 +10,8 @@ use highwater_io::now;
 
 use super::line::{End, Line};
 use super::shared::{Role, Shared};
-use crate::proto::census::State;
-use crate::proto::wire::Ended;
+use crate::proto::socket::Ended;
+use crate::proto::table::State;
 
 /// After a GOAWAY, the time that a client without streams gets to acknowledge it.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -73,8 +73,8 @@ impl Patience {
     }
 
     pub fn poll(&mut self, line: &Line<'_>, shared: &Shared, has_streams: bool) -> Poll<Verdict> {
-        let wire = &*line.wire;
-        if wire.is_send_blocked() {
+        let socket = &*line.socket;
+        if socket.is_send_blocked() {
             self.awaiting = Awaiting::Nothing;
             return Poll::Pending;
         }
@@ -86,7 +86,7 @@ impl Patience {
         let timeouts = shared.context.timeouts.get();
         let (state, limit) = match awaiting {
             Awaiting::Nothing => {
-                wire.set_busy();
+                socket.set_busy();
                 return Poll::Pending;
             }
             Awaiting::FirstRequest | Awaiting::RestOfHead => (State::Stalled, timeouts.head),
@@ -96,15 +96,15 @@ impl Patience {
             Awaiting::Window => (State::Reading, timeouts.stall),
             Awaiting::Farewell => (State::Idle, FAREWELL),
         };
-        let ended = ready!(wire.poll_patience(state, self.since, limit));
+        let ended = ready!(socket.poll_timeout(state, self.since, limit));
         Poll::Ready(match awaiting {
             _ if ended != Ended::TimedOut => Verdict::End(End::Dismissed),
             Awaiting::FirstRequest | Awaiting::NextRequest => {
                 self.has_timed_out = true;
                 Verdict::GoAway
             }
-            Awaiting::Farewell if wire.undelivered() > 0 => Verdict::End(End::Done),
-            Awaiting::Window if self.is_delivering(wire.undelivered()) => {
+            Awaiting::Farewell if socket.undelivered() > 0 => Verdict::End(End::Done),
+            Awaiting::Window if self.is_delivering(socket.undelivered()) => {
                 self.since = now();
                 Verdict::Extend
             }
@@ -115,7 +115,7 @@ impl Patience {
     fn judge(&self, line: &Line<'_>, shared: &Shared, has_streams: bool) -> Awaiting {
         let starved = shared.count(Role::Starved);
         // A reload cuts no idle connection: its client may be slow to acknowledge.
-        let is_ending = self.has_timed_out || shared.context.census.is_draining();
+        let is_ending = self.has_timed_out || shared.context.connections.is_draining();
         if line.guard.is_in_head() {
             Awaiting::RestOfHead
         } else if shared.count(Role::Exchange) > shared.count(Role::Held) + starved {

@@ -20,7 +20,7 @@ pub struct Shared {
     pub input: RefCell<Buffer>,
     /// How much of that `h2` may still read in this turn.
     pub input_share: Cell<usize>,
-    /// Written by `h2`, and not yet handed to the wire.
+    /// Written by `h2`, and not yet handed to the socket.
     pub output: RefCell<Option<Outgoing>>,
     /// Whether `h2` has more to write than the output took.
     pub is_backed_up: Cell<bool>,

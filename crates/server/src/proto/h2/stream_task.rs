@@ -18,10 +18,10 @@ use super::pipe::Chunk;
 use super::shared::{Mark, Role, Shared};
 use super::{heads, outflow};
 use crate::message::{Response, Sender, Stream};
-use crate::proto::encode::Form;
+use crate::proto::encode::ResponseStyle;
 use crate::proto::exchange::Exchange;
-use crate::proto::outlet::Content;
 use crate::proto::refusal::UNASKED_UPGRADE;
+use crate::proto::response_body::Content;
 use crate::service::Outcome;
 
 /// Flow control does not hold heads back, so their number is limited.
@@ -69,7 +69,7 @@ impl StreamTask {
         if response.status.is_interim() {
             response = Response::refusal(UNASKED_UPGRADE);
         }
-        let is_sent = Form::of(&self.exchange.request()).has_content(response.status);
+        let is_sent = ResponseStyle::of(&self.exchange.request()).has_content(response.status);
         let content = Content::take(&mut response, is_sent).await;
         self.exchange.record_latency();
         let sent = self.send(&response, content).await;
@@ -95,7 +95,7 @@ impl StreamTask {
     /// Returns how much content was sent.
     async fn send(&self, response: &Response, content: Content) -> u64 {
         let head = heads::response(response, content.len, &self.shared.context.encoder);
-        let is_empty = content.outlet.is_none() && content.body.len() == 0;
+        let is_empty = content.stream.is_none() && content.body.len() == 0;
         self.responder.interim_heads_left.set(0);
         self.shared.count_message();
         let sent = (self.responder.respond.borrow_mut()).send_response(head, is_empty);

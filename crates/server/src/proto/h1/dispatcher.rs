@@ -1,5 +1,6 @@
-//! The client's side of a slow exchange. Whatever the exchange waits for, this keeps sending what
-//! is ready, feeding the request's body, and watching for a client that stalls or leaves.
+//! Drives the socket while a request is pending. Whatever the request waits for, the dispatcher
+//! keeps sending what is ready, feeding the request's body, and watching for a client that stalls
+//! or leaves.
 
 use std::cell::{RefCell, RefMut};
 use std::future::poll_fn;
@@ -14,32 +15,32 @@ use highwater_http::{Refusal, Request, Status, Version};
 use highwater_io::{Outgoing, now, poll_deadline};
 
 use super::BATCH_BYTES;
-use super::inlet::Inlet;
+use super::request_body::RequestBody;
 use crate::message::Sender;
-use crate::proto::census::State;
 use crate::proto::encode;
 use crate::proto::refusal::BODY_STALLED;
-use crate::proto::wire::{Ended, Sending, Wire};
+use crate::proto::socket::{ClientSocket, Ended, Sending};
+use crate::proto::table::State;
 
 /// A FIN this soon after the client's last byte only says that it has no more to ask. A later one
 /// is a client that has given up.
 const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(100);
-/// A client that has half closed cannot show that it is still there, so it is waited on less long.
-const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(2);
-/// The most that one exchange goes round in a turn.
+/// A client that has half closed cannot show that it is still there, so it has a shorter timeout.
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most rounds of handler and socket work that one request gets in a turn of the loop.
 const ROUNDS: usize = 8;
 
 /// Shared between the exchange and the handler's [`Sender`].
-pub struct Attendant<'a>(RefCell<Client<'a>>);
+pub struct Dispatcher<'a>(RefCell<Client<'a>>);
 
 pub struct Client<'a> {
-    pub wire: &'a mut Wire,
+    pub socket: &'a mut ClientSocket,
     pub batch: &'a mut Option<Outgoing>,
     pub sending: Sending,
     pub phase: Phase,
     /// Whether the client waits for `100 Continue`.
     pub is_owed_continue: bool,
-    inlet: Option<Rc<RefCell<Inlet>>>,
+    request_body: Option<Rc<RefCell<RequestBody>>>,
     takes_interim: bool,
     /// When bytes last moved, either way.
     moved: Instant,
@@ -51,28 +52,30 @@ pub struct Client<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// The handler has yet to answer, and keeps its own time.
+    /// The handler has yet to answer, and has its own timeouts.
     Handling,
     /// The handler has answered. What it leaves of the body is discarded.
     Responding,
     Tunnel,
 }
 
-impl<'a> Attendant<'a> {
+impl<'a> Dispatcher<'a> {
     pub fn new(
-        wire: &'a mut Wire,
+        socket: &'a mut ClientSocket,
         batch: &'a mut Option<Outgoing>,
         request: &Request<'_>,
-        inlet: Option<Rc<RefCell<Inlet>>>,
+        request_body: Option<Rc<RefCell<RequestBody>>>,
     ) -> Self {
-        let has_begun = inlet.as_ref().is_some_and(|it| it.borrow().has_input());
+        let has_begun = request_body
+            .as_ref()
+            .is_some_and(|it| it.borrow().has_input());
         Self(RefCell::new(Client {
-            wire,
+            socket,
             batch,
             sending: Sending::default(),
             phase: Phase::Handling,
             is_owed_continue: request.expects_continue && !has_begun,
-            inlet,
+            request_body,
             takes_interim: request.version == Version::Http11,
             moved: now(),
             heard: now(),
@@ -85,7 +88,7 @@ impl<'a> Attendant<'a> {
         self.0.borrow_mut()
     }
 
-    /// Attends to the client until `step` is ready. What the last step adds to the batch stays
+    /// Drives the socket until `step` is ready. What the last step adds to the batch stays
     /// there, so that it can leave together with what follows.
     pub fn until<T>(
         &self,
@@ -94,10 +97,10 @@ impl<'a> Attendant<'a> {
         poll_fn(move |cx| {
             for _ in 0..ROUNDS {
                 if let Poll::Ready(output) = step(cx) {
-                    self.client().wire.set_busy();
+                    self.client().socket.set_busy();
                     return Poll::Ready(Ok(output));
                 }
-                if !self.client().attend(cx)? {
+                if !self.client().poll_io(cx)? {
                     return Poll::Pending;
                 }
             }
@@ -113,7 +116,7 @@ impl<'a> Attendant<'a> {
     }
 }
 
-impl Sender for Attendant<'_> {
+impl Sender for Dispatcher<'_> {
     fn send_interim(&self, status: Status, fields: Bytes) {
         let client = &mut *self.client();
         let is_wanted = match status {
@@ -128,18 +131,21 @@ impl Sender for Attendant<'_> {
     }
 
     fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
-        self.client().wire.addresses()
+        self.client().socket.addresses()
     }
 }
 
 impl Client<'_> {
-    pub fn inlet(&self) -> Option<RefMut<'_, Inlet>> {
-        self.inlet.as_ref().map(|inlet| inlet.borrow_mut())
+    pub fn request_body(&self) -> Option<RefMut<'_, RequestBody>> {
+        self.request_body
+            .as_ref()
+            .map(|request_body| request_body.borrow_mut())
     }
 
     /// How the request ended, once it has.
     pub fn outcome(&self) -> Option<Result<(), Refusal>> {
-        self.inlet().map_or(Some(Ok(())), |inlet| inlet.outcome())
+        self.request_body()
+            .map_or(Some(Ok(())), |request_body| request_body.outcome())
     }
 
     pub fn batched(&self) -> u64 {
@@ -164,7 +170,7 @@ impl Client<'_> {
     }
 
     /// Returns whether anything changed that a step may be waiting for.
-    fn attend(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
+    fn poll_io(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
         let has_received = self.receive(cx)?;
         let is_starved = self.is_starved();
         if is_starved {
@@ -180,7 +186,7 @@ impl Client<'_> {
             self.starved = None;
             return Ok(false);
         }
-        self.keep_time(is_starved)
+        self.check_timeouts(is_starved)
     }
 
     fn send(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
@@ -188,7 +194,7 @@ impl Client<'_> {
         let was_busy = !self.sending.is_idle();
         loop {
             let was_idle = self.sending.is_idle();
-            if self.wire.poll_sent(&mut self.sending, cx)?.is_pending() {
+            if self.socket.poll_sent(&mut self.sending, cx)?.is_pending() {
                 return Ok(has_made_room);
             }
             if !was_idle {
@@ -198,39 +204,44 @@ impl Client<'_> {
                 return Ok(has_made_room || was_busy);
             };
             has_made_room |= batch.len() >= BATCH_BYTES;
-            self.wire.begin_send(&mut self.sending, batch);
+            self.socket.begin_send(&mut self.sending, batch);
         }
     }
 
     fn receive(&mut self, cx: &mut task::Context<'_>) -> Result<bool, Ended> {
-        let has_input = match self.inlet() {
-            Some(mut inlet) => {
-                if self.phase != Phase::Handling && !inlet.has_reader && inlet.discard() {
+        let has_input = match self.request_body() {
+            Some(mut request_body) => {
+                if self.phase != Phase::Handling
+                    && !request_body.has_reader
+                    && request_body.discard()
+                {
                     return Ok(true);
                 }
-                inlet.has_input()
+                request_body.has_input()
             }
-            None => !self.wire.input.is_empty(),
+            None => !self.socket.input.is_empty(),
         };
         // With input in hand, reading on would lift the client's back-pressure.
         if has_input || self.closed.is_some() {
             return Ok(false);
         }
-        let Poll::Ready(received) = self.wire.poll_input(cx) else {
+        let Poll::Ready(received) = self.socket.poll_input(cx) else {
             return Ok(false);
         };
         match received {
             Ok(()) => {
                 (self.moved, self.heard, self.starved) = (now(), now(), None);
                 self.is_owed_continue = false;
-                self.wire.restart_clock();
+                self.socket.restart_clock();
             }
             Err(Ended::Finished) => self.closed = Some(now()),
             Err(broken) => return Err(broken),
         }
-        match (&self.inlet, received) {
-            (Some(inlet), Ok(())) => inlet.borrow_mut().feed(take(&mut self.wire.input)),
-            (Some(inlet), Err(_)) => inlet.borrow_mut().finish(),
+        match (&self.request_body, received) {
+            (Some(request_body), Ok(())) => {
+                request_body.borrow_mut().feed(take(&mut self.socket.input))
+            }
+            (Some(request_body), Err(_)) => request_body.borrow_mut().finish(),
             (None, _) => {}
         }
         Ok(true)
@@ -238,33 +249,35 @@ impl Client<'_> {
 
     /// Whether the exchange waits for more of the request's body.
     fn is_starved(&self) -> bool {
-        self.inlet().is_some_and(|inlet| {
-            let is_discarded = self.phase == Phase::Responding && !inlet.has_reader;
-            (inlet.is_awaited() || is_discarded)
+        self.request_body().is_some_and(|request_body| {
+            let is_discarded = self.phase == Phase::Responding && !request_body.has_reader;
+            (request_body.is_awaited() || is_discarded)
                 && self.phase != Phase::Tunnel
-                && inlet.outcome().is_none()
+                && request_body.outcome().is_none()
         })
     }
 
-    fn keep_time(&mut self, is_starved: bool) -> Result<bool, Ended> {
-        let timeouts = self.wire.context.timeouts.get();
+    fn check_timeouts(&mut self, is_starved: bool) -> Result<bool, Ended> {
+        let timeouts = self.socket.context.timeouts.get();
         let ended = if is_starved {
             let since = *self.starved.get_or_insert(now());
             let ended = self
-                .wire
-                .poll_patience(State::Stalled, since, timeouts.stall);
-            if let (Poll::Ready(Ended::TimedOut), Some(mut inlet)) = (ended, self.inlet()) {
-                inlet.fail(BODY_STALLED);
+                .socket
+                .poll_timeout(State::Stalled, since, timeouts.stall);
+            if let (Poll::Ready(Ended::TimedOut), Some(mut request_body)) =
+                (ended, self.request_body())
+            {
+                request_body.fail(BODY_STALLED);
                 return Ok(true);
             }
             ended
         } else if self.phase == Phase::Tunnel {
-            self.wire
-                .poll_patience(State::Idle, self.moved, timeouts.quiet)
+            self.socket
+                .poll_timeout(State::Idle, self.moved, timeouts.quiet)
         } else if self.has_left() {
             Poll::Ready(Ended::Broken)
         } else {
-            self.wire.set_busy();
+            self.socket.set_busy();
             match self.phase {
                 Phase::Handling => Poll::Pending,
                 _ => poll_deadline(self.moved + timeouts.quiet).map(|()| Ended::TimedOut),
@@ -279,16 +292,16 @@ impl Client<'_> {
     fn has_left(&self) -> bool {
         self.closed.is_some_and(|closed| {
             closed > self.heard + HALF_CLOSE_WITHIN
-                || self.wire.context.shedding.get().cold
-                || poll_deadline(self.moved + HALF_CLOSED_PATIENCE).is_ready()
+                || self.socket.context.shedding.get().cold
+                || poll_deadline(self.moved + HALF_CLOSED_TIMEOUT).is_ready()
         })
     }
 }
 
 impl Drop for Client<'_> {
     fn drop(&mut self) {
-        if let Some(inlet) = &self.inlet {
-            self.wire.input = inlet.borrow_mut().close();
+        if let Some(request_body) = &self.request_body {
+            self.socket.input = request_body.borrow_mut().close();
         }
     }
 }

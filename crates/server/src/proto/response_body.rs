@@ -1,4 +1,4 @@
-//! A response's content as a connection takes it. A stream is held to the length that it promised.
+//! A response's body as a connection takes it. A streamed body must have the length that it declared.
 
 use std::future::poll_fn;
 use std::mem::replace;
@@ -9,36 +9,36 @@ use crate::message::{Body, Frame, Next, Response, Stream};
 pub struct Content {
     /// The length to declare, also where nothing is sent.
     pub len: Option<u64>,
-    /// Empty if there is an outlet.
+    /// Empty if there is a stream.
     pub body: Body,
-    pub outlet: Option<Outlet>,
+    pub stream: Option<ResponseStream>,
 }
 
-pub struct Outlet {
+pub struct ResponseStream {
     stream: Stream,
-    /// What a look ahead has found.
+    /// The frame that [`Self::is_at_end`] has read ahead.
     next: Option<Next>,
     /// How much content it has given.
     pub given: u64,
 }
 
 /// The stream failed, or did not have the length that it promised.
-pub struct Cut;
+pub struct Truncated;
 
 impl Content {
-    /// Takes the body out of `response`. A stream that has failed already makes that a refusal.
+    /// Takes the body out of `response`. If its stream has already failed, `response` becomes the error.
     pub async fn take(response: &mut Response, is_sent: bool) -> Self {
         let mut content = Self::of(response);
         match replace(&mut content.body, Body::Empty) {
             _ if !is_sent => {}
-            Body::Stream(stream) => {
-                let mut outlet = Outlet::new(stream);
-                poll_fn(|cx| Poll::Ready(outlet.is_at_end(cx))).await;
-                if let Some(Err(refusal)) = outlet.next {
+            Body::Stream(source) => {
+                let mut stream = ResponseStream::new(source);
+                poll_fn(|cx| Poll::Ready(stream.is_at_end(cx))).await;
+                if let Some(Err(refusal)) = stream.next {
                     *response = Response::refusal(refusal);
                     return Self::of(response);
                 }
-                content.outlet = Some(outlet);
+                content.stream = Some(stream);
             }
             body => content.body = body,
         }
@@ -49,12 +49,12 @@ impl Content {
         Self {
             len: response.body.known_len(),
             body: replace(&mut response.body, Body::Empty),
-            outlet: None,
+            stream: None,
         }
     }
 }
 
-impl Outlet {
+impl ResponseStream {
     pub fn new(stream: Stream) -> Self {
         Self {
             stream,
@@ -73,7 +73,7 @@ impl Outlet {
         matches!(self.next, Some(Ok(None))) && !self.is_short()
     }
 
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Cut>> {
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Truncated>> {
         let next = match self.next.take() {
             Some(next) => next,
             None => ready!(self.stream.poll_frame(cx)),
@@ -82,13 +82,13 @@ impl Outlet {
             Ok(Some(Frame::Data(data))) => {
                 let given = self.given + data.len() as u64;
                 if self.stream.len.is_some_and(|len| given > len) {
-                    return Poll::Ready(Err(Cut));
+                    return Poll::Ready(Err(Truncated));
                 }
                 self.given = given;
                 Ok(Some(Frame::Data(data)))
             }
-            Ok(None) if self.is_short() => Err(Cut),
-            other => other.map_err(|_| Cut),
+            Ok(None) if self.is_short() => Err(Truncated),
+            other => other.map_err(|_| Truncated),
         })
     }
 

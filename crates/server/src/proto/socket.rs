@@ -1,4 +1,4 @@
-//! A client's socket with its timeouts: every wait for the client ends, and is known to the census.
+//! A client's socket with its timeouts: every wait for the client ends, and is known to the connection table.
 
 mod duplex;
 
@@ -14,8 +14,8 @@ use highwater_transport::Link;
 use highwater_transport::tls::{Established, Protocol};
 
 use super::Context;
-use super::census::{Place, State};
 use super::peer::Peer;
+use super::table::{Slot, State};
 pub use duplex::Sending;
 
 /// At shutdown, the time that a request already on its way gets to arrive.
@@ -26,11 +26,11 @@ const LINGER_QUIET: Duration = Duration::from_secs(2);
 /// A blocked send is first checked for progress this soon: by then the client's window has filled.
 const FIRST_PROGRESS_CHECK: Duration = Duration::from_millis(250);
 
-/// The kernel holds unsent this much of a download, or half of what the connection has sent. It
-/// would otherwise take megabytes for a client that reads nothing.
-const LEAST_UNSENT: u64 = 16 * 1024;
+/// `TCP_NOTSENT_LOWAT` for a download is this, or half of what the connection has sent. The kernel
+/// would otherwise buffer megabytes for a client that reads nothing.
+const MIN_UNSENT_BYTES: u64 = 16 * 1024;
 /// A connection that has sent this much may fill its send buffer.
-const PROVEN_READER: u64 = 2 << 20;
+const UNLIMITED_AFTER_BYTES: u64 = 2 << 20;
 
 /// What the connection expects of its client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub enum Awaiting {
     Close,
 }
 
-/// Why a wait gave nothing.
+/// Why a wait for the client ended without input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ended {
     /// The client has sent all that it will.
@@ -51,15 +51,15 @@ pub enum Ended {
     Broken,
 }
 
-pub struct Wire {
-    socket: Link,
+pub struct ClientSocket {
+    stream: Link,
     pub context: Rc<Context>,
     pub peer: Peer,
     /// Received and not yet consumed.
     pub input: Buffer,
     /// When the present wait began.
     since: Instant,
-    place: Place,
+    slot: Slot,
 }
 
 /// What a blocked send had delivered when it was last looked at.
@@ -70,30 +70,30 @@ struct Progress {
     later: u64,
 }
 
-impl Wire {
+impl ClientSocket {
     pub fn new(socket: Socket, peer: Peer, context: Rc<Context>) -> Self {
-        let place = context.census.enter();
+        let slot = context.connections.enter();
         Self {
-            socket: Link::new(socket),
+            stream: Link::new(socket),
             context,
             peer,
             input: Buffer::default(),
             since: now(),
-            place,
+            slot,
         }
     }
 
     /// Goes on under TLS. `reply` is the handshake's last.
     pub fn secure(&mut self, established: Established, reply: Outgoing) {
         let input = std::mem::take(&mut self.input);
-        self.socket.secure(established, reply, input);
+        self.stream.secure(established, reply, input);
         self.peer.is_secure = true;
         self.restart_clock();
     }
 
     /// The protocol that TLS negotiated, if it did.
     pub fn alpn(&self) -> Option<Protocol> {
-        self.socket.alpn()
+        self.stream.alpn()
     }
 
     /// Starts the clock for the waits that follow.
@@ -105,20 +105,20 @@ impl Wire {
     /// Begins a send, which the next receive or flush completes.
     #[inline]
     pub fn start_send(&mut self, outgoing: Outgoing) {
-        if outgoing.len() > BULK_BYTES && self.bytes_sent() < PROVEN_READER {
+        if outgoing.len() > BULK_BYTES && self.bytes_sent() < UNLIMITED_AFTER_BYTES {
             self.limit_unsent();
         }
-        self.socket.start_send(outgoing);
+        self.stream.start_send(outgoing);
     }
 
     #[cold]
     fn limit_unsent(&self) {
         let limit = match self.bytes_sent() {
-            PROVEN_READER.. => 0,
-            sent => LEAST_UNSENT.max(sent / 2),
+            UNLIMITED_AFTER_BYTES.. => 0,
+            sent => MIN_UNSENT_BYTES.max(sent / 2),
         };
         // A Unix socket has no such limit, and a small buffer.
-        let _ = tcp::limit_unsent(self.socket.as_fd(), limit as u32);
+        let _ = tcp::limit_unsent(self.stream.as_fd(), limit as u32);
     }
 
     /// Completes the last send, then adds the client's next bytes to the input.
@@ -146,43 +146,43 @@ impl Wire {
         poll_fn(|cx| self.poll_flush(&mut progress, cx)).await?;
         set_remaining(0);
         self.restart_clock();
-        self.context.census.set_busy(self.place);
+        self.context.connections.set_busy(self.slot);
         Ok(())
     }
 
     /// Whether the client should be told that this connection takes no further request.
     #[inline]
-    pub fn is_retiring(&self) -> bool {
-        self.context.census.is_retiring(self.place)
+    pub fn should_close(&self) -> bool {
+        self.context.connections.should_close(self.slot)
     }
 
     pub fn peer_has_closed(&self) -> bool {
-        self.socket.peer_has_closed()
+        self.stream.peer_has_closed()
     }
 
     /// Like [`Self::peer_has_closed`], but asks the kernel, which may know it before the loop.
     pub fn peer_has_left(&self) -> bool {
-        let info = tcp::Info::of(self.socket.as_fd());
+        let info = tcp::Info::of(self.stream.as_fd());
         self.peer_has_closed() || info.is_ok_and(|info| info.peer_finished() || info.was_reset())
     }
 
     pub fn reset_on_close(&self) {
-        self.socket.reset_on_close();
+        self.stream.reset_on_close();
     }
 
     pub fn bytes_sent(&self) -> u64 {
-        self.socket.bytes_sent()
+        self.stream.bytes_sent()
     }
 
     pub fn has_unread_input(&self) -> bool {
-        !self.input.is_empty() || self.socket.has_input()
+        !self.input.is_empty() || self.stream.has_input()
     }
 
     /// Sends the FIN and discards what the client still sends. Closing on unread bytes would send
     /// a reset, which can destroy the response before it is read (RFC 9112, section 9.6).
     pub async fn linger(&mut self) {
         let give_up = now() + self.context.timeouts.get().stall;
-        let mut open = self.socket.shutdown().is_ok();
+        let mut open = self.stream.shutdown().is_ok();
         while open && now() < give_up {
             self.input = Buffer::default();
             self.restart_clock();
@@ -201,16 +201,16 @@ impl Wire {
         awaiting: Awaiting,
         cx: &mut task::Context<'_>,
     ) -> Poll<Result<bool, Ended>> {
-        let census = &self.context.census;
-        match self.socket.poll_reply(cx) {
+        let connections = &self.context.connections;
+        match self.stream.poll_reply(cx) {
             Poll::Ready(Ok(Some(bytes))) => {
                 self.input.append(bytes);
-                census.set_busy(self.place);
+                connections.set_busy(self.slot);
                 return Poll::Ready(Ok(true));
             }
             Poll::Ready(Ok(None)) => return Poll::Ready(Err(Ended::Finished)),
             Poll::Ready(Err(_)) => return Poll::Ready(Err(Ended::Broken)),
-            Poll::Pending if self.socket.is_send_blocked() => return Poll::Ready(Ok(false)),
+            Poll::Pending if self.stream.is_send_blocked() => return Poll::Ready(Ok(false)),
             Poll::Pending => {}
         }
         let state = if awaiting == Awaiting::NextRequest {
@@ -218,8 +218,8 @@ impl Wire {
         } else {
             State::Stalled
         };
-        if !census.wait(self.place, state, self.since) {
-            census.count_evicted(state);
+        if !connections.wait(self.slot, state, self.since) {
+            connections.count_evicted(state);
             return Poll::Ready(Err(Ended::Broken));
         }
         poll_deadline(self.deadline(awaiting)).map(|()| Err(Ended::TimedOut))
@@ -228,7 +228,7 @@ impl Wire {
     #[inline]
     fn deadline(&self, awaiting: Awaiting) -> Instant {
         let timeouts = self.context.timeouts.get();
-        let draining = self.context.census.is_draining();
+        let draining = self.context.connections.is_draining();
         self.since
             + match awaiting {
                 Awaiting::FirstRequest | Awaiting::NextRequest if draining => DRAIN_GRACE,
@@ -243,40 +243,40 @@ impl Wire {
         progress: &mut Progress,
         cx: &mut task::Context<'_>,
     ) -> Poll<Result<(), Ended>> {
-        let sent_before = self.socket.bytes_sent();
-        let flushed = self.socket.poll_flush(cx);
-        if self.bytes_sent() > sent_before.max(2 * LEAST_UNSENT)
-            && (flushed.is_pending() && sent_before < PROVEN_READER)
+        let sent_before = self.stream.bytes_sent();
+        let flushed = self.stream.poll_flush(cx);
+        if self.bytes_sent() > sent_before.max(2 * MIN_UNSENT_BYTES)
+            && (flushed.is_pending() && sent_before < UNLIMITED_AFTER_BYTES)
         {
             self.limit_unsent();
         }
         if let Poll::Ready(result) = flushed {
             return Poll::Ready(result.map_err(|_| Ended::Broken));
         }
-        if !self.socket.is_send_blocked() {
+        if !self.stream.is_send_blocked() {
             return Poll::Pending;
         }
-        set_remaining(self.socket.bytes_unsent() + progress.later);
-        if self.socket.bytes_sent() != sent_before {
+        set_remaining(self.stream.bytes_unsent() + progress.later);
+        if self.stream.bytes_sent() != sent_before {
             self.restart_clock();
         }
         let stall = self.context.timeouts.get().stall;
         let evicted = !self
             .context
-            .census
-            .wait(self.place, State::Reading, self.since);
+            .connections
+            .wait(self.slot, State::Reading, self.since);
         if evicted || now() >= progress.next_check {
             progress.next_check = now() + stall / 4;
             if self.has_delivered_more(progress) {
                 self.restart_clock();
                 self.context
-                    .census
-                    .wait(self.place, State::Reading, self.since);
+                    .connections
+                    .wait(self.slot, State::Reading, self.since);
             } else if evicted || now() - self.since >= stall {
                 // Or the kernel would go on holding the bytes that this client does not want.
-                self.socket.reset_on_close();
+                self.stream.reset_on_close();
                 if evicted {
-                    self.context.census.count_evicted(State::Reading);
+                    self.context.connections.count_evicted(State::Reading);
                 }
                 return Poll::Ready(Err(Ended::Broken));
             }
@@ -288,18 +288,18 @@ impl Wire {
     /// A large send buffer can take a slow reader minutes to empty, with no event meanwhile. So
     /// progress is what has left the buffer, not what has entered it.
     fn has_delivered_more(&self, progress: &mut Progress) -> bool {
-        let mark = self.socket.bytes_sent().wrapping_sub(self.undelivered());
+        let mark = self.stream.bytes_sent().wrapping_sub(self.undelivered());
         std::mem::replace(&mut progress.mark, mark) != mark
     }
 
     pub fn undelivered(&self) -> u64 {
-        tcp::send_queue(self.socket.as_fd()).map_or(0, u64::from)
+        tcp::send_queue(self.stream.as_fd()).map_or(0, u64::from)
     }
 }
 
-impl Drop for Wire {
+impl Drop for ClientSocket {
     fn drop(&mut self) {
         self.peer.release(&self.context);
-        self.context.census.leave(self.place);
+        self.context.connections.leave(self.slot);
     }
 }

@@ -1,9 +1,9 @@
-//! A worker's gate before the dear step of a TLS handshake.
+//! Limits the time spent on TLS signatures in each turn of the loop, so that open connections are
+//! not kept waiting.
 //!
-//! A turn gives signatures a bounded time, so that open connections are never kept waiting long.
-//! Once that is spent the worker accepts no more TLS connections, and the excess waits in the
-//! kernel's queue, where admission sees and sheds it. Only a hello that arrives after its
-//! connection was accepted waits here.
+//! Once a turn's time is spent, the worker accepts no more TLS connections. The excess then waits in
+//! the listen queue, where admission measures and sheds it. Only a ClientHello that arrives after
+//! its connection was accepted queues here.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -16,21 +16,21 @@ use highwater_io::task::{self, TaskId};
 
 /// Signatures get this fraction of the target delay in each turn.
 const TURNS_PER_TARGET: u32 = 6;
-/// In targets: the longest that admission lets anyone wait in a listen queue.
-const PATIENCE: u32 = 16;
+/// A handshake queues for at most this many target delays, as a connection does in the listen queue.
+const MAX_WAIT_TARGETS: u32 = 16;
 
-pub struct Gate {
-    /// `None` without admission: the gate then stands open.
+pub struct HandshakeLimiter {
+    /// The target delay. `None` with admission off, which lifts the limit.
     target: Option<Duration>,
-    /// A turn, known by its clock, and what it has spent.
+    /// The start time of the last turn that signed, and how long it has spent on that.
     spent: Cell<(Instant, Duration)>,
     waiting: RefCell<VecDeque<TaskId>>,
 }
 
-/// A place in the queue. Giving it up wakes whoever is then first.
-struct Place<'a>(&'a Gate, TaskId);
+/// A task in the queue. Dropping it wakes the next.
+struct Waiter<'a>(&'a HandshakeLimiter, TaskId);
 
-impl Gate {
+impl HandshakeLimiter {
     pub fn new(target: Option<Duration>) -> Self {
         Self {
             target,
@@ -40,22 +40,25 @@ impl Gate {
     }
 
     /// Whether a hello that came now would have to wait.
-    pub fn is_shut(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         !self.waiting.borrow().is_empty() || !self.has_time()
     }
 
     /// Waits for a turn with time to spare. False if that took too long.
     pub async fn enter(&self) -> bool {
-        let Some(target) = self.target.filter(|_| self.is_shut()) else {
+        let Some(target) = self.target.filter(|_| self.is_exhausted()) else {
             return true;
         };
-        let (place, give_up) = (Place(self, task::current()), now() + target * PATIENCE);
-        self.waiting.borrow_mut().push_back(place.1);
+        let (waiter, deadline) = (
+            Waiter(self, task::current()),
+            now() + target * MAX_WAIT_TARGETS,
+        );
+        self.waiting.borrow_mut().push_back(waiter.1);
         poll_fn(|cx| {
-            if self.waiting.borrow().front() != Some(&place.1) {
+            if self.waiting.borrow().front() != Some(&waiter.1) {
                 Poll::Pending
-            } else if now() >= give_up || self.has_time() {
-                Poll::Ready(now() < give_up)
+            } else if now() >= deadline || self.has_time() {
+                Poll::Ready(now() < deadline)
             } else {
                 cx.waker().wake_by_ref();
                 Poll::Pending
@@ -83,7 +86,7 @@ impl Gate {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let mut waiting = self.0.waiting.borrow_mut();
         if let Some(index) = waiting.iter().position(|&id| id == self.1) {

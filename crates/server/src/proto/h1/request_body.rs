@@ -1,6 +1,6 @@
 //! A request's body, between the connection that feeds it and the handler that reads it.
 //!
-//! The inlet holds the connection's input for as long as the exchange lasts, and is fed only when
+//! It holds the connection's input for as long as the exchange lasts, and is fed only when
 //! it is empty. So it never has more than one receive, and a small body is there at the first read.
 
 use std::cell::RefCell;
@@ -14,7 +14,7 @@ use highwater_io::Buffer;
 use crate::message::{Frame, Next, Source, Stream};
 use crate::proto::refusal::CUT_SHORT;
 
-pub struct Inlet {
+pub struct RequestBody {
     input: Buffer,
     decoder: BodyDecoder,
     trailers: Vec<u8>,
@@ -37,7 +37,7 @@ enum Kind {
     Tunnel,
 }
 
-impl Inlet {
+impl RequestBody {
     /// For a request that has a body or asks to upgrade.
     pub fn open(
         request: &Request<'_>,
@@ -53,7 +53,7 @@ impl Inlet {
             framing => (Kind::Body, BodyDecoder::new(framing, max_bytes)),
         };
         let len = request.body_len.filter(|&len| len > 0);
-        let inlet = Rc::new(RefCell::new(Self {
+        let request_body = Rc::new(RefCell::new(Self {
             input,
             decoder,
             trailers: Vec::new(),
@@ -64,10 +64,13 @@ impl Inlet {
             starved: None,
             connection,
         }));
-        (Rc::clone(&inlet), Stream::new(len, Reader(inlet)))
+        (
+            Rc::clone(&request_body),
+            Stream::new(len, Reader(request_body)),
+        )
     }
 
-    /// How the request ended on the wire, once it has.
+    /// How the request ended on the socket, once it has.
     pub fn outcome(&self) -> Option<Result<(), Refusal>> {
         if self.decoder.is_done() || self.kind == Kind::Offered {
             Some(Ok(()))
@@ -137,7 +140,7 @@ impl Inlet {
         }
     }
 
-    /// A reader in the connection's own task is polled again without that.
+    /// A reader in the connection's own task needs no wake-up: the dispatcher polls it again.
     fn wake_reader(&mut self) {
         if let Some(reader) = self.starved.take()
             && !reader.will_wake(&self.connection)
@@ -147,38 +150,38 @@ impl Inlet {
     }
 }
 
-struct Reader(Rc<RefCell<Inlet>>);
+struct Reader(Rc<RefCell<RequestBody>>);
 
 impl Source for Reader {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
-        let inlet = &mut *self.0.borrow_mut();
-        inlet.is_touched = true;
-        if !cx.waker().will_wake(&inlet.connection) {
-            inlet.connection.wake_by_ref();
+        let request_body = &mut *self.0.borrow_mut();
+        request_body.is_touched = true;
+        if !cx.waker().will_wake(&request_body.connection) {
+            request_body.connection.wake_by_ref();
         }
         let mut data = Vec::new();
-        inlet.decode(|content| data.extend_from_slice(content));
+        request_body.decode(|content| data.extend_from_slice(content));
         if !data.is_empty() {
             return Poll::Ready(Ok(Some(Frame::Data(data.into()))));
         }
-        if inlet.decoder.is_done() {
-            let trailers = Some(take(&mut inlet.trailers)).filter(|lines| !lines.is_empty());
+        if request_body.decoder.is_done() {
+            let trailers = Some(take(&mut request_body.trailers)).filter(|lines| !lines.is_empty());
             return Poll::Ready(Ok(trailers.map(|lines| Frame::Trailers(lines.into()))));
         }
-        if let Some(end) = inlet.end {
+        if let Some(end) = request_body.end {
             return Poll::Ready(end.map(|()| None));
         }
-        inlet.starved = Some(cx.waker().clone());
+        request_body.starved = Some(cx.waker().clone());
         Poll::Pending
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let inlet = &mut *self.0.borrow_mut();
-        (inlet.has_reader, inlet.starved) = (false, None);
-        if inlet.outcome().is_none() {
-            inlet.connection.wake_by_ref();
+        let request_body = &mut *self.0.borrow_mut();
+        (request_body.has_reader, request_body.starved) = (false, None);
+        if request_body.outcome().is_none() {
+            request_body.connection.wake_by_ref();
         }
     }
 }

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use highwater_io::now;
 use highwater_io::task::{self, TaskId};
 
-use super::ebb::Ebb;
+use super::memory_trim::MemoryTrim;
 use crate::telemetry::counters::{Counter, Counters, Stamp};
 
 /// A client that has kept us waiting for less than this is active, and is not closed for room.
 const EVICTABLE_AFTER: Duration = Duration::from_millis(500);
 /// A reader's progress shows only when its window opens, which on a slow link takes seconds.
 const READER_STALLED_AFTER: Duration = Duration::from_secs(5);
-/// One search closes up to this fraction of the connections, which makes it O(1) for each.
+/// One search evicts up to one in this many connections, so each eviction costs O(1).
 const EVICTED_AT_ONCE: usize = 64;
 
-/// What a connection is doing. The first are the first to be closed for room.
+/// What a connection is doing, in the order in which connections are evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     /// The client owes us a request, or the rest of one.
@@ -26,7 +26,7 @@ pub enum State {
     Idle,
     /// The client has yet to read what we sent. In time this counts as stalled.
     Reading,
-    /// The delay, if any, is ours.
+    /// The server is working on a request, and the client owes nothing.
     Busy,
     Evicted,
 }
@@ -37,31 +37,31 @@ struct Entry {
     since: Instant,
     opened: Stamp,
     task: TaskId,
-    /// It is older than the last reload.
-    is_retiring: bool,
+    /// Whether the connection was opened before the last reload.
+    is_stale: bool,
 }
 
-/// A connection's place in the census, to be given back to [`Census::leave`].
+/// A connection's slot in the table, to be given back to [`ConnectionTable::leave`].
 #[derive(Clone, Copy)]
-pub struct Place(u32);
+pub struct Slot(u32);
 
-pub struct Census {
+pub struct ConnectionTable {
     entries: RefCell<Vec<Entry>>,
-    free: RefCell<Vec<Place>>,
+    free: RefCell<Vec<Slot>>,
     open: Cell<usize>,
-    ebb: Rc<Ebb>,
+    memory_trim: Rc<MemoryTrim>,
     counters: Counters,
     next_search: Cell<Option<Instant>>,
     is_draining: Cell<bool>,
 }
 
-impl Census {
+impl ConnectionTable {
     pub fn new(counters: Counters) -> Self {
         Self {
             entries: RefCell::default(),
             free: RefCell::default(),
             open: Cell::new(0),
-            ebb: Rc::default(),
+            memory_trim: Rc::default(),
             counters,
             next_search: Cell::new(None),
             is_draining: Cell::new(false),
@@ -72,51 +72,51 @@ impl Census {
         self.open.get()
     }
 
-    pub fn enter(&self) -> Place {
+    pub fn enter(&self) -> Slot {
         self.open.set(self.open.get() + 1);
-        self.ebb.rise_to(self.open());
+        self.memory_trim.rise_to(self.open());
         let entry = Entry {
             state: State::Busy,
             since: now(),
             opened: self.counters.opened(now()),
             task: TaskId::NOBODY,
-            is_retiring: false,
+            is_stale: false,
         };
         let mut entries = self.entries.borrow_mut();
-        let place = self
+        let slot = self
             .free
             .borrow_mut()
             .pop()
-            .unwrap_or(Place(entries.len() as u32));
-        match entries.get_mut(place.0 as usize) {
+            .unwrap_or(Slot(entries.len() as u32));
+        match entries.get_mut(slot.0 as usize) {
             Some(vacant) => *vacant = entry,
             None => entries.push(entry),
         }
-        place
+        slot
     }
 
-    pub fn leave(&self, place: Place) {
+    pub fn leave(&self, slot: Slot) {
         self.open.set(self.open.get() - 1);
-        self.ebb.observe(self.open());
-        self.set_busy(place);
+        self.memory_trim.observe(self.open());
+        self.set_busy(slot);
         self.counters
-            .closed(self.entries.borrow()[place.0 as usize].opened, now());
-        self.free.borrow_mut().push(place);
+            .closed(self.entries.borrow()[slot.0 as usize].opened, now());
+        self.free.borrow_mut().push(slot);
     }
 
     /// Notes that the current task has waited for its client since `since`. Returns false if the
     /// connection has been chosen to close instead.
     #[inline]
-    pub fn wait(&self, place: Place, state: State, since: Instant) -> bool {
-        let entry = &mut self.entries.borrow_mut()[place.0 as usize];
+    pub fn wait(&self, slot: Slot, state: State, since: Instant) -> bool {
+        let entry = &mut self.entries.borrow_mut()[slot.0 as usize];
         let evicted = entry.state == State::Evicted && entry.since == since;
         (entry.state, entry.since, entry.task) = (state, since, task::current());
         !evicted
     }
 
     #[inline]
-    pub fn set_busy(&self, place: Place) {
-        self.entries.borrow_mut()[place.0 as usize].state = State::Busy;
+    pub fn set_busy(&self, slot: Slot) {
+        self.entries.borrow_mut()[slot.0 as usize].state = State::Busy;
     }
 
     /// Counts a connection that closes because [`Self::wait`] said so.
@@ -129,14 +129,14 @@ impl Census {
         self.counters.add(counter, 1);
     }
 
-    /// When the longest wait began of those that could be closed for room. It looks at them all.
+    /// The start of the longest wait among the connections that could be evicted. It is O(n).
     pub fn waiting_since(&self) -> Option<Instant> {
         let entries = self.entries.borrow();
         let waiting = entries.iter().filter(|entry| entry.state < State::Busy);
         waiting.map(Entry::suspect_since).min()
     }
 
-    /// Tells those that make no progress to close, and then the longest idle.
+    /// Evicts stalled connections first, and then those that have been idle longest.
     pub fn evict_some(&self, now: Instant) {
         if self.next_search.get().is_some_and(|next| now < next) {
             return;
@@ -173,17 +173,15 @@ impl Census {
 
     /// Has each open connection close after its next response. None is cut, since a request may
     /// be on its way.
-    pub fn retire_all(&self) {
+    pub fn close_after_next_response(&self) {
         let mut entries = self.entries.borrow_mut();
-        entries
-            .iter_mut()
-            .for_each(|entry| entry.is_retiring = true);
+        entries.iter_mut().for_each(|entry| entry.is_stale = true);
     }
 
     /// Whether this connection should tell its client that it takes no further request.
     #[inline]
-    pub fn is_retiring(&self, place: Place) -> bool {
-        self.is_draining() || self.entries.borrow()[place.0 as usize].is_retiring
+    pub fn should_close(&self, slot: Slot) -> bool {
+        self.is_draining() || self.entries.borrow()[slot.0 as usize].is_stale
     }
 
     #[inline]

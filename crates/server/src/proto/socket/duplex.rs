@@ -1,4 +1,4 @@
-//! A wire's two directions as separate polls, for a connection that sends and receives at once.
+//! A socket's two directions as separate polls, for a connection that sends and receives at once.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,8 +10,8 @@ use highwater_io::task::set_remaining;
 use highwater_io::{Buffer, Outgoing, now, poll_deadline};
 use socket2::SockRef;
 
-use super::{Ended, FIRST_PROGRESS_CHECK, Progress, Wire};
-use crate::proto::census::State;
+use super::{ClientSocket, Ended, FIRST_PROGRESS_CHECK, Progress};
+use crate::proto::table::State;
 
 /// The send that is under way, if there is one.
 #[derive(Default)]
@@ -23,7 +23,7 @@ impl Sending {
     }
 }
 
-impl Wire {
+impl ClientSocket {
     /// Begins a send, which [`Self::poll_sent`] completes.
     pub fn begin_send(&mut self, sending: &mut Sending, outgoing: Outgoing) {
         self.start_send(outgoing);
@@ -52,14 +52,14 @@ impl Wire {
 
     /// Adds the client's next bytes to the input, however long they take.
     pub fn poll_input(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Ended>> {
-        self.socket
+        self.stream
             .poll_recv(cx)
             .map(|received| self.keep(received))
     }
 
-    /// The same after the last send, which wakes the task only if it is blocked.
+    /// As [`Self::poll_input`], and also completes the last send without a wake-up of its own.
     pub fn poll_reply(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Ended>> {
-        self.socket
+        self.stream
             .poll_reply(cx)
             .map(|received| self.keep(received))
     }
@@ -71,37 +71,37 @@ impl Wire {
     }
 
     pub fn is_send_blocked(&self) -> bool {
-        self.socket.is_send_blocked()
+        self.stream.is_send_blocked()
     }
 
     /// Ready when a wait for the client has lasted `limit`, or must end to make room.
-    pub fn poll_patience(&self, state: State, since: Instant, limit: Duration) -> Poll<Ended> {
-        let census = &self.context.census;
-        if !census.wait(self.place, state, since) {
-            census.count_evicted(state);
+    pub fn poll_timeout(&self, state: State, since: Instant, limit: Duration) -> Poll<Ended> {
+        let connections = &self.context.connections;
+        if !connections.wait(self.slot, state, since) {
+            connections.count_evicted(state);
             return Poll::Ready(Ended::Broken);
         }
         poll_deadline(since + limit).map(|()| Ended::TimedOut)
     }
 
-    /// Says that the delay, if any, is ours.
+    /// Notes that the server is not waiting for the client, so the connection is not evicted.
     pub fn set_busy(&self) {
-        self.context.census.set_busy(self.place);
+        self.context.connections.set_busy(self.slot);
     }
 
     /// Sends the FIN. Flush first.
     pub fn close_sending_half(&mut self) -> Result<(), Ended> {
-        self.socket.shutdown().map_err(|_| Ended::Broken)
+        self.stream.shutdown().map_err(|_| Ended::Broken)
     }
 
     /// Has the connection end with a reset, which no client takes for the end of a body.
     pub fn abort(&self) {
-        self.socket.reset_on_close();
+        self.stream.reset_on_close();
     }
 
     /// The client's end and ours.
     pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
-        let fd = self.socket.as_fd();
+        let fd = self.stream.as_fd();
         let socket = SockRef::from(&fd);
         let client = socket.peer_addr().ok()?.as_socket()?;
         Some((client, socket.local_addr().ok()?.as_socket()?))

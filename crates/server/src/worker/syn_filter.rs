@@ -14,9 +14,9 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::config::{Dispatch, Model};
 
-/// One listener's part of its address's sieve.
+/// One listener's part of its address's SYN filter.
 #[derive(Clone)]
-pub struct Sieve {
+pub struct SynFilter {
     group: Arc<Mutex<Group>>,
     index: usize,
 }
@@ -24,15 +24,15 @@ pub struct Sieve {
 struct Group {
     /// Bound from the start, while the process still may. It listens only while a share is below 1.
     sink: Socket,
-    /// What each listener lets in.
+    /// Each listener's admit ratio: the share of its SYNs that are let in.
     shares: Vec<f64>,
     /// The sink's count of drops when it was last read, and each listener's part not yet taken.
     drops: u32,
     untaken: Vec<f64>,
 }
 
-impl Sieve {
-    /// A sieve for each of `listeners`, which are all that listen on one TCP address, in the order
+impl SynFilter {
+    /// A filter for each of `listeners`, which are all that listen on one TCP address, in the order
     /// in which they began to. There are none unless this user owns them and may bind the address.
     pub fn for_each(listeners: &[Arc<OwnedFd>], dispatch: &Dispatch) -> Vec<Self> {
         if dispatch.admission.is_none() || dispatch.model != Model::Event {
@@ -59,11 +59,11 @@ impl Sieve {
             drops: 0,
             untaken: vec![0.0; listeners.len()],
         }));
-        let sieve = |index| Self {
+        let syn_filter = |index| Self {
             group: Arc::clone(&group),
             index,
         };
-        Ok((0..listeners.len()).map(sieve).collect())
+        Ok((0..listeners.len()).map(syn_filter).collect())
     }
 
     /// Lets in this share of the listener's SYNs. After an error it lets in all of them.
@@ -144,7 +144,11 @@ mod tests {
     }
 
     /// Sends one SYN from each of many clients. Gives what each listener accepted and dropped.
-    fn offer(address: SocketAddr, listeners: &[Arc<OwnedFd>], sieves: &[Sieve]) -> [[usize; 2]; 2] {
+    fn offer(
+        address: SocketAddr,
+        listeners: &[Arc<OwnedFd>],
+        filters: &[SynFilter],
+    ) -> [[usize; 2]; 2] {
         let mut counts = [[0; 2]; 2];
         for sent in 1..=SYNS {
             let kind = Type::STREAM.nonblocking();
@@ -153,7 +157,7 @@ mod tests {
             while counts.as_flattened().iter().sum::<usize>() < sent {
                 for (index, [accepted, dropped]) in counts.iter_mut().enumerate() {
                     *accepted += usize::from(SockRef::from(&listeners[index]).accept().is_ok());
-                    *dropped += sieves[index].take_drops() as usize;
+                    *dropped += filters[index].take_drops() as usize;
                 }
             }
         }
@@ -161,20 +165,20 @@ mod tests {
     }
 
     #[test]
-    fn each_listener_keeps_its_own_share_until_the_sieve_opens() {
+    fn each_listener_keeps_its_own_share_until_the_filter_opens() {
         let first = listener(([127, 0, 0, 1], 0).into());
         let address = first.local_addr().unwrap().as_socket().unwrap();
         let listeners = [first, listener(address)].map(|socket| Arc::new(OwnedFd::from(socket)));
-        let sieves = Sieve::bind(&listeners).unwrap();
+        let filters = SynFilter::bind(&listeners).unwrap();
         for thinned in [0, 1] {
-            sieves[thinned].set(0.25).unwrap();
-            let counts = offer(address, &listeners, &sieves);
+            filters[thinned].set(0.25).unwrap();
+            let counts = offer(address, &listeners, &filters);
             let ([kept, dropped], other) = (counts[thinned], counts[1 - thinned]);
             assert!(kept > 10 && dropped > kept, "{counts:?}");
             assert!(other[0] > SYNS / 4 && other[1] == 0, "{counts:?}");
 
-            sieves[thinned].set(1.0).unwrap();
-            let [first, second] = offer(address, &listeners, &sieves);
+            filters[thinned].set(1.0).unwrap();
+            let [first, second] = offer(address, &listeners, &filters);
             assert_eq!(first[0] + second[0], SYNS);
         }
     }

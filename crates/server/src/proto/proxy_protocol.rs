@@ -9,7 +9,7 @@ use highwater_http::proxy_protocol::{self, Header};
 
 use super::peer::Peer;
 use super::refusal;
-use super::wire::{Awaiting, Wire};
+use super::socket::{Awaiting, ClientSocket};
 use crate::config::Traits;
 use crate::telemetry::counters::Counter;
 use crate::telemetry::notice::Throttle;
@@ -18,33 +18,33 @@ thread_local! {
     static WARNINGS: Throttle = Throttle::default();
 }
 
-/// Makes the client that the balancer names the wire's peer. `None` if the connection is to close.
+/// Makes the client that the balancer names the socket's peer. `None` if the connection is to close.
 /// What follows the header stays in the input.
-pub async fn read(wire: &mut Wire, traits: Traits) -> Option<()> {
-    let (context, balancer) = (Rc::clone(&wire.context), wire.peer.address);
+pub async fn read(socket: &mut ClientSocket, traits: Traits) -> Option<()> {
+    let (context, balancer) = (Rc::clone(&socket.context), socket.peer.address);
     if !context.trust.borrow().proxies.has(balancer) {
         return warn(balancer, "it is not a trusted proxy");
     }
     let Header { client, len } = loop {
-        wire.receive(Awaiting::RestOfHead).await.ok()?;
-        match proxy_protocol::parse(&wire.input) {
+        socket.receive(Awaiting::RestOfHead).await.ok()?;
+        match proxy_protocol::parse(&socket.input) {
             Ok(Some(header)) => break header,
-            Ok(None) => wire.input.shrink(),
+            Ok(None) => socket.input.shrink(),
             Err(fault) => return warn(balancer, fault),
         }
     };
-    wire.input.consume(len);
+    socket.input.consume(len);
     let address = client.map(|client| client.ip()).or(balancer);
     let Some(peer) = Peer::admit(address, &context) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
         if !traits.tls {
-            wire.start_send(refusal::too_many_connections(address, &context));
-            wire.flush().await.ok()?;
-            wire.linger().await;
+            socket.start_send(refusal::too_many_connections(address, &context));
+            socket.flush().await.ok()?;
+            socket.linger().await;
         }
         return None;
     };
-    std::mem::replace(&mut wire.peer, peer).release(&context);
+    std::mem::replace(&mut socket.peer, peer).release(&context);
     Some(())
 }
 

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use highwater_admission::{Change, Controller, Turn, Verdict};
 use highwater_io::tcp;
 
-use super::episode::{self, Counts};
 use super::listen_queue::ListenQueue;
 use crate::config::{AcceptLimit, Dispatch};
+use crate::overload::episode::Counts;
 use crate::proto::Context;
 use crate::telemetry::counters::{Counter, Gauge};
 use crate::telemetry::tuning::Tuning;
 
-/// With admission off, an automatic accept limit still needs a scale for a turn.
+/// With admission off, the automatic accept limit still needs a target length for a turn.
 const TARGET_WITHOUT_ADMISSION: Duration = Duration::from_millis(30);
 /// While it holds connections back, how often a worker looks whether the helpers have caught up.
 const HOLD_STEP: Duration = Duration::from_millis(2);
@@ -69,7 +69,7 @@ impl Admission {
         self.controller.is_overloaded()
     }
 
-    /// Whether a queue is late, or the worker is overloaded.
+    /// Whether a queue's delay is over the target, or the worker is overloaded.
     pub fn is_behind(&self) -> bool {
         self.controller.next_review().is_some()
     }
@@ -122,7 +122,7 @@ impl Admission {
         self.context.files.sheds_cold.set(shedding.cold);
     }
 
-    /// Says that the loop is about to sleep with nothing waiting.
+    /// Zeroes the delay gauges, because the loop is about to sleep with nothing waiting.
     #[inline]
     pub fn note_idle(&self) {
         self.context.counters.set(Gauge::LoopDelay, 0);
@@ -152,9 +152,9 @@ impl Admission {
         match self.controller.review(now, recent.turned_away()) {
             Some(Change::Began) => {
                 counters.add(Counter::OverloadEpisodes, 1);
-                episode::join(turn);
+                self.context.state.episodes.join(turn);
             }
-            Some(Change::Ended) => episode::leave(),
+            Some(Change::Ended) => self.context.state.episodes.leave(),
             None => {}
         }
         counters.set(Gauge::Overloaded, self.is_overloaded().into());
@@ -194,8 +194,8 @@ impl Admission {
         for drops in queues.iter_mut().map(ListenQueue::take_drops) {
             self.context
                 .counters
-                .add(Counter::DroppedAtSieve, drops.at_sieve);
-            dropped += drops.at_sieve + drops.at_queue;
+                .add(Counter::DroppedAtSieve, drops.at_filter);
+            dropped += drops.at_filter + drops.at_queue;
         }
         let recent = Counts {
             accepted: totals.accepted - before.accepted,
@@ -204,7 +204,7 @@ impl Admission {
             left: totals.left - before.left,
         };
         if self.is_overloaded() {
-            episode::add(recent);
+            self.context.state.episodes.add(recent);
         }
         recent
     }
@@ -214,7 +214,7 @@ impl Drop for Admission {
     fn drop(&mut self) {
         if self.is_overloaded() {
             self.count_recent(&mut []);
-            episode::leave();
+            self.context.state.episodes.leave();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Gives memory back to the system once a crowd of connections has left.
+//! Returns free memory to the system (`malloc_trim`) after most connections have closed.
 //!
 //! The allocator keeps whatever was freed below something still in use, so a server would
 //! otherwise stay as large as it was at its busiest.
@@ -11,15 +11,15 @@ use std::time::{Duration, Instant};
 
 use highwater_io::{now, process, sleep_until};
 
-/// Fewer connections than this leave too little behind.
-const CROWD: usize = 16;
-/// A crowd has left when no more than one in this many has stayed for `QUIET`. A load that merely
-/// wavers is left alone, since it would only fault the same pages in again.
-const STAYERS: usize = 4;
+/// A peak of fewer connections frees too little to be worth a trim.
+const MIN_PEAK: usize = 16;
+/// Memory is trimmed once the connections have stayed below the peak divided by this for `QUIET`.
+/// Trimming under a load that only fluctuates would just fault the same pages in again.
+const PEAK_TO_LOW: usize = 4;
 const QUIET: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub struct Ebb {
+pub struct MemoryTrim {
     /// The most connections since memory was last given back.
     peak: Cell<usize>,
     open: Cell<usize>,
@@ -28,18 +28,18 @@ pub struct Ebb {
     watcher: Cell<Option<Waker>>,
 }
 
-impl Ebb {
+impl MemoryTrim {
     pub fn rise_to(self: &Rc<Self>, open: usize) {
         self.peak.set(self.peak.get().max(open));
         self.observe(open);
-        if open >= CROWD && !self.is_watched.replace(true) {
+        if open >= MIN_PEAK && !self.is_watched.replace(true) {
             highwater_io::spawn(Rc::clone(self).watch());
         }
     }
 
     pub fn observe(&self, open: usize) {
         self.open.set(open);
-        if self.peak.get() < CROWD || open * STAYERS > self.peak.get() {
+        if self.peak.get() < MIN_PEAK || open * PEAK_TO_LOW > self.peak.get() {
             self.low_since.set(None);
         } else if self.low_since.get().is_none() {
             self.low_since.set(Some(now()));
