@@ -60,7 +60,25 @@ fn the_keys_of_the_stats_and_the_log_are_those_promised() {
     promised::names("stats", keys(&proxy.shows("/total/responses/200", 1)));
     eventually("it is logged", || proxy.server.stdout().ends_with('\n'));
     let line = serde_json::from_str(&proxy.server.stdout()).unwrap();
-    promised::names("access-log", keys(&line));
+    promised::names("access-log", keys(&line).chain(keys(&line_of_a_user())));
+}
+
+fn line_of_a_user() -> Value {
+    let (site, hash) = (Site::new(), bcrypt::hash("b", 4).unwrap());
+    let config = format!(
+        "access-log = '-'\naccess-log-format = 'json'\n[[listen]]\naddress = '127.0.0.1:0'\n\
+         [[site]]\n[[site.route]]\nrespond = 'hi'\nauth.users.a = '{hash}'"
+    );
+    site.write("site.toml", config);
+    let mut command = highwater();
+    command.arg("run").arg(site.path("site.toml"));
+    let server = Server::spawn(command).ready();
+    server
+        .connect()
+        .ask("GET", "/", "Authorization: Basic YTpi")
+        .is(200);
+    eventually("it is logged", || server.stdout().ends_with('\n'));
+    serde_json::from_str(&server.stdout()).unwrap()
 }
 
 #[test]

@@ -62,6 +62,11 @@ impl Pem {
 pub struct Trust(Arc<ClientConfig>);
 
 impl Trust {
+    pub fn offering(mut self, alpn: Option<&str>) -> Self {
+        Arc::make_mut(&mut self.0).alpn_protocols = alpn.map(Vec::from).into_iter().collect();
+        self
+    }
+
     pub fn session(&self, name: &str) -> ClientConnection {
         ClientConnection::new(Arc::clone(&self.0), name.to_owned().try_into().unwrap()).unwrap()
     }

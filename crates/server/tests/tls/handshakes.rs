@@ -189,3 +189,24 @@ fn an_open_connection_is_served_before_most_of_a_crowd_of_hellos() {
         assert_eq!(body(&mut open), b"hello");
     }
 }
+
+#[test]
+fn the_protocol_is_the_one_that_alpn_chose() {
+    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    let site = Site::new();
+    let pem = Pem::new(&site, "localhost");
+    let server = pem.serve(Mode(""), &site, "");
+    let http1 = request("GET", "/hello.txt", "");
+    for (offered, sent, is_answered_in_http1) in [
+        (Some("http/1.1"), PREFACE, true),
+        (Some("h2"), http1.as_bytes(), false),
+        (None, http1.as_bytes(), true),
+        (None, PREFACE, false),
+    ] {
+        let mut stream = pem.trust().offering(offered).connect(&server);
+        stream.write_all(sent).unwrap();
+        let mut start = [0; 5];
+        let _ = stream.read_exact(&mut start);
+        assert_eq!(&start == b"HTTP/", is_answered_in_http1, "{offered:?}");
+    }
+}
