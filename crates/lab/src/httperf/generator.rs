@@ -141,6 +141,6 @@ impl Generator {
 /// This process's user and system time in seconds, or zeros without `/proc`.
 fn cpu_times() -> (f64, f64) {
     let (user, system) = tree::ticks(rustix::process::getpid()).unwrap_or_default();
-    let per_second = rustix::param::clock_ticks_per_second() as f64;
+    let per_second = procfs::ticks_per_second() as f64;
     (user as f64 / per_second, system as f64 / per_second)
 }

@@ -11,6 +11,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use highwater_io::process::unshare;
 use highwater_io::tun;
+use procfs::FromRead;
+use procfs::net::InterfaceDeviceStatus;
 use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
 
@@ -70,10 +72,8 @@ impl End {
     /// Packets that the kernel dropped because they were not read in time.
     pub(super) fn overruns(&self) -> Option<u64> {
         (&self.statistics).rewind().ok()?;
-        let table = io::read_to_string(&self.statistics).ok()?;
-        let mut rows = table.lines().map(str::trim_start);
-        let row = rows.find_map(|row| row.strip_prefix(INTERFACE)?.strip_prefix(':'))?;
-        row.split_whitespace().nth(11)?.parse().ok()
+        let devices = InterfaceDeviceStatus::from_read(&self.statistics).ok()?;
+        Some(devices.0.get(INTERFACE)?.sent_drop)
     }
 
     fn create(spec: &Spec, v4: Ipv4Addr, v6: Ipv6Addr) -> Result<Self> {

@@ -2,9 +2,11 @@
 //! quarter of the free memory and disk.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use procfs::process::{self, Process};
+use procfs::sys::{kernel, vm};
+use procfs::{Current, Meminfo};
 use rustix::process::{Resource, getrlimit, getuid};
 
 use crate::units::format_count;
@@ -74,27 +76,21 @@ impl Budget {
         let disk = disk.as_ref();
         // Some file systems have no fixed number of inodes, and report none.
         let inodes = disk.filter(|disk| disk.f_files > 0);
-        let open = fs::read_dir("/proc/self/fd").map_or(0, |open| open.count() as u64);
+        let open = Process::myself()
+            .and_then(|own| own.fd_count())
+            .unwrap_or(0) as u64;
         Self {
             tasks: free_tasks() / 2,
             descriptors: limit(Resource::Nofile).saturating_sub(open) / 2,
             // The search for a free port slows down when half of them are taken.
             ports: ports().unwrap_or(u64::MAX) / 3,
-            mappings: number("/proc/sys/vm/max_map_count").unwrap_or(u64::MAX) / 2,
+            mappings: vm::max_map_count().unwrap_or(u64::MAX) / 2,
             memory_bytes: free_memory_bytes() / 4,
             disk_bytes: disk.map_or(u64::MAX, |disk| disk.f_bavail * disk.f_frsize) / 4,
             inodes: inodes.map_or(u64::MAX, |disk| disk.f_favail) / 4,
             file_bytes: limit(Resource::Fsize) / 2,
         }
     }
-}
-
-/// The number on the line that `name` begins, as `/proc` and control groups write them.
-pub fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        (words.next()?.trim_end_matches(':') == name).then(|| words.next()?.parse().ok())?
-    })
 }
 
 fn number(path: impl AsRef<Path>) -> Option<u64> {
@@ -113,16 +109,19 @@ fn ports() -> Option<u64> {
 
 fn free_tasks() -> u64 {
     let (mut all, mut ours) = (0, 0);
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Ok(tasks) = fs::metadata(entry.path().join("task")) {
-            let count = tasks.nlink().saturating_sub(2);
-            all += count;
-            ours += count * u64::from(tasks.uid() == getuid().as_raw());
-        }
+    for process in process::all_processes().into_iter().flatten().flatten() {
+        let threads = process.stat().map_or(0, |stat| stat.num_threads as u64);
+        all += threads;
+        ours += threads * u64::from(process.uid().ok() == Some(getuid().as_raw()));
     }
-    let system = ["pid_max", "threads-max"]
+    let system = [
+        kernel::pid_max().map(|max| max as u64),
+        kernel::threads_max().map(u64::from),
+    ];
+    let system = system
         .into_iter()
-        .filter_map(|name| Some(number(format!("/proc/sys/kernel/{name}"))?.saturating_sub(all)));
+        .flatten()
+        .map(|max| max.saturating_sub(all));
     let groups = control_groups("pids").into_iter().filter_map(|group| {
         Some(number(group.join("pids.max"))?.saturating_sub(number(group.join("pids.current"))?))
     });
@@ -131,29 +130,31 @@ fn free_tasks() -> u64 {
 }
 
 fn free_memory_bytes() -> u64 {
-    let system = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let system = field(&system, "MemAvailable").map_or(u64::MAX, |kib| kib * 1024);
+    let system = Meminfo::current().ok().and_then(|info| info.mem_available);
     let groups = control_groups("memory").into_iter().filter_map(|group| {
         let either = |new, old| number(group.join(new)).or_else(|| number(group.join(old)));
         let most = either("memory.max", "memory.limit_in_bytes")?;
         let used = either("memory.current", "memory.usage_in_bytes")?;
         let stat = fs::read_to_string(group.join("memory.stat")).unwrap_or_default();
-        let cache = field(&stat, "inactive_file").unwrap_or(0);
-        Some(most.saturating_sub(used.saturating_sub(cache)))
+        let cache = stat
+            .lines()
+            .find_map(|line| line.strip_prefix("inactive_file ")?.parse().ok());
+        Some(most.saturating_sub(used.saturating_sub(cache.unwrap_or(0))))
     });
-    groups.fold(system.min(limit(Resource::As)), u64::min)
+    groups
+        .fold(limit(Resource::As), u64::min)
+        .min(system.unwrap_or(u64::MAX))
 }
 
 /// This process's group and those above it, in both versions of the hierarchy.
 fn control_groups(controller: &str) -> Vec<PathBuf> {
-    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let memberships = Process::myself().and_then(|own| own.cgroups());
     let mut groups = Vec::new();
-    for line in memberships.lines() {
-        if let [_, name, path] = line.splitn(3, ':').collect::<Vec<_>>()[..]
-            && (name.is_empty() || name == controller)
-        {
+    for group in memberships.into_iter().flatten() {
+        let name = group.controllers.join(",");
+        if name.is_empty() || name == controller {
             let root = Path::new("/sys/fs/cgroup").join(name);
-            let above = Path::new(path.trim_start_matches('/')).ancestors();
+            let above = Path::new(group.pathname.trim_start_matches('/')).ancestors();
             groups.extend(above.map(|path| root.join(path)));
         }
     }

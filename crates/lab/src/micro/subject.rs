@@ -1,15 +1,14 @@
 //! Runs `subject.c`, from memory, so that nothing is written to a disk.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use procfs::process::Process;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Signal;
-
-use super::budget::field;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Linking {
@@ -89,14 +88,14 @@ impl Spawner {
             0 => (self.process.id().into(), self.started),
             child => (child, 1),
         };
-        let kib = |file: &str, name: &str| {
-            let path = format!("/proc/{pid}/{file}");
-            let text = fs::read_to_string(&path).ok();
-            text.and_then(|text| field(&text, name))
-                .with_context(|| format!("cannot read {name} in {path}"))
-        };
-        let total = kib("smaps_rollup", "Private_Dirty")? + kib("status", "VmPTE")?;
-        Ok(total as f64 * 1024.0 / sharers as f64)
+        let process = Process::new(pid as i32)?;
+        let maps = process.smaps_rollup()?.memory_map_rollup;
+        let dirty_bytes: u64 = maps
+            .iter()
+            .filter_map(|map| map.extension.map.get("Private_Dirty"))
+            .sum();
+        let page_table_kib = process.status()?.vmpte.context("/proc gives no VmPTE")?;
+        Ok((dirty_bytes + page_table_kib * 1024) as f64 / sharers as f64)
     }
 
     /// Ends all its processes or threads, and gives the seconds that this took.

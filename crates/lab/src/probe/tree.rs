@@ -1,9 +1,10 @@
 //! Processes as `/proc` shows them. Any of them may end between two reads.
 
 use std::collections::HashMap;
-use std::fs;
 use std::time::Duration;
 
+use procfs::process::{Process, Stat};
+use procfs::{Current, LoadAverage};
 use rustix::process::Pid;
 
 /// A file is read for each thread, so a program with more is not asked for its context switches.
@@ -13,7 +14,7 @@ const MAX_THREADS: usize = 256;
 pub struct ProcessTree {
     members: Vec<Pid>,
     /// The namespace's newest process or thread when the members were listed.
-    newest: Option<String>,
+    newest: Option<u32>,
     /// Each thread's context switches when last read, and the sum of their growth. `None` once
     /// there have been too many threads.
     switches: Option<(HashMap<Pid, u64>, u64)>,
@@ -76,7 +77,7 @@ impl ProcessTree {
 fn tree(root: Pid) -> Vec<Pid> {
     let mut others = all_processes();
     let mut tree = take_lineage(root, &mut others);
-    others.retain(|&(pid, ref stat)| pid != root && stat.group == Some(root));
+    others.retain(|&(pid, ref stat)| pid != root && stat.pgrp == root.as_raw_pid());
     tree.extend(others.iter().map(|(pid, _)| pid));
     tree
 }
@@ -93,11 +94,17 @@ pub fn leader(root: Pid, skipped: usize) -> Option<Pid> {
 
 /// The clock ticks that found a process, or a child that it reaped, in user mode and in the kernel.
 pub fn ticks(process: Pid) -> Option<(u64, u64)> {
-    Stat::read(process).map(|stat| (stat.user_ticks, stat.kernel_ticks))
+    let stat = open(process)?.stat().ok()?;
+    Some((
+        stat.utime + stat.cutime as u64,
+        stat.stime + stat.cstime as u64,
+    ))
 }
 
 pub fn threads(process: Pid) -> Vec<Pid> {
-    ids_in(&format!("/proc/{}/task", process.as_raw_nonzero())).collect()
+    let tasks = open(process).and_then(|process| process.tasks().ok());
+    let tasks = tasks.into_iter().flatten().flatten();
+    tasks.filter_map(|task| Pid::from_raw(task.tid)).collect()
 }
 
 /// Parents come before their children, so a child that is reaped while their times are read in
@@ -106,79 +113,43 @@ fn take_lineage(root: Pid, processes: &mut Vec<(Pid, Stat)>) -> Vec<Pid> {
     let mut lineage = vec![root];
     let mut next = 0;
     while let Some(&parent) = lineage.get(next) {
-        let children = processes.extract_if(.., |(_, stat)| stat.parent == Some(parent));
+        let children = processes.extract_if(.., |(_, stat)| stat.ppid == parent.as_raw_pid());
         lineage.extend(children.map(|(pid, _)| pid));
         next += 1;
     }
     lineage
 }
 
-fn newest_id() -> Option<String> {
-    let load = fs::read_to_string("/proc/loadavg").ok()?;
-    load.split(' ').nth(4).map(str::to_owned)
+fn open(pid: Pid) -> Option<Process> {
+    Process::new(pid.as_raw_pid()).ok()
+}
+
+fn newest_id() -> Option<u32> {
+    Some(LoadAverage::current().ok()?.latest_pid)
 }
 
 fn all_processes() -> Vec<(Pid, Stat)> {
-    let stat = |pid| Some((pid, Stat::read(pid)?));
-    ids_in("/proc").filter_map(stat).collect()
-}
-
-fn ids_in(dir: &str) -> impl Iterator<Item = Pid> + use<> {
-    let entries = fs::read_dir(dir).into_iter().flatten();
-    entries.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
+    let all = procfs::process::all_processes()
+        .into_iter()
+        .flatten()
+        .flatten();
+    let with_stat = |process: Process| Pid::from_raw(process.pid).zip(process.stat().ok());
+    all.filter_map(with_stat).collect()
 }
 
 /// The process's own CPU clock, plus the time of the children that it has reaped.
 fn cpu_time(pid: &Pid) -> Option<Duration> {
     let own = highwater_io::process::cpu_time(*pid).ok()?;
-    let ticks = Stat::read(*pid)?.reaped_ticks as f64;
-    Some(own + Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64))
+    let stat = open(*pid)?.stat().ok()?;
+    let reaped_s = (stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64;
+    Some(own + Duration::from_secs_f64(reaped_s))
 }
 
 fn resident_bytes(pid: &Pid) -> Option<u64> {
-    let statm = fs::read_to_string(format!("/proc/{}/statm", pid.as_raw_nonzero())).ok()?;
-    let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * rustix::param::page_size() as u64)
+    Some(open(*pid)?.statm().ok()?.resident * procfs::page_size())
 }
 
-/// Voluntary or not.
 fn context_switches(thread: Pid) -> Option<u64> {
-    let status = fs::read(format!("/proc/{}/status", thread.as_raw_nonzero())).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let counts = status
-        .lines()
-        .filter_map(|line| line.split_once("voluntary_ctxt_switches:"));
-    counts
-        .map(|(_, count)| count.trim().parse::<u64>().ok())
-        .sum()
-}
-
-struct Stat {
-    parent: Option<Pid>,
-    group: Option<Pid>,
-    reaped_ticks: u64,
-    user_ticks: u64,
-    kernel_ticks: u64,
-}
-
-impl Stat {
-    fn read(pid: Pid) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-        // The program's name may hold anything, so fields count from the bracket that ends it.
-        let after_name = &stat[memchr::memrchr(b')', &stat)? + 1..];
-        let fields: Vec<&str> = str::from_utf8(after_name)
-            .ok()?
-            .split_whitespace()
-            .collect();
-        // Numbered as in proc_pid_stat(5), where the name is field 2.
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-        let pid = |number| Pid::from_raw(field(number)?.try_into().ok()?);
-        Some(Self {
-            parent: pid(4),
-            group: pid(5),
-            reaped_ticks: field(16)? + field(17)?,
-            user_ticks: field(14)? + field(16)?,
-            kernel_ticks: field(15)? + field(17)?,
-        })
-    }
+    let status = open(thread)?.status().ok()?;
+    Some(status.voluntary_ctxt_switches? + status.nonvoluntary_ctxt_switches?)
 }

@@ -16,13 +16,8 @@ pub struct Table {
 
 impl Table {
     pub fn new(figures: &[&str], words: &[&str]) -> Self {
-        let headings = figures
-            .iter()
-            .chain(words)
-            .map(|&heading| heading.into())
-            .collect();
         Self {
-            headings,
+            headings: figures.iter().chain(words).map(|&it| it.into()).collect(),
             text_columns: words.len(),
             rows: Vec::new(),
         }

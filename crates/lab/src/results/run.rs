@@ -187,17 +187,10 @@ impl RunResult {
 
     /// The text of a run's file: the result, tagged with its format and version.
     pub fn to_json(&self) -> Result<String> {
-        #[derive(Serialize)]
-        struct Tagged<'a> {
-            format: &'a str,
-            version: u32,
-            #[serde(flatten)]
-            result: &'a RunResult,
-        }
-        let tagged = Tagged {
+        let tagged = tag::Tagged {
             format: FORMAT,
             version: VERSION,
-            result: self,
+            body: self,
         };
         Ok(serde_json::to_string_pretty(&tagged)? + "\n")
     }

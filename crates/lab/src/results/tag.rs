@@ -1,13 +1,22 @@
 //! The two fields by which every saved file says what it is.
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize)]
 pub struct Tag {
     pub format: Option<String>,
     version: Option<u32>,
+}
+
+/// What is written: the two fields, then those of `body`.
+#[derive(Serialize)]
+pub struct Tagged<T> {
+    pub format: &'static str,
+    pub version: u32,
+    #[serde(flatten)]
+    pub body: T,
 }
 
 impl Tag {

@@ -10,11 +10,13 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
 use highwater_io::pages::Pages;
+use procfs::FromRead;
+use procfs::process::Io;
 use rand::{Rng, SeedableRng};
 use rustix::fs::{Advice, fadvise};
 
 use super::Setting;
-use crate::micro::budget::{LargestN, field};
+use crate::micro::budget::LargestN;
 use crate::micro::recorder::{Recorder, median, median_time, timed};
 use crate::micro::scratch::Scratch;
 use crate::random::SeededRng;
@@ -164,6 +166,5 @@ fn evict(file: &File) -> io::Result<()> {
 
 /// What this thread has made a disk read, if the kernel counts it.
 fn bytes_from_disk() -> Option<u64> {
-    let counts = fs::read_to_string("/proc/thread-self/io").ok()?;
-    field(&counts, "read_bytes")
+    Some(Io::from_file("/proc/thread-self/io").ok()?.read_bytes)
 }

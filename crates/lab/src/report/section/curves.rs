@@ -16,73 +16,44 @@ const FROM_DUE: &str = "Good replies, from when each request was due";
 pub fn section(case: &Case) -> Section {
     let latency = || Axis::logarithmic("Latency", Unit::Seconds);
     let failed = || Axis::linear("Share of requests", Unit::Share);
-    let chart =
-        |title, subtitle, y, lines| against_load(case, title, subtitle, y, lines, Vec::new());
-    let each = |metric| {
-        case.contenders
-            .iter()
-            .map(|one| line(one, &metric))
-            .collect::<Vec<_>>()
-    };
-
+    let each = |metric| Vec::from_iter(case.contenders.iter().map(|one| line(one, &metric)));
     let mut charts = vec![("goodput", goodput(case, each(Metric::GOODPUT)))];
+    let mut add = |word, title, subtitle, y, lines| {
+        charts.push((
+            word,
+            against_load(case, title, subtitle, y, lines, Vec::new()),
+        ));
+    };
     if let [only] = &case.contenders[..] {
-        let percentiles = [Metric::P50, Metric::P90, Metric::P99, Metric::P999]
-            .into_iter()
-            .zip(0..);
-        let lines = percentiles.map(|(metric, n)| Line {
+        let percentiles = [Metric::P50, Metric::P90, Metric::P99, Metric::P999];
+        let lines = percentiles.iter().zip(0..).map(|(metric, n)| Line {
             name: metric.name.into(),
             style: SeriesStyle(n),
-            ..line(only, &metric)
+            ..line(only, metric)
         });
-        charts.push((
+        add(
             "latency",
-            chart("Latency percentiles", FROM_DUE, latency(), lines.collect()),
-        ));
-        charts.push((
-            "errors",
-            chart(
-                "Errors",
-                "Requests that failed, by cause",
-                failed(),
-                causes(only),
-            ),
-        ));
+            "Latency percentiles",
+            FROM_DUE,
+            latency(),
+            lines.collect(),
+        );
+        let subtitle = "Requests that failed, by cause";
+        add("errors", "Errors", subtitle, failed(), causes(only));
     } else {
-        charts.push((
-            "errors",
-            chart(
-                "Errors",
-                "Requests that got no good reply in time",
-                failed(),
-                each(Metric::ERRORS),
-            ),
-        ));
-        charts.push((
-            "p50",
-            chart("Median latency", FROM_DUE, latency(), each(Metric::P50)),
-        ));
-        charts.push((
-            "p99",
-            chart(
-                "99th percentile of latency",
-                FROM_DUE,
-                latency(),
-                each(Metric::P99),
-            ),
-        ));
+        let subtitle = "Requests that got no good reply in time";
+        add("errors", "Errors", subtitle, failed(), each(Metric::ERRORS));
+        let (p50, p99) = (each(Metric::P50), each(Metric::P99));
+        add("p50", "Median latency", FROM_DUE, latency(), p50);
+        let title = "99th percentile of latency";
+        add("p99", title, FROM_DUE, latency(), p99);
     }
     if cells(case).any(|(_, cell)| cell.spread(&Metric::CPU).is_some()) {
-        let axis = Axis::logarithmic("CPU time", Unit::Seconds);
-        charts.push((
-            "cpu",
-            chart(
-                "CPU per good reply",
-                "User and kernel time",
-                axis,
-                each(Metric::CPU),
-            ),
-        ));
+        let (y, cpu) = (
+            Axis::logarithmic("CPU time", Unit::Seconds),
+            each(Metric::CPU),
+        );
+        add("cpu", "CPU per good reply", "User and kernel time", y, cpu);
     }
     Section {
         heading: case.name.clone(),

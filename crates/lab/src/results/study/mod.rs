@@ -239,14 +239,6 @@ impl std::fmt::Display for Rate {
     }
 }
 
-#[derive(Serialize)]
-struct Tagged<T> {
-    format: &'static str,
-    version: u32,
-    #[serde(flatten)]
-    body: T,
-}
-
 impl StudyResult {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || Self::from_json(&crate::text::read(path)?);
@@ -285,7 +277,7 @@ impl Journal {
             self.runs.push(serde_json::to_string(run)?);
         }
         let runs = std::mem::take(&mut record.runs);
-        let head = serde_json::to_string(&Tagged {
+        let head = serde_json::to_string(&tag::Tagged {
             format: FORMAT,
             version: VERSION,
             body: &*record,
