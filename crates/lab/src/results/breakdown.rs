@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::Usage;
 use crate::results::{LinkStats, RunResult, TcpState};
-use crate::units::{format_rate, format_size};
+use crate::units::{Unit, format_rate, format_size};
 
 #[derive(Clone, Debug)]
 pub struct Breakdown {
@@ -120,12 +120,12 @@ fn counts(usage: &Usage, link: Option<&LinkStats>) -> impl Iterator<Item = (&'st
 
 impl Display for Breakdown {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let micros = |seconds: f64| format_rate(seconds * 1e6) + "us";
+        let time = |seconds: f64| Unit::Seconds.show(seconds);
         writeln!(
             f,
             "{:<30}{:>10}",
             "Server CPU per good reply",
-            micros(self.total_s())
+            time(self.total_s())
         )?;
         for Part {
             name,
@@ -136,7 +136,7 @@ impl Display for Breakdown {
             writeln!(
                 f,
                 "  {name:<28}{:>10}  {basis}",
-                seconds.map_or("-".into(), micros)
+                seconds.map_or("-".into(), time)
             )?;
         }
         writeln!(f, "Per good reply")?;
@@ -150,7 +150,7 @@ impl Display for Breakdown {
                 f,
                 "  {name:<28}{:>10}  {}",
                 format_rate(*packets),
-                micros(*seconds)
+                time(*seconds)
             )?;
         }
         writeln!(

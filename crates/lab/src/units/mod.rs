@@ -2,11 +2,11 @@
 //!
 //! Each `parse_*` function fits clap's `value_parser`.
 
-mod unit;
+mod format;
 
 use std::time::Duration;
 
-pub use unit::Unit;
+pub use format::{Unit, format_count, format_duration, format_percent, format_rate, format_size};
 
 /// Longer than any run, and short enough that sums of durations cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -82,53 +82,6 @@ pub fn parse_percent(text: &str) -> Result<f64, String> {
         .ok_or_else(|| format!("{text:?} is not a percentage from 0% to 100%"))
 }
 
-/// `850us`, `12.3ms` or `1.20s`, in a form that [`parse_duration`] reads.
-pub fn format_duration(duration: Duration) -> String {
-    match duration.as_secs_f64() {
-        seconds if seconds < 0.000_999_5 => format!("{:.0}us", seconds * 1e6),
-        seconds if seconds < 0.999_5 => format!("{}ms", three_digits(seconds * 1e3)),
-        seconds => format!("{}s", three_digits(seconds)),
-    }
-}
-
-/// `512 B` or `1.5 MiB`.
-pub fn format_size(bytes: u64) -> String {
-    bytesize::ByteSize(bytes).to_string()
-}
-
-/// `0.50`, `12.3` or `48,210`, with no unit.
-pub fn format_rate(rate: f64) -> String {
-    if rate < 999.5 {
-        three_digits(rate)
-    } else {
-        format_count(rate.round() as u64)
-    }
-}
-
-/// `1,234,567`.
-pub fn format_count(count: u64) -> String {
-    let mut text = count.to_string();
-    for at in (1..text.len()).rev().skip(2).step_by(3) {
-        text.insert(at, ',');
-    }
-    text
-}
-
-/// A fraction as `99.2%`. Only exactly none reads `0%`, and only exactly all `100%`.
-pub fn format_percent(fraction: f64) -> String {
-    match fraction * 100.0 {
-        0.0 => "0%".into(),
-        percent if percent > 0.0 && percent < 0.01 => "<0.01%".into(),
-        percent if (99.95..100.0).contains(&percent) => ">99.9%".into(),
-        percent => format!("{}%", three_digits(percent)),
-    }
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995);
-    format!("{value:.decimals$}")
-}
-
 fn number(text: &str) -> Option<f64> {
     let number: f64 = text.trim().parse().ok()?;
     (number.is_finite() && number.is_sign_positive()).then_some(number)
@@ -183,17 +136,5 @@ mod tests {
         assert!(parse_count("1.5").is_err());
         assert!(parse_percent("10").is_err());
         assert!(parse_percent("101%").is_err());
-    }
-
-    #[test]
-    fn quantities_are_shown_to_three_digits() {
-        for (micros, text) in [(850, "850us"), (12_340, "12.3ms"), (999_900, "1.00s")] {
-            assert_eq!(format_duration(Duration::from_micros(micros)), text);
-        }
-        assert_eq!(format_count(123), "123");
-        assert_eq!(format_count(1_234_567), "1,234,567");
-        assert_eq!(format_rate(48_209.7), "48,210");
-        assert_eq!(format_percent(0.999_99), ">99.9%");
-        assert_eq!(format_percent(0.000_001), "<0.01%");
     }
 }

@@ -1,8 +1,8 @@
 //! How a number is written for people: three significant digits and a unit that suits it.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-use crate::units::{format_percent, format_rate};
+use serde::{Deserialize, Serialize};
 
 /// What a number measures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,9 +67,54 @@ impl Unit {
     }
 }
 
+/// [`Unit::Seconds`] as one ASCII word that can be typed again: `850us`, `12.3ms` or `1.20s`.
+pub fn format_duration(duration: Duration) -> String {
+    let shown = Unit::Seconds.show(duration.as_secs_f64());
+    shown.replace([' ', ','], "").replace('µ', "u")
+}
+
+/// [`Unit::Bytes`]: `512 B` or `1.50 MB`.
+pub fn format_size(bytes: u64) -> String {
+    Unit::Bytes.show(bytes as f64)
+}
+
+/// `0.50`, `12.3` or `48,210`, with no unit.
+pub fn format_rate(rate: f64) -> String {
+    if rate < 999.5 {
+        three_digits(rate)
+    } else {
+        format_count(rate.round() as u64)
+    }
+}
+
+/// `1,234,567`.
+pub fn format_count(count: u64) -> String {
+    let mut text = count.to_string();
+    for at in (1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+/// A fraction as `99.2%`. Only exactly none reads `0%`, and only exactly all `100%`.
+pub fn format_percent(fraction: f64) -> String {
+    match fraction * 100.0 {
+        0.0 => "0%".into(),
+        percent if percent > 0.0 && percent < 0.01 => "<0.01%".into(),
+        percent if (99.95..100.0).contains(&percent) => ">99.9%".into(),
+        percent => format!("{}%", three_digits(percent)),
+    }
+}
+
+fn three_digits(value: f64) -> String {
+    let decimals = usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995);
+    format!("{value:.decimals$}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::Unit::*;
+    use super::*;
 
     #[test]
     fn values_and_ticks_take_a_unit_that_suits_them() {
@@ -88,5 +133,17 @@ mod tests {
         ] {
             assert_eq!((&*unit.show(value), &*unit.tick(value)), (shown, tick));
         }
+    }
+
+    #[test]
+    fn quantities_are_shown_to_three_digits() {
+        for (micros, text) in [(850, "850us"), (12_340, "12.3ms"), (999_900, "1.00s")] {
+            assert_eq!(format_duration(Duration::from_micros(micros)), text);
+        }
+        assert_eq!(format_count(123), "123");
+        assert_eq!(format_count(1_234_567), "1,234,567");
+        assert_eq!(format_rate(48_209.7), "48,210");
+        assert_eq!(format_percent(0.999_99), ">99.9%");
+        assert_eq!(format_percent(0.000_001), "<0.01%");
     }
 }
