@@ -11,12 +11,13 @@ pub use format::{Unit, format_count, format_duration, format_percent, format_rat
 /// Longer than any run, and short enough that sums of durations cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// Reads `250ms`, `1.5s` or `1h 30m`. A bare number is seconds, as in wrk.
+/// Reads `250ms`, `1.5s` or `1h 30m`. A bare number is seconds, as in wrk. Letter case does not
+/// matter, so `M` is minutes, where `humantime` would read months.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     let duration = match number(text) {
         Some(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        None => humantime::parse_duration(text).ok(),
+        None => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     match duration {
         Some(duration) if duration <= MAX_DURATION => Ok(duration),
@@ -109,6 +110,8 @@ mod tests {
             ("1.5s", 1500),
             ("2", 2000),
             ("1m 1s", 61_000),
+            ("2M", 120_000),
+            ("1H 250MS", 3_600_250),
         ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)));
         }
@@ -116,6 +119,10 @@ mod tests {
             ("500", 500.0),
             ("2.5k/s", 2500.0),
             ("30/m", 0.5),
+            ("1200/M", 20.0),
+            ("6/2M", 0.05),
+            ("2M", 2e6),
+            ("2M/S", 2e6),
             ("5/100ms", 50.0),
         ] {
             assert_eq!(parse_rate(text), Ok(rate));

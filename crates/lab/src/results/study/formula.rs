@@ -212,6 +212,10 @@ impl<'a> Parser<'a> {
 
 fn number(text: &str) -> Result<f64> {
     let plain = |text: &str| text.parse().ok().filter(|number: &f64| number.is_finite());
+    ensure!(
+        !text.ends_with('M'),
+        "{text:?} is ambiguous: write e6 for millions, or m for minutes"
+    );
     plain(text)
         .or_else(|| Some(plain(text.strip_suffix('%')?)? / 100.0))
         .or_else(|| Some(units::parse_duration(text).ok()?.as_secs_f64()))
