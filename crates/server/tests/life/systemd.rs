@@ -106,14 +106,86 @@ fn systemd_may_listen_on_an_abstract_name() {
     assert_eq!(&message[..len], b"READY=1\nSTATUS=serving\n");
 }
 
+const SERVICE: &str = include_str!("../../../../deploy/highwater.service");
+
+/// Runs `command` under the system-call filters of this unit.
+fn confined(site: &Site, unit: &str, command: &Command) -> Command {
+    site.write("../unit", unit);
+    let mut python = Command::new("python3");
+    python.args(["-I", "-S", "-c", include_str!("confine.py")]);
+    python.arg(site.outside("unit")).arg(command.get_program());
+    python.args(command.get_args());
+    python
+}
+
+#[test]
+fn the_server_works_under_the_filters_that_its_unit_implies() {
+    let (site, command) = prepare("");
+    let back_end = Mode("").serve(&site, "");
+    let text = format!(
+        "listen = ['127.0.0.1:0', {{ address = '127.0.0.2:0', tls = true }}]
+        sandbox = true\naccess-log = '../log/access.log'\nadmin = 'unix:../log/admin'
+        [[site]]\ntls = 'self-signed'\nroute = [
+            {{ files = '../root' }},
+            {{ path = '/far/', proxy = 'localhost:{}', strip-prefix = true }},
+            {{ path = '/count', cgi = '../bin/count' }},
+        ]",
+        back_end.address().port()
+    );
+    site.write("../etc/highwater.toml", text);
+    site.write("../draft", "#!/bin/sh\necho\nexec wc -c\n");
+    // A file that this process had open for writing could be busy in another test's child.
+    let mut install = Command::new("install");
+    install.args([site.outside("draft"), site.outside("bin/count")]);
+    assert!(install.status().unwrap().success());
+
+    let dynamic = format!("{SERVICE}DynamicUser=yes\n");
+    let mut refused = Server::spawn(confined(&site, &dynamic, &command));
+    assert_eq!(refused.wait().code(), Some(2));
+    says(refused.stderr(), "openat2");
+
+    let command = confined(&site, SERVICE, &command);
+    let mut it = Deployed::of(site, command);
+    says(it.reload(), "reloaded");
+    says(it.upgrade(), "has taken over");
+    it.server.get("/far/hello.txt").holds("hello");
+    // The body is too large for memory, so it goes through a temporary file.
+    let mut client = it.server.connect();
+    client.send(request("POST", "/count", "Content-Length: 3000000"));
+    client.send(noise(3_000_000)).reply().holds("3000000\n");
+    let mut curl = Command::new("curl");
+    curl.args(["-sk", "--noproxy", "*"]);
+    curl.arg(format!("https://{}/hello.txt", it.server.addresses()[1]));
+    assert_eq!(curl.output().unwrap().stdout, b"hello");
+    it.logs("log/access.log", "/count");
+}
+
+#[test]
+fn the_units_user_is_created_and_has_a_temporary_directory() {
+    let (site, users) = (
+        Site::new(),
+        include_str!("../../../../deploy/highwater.sysusers"),
+    );
+    site.write("etc/sysusers.d/highwater.conf", users);
+    let mut create = Command::new("systemd-sysusers");
+    let output = create
+        .arg("--dry-run")
+        .arg("--root")
+        .arg(site.root())
+        .output()
+        .unwrap();
+    says(String::from_utf8_lossy(&output.stderr), "user 'highwater'");
+    says(SERVICE, "\nUser=highwater\n");
+    says(SERVICE, "\nPrivateTmp=yes\n");
+}
+
 #[test]
 fn the_units_and_their_configurations_are_valid() {
     let site = Site::new();
     let program = highwater().get_program().to_str().unwrap().to_owned();
-    let service = include_str!("../../../../deploy/highwater.service");
     site.write(
         "highwater.service",
-        service.replace("/usr/local/bin/highwater", &program),
+        SERVICE.replace("/usr/local/bin/highwater", &program),
     );
     site.write(
         "highwater.socket",
