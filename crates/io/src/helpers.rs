@@ -1,5 +1,8 @@
 //! Threads for work that would block a loop. They start when first needed, and sleep without a
 //! timer. The queue holds one job for each waiting task, so the tasks' own limit bounds it.
+//!
+//! A job that has run for [`SLOW_JOB`] stops counting against the pool's limit, and a spare thread
+//! takes the next. So a few slow jobs delay the others by that long at most.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -7,19 +10,22 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// Well above a password hash or a disk read, so a flood of ordinary jobs stays within the limit.
+const SLOW_JOB: Duration = Duration::from_millis(250);
+const SPARE_THREADS: usize = 4;
 
 type Job = Box<dyn FnOnce() + Send>;
 
 /// A pool that any number of loops can share.
 pub struct Helpers {
-    name: &'static str,
-    limit: usize,
-    shared: Arc<Shared>,
+    pool: Arc<Pool>,
 }
 
-#[derive(Default)]
-struct Shared {
+struct Pool {
+    name: &'static str,
+    limit: usize,
     queue: Mutex<Queue>,
     changed: Condvar,
 }
@@ -27,8 +33,9 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<(Instant, Job)>,
+    /// When each running job began, the oldest first.
+    running: Vec<Instant>,
     threads: usize,
-    sleeping: usize,
     closed: bool,
 }
 
@@ -41,9 +48,12 @@ impl Helpers {
     /// With a `limit` of 0 threads, jobs run on the caller's.
     pub fn new(name: &'static str, limit: usize) -> Self {
         Self {
-            name,
-            limit,
-            shared: Arc::default(),
+            pool: Arc::new(Pool {
+                name,
+                limit,
+                queue: Mutex::default(),
+                changed: Condvar::new(),
+            }),
         }
     }
 
@@ -83,54 +93,65 @@ impl Helpers {
 
     /// When the oldest job that no helper has begun was submitted.
     pub fn oldest_waiting(&self) -> Option<Instant> {
-        lock(&self.shared.queue)
-            .jobs
-            .front()
-            .map(|(since, _)| *since)
+        lock(&self.pool.queue).jobs.front().map(|(since, _)| *since)
     }
 
     fn submit(&self, job: Job) {
-        let mut queue = lock(&self.shared.queue);
-        if queue.jobs.len() >= queue.sleeping && queue.threads < self.limit {
-            let shared = Arc::clone(&self.shared);
-            let started = thread::Builder::new()
-                .name(self.name.into())
-                .spawn(move || shared.serve());
-            queue.threads += usize::from(started.is_ok());
-        }
-        if queue.threads == 0 {
+        let mut queue = lock(&self.pool.queue);
+        queue.jobs.push_back((crate::now(), job));
+        self.pool.wake_thread(&mut queue);
+        if queue.threads == 0
+            && let Some((_, job)) = queue.jobs.pop_back()
+        {
             drop(queue);
             job();
-        } else {
-            queue.jobs.push_back((crate::now(), job));
-            drop(queue);
-            self.shared.changed.notify_one();
         }
     }
 }
 
 impl Drop for Helpers {
     fn drop(&mut self) {
-        lock(&self.shared.queue).closed = true;
-        self.shared.changed.notify_all();
+        lock(&self.pool.queue).closed = true;
+        self.pool.changed.notify_all();
     }
 }
 
-impl Shared {
-    fn serve(&self) {
+impl Pool {
+    /// Sees that a thread without a job looks at the queue, if one can be had.
+    fn wake_thread(self: &Arc<Self>, queue: &mut Queue) {
+        if queue.threads > queue.running.len() {
+            self.changed.notify_one();
+        } else if self.limit > 0 && queue.threads < self.limit + SPARE_THREADS {
+            let (pool, thread) = (Arc::clone(self), thread::Builder::new());
+            let started = thread.name(self.name.into()).spawn(move || pool.serve());
+            queue.threads += usize::from(started.is_ok());
+        }
+    }
+
+    fn serve(self: Arc<Self>) {
         let mut queue = lock(&self.queue);
         while !queue.closed {
-            if let Some((_, job)) = queue.jobs.pop_front() {
+            let now = Instant::now();
+            // There is room once the oldest of the latest `limit` jobs has turned slow.
+            let oldest = queue.running.iter().nth_back(self.limit - 1);
+            let wait = oldest.map_or(Duration::ZERO, |began| {
+                SLOW_JOB.saturating_sub(now - *began)
+            });
+            if queue.jobs.is_empty() {
+                queue = (self.changed.wait(queue)).unwrap_or_else(PoisonError::into_inner);
+            } else if !wait.is_zero() {
+                let woken = self.changed.wait_timeout(queue, wait);
+                queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+            } else if let Some((_, job)) = queue.jobs.pop_front() {
+                queue.running.push(now);
+                if !queue.jobs.is_empty() {
+                    self.wake_thread(&mut queue);
+                }
                 drop(queue);
                 job();
                 queue = lock(&self.queue);
-            } else {
-                queue.sleeping += 1;
-                queue = self
-                    .changed
-                    .wait(queue)
-                    .unwrap_or_else(PoisonError::into_inner);
-                queue.sleeping -= 1;
+                let at = queue.running.partition_point(|began| *began < now);
+                queue.running.remove(at);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The loop against real sockets.
 
+mod helpers;
 mod signals;
 mod sockets;
 

@@ -228,3 +228,23 @@ fn a_guarded_file_has_no_second_name() {
     server.get("/plan").is(404);
     server.get("/dir/").is(404);
 }
+
+#[test]
+fn a_slow_hash_does_not_keep_another_user_out() {
+    let site = Site::new();
+    // This cost takes days.
+    let endless = bcrypt::hash("", 4).unwrap().replace("$04$", "$31$");
+    let route = format!(
+        "files = 'root'\nauth.users.b = '{endless}'\n{}",
+        auth_of_a(4)
+    );
+    let server = run(&site, &format!("[[site]]\n[[site.route]]\n{route}"));
+    let mut slow = server.connect();
+    slow.send(request("GET", "/hello.txt", &basic("b:any")));
+    crate::harness::eventually("the slow hash has begun", || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap();
+        let mut names = threads.flat_map(|it| std::fs::read_to_string(it?.path().join("comm")));
+        names.any(|name| name == "password\n")
+    });
+    server.ask("GET", "/hello.txt", &basic("a:right")).is(200);
+}
