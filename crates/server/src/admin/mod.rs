@@ -14,7 +14,7 @@ mod server;
 mod settings;
 mod stats;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak, mpsc};
 use std::thread;
@@ -24,8 +24,8 @@ pub use settings::Settings;
 
 use crate::config::{Address, AdminOptions};
 use crate::service::ServerState;
-use crate::telemetry::notice;
 use crate::telemetry::watch::Watch;
+use crate::telemetry::{notice, output};
 use endpoint::SocketFile;
 use server::{Closer, Server};
 
@@ -127,10 +127,7 @@ impl Admin {
         let serve = move || match Server::new(socket, is_open, view) {
             Ok(server) => {
                 let _ = report.send(Ok(server.closer()));
-                notice::print(format_args!(
-                    "the admin interface has stopped: {}",
-                    server.run()
-                ));
+                notice::post(format!("the admin interface has stopped: {}", server.run()));
             }
             Err(error) => drop(report.send(Err(error))),
         };
@@ -145,22 +142,19 @@ impl Admin {
         Ok(())
     }
 
-    pub fn announce(&self) {
-        match &self.options.address {
-            Some(Address::Tcp(address)) => {
-                notice::print(format_args!("admin on http://{address}/"))
-            }
-            Some(unix) => notice::print(format_args!("admin on {unix}")),
-            None => {}
-        }
+    pub fn url(&self) -> Option<String> {
+        Some(match self.options.address.as_ref()? {
+            Address::Tcp(address) => format!("http://{address}/"),
+            unix => unix.to_string(),
+        })
     }
 
     /// Prints the counters, if they were asked for.
     pub fn finish(self, watch: &Watch) {
         if self.options.print_stats
-            && let Err(error) = writeln!(std::io::stdout(), "{}", stats::document(watch))
+            && let Err(error) = output::print(stats::document(watch).to_string())
         {
-            notice::print(format_args!("cannot print the counters: {error}"));
+            notice::post(format!("cannot print the counters: {error}"));
         }
     }
 }

@@ -88,6 +88,12 @@ enum Request {
 }
 
 pub fn main() -> ExitCode {
+    let status = run();
+    notice::flush();
+    status
+}
+
+fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage_error(&error),
@@ -152,7 +158,7 @@ fn carry_out(request: Request) -> anyhow::Result<()> {
 }
 
 fn fail(status: u8, error: &anyhow::Error) -> ExitCode {
-    notice::print(format_args!("{error:#}"));
+    notice::post(format!("{error:#}"));
     ExitCode::from(status)
 }
 
@@ -169,6 +175,6 @@ fn usage_error(error: &clap::Error) -> ExitCode {
         .filter(|line| !line.is_empty())
         .collect();
     let line = lines.join(" ").replace(" tip:", ";");
-    notice::print(format_args!("{}", line.trim_start_matches("error: ")));
+    notice::post(line.trim_start_matches("error: ").into());
     ExitCode::from(BAD_USAGE)
 }

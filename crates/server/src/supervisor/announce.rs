@@ -1,15 +1,20 @@
-//! The line that says that the server is ready, and where.
+//! The lines that say that the server is ready, and where.
 
 use super::listeners::Bound;
+use crate::admin::Admin;
 use crate::config::Model;
 use crate::telemetry::notice;
 use crate::worker::Plan;
 
-pub fn announce(plan: &Plan, bound: &[Bound], drivers: &str, uring_refusal: Option<String>) {
+pub fn announce(
+    plan: &Plan,
+    bound: &[Bound],
+    admin: &Admin,
+    drivers: &str,
+    uring_refusal: Option<String>,
+) {
     if let Some(refusal) = uring_refusal {
-        notice::print(format_args!(
-            "io_uring is not available: {refusal}; using epoll"
-        ));
+        notice::post(format!("io_uring is not available: {refusal}; using epoll"));
     }
     let (model, count) = (plan.config.dispatch.model, plan.shares.workers);
     let workers = format!("{count} worker{}", if count == 1 { "" } else { "s" });
@@ -21,9 +26,14 @@ pub fn announce(plan: &Plan, bound: &[Bound], drivers: &str, uring_refusal: Opti
         _ => format!("model {model}, driver {drivers}, up to {workers}"),
     };
     let urls: Vec<String> = bound.iter().map(Bound::url).collect();
-    notice::print(format_args!(
+    let serving = format!(
         "serving {} on {} ({how})",
         plan.config.subject(),
-        urls.join(" "),
-    ));
+        urls.join(" ")
+    );
+    notice::post_all(
+        [serving]
+            .into_iter()
+            .chain(admin.url().map(|url| format!("admin on {url}"))),
+    );
 }

@@ -39,7 +39,7 @@ pub fn share_out(config: &Config) -> anyhow::Result<Shares> {
     let asked = dispatch.max_connections.map(usize::from);
     let workers = dispatch.workers.get().min(asked.unwrap_or(usize::MAX));
     let lowered = |count, what| {
-        notice::print(format_args!(
+        notice::post(format!(
             "a limit of {limit} open files allows only {count} {what} (raise it with `ulimit -n`)"
         ));
     };

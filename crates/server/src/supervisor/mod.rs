@@ -57,9 +57,13 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     });
     let program = upgrade::program();
     let sandbox = privileges::give_up(config, &program, sandbox)?;
-    let prepared = runtime::prepare(plan.clone(), sets, || admin.close())?;
+    let prepared = runtime::prepare(plan.clone(), sets, || {
+        notice::start_in_child();
+        admin.close();
+    })?;
 
     // Nothing above may start a thread: a sandbox binds only later ones, and a model may fork.
+    notice::start();
     // A predecessor answers the probes until we are ready.
     if predecessor.is_none() {
         admin.start(&view)?;
@@ -92,7 +96,6 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     drop(supervisor.running);
     supervisor.writer.finish();
     supervisor.admin.finish(&watch);
-    notice::flush();
     outcome
 }
 

@@ -34,7 +34,7 @@ pub fn give_up(
         Some(sandbox) => {
             sandbox.admit(config)?;
             if !config.process.sandbox {
-                notice::print(format_args!("the sandbox stays until a restart"));
+                notice::post("the sandbox stays until a restart".into());
             }
             Ok(Some(sandbox))
         }
@@ -86,10 +86,10 @@ fn check_access(config: &Config, user: &User) -> anyhow::Result<()> {
             Use::Serve if !path.is_file() && access(&path, Access::EXEC_OK).is_err() => {
                 bail!("cannot serve {shown}: the user {name} may not enter it");
             }
-            Use::Load if access(&path, Access::READ_OK).is_err() => notice::print(format_args!(
+            Use::Load if access(&path, Access::READ_OK).is_err() => notice::post(format!(
                 "the user {name} cannot read {shown}, so a reload or an upgrade will fail"
             )),
-            Use::Spool if access(&path, Access::WRITE_OK).is_err() => notice::print(format_args!(
+            Use::Spool if access(&path, Access::WRITE_OK).is_err() => notice::post(format!(
                 "the user {name} cannot write in {shown}, so no body over 128 KiB can be spooled (set TMPDIR)"
             )),
             // Otherwise it might first show at a renewal, months later.

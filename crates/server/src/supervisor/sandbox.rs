@@ -64,9 +64,9 @@ impl Sandbox {
             }
         }
         if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced {
-            notice::print(format_args!(
-                "this kernel has no Landlock, or it is forbidden: running without a sandbox"
-            ));
+            notice::post(
+                "this kernel has no Landlock, or it is forbidden: running without a sandbox".into(),
+            );
             return Ok(None);
         }
         Ok(Some(Self(rules)))

@@ -114,8 +114,13 @@ impl Supervisor {
     fn on_ready(&mut self, drivers: String, uring_refusal: Option<String>) -> anyhow::Result<()> {
         self.view.watch.set_ready(drivers.clone());
         self.admin.start(&self.view)?;
-        announce(&self.plan, &self.bound, &drivers, uring_refusal);
-        self.admin.announce();
+        announce(
+            &self.plan,
+            &self.bound,
+            &self.admin,
+            &drivers,
+            uring_refusal,
+        );
         let Stage::Starting(predecessor) = &mut self.stage else {
             return Ok(());
         };

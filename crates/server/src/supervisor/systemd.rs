@@ -3,6 +3,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context, ensure};
@@ -11,6 +12,9 @@ use socket2::{Socket, Type};
 
 use super::inherited::Inherited;
 use crate::telemetry::notice;
+
+/// How long a notification waits for room in systemd's queue. A lost `READY=1` fails the service.
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The listeners of socket activation.
 pub fn sockets() -> anyhow::Result<Vec<Inherited>> {
@@ -50,18 +54,21 @@ pub fn stopping() {
 
 fn tell(states: &[NotifyState<'_>]) {
     if let Err(error) = send(states) {
-        notice::print(format_args!("cannot notify systemd: {error}"));
+        notice::post(format!("cannot notify systemd: {error}"));
     }
 }
 
-/// The crate takes every name for a path, where sd_notify(3) has `@` begin an abstract one.
+/// `sd_notify::notify` waits without limit, and does not know that `@` begins an abstract name.
 fn send(states: &[NotifyState<'_>]) -> io::Result<()> {
-    let name = env::var_os("NOTIFY_SOCKET").unwrap_or_default();
-    let Some(name) = name.as_bytes().strip_prefix(b"@") else {
-        return sd_notify::notify(states);
+    let Some(name) = env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty()) else {
+        return Ok(());
+    };
+    let address = match name.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name)?,
+        None => SocketAddr::from_pathname(name)?,
     };
     let lines: String = states.iter().map(|state| format!("{state}\n")).collect();
-    let address = SocketAddr::from_abstract_name(name)?;
-    UnixDatagram::unbound()?.send_to_addr(lines.as_bytes(), &address)?;
-    Ok(())
+    let socket = UnixDatagram::unbound()?;
+    socket.set_write_timeout(Some(NOTIFY_TIMEOUT))?;
+    socket.send_to_addr(lines.as_bytes(), &address).map(drop)
 }

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,6 +15,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
+use rustix::fs::{Mode, OFlags, fcntl_setfl, open};
+use rustix::io::Errno;
 
 use super::counters::{Counter, Counters};
 pub use super::log_line::Exchange;
@@ -136,7 +139,8 @@ impl Queue {
 struct Destination {
     /// `None` is standard output.
     path: Option<PathBuf>,
-    file: Mutex<Arc<File>>,
+    /// `None` while the path is a FIFO that nobody reads.
+    file: Mutex<Option<Arc<File>>>,
 }
 
 /// The writing thread, which starts with the first log.
@@ -169,7 +173,7 @@ impl Writer {
     pub fn open(&mut self, config: &config::AccessLog) -> anyhow::Result<Sink> {
         let file = match &config.path {
             Some(path) => open_to_append(path)?,
-            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
+            None => Some(Arc::new(io::stdout().as_fd().try_clone_to_owned()?.into())),
         };
         if let Some(waiting) = self.waiting.take() {
             let (queue, (running, ended)) = (Arc::clone(&self.queue), mpsc::channel());
@@ -185,7 +189,7 @@ impl Writer {
         }
         let destination = Arc::new(Destination {
             path: config.path.clone(),
-            file: Mutex::new(Arc::new(file)),
+            file: Mutex::new(file),
         });
         self.latest = Arc::downgrade(&destination);
         let queue = Arc::clone(&self.queue);
@@ -199,7 +203,7 @@ impl Writer {
             return;
         };
         match log.path.as_deref().map(open_to_append) {
-            Some(Ok(file)) => *log.file() = Arc::new(file),
+            Some(Ok(file)) => *log.file() = file,
             Some(Err(error)) => notice::post(format!("{error:#}; still writing to the old file")),
             None => {}
         }
@@ -219,21 +223,40 @@ impl Writer {
 }
 
 impl Destination {
-    fn file(&self) -> MutexGuard<'_, Arc<File>> {
+    /// The file, after another try at a FIFO that had no reader.
+    fn open_file(&self) -> Option<Arc<File>> {
+        let mut file = self.file();
+        if file.is_none() {
+            *file = open_to_append(self.path.as_ref()?).ok()?;
+        }
+        file.clone()
+    }
+
+    fn file(&self) -> MutexGuard<'_, Option<Arc<File>>> {
         self.file.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn open_to_append(path: &Path) -> anyhow::Result<File> {
-    let file = File::options().append(true).create(true).open(path);
-    file.with_context(|| format!("cannot open the access log {}", path.display()))
+/// `None` for a FIFO without a reader, for which a plain `open` would wait.
+fn open_to_append(path: &Path) -> anyhow::Result<Option<Arc<File>>> {
+    let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
+    let opened = open(path, flags | OFlags::NONBLOCK, Mode::from(0o666));
+    let is_fifo = || path.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    match opened.and_then(|file| fcntl_setfl(&file, flags).map(|()| file)) {
+        Ok(file) => Ok(Some(Arc::new(file.into()))),
+        Err(Errno::NXIO) if is_fifo() => Ok(None),
+        Err(error) => Err(error).context(format!("cannot open the access log {}", path.display())),
+    }
 }
 
 fn write_chunks(waiting: &Receiver<Option<Chunk>>, queue: &Queue) {
     let mut in_mid_line = false;
     while let Ok(Some((destination, chunk))) = waiting.recv() {
-        let mut file = Arc::clone(&destination.file());
         queue.bytes.fetch_sub(chunk.capacity(), Ordering::Relaxed);
+        let Some(mut file) = destination.open_file() else {
+            queue.count_dropped(count_lines(&chunk), &"its FIFO has no reader");
+            continue;
+        };
         // A line that a full disk cut short must not run into the next.
         if in_mid_line && let Err(error) = file.write_all(b"\n") {
             queue.count_dropped(count_lines(&chunk), &error);

@@ -5,6 +5,7 @@ pub mod counters;
 mod listeners;
 mod log_line;
 pub mod notice;
+pub mod output;
 pub mod panics;
 pub mod sum;
 pub mod table;

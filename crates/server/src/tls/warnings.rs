@@ -30,7 +30,7 @@ fn of_unfit_certificates(sites: &Sites) {
                 "*" => "the default site",
                 host => host,
             };
-            notice::print(format_args!(
+            notice::post(format!(
                 "warning: the certificate of {site} {fault}, so clients will refuse it"
             ));
         }
@@ -71,7 +71,7 @@ fn of_served_keys(sites: &Sites) {
             .filter_map(Path::parent)
             .find(|path| roots.contains(*path))
         {
-            notice::print(format_args!(
+            notice::post(format!(
                 "warning: the private key {} is inside {}, which is served, so clients can download it (move it out)",
                 key.display(),
                 root.display()

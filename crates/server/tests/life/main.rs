@@ -7,6 +7,7 @@ mod harness;
 mod confinement;
 mod deployed;
 mod faults;
+mod output;
 mod panics;
 mod proxies;
 mod reload;

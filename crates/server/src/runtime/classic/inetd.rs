@@ -50,7 +50,7 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
         stdio::dup2_stderr(&null)?;
     }
     if let Err(error) = config.sites.roots().try_for_each(Root::check) {
-        notice::print(format_args!("{error:#}"));
+        notice::post(format!("{error:#}"));
     }
     Ok(Accepted {
         socket: socket.into(),
