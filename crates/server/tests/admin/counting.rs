@@ -143,15 +143,23 @@ fn a_full_listen_queue_shows_its_length_and_its_drops() {
 
 #[test]
 fn a_handshake_is_not_a_drop() {
-    let observed = Observed::start("--workers 1");
-    // Others in this network namespace may drop at the same moment, but not in every round.
-    eventually("twenty connections add no drop", || {
-        let before = number(&observed.stats(), "/listen_queue/drops");
-        for _ in 0..20 {
-            observed.server.get("/small").is(200);
-        }
-        number(&observed.stats(), "/listen_queue/drops") == before
-    });
+    // The kernel counts drops for a whole network namespace, so the test runs again in its own.
+    const INSIDE: &str = "HIGHWATER_TEST_OWN_NETWORK";
+    if std::env::var_os(INSIDE).is_none() {
+        let mut unshare = std::process::Command::new("unshare");
+        unshare.args(["-Urn", "sh", "-c", "ip link set lo up && exec \"$@\"", "-"]);
+        unshare
+            .arg(std::env::current_exe().unwrap())
+            .env(INSIDE, "1");
+        let output = unshare.arg("a_handshake_is_not_a_drop").output().unwrap();
+        let passed = String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed");
+        return assert!(passed, "{output:?}");
+    }
+    let observed = Observed::start("--workers 1 --admission off");
+    for _ in 0..20 {
+        observed.server.get("/small").is(200);
+    }
+    assert_eq!(observed.stats()["listen_queue"]["drops"], 0);
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use crate::harness::*;
 use crate::load::{start, thread_statuses};
 
@@ -29,23 +31,26 @@ fn a_cache_hit_allocates_nothing(mode: &'static str) {
             .unwrap()
             .success()
     );
-    let mut command = Mode(mode).command(&site.root(), "");
+    let mut command = Mode(mode).command(&site.root(), "--admission off");
     command.env("LD_PRELOAD", counter);
     let server = Server::spawn(command).ready();
     let allocations = || server.stdout().len();
     assert!(allocations() > 0, "the counter is not at work");
 
     let mut client = server.connect();
-    for target in ["/hello.txt", "/page"] {
-        // Now and then a request looks at the disk again, and that is no plain hit.
-        eventually("a run of hits allocates nothing", || {
-            let before = allocations();
-            for _ in 0..20 {
-                client.get(target).is(200);
-            }
-            allocations() == before
-        });
-    }
+    // The cache looks at the disk again as time passes, so time stops once the files are cached.
+    let mut get_both = || {
+        for target in ["/hello.txt", "/page"] {
+            client.get(target).is(200);
+        }
+    };
+    get_both();
+    server.signal(Signal::WINCH);
+    eventually("the clock has stopped", || server.stdout().contains('!'));
+    (0..3).for_each(|_| get_both());
+    let before = allocations();
+    (0..200).for_each(|_| get_both());
+    assert_eq!(allocations(), before);
 }
 
 fn an_idle_connection_holds_at_most_512_bytes(mode: &'static str) {

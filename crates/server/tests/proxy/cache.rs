@@ -232,7 +232,7 @@ fn stale_responses_serve_while_validating_and_on_errors(driver: Driver) {
     }
     let mut back_end = script.accept();
     hear(&mut back_end);
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
     let before = metric(&proxy, "response_cache_bytes");
     answer(
         &mut back_end,
@@ -303,7 +303,7 @@ fn many_misses_make_one_request(driver: Driver) {
     for client in &mut clients {
         client.reply().holds("once");
     }
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
 }
 
 fn an_uncacheable_url_is_not_serialised(driver: Driver) {
@@ -448,7 +448,7 @@ fn neither_a_cookie_nor_clients_that_leave_set_off_a_stampede() {
     for client in clients.iter_mut().flatten() {
         client.reply().holds("ours");
     }
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn nonsense_is_a_bad_gateway(driver: Driver) {
         client.reply().is(502);
     }
     logs(&proxy, "closed the connection without a response");
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
 }
 
 fn a_body_cut_short_is_never_passed_on_as_complete(driver: Driver) {
@@ -122,7 +122,7 @@ fn only_a_safe_request_is_repeated_after_a_pooled_connection_closes(driver: Driv
     hear(&mut back_end);
     drop(back_end);
     client.reply().is(502);
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
 }
 
 fn bytes_past_a_response_never_become_the_next_one(driver: Driver) {

@@ -111,7 +111,7 @@ fn a_request_keeps_its_place_after_its_client_has_left(driver: Driver) {
     let (client, mut back_end) = begin(&server, &script);
     vanish(client);
     server.get("/").is(503).has("retry-after", "1");
-    script.has_no_caller();
+    script.has_no_caller(&server);
     back_end.send(whole("\n"));
     shows(&server, "in_flight", 0);
 
@@ -176,7 +176,7 @@ fn an_answer_may_come_before_the_body_is_read(driver: Driver) {
         &format!("Content-Length: {}", 48 << 20),
     ));
     for _ in 0..48 {
-        script.has_no_caller();
+        script.has_no_caller(&server);
         client.send(&megabyte);
     }
     let mut back_end = script.accept();

@@ -97,7 +97,7 @@ fn responses_without_a_body_leave_the_connection_in_step(driver: Driver) {
     hear(&mut back_end);
     back_end.send(OK);
     client.reply().holds("ok");
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
 }
 
 fn a_stripped_prefix_is_put_back_into_locations(driver: Driver) {

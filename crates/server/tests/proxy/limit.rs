@@ -24,7 +24,7 @@ fn workers_share_one_limit_and_the_excess_gets_503(driver: Driver) {
     for _ in 0..10 {
         proxy.get("/").is(503).has("retry-after", "1");
     }
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
     shows(&proxy, "refusals_total", 10);
 }
 
@@ -39,7 +39,7 @@ fn a_request_keeps_its_place_after_its_client_has_left(driver: Driver) {
     shows(&proxy, "waiting", 2);
     vanish(second);
     shows(&proxy, "waiting", 1);
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
 
     back_end.send(OK);
     let mut back_end = script.accept();

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::{
@@ -100,17 +101,21 @@ impl Script {
 
     #[track_caller]
     pub fn accept(&self) -> Client {
-        self.accept_within(PATIENCE).expect("the proxy connects")
+        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        Client::new(self.0.accept().expect("the proxy connects").0)
     }
 
+    /// Asserts that `proxy` has made no further connection for the requests that it has had.
+    ///
+    /// A connect on loopback is in the listen queue when its system call returns. The worker
+    /// answers the second of these bad requests only after it has finished all earlier work.
     #[track_caller]
-    pub fn has_no_caller(&self) {
-        assert!(self.accept_within(Duration::from_millis(1)).is_none());
-    }
-
-    fn accept_within(&self, time: Duration) -> Option<Client> {
-        self.0.set_read_timeout(Some(time)).unwrap();
-        Some(Client::new(self.0.accept().ok()?.0))
+    pub fn has_no_caller(&self, proxy: &Server) {
+        for _ in 0..2 {
+            proxy.connect().send("?\r\n\r\n").reply().is(400);
+        }
+        let mut queue = [PollFd::new(&self.0, PollFlags::IN)];
+        assert_eq!(poll(&mut queue, Some(&Timespec::default())), Ok(0));
     }
 
     /// From now on, each request gets what `answer` makes of its head.

@@ -140,7 +140,7 @@ fn max_forwards_counts_down_to_the_proxy_itself() {
     let (proxy, script) = Driver("auto").before_a_script("");
     proxy.ask("OPTIONS", "/", "Max-Forwards: 0").is(204);
     proxy.ask("TRACE", "/", "Max-Forwards: 0").is(501);
-    script.has_no_caller();
+    script.has_no_caller(&proxy);
     for (method, given, passed) in [("OPTIONS", 1, 0), ("TRACE", 10, 9), ("GET", 0, 0)] {
         let mut client = proxy.connect();
         client.send(request(method, "/", &format!("Max-Forwards: {given}")));
