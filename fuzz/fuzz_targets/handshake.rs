@@ -18,7 +18,7 @@ impl Choose for Only {
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     let (chain, key) = (made.cert.pem(), made.signing_key.serialize_pem());
-    let identity = Identity::from_pem(chain.as_bytes(), key.as_bytes()).unwrap();
+    let identity = Identity::from_pem(&chain, &key).unwrap();
     Server::new(Only(identity), &[Protocol::Http1], Default::default())
 });
 

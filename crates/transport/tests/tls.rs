@@ -84,10 +84,9 @@ fn bytes_pass_both_ways_at_once() {
 #[test]
 fn a_self_signed_certificate_is_trusted_only_for_itself_and_its_name() {
     let (ours, other) = (identity(), identity());
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, ours.0.pem().replace('\n', "\r\n")).unwrap();
+    let pem = ours.0.pem().replace('\n', "\r\n");
     let connect = |name, (certificate, key): &_| {
-        let client = client(name, Trust::File(file.path())).unwrap();
+        let client = client(name, Trust::Pem(&pem)).unwrap();
         echoes(DriverKind::Epoll, client, serve_echo(certificate, key))
             .map_err(|error| error.kind())
     };
@@ -104,11 +103,7 @@ fn a_self_signed_certificate_is_trusted_only_for_itself_and_its_name() {
 
 #[test]
 fn a_file_without_certificates_is_refused() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, identity().1.serialize_pem()).unwrap();
-    let error = client("site.test", Trust::File(file.path())).err().unwrap();
-    assert!(
-        error.to_string().contains("holds no certificate"),
-        "{error}"
-    );
+    let pem = identity().1.serialize_pem();
+    let error = client("site.test", Trust::Pem(&pem)).err().unwrap();
+    assert!(error.to_string().contains("no certificate"), "{error}");
 }

@@ -260,9 +260,18 @@ fn tls_client(
     origin: &Origin,
     protocol: Protocol,
 ) -> Result<Option<tls::Client>> {
-    let trust = match &options.ca {
+    let read = |path| crate::text::read_bytes(std::fs::File::open(path)?);
+    let ca = options
+        .ca
+        .as_ref()
+        .filter(|_| origin.tls)
+        .map(read)
+        .transpose();
+    let ca = ca.context("cannot read --ca")?;
+    let ca = ca.as_deref().map(String::from_utf8_lossy);
+    let trust = match &ca {
         _ if !origin.tls => return Ok(None),
-        Some(path) => Trust::File(path),
+        Some(pem) => Trust::Pem(pem),
         None if options.insecure => Trust::Anyone,
         None => Trust::System,
     };

@@ -5,6 +5,7 @@ use highwater_http::{Method, Refusal, Request, Status};
 
 use super::access::Caller;
 use super::{ServerView, metrics, settings, stats};
+use crate::config::Text;
 use crate::telemetry::watch::State;
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -87,7 +88,8 @@ fn purge(
         return Ok(Reply::wrong_method("POST"));
     }
     caller.may_tune(request)?;
-    let lines = body.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let text = Text::decode(body).lossy;
+    let lines = text.lines().map(|line| line.trim().as_bytes());
     let urls: Vec<&[u8]> = lines.filter(|line| !line.is_empty()).collect();
     if urls.is_empty()
         || !urls

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use highwater_transport::tls::Trust;
 
 use super::{Request, ServerArgs};
 use crate::config::{
@@ -97,11 +96,8 @@ impl Args {
 
     fn upstreams(&self) -> anyhow::Result<Vec<Upstream>> {
         let verification = Verification {
-            trust: match &self.backend_ca {
-                Some(path) => Trust::File(path),
-                None if self.backend_insecure => Trust::Anyone,
-                None => Trust::System,
-            },
+            ca: self.backend_ca.as_deref(),
+            is_insecure: self.backend_insecure,
             name: self.backend_name.as_deref(),
             trust_stores: &TrustStores::default(),
         };
@@ -112,7 +108,9 @@ impl Args {
         let upstreams: Vec<_> = self.upstreams.iter().map(parse).collect::<Result<_, _>>()?;
         ensure!(
             upstreams.iter().any(|upstream| upstream.tls.is_some())
-                || (matches!(verification.trust, Trust::System) && verification.name.is_none()),
+                || (self.backend_ca.is_none()
+                    && self.backend_name.is_none()
+                    && !self.backend_insecure),
             "--backend-ca, --backend-name and --backend-insecure have no meaning without an https:// back end"
         );
         Ok(upstreams)

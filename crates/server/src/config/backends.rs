@@ -11,6 +11,8 @@ use std::{fmt, io};
 
 use highwater_transport::tls::{self, ClientOptions, Protocol, Trust};
 
+use super::Text;
+
 /// Back ends that can stand in for each other.
 #[derive(Debug)]
 pub struct Backends {
@@ -132,7 +134,10 @@ pub enum Endpoint {
 /// What a back end that speaks TLS must prove.
 #[derive(Clone, Copy)]
 pub struct Verification<'a> {
-    pub trust: Trust<'a>,
+    /// A PEM file to trust in place of the system's authorities.
+    pub ca: Option<&'a Path>,
+    /// Accepts any certificate.
+    pub is_insecure: bool,
     /// In place of its host.
     pub name: Option<&'a str>,
     pub trust_stores: &'a TrustStores,
@@ -143,16 +148,31 @@ pub struct Verification<'a> {
 #[derive(Default)]
 pub struct TrustStores(RefCell<HashMap<Option<PathBuf>, tls::Client>>);
 
-impl TrustStores {
-    fn client(&self, options: ClientOptions<'_>) -> io::Result<tls::Client> {
-        let key = match options.trust {
-            Trust::System => None,
-            Trust::File(path) => Some(path.to_owned()),
-            Trust::Anyone => return tls::Client::new(options),
+impl Verification<'_> {
+    fn client(&self, host: &str) -> io::Result<tls::Client> {
+        let server_name = self.name.unwrap_or(host);
+        let new = |trust: Trust<'_>| {
+            tls::Client::new(ClientOptions {
+                server_name,
+                trust,
+                protocol: Protocol::Http1,
+                resume: true,
+            })
         };
-        match self.0.borrow_mut().entry(key) {
-            Entry::Occupied(loaded) => loaded.get().for_server(options.server_name),
-            Entry::Vacant(new) => Ok(new.insert(tls::Client::new(options)?).clone()),
+        let load = || match self.ca {
+            Some(path) => (Text::read(path).and_then(|text| new(Trust::Pem(&text.lossy))))
+                .map_err(|error| io::Error::other(format!("{}: {error}", path.display()))),
+            None => new(Trust::System),
+        };
+        match self
+            .trust_stores
+            .0
+            .borrow_mut()
+            .entry(self.ca.map(Path::to_owned))
+        {
+            _ if self.is_insecure => new(Trust::Anyone),
+            Entry::Occupied(loaded) => loaded.get().for_server(server_name),
+            Entry::Vacant(unloaded) => Ok(unloaded.insert(load()?).clone()),
         }
     }
 }
@@ -228,12 +248,7 @@ impl Upstream {
 
     fn secured(self, verification: Verification<'_>) -> Result<Self, String> {
         let host = self.name.rsplit_once(':').map_or("", |(host, _)| host);
-        let client = verification.trust_stores.client(ClientOptions {
-            server_name: verification.name.unwrap_or(host.trim_matches(['[', ']'])),
-            trust: verification.trust,
-            protocol: Protocol::Http1,
-            resume: true,
-        });
+        let client = verification.client(host.trim_matches(['[', ']']));
         Ok(Self {
             tls: Some(client.map_err(|error| error.to_string())?),
             ..self

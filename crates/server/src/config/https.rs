@@ -1,11 +1,11 @@
 //! What the operator chose about HTTPS.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use highwater_transport::tls::{Fault, Identity};
+
+use super::{Text, values};
 
 /// A site's part.
 #[derive(Debug, Default)]
@@ -62,7 +62,7 @@ impl Https {
 
 /// Zero is allowed: it has browsers forget the site.
 pub fn max_age(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text).or(Err("give a time with its unit: 5m, 30d, 1y"))
+    values::time(text)?.ok_or("give a time with its unit: 5m, 30d, 1y")
 }
 
 pub struct IdentityError {
@@ -74,12 +74,12 @@ pub struct IdentityError {
 /// Reads a certificate chain and its private key. The two paths may be the same.
 pub fn load_identity(chain: &Path, key: &Path) -> Result<Identity, IdentityError> {
     let read = |path: &Path, in_key| {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
-        read.map(|_| bytes).map_err(|error| IdentityError {
-            in_key,
-            message: format!("cannot read {}: {error}", path.display()),
-        })
+        Text::read(path)
+            .map(|text| text.lossy)
+            .map_err(|error| IdentityError {
+                in_key,
+                message: format!("cannot read {}: {error}", path.display()),
+            })
     };
     Identity::from_pem(&read(chain, false)?, &read(key, true)?).map_err(|fault| {
         let (chain, key, in_key) = (chain.display(), key.display(), fault.is_the_keys());

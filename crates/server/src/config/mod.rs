@@ -15,6 +15,7 @@ mod scripts;
 mod settings;
 mod sites;
 mod template;
+mod text;
 mod trust;
 pub mod values;
 
@@ -39,6 +40,7 @@ pub use scripts::*;
 pub use settings::{SettingError, Settings, describe};
 pub use sites::*;
 pub use template::*;
+pub use text::Text;
 pub use trust::{Trust, forwarded_field};
 
 #[derive(Clone, Debug)]

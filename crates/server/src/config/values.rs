@@ -59,20 +59,33 @@ pub fn admin_address(text: &str) -> Result<Address, String> {
     Ok(listen(text)?.0.swap_remove(0).address)
 }
 
+/// A time such as `250ms` or `1H 30Min`, or `None` for other text. A bare capital `M` is an error:
+/// some programs read it as months, and others as minutes.
+pub fn time(text: &str) -> Result<Option<Duration>, &'static str> {
+    if text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
+        return Err("`M` could mean minutes or months: write `m` or `months`");
+    }
+    Ok(humantime::parse_duration(&text.to_lowercase()).ok())
+}
+
 pub fn target_delay(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text)
-        .ok()
+    time(text)?
         .filter(|delay| (MIN_TARGET_DELAY..=MAX_TARGET_DELAY).contains(delay))
         .ok_or("give a time from 1ms to 60s, with its unit")
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .ok()
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    time(text)?
         .filter(|duration| !duration.is_zero() && *duration <= MAX_TIMEOUT)
-        .ok_or_else(|| {
-            "give a time above zero and up to a year, with its unit: 250ms, 10s, 2m".into()
-        })
+        .ok_or("give a time above zero and up to a year, with its unit: 250ms, 10s, 2m")
+}
+
+/// A size for which 0 means no limit, as in nginx.
+pub fn size_limit(text: &str) -> Result<u64, String> {
+    size(text).map(|bytes| if bytes == 0 { u64::MAX } else { bytes })
 }
 
 pub fn size(text: &str) -> Result<u64, String> {

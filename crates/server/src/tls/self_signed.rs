@@ -14,5 +14,5 @@ pub fn generate(hosts: &[String]) -> anyhow::Result<Identity> {
     (params.distinguished_name).push(DnType::CommonName, "Highwater self-signed");
     let key = KeyPair::generate()?;
     let (chain, key) = (params.self_signed(&key)?.pem(), key.serialize_pem());
-    Ok(Identity::from_pem(chain.as_bytes(), key.as_bytes())?)
+    Ok(Identity::from_pem(&chain, &key)?)
 }

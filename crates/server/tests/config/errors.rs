@@ -27,6 +27,8 @@ fn a_bad_setting_is_named_with_its_line() {
         wrokers = 1 => 1: unknown key `wrokers` at the top level (did you mean `workers`?)
         print-config = true => 1: unknown key
         workers = 1|idle-timeout = 5 => 2: idle-timeout: "5" is not valid: give a time
+        idle-timeout = '2M' => 1: idle-timeout: "2M" is not valid: `M` could mean minutes or months
+        access-log = '$host.log' => 1: access-log: $host is a variable of nginx
         workers = 0 => 1: workers: "0" is not valid: 0 is not in 1..=4096
         workers = [1] => 1: workers: give a string in quotes or a whole number, not a list
         driver = 'kqueue' => 1: driver: "kqueue" is not valid: give one of auto, uring
@@ -54,6 +56,9 @@ fn a_bad_site_is_named_with_its_line() {
         hosts = 'https://a' => 2: hosts: "https://a" is not valid: give the name alone
         hosts = 'a.*.b' => 2: hosts: "a.*.b" is not valid
         hosts = 'bücher.test' => 2: hosts: "bücher.test" is not valid: give an international name
+        hosts = ['_'] => 2: hosts: "_" is not valid: that is nginx's name for the default site: write "*"
+        tls = 'self-signed'|hsts = '6M' => 3: hsts: "6M" is not valid: `M` could mean
+        headers.X-Client = '$remote_addr' => 2: X-Client: $remote_addr is a variable of nginx: a back end gets X-Forwarded-For
         hosts = [] => 2: hosts: the list is empty
         headers.Content-Length = 1 => 2: Content-Length: only the server sets
         headers.'a b' = 'c' => 2: a b: this is not a header's name
@@ -89,6 +94,11 @@ fn a_bad_route_is_named_with_its_line() {
         path = '/a'|allow = ['10.0.0.0/8',|'10.0.0/8'] => 7: allow: "10.0.0/8" is not valid
         path = '/a'|rate-limit = 10 => 6: rate-limit: "10" is not valid: give a rate
         path = '/a'|rate-limit = '1/0s' => 6: rate-limit: give at most
+        path = '/a'|rate-limit = '1/M' => 6: rate-limit: "1/M" is not valid: `M` could mean
+        path = '/a'|redirect = 'https://example.com$request_uri' => 6: redirect: $request_uri is a variable of nginx: write {path}
+        path = '/a'|respond = 'from $http_x_real_ip' => 6: respond: $http_x_real_ip is a variable of nginx
+        path = '/a'|proxy = 'a:1'|request-headers.Host = '$http_host' => 7: Host: $http_host is a variable of nginx
+        path = '/a'|fastcgi = 'a:1'|env.A = '$document_root$fastcgi_script_name' => 7: A: $document_root is a variable of nginx
         path = '/a'|auth = {} => 6: auth: it has no user
         path = '/a'|auth.users.a = 'plain' => 6: a: give a bcrypt or argon2 hash
         path = '/a'|auth.users.a = '$2y$10$short' => 6: a: this bcrypt hash is malformed

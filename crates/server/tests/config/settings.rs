@@ -1,6 +1,6 @@
 use std::net::TcpListener;
 
-use crate::harness::{Server, Site, eventually, highwater};
+use crate::harness::{Server, Site, eventually, highwater, request};
 use crate::{LISTEN, SITE, command, complaint, run_with};
 
 #[test]
@@ -17,6 +17,21 @@ fn keys_take_effect_as_their_flags_do() {
     });
     server.stop();
     assert!(server.stdout().starts_with('{'));
+}
+
+#[test]
+fn a_body_limit_of_zero_is_none_and_units_have_any_case() {
+    let (site, settings) = (Site::new(), "max-body-size = 0\nidle-timeout = '1H 30Min'");
+    let server = run_with(&site, settings, "[[site]]\nroute.respond = 'ok'");
+    for (field, body) in [
+        ("Content-Length: 2", "ab"),
+        ("Transfer-Encoding: chunked", "2\r\nab\r\n0\r\n\r\n"),
+    ] {
+        let mut client = server.connect();
+        client.send(request("POST", "/", field) + body);
+        client.reply().is(200);
+        client.get("/").is(200);
+    }
 }
 
 #[test]
@@ -41,7 +56,7 @@ fn every_dispatch_setting_is_a_key() {
 fn the_environment_fills_strings_and_stays_text() {
     let site = Site::new();
     let text = "listen = '${ADDRESS}'\nworkers = '${UNSET:-2}'\n[[site]]\n[[site.route]]
-        exact = '${EMPTY:-false}'\nrespond = '${WORDS} $${WORDS} $5${EMPTY}' # ${UNSET}";
+        exact = '${EMPTY:-false}'\nrespond = '${WORDS} $${WORDS} $$host $hosts $5${EMPTY}' # ${UNSET}";
     let mut command = command("run", &site, text);
     command.envs([
         ("ADDRESS", "127.0.0.1:0"),
@@ -50,7 +65,7 @@ fn the_environment_fills_strings_and_stays_text() {
     ]);
     let server = Server::spawn(command).ready();
     assert!(server.stderr().contains("2 workers"));
-    server.get("/x").holds("a'\n${b} ${WORDS} $5");
+    server.get("/x").holds("a'\n${b} ${WORDS} $host $hosts $5");
 }
 
 #[test]

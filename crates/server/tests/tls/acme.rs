@@ -1,13 +1,14 @@
 //! Certificates from Pebble, a test authority. It and its name server listen on loopback only.
 
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::UNIX_EPOCH;
 
 use rcgen::{CertificateParams, DnType, KeyPair, date_time_ymd};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::client::{DRIVERS, Pem, configured, curl, expiry, free_address};
@@ -216,4 +217,131 @@ fn an_old_certificate_serves_while_renewal_fails_and_the_other_challenge_is_trie
         fs::read_to_string(authority.stored("a.test.pem")).unwrap(),
         old
     );
+}
+
+/// A server that stands in front of Pebble, and can answer some paths in its place.
+struct Front<'a> {
+    authority: &'a Authority<'a>,
+    address: SocketAddr,
+    site: Site,
+}
+
+impl<'a> Front<'a> {
+    fn new(authority: &'a Authority<'a>) -> Self {
+        let (address, site) = (free_address(), Site::new());
+        Self {
+            authority,
+            address,
+            site,
+        }
+    }
+
+    /// `route` is the keys of an inline table.
+    fn start(&self, route: &str) -> Server {
+        let (address, pem) = (self.address, &self.authority.pem.0);
+        let text = format!(
+            "listen = {{ address = '{address}', tls = true }}\nadmission = 'off'
+            access-log = 'log'\n[[site]]\ncert = {pem:?}
+            route = [{{ proxy = 'https://{}', backend-ca = {pem:?} }}, {{ {route} }}]",
+            self.authority.address
+        );
+        configured(&self.site, "run", &text).ready()
+    }
+
+    /// A server at `address` that gets its certificates through this one.
+    fn client(&self, address: SocketAddr, hosts: &str) -> Server {
+        let text = format!(
+            "listen = {{ address = '{address}', tls = true }}
+            acme-directory = 'https://{}/dir'\nacme-ca = {:?}\nacme-storage = 'acme'
+            [[site]]\nhosts = [{hosts}]\nroute.files = 'root'",
+            self.address, self.authority.pem.0,
+        );
+        configured(self.authority.site, "run", &text).ready()
+    }
+
+    /// How many requests had this path. The server must have been stopped.
+    fn requests(&self, path: &str) -> usize {
+        let log = fs::read_to_string(self.site.outside("log")).unwrap();
+        log.matches(&format!("POST {path}")).count()
+    }
+}
+
+#[test]
+fn an_order_whose_download_fails_is_resumed_after_a_restart() {
+    let (site, address) = (Site::new(), free_address());
+    let authority = Authority::new(&site);
+    let _pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
+    let front = Front::new(&authority);
+    let mut broken = front.start("path = '/certZ/', respond = '', status = 500");
+    let mut server = front.client(address, "'a.test'");
+    await_line(&server, "trying again in 2s");
+    server.stop();
+    broken.stop();
+
+    let mut mended = front.start("path = '/unused', respond = ''");
+    let server = front.client(address, "'a.test'");
+    await_line(&server, "obtained a certificate for a.test");
+    assert!(authority.vouches_for(address, "a.test"));
+    mended.stop();
+    assert_eq!(
+        ["/order-plz", "/finalize-order/"].map(|path| front.requests(path)),
+        [1, 1]
+    );
+}
+
+#[test]
+fn retry_after_is_obeyed_through_a_reload_and_a_restart() {
+    let (site, address) = (Site::new(), free_address());
+    let authority = Authority::new(&site);
+    let _pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
+    let front = Front::new(&authority);
+    let problem = json!({ "type": "urn:ietf:params:acme:error:rateLimited" });
+    let mut limiting = front.start(&format!(
+        "path = '/order-plz', respond = '{problem}', status = 429, headers.Retry-After = 172800"
+    ));
+    let mut server = front.client(address, "'a.test'");
+    await_line(&server, "trying again in 2days");
+    let still_waits = "the last order for a.test failed; trying again in 1day 23h";
+    server.signal(Signal::HUP);
+    await_line(&server, still_waits);
+    server.stop();
+    let server = front.client(address, "'a.test'");
+    await_line(&server, still_waits);
+    limiting.stop();
+    assert_eq!(front.requests("/order-plz"), 1);
+
+    let _open = front.start("path = '/unused', respond = ''");
+    let stderr = server.stderr();
+    let (_, advice) = stderr.split_once("remove ").unwrap();
+    fs::remove_file(advice.split_once(" and reload").unwrap().0).unwrap();
+    server.signal(Signal::HUP);
+    await_line(&server, "obtained a certificate for a.test");
+}
+
+#[test]
+fn an_order_that_hangs_delays_no_other_host() {
+    let (site, address) = (Site::new(), free_address());
+    let authority = Authority::new(&site);
+    let _pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
+    let (front, silent) = (
+        Front::new(&authority),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let stuck = format!(
+        "path = '/stuck', proxy = '{}'",
+        silent.local_addr().unwrap()
+    );
+    let _front = front.start(&stuck);
+    let order = json!({ "order": {
+        "url": format!("https://{}/stuck", front.address), "key": "", "attempt": 0,
+        "placed_at": std::time::SystemTime::now(),
+    }});
+    let folder = format!("{}-{}-dir", front.address.ip(), front.address.port());
+    site.write(
+        format!("../acme/{folder}/a.test.order.json"),
+        order.to_string(),
+    );
+    let server = front.client(address, "'a.test', 'b.test'");
+    await_line(&server, "obtained a certificate for b.test");
+    assert!(!server.stderr().contains("for a.test"));
 }

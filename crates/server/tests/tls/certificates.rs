@@ -45,6 +45,64 @@ fn keys_are_read_in_the_usual_forms() {
 }
 
 #[test]
+fn a_chain_is_sent_whole_however_its_parts_were_joined_or_else_refused() {
+    let site = Site::new();
+    let [leaf, other] =
+        ["a", "b"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
+    let (first, second) = (leaf.cert.pem(), other.cert.pem());
+    site.write("../key", leaf.signing_key.serialize_pem());
+    let utf16 = |text: &str| {
+        Vec::from_iter(
+            format!("\u{feff}{text}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes),
+        )
+    };
+    let start = |chain: &[u8]| {
+        site.write("../chain", chain);
+        let mut command = DRIVERS[0].command(&site.root(), "--tls-cert chain --tls-key key");
+        command.current_dir(site.outside(""));
+        Server::spawn(command)
+    };
+    for chain in [
+        format!("{}{second}", first.trim_end()).into_bytes(),
+        format!("\u{feff}{first}\u{feff}{second}").into(),
+        format!("{first} {}", second.replace('\n', "\n  ")).into(),
+        format!("{first}{second}").replace('\n', " ").into(),
+        format!("{first}{second}#{}", second.replace('\n', "\n#")).into(),
+        format!(
+            "{first}{}",
+            second.replace("CERTIFICATE", "X509 CERTIFICATE")
+        )
+        .into(),
+        [first.as_bytes(), b"subject=caf\xe9\n", second.as_bytes()].concat(),
+        utf16(&format!("{first}{second}")),
+    ] {
+        let server = start(&chain).ready();
+        let words = format!("s_client -showcerts -connect {}", server.address());
+        let shown = String::from_utf8(run("openssl", &site.outside(""), &words).stdout).unwrap();
+        assert!(
+            shown.contains(&first) && shown.contains(&second),
+            "{}",
+            chain.escape_ascii()
+        );
+    }
+    for damaged in [
+        &second.as_bytes()[..200],
+        &second.as_bytes()[200..],
+        second.replace("-----", "----").as_bytes(),
+        second
+            .replace("CERTIFICATE", "TRUSTED CERTIFICATE")
+            .as_bytes(),
+        &utf16(&second),
+    ] {
+        let mut server = start(&[first.as_bytes(), damaged].concat());
+        assert_eq!(server.wait().code(), Some(2), "{}", damaged.escape_ascii());
+        assert!(server.stderr().contains("chain: a certificate is damaged"));
+    }
+}
+
+#[test]
 fn check_names_the_line_and_the_cause() {
     const TLS: &str = "listen = [{ address = '127.0.0.1:0', tls = true }]";
     // `check` contacts no authority.

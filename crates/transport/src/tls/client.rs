@@ -31,14 +31,7 @@ pub struct Client {
 impl Client {
     pub fn new(options: ClientOptions) -> io::Result<Self> {
         let server_name = parse_name(options.server_name)?;
-        let provider = Arc::new(provider());
-        let verifier = Verifier::new(options.trust, &provider)?;
-        let mut config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(invalid)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
+        let mut config = client_config(options.trust)?;
         config.alpn_protocols = vec![options.protocol.alpn().to_vec()];
         if !options.resume {
             config.resumption = Resumption::disabled();
@@ -68,6 +61,18 @@ impl Client {
         let connection = ClientConnection::new(Arc::clone(&self.config), self.server_name.clone());
         Ok(Session::new(connection.map_err(invalid)?.into()))
     }
+}
+
+/// The bare configuration, for an HTTP client that drives rustls itself.
+pub fn client_config(trust: Trust<'_>) -> io::Result<ClientConfig> {
+    let provider = Arc::new(provider());
+    let verifier = Verifier::new(trust, &provider)?;
+    Ok(ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(invalid)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
 }
 
 fn parse_name(name: &str) -> io::Result<ServerName<'static>> {

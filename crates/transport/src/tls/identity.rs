@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
+
+use super::pem;
 
 /// Its clones share one key.
 #[derive(Clone, Debug)]
@@ -27,7 +28,7 @@ pub enum Fault {
 
 impl Identity {
     /// The server's own certificate comes first. One text may hold both the chain and the key.
-    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, Fault> {
+    pub fn from_pem(chain: &str, key: &str) -> Result<Self, Fault> {
         let identity = Self::from_pem_unmatched(chain, key)?;
         match identity.0.keys_match() {
             Ok(()) => Ok(identity),
@@ -37,19 +38,8 @@ impl Identity {
     }
 
     /// For a certificate that we made, with an extension that rustls would refuse to parse.
-    pub fn from_pem_unmatched(chain: &[u8], key: &[u8]) -> Result<Self, Fault> {
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(without_mark(chain))
-            .collect::<Result<_, _>>()
-            .map_err(|_| Fault::BadCertificate)?;
-        if chain.is_empty() {
-            return Err(Fault::NoCertificate);
-        }
-        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).map_err(|_| {
-            match String::from_utf8_lossy(key).contains("ENCRYPTED") {
-                true => Fault::EncryptedKey,
-                false => Fault::NoKey,
-            }
-        })?;
+    pub fn from_pem_unmatched(chain: &str, key: &str) -> Result<Self, Fault> {
+        let (chain, key) = (pem::certificates(chain)?, pem::private_key(key)?);
         let key = any_supported_type(&key).map_err(|_| Fault::UnsupportedKey)?;
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
     }
@@ -67,11 +57,6 @@ impl Identity {
     }
 }
 
-/// Editors on Windows begin a file with a byte-order mark.
-fn without_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
-}
-
 impl Fault {
     pub fn is_the_keys(self) -> bool {
         !matches!(self, Self::NoCertificate | Self::BadCertificate)
@@ -82,7 +67,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NoCertificate => "there is no certificate in PEM form (BEGIN CERTIFICATE)",
-            Self::BadCertificate => "the certificate is damaged, or is not X.509 version 3",
+            Self::BadCertificate => "a certificate is damaged or cut short, or is not X.509 version 3",
             Self::NoKey => "there is no private key in PEM form (BEGIN PRIVATE KEY)",
             Self::EncryptedKey => "the key has a passphrase (`openssl pkey` removes it)",
             Self::UnsupportedKey => {

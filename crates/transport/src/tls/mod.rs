@@ -6,6 +6,7 @@
 
 mod client;
 mod identity;
+mod pem;
 mod records;
 mod server;
 mod session;
@@ -14,7 +15,7 @@ mod verifier;
 
 use std::io;
 
-pub use client::{Client, ClientOptions};
+pub use client::{Client, ClientOptions, client_config};
 pub use identity::{Fault, Identity};
 pub(crate) use records::{MAX_PLAINTEXT, Opened, Records};
 pub use server::{Choose, Established, Handshake, Hello, Server};

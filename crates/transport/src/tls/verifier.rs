@@ -1,25 +1,23 @@
 //! How a client judges a server's certificate.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::invalid;
+use super::{invalid, pem};
 
 /// Which servers a client believes.
 #[derive(Clone, Copy, Debug)]
 pub enum Trust<'a> {
     /// Those that the system's authorities vouch for.
     System,
-    /// Those that a certificate in this PEM file vouches for, or is.
-    File(&'a Path),
+    /// Those that a certificate in this PEM text vouches for, or is.
+    Pem(&'a str),
     Anyone,
 }
 
@@ -48,20 +46,12 @@ impl Verifier {
             }
             Trust::System => {
                 roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                (
-                    Vec::new(),
-                    "this system has no certificate authorities".to_owned(),
-                )
+                (Vec::new(), "this system has no certificate authorities")
             }
-            Trust::File(path) => {
-                let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-                let certificates: Vec<_> = read
-                    .map_err(|error| invalid(format!("cannot read {}: {error}", path.display())))?;
+            Trust::Pem(text) => {
+                let certificates = pem::certificates(text).map_err(invalid)?;
                 roots.add_parsable_certificates(certificates.iter().cloned());
-                (
-                    certificates,
-                    format!("{} holds no certificate in PEM form", path.display()),
-                )
+                (certificates, "it holds no certificate that can be trusted")
             }
         };
         let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());

@@ -3,8 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -12,10 +11,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::Value;
-use crate::config::{Address, TrustStores};
-
-/// For the file and each that it names. It keeps a mistaken `/dev/zero` from taking all memory.
-const LARGEST: u64 = 64 << 20;
+use crate::config::{Address, Text, TrustStores, text};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -38,10 +34,10 @@ pub struct Document {
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
         let unreadable = |error| Error(format!("cannot read {}: {error}", path.display()));
-        let bytes = read_whole(path).map_err(unreadable)?;
+        let text = Text::read(path).map_err(unreadable)?;
         let mut directory = std::path::absolute(path).map_err(unreadable)?;
         directory.pop();
-        let text = decode(&bytes).map_err(|line| {
+        let text = text.strict().map_err(|line| {
             Error(format!(
                 "{}:{line}: this is not UTF-8 (save the file in that encoding)",
                 path.display()
@@ -99,12 +95,13 @@ impl Document {
         let mut inputs = self.inputs.borrow_mut();
         match inputs.entry(path.into()).or_default() {
             Some(bytes) => Ok(bytes.clone()),
-            unread => Ok(unread.insert(read_whole(path)?.into()).clone()),
+            unread => Ok(unread.insert(text::read_bytes(path)?.into()).clone()),
         }
     }
 
     pub(super) fn line_at(&self, offset: usize) -> usize {
-        line_after(&self.text.as_bytes()[..offset.min(self.text.len())])
+        let before = &self.text.as_bytes()[..offset.min(self.text.len())];
+        1 + memchr::memchr_iter(b'\n', before).count()
     }
 
     pub(super) fn error(&self, offset: usize, cause: impl Display) -> Error {
@@ -118,37 +115,6 @@ impl Document {
         }
         Error(text)
     }
-}
-
-fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(LARGEST + 1)
-        .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST {
-        return Err(io::Error::other("it is larger than 64 MiB"));
-    }
-    Ok(bytes)
-}
-
-/// Text as any editor saves it, with plain line ends. The error is the number of a line.
-pub(super) fn decode(bytes: &[u8]) -> std::result::Result<String, usize> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, _) = bytes.as_chunks();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).or(Err(1_usize))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes)
-            .map_err(|error| line_after(&bytes[..error.valid_up_to()]))?
-            .into(),
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
-
-fn line_after(bytes: &[u8]) -> usize {
-    1 + memchr::memchr_iter(b'\n', bytes).count()
 }
 
 impl Display for Error {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use highwater_admission::Rate;
 
-use super::{Result, Table, Value, document};
-use crate::config::{Auth, Guards, Network, Networks, Password, RateLimit};
+use super::{Result, Table, Value};
+use crate::config::{Auth, Guards, Network, Networks, Password, RateLimit, Text, values};
 
 pub const KEYS: &[&str] = &["allow", "deny", "auth", "rate-limit", "burst"];
 const AUTH_KEYS: &[&str] = &["realm", "users", "file"];
@@ -79,8 +79,9 @@ fn quoted(text: &str) -> std::result::Result<String, &'static str> {
 fn add_users_of(file: Value<'_>, users: &mut Users) -> Result<()> {
     let path = file.path()?;
     let error = |line, cause| file.error(format_args!("{}:{line}: {cause}", path.display()));
-    let text =
-        document::decode(&file.contents()?).map_err(|line| error(line, "this is not UTF-8"))?;
+    let text = Text::decode(&file.contents()?)
+        .strict()
+        .map_err(|line| error(line, "this is not UTF-8"))?;
     for (line, number) in text.lines().map(str::trim).zip(1..) {
         if line.is_empty() || line.starts_with('#') {
             continue;
@@ -106,8 +107,7 @@ fn add_user(users: &mut Users, name: &str, hash: &str) -> std::result::Result<()
 }
 
 fn rate_limit(value: Value<'_>, route: &mut Table<'_>, place: impl Hash) -> Result<RateLimit> {
-    let (count, period) = value
-        .parse(|text| count_per_period(text).ok_or("give a rate such as 10/s, 300/m or 5/15m"))?;
+    let (count, period) = value.parse(count_per_period)?;
     let burst = route.get("burst", |value| value.number(1..=u32::MAX))?;
     let rate = Rate::new(count, period, burst.unwrap_or(count)).ok_or_else(|| {
         value.error("give at most 100000/s, and a burst that is earned within a year")
@@ -120,12 +120,10 @@ fn rate_limit(value: Value<'_>, route: &mut Table<'_>, place: impl Hash) -> Resu
     })
 }
 
-fn count_per_period(text: &str) -> Option<(u32, Duration)> {
-    let (count, period) = text.split_once('/')?;
-    let period = humantime::parse_duration(period)
-        .or_else(|_| humantime::parse_duration(&format!("1{}", period.trim())));
-    Some((
-        count.trim().parse().ok().filter(|count| *count > 0)?,
-        period.ok()?,
-    ))
+fn count_per_period(text: &str) -> std::result::Result<(u32, Duration), &'static str> {
+    const FORM: &str = "give a rate such as 10/s, 300/m or 5/15m";
+    let (count, period) = text.split_once('/').ok_or(FORM)?;
+    let period = values::time(period)?.or(values::time(&format!("1{}", period.trim()))?);
+    let count = count.trim().parse().ok().filter(|count| *count > 0);
+    count.zip(period).ok_or(FORM)
 }

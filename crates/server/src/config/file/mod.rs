@@ -7,6 +7,7 @@ mod environment;
 mod guards;
 mod https;
 mod load;
+mod nginx;
 mod proxy;
 mod redirects;
 mod responses;

@@ -3,8 +3,6 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use highwater_transport::tls::Trust;
-
 use super::{Result, Table, Value};
 use crate::config::values::duration;
 use crate::config::{
@@ -54,11 +52,8 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
         }
     }
     let verification = Verification {
-        trust: match &authorities {
-            Some(path) => Trust::File(path),
-            None if is_insecure => Trust::Anyone,
-            None => Trust::System,
-        },
+        ca: authorities.as_deref(),
+        is_insecure,
         name: name.as_deref(),
         trust_stores: &value.document.trust_stores,
     };

@@ -93,7 +93,9 @@ pub fn host(text: &str) -> std::result::Result<String, &'static str> {
         !label.is_empty() && label.chars().all(is_allowed)
     };
     let name = host.strip_prefix("*.").unwrap_or(&host);
-    if host == "*" || (name.split('.').all(is_label) && host.len() <= LONGEST_HOST) {
+    if host == "_" {
+        Err("that is nginx's name for the default site: write \"*\"")
+    } else if host == "*" || (name.split('.').all(is_label) && host.len() <= LONGEST_HOST) {
         Ok(host)
     } else if !host.is_ascii() {
         Err("give an international name in its xn-- form, as browsers send it")

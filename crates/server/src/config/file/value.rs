@@ -8,7 +8,7 @@ use bytes::Bytes;
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::{Document, Error, Result, Table, environment};
+use super::{Document, Error, Result, Table, environment, nginx};
 
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
@@ -42,7 +42,9 @@ impl<'a> Value<'a> {
     /// A string, with the environment's variables put in.
     pub fn string(&self) -> Result<String> {
         match self.raw.get_ref() {
-            DeValue::String(text) => environment::expand(text).map_err(|cause| self.error(cause)),
+            DeValue::String(text) => nginx::refuse_variables(text)
+                .and_then(|text| environment::expand(&text))
+                .map_err(|cause| self.error(cause)),
             _ => Err(self.is_not("a string in quotes")),
         }
     }

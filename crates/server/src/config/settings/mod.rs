@@ -111,9 +111,9 @@ settings! {
         /// The longest request target; then 414
         #[arg(value_name = "SIZE", default_value = "16KiB")]
         max_target_size: usize = values::buffer_size;
-        /// The largest request body; then 413
+        /// The largest request body, or 0 for no limit; then 413
         #[arg(value_name = "SIZE", default_value = "1GiB")]
-        max_body_size: u64 = values::size;
+        max_body_size: u64 = values::size_limit;
         /// The most ranges in one request; then the whole file
         #[arg(value_name = "N", default_value = "16")]
         max_ranges: usize = number(0..=65535);
@@ -156,7 +156,7 @@ settings! {
         /// An address at which the authority can reach you
         #[arg(value_name = "ADDRESS")]
         acme_email: Option<String> = str::parse::<String>, needs acme_directory;
-        /// For a private authority: the certificate, in PEM form, that vouches for its server
+        /// For a private authority: the certificates, in PEM form, that vouch for its server
         #[arg(value_name = "PATH")]
         acme_ca: Option<PathBuf> = PathBufValueParser::new(), needs acme_directory;
     }

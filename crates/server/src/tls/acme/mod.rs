@@ -1,140 +1,223 @@
-//! Certificates from an ACME authority (RFC 8555), obtained and renewed on a thread of their own.
+//! Certificates from an ACME authority (RFC 8555), obtained and renewed in the background.
 //!
-//! Each host has its own certificate, so one that cannot be validated holds up no other. A
-//! certificate is served until a new one has been obtained, whatever goes wrong meanwhile.
+//! Each host has its own certificate, and each order its own thread, so a host that cannot be
+//! validated delays no other. A certificate is served until its replacement has arrived.
+//!
+//! The storage is the only record of failures and unfinished orders. A reload, an upgrade and a
+//! restart therefore all keep the back-off, and none makes the authority issue twice.
 
+mod client;
 mod order;
 mod schedule;
 mod storage;
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
 use super::CertificateStore;
 use crate::config::Acme;
 use crate::telemetry::notice;
-use schedule::Schedule;
+use client::LastResponse;
+use schedule::Progress;
 use storage::Storage;
 
-/// The wall clock can jump, and a machine can sleep.
-const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+/// The wall clock can jump, and a machine can be suspended.
+const MAX_SLEEP: Duration = Duration::from_secs(3600);
+const MAX_CONCURRENT_ORDERS: usize = 4;
 
-/// The handle of the thread that orders certificates. The thread starts with the first host.
+/// The handle of the thread that schedules orders. The thread starts with the first host.
 pub struct Manager {
     store: Arc<CertificateStore>,
-    thread: Option<Sender<Option<Job>>>,
+    scheduler: Option<Sender<Message>>,
 }
 
-/// What one `Config` asks for.
-struct Job {
+enum Message {
+    Configure(Option<Arc<Issuer>>),
+    /// A host's attempt has ended, and the next is due at this time.
+    Attempted(String, Arc<Issuer>, Due),
+}
+
+/// When a host's next attempt is due, and what is known of the attempts so far.
+type Due = (SystemTime, Progress);
+
+/// Obtains certificates as one `Config` asks.
+struct Issuer {
     acme: Acme,
     storage: Storage,
     store: Arc<CertificateStore>,
-    schedules: Vec<(String, Schedule)>,
+    /// Held while an account is registered, so that concurrent orders register only one.
+    registering: Mutex<()>,
 }
 
 impl Manager {
     pub fn new(store: Arc<CertificateStore>) -> Self {
         Self {
             store,
-            thread: None,
+            scheduler: None,
         }
     }
 
     /// Loads the stored certificates of `acme`, and keeps them current from now on.
     pub fn configure(&mut self, acme: Option<Acme>) {
-        let job = acme.map(|acme| Job::new(acme, Arc::clone(&self.store)));
-        match (&self.thread, job) {
-            (Some(thread), job) => drop(thread.send(job)),
-            (None, None) => {}
-            (None, job) => {
-                let (jobs, inbox) = mpsc::channel();
-                let thread = thread::Builder::new().name("acme".into());
-                match thread.spawn(move || run(job, &inbox)) {
-                    Ok(_) => self.thread = Some(jobs),
-                    Err(error) => notice::post(format!(
-                        "cannot start the thread that obtains certificates: {error}; a reload tries again"
-                    )),
+        let issuer = acme.map(|acme| Issuer {
+            storage: Storage::new(&acme),
+            store: Arc::clone(&self.store),
+            registering: Mutex::default(),
+            acme,
+        });
+        if let Some(issuer) = &issuer {
+            // Loaded on this thread, so that they are served from the first handshake on.
+            for host in &issuer.acme.hosts {
+                if let Ok(Some(stored)) = issuer.storage.certificate(host) {
+                    self.store.set_issued(host, stored.identity);
                 }
             }
+            self.scheduler = self.scheduler.take().or_else(start_scheduler);
+        }
+        if let Some(scheduler) = &self.scheduler {
+            let _ = scheduler.send(Message::Configure(issuer.map(Arc::new)));
         }
     }
 }
 
-fn run(mut job: Option<Job>, inbox: &Receiver<Option<Job>>) {
+fn start_scheduler() -> Option<Sender<Message>> {
+    let (messages, inbox) = mpsc::channel();
+    let reports = messages.clone();
+    let thread = thread::Builder::new().name("acme".into());
+    if let Err(error) = thread.spawn(move || schedule_orders(&inbox, &reports)) {
+        notice::post(format!(
+            "cannot start the thread that obtains certificates: {error}; a reload tries again"
+        ));
+        return None;
+    }
+    Some(messages)
+}
+
+fn schedule_orders(inbox: &Receiver<Message>, reports: &Sender<Message>) {
+    let (mut issuer, mut sleep) = (None, Duration::MAX);
+    // A host is in one of these. An order in progress goes on through a reload.
+    let (mut waiting, mut ordering) = (BTreeMap::<String, Due>::new(), BTreeSet::new());
     loop {
-        let sleep = job.as_mut().map_or(Duration::MAX, Job::step);
         match inbox.recv_timeout(sleep) {
-            Ok(next) => job = next.map(Job::refreshed),
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return,
+            Ok(Message::Configure(new)) => {
+                waiting.clear();
+                issuer = new;
+                for issuer in issuer.iter() {
+                    let hosts = issuer.acme.hosts.iter();
+                    let idle = hosts.filter(|host| !ordering.contains(*host));
+                    waiting.extend(idle.map(|host| (host.clone(), issuer.stored_due(host))));
+                }
+            }
+            Ok(Message::Attempted(host, by, due)) => {
+                ordering.remove(&host);
+                match issuer.as_ref().filter(|it| it.acme.hosts.contains(&host)) {
+                    Some(issuer) if issuer.storage == by.storage => waiting.insert(host, due),
+                    Some(issuer) => waiting.insert(host.clone(), issuer.stored_due(&host)),
+                    None => None,
+                };
+            }
+            Err(_) => {}
+        }
+        sleep = Duration::MAX;
+        while let Some(issuer) = issuer
+            .as_ref()
+            .filter(|_| ordering.len() < MAX_CONCURRENT_ORDERS)
+            && let Some((host, (due, progress))) = waiting.iter().min_by_key(|(_, due)| due.0)
+        {
+            if let Ok(wait) = due.duration_since(SystemTime::now()) {
+                sleep = wait.min(MAX_SLEEP);
+                break;
+            }
+            let (host, progress) = (host.clone(), progress.clone());
+            if let Err(error) = issuer.start_attempt(host.clone(), progress, reports.clone()) {
+                notice::post(format!(
+                    "cannot start a thread to order a certificate: {error}"
+                ));
+                sleep = Duration::from_secs(60);
+                break;
+            }
+            waiting.remove(&host);
+            ordering.insert(host);
         }
     }
 }
 
-impl Job {
-    fn new(acme: Acme, store: Arc<CertificateStore>) -> Self {
-        let job = Self {
-            store,
-            storage: Storage::new(&acme),
-            schedules: Vec::new(),
-            acme,
-        };
-        job.refreshed()
-    }
-
-    /// Reads the storage. An order that was under way may have added to it since the last time.
-    fn refreshed(mut self) -> Self {
-        let schedule = |host: &String| {
-            let stored = self.storage.certificate(host).unwrap_or_else(|error| {
-                notice::post(format!("{error:#}; asking for a new certificate"));
-                None
-            });
-            let schedule = Schedule::new(stored.as_ref().map(|stored| stored.validity.clone()));
-            if let Some(stored) = stored {
-                self.store.set_issued(host, stored.identity);
-            }
-            (host.clone(), schedule)
-        };
-        self.schedules = self.acme.hosts.iter().map(schedule).collect();
-        self
-    }
-
-    /// Orders the certificate that is most due, if it is. Says how long to sleep.
-    fn step(&mut self) -> Duration {
-        let first = self.schedules.iter_mut().min_by_key(|(_, one)| one.due);
-        let Some((host, schedule)) = first else {
-            return LONGEST_SLEEP;
-        };
-        if let Ok(wait) = schedule.due.duration_since(SystemTime::now()) {
-            return wait.min(LONGEST_SLEEP);
+impl Issuer {
+    fn stored_due(&self, host: &str) -> Due {
+        let stored = self.storage.certificate(host).unwrap_or_else(|error| {
+            notice::post(format!("{error:#}; asking for a new certificate"));
+            None
+        });
+        let progress = self.storage.progress(host).unwrap_or_else(|error| {
+            notice::post(format!("{error:#}; starting a new order"));
+            Progress::default()
+        });
+        let due = progress.due(stored.map(|stored| stored.validity));
+        if progress.failures > 0
+            && let Ok(wait) = due.duration_since(SystemTime::now())
+        {
+            let next = self.next_attempt(host, wait);
+            notice::post(format!("the last order for {host} failed; {next}"));
         }
-        let challenges = &self.acme.challenges;
-        let challenge = challenges[schedule.failures as usize % challenges.len()];
-        let outcome = order::obtain(&self.acme, &self.storage, &self.store, host, challenge);
+        (due, progress)
+    }
+
+    fn start_attempt(
+        self: &Arc<Self>,
+        host: String,
+        progress: Progress,
+        reports: Sender<Message>,
+    ) -> std::io::Result<()> {
+        let issuer = Arc::clone(self);
+        let attempt = move || {
+            let due = issuer.attempt(&host, progress);
+            let _ = reports.send(Message::Attempted(host, issuer, due));
+        };
+        let thread = thread::Builder::new().name("acme-order".into());
+        thread.spawn(attempt).map(drop)
+    }
+
+    fn attempt(&self, host: &str, mut progress: Progress) -> Due {
+        let last_response = LastResponse::default();
+        let outcome = self.obtain(host, &mut progress, &last_response);
         self.store.set_challenge(host, None);
-        match outcome {
+        let now = SystemTime::now();
+        let (line, due) = match outcome {
             Ok(issued) => {
+                let pending = progress.order.take();
+                progress = Progress::after_success(issued.validity.clone(), now);
                 if let Err(error) = self.storage.keep_certificate(host, &issued) {
                     notice::post(format!("{error:#}; it is served from memory"));
+                    // A restart can then download the certificate again.
+                    progress.order = pending;
                 }
                 self.store.set_issued(host, issued.identity);
                 let until = humantime::format_rfc3339_seconds(issued.validity.end);
-                notice::post(format!(
-                    "obtained a certificate for {host}, valid until {until}"
-                ));
-                schedule.succeed(issued.validity, SystemTime::now());
+                let line = format!("obtained a certificate for {host}, valid until {until}");
+                (line, progress.due(Some(issued.validity)))
             }
             Err(error) => {
-                let wait = humantime::format_duration(schedule.fail(SystemTime::now()));
+                let wait = progress.fail(now, last_response.retry_after());
                 let cause = format!("{error:#}").replace(char::is_control, " ");
-                notice::post(format!(
-                    "cannot obtain a certificate for {host}: {cause}; trying again in {wait}"
-                ));
+                let next = self.next_attempt(host, wait);
+                let line = format!("cannot obtain a certificate for {host}: {cause}; {next}");
+                (line, progress.due(None))
             }
-        }
-        Duration::ZERO
+        };
+        // If this fails, so does the next attempt's check of the storage, before any request.
+        let _ = self.storage.keep_progress(host, &progress);
+        notice::post(line);
+        (due, progress)
+    }
+
+    fn next_attempt(&self, host: &str, wait: Duration) -> String {
+        format!(
+            "trying again in {} (to try now, remove {} and reload)",
+            humantime::format_duration(Duration::from_secs(wait.as_secs())),
+            self.storage.progress_path(host).display()
+        )
     }
 }

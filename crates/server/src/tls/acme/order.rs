@@ -1,47 +1,166 @@
-//! One order, from the account to the certificate.
+//! One attempt at a certificate. It resumes the host's stored order, or places a new one.
 
-use std::time::Duration;
+use std::sync::PoisonError;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail};
 use highwater_transport::tls::Identity;
 use instant_acme::{
-    Account, AccountBuilder, AuthorizationStatus, ChallengeHandle, ChallengeType, Identifier,
-    NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, ChallengeHandle, ChallengeStatus, ChallengeType, Error,
+    Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
-use rcgen::{CertificateParams, CustomExtension, KeyPair};
+use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
 
-use super::storage::{Issued, Storage};
-use crate::config::{Acme, Challenge};
-use crate::tls::store::{CertificateStore, ChallengeAnswer};
+use super::Issuer;
+use super::client::{LastResponse, account_builder};
+use super::schedule::{PendingOrder, Progress};
+use super::storage::Issued;
+use crate::config::Challenge;
+use crate::tls::store::ChallengeAnswer;
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(180);
 const POLLING: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(80));
+/// An order that has given no certificate for this long is replaced.
+const MAX_ORDER_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 const UNKNOWN_ACCOUNT: &str = "urn:ietf:params:acme:error:accountDoesNotExist";
 
-pub fn obtain(
-    acme: &Acme,
-    storage: &Storage,
-    store: &CertificateStore,
-    host: &str,
-    challenge: Challenge,
-) -> anyhow::Result<Issued> {
-    storage.check_writable()?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let steps = async {
-        let mut order = place(acme, storage, host).await?;
-        answer(&mut order, store, host, challenge).await?;
-        await_validation(&mut order).await?;
-        let key = order.finalize().await?;
-        Issued::parse(format!("{}\n{key}", order.poll_certificate(&POLLING).await?).into())
-    };
-    let outcome = runtime.block_on(async { tokio::time::timeout(PATIENCE, steps).await });
-    let outcome = outcome.map_err(|_| anyhow!("the authority took over {} s", PATIENCE.as_secs()));
-    outcome?.map_err(with_advice)
+impl Issuer {
+    pub fn obtain(
+        &self,
+        host: &str,
+        progress: &mut Progress,
+        last: &LastResponse,
+    ) -> anyhow::Result<Issued> {
+        self.storage.check_writable()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let steps = async {
+            let (mut order, pending) = self.resume_or_place(host, progress, last).await?;
+            if order.state().status == OrderStatus::Pending {
+                let challenges = &self.acme.challenges;
+                let kind = challenges[pending.attempt as usize % challenges.len()];
+                self.answer(&mut order, host, kind).await?;
+                await_validation(&mut order).await?;
+            }
+            if order.state().status == OrderStatus::Ready {
+                let mut params = CertificateParams::new([host.to_owned()])?;
+                params.distinguished_name = DistinguishedName::new();
+                let request = params.serialize_request(&KeyPair::from_pem(&pending.key)?)?;
+                order.finalize_csr(request.der()).await?;
+            }
+            let chain = order.poll_certificate(&POLLING).await?;
+            Issued::parse(format!("{chain}\n{}", pending.key))
+        };
+        match runtime.block_on(async { tokio::time::timeout(ATTEMPT_TIMEOUT, steps).await }) {
+            Ok(outcome) => outcome.map_err(with_advice),
+            Err(_) => bail!("the authority took over {} s", ATTEMPT_TIMEOUT.as_secs()),
+        }
+    }
+
+    async fn resume_or_place(
+        &self,
+        host: &str,
+        progress: &mut Progress,
+        last: &LastResponse,
+    ) -> anyhow::Result<(Order, PendingOrder)> {
+        let account = self.account(None, last).await?;
+        if let Some(pending) = progress.order.clone()
+            && pending.placed_at.elapsed().unwrap_or_default() < MAX_ORDER_AGE
+        {
+            let mut found = account.order(pending.url.clone()).await;
+            let is_gone =
+                |status: http::StatusCode| matches!(status.as_u16(), 401 | 403 | 404 | 410);
+            let is_dead = match &mut found {
+                Ok(order) => order.state().status == OrderStatus::Invalid,
+                Err(error) => is_unknown_account(error) || last.status().is_some_and(is_gone),
+            };
+            if !is_dead {
+                return Ok((found?, pending));
+            }
+        }
+        let names = [Identifier::Dns(host.into())];
+        let order = match account.new_order(&NewOrder::new(&names)).await {
+            Err(error) if is_unknown_account(&error) => {
+                let account = self.account(Some(&account), last).await?;
+                account.new_order(&NewOrder::new(&names)).await?
+            }
+            order => order?,
+        };
+        let pending = PendingOrder {
+            url: order.url().into(),
+            key: KeyPair::generate()?.serialize_pem(),
+            placed_at: SystemTime::now(),
+            attempt: progress.failures,
+        };
+        progress.order = Some(pending.clone());
+        self.storage.keep_progress(host, progress)?;
+        Ok((order, pending))
+    }
+
+    /// The stored account. Registers one if there is none, or if the stored one is `forgotten`.
+    #[expect(clippy::await_holding_lock, reason = "each order has its own thread")]
+    async fn account(
+        &self,
+        forgotten: Option<&Account>,
+        last: &LastResponse,
+    ) -> anyhow::Result<Account> {
+        let _turn = (self.registering.lock()).unwrap_or_else(PoisonError::into_inner);
+        let (acme, builder) = (&self.acme, || account_builder(&self.acme, last));
+        let unreachable = || format!("cannot use the authority at {}", acme.directory);
+        if let Some(credentials) = self.storage.account()? {
+            let account = builder()?.from_credentials(credentials).await;
+            let account = account.with_context(unreachable)?;
+            if forgotten.is_none_or(|it| it.key_thumbprint() != account.key_thumbprint()) {
+                return Ok(account);
+            }
+        }
+        let contact = acme.email.as_ref().map(|email| format!("mailto:{email}"));
+        let application = NewAccount {
+            contact: &Vec::from_iter(contact.as_deref()),
+            terms_of_service_agreed: true,
+            only_return_existing: false,
+        };
+        let created = builder()?.create(&application, acme.directory.clone(), None);
+        let (account, credentials) = created.await.with_context(unreachable)?;
+        self.storage.keep_account(&credentials)?;
+        Ok(account)
+    }
+
+    /// Publishes the challenge's answer, unless the authority remembers an earlier proof.
+    async fn answer(&self, order: &mut Order, host: &str, kind: Challenge) -> anyhow::Result<()> {
+        let mut authorizations = order.authorizations();
+        let first = authorizations.next().await;
+        let mut authorization = first.context("the order has no authorization")??;
+        if authorization.status == AuthorizationStatus::Valid {
+            return Ok(());
+        }
+        let wanted = match kind {
+            Challenge::TlsAlpn => ChallengeType::TlsAlpn01,
+            Challenge::Http => ChallengeType::Http01,
+        };
+        let mut challenge = (authorization.challenge(wanted.clone()))
+            .with_context(|| format!("the authority does not offer the challenge {wanted:?}"))?;
+        let answer = match kind {
+            Challenge::TlsAlpn => ChallengeAnswer::Tls(proof(host, &challenge)?),
+            Challenge::Http => ChallengeAnswer::Http {
+                token: challenge.token.clone(),
+                text: challenge.key_authorization().as_str().into(),
+            },
+        };
+        self.store.set_challenge(host, Some(answer));
+        if challenge.status == ChallengeStatus::Pending {
+            challenge.set_ready().await?;
+        }
+        Ok(())
+    }
 }
 
-/// The TLS library gives these two faults only by their names in its code.
+fn is_unknown_account(error: &Error) -> bool {
+    matches!(error, Error::Api(problem) if problem.r#type.as_deref() == Some(UNKNOWN_ACCOUNT))
+}
+
+/// rustls reports an untrusted authority only by the names of these two error variants.
 fn with_advice(error: anyhow::Error) -> anyhow::Error {
     let cause = format!("{error:#}");
     match cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
@@ -52,70 +171,6 @@ fn with_advice(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// Registers an account if there is none, or if the authority has forgotten ours.
-async fn place(acme: &Acme, storage: &Storage, host: &str) -> anyhow::Result<Order> {
-    let names = [Identifier::Dns(host.into())];
-    let unreachable = || format!("cannot use the authority at {}", acme.directory);
-    if let Some(credentials) = storage.account()? {
-        let account = client(acme)?.from_credentials(credentials).await;
-        let account = account.with_context(unreachable)?;
-        match account.new_order(&NewOrder::new(&names)).await {
-            Err(instant_acme::Error::Api(problem))
-                if problem.r#type.as_deref() == Some(UNKNOWN_ACCOUNT) => {}
-            order => return Ok(order?),
-        }
-    }
-    let contact = acme.email.as_ref().map(|email| format!("mailto:{email}"));
-    let application = NewAccount {
-        contact: &Vec::from_iter(contact.as_deref()),
-        terms_of_service_agreed: true,
-        only_return_existing: false,
-    };
-    let created = client(acme)?.create(&application, acme.directory.clone(), None);
-    let (account, credentials) = created.await.with_context(unreachable)?;
-    storage.keep_account(&credentials)?;
-    Ok(account.new_order(&NewOrder::new(&names)).await?)
-}
-
-fn client(acme: &Acme) -> anyhow::Result<AccountBuilder> {
-    match &acme.ca {
-        Some(path) => Account::builder_with_root(path)
-            .with_context(|| format!("cannot use {}", path.display())),
-        None => Account::builder().context("cannot use the system's certificate authorities"),
-    }
-}
-
-/// Publishes the challenge's answer, unless the authority remembers an earlier proof.
-async fn answer(
-    order: &mut Order,
-    store: &CertificateStore,
-    host: &str,
-    kind: Challenge,
-) -> anyhow::Result<()> {
-    let mut authorizations = order.authorizations();
-    let first = authorizations.next().await;
-    let mut authorization = first.context("the order has no authorization")??;
-    if authorization.status == AuthorizationStatus::Valid {
-        return Ok(());
-    }
-    let wanted = match kind {
-        Challenge::TlsAlpn => ChallengeType::TlsAlpn01,
-        Challenge::Http => ChallengeType::Http01,
-    };
-    let mut challenge = (authorization.challenge(wanted.clone()))
-        .with_context(|| format!("the authority does not offer the challenge {wanted:?}"))?;
-    let answer = match kind {
-        Challenge::TlsAlpn => ChallengeAnswer::Tls(proof(host, &challenge)?),
-        Challenge::Http => ChallengeAnswer::Http {
-            token: challenge.token.clone(),
-            text: challenge.key_authorization().as_str().into(),
-        },
-    };
-    store.set_challenge(host, Some(answer));
-    challenge.set_ready().await?;
-    Ok(())
-}
-
 /// The certificate that answers `tls-alpn-01` (RFC 8737, section 3).
 fn proof(host: &str, challenge: &ChallengeHandle<'_>) -> anyhow::Result<Identity> {
     let authorization = challenge.key_authorization();
@@ -124,13 +179,10 @@ fn proof(host: &str, challenge: &ChallengeHandle<'_>) -> anyhow::Result<Identity
     params.custom_extensions.push(extension);
     let key = KeyPair::generate()?;
     let pem = params.self_signed(&key)?.pem() + &key.serialize_pem();
-    Ok(Identity::from_pem_unmatched(
-        pem.as_bytes(),
-        pem.as_bytes(),
-    )?)
+    Ok(Identity::from_pem_unmatched(&pem, &pem)?)
 }
 
-/// An order that fails may say why only in its challenge.
+/// A failed order may give its reason only in its challenge.
 async fn await_validation(order: &mut Order) -> anyhow::Result<()> {
     if order.poll_ready(&POLLING).await? == OrderStatus::Ready {
         return Ok(());

@@ -3,42 +3,61 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 /// Each failure waits five times as long as the last. That makes six attempts in the first hour,
 /// which is about what authorities allow.
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-const BACK_OFF: u32 = 5;
-const LONGEST_RETRY: Duration = Duration::from_secs(2 * 3600);
+const BACK_OFF_FACTOR: u32 = 5;
+const MAX_BACK_OFF: Duration = Duration::from_secs(24 * 3600);
 
-pub struct Schedule {
-    pub due: SystemTime,
+/// The attempts to obtain a host's next certificate. It is stored, so it survives a restart.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
     /// Since the last success.
     pub failures: u32,
+    not_before: Option<SystemTime>,
+    pub order: Option<PendingOrder>,
 }
 
-impl Schedule {
-    /// A certificate is renewed when a third of its life is left.
-    pub fn new(validity: Option<Range<SystemTime>>) -> Self {
+/// An order that has been placed, and whose certificate is not stored yet.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct PendingOrder {
+    pub url: String,
+    /// The certificate's private key, in PEM form.
+    pub key: String,
+    pub placed_at: SystemTime,
+    /// Picks the challenge type, which must stay the same when the order is resumed.
+    pub attempt: u32,
+}
+
+impl Progress {
+    pub fn after_success(validity: Range<SystemTime>, now: SystemTime) -> Self {
+        // With a clock that is far ahead, a new certificate is already due for renewal.
+        let is_due = Self::default().due(Some(validity)) <= now;
+        Self {
+            not_before: is_due.then(|| now + MAX_BACK_OFF),
+            ..Self::default()
+        }
+    }
+
+    /// When to order, given the stored certificate. It is renewed with a third of its life left.
+    pub fn due(&self, validity: Option<Range<SystemTime>>) -> SystemTime {
         let renewal = |Range { start, end }: Range<SystemTime>| {
             end - end.duration_since(start).unwrap_or_default() / 3
         };
-        Self {
-            due: validity.map_or(SystemTime::UNIX_EPOCH, renewal),
-            failures: 0,
-        }
+        let due = validity.map(renewal).max(self.not_before);
+        due.unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
-    pub fn succeed(&mut self, validity: Range<SystemTime>, now: SystemTime) {
-        *self = Self::new(Some(validity));
-        // A clock that is far ahead must not make us order without pause.
-        if self.due <= now {
-            self.due = now + LONGEST_RETRY;
-        }
-    }
-
-    /// Says how long the next attempt waits.
-    pub fn fail(&mut self, now: SystemTime) -> Duration {
-        let wait = (FIRST_RETRY * BACK_OFF.saturating_pow(self.failures)).min(LONGEST_RETRY);
-        (self.due, self.failures) = (now + wait, self.failures.saturating_add(1));
+    /// Records a failure, and returns the wait: the back-off, or the authority's `retry_after` if
+    /// that is longer.
+    pub fn fail(&mut self, now: SystemTime, retry_after: Duration) -> Duration {
+        let back_off = FIRST_RETRY * BACK_OFF_FACTOR.saturating_pow(self.failures);
+        let wait = back_off.min(MAX_BACK_OFF).max(retry_after);
+        self.not_before = Some(now + wait);
+        self.failures = self.failures.saturating_add(1);
         wait
     }
 }
@@ -52,20 +71,21 @@ mod tests {
     }
 
     #[test]
-    fn failures_wait_ever_longer_until_a_success() {
-        let mut schedule = Schedule::new(Some(day(0)..day(90)));
-        assert_eq!(schedule.due, day(60));
-        let waits: Vec<_> = (0..99).map(|_| schedule.fail(day(60)).as_secs()).collect();
-        assert_eq!(waits[..7], [2, 10, 50, 250, 1250, 6250, 7200]);
-        assert_eq!(waits[98], 7200);
-        schedule.succeed(day(61)..day(67), day(61));
-        assert_eq!((schedule.due, schedule.failures), (day(65), 0));
+    fn failures_back_off_to_once_a_day_until_a_success() {
+        let mut progress = Progress::default();
+        assert_eq!(progress.due(Some(day(0)..day(90))), day(60));
+        let fail = |_| progress.fail(day(60), Duration::ZERO).as_secs();
+        let waits: Vec<_> = (0..99).map(fail).collect();
+        assert_eq!(waits[..8], [2, 10, 50, 250, 1250, 6250, 31_250, 86_400]);
+        assert_eq!(progress.due(Some(day(0)..day(90))), day(61));
+        progress.fail(day(61), 7 * MAX_BACK_OFF);
+        assert_eq!(progress.due(None), day(68));
+        assert!(Progress::after_success(day(68)..day(74), day(68)) == Progress::default());
     }
 
     #[test]
     fn a_certificate_that_is_due_when_it_comes_is_not_ordered_again_at_once() {
-        let mut schedule = Schedule::new(None);
-        schedule.succeed(day(0)..day(90), day(400));
-        assert_eq!(schedule.due, day(400) + LONGEST_RETRY);
+        let progress = Progress::after_success(day(0)..day(90), day(400));
+        assert_eq!(progress.due(Some(day(0)..day(90))), day(401));
     }
 }
