@@ -23,7 +23,7 @@ impl Text {
     pub fn decode(bytes: &[u8]) -> Self {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         Self {
-            lossy: text.replace("\r\n", "\n"),
+            lossy: text.replace("\r\n", "\n").replace('\r', "\n"),
             is_malformed,
         }
     }

@@ -99,6 +99,7 @@ fn a_bad_route_is_named_with_its_line() {
         path = '/a'|respond = 'from $http_x_real_ip' => 6: respond: $http_x_real_ip is a variable of nginx
         path = '/a'|proxy = 'a:1'|request-headers.Host = '$http_host' => 7: Host: $http_host is a variable of nginx
         path = '/a'|fastcgi = 'a:1'|env.A = '$document_root$fastcgi_script_name' => 7: A: $document_root is a variable of nginx
+        path = '/a'|proxy = 'a:1'|request-headers.A = '{remote_host}' => 7: A: only `redirect` and `rewrite` have placeholders
         path = '/a'|auth = {} => 6: auth: it has no user
         path = '/a'|auth.users.a = 'plain' => 6: a: give a bcrypt or argon2 hash
         path = '/a'|auth.users.a = '$2y$10$short' => 6: a: this bcrypt hash is malformed

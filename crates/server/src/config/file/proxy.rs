@@ -129,7 +129,7 @@ fn request_field(entry: &Value<'_>) -> Result<(String, Option<String>)> {
             _ => Ok((entry.key.into(), None)),
         };
     }
-    let text = entry.text()?;
+    let text = entry.literal()?;
     http::HeaderValue::try_from(&text)
         .map_err(|_| entry.error("a field's value has no line break or control character"))?;
     Ok((entry.key.into(), Some(text)))

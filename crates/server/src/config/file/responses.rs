@@ -54,7 +54,7 @@ fn header(entry: &Value<'_>) -> Result<Header> {
     let mut lines = String::new();
     if entry.as_bool() != Some(false) {
         for item in entry.list() {
-            let text = item.text()?;
+            let text = item.literal()?;
             if text.contains(|c: char| c.is_control() && c != '\t') {
                 return Err(
                     item.error("a header's value cannot hold a line break or control character")

@@ -208,7 +208,7 @@ fn variables(route: &mut Table<'_>) -> Result<Vec<(String, String)>> {
         if entry.key == "CONTENT_LENGTH" {
             return Err(entry.error("the server sets this variable itself"));
         }
-        match entry.text()? {
+        match entry.literal()? {
             text if text.contains('\0') => Err(entry.error("a variable cannot hold a NUL")),
             text => Ok((entry.key.into(), text)),
         }

@@ -60,6 +60,25 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// As [`Self::text`], for a value that is sent as it is. A placeholder such as Caddy's
+    /// `{remote_host}` would not be filled in, and is refused.
+    pub fn literal(&self) -> Result<String> {
+        let text = self.text()?;
+        let is_name = |name: &str| {
+            !name.is_empty()
+                && name
+                    .chars()
+                    .all(|c| c.is_ascii_lowercase() || "._".contains(c))
+        };
+        match text.strip_prefix('{').and_then(|it| it.strip_suffix('}')) {
+            Some(name) if is_name(name) => Err(self.error(
+                "only `redirect` and `rewrite` have placeholders \
+                 (a back end gets Host and the X-Forwarded fields without a setting)",
+            )),
+            _ => Ok(text),
+        }
+    }
+
     /// Reads it with the parser of a flag.
     pub fn parse<T, E: Display>(
         &self,
