@@ -62,7 +62,7 @@ impl Https {
 
 /// Zero is allowed: it has browsers forget the site.
 pub fn max_age(text: &str) -> Result<Duration, &'static str> {
-    values::time(text)?.ok_or("give a time with its unit: 5m, 30d, 1y")
+    values::time(values::unambiguous(text)?).ok_or("give a time with its unit: 5m, 30d, 1y")
 }
 
 pub struct IdentityError {

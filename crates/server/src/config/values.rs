@@ -59,26 +59,27 @@ pub fn admin_address(text: &str) -> Result<Address, String> {
     Ok(listen(text)?.0.swap_remove(0).address)
 }
 
-/// A time such as `250ms` or `1H 30Min`, or `None` for other text. A bare capital `M` is an error:
-/// some programs read it as months, and others as minutes.
-pub fn time(text: &str) -> Result<Option<Duration>, &'static str> {
-    if text
-        .split(|c: char| !c.is_alphabetic())
-        .any(|unit| unit == "M")
-    {
-        return Err("`M` could mean minutes or months: write `m` or `months`");
+/// A time such as `250ms` or `1H 30Min`. Letter case makes no difference, so `2M` is two minutes.
+pub fn time(text: &str) -> Option<Duration> {
+    humantime::parse_duration(&text.to_lowercase()).ok()
+}
+
+/// Refuses a bare `M` in a time that could well be months, which is what nginx reads it as.
+pub fn unambiguous(text: &str) -> Result<&str, &'static str> {
+    match text.split(|c: char| !c.is_alphabetic()).any(|it| it == "M") {
+        true => Err("`M` could mean minutes or months: write `m` or `months`"),
+        false => Ok(text),
     }
-    Ok(humantime::parse_duration(&text.to_lowercase()).ok())
 }
 
 pub fn target_delay(text: &str) -> Result<Duration, &'static str> {
-    time(text)?
+    time(text)
         .filter(|delay| (MIN_TARGET_DELAY..=MAX_TARGET_DELAY).contains(delay))
         .ok_or("give a time from 1ms to 60s, with its unit")
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    time(text)?
+    time(text)
         .filter(|duration| !duration.is_zero() && *duration <= MAX_TIMEOUT)
         .ok_or("give a time above zero and up to a year, with its unit: 250ms, 10s, 2m")
 }

@@ -27,7 +27,6 @@ fn a_bad_setting_is_named_with_its_line() {
         wrokers = 1 => 1: unknown key `wrokers` at the top level (did you mean `workers`?)
         print-config = true => 1: unknown key
         workers = 1|idle-timeout = 5 => 2: idle-timeout: "5" is not valid: give a time
-        idle-timeout = '2M' => 1: idle-timeout: "2M" is not valid: `M` could mean minutes or months
         access-log = '$host.log' => 1: access-log: $host is a variable of nginx
         workers = 0 => 1: workers: "0" is not valid: 0 is not in 1..=4096
         workers = [1] => 1: workers: give a string in quotes or a whole number, not a list
@@ -94,7 +93,7 @@ fn a_bad_route_is_named_with_its_line() {
         path = '/a'|allow = ['10.0.0.0/8',|'10.0.0/8'] => 7: allow: "10.0.0/8" is not valid
         path = '/a'|rate-limit = 10 => 6: rate-limit: "10" is not valid: give a rate
         path = '/a'|rate-limit = '1/0s' => 6: rate-limit: give at most
-        path = '/a'|rate-limit = '1/M' => 6: rate-limit: "1/M" is not valid: `M` could mean
+        path = '/a'|proxy = 'a:1'|cache = true|cache-lifetime = '1M' => 8: cache-lifetime: "1M" is not valid: `M` could mean
         path = '/a'|redirect = 'https://example.com$request_uri' => 6: redirect: $request_uri is a variable of nginx: write {path}
         path = '/a'|respond = 'from $http_x_real_ip' => 6: respond: $http_x_real_ip is a variable of nginx
         path = '/a'|proxy = 'a:1'|request-headers.Host = '$http_host' => 7: Host: $http_host is a variable of nginx

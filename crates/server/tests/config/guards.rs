@@ -248,3 +248,21 @@ fn a_slow_hash_does_not_keep_another_user_out() {
     });
     server.ask("GET", "/hello.txt", &basic("a:right")).is(200);
 }
+
+#[test]
+fn a_capital_m_in_a_rate_is_a_minute() {
+    let site = Site::new();
+    let server = run(
+        &site,
+        "[[site]]\nroute = { respond = '', rate-limit = '1/M' }",
+    );
+    server.get("/").is(200);
+    let wait: u32 = server
+        .get("/")
+        .is(429)
+        .field("retry-after")
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(wait <= 60, "{wait}");
+}

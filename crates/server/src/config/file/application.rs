@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use highwater_http::forwarded::is_forwarding_field;
 
 use super::{Result, Table, Value};
-use crate::config::values::duration;
+use crate::config::values::{duration, unambiguous};
 use crate::config::{Action, Caching, Handler};
 
 pub const KEYS: &[&str] = &["cache", "cache-lifetime", "compress", "trusted-headers"];
@@ -24,7 +24,9 @@ pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
     let names = names.iter().map(|name| trusted_header(name, is_proxy));
     handler.trusted_headers = names.collect::<Result<_>>()?;
     if route.flag("cache")? {
-        let lifetime = route.get("cache-lifetime", |value| value.parse(duration))?;
+        let lifetime = route.get("cache-lifetime", |value| {
+            value.parse(|text| duration(unambiguous(text)?))
+        })?;
         let mut hasher = DefaultHasher::new();
         (format!("{handler:?}"), lifetime).hash(&mut hasher);
         handler.caching = Some(Caching {

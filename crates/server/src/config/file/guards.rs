@@ -123,7 +123,7 @@ fn rate_limit(value: Value<'_>, route: &mut Table<'_>, place: impl Hash) -> Resu
 fn count_per_period(text: &str) -> std::result::Result<(u32, Duration), &'static str> {
     const FORM: &str = "give a rate such as 10/s, 300/m or 5/15m";
     let (count, period) = text.split_once('/').ok_or(FORM)?;
-    let period = values::time(period)?.or(values::time(&format!("1{}", period.trim()))?);
+    let period = values::time(period).or_else(|| values::time(&format!("1{}", period.trim())));
     let count = count.trim().parse().ok().filter(|count| *count > 0);
     count.zip(period).ok_or(FORM)
 }
