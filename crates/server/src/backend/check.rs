@@ -9,8 +9,8 @@ use std::time::Duration;
 use highwater_http::{HeadScanner, Limits};
 use highwater_io::{now, sleep_until, timeout_at};
 
-use super::Group;
 use super::pool::Pool;
+use super::{Blame, Group};
 use crate::config::HealthCheck;
 
 type Field = (String, Option<String>);
@@ -65,7 +65,14 @@ async fn ask(
     fields: &[Field],
 ) -> Result<(), String> {
     let opened = (pool.open(address.as_slice(), now() + pool.patience.connect)).await;
-    let mut stream = opened.map_err(|failure| failure.to_string())?.stream;
+    let mut stream = match opened {
+        Ok(connection) => connection.stream,
+        // A check that could not be made leaves the verdict as it was.
+        Err(failure) if failure.blame == Blame::Local && pool.backend.health.is_up() => {
+            return Ok(());
+        }
+        Err(failure) => return Err(failure.to_string()),
+    };
     let out = stream.output();
     let _ = write!(out, "GET {target} HTTP/1.1\r\n");
     for (name, value) in [

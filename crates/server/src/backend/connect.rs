@@ -9,6 +9,7 @@ use highwater_io::{Socket, now, sleep_until, timeout_at};
 use highwater_transport::Stream;
 use socket2::{SockAddr, Type};
 
+use super::failure::is_shortage;
 use super::resolve::Addresses;
 use super::{Blame, Failure};
 use crate::config::{Endpoint, Upstream};
@@ -66,7 +67,7 @@ async fn within<T>(
 ) -> Result<T, Failure> {
     let outcome = timeout_at(deadline, step).await;
     let outcome = outcome.ok_or(Failure::new(TOO_SLOW, Blame::Unreachable))?;
-    outcome.map_err(|error| Failure::new(UNREACHABLE, Blame::Unreachable).because(Some(error)))
+    outcome.map_err(|error| Failure::unsent(UNREACHABLE, Blame::Unreachable, error))
 }
 
 async fn open(address: SockAddr) -> io::Result<Socket> {
@@ -105,6 +106,11 @@ async fn open_any(
             Some(Ok(socket)) => {
                 addresses.on_connect(address);
                 return Ok((socket, Some(address)));
+            }
+            // Another address's refusal says more: this one may be of a family that we lack.
+            Some(Err(shortage)) if is_shortage(&shortage) => {
+                error = if index == 0 { shortage } else { error };
+                continue;
             }
             Some(Err(refused)) => error = refused,
             None => error = io::ErrorKind::TimedOut.into(),

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io;
 
 use highwater_http::{Refusal, Status};
+use rustix::io::Errno;
 
 pub struct Failure {
     /// What the client is told. It names no address.
@@ -18,6 +19,8 @@ pub enum Blame {
     Unreachable,
     /// A pooled connection had just been closed. The request may be repeated only if that is safe.
     Stale { may_repeat: bool },
+    /// This server lacked descriptors, memory or ports, so the request was never sent.
+    Local,
     /// It may have acted on the request.
     Backend,
     /// Its request was faulty or cut short.
@@ -54,9 +57,36 @@ impl Failure {
         )
     }
 
+    /// A request that could not be sent. A shortage on this machine is no fault of the back end.
+    pub fn unsent(refusal: Refusal, blame: Blame, error: io::Error) -> Self {
+        const SHORTAGE: Refusal = Refusal::new(
+            Status::SERVICE_UNAVAILABLE,
+            "the server lacks the resources to reach the back end",
+        );
+        match is_shortage(&error) {
+            true => Self::new(SHORTAGE, Blame::Local),
+            false => Self::new(refusal, blame),
+        }
+        .because(Some(error))
+    }
+
     pub fn because(self, cause: Option<io::Error>) -> Self {
         Self { cause, ..self }
     }
+}
+
+/// Whether this machine has run out of descriptors, memory, processes or local ports.
+pub fn is_shortage(error: &io::Error) -> bool {
+    use Errno as E;
+    let shortages = [
+        E::MFILE,
+        E::NFILE,
+        E::NOMEM,
+        E::NOBUFS,
+        E::ADDRNOTAVAIL,
+        E::AGAIN,
+    ];
+    E::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
 impl fmt::Display for Failure {

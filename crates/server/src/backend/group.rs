@@ -73,7 +73,7 @@ impl Group {
             };
             let again = match failure.blame {
                 Blame::Stale { may_repeat: true } => Some(index),
-                Blame::Unreachable => {
+                Blame::Unreachable | Blame::Local => {
                     unreachable |= 1 << index;
                     self.choose(unreachable)
                 }

@@ -116,7 +116,8 @@ impl Pool {
         if failure.blame == Blame::Client {
             return;
         }
-        self.backend.failed.fetch_add(1, Relaxed);
+        let is_counted = failure.blame != Blame::Local;
+        self.backend.failed.fetch_add(is_counted.into(), Relaxed);
         let mut warnings = self.warnings.borrow_mut();
         let warning = warnings.entry(failure.refusal.reason).or_default();
         warning.post(format_args!("back end {}: {failure}", self.name));

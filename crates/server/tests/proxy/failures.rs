@@ -173,3 +173,24 @@ fn a_bad_address_is_refused_with_its_cause() {
         );
     }
 }
+
+#[test]
+fn a_lack_of_descriptors_is_not_blamed_on_the_back_end() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+    let (proxy, script) = Driver("auto").before_a_script("--admin 127.0.0.1:0");
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "");
+    back_end.send(OK.replace("OK", "OK\r\nConnection: close"));
+    client.reply().is(200);
+    let none = Rlimit {
+        current: Some(0),
+        ..rustix::process::getrlimit(Resource::Nofile)
+    };
+    let before = prlimit(Some(proxy.pid()), Resource::Nofile, none).unwrap();
+    for _ in 0..5 {
+        client.get("/").is(503);
+    }
+    prlimit(Some(proxy.pid()), Resource::Nofile, before).unwrap();
+    logs(&proxy, "Too many open files");
+    shows(&proxy, "up", 1);
+    shows(&proxy, "failures_total", 0);
+}

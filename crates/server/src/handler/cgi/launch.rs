@@ -86,7 +86,7 @@ async fn start(
                 }
                 _ => format!("cannot be started: {error}"),
             });
-            Failure::new(CANNOT_START, Blame::Backend).because(Some(error))
+            Failure::unsent(CANNOT_START, Blame::Backend, error)
         })?;
     let run = Rc::new(Run::new(now() + run_timeout));
     let keeper = Keeper {
