@@ -42,12 +42,22 @@ impl BufferList {
         Some(piece)
     }
 
-    /// Joins the first `len` bytes into one piece, which stays in the list, and returns a handle
-    /// to that piece. The list must hold that many.
-    pub fn join_front(&mut self, len: usize) -> Bytes {
+    /// As [`Self::pop`]. The start of a longer piece is copied, so that it does not keep the rest
+    /// of that piece in memory.
+    pub fn pop_at_most(&mut self, max_bytes: usize) -> Option<Bytes> {
+        if self.pieces.front().map_or(self.tail.len(), Bytes::len) > max_bytes {
+            self.join_front(max_bytes);
+        }
+        self.pop()
+    }
+
+    /// Copies up to `max_bytes` from the front into one piece, which stays at the front, and
+    /// returns a handle to that piece. The list must not be empty.
+    pub fn join_front(&mut self, max_bytes: usize) -> Bytes {
+        let len = max_bytes.min(self.len);
         let (mut joined, total) = (Vec::with_capacity(len), self.len);
         while joined.len() < len {
-            let mut piece = self.pop().expect("the caller checked the length");
+            let mut piece = self.pop().expect("`len` is within the list");
             joined.extend_from_slice(&piece.split_to(piece.len().min(len - joined.len())));
             if !piece.is_empty() {
                 self.pieces.push_front(piece);

@@ -184,3 +184,48 @@ fn a_spooled_response_that_was_truncated_never_looks_complete() {
     client.head().is(200);
     assert!(client.rest_until_cut() == body);
 }
+
+#[test]
+fn unread_responses_share_a_bound_on_memory() {
+    const STREAMS: u8 = 90;
+    highwater_io::process::raise_descriptor_limit().unwrap();
+    let (site, script) = (
+        crate::cgi::site_with(&[("cat", "echo; cat")]),
+        Script::new(),
+    );
+    let routes = format!(
+        "[[site.route]]\nproxy = '{}'\nmax-in-flight = 90\n[[site.route]]\npath = '/cat'\ncgi = 'root/cat'",
+        script.url()
+    );
+    let settings = "workers = 1\nadmin = '127.0.0.1:0'\nadmission = 'off'";
+    let proxy = Driver("auto").run_with(&site, settings, &routes);
+    let text = crate::harness::prose("spool").repeat(250_000 / 100)[..250_000].to_owned();
+    let reply = head_of(text.len()) + &text;
+    script.answer_all(move |_| reply.clone());
+    // HTTP/2 clients whose window is zero, so that no body can leave for the kernel's buffers.
+    let mut clients = Vec::new();
+    for count in 1..=12 {
+        let mut client = proxy.connect();
+        client.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0");
+        for stream in 0..STREAMS {
+            client.send(
+                [
+                    &b"\0\0\x0e\x01\x05\0\0\0"[..],
+                    &[2 * stream + 1],
+                    b"\x82\x86\x84\x01\x09localhost",
+                ]
+                .concat(),
+            );
+        }
+        shows(&proxy, "admitted_total", count * u64::from(STREAMS));
+        clients.push(client);
+    }
+    shows(&proxy, "in_flight", 0);
+    // The bodies have 270 MB in all.
+    assert!(proxy.heap_bytes() < 140 << 20, "{}", proxy.heap_bytes());
+    proxy.get("/").holds(&text);
+
+    // An upload now reaches the disk in small parts, and must still arrive in order.
+    let body = noise(700_001);
+    post_in_chunks(&proxy, "/cat", &body).holds(&body);
+}

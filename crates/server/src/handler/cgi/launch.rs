@@ -18,7 +18,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use super::keeper::{Keeper, Run};
 use super::output::Pipe;
 use crate::backend::{Blame, Failure, Place, Pool};
-use crate::handler::exchange::Upload;
+use crate::handler::exchange::Exchange;
 use crate::handler::gateway::{ErrorLog, Job, Output, Script, Variables};
 use crate::message::spool::Spool;
 
@@ -62,7 +62,7 @@ impl Output for Process {
         }
     }
 
-    fn upload(&self) -> Option<&Upload> {
+    fn exchange(&self) -> Option<&Exchange> {
         None
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The upload goes on whenever the response is polled, so neither waits for the other.
 
+use std::cell::Cell;
 use std::io;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -16,6 +17,8 @@ pub struct Exchange {
     pub upload: Upload,
     /// How long the back end may be silent. `None` is no limit.
     pub timeout: Option<Duration>,
+    /// Whether to receive in large buffers.
+    pub reads_bulk: Cell<bool>,
     /// When the current wait for the back end began.
     waiting_since: Option<Instant>,
 }
@@ -26,6 +29,7 @@ impl Exchange {
             timeout: Some(connection.pool.patience.response),
             connection,
             upload,
+            reads_bulk: Cell::new(false),
             waiting_since: None,
         }
     }
@@ -36,6 +40,9 @@ impl Exchange {
         let stream = &mut self.connection.stream;
         if let Poll::Ready(Err(refusal)) = self.upload.poll_send(stream, cx) {
             return Poll::Ready(Err(Failure::new(refusal, Blame::Client)));
+        }
+        if self.reads_bulk.get() {
+            stream.socket().expect_bulk();
         }
         if let Poll::Ready(filled) = stream.poll_fill(cx) {
             self.waiting_since = None;

@@ -16,7 +16,7 @@ use highwater_io::{now, poll_deadline, timeout_at};
 
 use crate::backend::{Failure, Place, Pool};
 use crate::message::buffered::BufferList;
-use crate::message::spool::{RESPONSE_MEMORY_BYTES, Storage, read_ahead};
+use crate::message::spool::{RESPONSE_MEMORY_BYTES, SMALL_BYTES, Storage, read_ahead, whole_body};
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 pub use connection::Exchange;
 pub use upload::{Encoding, Upload};
@@ -35,14 +35,17 @@ pub trait AwaitsHead: 'static {
     /// Reads the head for a client that has left, and returns only its status.
     fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>>;
 
-    /// `None` if the back end was given the request's body as a whole.
-    fn upload(&self) -> Option<&Upload>;
+    /// `None` for a CGI script, which has no connection.
+    fn exchange(&self) -> Option<&Exchange>;
 }
 
 /// A response's body, as its back end sends it.
 pub trait Download: 'static {
     /// As [`Source::poll_frame`].
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Failure>>;
+
+    /// `None` for a CGI script, and once the body has ended.
+    fn exchange(&self) -> Option<&Exchange>;
 
     /// Turns the response timeout off. The client's connection has `quiet-timeout` in its place.
     fn allow_silence(&mut self);
@@ -56,6 +59,7 @@ struct InFlight<R: AwaitsHead>(Option<(R, Place)>);
 struct Reported<D> {
     download: D,
     pool: Rc<Pool>,
+    storage: Arc<Storage>,
     /// Trailers that have been read already.
     first: Option<Frame>,
 }
@@ -74,7 +78,7 @@ pub async fn await_head<R: AwaitsHead, T>(
         }
         let (request, permit) = in_flight.0.as_mut().expect("taken only afterwards");
         let poll = poll_head(request, cx);
-        if let Some(upload) = request.upload().filter(|_| poll.is_pending()) {
+        if let Some(Exchange { upload, .. }) = request.exchange().filter(|_| poll.is_pending()) {
             if upload.is_over() {
                 permit.reclaim();
             } else if upload.awaits_client
@@ -106,6 +110,7 @@ pub async fn relay_body(
     let reported = |download, first| Reported {
         download,
         pool: Rc::clone(pool),
+        storage: Arc::clone(storage),
         first,
     };
     if status == Status::SWITCHING_PROTOCOLS || (len.is_none() && response.is_event_stream()) {
@@ -115,12 +120,18 @@ pub async fn relay_body(
         return Ok(response);
     }
     let (mut start, mut trailers, deadline) = (BufferList::default(), None, now() + COALESCE_TIME);
-    while start.len() <= RESPONSE_MEMORY_BYTES && trailers.is_none() {
-        match timeout_at(deadline, poll_fn(|cx| download.poll_frame(cx))).await {
+    let fits = |len| len <= SMALL_BYTES || len <= storage.memory_limit(RESPONSE_MEMORY_BYTES);
+    while fits(start.len()) && trailers.is_none() {
+        match timeout_at(
+            deadline,
+            poll_fn(|cx| poll_frame(&mut download, storage, cx)),
+        )
+        .await
+        {
             Some(Ok(Some(Frame::Data(data)))) => start.push(data),
             Some(Ok(None)) => {
                 permit.answered(status);
-                response.body = start.into_body();
+                response.body = whole_body(start, storage);
                 return Ok(response);
             }
             Some(Ok(frame)) => trailers = frame,
@@ -129,7 +140,7 @@ pub async fn relay_body(
         }
     }
     let rest = reported(download, trailers);
-    let (stream, reading) = read_ahead(len, start, rest, Arc::clone(storage));
+    let (stream, reading) = read_ahead(len, start, rest, storage);
     highwater_io::spawn(async move {
         let mut reading = pin!(reading);
         let ended = timeout_at(now() + MAX_BODY_PERMIT_TIME, &mut reading).await;
@@ -158,6 +169,18 @@ pub fn is_idempotent(method: &str) -> bool {
     )
 }
 
+/// Receives in large buffers, which halves the CPU time of a long body, while memory allows that.
+fn poll_frame(
+    download: &mut impl Download,
+    storage: &Storage,
+    cx: &mut Context<'_>,
+) -> Poll<Result<Option<Frame>, Failure>> {
+    if let Some(exchange) = download.exchange() {
+        exchange.reads_bulk.set(!storage.is_memory_exhausted());
+    }
+    download.poll_frame(cx)
+}
+
 /// Of all failures, only a timeout tells the limiter anything about the back end's latency.
 fn release_after(permit: Place, failure: Failure) -> Failure {
     if failure.refusal == Failure::SILENT {
@@ -169,7 +192,8 @@ fn release_after(permit: Place, failure: Failure) -> Failure {
 impl<R: AwaitsHead> Drop for InFlight<R> {
     fn drop(&mut self) {
         // Closing on an unfinished upload tells the back end that there is nothing to work on.
-        let is_sent = |(request, _): &(R, Place)| request.upload().is_none_or(Upload::is_over);
+        let is_sent =
+            |(request, _): &(R, Place)| request.exchange().is_none_or(|it| it.upload.is_over());
         let Some((mut request, permit)) = self.0.take().filter(is_sent) else {
             return;
         };
@@ -187,7 +211,7 @@ impl<D: Download> Source for Reported<D> {
         if self.first.is_some() {
             return Poll::Ready(Ok(self.first.take()));
         }
-        self.download.poll_frame(cx).map_err(|failure| {
+        poll_frame(&mut self.download, &self.storage, cx).map_err(|failure| {
             self.pool.report(&failure);
             failure.refusal
         })

@@ -8,7 +8,7 @@ use highwater_http::fastcgi::{Decoder, Part};
 use highwater_io::{now, poll_deadline};
 
 use crate::backend::{Blame, Failure, Latecomer};
-use crate::handler::exchange::{Exchange, Upload};
+use crate::handler::exchange::Exchange;
 use crate::handler::gateway::{ErrorLog, Output};
 
 /// A new connection that has no answer after this long may be waiting for a process that a kept one
@@ -66,9 +66,6 @@ impl RecordReader {
         {
             wait.latecomer = Some(exchange.connection.pool.backend.latecomer());
         }
-        if self.unanswered.is_none() {
-            exchange.connection.stream.socket().expect_bulk();
-        }
         let filled = ready!(exchange.poll_fill(cx))?;
         let unanswered = self.unanswered.take();
         if let Ok(true) = filled {
@@ -122,7 +119,7 @@ impl Output for RecordReader {
         }
     }
 
-    fn upload(&self) -> Option<&Upload> {
-        self.exchange.as_ref().map(|exchange| &exchange.upload)
+    fn exchange(&self) -> Option<&Exchange> {
+        self.exchange.as_ref()
     }
 }

@@ -13,7 +13,7 @@ use highwater_http::{FieldLines, Refusal, Status};
 use highwater_io::{now, timeout_at};
 
 use crate::backend::{Failure, Place, Pool};
-use crate::handler::exchange::{self, AwaitsHead, Download, Upload};
+use crate::handler::exchange::{self, AwaitsHead, Download, Exchange};
 use crate::message::spool::Storage;
 use crate::message::{Body, Frame, Response};
 
@@ -32,8 +32,8 @@ pub trait Output: 'static {
     /// As [`Download::allow_silence`].
     fn allow_silence(&mut self);
 
-    /// As [`AwaitsHead::upload`].
-    fn upload(&self) -> Option<&Upload>;
+    /// As [`Download::exchange`].
+    fn exchange(&self) -> Option<&Exchange>;
 }
 
 struct ResponseReader<O: Output> {
@@ -138,8 +138,8 @@ impl<O: Output> AwaitsHead for ResponseReader<O> {
         self.poll_head(cx).map_ok(|(response, _)| response.status)
     }
 
-    fn upload(&self) -> Option<&Upload> {
-        self.output.as_ref()?.upload()
+    fn exchange(&self) -> Option<&Exchange> {
+        self.output.as_ref()?.exchange()
     }
 }
 
@@ -159,6 +159,10 @@ impl<O: Output> Download for ResponseReader<O> {
             }
             (next, None) => Ok(next.map(Frame::Data)),
         })
+    }
+
+    fn exchange(&self) -> Option<&Exchange> {
+        self.output.as_ref()?.exchange()
     }
 
     fn allow_silence(&mut self) {

@@ -47,7 +47,6 @@ impl BodyReader {
                 self.input = exchange.connection.stream.take_input();
             }
             if self.input.is_empty() {
-                exchange.connection.stream.socket().expect_bulk();
                 match ready!(exchange.poll_fill(cx))? {
                     Ok(true) => {}
                     // Under TLS only `close_notify` proves that the back end itself ended the body.
@@ -112,6 +111,10 @@ impl Download for BodyReader {
             Err(failure) if self.is_tunnel => Err(Failure::new(failure.refusal, Blame::Client)),
             Err(failure) => Err(failure),
         })
+    }
+
+    fn exchange(&self) -> Option<&Exchange> {
+        self.exchange.as_ref()
     }
 
     fn allow_silence(&mut self) {

@@ -6,7 +6,7 @@ use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status
 
 use super::fields::connection_lines;
 use crate::backend::Failure;
-use crate::handler::exchange::{AwaitsHead, Exchange, Upload};
+use crate::handler::exchange::{AwaitsHead, Exchange};
 
 const LIMITS: Limits = Limits {
     head_bytes: 64 << 10,
@@ -89,8 +89,8 @@ impl AwaitsHead for HeadReader {
         self.poll_head(|head| head.status, cx)
     }
 
-    fn upload(&self) -> Option<&Upload> {
-        Some(&self.exchange.upload)
+    fn exchange(&self) -> Option<&Exchange> {
+        Some(&self.exchange)
     }
 }
 

@@ -12,6 +12,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -24,9 +25,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::buffered::BufferList;
 use crate::telemetry::notice::Throttle;
 pub use request::RequestBody;
-pub use response::{RESPONSE_MEMORY_BYTES, read_ahead};
-pub use storage::Storage;
-use storage::{BLOCK_BYTES, Block, Direction};
+pub use response::{RESPONSE_MEMORY_BYTES, read_ahead, whole_body};
+use storage::{BLOCK_BYTES, Block, Direction, MemoryCharge};
+pub use storage::{SMALL_BYTES, Storage};
 
 const DISK_FAILED: Refusal = Refusal::new(
     Status::SERVICE_UNAVAILABLE,
@@ -36,8 +37,8 @@ const DISK_FAILED: Refusal = Refusal::new(
 /// A queue of bytes, whose oldest may be on disk. A clone shares the file, and reads on its own.
 #[derive(Clone, Default)]
 pub struct Spool {
-    /// Full blocks of one file, oldest first.
-    on_disk: VecDeque<Block>,
+    /// The unread parts of one file's blocks, oldest first. A block is filled before the next.
+    on_disk: VecDeque<(Block, Range<usize>)>,
     /// Blocks that have been read. Reusing them keeps the file no larger than the longest backlog.
     free: Vec<Block>,
     /// The bytes that follow `on_disk`.
@@ -49,7 +50,8 @@ type DiskRead = Option<Pin<Box<dyn Future<Output = io::Result<Bytes>>>>>;
 
 impl Spool {
     pub fn len(&self) -> u64 {
-        (self.on_disk.len() * BLOCK_BYTES + self.memory.len()) as u64
+        let on_disk = self.on_disk.iter().map(|(_, range)| range.len());
+        (on_disk.sum::<usize>() + self.memory.len()) as u64
     }
 
     /// The whole content, unless some of it is on disk.
@@ -60,62 +62,79 @@ impl Spool {
     /// A file with the whole content of a spool that has never been read. Blocks the thread.
     pub fn to_file(&self) -> io::Result<File> {
         let file = match self.on_disk.front() {
-            Some(block) => block.duplicate_file()?,
+            Some((block, _)) => block.duplicate_file()?,
             None => memfd_create("body", MemfdFlags::CLOEXEC)?.into(),
         };
-        let mut rest = self.memory.clone();
+        let (mut rest, len) = (self.memory.clone(), self.len());
         while let Some(piece) = rest.pop() {
-            file.write_all_at(&piece, self.len() - (rest.len() + piece.len()) as u64)?;
+            file.write_all_at(&piece, len - (rest.len() + piece.len()) as u64)?;
         }
         Ok(file)
     }
 
-    /// Moves the oldest block of memory to disk. Returns false, with nothing lost, if the quota or
-    /// the disk refuses it. The block can still be popped while it is being written.
+    /// Moves the oldest bytes in memory, up to a block, to disk. They can still be popped while
+    /// they are being written. Returns false, with nothing lost, if the quota or the disk refuses.
     async fn spill(this: &RefCell<Self>, storage: &Arc<Storage>, direction: Direction) -> bool {
-        let reused = this.borrow_mut().free.pop();
-        let new = || storage.allocate(direction, this.borrow().on_disk.back());
-        let Some(block) = reused.or_else(new) else {
+        let Some((block, at)) = this.borrow_mut().room(storage, direction) else {
             if let Direction::Request = direction {
                 warn(&io::Error::other("other requests fill `spool-size`"));
             }
             return false;
         };
-        let bytes = this.borrow_mut().memory.join_front(BLOCK_BYTES);
-        let is_written = block.write(bytes.clone()).await.inspect_err(warn).is_ok();
+        let bytes = this.borrow_mut().memory.join_front(BLOCK_BYTES - at);
+        let is_written = block
+            .write(at, bytes.clone())
+            .await
+            .inspect_err(warn)
+            .is_ok();
         let spool = &mut *this.borrow_mut();
         if is_written && spool.memory.begins_with(&bytes) {
             spool.memory.pop();
-            spool.on_disk.push_back(block);
-        } else {
-            spool.recycle(block);
+            spool.on_disk.push_back((block, at..at + bytes.len()));
+        } else if at == 0 && !spool.on_disk.is_empty() {
+            spool.free.push(block);
         }
         is_written
     }
 
-    /// The oldest piece, or `None` if the spool is empty.
+    /// The block in which the next write goes, and the offset in it.
+    fn room(&mut self, storage: &Arc<Storage>, direction: Direction) -> Option<(Block, usize)> {
+        match self.on_disk.back() {
+            Some((block, range)) if range.end < BLOCK_BYTES => Some((block.clone(), range.end)),
+            last => {
+                let new = || storage.allocate(direction, last.map(|(block, _)| block));
+                Some((self.free.pop().or_else(new)?, 0))
+            }
+        }
+    }
+
+    /// The oldest bytes, at most `max_bytes` of them. `None` if the spool is empty.
     fn poll_pop(
         &mut self,
+        max_bytes: usize,
         read: &mut DiskRead,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Bytes>, Refusal>> {
-        let Some(block) = self.on_disk.front().cloned() else {
-            return Poll::Ready(Ok(self.memory.pop()));
+        let Some((block, range)) = self.on_disk.front_mut() else {
+            return Poll::Ready(Ok(self.memory.pop_at_most(max_bytes)));
         };
-        let begin = || Box::pin(block.clone().read()) as _;
+        let end = range.start + range.len().min(max_bytes);
+        let begin = || Box::pin(block.clone().read(range.start..end)) as _;
         let result = ready!(read.get_or_insert_with(begin).as_mut().poll(cx));
         *read = None;
-        self.on_disk.pop_front();
-        self.recycle(block);
-        Poll::Ready(result.inspect_err(warn).map(Some).or(Err(DISK_FAILED)))
-    }
-
-    /// Keeps `block` for reuse, or lets the file close if nothing in it is left to read.
-    fn recycle(&mut self, block: Block) {
-        match self.on_disk.is_empty() {
-            true => self.free.clear(),
-            false => self.free.push(block),
+        let bytes = result.inspect_err(warn).or(Err(DISK_FAILED))?;
+        range.start += bytes.len();
+        if range.start == BLOCK_BYTES {
+            self.free.push(block.clone());
         }
+        if range.start == range.end {
+            self.on_disk.pop_front();
+        }
+        if self.on_disk.is_empty() {
+            // This closes the file.
+            self.free.clear();
+        }
+        Poll::Ready(Ok(Some(bytes)))
     }
 }
 

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::{BLOCK_BYTES, DISK_FAILED, Direction, DiskRead, Spool, Storage};
+use super::{
+    BLOCK_BYTES, DISK_FAILED, Direction, DiskRead, MemoryCharge, SMALL_BYTES, Spool, Storage,
+};
 use crate::config::RequestBuffering;
 use crate::message::{Frame, Next, Response, Source, Stream};
 
@@ -15,6 +17,7 @@ pub struct RequestBody {
     pub rest: Option<Stream>,
     /// `None` only for a streamed body whose client gave no length.
     pub len: Option<u64>,
+    _memory: Option<MemoryCharge>,
 }
 
 struct Replay {
@@ -24,7 +27,7 @@ struct Replay {
 
 impl RequestBody {
     pub fn empty() -> Self {
-        Self::whole(Spool::default())
+        Self::whole(Spool::default(), None)
     }
 
     /// Reads as much of `stream` as `buffering` asks for. A buffered body loses its trailers, since
@@ -36,15 +39,21 @@ impl RequestBody {
     ) -> Result<Self, Response> {
         use RequestBuffering::*;
         let (spool, len) = (RefCell::new(Spool::default()), stream.len);
+        let (in_memory, mut memory) = (|| spool.borrow().memory.len(), None);
         let mut is_streamed = matches!((buffering, len), (Never, _) | (UnlessSized, Some(_)));
         while !is_streamed {
             match stream.frame().await.map_err(Response::refusal)? {
                 Some(Frame::Data(data)) => spool.borrow_mut().memory.push(data),
                 Some(Frame::Trailers(_)) => {}
-                None => return Ok(Self::whole(spool.into_inner())),
+                None => return Ok(Self::whole(spool.into_inner(), memory)),
             }
-            while !is_streamed && spool.borrow().memory.len() > BLOCK_BYTES {
+            while !is_streamed && in_memory() > storage.memory_limit(BLOCK_BYTES) {
                 is_streamed = !Spool::spill(&spool, storage, Direction::Request).await;
+            }
+            if in_memory() > SMALL_BYTES || memory.is_some() {
+                memory
+                    .get_or_insert_with(|| storage.charge(0))
+                    .set(in_memory());
             }
             // Streaming this body would mean chunks, which many applications read as no body.
             if is_streamed && (len.is_none() || buffering == Always) {
@@ -55,6 +64,7 @@ impl RequestBody {
             received: spool.into_inner(),
             rest: Some(stream),
             len,
+            _memory: memory,
         })
     }
 
@@ -67,22 +77,24 @@ impl RequestBody {
             },
             rest: self.rest.take(),
             len: self.len,
+            _memory: None,
         };
         Stream::new(self.len, Replay { body, read: None })
     }
 
-    fn whole(received: Spool) -> Self {
+    fn whole(received: Spool, memory: Option<MemoryCharge>) -> Self {
         Self {
             len: Some(received.len()),
             received,
             rest: None,
+            _memory: memory,
         }
     }
 }
 
 impl Source for Replay {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
-        let piece = ready!(self.body.received.poll_pop(&mut self.read, cx))?;
+        let piece = ready!(self.body.received.poll_pop(usize::MAX, &mut self.read, cx))?;
         match (piece, &mut self.body.rest) {
             (None, Some(rest)) => rest.poll_frame(cx),
             (piece, _) => Poll::Ready(Ok(piece.map(Frame::Data))),

@@ -12,9 +12,9 @@ use bytes::Bytes;
 use highwater_http::Refusal;
 use highwater_io::{now, timeout_at, yield_now};
 
-use super::{BLOCK_BYTES, Direction, DiskRead, Spool, Storage};
+use super::{BLOCK_BYTES, Direction, DiskRead, MemoryCharge, SMALL_BYTES, Spool, Storage};
 use crate::message::buffered::BufferList;
-use crate::message::{Frame, Next, Source, Stream};
+use crate::message::{Body, Frame, Next, Source, Stream};
 
 /// Reading from the back end pauses while a response has this much in memory.
 pub const RESPONSE_MEMORY_BYTES: usize = 2 * BLOCK_BYTES;
@@ -24,9 +24,10 @@ const FAST_CLIENT_TIME: Duration = Duration::from_millis(10);
 const FAST_CLIENT_TURNS: usize = 4;
 
 /// What the producing task and the client's stream share.
-#[derive(Default)]
 struct Channel {
     spool: RefCell<Spool>,
+    /// Follows the spool's memory.
+    charge: MemoryCharge,
     trailers: Cell<Option<Bytes>>,
     /// How the source ended, once it has.
     end: Cell<Option<Result<(), Refusal>>>,
@@ -50,48 +51,58 @@ pub fn read_ahead<S: Source>(
     len: Option<u64>,
     start: BufferList,
     source: S,
-    storage: Arc<Storage>,
+    storage: &Arc<Storage>,
 ) -> (Stream, impl Future<Output = ()> + use<S>) {
-    let channel = Rc::new(Channel::default());
-    channel.spool.borrow_mut().memory = start;
+    let channel = Channel::new(start, storage);
     let producer = Producer(Rc::clone(&channel));
-    let stream = Stream::new(
-        len,
-        Consumer {
-            channel,
-            read: None,
-        },
-    );
-    (stream, producer.run(source, storage))
+    (Consumer::stream(len, channel), producer.run(source))
+}
+
+/// The body of a response that has been read to its end, and is to stay in memory.
+pub fn whole_body(content: BufferList, storage: &Arc<Storage>) -> Body {
+    let len = content.len();
+    if len <= SMALL_BYTES {
+        return content.into_body();
+    }
+    let channel = Channel::new(content, storage);
+    channel.end.set(Some(Ok(())));
+    Body::Stream(Consumer::stream(Some(len as u64), channel))
 }
 
 impl Producer {
-    async fn run(self, mut source: impl Source, storage: Arc<Storage>) {
+    async fn run(self, mut source: impl Source) {
         let channel = &*self.0;
         while poll_fn(|cx| self.poll_fill(&mut source, cx)).await {
             if channel.spool.borrow().on_disk.is_empty() && self.client_catches_up().await {
                 continue;
             }
-            if !Spool::spill(&channel.spool, &storage, Direction::Response).await {
-                self.memory_below(RESPONSE_MEMORY_BYTES).await;
+            if Spool::spill(&channel.spool, &channel.charge.storage, Direction::Response).await {
+                channel.update_charge();
+            } else if channel.end.get().is_some() {
+                return;
+            } else {
+                self.memory_below(channel.memory_limit()).await;
             }
         }
     }
 
-    /// True when memory is full, and false when nothing more is to be read.
+    /// True when memory is full, and false when there is nothing more to do.
     fn poll_fill(&self, source: &mut impl Source, cx: &mut Context<'_>) -> Poll<bool> {
         let channel = &*self.0;
         channel.producer.set(Some(cx.waker().clone()));
         channel.low_water.set(0);
-        while !channel.is_abandoned.get() && channel.end.get().is_none() {
-            if channel.memory_len() >= RESPONSE_MEMORY_BYTES {
+        while !channel.is_abandoned.get() {
+            if channel.memory_len() >= channel.memory_limit() {
                 return Poll::Ready(true);
+            } else if channel.end.get().is_some() {
+                break;
             }
             match ready!(source.poll_frame(cx)) {
                 Ok(Some(Frame::Data(data))) => channel.spool.borrow_mut().memory.push(data),
                 Ok(Some(Frame::Trailers(lines))) => channel.trailers.set(Some(lines)),
                 end => channel.end.set(Some(end.map(drop))),
             }
+            channel.update_charge();
             wake(&channel.consumer);
         }
         Poll::Ready(false)
@@ -105,7 +116,7 @@ impl Producer {
         for _ in 0..FAST_CLIENT_TURNS {
             yield_now().await;
         }
-        self.0.memory_len() < BLOCK_BYTES
+        self.0.memory_len() < self.0.memory_limit() / 2
     }
 
     async fn memory_below(&self, bytes: usize) {
@@ -131,15 +142,35 @@ impl Drop for Producer {
     }
 }
 
+impl Consumer {
+    fn stream(len: Option<u64>, channel: Rc<Channel>) -> Stream {
+        Stream::new(
+            len,
+            Self {
+                channel,
+                read: None,
+            },
+        )
+    }
+}
+
 impl Source for Consumer {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         let channel = &*self.channel;
-        let piece = ready!(channel.spool.borrow_mut().poll_pop(&mut self.read, cx))?;
+        let storage = &channel.charge.storage;
+        let max_bytes = storage.memory_limit(usize::MAX);
+        let piece = ready!(
+            channel
+                .spool
+                .borrow_mut()
+                .poll_pop(max_bytes, &mut self.read, cx)
+        )?;
+        channel.update_charge();
         if channel.memory_len() < channel.low_water.get() {
             wake(&channel.producer);
         }
         match (piece, channel.end.get()) {
-            (Some(data), _) => Poll::Ready(Ok(Some(Frame::Data(data)))),
+            (Some(data), _) => Poll::Ready(Ok(Some(Frame::Data(storage.charged(data))))),
             (None, Some(end)) => {
                 Poll::Ready(end.map(|()| channel.trailers.take().map(Frame::Trailers)))
             }
@@ -154,13 +185,38 @@ impl Source for Consumer {
 impl Drop for Consumer {
     fn drop(&mut self) {
         self.channel.is_abandoned.set(true);
-        if self.channel.end.get().is_none() {
+        // The only other holder is a producer that has not finished.
+        if Rc::strong_count(&self.channel) > 1 {
             wake(&self.channel.producer);
         }
     }
 }
 
 impl Channel {
+    fn new(memory: BufferList, storage: &Arc<Storage>) -> Rc<Self> {
+        Rc::new(Self {
+            charge: storage.charge(memory.len()),
+            spool: RefCell::new(Spool {
+                memory,
+                ..Spool::default()
+            }),
+            trailers: Cell::new(None),
+            end: Cell::new(None),
+            is_abandoned: Cell::new(false),
+            consumer: Cell::new(None),
+            producer: Cell::new(None),
+            low_water: Cell::new(0),
+        })
+    }
+
+    fn update_charge(&self) {
+        self.charge.set(self.memory_len());
+    }
+
+    fn memory_limit(&self) -> usize {
+        self.charge.storage.memory_limit(RESPONSE_MEMORY_BYTES)
+    }
+
     fn memory_len(&self) -> usize {
         self.spool.borrow().memory.len()
     }

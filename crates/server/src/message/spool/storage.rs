@@ -1,20 +1,30 @@
-//! Spool files and their quotas. A file has no name, and only helper threads read, write or close it.
+//! The memory and disk space that all spools share.
+//!
+//! A spool file has no name, and only helper threads read, write or close it.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use highwater_io::Helpers;
 
-/// The unit in which spool files grow, and are written and read.
+/// The unit in which spool files grow, and the most that is written or read at a time.
 pub const BLOCK_BYTES: usize = 128 * 1024;
+/// A body or a piece up to this size may always stay in memory, and is not counted.
+pub const SMALL_BYTES: usize = 16 * 1024;
+/// While all bodies together hold more memory than this, each goes to disk past `SMALL_BYTES`.
+const MAX_MEMORY_BYTES: usize = 64 << 20;
 
-/// The disk space that a process may use for bodies.
+/// What a process has for spooling bodies.
 pub struct Storage {
     helpers: Helpers,
+    /// The sum of all [`MemoryCharge`]s.
+    memory: AtomicUsize,
     /// The quota of each direction. They are separate, so slow downloads cannot block uploads.
     size: AtomicU64,
     used: [AtomicU64; 2],
@@ -24,6 +34,17 @@ pub struct Storage {
 pub enum Direction {
     Request,
     Response,
+}
+
+/// Counts bytes that are in memory, until it is dropped.
+pub struct MemoryCharge {
+    pub(super) storage: Arc<Storage>,
+    bytes: Cell<usize>,
+}
+
+struct ChargedBytes {
+    bytes: Bytes,
+    _charge: MemoryCharge,
 }
 
 /// One block's place in a file. The file is closed, and its quota freed, with its last block.
@@ -45,6 +66,7 @@ impl Default for Storage {
     fn default() -> Self {
         Self {
             helpers: Helpers::new("spool", 4),
+            memory: AtomicUsize::new(0),
             size: AtomicU64::new(0),
             used: Default::default(),
         }
@@ -54,6 +76,37 @@ impl Default for Storage {
 impl Storage {
     pub fn set_size(&self, bytes: u64) {
         self.size.store(bytes, Relaxed);
+    }
+
+    /// How much one body may hold in memory now: `usual`, or little if memory is short.
+    pub fn memory_limit(&self, usual: usize) -> usize {
+        match self.memory.load(Relaxed) > MAX_MEMORY_BYTES {
+            true => SMALL_BYTES,
+            false => usual,
+        }
+    }
+
+    /// Whether memory has gone on growing past its limit, because the disk takes no more.
+    pub fn is_memory_exhausted(&self) -> bool {
+        self.memory.load(Relaxed) > 2 * MAX_MEMORY_BYTES
+    }
+
+    pub(super) fn charge(self: &Arc<Self>, bytes: usize) -> MemoryCharge {
+        let charge = MemoryCharge {
+            storage: Arc::clone(self),
+            bytes: Cell::new(0),
+        };
+        charge.set(bytes);
+        charge
+    }
+
+    /// The same bytes, counted for as long as a client's connection holds any of them.
+    pub(super) fn charged(self: &Arc<Self>, bytes: Bytes) -> Bytes {
+        if bytes.len() <= SMALL_BYTES {
+            return bytes;
+        }
+        let _charge = self.charge(bytes.len());
+        Bytes::from_owner(ChargedBytes { bytes, _charge })
     }
 
     /// Adds a block to the file of `sibling`, or to a new file. `None` if the quota forbids that.
@@ -88,23 +141,46 @@ impl Storage {
     }
 }
 
+impl MemoryCharge {
+    pub(super) fn set(&self, bytes: usize) {
+        let change = bytes.wrapping_sub(self.bytes.replace(bytes));
+        if change != 0 {
+            self.storage.memory.fetch_add(change, Relaxed);
+        }
+    }
+}
+
+impl Drop for MemoryCharge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+impl AsRef<[u8]> for ChargedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Block {
-    pub(super) async fn write(&self, bytes: Bytes) -> io::Result<()> {
+    pub(super) async fn write(&self, at: usize, bytes: Bytes) -> io::Result<()> {
         let Self { file, offset } = self.clone();
         let write = move || {
             if file.file.get().is_none() {
                 let _ = file.file.set(tempfile::tempfile()?);
             }
-            file.handle().write_all_at(&bytes, offset)
+            file.handle().write_all_at(&bytes, offset + at as u64)
         };
         self.file.storage.helpers.run(write).await
     }
 
-    pub(super) async fn read(self) -> io::Result<Bytes> {
+    pub(super) async fn read(self, range: Range<usize>) -> io::Result<Bytes> {
         let Self { file, offset } = self.clone();
         let read = move || {
-            let mut bytes = vec![0; BLOCK_BYTES];
-            let result = file.handle().read_exact_at(&mut bytes, offset);
+            let mut bytes = vec![0; range.len()];
+            let result = file
+                .handle()
+                .read_exact_at(&mut bytes, offset + range.start as u64);
             result.map(|()| bytes.into())
         };
         self.file.storage.helpers.run(read).await
