@@ -20,7 +20,7 @@ pub async fn repeat(group: Weak<Group>, index: usize, how: HealthCheck, fields: 
     while let Some(pool) = group.upgrade().map(|group| Rc::clone(&group.pools[index])) {
         let (health, began) = (&pool.backend.health, now());
         if health.claim_check(began, how.interval) {
-            let allowed = how.interval.max(pool.patience.connect);
+            let allowed = how.interval.max(pool.limits.connect);
             let fault = check(&pool, &how.target, &fields, allowed).await.err();
             let change = health.on_check(now(), fault.is_none(), allowed * 3);
             let why = format!("its health check failed: {}", fault.unwrap_or_default());
@@ -38,7 +38,7 @@ async fn check(
     fields: &[Field],
     allowed: Duration,
 ) -> Result<(), String> {
-    let resolved = pool.resolve(now() + pool.patience.connect).await;
+    let resolved = pool.resolve(now() + pool.limits.connect).await;
     let candidates = resolved.map_err(|failure| failure.to_string())?;
     let mut outcome = Err(String::new());
     for index in 0..candidates.len().max(1) {
@@ -64,7 +64,7 @@ async fn ask(
     target: &str,
     fields: &[Field],
 ) -> Result<(), String> {
-    let opened = (pool.open(address.as_slice(), now() + pool.patience.connect)).await;
+    let opened = (pool.open(address.as_slice(), now() + pool.limits.connect)).await;
     let mut stream = match opened {
         Ok(connection) => connection.stream,
         // A check that could not be made leaves the verdict as it was.
@@ -76,7 +76,7 @@ async fn ask(
     let out = stream.output();
     let _ = write!(out, "GET {target} HTTP/1.1\r\n");
     for (name, value) in [
-        ("Host", pool.upstream.authority()),
+        ("Host", pool.config.authority()),
         ("User-Agent", "highwater-health"),
     ] {
         if !fields.iter().any(|(set, _)| set.eq_ignore_ascii_case(name)) {

@@ -12,13 +12,13 @@ use socket2::{SockAddr, Type};
 use super::failure::is_shortage;
 use super::resolve::Addresses;
 use super::{Blame, Failure};
-use crate::config::{Endpoint, Upstream};
+use crate::config::{BackendConfig, Endpoint};
 
 /// An address that could not be reached is tried last for this long.
 const FAIL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause between attempts on a full Unix socket doubles, between these.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(64);
+const MAX_PAUSE: Duration = Duration::from_millis(64);
 
 const UNREACHABLE: Refusal = Refusal::new(Status::BAD_GATEWAY, "cannot connect to the back end");
 const TOO_SLOW: Refusal = Refusal::new(
@@ -29,10 +29,10 @@ const TOO_SLOW: Refusal = Refusal::new(
 /// The addresses to try, in order. Empty for a back end that has no host name.
 pub async fn resolve(
     addresses: &Addresses,
-    upstream: &Upstream,
+    config: &BackendConfig,
     deadline: Instant,
 ) -> Result<Vec<SocketAddr>, Failure> {
-    match &upstream.endpoint {
+    match &config.endpoint {
         Endpoint::Name(host, port) => within(deadline, addresses.candidates(host, *port)).await,
         _ => Ok(Vec::new()),
     }
@@ -41,18 +41,18 @@ pub async fn resolve(
 /// Returns the stream, and the one of `candidates` that it leads to.
 pub async fn connect(
     addresses: &Addresses,
-    upstream: &Upstream,
+    config: &BackendConfig,
     candidates: &[SocketAddr],
     deadline: Instant,
 ) -> Result<(Stream, Option<SocketAddr>), Failure> {
     let connected = async {
-        let (socket, address) = match &upstream.endpoint {
+        let (socket, address) = match &config.endpoint {
             Endpoint::Ip(address) => (open((*address).into()).await?, None),
             Endpoint::Unix(path) => (open_unix(SockAddr::unix(path)?).await?, None),
             Endpoint::Name(..) => open_any(addresses, candidates, deadline).await?,
             Endpoint::Program => return Err(io::ErrorKind::Unsupported.into()),
         };
-        let stream = match &upstream.tls {
+        let stream = match &config.tls {
             Some(client) => Stream::secure(socket, client.session()?).await?,
             None => Stream::plain(socket),
         };
@@ -88,7 +88,7 @@ async fn open_unix(address: SockAddr) -> io::Result<Socket> {
             outcome => return outcome,
         }
         sleep_until(now() + pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 

@@ -18,7 +18,7 @@ pub enum Blame {
     /// The request was never sent, so another back end may have it.
     Unreachable,
     /// A pooled connection had just been closed. The request may be repeated only if that is safe.
-    Stale { may_repeat: bool },
+    Stale { may_retry: bool },
     /// This server lacked descriptors, memory or ports, so the request was never sent.
     Local,
     /// It may have acted on the request.

@@ -72,7 +72,7 @@ impl Group {
                 Err(failure) => failure,
             };
             let again = match failure.blame {
-                Blame::Stale { may_repeat: true } => Some(index),
+                Blame::Stale { may_retry: true } => Some(index),
                 Blame::Unreachable | Blame::Local => {
                     unreachable |= 1 << index;
                     self.choose(unreachable)

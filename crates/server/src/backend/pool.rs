@@ -15,14 +15,14 @@ use highwater_transport::Stream;
 
 use super::connect::{connect, resolve};
 use super::{Backend, Blame, Failure};
-use crate::config::{Endpoint, Patience, Upstream};
+use crate::config::{BackendConfig, BackendLimits, Endpoint};
 use crate::telemetry::notice::{self, Throttle};
 
 pub struct Pool {
     pub backend: Arc<Backend>,
-    pub upstream: Upstream,
+    pub config: BackendConfig,
     pub name: Rc<str>,
-    pub patience: Patience,
+    pub limits: BackendLimits,
     /// The longest idle first. Taking the newest lets the others expire.
     idle: RefCell<VecDeque<Idle>>,
     has_reaper: Cell<bool>,
@@ -47,12 +47,12 @@ pub struct Connection {
 }
 
 impl Pool {
-    pub fn new(backend: Arc<Backend>, upstream: Upstream, patience: Patience) -> Rc<Self> {
+    pub fn new(backend: Arc<Backend>, config: BackendConfig, limits: BackendLimits) -> Rc<Self> {
         Rc::new(Self {
-            name: upstream.name.as_str().into(),
+            name: config.name.as_str().into(),
             backend,
-            upstream,
-            patience,
+            config,
+            limits,
             idle: RefCell::default(),
             has_reaper: Cell::new(false),
             warnings: RefCell::default(),
@@ -61,8 +61,8 @@ impl Pool {
 
     /// A connection for one request: an idle one if `may_reuse` allows that, or else a new one.
     pub async fn connection(self: &Rc<Self>, may_reuse: bool) -> Result<Connection, Failure> {
-        let (deadline, mut candidates) = (now() + self.patience.connect, Vec::new());
-        if let Endpoint::Name(..) = self.upstream.endpoint {
+        let (deadline, mut candidates) = (now() + self.limits.connect, Vec::new());
+        if let Endpoint::Name(..) = self.config.endpoint {
             candidates = Box::pin(self.resolve(deadline)).await?;
         }
         let reuse = || self.reuse(candidates.first().copied());
@@ -73,7 +73,7 @@ impl Pool {
     }
 
     pub(super) async fn resolve(&self, deadline: Instant) -> Result<Vec<SocketAddr>, Failure> {
-        resolve(&self.backend.addresses, &self.upstream, deadline).await
+        resolve(&self.backend.addresses, &self.config, deadline).await
     }
 
     pub(super) async fn open(
@@ -82,7 +82,7 @@ impl Pool {
         deadline: Instant,
     ) -> Result<Connection, Failure> {
         let addresses = &self.backend.addresses;
-        let (stream, address) = connect(addresses, &self.upstream, candidates, deadline).await?;
+        let (stream, address) = connect(addresses, &self.config, candidates, deadline).await?;
         Ok(Connection {
             stream,
             is_reused: false,
@@ -139,7 +139,7 @@ impl Pool {
     async fn reap(self: Rc<Self>) {
         let oldest = || self.idle.borrow().front().map(|idle| idle.since);
         while let Some(since) = oldest() {
-            let expiry = since + self.patience.keeping.idle;
+            let expiry = since + self.limits.keep_alive.idle;
             if now() >= expiry {
                 self.idle.borrow_mut().pop_front();
             } else {
@@ -152,10 +152,10 @@ impl Pool {
 
 impl Connection {
     /// The failure that its close is, in the midst of a response or before any of it.
-    pub fn closed_early(&self, has_begun: bool, may_repeat: bool) -> Failure {
+    pub fn closed_early(&self, has_begun: bool, may_retry: bool) -> Failure {
         match (has_begun, self.is_reused) {
             (true, _) => Failure::nonsense(Failure::CUT_SHORT),
-            (false, true) => Failure::new(Failure::NO_ANSWER, Blame::Stale { may_repeat }),
+            (false, true) => Failure::new(Failure::NO_ANSWER, Blame::Stale { may_retry }),
             (false, false) => Failure::nonsense(Failure::NO_ANSWER),
         }
     }
@@ -169,7 +169,7 @@ impl Connection {
             opened,
             ..
         } = self;
-        if now() - opened >= pool.patience.keeping.age
+        if now() - opened >= pool.limits.keep_alive.age
             || !stream.input().is_empty()
             || !is_quiet(&mut stream)
         {

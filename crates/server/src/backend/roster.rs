@@ -10,7 +10,7 @@ use highwater_admission::backend::Policy;
 
 use super::pool::Pool;
 use super::{Backend, Group, check};
-use crate::config::{Action, Backends, Config, Handler, Patience};
+use crate::config::{Action, BackendLimits, Backends, Config, Handler};
 
 /// With admission off for connections, back ends are still protected, at the usual target.
 const USUAL_TARGET: Duration = Duration::from_millis(30);
@@ -39,9 +39,9 @@ impl Roster {
             Handler::all_backends(Arc::as_ref(handler)).map(move |given| (handler, given))
         };
         for (handler, given) in config.sites.handlers().flat_map(of_handler) {
-            let policy = Self::policy(config, given.patience);
+            let policy = Self::policy(config, given.limits);
             let named = given
-                .upstreams
+                .members
                 .iter()
                 .map(|one| Backend::named(&one.name, policy));
             let is_new = backends.insert(key_of(given), named.collect()).is_none();
@@ -52,11 +52,11 @@ impl Roster {
         Arc::new(Self { backends, checked })
     }
 
-    pub fn policy(config: &Config, patience: Patience) -> Policy {
+    pub fn policy(config: &Config, limits: BackendLimits) -> Policy {
         Policy {
-            limit: patience.max_in_flight,
+            limit: limits.max_in_flight,
             target: config.dispatch.admission.unwrap_or(USUAL_TARGET),
-            longest_wait: patience.queue,
+            longest_wait: limits.queue,
         }
     }
 }
@@ -86,8 +86,8 @@ impl Groups {
     pub fn of(&self, given: &Backends) -> Rc<Group> {
         let make = || {
             let backends = self.roster.backends[&key_of(given)].iter().cloned();
-            let pool = |(backend, upstream)| Pool::new(backend, upstream, given.patience);
-            let pools = backends.zip(given.upstreams.iter().cloned()).map(pool);
+            let pool = |(backend, member)| Pool::new(backend, member, given.limits);
+            let pools = backends.zip(given.members.iter().cloned()).map(pool);
             Rc::new(Group::new(pools.collect()))
         };
         Rc::clone(

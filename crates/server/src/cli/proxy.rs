@@ -9,8 +9,8 @@ use anyhow::{anyhow, ensure};
 
 use super::{Request, ServerArgs};
 use crate::config::{
-    Action, Address, Backends, Endpoint, HealthCheck, Patience, Proxy, RequestBuffering, Sites,
-    TrustStores, Upstream, Verification, health_target, values,
+    Action, Address, BackendConfig, BackendLimits, BackendTls, Backends, Endpoint, HealthCheck,
+    Proxy, RequestBuffering, Sites, TrustStores, health_target, values,
 };
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ use crate::config::{
 pub struct Args {
     /// The back ends: http://HOST[:PORT], https://HOST[:PORT], HOST:PORT or unix:PATH
     #[arg(required = true, value_name = "BACKEND", num_args = 1..=64)]
-    upstreams: Vec<String>,
+    members: Vec<String>,
     /// A fixed limit on the requests that each back end has at once [default: learnt]
     #[arg(long, value_name = "N")]
     max_in_flight: Option<NonZeroUsize>,
@@ -55,22 +55,22 @@ pub struct Args {
 
 impl Args {
     pub fn into_request(self) -> anyhow::Result<Request> {
-        let usual = Patience::default();
+        let defaults = BackendLimits::default();
         let backends = Backends {
-            upstreams: self.upstreams()?,
-            patience: Patience {
+            members: self.members()?,
+            limits: BackendLimits {
                 max_in_flight: self.max_in_flight,
-                queue: self.queue_timeout.unwrap_or(usual.queue),
-                connect: self.connect_timeout.unwrap_or(usual.connect),
-                response: self.response_timeout.unwrap_or(usual.response),
-                ..usual
+                queue: self.queue_timeout.unwrap_or(defaults.queue),
+                connect: self.connect_timeout.unwrap_or(defaults.connect),
+                response: self.response_timeout.unwrap_or(defaults.response),
+                ..defaults
             },
             health_check: self.health_path.map(|target| HealthCheck {
                 target,
                 interval: self.health_interval,
             }),
         };
-        let upstreams = backends.upstreams.clone();
+        let members = backends.members.clone();
         let action = Action::Proxy(Proxy {
             backends,
             buffering: RequestBuffering::for_proxy(self.buffer_requests == "on"),
@@ -80,40 +80,40 @@ impl Args {
         let mut request = self.server.into_request(Sites::only(None, Some(action)))?;
         if let Request::Serve(config) = &mut request {
             config.inputs.extend(self.backend_ca);
-            for upstream in upstreams {
+            for member in members {
                 ensure!(
                     !config
                         .listen
                         .iter()
-                        .any(|listen| leads_to(&upstream.endpoint, &listen.address)),
+                        .any(|listen| leads_to(&member.endpoint, &listen.address)),
                     "the back end {} is where this proxy listens (choose another address with --listen)",
-                    upstream.name
+                    member.name
                 );
             }
         }
         Ok(request)
     }
 
-    fn upstreams(&self) -> anyhow::Result<Vec<Upstream>> {
-        let verification = Verification {
+    fn members(&self) -> anyhow::Result<Vec<BackendConfig>> {
+        let tls = BackendTls {
             ca: self.backend_ca.as_deref(),
             is_insecure: self.backend_insecure,
             name: self.backend_name.as_deref(),
             trust_stores: &TrustStores::default(),
         };
         let parse = |url: &String| {
-            Upstream::from_url(url, Path::new(""), verification)
+            BackendConfig::from_url(url, Path::new(""), tls)
                 .map_err(|cause| anyhow!("cannot use the back end {url:?}: {cause}"))
         };
-        let upstreams: Vec<_> = self.upstreams.iter().map(parse).collect::<Result<_, _>>()?;
+        let members: Vec<_> = self.members.iter().map(parse).collect::<Result<_, _>>()?;
         ensure!(
-            upstreams.iter().any(|upstream| upstream.tls.is_some())
+            members.iter().any(|member| member.tls.is_some())
                 || (self.backend_ca.is_none()
                     && self.backend_name.is_none()
                     && !self.backend_insecure),
             "--backend-ca, --backend-name and --backend-insecure have no meaning without an https:// back end"
         );
-        Ok(upstreams)
+        Ok(members)
     }
 }
 

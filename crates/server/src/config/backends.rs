@@ -13,56 +13,56 @@ use highwater_transport::tls::{self, ClientOptions, Protocol, Trust};
 
 use super::Text;
 
-/// Back ends that can stand in for each other.
+/// A route's back ends, over which its requests are balanced.
 #[derive(Debug)]
 pub struct Backends {
-    pub upstreams: Vec<Upstream>,
-    pub patience: Patience,
+    pub members: Vec<BackendConfig>,
+    pub limits: BackendLimits,
     pub health_check: Option<HealthCheck>,
 }
 
-/// How much of a back end to ask, and how long to wait for it.
+/// The concurrency limit and the timeouts of each back end.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
-    /// For each back end. `None` learns it.
+pub struct BackendLimits {
+    /// `None` is an adaptive limit.
     pub max_in_flight: Option<NonZeroUsize>,
     pub queue: Duration,
     pub connect: Duration,
     pub response: Duration,
-    pub keeping: Keeping,
+    pub keep_alive: KeepAlive,
 }
 
-/// For how long a connection is kept for further requests.
+/// How long a connection stays in the pool.
 #[derive(Clone, Copy, Debug)]
-pub struct Keeping {
+pub struct KeepAlive {
     pub idle: Duration,
-    /// It is not kept again after this age.
+    /// A connection older than this is not returned to the pool.
     pub age: Duration,
 }
 
-impl Keeping {
+impl KeepAlive {
     /// Node.js, Apache and uvicorn close an idle connection after 5 s. The age limit lets a TCP
     /// balancer in between spread the load again.
     pub const HTTP: Self = Self {
         idle: Duration::from_secs(4),
         age: Duration::from_secs(300),
     };
-    /// A kept connection occupies one of the application's processes, for which a client that we
-    /// know nothing of may be waiting.
+    /// An idle FastCGI connection occupies one of the application's processes, and another
+    /// server's request may be waiting for that process.
     pub const FASTCGI: Self = Self {
         idle: Duration::from_millis(10),
         age: Duration::from_millis(250),
     };
 }
 
-impl Default for Patience {
+impl Default for BackendLimits {
     fn default() -> Self {
         Self {
             max_in_flight: None,
             queue: Duration::from_secs(10),
             connect: Duration::from_secs(5),
             response: Duration::from_secs(60),
-            keeping: Keeping::HTTP,
+            keep_alive: KeepAlive::HTTP,
         }
     }
 }
@@ -75,9 +75,9 @@ pub struct HealthCheck {
 
 #[derive(Clone, Debug)]
 pub struct Caching {
-    /// For responses that name none.
+    /// The lifetime of responses that state none.
     pub lifetime: Option<Duration>,
-    /// Equal for routes with the same settings, so a reload keeps their responses and no others.
+    /// A hash of the route's settings, so a reload keeps the responses of unchanged routes only.
     pub route_id: u64,
     /// The route's `trusted-headers`.
     pub trusted_headers: Arc<[String]>,
@@ -110,12 +110,12 @@ pub struct Proxy {
     pub backends: Backends,
     pub buffering: RequestBuffering,
     pub strips_prefix: bool,
-    /// Each replaces the client's fields of its name. One without a value only removes them.
+    /// `request-headers`. Each replaces the client's fields of that name, and `None` removes them.
     pub request_fields: Vec<(String, Option<String>)>,
 }
 
 #[derive(Clone)]
-pub struct Upstream {
+pub struct BackendConfig {
     /// As logs and metrics give it.
     pub name: String,
     pub endpoint: Endpoint,
@@ -127,18 +127,18 @@ pub enum Endpoint {
     Ip(SocketAddr),
     Name(String, u16),
     Unix(PathBuf),
-    /// It is started, and not connected to.
+    /// A CGI program, which is started for each request.
     Program,
 }
 
-/// What a back end that speaks TLS must prove.
+/// How the certificate of an `https://` back end is verified.
 #[derive(Clone, Copy)]
-pub struct Verification<'a> {
+pub struct BackendTls<'a> {
     /// A PEM file to trust in place of the system's authorities.
     pub ca: Option<&'a Path>,
     /// Accepts any certificate.
     pub is_insecure: bool,
-    /// In place of its host.
+    /// The name that the certificate must have, if not the back end's host.
     pub name: Option<&'a str>,
     pub trust_stores: &'a TrustStores,
 }
@@ -148,7 +148,7 @@ pub struct Verification<'a> {
 #[derive(Default)]
 pub struct TrustStores(RefCell<HashMap<Option<PathBuf>, tls::Client>>);
 
-impl Verification<'_> {
+impl BackendTls<'_> {
     fn client(&self, host: &str) -> io::Result<tls::Client> {
         let server_name = self.name.unwrap_or(host);
         let new = |trust: Trust<'_>| {
@@ -177,13 +177,9 @@ impl Verification<'_> {
     }
 }
 
-impl Upstream {
+impl BackendConfig {
     /// `http://HOST[:PORT]`, `https://HOST[:PORT]`, or an address as [`Self::at`] takes it.
-    pub fn from_url(
-        text: &str,
-        base: &Path,
-        verification: Verification<'_>,
-    ) -> Result<Self, String> {
+    pub fn from_url(text: &str, base: &Path, tls: BackendTls<'_>) -> Result<Self, String> {
         let Some((scheme, rest)) = text
             .split_once("://")
             .filter(|_| !text.starts_with("unix:"))
@@ -196,21 +192,21 @@ impl Upstream {
         }
         match &*scheme.to_ascii_lowercase() {
             "http" => Ok(Self::plain(Endpoint::tcp(authority, Some(80))?)),
-            "https" => Self::plain(Endpoint::tcp(authority, Some(443))?).secured(verification),
+            "https" => Self::plain(Endpoint::tcp(authority, Some(443))?).secured(tls),
             _ => Err("the scheme is http or https".into()),
         }
     }
 
     /// `HOST:PORT` or `unix:PATH`. A relative path starts from `base`.
     pub fn at(text: &str, base: &Path) -> Result<Self, String> {
-        const LONGEST_SOCKET_PATH: usize = 107;
+        const MAX_SOCKET_PATH_BYTES: usize = 107;
         let Some(path) = text.strip_prefix("unix:") else {
             return Endpoint::tcp(text, None).map(Self::plain);
         };
         let whole = base.join(path);
-        if path.is_empty() || whole.as_os_str().len() > LONGEST_SOCKET_PATH {
+        if path.is_empty() || whole.as_os_str().len() > MAX_SOCKET_PATH_BYTES {
             return Err(format!(
-                "a socket's path has 1 to {LONGEST_SOCKET_PATH} bytes"
+                "a socket's path has 1 to {MAX_SOCKET_PATH_BYTES} bytes"
             ));
         }
         Ok(Self::plain(Endpoint::Unix(whole)))
@@ -224,7 +220,7 @@ impl Upstream {
         }
     }
 
-    /// What a Host field would name it.
+    /// The back end's name as a Host field gives it.
     pub fn authority(&self) -> &str {
         match self.endpoint {
             Endpoint::Unix(_) => "localhost",
@@ -246,9 +242,9 @@ impl Upstream {
         }
     }
 
-    fn secured(self, verification: Verification<'_>) -> Result<Self, String> {
+    fn secured(self, tls: BackendTls<'_>) -> Result<Self, String> {
         let host = self.name.rsplit_once(':').map_or("", |(host, _)| host);
-        let client = verification.client(host.trim_matches(['[', ']']));
+        let client = tls.client(host.trim_matches(['[', ']']));
         Ok(Self {
             tls: Some(client.map_err(|error| error.to_string())?),
             ..self
@@ -256,17 +252,17 @@ impl Upstream {
     }
 }
 
-impl fmt::Debug for Upstream {
+impl fmt::Debug for BackendConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
 }
 
 impl Endpoint {
-    fn tcp(authority: &str, usual_port: Option<u16>) -> Result<Self, String> {
+    fn tcp(authority: &str, default_port: Option<u16>) -> Result<Self, String> {
         let (host, port) = match authority.rsplit_once(':') {
             Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
-            _ => (authority, usual_port),
+            _ => (authority, default_port),
         };
         let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
         let endpoint = port.filter(|&port| port != 0).and_then(|port| {

@@ -75,7 +75,7 @@ impl Config {
                 .sites
                 .handlers()
                 .filter_map(|handler| handler.backends());
-            let names = all.flat_map(|all| &all.upstreams).map(|one| &*one.name);
+            let names = all.flat_map(|all| &all.members).map(|one| &*one.name);
             Vec::from_iter(names).join(", ")
         };
         path.map_or_else(backends, |path| path.display().to_string())

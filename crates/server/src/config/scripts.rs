@@ -28,7 +28,7 @@ pub struct Gateway {
 
 #[derive(Debug)]
 pub enum Protocol {
-    FastCgi { keeps_connections: bool },
+    FastCgi { keep_alive: bool },
     Cgi(Cgi),
 }
 

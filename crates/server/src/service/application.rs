@@ -56,8 +56,8 @@ impl Service {
         };
         let group = self.groups.of(&to.backends);
         match &to.protocol {
-            &Protocol::FastCgi { keeps_connections } => {
-                fastcgi::respond(job, keeps_connections, &group, spool, call).await
+            &Protocol::FastCgi { keep_alive } => {
+                fastcgi::respond(job, keep_alive, &group, spool, call).await
             }
             Protocol::Cgi(cgi) => {
                 let processes = self.groups.of(&cgi.processes);

@@ -118,7 +118,7 @@ fn for_scripts(config: &Config) -> usize {
     let mut seen = HashSet::new();
     let routes = config.sites.gateways().filter_map(|gateway| gateway.cgi());
     let programs = routes.filter(|&cgi| seen.insert(std::ptr::from_ref(cgi)));
-    let limits = programs.filter_map(|cgi| cgi.processes.patience.max_in_flight);
+    let limits = programs.filter_map(|cgi| cgi.processes.limits.max_in_flight);
     FOR_SCRIPT * limits.map(usize::from).sum::<usize>()
 }
 

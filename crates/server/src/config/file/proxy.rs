@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{Result, Table, Value};
 use crate::config::values::duration;
 use crate::config::{
-    Action, Backends, HealthCheck, Patience, Proxy, RequestBuffering, Upstream, Verification,
-    health_target,
+    Action, BackendConfig, BackendLimits, BackendTls, Backends, HealthCheck, Proxy,
+    RequestBuffering, health_target,
 };
 
 pub const KEYS: &[&str] = &[
@@ -27,8 +27,8 @@ pub const KEYS: &[&str] = &[
 ];
 
 const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
-/// A choice among back ends looks at each, and remembers those tried in one word.
-const MOST_BACKENDS: usize = 64;
+/// The balancer scans every back end, and marks those that it has tried in a `u64`.
+const MAX_BACKENDS: usize = 64;
 /// These decide where a request ends, or belong to one connection.
 const RESERVED_FIELDS: [&str; 5] = [
     "content-length",
@@ -51,7 +51,7 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
             authorities = route.get("backend-ca", |file| file.contents().and(file.path()))?;
         }
     }
-    let verification = Verification {
+    let tls = BackendTls {
         ca: authorities.as_deref(),
         is_insecure,
         name: name.as_deref(),
@@ -59,8 +59,8 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
     };
     let base = value.document.resolve("");
     let backends = Backends {
-        upstreams: upstreams(value, |url| Upstream::from_url(url, &base, verification))?,
-        patience: patience(route)?,
+        members: members(value, |url| BackendConfig::from_url(url, &base, tls))?,
+        limits: limits(route)?,
         health_check: health_check(route)?,
     };
     let fields = route.get("request-headers", Value::entries)?;
@@ -72,13 +72,13 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
     }))
 }
 
-pub fn upstreams(
+pub fn members(
     value: Value<'_>,
-    parse: impl Fn(&str) -> std::result::Result<Upstream, String>,
-) -> Result<Vec<Upstream>> {
+    parse: impl Fn(&str) -> std::result::Result<BackendConfig, String>,
+) -> Result<Vec<BackendConfig>> {
     let given = value.list();
-    if !(1..=MOST_BACKENDS).contains(&given.len()) {
-        return Err(value.error(format_args!("give 1 to {MOST_BACKENDS} back ends")));
+    if !(1..=MAX_BACKENDS).contains(&given.len()) {
+        return Err(value.error(format_args!("give 1 to {MAX_BACKENDS} back ends")));
     }
     given.iter().map(|one| one.parse(&parse)).collect()
 }
@@ -89,20 +89,20 @@ pub fn buffers_requests(route: &mut Table<'_>) -> Result<bool> {
         .unwrap_or(true))
 }
 
-pub fn patience(route: &mut Table<'_>) -> Result<Patience> {
-    let usual = Patience::default();
+pub fn limits(route: &mut Table<'_>) -> Result<BackendLimits> {
+    let defaults = BackendLimits::default();
     let limit = route.get("max-in-flight", |value| value.number(1..=1_000_000))?;
-    let mut time = |key, usual| {
+    let mut time = |key, defaults| {
         Ok(route
             .get(key, |value| value.parse(duration))?
-            .unwrap_or(usual))
+            .unwrap_or(defaults))
     };
-    Ok(Patience {
+    Ok(BackendLimits {
         max_in_flight: limit.and_then(|limit| NonZeroUsize::new(limit as usize)),
-        queue: time("queue-timeout", usual.queue)?,
-        connect: time("connect-timeout", usual.connect)?,
-        response: time("response-timeout", usual.response)?,
-        ..usual
+        queue: time("queue-timeout", defaults.queue)?,
+        connect: time("connect-timeout", defaults.connect)?,
+        response: time("response-timeout", defaults.response)?,
+        ..defaults
     })
 }
 

@@ -11,8 +11,8 @@ use rustix::fs::{Access, access};
 use super::{Result, Table, Value, proxy};
 use crate::config::values::duration;
 use crate::config::{
-    Action, Backends, Cgi, Directory, Gateway, Keeping, Patience, Protocol, RequestBuffering, Root,
-    Scripts, Upstream,
+    Action, BackendConfig, BackendLimits, Backends, Cgi, Directory, Gateway, KeepAlive, Protocol,
+    RequestBuffering, Root, Scripts,
 };
 
 pub const FASTCGI_KEYS: &[&str] = &[
@@ -36,7 +36,7 @@ pub fn fastcgi(
     files: Option<&Directory>,
 ) -> Result<Action> {
     let base = value.document.resolve("");
-    let upstreams = proxy::upstreams(value, |address| Upstream::at(address, &base))?;
+    let members = proxy::members(value, |address| BackendConfig::at(address, &base))?;
     let root = match route.take("scripts") {
         Some(given) if given.as_bool() == Some(false) => None,
         Some(given) => Some(root(&given, route, files)?),
@@ -50,14 +50,14 @@ pub fn fastcgi(
     {
         scripts.seen_as = Path::new(&seen_as).components().collect();
     }
-    let patience = Patience {
-        keeping: Keeping::FASTCGI,
-        ..proxy::patience(route)?
+    let limits = BackendLimits {
+        keep_alive: KeepAlive::FASTCGI,
+        ..proxy::limits(route)?
     };
     Ok(Action::Gateway(Box::new(Gateway {
         backends: Backends {
-            upstreams,
-            patience,
+            members,
+            limits,
             health_check: None,
         },
         buffering: match proxy::buffers_requests(route)? {
@@ -67,7 +67,7 @@ pub fn fastcgi(
         scripts,
         variables: variables(route)?,
         protocol: Protocol::FastCgi {
-            keeps_connections: route.flag("keep-alive")?,
+            keep_alive: route.flag("keep-alive")?,
         },
     })))
 }
@@ -98,19 +98,19 @@ pub fn cgi(value: Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -
             given.error("a CGI script reads its body from a file, so it is always buffered")
         );
     }
-    let patience = proxy::patience(route)?;
+    let limits = proxy::limits(route)?;
     let most = route.get("max-processes", |value| value.number(1..=100_000))?;
     let one = |kind, max_in_flight| Backends {
-        upstreams: vec![Upstream::program(kind, &path)],
-        patience: Patience {
+        members: vec![BackendConfig::program(kind, &path)],
+        limits: BackendLimits {
             max_in_flight,
-            ..patience
+            ..limits
         },
         health_check: None,
     };
     let run_timeout = route.get("run-timeout", |value| value.parse(duration))?;
     Ok(Action::Gateway(Box::new(Gateway {
-        backends: one("cgi", patience.max_in_flight),
+        backends: one("cgi", limits.max_in_flight),
         buffering: RequestBuffering::Always,
         scripts,
         variables: variables(route)?,
@@ -137,7 +137,7 @@ fn root(value: &Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -> 
 }
 
 /// Where suffixes are usual, so is a front controller.
-fn scripts(root: Arc<Root>, usual_suffixes: &[&str], route: &mut Table<'_>) -> Result<Scripts> {
+fn scripts(root: Arc<Root>, default_suffixes: &[&str], route: &mut Table<'_>) -> Result<Scripts> {
     let suffixes = match route.take("script-suffix") {
         Some(given) if given.list().is_empty() => return Err(given.error("the list is empty")),
         Some(given) => given
@@ -145,7 +145,10 @@ fn scripts(root: Arc<Root>, usual_suffixes: &[&str], route: &mut Table<'_>) -> R
             .iter()
             .map(|one| one.parse(suffix))
             .collect::<Result<_>>()?,
-        None => usual_suffixes.iter().map(|&suffix| suffix.into()).collect(),
+        None => default_suffixes
+            .iter()
+            .map(|&suffix| suffix.into())
+            .collect(),
     };
     let mut scripts = Scripts {
         seen_as: root.path.clone(),
@@ -157,7 +160,7 @@ fn scripts(root: Arc<Root>, usual_suffixes: &[&str], route: &mut Table<'_>) -> R
         Some(given) if given.as_bool() == Some(false) => None,
         Some(given) => Some(given.parse(|name| front_controller(name, &scripts))?),
         None => {
-            (!usual_suffixes.is_empty()).then(|| format!("/index{}", scripts.suffixes[0]).into())
+            (!default_suffixes.is_empty()).then(|| format!("/index{}", scripts.suffixes[0]).into())
         }
     };
     Ok(scripts)

@@ -42,7 +42,7 @@ impl Pipe {
         Self {
             pipe,
             run,
-            timeout: Some(pool.patience.response),
+            timeout: Some(pool.limits.response),
             pool,
             waiting_since: None,
             closed_at: None,
@@ -92,7 +92,7 @@ impl Pipe {
 
 impl Drop for Pipe {
     fn drop(&mut self) {
-        self.run.leave(now() + self.pool.patience.response);
+        self.run.leave(now() + self.pool.limits.response);
     }
 }
 

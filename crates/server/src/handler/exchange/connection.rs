@@ -26,7 +26,7 @@ pub struct Exchange {
 impl Exchange {
     pub fn new(connection: Connection, upload: Upload) -> Self {
         Self {
-            timeout: Some(connection.pool.patience.response),
+            timeout: Some(connection.pool.limits.response),
             connection,
             upload,
             reads_bulk: Cell::new(false),

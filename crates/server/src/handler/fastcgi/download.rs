@@ -22,33 +22,28 @@ pub struct RecordReader {
     input: Bytes,
     decoder: Decoder,
     errors: ErrorLog,
-    keeps_connection: bool,
+    keep_alive: bool,
     /// `None` once the back end has said anything.
     unanswered: Option<Unanswered>,
 }
 
 struct Unanswered {
     since: Instant,
-    may_repeat: bool,
+    may_retry: bool,
     latecomer: Option<Latecomer>,
 }
 
 impl RecordReader {
-    pub fn new(
-        exchange: Exchange,
-        errors: ErrorLog,
-        keeps_connection: bool,
-        may_repeat: bool,
-    ) -> Self {
+    pub fn new(exchange: Exchange, errors: ErrorLog, keep_alive: bool, may_retry: bool) -> Self {
         Self {
             exchange: Some(exchange),
             input: Bytes::new(),
             decoder: Decoder::default(),
             errors,
-            keeps_connection,
+            keep_alive,
             unanswered: Some(Unanswered {
                 since: now(),
-                may_repeat,
+                may_retry,
                 latecomer: None,
             }),
         }
@@ -60,7 +55,7 @@ impl RecordReader {
         if let Some(wait) = self
             .unanswered
             .as_mut()
-            .filter(|_| self.keeps_connection && !is_reused)
+            .filter(|_| self.keep_alive && !is_reused)
             && wait.latecomer.is_none()
             && poll_deadline(wait.since + LATE).is_ready()
         {
@@ -72,10 +67,10 @@ impl RecordReader {
             self.input = exchange.connection.stream.take_input();
             return Poll::Ready(Ok(()));
         }
-        let may_repeat = unanswered.as_ref().is_some_and(|wait| wait.may_repeat);
+        let may_retry = unanswered.as_ref().is_some_and(|wait| wait.may_retry);
         let failure = exchange
             .connection
-            .closed_early(unanswered.is_none(), may_repeat);
+            .closed_early(unanswered.is_none(), may_retry);
         Poll::Ready(Err(failure.because(filled.err())))
     }
 
@@ -85,7 +80,7 @@ impl RecordReader {
         };
         let is_awaited = exchange.connection.pool.backend.has_latecomers();
         // Bytes past the end would be taken for the next request's response.
-        exchange.finish(self.keeps_connection && self.input.is_empty() && !is_awaited);
+        exchange.finish(self.keep_alive && self.input.is_empty() && !is_awaited);
     }
 }
 

@@ -86,7 +86,7 @@ impl BodyReader {
             return;
         };
         highwater_io::spawn(async move {
-            let deadline = now() + exchange.connection.pool.patience.response;
+            let deadline = now() + exchange.connection.pool.limits.response;
             let stream = &mut exchange.connection.stream;
             timeout_at(
                 deadline,

@@ -72,14 +72,14 @@ pub async fn respond(
             place,
         } = lease;
         let pool = Rc::clone(&connection.pool);
-        head.write(pool.upstream.authority(), connection.stream.output());
+        head.write(pool.config.authority(), connection.stream.output());
         let upload = match &mut body {
             Some(body) => Upload::begin(body, head.body_encoding(), &mut connection.stream),
             None => Upload::default(),
         };
         let translation = Translation {
             host: request.host,
-            authority: pool.upstream.authority(),
+            authority: pool.config.authority(),
             prefix: head.stripped_prefix(),
             is_prefix_told: head.tells_prefix(),
         };

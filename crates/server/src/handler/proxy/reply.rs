@@ -22,7 +22,7 @@ struct Url<'a> {
     origin: &'a [u8],
     authority: &'a [u8],
     /// The scheme's, with its colon. Empty if it has no scheme.
-    usual_port: &'static [u8],
+    default_port: &'static [u8],
     rest: &'a [u8],
 }
 
@@ -86,7 +86,7 @@ impl Translation<'_> {
 impl<'a> Url<'a> {
     fn parse(url: &'a [u8]) -> Option<Self> {
         let (scheme, after) = url.split_at(memchr::memchr(b'/', url)?);
-        let usual_port: &[u8] = match &scheme.to_ascii_lowercase()[..] {
+        let default_port: &[u8] = match &scheme.to_ascii_lowercase()[..] {
             b"http:" => b":80",
             b"https:" => b":443",
             b"" => b"",
@@ -98,15 +98,18 @@ impl<'a> Url<'a> {
         Some(Self {
             origin,
             authority: &after[..len],
-            usual_port,
+            default_port,
             rest,
         })
     }
 
     /// The scheme's own port is the same as none (RFC 9110, section 4.2.3).
     fn is_at(&self, authority: &[u8]) -> bool {
-        let [own, other] = [self.authority, authority]
-            .map(|authority| authority.strip_suffix(self.usual_port).unwrap_or(authority));
+        let [own, other] = [self.authority, authority].map(|authority| {
+            authority
+                .strip_suffix(self.default_port)
+                .unwrap_or(authority)
+        });
         own.eq_ignore_ascii_case(other)
     }
 }
