@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use crate::{FieldLines, Status, date, decimal, list};
 
 /// RFC 9111, section 1.2.2.
-const MOST_SECONDS: u64 = 1 << 31;
+const MAX_SECONDS: u64 = 1 << 31;
 
 /// A message's Cache-Control. Of a repeated directive the first counts, and a time that is not a
 /// number is zero.
@@ -27,12 +27,13 @@ pub struct Directives {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Freshness {
     pub lifetime: Duration,
-    /// Whether the response named none, and this is the one that the cache was given.
+    /// Whether the response stated no lifetime, so that this is the route's default.
     pub is_assumed: bool,
-    /// Its age on arrival.
+    /// The response's age on arrival.
     pub age: Duration,
-    /// Past the lifetime: while it is being validated, and when validation fails.
+    /// `stale-while-revalidate`.
     pub while_revalidating: Duration,
+    /// `stale-if-error`.
     pub if_error: Duration,
 }
 
@@ -91,8 +92,8 @@ impl Directives {
 }
 
 impl Freshness {
-    /// `None` if the response may not be stored, or would be of no use. `delay` is how long it took
-    /// to come, and `assumed` is the lifetime of one that names none.
+    /// `None` if the response may not be stored, or would be of no use. `delay` is the time from the
+    /// request to the response, and `assumed` is the lifetime of a response that states none.
     pub fn of(
         status: Status,
         lines: FieldLines<'_>,
@@ -122,21 +123,22 @@ impl Freshness {
             .or(directives.max_age)
             .or_else(until_expiry);
         // RFC 9110, section 15.1.
-        let is_usually_kept = matches!(
+        let is_heuristically_cacheable = matches!(
             status.0,
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
         );
         // RFC 9111, section 3.
-        if explicit.is_none() && !is_usually_kept {
+        if explicit.is_none() && !is_heuristically_cacheable {
             return None;
         }
         let named = directives.no_cache.then_some(Duration::ZERO).or(explicit);
-        // Section 4.2.4 would add `s-maxage`, but whoever sends a grace beside it means both.
+        // By section 4.2.4 `s-maxage` forbids stale responses too, but applications that send it
+        // beside `stale-while-revalidate` or `stale-if-error` mean both.
         let may_be_stale = !(directives.no_cache || directives.must_revalidate);
         let grace = |time: Option<Duration>| time.filter(|_| may_be_stale).unwrap_or_default();
-        // Section 4.2.3 lets a cache trust Age alone. Date has steps of a second, and so has the
-        // shortest lifetime. That section counts the delay without an Age too, but then a page that
-        // takes longer to make than it lives would never be fresh.
+        // Section 4.2.3 lets a cache use Age alone. Date is too coarse for a lifetime of 1 s. That
+        // section adds the delay even without an Age, but then a page that takes longer to render
+        // than its lifetime would never be fresh.
         let age = lines
             .named("age")
             .next()
@@ -182,7 +184,7 @@ fn accel_expires(value: &[u8], now: SystemTime) -> Duration {
     let lifetime = match value.strip_prefix(b"@") {
         Some(time) => decimal(time).and_then(|time| {
             let left = Duration::from_secs(time).checked_sub(now.duration_since(UNIX_EPOCH).ok()?);
-            Some(left?.min(Duration::from_secs(MOST_SECONDS)))
+            Some(left?.min(Duration::from_secs(MAX_SECONDS)))
         }),
         None => seconds(value),
     };
@@ -194,5 +196,5 @@ fn seconds(text: &[u8]) -> Option<Duration> {
         [b'"', quoted @ .., b'"'] => quoted,
         token => token,
     };
-    Some(Duration::from_secs(decimal(digits)?.min(MOST_SECONDS)))
+    Some(Duration::from_secs(decimal(digits)?.min(MAX_SECONDS)))
 }

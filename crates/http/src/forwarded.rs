@@ -1,7 +1,7 @@
-//! Who the client is, by the word of the proxies in between.
+//! Finds the client's address and scheme in the fields that trusted proxies add.
 //!
 //! Each proxy appends the address that it heard from, and the client can write anything before
-//! that. So a list is read from its end, and only for as long as its writers are trusted.
+//! that. So a list is read from its end, up to the first address that is not a trusted proxy.
 
 use std::iter;
 use std::net::IpAddr;
@@ -10,7 +10,7 @@ use crate::Fields;
 use crate::hop::{is_one_of, is_same_name};
 use crate::syntax::split_once;
 
-/// The field that the proxies write. The other passes through them as the client sent it.
+/// Which field the proxies write. They pass the other one on as the client sent it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Field {
     /// With `X-Forwarded-Proto`.
@@ -20,9 +20,9 @@ pub enum Field {
     Forwarded,
 }
 
-/// What the proxies say, where they say anything.
+/// What the proxies report. `None` where they report nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Word {
+pub struct ForwardedClient {
     pub client: Option<IpAddr>,
     pub is_secure: Option<bool>,
 }
@@ -36,12 +36,16 @@ pub fn is_forwarding_field(name: &[u8]) -> bool {
 }
 
 /// Reads the fields of a request that has come from a trusted proxy.
-pub fn read(fields: &Fields<'_>, field: Field, is_trusted: impl Fn(IpAddr) -> bool) -> Word {
-    let mut word = Word::default();
+pub fn read(
+    fields: &Fields<'_>,
+    field: Field,
+    is_trusted: impl Fn(IpAddr) -> bool,
+) -> ForwardedClient {
+    let mut found = ForwardedClient::default();
     let name = match field {
         Field::Forwarded => "forwarded",
         Field::XForwardedFor => {
-            word.is_secure = last_first(fields, "x-forwarded-proto")
+            found.is_secure = last_first(fields, "x-forwarded-proto")
                 .next()
                 .map(is_secure);
             "x-forwarded-for"
@@ -51,21 +55,21 @@ pub fn read(fields: &Fields<'_>, field: Field, is_trusted: impl Fn(IpAddr) -> bo
         let node = match field {
             Field::XForwardedFor => Some(element),
             Field::Forwarded => {
-                word.is_secure = parameter(element, b"proto")
+                found.is_secure = parameter(element, b"proto")
                     .map(is_secure)
-                    .or(word.is_secure);
+                    .or(found.is_secure);
                 parameter(element, b"for")
             }
         };
         let Some(client) = node.and_then(address) else {
             break;
         };
-        word.client = Some(client);
+        found.client = Some(client);
         if !is_trusted(client) {
             break;
         }
     }
-    word
+    found
 }
 
 /// The elements of all the lines that have this name.
@@ -104,7 +108,7 @@ fn parameter<'a>(element: &'a [u8], wanted: &[u8]) -> Option<&'a [u8]> {
     })
 }
 
-/// Any port is passed over, since it may be obfuscated (RFC 7239 section 6.3).
+/// A port is ignored, since it may be obfuscated (RFC 7239 section 6.3).
 fn address(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?;
     let address: IpAddr = match node.strip_prefix('[') {

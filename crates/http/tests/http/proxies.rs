@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use highwater_http::forwarded::{self, Field, Word};
+use highwater_http::forwarded::{self, Field, ForwardedClient};
 use highwater_http::proxy_protocol::{Header, parse};
 use proptest::prelude::*;
 
@@ -85,7 +85,7 @@ fn a_bad_header_is_refused() {
     }
 }
 
-fn word(field: Field, fields: &str) -> Word {
+fn word(field: Field, fields: &str) -> ForwardedClient {
     let is_trusted = |address: IpAddr| address.to_string().starts_with("10.");
     with_request("GET", fields, |request| {
         forwarded::read(&request.fields, field, is_trusted)
@@ -117,7 +117,11 @@ fn the_client_is_the_last_address_that_is_not_trusted() {
     ];
     for (field, fields, client, is_secure) in cases {
         let client = client.parse().ok();
-        assert_eq!(word(field, fields), Word { client, is_secure }, "{fields}");
+        assert_eq!(
+            word(field, fields),
+            ForwardedClient { client, is_secure },
+            "{fields}"
+        );
     }
 }
 

@@ -47,7 +47,7 @@ pub fn text(view: &ServerView) -> String {
     if !watch.dispatch.model.forks() {
         backends(&mut out, &backend::standings());
         out.gauge("response_cache_bytes", "Memory that stored responses take.")
-            .value(crate::filter::cache::bytes_held());
+            .value(view.state.response_cache.bytes_held());
     }
     for &(name, counter, help) in PLAIN_COUNTERS {
         out.counter(name, help).value(total.count(counter));

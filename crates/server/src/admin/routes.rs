@@ -100,7 +100,10 @@ fn purge(
     } else if view.watch.dispatch.model.forks() {
         return Err(FORKED);
     }
-    let purged: usize = urls.into_iter().map(crate::filter::cache::purge).sum();
+    let purged: usize = urls
+        .iter()
+        .map(|url| view.state.response_cache.purge(url))
+        .sum();
     Ok(Reply::new(
         Status::OK,
         JSON,

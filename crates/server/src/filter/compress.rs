@@ -18,16 +18,16 @@ use crate::message::buffered::BufferList;
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
 /// A shorter body fits a packet as it is.
-const SHORTEST: u64 = 256;
+const MIN_BODY_BYTES: u64 = 256;
 /// An encoder holds about 300 KiB. Past this many on a worker, responses go uncompressed.
-const MOST_ENCODERS: usize = 256;
-/// It runs on the loop, so the level is a quick one,
+const MAX_ENCODERS: usize = 256;
+/// Compression runs on the event loop, so the level is a fast one.
 const LEVEL: u32 = 2;
-/// and it gives up its turn after this much input: about a millisecond.
-const SHARE: usize = 64 * 1024;
+/// An encoder yields to other tasks after this much input, which takes about a millisecond.
+const BYTES_PER_TURN: usize = 64 * 1024;
 
-/// The bytes are no longer those that a strong tag, a range or a digest speaks of.
-const OF_PLAIN_BYTES: [&[u8]; 6] = [
+/// These fields describe the uncompressed bytes, so they are wrong for a compressed body.
+const UNCOMPRESSED_ONLY_FIELDS: [&[u8]; 6] = [
     b"etag",
     b"accept-ranges",
     b"content-digest",
@@ -37,6 +37,7 @@ const OF_PLAIN_BYTES: [&[u8]; 6] = [
 ];
 
 thread_local! {
+    /// How many responses this worker is compressing.
     static ENCODERS: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -44,12 +45,12 @@ struct Gzip {
     plain: Stream,
     /// Taken from `plain` and not yet compressed.
     input: Bytes,
-    /// `None` once it has written its end.
+    /// `None` once the gzip trailer has been written.
     encoder: Option<GzEncoder<Vec<u8>>>,
     is_flushed: bool,
     trailers: Option<Bytes>,
-    /// Input since it last gave up its turn.
-    spent: usize,
+    /// Input compressed since the last yield.
+    bytes_this_turn: usize,
 }
 
 pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
@@ -59,9 +60,9 @@ pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
     };
     if confirms_compressed_copy(&response, request) && is_accepted() {
         response.fields = fields_of_compressed(FieldLines(&response.fields));
-    } else if !is_worth_it(&response) {
+    } else if !should_compress(&response) {
         return response;
-    } else if is_accepted() && ENCODERS.get() < MOST_ENCODERS {
+    } else if is_accepted() && ENCODERS.get() < MAX_ENCODERS {
         let plain = match response.body {
             Body::Stream(stream) => stream,
             Body::Bytes(bytes) => Stream::new(None, BufferList::from(bytes)),
@@ -74,8 +75,8 @@ pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
     response.with_field("Vary", b"Accept-Encoding")
 }
 
-/// Whether it is a 304 for a strong tag that we had weakened. It must have the tag and the Vary of
-/// that response (RFC 9110, section 15.4.5), or a cache could not tell what it confirms.
+/// Whether `response` is a 304 for an ETag that compression had made weak. Such a 304 must carry the
+/// weak tag and the Vary of the compressed response (RFC 9110, section 15.4.5).
 fn confirms_compressed_copy(response: &Response, request: &Request<'_>) -> bool {
     let was_weakened = |tag: &[u8]| {
         let weak = [b"W/", tag].concat();
@@ -86,7 +87,7 @@ fn confirms_compressed_copy(response: &Response, request: &Request<'_>) -> bool 
         && FieldLines(&response.fields).named("etag").any(was_weakened)
 }
 
-fn is_worth_it(response: &Response) -> bool {
+fn should_compress(response: &Response) -> bool {
     let lines = FieldLines(&response.fields);
     let is_text = |value: &[u8]| {
         let value = String::from_utf8_lossy(value).to_lowercase();
@@ -94,7 +95,10 @@ fn is_worth_it(response: &Response) -> bool {
     };
     response.status.has_body()
         && response.status != Status::PARTIAL_CONTENT
-        && response.body.known_len().is_none_or(|len| len >= SHORTEST)
+        && response
+            .body
+            .known_len()
+            .is_none_or(|len| len >= MIN_BODY_BYTES)
         && lines.named("content-type").any(is_text)
         && !(response.is_event_stream()
             || lines.has("content-encoding")
@@ -103,7 +107,9 @@ fn is_worth_it(response: &Response) -> bool {
 
 fn fields_of_compressed(lines: FieldLines<'_>) -> Bytes {
     let mut fields = Vec::with_capacity(lines.0.len() + 2);
-    lines.copy_if(&mut fields, |name, _| !is_one_of(name, &OF_PLAIN_BYTES));
+    lines.copy_if(&mut fields, |name, _| {
+        !is_one_of(name, &UNCOMPRESSED_ONLY_FIELDS)
+    });
     if let Some(tag) = lines.named("etag").next() {
         fields.extend([b"ETag: W/", tag.strip_prefix(b"W/").unwrap_or(tag), b"\r\n"].concat());
     }
@@ -119,7 +125,7 @@ impl Gzip {
             encoder: Some(GzEncoder::new(Vec::new(), Compression::new(LEVEL))),
             is_flushed: true,
             trailers: None,
-            spent: 0,
+            bytes_this_turn: 0,
         }
     }
 }
@@ -129,18 +135,19 @@ impl Source for Gzip {
         const INFALLIBLE: &str = "a vector takes any write";
         let data = |bytes: Vec<u8>| Poll::Ready(Ok(Some(Frame::Data(bytes.into()))));
         while let Some(encoder) = &mut self.encoder {
-            if self.spent >= SHARE {
+            if self.bytes_this_turn >= BYTES_PER_TURN {
                 if !encoder.get_ref().is_empty() {
                     return data(std::mem::take(encoder.get_mut()));
                 }
-                self.spent = 0;
+                self.bytes_this_turn = 0;
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
             if !self.input.is_empty() {
-                let piece = self.input.split_to(SHARE.min(self.input.len()));
+                let piece = self.input.split_to(BYTES_PER_TURN.min(self.input.len()));
                 encoder.write_all(&piece).expect(INFALLIBLE);
-                (self.spent, self.is_flushed) = (self.spent + piece.len(), false);
+                (self.bytes_this_turn, self.is_flushed) =
+                    (self.bytes_this_turn + piece.len(), false);
                 continue;
             }
             match self.plain.poll_frame(cx)? {

@@ -1,7 +1,6 @@
 //! A body that arrives in pieces, on its way in either direction.
 //!
-//! A stream is pulled, so whoever reads it sets the pace and nothing piles up in between. Dropping
-//! it tells its source that nobody wants the rest.
+//! A stream is pulled, so its reader sets the pace. Dropping a stream cancels its source.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
@@ -16,8 +15,8 @@ pub enum Frame {
     Trailers(Bytes),
 }
 
-/// `Ok(None)` is a body that is complete. An error is one that was cut short, with the status and
-/// cause to give if no response has begun.
+/// `Ok(None)` ends a complete body. An error ends a truncated one, and holds the status and reason
+/// for the client if no response has begun.
 pub type Next = Result<Option<Frame>, Refusal>;
 
 pub trait Source {
@@ -26,7 +25,7 @@ pub trait Source {
 }
 
 pub struct Stream {
-    /// Where this is known, the source gives exactly so many bytes, or fails.
+    /// If the length is known, the source gives exactly that many bytes, or fails.
     pub len: Option<u64>,
     source: Box<dyn Source>,
 }

@@ -5,25 +5,26 @@ use std::rc::Rc;
 use super::Service;
 use super::pending::Routed;
 use crate::config::{Action, Gateway, Protocol};
-use crate::filter::cache::{self, Application};
+use crate::filter::cache::{self, NextHandler};
 use crate::filter::compress;
-use crate::handler::gateway::Job;
+use crate::handler::gateway::ScriptRequest;
 use crate::handler::{cgi, fastcgi, proxy};
 use crate::message::{Call, Response};
 use crate::routing::Matched;
 
 impl Routed {
     pub(super) async fn ask_through_cache(self: &Rc<Self>, call: &mut Call<'_>) -> Response {
+        let cache = &self.service.shared.state.response_cache;
         let counters = self.service.counters;
         match &self.matched().route.handler.caching {
-            Some(caching) => Box::pin(cache::respond(caching, call, self, counters)).await,
+            Some(caching) => Box::pin(cache::respond(cache, caching, call, self, counters)).await,
             None => Box::pin(self.ask(call)).await,
         }
     }
 }
 
 /// The handler that the cache is given.
-impl Application for Rc<Routed> {
+impl NextHandler for Rc<Routed> {
     async fn ask(&self, call: &mut Call<'_>) -> Response {
         let (service, matched) = (&self.service, &self.matched());
         let handler = &matched.route.handler;
@@ -50,18 +51,27 @@ impl Service {
         matched: &Matched<'_>,
     ) -> Response {
         let spool = &self.shared.state.spool;
-        let job = match Job::prepare(to, &self.files, spool, call, matched).await {
-            Ok(job) => job,
+        let request = match ScriptRequest::prepare(to, &self.files, spool, call, matched).await {
+            Ok(request) => request,
             Err(response) => return response,
         };
         let group = self.groups.of(&to.backends);
         match &to.protocol {
             &Protocol::FastCgi { keep_alive } => {
-                fastcgi::respond(job, keep_alive, &group, spool, call).await
+                fastcgi::respond(request, keep_alive, &group, spool, call).await
             }
             Protocol::Cgi(cgi) => {
                 let processes = self.groups.of(&cgi.processes);
-                cgi::respond(job, cgi, &group, &processes, spool, call).await
+                cgi::respond(
+                    request,
+                    cgi,
+                    &group,
+                    &processes,
+                    &self.shared.state.cgi,
+                    spool,
+                    call,
+                )
+                .await
             }
         }
     }

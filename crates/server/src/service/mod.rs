@@ -153,7 +153,15 @@ impl Service {
             Some(Action::Redirect(to)) => Ok(fixed::redirect(to, request, matched)),
             Some(Action::Respond(fixed)) => Ok(fixed::respond(fixed)),
             Some(Action::Proxy(_) | Action::Gateway(_)) => (handler.caching.as_ref())
-                .and_then(|caching| cache::fresh(caching, request, origin, self.counters))
+                .and_then(|caching| {
+                    cache::fresh(
+                        &self.shared.state.response_cache,
+                        caching,
+                        request,
+                        origin,
+                        self.counters,
+                    )
+                })
                 .ok_or(Wait::Application),
         }
     }

@@ -6,7 +6,8 @@ use highwater_admission::Clients;
 
 use crate::backend::Roster;
 use crate::config::{Config, Sites};
-use crate::filter::cache;
+use crate::filter::cache::ResponseCache;
+use crate::handler::cgi::Launcher;
 use crate::message::spool::Storage;
 use crate::overload::episode::EpisodeLog;
 use crate::routing::access::AccessControl;
@@ -20,6 +21,8 @@ pub struct ServerState {
     /// Each client's open connections, for `--max-conns-per-client`.
     pub clients: Mutex<Clients>,
     pub certificates: Arc<CertificateStore>,
+    pub response_cache: Arc<ResponseCache>,
+    pub(super) cgi: Launcher,
     pub(super) spool: Arc<Storage>,
     pub episodes: EpisodeLog,
 }
@@ -36,7 +39,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(config: &Config, state: Arc<ServerState>) -> Arc<Self> {
-        cache::set_size(config.response_cache_bytes);
+        state.response_cache.set_size(config.response_cache_bytes);
         state.spool.set_size(config.spool_bytes);
         let threads = config.dispatch.workers.get().div_ceil(4).min(4);
         Arc::new(Self {

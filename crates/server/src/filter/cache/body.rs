@@ -13,7 +13,7 @@ use highwater_io::{now, timeout_at};
 
 use super::entry::Entry;
 use super::memory::Charge;
-use super::store::{self, Fill};
+use super::store::{self, CacheLock};
 use crate::message::{Frame, Next, Source, Stream};
 
 /// A body of unknown length may never end. Other requests wait this long for it, and then ask the
@@ -45,13 +45,13 @@ struct Ended {
 struct Reader(Rc<RefCell<Progress>>);
 
 /// Stores `entry` once `stream` has given all of its body. Returns the same body, for the client.
-pub fn tee(stream: Stream, entry: Entry, charge: Charge, fill: Fill) -> Stream {
+pub fn tee(stream: Stream, entry: Entry, charge: Charge, lock: CacheLock) -> Stream {
     let progress = Rc::new(RefCell::new(Progress {
         growing: Vec::with_capacity(stream.len.unwrap_or(0) as usize),
         ..Progress::default()
     }));
     let for_client = Stream::new(stream.len, Reader(Rc::clone(&progress)));
-    highwater_io::spawn_now(collect(stream, progress, entry, charge, fill));
+    highwater_io::spawn_now(collect(stream, progress, entry, charge, lock));
     for_client
 }
 
@@ -60,7 +60,7 @@ async fn collect(
     progress: Rc<RefCell<Progress>>,
     entry: Entry,
     mut charge: Charge,
-    fill: Fill,
+    lock: CacheLock,
 ) {
     let mut deadline = stream.len.is_none().then(|| now() + MAX_COLLAPSE_TIME);
     let next = loop {
@@ -73,7 +73,7 @@ async fn collect(
         let progress = &mut *progress.borrow_mut();
         match next {
             None => {
-                fill.release_waiters();
+                lock.release_waiters();
                 deadline = None;
             }
             Some(Ok(Some(Frame::Data(data))))
@@ -88,9 +88,9 @@ async fn collect(
     let progress = &mut *progress.borrow_mut();
     let start = charge.hold(std::mem::take(&mut progress.growing));
     match next {
-        Ok(None) => drop(fill.store(entry, start.clone())),
-        Ok(Some(_)) => fill.give_up(store::UNSHARED, None),
-        Err(_) => fill.give_up(store::UNSHARED_AFTER_ERROR, None),
+        Ok(None) => drop(lock.store(entry, start.clone())),
+        Ok(Some(_)) => lock.give_up(store::HIT_FOR_MISS, None),
+        Err(_) => lock.give_up(store::HIT_FOR_MISS_AFTER_ERROR, None),
     }
     progress.ended = Some(Ended {
         start: start.slice(progress.offset..),

@@ -11,17 +11,17 @@ use highwater_http::range::{self, Selection};
 use highwater_http::{FieldLines, Known, Request, Status, date};
 use highwater_io::now;
 
-use super::key::{Asker, Selector, Vary};
+use super::key::{VariantKey, Vary, VaryInputs};
 use crate::message::{Body, Response};
 
 #[derive(Clone)]
 pub struct Entry {
     pub status: Status,
-    /// With a Date and without an Age.
+    /// Always has a Date, and never an Age.
     pub fields: Bytes,
     pub body: Bytes,
     pub vary: Vary,
-    pub selector: Selector,
+    pub variant_key: VariantKey,
     pub freshness: Freshness,
     arrived: Instant,
     etag: Option<Bytes>,
@@ -31,18 +31,19 @@ pub struct Entry {
     is_date_strong: bool,
 }
 
-/// As a time of modification, it satisfies no condition.
+/// A modification time that satisfies no condition.
 const NO_DATE: u64 = u64::MAX;
 
 impl Entry {
-    /// One with an empty body, unless this head may not be stored. It took `delay` to come.
-    pub fn new(head: &Response, asker: &Asker<'_>, delay: Duration) -> Option<Self> {
+    /// An entry with an empty body, or `None` if the response may not be stored. `delay` is the time
+    /// from the request to the response.
+    pub fn new(head: &Response, inputs: &VaryInputs<'_>, delay: Duration) -> Option<Self> {
         let (lines, clock) = (FieldLines(&head.fields), SystemTime::now());
-        // A page made for a cookie is probably one user's, unless it says otherwise.
-        let assumed = asker.caching.lifetime.filter(|_| !asker.has_cookie());
+        // A response to a request with a cookie may be personal, so it gets no default lifetime.
+        let assumed = inputs.caching.lifetime.filter(|_| !inputs.has_cookie());
         let freshness = Freshness::of(head.status, lines, clock, delay, assumed)?;
-        // So is one that is never fresh, and a date would validate it for the next user too.
-        let is_personal = asker.has_cookie() && freshness.lifetime.is_zero();
+        // If such a response is never fresh, its date would revalidate it for the next user.
+        let is_personal = inputs.has_cookie() && freshness.lifetime.is_zero();
         if is_personal || lines.has("set-cookie") || head.is_event_stream() {
             return None;
         }
@@ -61,7 +62,7 @@ impl Entry {
             status: head.status,
             fields: fields.into_boxed_slice().into(),
             body: Bytes::new(),
-            selector: asker.selector(&vary),
+            variant_key: inputs.variant_key(&vary),
             vary,
             freshness,
             arrived: now(),
@@ -73,14 +74,14 @@ impl Entry {
         })
     }
 
-    /// The memory that it holds. Some fields are held twice.
+    /// The bytes of memory that the entry takes. Some fields are held twice.
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.body.len() + 2 * self.fields.len() + self.selector.len()
+        size_of::<Self>() + self.body.len() + 2 * self.fields.len() + self.variant_key.len()
     }
 
     #[inline]
-    pub fn suits(&self, asker: &Asker<'_>, selector: &Selector) -> bool {
-        self.selector == *selector && !(self.freshness.is_assumed && asker.has_cookie())
+    pub fn matches(&self, inputs: &VaryInputs<'_>, variant_key: &VariantKey) -> bool {
+        self.variant_key == *variant_key && !(self.freshness.is_assumed && inputs.has_cookie())
     }
 
     #[inline]
@@ -102,7 +103,7 @@ impl Entry {
             .is_some_and(|(ours, theirs)| opaque(ours) != opaque(theirs))
     }
 
-    /// Its head as a 304 has brought it up to date (section 3.2), with its body.
+    /// The stored response, with its fields updated from a 304 (section 3.2).
     pub fn updated_by(&self, not_modified: &Response) -> Response {
         let (mut fields, news) = (Vec::new(), FieldLines(&not_modified.fields));
         // These describe the stored bytes, which compression may have changed.
@@ -193,9 +194,9 @@ impl Entry {
     }
 }
 
-/// A response that was not stored, or a 304 if the client has it: the application never saw the
-/// client's conditions. Only a tag counts, since a date could be that of another user's page.
-pub fn unless_held(mut response: Response, request: &Request<'_>) -> Response {
+/// Turns an unstored response into a 304 if it matches the client's If-None-Match, which the
+/// application never saw. A date does not count, since it could be that of another user's page.
+pub fn not_modified_if_matched(mut response: Response, request: &Request<'_>) -> Response {
     let is_held = |etag| {
         let validators = Validators {
             etag: opaque(etag),

@@ -8,29 +8,30 @@ use bytes::Bytes;
 use highwater_http::{FieldLines, FieldsBuf, Request, RequestBuf, Status};
 use highwater_io::now;
 
-use super::entry::{Entry, unless_held};
-use super::key::Asker;
-use super::store::{Fill, STORE, UNSHARED, UNSHARED_AFTER_ERROR};
-use super::{Application, body, with_status};
+use super::entry::{Entry, not_modified_if_matched};
+use super::key::VaryInputs;
+use super::store::{CacheLock, HIT_FOR_MISS, HIT_FOR_MISS_AFTER_ERROR};
+use super::{NextHandler, body, with_status};
 use crate::config::Caching;
 use crate::message::{Body, Call, Response, Sender, Stream};
 
 /// A response that the cache keeps.
-struct Kept {
+struct Stored {
     entry: Arc<Entry>,
     /// The body, if it is still arriving. `entry` then has none.
     arriving: Option<Stream>,
 }
 
-/// The client of a fetch in the background.
-struct Nobody(Option<(SocketAddr, SocketAddr)>);
+/// Stands in for the client of a background fetch. It keeps the addresses of the request that
+/// started the fetch.
+struct NoClient(Option<(SocketAddr, SocketAddr)>);
 
 pub async fn for_client(
-    fill: Fill,
+    lock: CacheLock,
     stale: Option<Arc<Entry>>,
     caching: &Caching,
     call: &mut Call<'_>,
-    application: &impl Application,
+    next: &impl NextHandler,
 ) -> Response {
     let head = head_for(&call.request, stale.as_deref());
     let mut own = Call {
@@ -43,8 +44,8 @@ pub async fn for_client(
     } else {
         "fwd=miss"
     };
-    match fetch(fill, stale.as_ref(), caching, &mut own, application).await {
-        Ok(Kept { entry, arriving }) => {
+    match fetch(lock, stale.as_ref(), caching, &mut own, next).await {
+        Ok(Stored { entry, arriving }) => {
             let mut response = entry.serve(&call.request, &format!("{why}; stored"));
             if let Some(stream) = arriving.filter(|_| response.status == entry.status) {
                 response.body = Body::Stream(stream);
@@ -61,22 +62,22 @@ pub async fn for_client(
                     &call.request,
                     &format!("{why}; fwd-status={}", response.status.0),
                 ),
-                None => with_status(unless_held(response, &call.request), why),
+                None => with_status(not_modified_if_matched(response, &call.request), why),
             }
         }
     }
 }
 
 pub fn in_background(
-    fill: Fill,
+    lock: CacheLock,
     stale: Arc<Entry>,
     caching: &Caching,
     call: &Call<'_>,
-    application: &impl Application,
+    next: &impl NextHandler,
 ) {
     let head = head_for(&call.request, Some(&stale));
-    let (caching, origin, application) = (caching.clone(), call.origin, application.clone());
-    let sender = Nobody(call.sender.addresses());
+    let (caching, origin, next) = (caching.clone(), call.origin, next.clone());
+    let sender = NoClient(call.sender.addresses());
     highwater_io::spawn(async move {
         let mut call = Call {
             request: head.get(),
@@ -85,21 +86,21 @@ pub fn in_background(
             sender: &sender,
             trace: &RefCell::default(),
         };
-        let _ = fetch(fill, Some(&stale), &caching, &mut call, &application).await;
+        let _ = fetch(lock, Some(&stale), &caching, &mut call, &next).await;
     });
 }
 
-/// The error is a response that was not stored.
+/// The error is a response that is not being stored.
 async fn fetch(
-    fill: Fill,
+    lock: CacheLock,
     stale: Option<&Arc<Entry>>,
     caching: &Caching,
     call: &mut Call<'_>,
-    application: &impl Application,
-) -> Result<Kept, Response> {
+    next: &impl NextHandler,
+) -> Result<Stored, Response> {
     let (request, began) = (call.request, now());
-    let asker = Asker::new(caching, &request, call.origin);
-    let mut response = application.ask(call).await;
+    let inputs = VaryInputs::new(caching, &request, call.origin);
+    let mut response = next.ask(call).await;
     if let Some(stale) = stale.filter(|_| response.status == Status::NOT_MODIFIED) {
         response = if stale.differs_from(&response) {
             let head = head_for(&request, None);
@@ -108,31 +109,31 @@ async fn fetch(
                 body: None,
                 ..*call
             };
-            Box::pin(application.ask(&mut unconditional)).await
+            Box::pin(next.ask(&mut unconditional)).await
         } else {
             stale.updated_by(&response)
         };
     }
     let keeps_stale = is_error(response.status) && stale.is_some();
     let len = response.body.known_len().unwrap_or(0) as usize;
-    if let Some(entry) = Entry::new(&response, &asker, now() - began).filter(|_| !keeps_stale)
-        && let Some(charge) = STORE.memory.charge(len)
+    if let Some(entry) = Entry::new(&response, &inputs, now() - began).filter(|_| !keeps_stale)
+        && let Some(charge) = lock.cache.memory.charge(len)
     {
         let (entry, arriving) = match response.body {
             Body::Stream(stream) => {
                 let head = Arc::new(entry.clone());
-                (head, Some(body::tee(stream, entry, charge, fill)))
+                (head, Some(body::tee(stream, entry, charge, lock)))
             }
-            Body::Bytes(bytes) => (fill.store(entry, charge.hold(bytes.to_vec())), None),
-            Body::Empty => (fill.store(entry, Bytes::new()), None),
+            Body::Bytes(bytes) => (lock.store(entry, charge.hold(bytes.to_vec())), None),
+            Body::Empty => (lock.store(entry, Bytes::new()), None),
             _ => return Err(response),
         };
-        return Ok(Kept { entry, arriving });
+        return Ok(Stored { entry, arriving });
     }
     if is_error(response.status) {
-        fill.give_up(UNSHARED_AFTER_ERROR, None);
+        lock.give_up(HIT_FOR_MISS_AFTER_ERROR, None);
     } else {
-        fill.give_up(UNSHARED, stale);
+        lock.give_up(HIT_FOR_MISS, stale);
     }
     Err(response)
 }
@@ -163,12 +164,12 @@ fn head_for(request: &Request<'_>, stale: Option<&Entry>) -> RequestBuf {
     })
 }
 
-/// RFC 5861, section 4.
+/// The statuses for which `stale-if-error` applies (RFC 5861, section 4).
 fn is_error(status: Status) -> bool {
     matches!(status.0, 500 | 502 | 503 | 504)
 }
 
-impl Sender for Nobody {
+impl Sender for NoClient {
     fn send_interim(&self, _: Status, _: Bytes) {}
 
     fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {

@@ -8,14 +8,15 @@ use highwater_http::{FieldLines, Request, list};
 use crate::config::Caching;
 use crate::message::Origin;
 
-/// These differ for each client, and the request as it came does not show how.
-const UNKNOWABLE: [&str; 4] = ["*", "x-forwarded-for", "x-real-ip", "x-request-id"];
+/// A response that varies on any of these is not stored. The server itself sets these fields, to a
+/// different value for each client.
+const PER_CLIENT_FIELDS: [&str; 4] = ["*", "x-forwarded-for", "x-real-ip", "x-request-id"];
 
-/// The URL, with the target as it was written, since the application gets it so.
-pub struct Key(pub Vec<u8>);
+/// The URL. Its target is not normalised, since the application gets it as the client wrote it.
+pub struct CacheKey(pub Vec<u8>);
 
-/// A request, as far as it chooses among a URL's responses.
-pub struct Asker<'a> {
+/// What selects one variant of a URL.
+pub struct VaryInputs<'a> {
     pub caching: &'a Caching,
     pub request: &'a Request<'a>,
     pub origin: Origin,
@@ -25,19 +26,19 @@ pub struct Asker<'a> {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Vary(Vec<String>);
 
-/// Equal for requests that a response with a given [`Vary`] suits alike.
+/// The route, and a request's values of the fields in a [`Vary`].
 #[derive(Clone, PartialEq, Eq)]
-pub struct Selector {
+pub struct VariantKey {
     route: u64,
     values: Vec<u8>,
 }
 
-impl Key {
+impl CacheKey {
     pub fn of(request: &Request<'_>, origin: Origin) -> Self {
         Self(Self::with(request, origin, <[u8]>::to_vec))
     }
 
-    /// Shows a request's key to `look`, without allocating.
+    /// Calls `look` with a request's key, without allocating.
     #[inline]
     pub fn with<T>(request: &Request<'_>, origin: Origin, look: impl FnOnce(&[u8]) -> T) -> T {
         thread_local! {
@@ -61,7 +62,7 @@ impl Key {
     }
 
     /// The key of a path or URL in a response, unless that has another origin.
-    pub fn beside(&self, url: &[u8]) -> Option<Self> {
+    pub fn resolve(&self, url: &[u8]) -> Option<Self> {
         let origin = &self.0[..memchr::memchr_iter(b'/', &self.0).nth(2)?];
         let target = url.strip_prefix(origin).unwrap_or(url);
         let target = target.split(|&byte| byte == b'#').next()?;
@@ -71,7 +72,7 @@ impl Key {
     }
 }
 
-impl<'a> Asker<'a> {
+impl<'a> VaryInputs<'a> {
     pub fn new(caching: &'a Caching, request: &'a Request<'a>, origin: Origin) -> Self {
         Self {
             caching,
@@ -85,11 +86,11 @@ impl<'a> Asker<'a> {
     }
 
     #[inline]
-    pub fn selector(&self, vary: &Vary) -> Selector {
+    pub fn variant_key(&self, vary: &Vary) -> VariantKey {
         // A trusted proxy's fields reach the application, which seldom lists them in Vary. The
         // client's address does not split the cache, since then nothing would be shared.
         let forwarded = (self.caching.trusted_headers.iter().map(String::as_str))
-            .filter(|name| self.origin.is_forwarded && !UNKNOWABLE.contains(name));
+            .filter(|name| self.origin.is_forwarded && !PER_CLIENT_FIELDS.contains(name));
         let mut values = Vec::new();
         for name in vary.0.iter().map(String::as_str).chain(forwarded) {
             // Many applications read `_` in a name as `-`.
@@ -106,7 +107,7 @@ impl<'a> Asker<'a> {
                 values.push(b'\n');
             }
         }
-        Selector {
+        VariantKey {
             route: self.caching.route_id,
             values,
         }
@@ -114,7 +115,7 @@ impl<'a> Asker<'a> {
 }
 
 impl Vary {
-    /// `None` if no two requests can be known to be alike.
+    /// `None` if the response varies on something that differs for each client.
     pub fn of(lines: FieldLines<'_>) -> Option<Self> {
         let names = lines.named("vary").flat_map(list);
         let mut names: Vec<String> = names
@@ -122,12 +123,14 @@ impl Vary {
             .collect();
         names.sort();
         names.dedup();
-        let is_unknowable = names.iter().any(|name| UNKNOWABLE.contains(&name.as_str()));
-        (!is_unknowable).then_some(Self(names))
+        let is_per_client = names
+            .iter()
+            .any(|name| PER_CLIENT_FIELDS.contains(&name.as_str()));
+        (!is_per_client).then_some(Self(names))
     }
 }
 
-impl Selector {
+impl VariantKey {
     pub fn len(&self) -> usize {
         self.values.len()
     }

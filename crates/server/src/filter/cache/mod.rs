@@ -1,6 +1,6 @@
 //! A shared cache in front of an application, by RFC 9111.
 //!
-//! Whatever may belong to one user passes by: a request with credentials, and a response that is
+//! Whatever may belong to one user bypasses it: a request with credentials, and a response that is
 //! private or sets a cookie.
 
 mod body;
@@ -20,74 +20,76 @@ use crate::config::Caching;
 use crate::message::{Call, Origin, Response};
 use crate::telemetry::counters::{Counter, Counters};
 use entry::Entry;
-use key::{Asker, Key};
-use store::{Found, STORE};
-pub use store::{bytes_held, purge, set_size};
+use key::{CacheKey, VaryInputs};
+use store::Lookup;
+pub use store::ResponseCache;
 
 /// A request waits for others' fetches this many times, and then makes its own.
-const MOST_WAITS: usize = 2;
+const MAX_WAITS: usize = 2;
 
-/// What stands behind the cache.
-pub trait Application: Clone + 'static {
+/// The handler that the cache asks on a miss.
+pub trait NextHandler: Clone + 'static {
     async fn ask(&self, call: &mut Call<'_>) -> Response;
 }
 
-/// A fresh stored response.
+/// A fresh stored response, if there is one. It never waits.
 #[inline]
 pub fn fresh(
+    cache: &ResponseCache,
     caching: &Caching,
     request: &Request<'_>,
     origin: Origin,
     counters: Counters,
 ) -> Option<Response> {
-    let asker = Asker::new(caching, request, origin);
+    let inputs = VaryInputs::new(caching, request, origin);
     if !may_be_served(request) {
         return None;
     }
-    let entry = Key::with(request, origin, |key| STORE.fresh(key, &asker))?;
+    let entry = CacheKey::with(request, origin, |key| cache.fresh(key, &inputs))?;
     Some(hit(&entry, request, counters))
 }
 
 pub async fn respond(
+    cache: &Arc<ResponseCache>,
     caching: &Caching,
     call: &mut Call<'_>,
-    application: &impl Application,
+    next: &impl NextHandler,
     counters: Counters,
 ) -> Response {
     let (request, origin) = (call.request, call.origin);
-    let key = Key::of(&request, origin);
+    let key = CacheKey::of(&request, origin);
     if !may_be_served(&request) {
-        return pass_by(&key, call, application).await;
+        return bypass(cache, &key, call, next).await;
     }
-    let asker = Asker::new(caching, &request, origin);
+    let inputs = VaryInputs::new(caching, &request, origin);
     let may_fill = request.method == Method::Get
         && !request.fields.has(Known::Range)
         && !Directives::of(request.fields.named("cache-control")).no_store;
     if !may_fill {
-        return match STORE.fresh(&key.0, &asker) {
+        return match cache.fresh(&key.0, &inputs) {
             Some(entry) => hit(&entry, &request, counters),
-            None => pass_by(&key, call, application).await,
+            None => bypass(cache, &key, call, next).await,
         };
     }
     let (mut waits, mut has_waited) = (0, false);
     loop {
-        match STORE.find(&key.0, &asker, waits < MOST_WAITS) {
-            Found::Fresh(entry) if has_waited => {
+        match cache.find(&key.0, &inputs, waits < MAX_WAITS) {
+            Lookup::Fresh(entry) if has_waited => {
                 counters.add(Counter::ResponseCacheHits, 1);
                 return entry.serve(&request, "fwd=miss; collapsed");
             }
-            Found::Fresh(entry) => return hit(&entry, &request, counters),
-            Found::Usable(entry, fill) => {
-                if let Some(fill) = fill {
-                    fetch::in_background(fill, Arc::clone(&entry), caching, call, application);
+            Lookup::Fresh(entry) => return hit(&entry, &request, counters),
+            Lookup::Stale(entry, lock) => {
+                if let Some(lock) = lock {
+                    fetch::in_background(lock, Arc::clone(&entry), caching, call, next);
                 }
                 return hit(&entry, &request, counters);
             }
-            // A fetch whose client left has shown nothing, and one of the waiters makes the next.
-            Found::Coming(signal) => waits += usize::from(signal.wait().await),
-            Found::Wanted(stale, fill) => {
+            // A fetch that was cancelled does not count as a wait: a waiter takes it over.
+            Lookup::Pending(pending) => waits += usize::from(pending.wait().await),
+            Lookup::Miss(stale, lock) => {
                 counters.add(Counter::ResponseCacheMisses, 1);
-                return fetch::for_client(fill, stale, caching, call, application).await;
+                return fetch::for_client(lock, stale, caching, call, next).await;
             }
         }
         has_waited = true;
@@ -101,8 +103,9 @@ fn hit(entry: &Arc<Entry>, request: &Request<'_>, counters: Counters) -> Respons
     entry.serve(request, if is_fresh { "hit" } else { "hit; detail=stale" })
 }
 
-/// A field that Connection names is dropped on the way, so it would select a response that was
-/// made without it. If-Match and If-Unmodified-Since are the application's to judge (section 4.3.2).
+/// Whether the cache may answer this request. A field that Connection names never reaches the
+/// application, so it would select the wrong variant. Only the application may evaluate If-Match
+/// and If-Unmodified-Since (RFC 9111, section 4.3.2).
 #[inline]
 fn may_be_served(request: &Request<'_>) -> bool {
     let is_special = |(name, value): (&[u8], &[u8])| match name.len() {
@@ -119,26 +122,32 @@ fn may_be_served(request: &Request<'_>) -> bool {
         && !request.fields.iter().any(is_special)
 }
 
-/// An unsafe request that succeeds invalidates what it may have changed (section 4.4).
-async fn pass_by(key: &Key, call: &mut Call<'_>, application: &impl Application) -> Response {
-    let response = application.ask(call).await;
+/// Asks the application directly. An unsafe request that succeeds invalidates
+/// what it may have changed (section 4.4).
+async fn bypass(
+    cache: &ResponseCache,
+    key: &CacheKey,
+    call: &mut Call<'_>,
+    next: &impl NextHandler,
+) -> Response {
+    let response = next.ask(call).await;
     let request = &call.request;
     if request.method != Method::Other || request.method_name == "TRACE" {
         return with_status(response, "fwd=bypass");
     }
     if response.status.0 < 400 {
-        STORE.remove(&key.0);
+        cache.remove(&key.0);
         for name in ["location", "content-location"] {
             let others = FieldLines(&response.fields).named(name);
             others
-                .filter_map(|url| key.beside(url))
-                .for_each(|other| STORE.remove(&other.0));
+                .filter_map(|url| key.resolve(url))
+                .for_each(|other| _ = cache.remove(&other.0));
         }
     }
     with_status(response, "fwd=method")
 }
 
-/// RFC 9211.
+/// Adds Cache-Status (RFC 9211).
 fn with_status(response: Response, status: &str) -> Response {
     response.with_field(
         "Cache-Status",

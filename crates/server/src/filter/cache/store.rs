@@ -1,4 +1,4 @@
-//! The responses that a process holds, and the fetches that are under way for more.
+//! The table of stored responses, and of the fetches that are in progress.
 //!
 //! A fetch is stored only if it is still listed when it ends, so nothing that was purged or
 //! invalidated meanwhile comes back.
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -17,140 +17,151 @@ use foldhash::fast::RandomState;
 use highwater_io::now;
 
 use super::entry::Entry;
-use super::key::{Asker, Selector, Vary};
+use super::key::{VariantKey, Vary, VaryInputs};
 use super::memory::Memory;
 
-/// For this long after a response that could not be shared, requests do not wait for each other.
-pub const UNSHARED: Duration = Duration::from_secs(60);
-/// An error says less about the next response.
-pub const UNSHARED_AFTER_ERROR: Duration = Duration::from_secs(1);
-/// Each has its own lock and an equal share of the memory.
+/// For this long after an uncacheable response, requests for its URL are not collapsed.
+pub const HIT_FOR_MISS: Duration = Duration::from_secs(60);
+/// The same after an error, which says less about the next response.
+pub const HIT_FOR_MISS_AFTER_ERROR: Duration = Duration::from_secs(1);
+/// Each shard has its own lock and an equal share of the memory.
 const SHARDS: usize = 16;
-const MOST_VARIANTS: usize = 32;
-/// What the tables take for a URL, beside its bytes.
+const MAX_VARIANTS: usize = 32;
+/// The tables' overhead for each URL.
 const SLOT_BYTES: usize = 256;
 
-pub static STORE: LazyLock<Store> = LazyLock::new(Store::default);
-
+/// One process's cache, which all its workers and routes share.
 #[derive(Default)]
-pub struct Store {
+pub struct ResponseCache {
     shards: [Mutex<Shard>; SHARDS],
     hasher: RandomState,
-    pub memory: Arc<Memory>,
+    pub(super) memory: Arc<Memory>,
 }
 
 #[derive(Default)]
 struct Shard {
     slots: HashMap<Arc<[u8]>, Slot>,
-    /// Eviction takes the first that has not been used since it was last passed over.
-    line: BTreeMap<u64, Arc<[u8]>>,
+    /// Second-chance (CLOCK) eviction: the oldest URL goes, unless it was used since it was queued.
+    queue: BTreeMap<u64, Arc<[u8]>>,
     last_number: u64,
     bytes: usize,
 }
 
-/// One URL.
+/// The variants of one URL.
 #[derive(Default)]
 struct Slot {
+    /// Its position in the shard's queue.
     number: u64,
     is_used: bool,
-    /// That of all its entries.
+    /// The Vary that all of `entries` have.
     vary: Vary,
     entries: Vec<Arc<Entry>>,
-    fetches: Vec<(Selector, Arc<Signal>)>,
-    /// Until then a fetch is not worth waiting for, since the last one served nobody else. For
-    /// requests without a cookie and with one, which wait only for their own kind.
-    unshared_until: [Option<Instant>; 2],
+    fetches: Vec<(VariantKey, Arc<PendingFetch>)>,
+    /// Until then requests are not collapsed, since the last response was uncacheable. Requests
+    /// without a cookie (index 0) and with one (index 1) are collapsed separately.
+    hit_for_miss_until: [Option<Instant>; 2],
 }
 
-pub enum Found {
+pub enum Lookup {
     Fresh(Arc<Entry>),
-    /// Stale and allowed to be, with the task of validating it if nobody has that yet.
-    Usable(Arc<Entry>, Option<Fill>),
-    Coming(Arc<Signal>),
-    /// With any stale response.
-    Wanted(Option<Arc<Entry>>, Fill),
+    /// Within `stale-while-revalidate`. With a lock, the caller must revalidate it.
+    Stale(Arc<Entry>, Option<CacheLock>),
+    /// Another request is fetching it.
+    Pending(Arc<PendingFetch>),
+    /// The caller must fetch it. A stale entry, if there is one, can be revalidated.
+    Miss(Option<Arc<Entry>>, CacheLock),
 }
 
-/// The right to store one response. Dropping it releases whoever waits for that.
-pub struct Fill {
+/// The right to store one response. Dropping it wakes the requests that wait for that response.
+pub struct CacheLock {
+    pub cache: Arc<ResponseCache>,
     key: Vec<u8>,
-    signal: Arc<Signal>,
+    pending: Arc<PendingFetch>,
 }
 
-pub struct Signal {
-    /// `None` once it has been given.
+/// What collapsed requests wait on.
+pub struct PendingFetch {
+    /// `None` once the fetch has finished.
     waiters: Mutex<Option<Vec<Waker>>>,
     has_cookie: bool,
     was_answered: AtomicBool,
 }
 
-pub fn set_size(bytes: u64) {
-    STORE.memory.size.store(bytes as usize, Relaxed);
-}
+impl ResponseCache {
+    pub fn set_size(&self, bytes: u64) {
+        self.memory.size.store(bytes as usize, Relaxed);
+    }
 
-pub fn bytes_held() -> usize {
-    let stored = STORE.shards.iter().map(|shard| lock(shard).bytes);
-    stored.sum::<usize>() + STORE.memory.unstored()
-}
+    pub fn bytes_held(&self) -> usize {
+        let stored = self.shards.iter().map(|shard| lock(shard).bytes);
+        stored.sum::<usize>() + self.memory.unstored()
+    }
 
-/// Forgets a URL, or with a final `*` all that start so. Returns how many responses that was.
-pub fn purge(pattern: &[u8]) -> usize {
-    let Some(prefix) = pattern.strip_suffix(b"*") else {
-        return STORE.shard(pattern).remove(pattern);
-    };
-    let in_shard = |shard| {
-        let mut shard: MutexGuard<'_, Shard> = lock(shard);
-        let keys = shard.slots.keys().filter(|key| key.starts_with(prefix));
-        let keys: Vec<_> = keys.cloned().collect();
-        keys.iter().map(|key| shard.remove(key)).sum::<usize>()
-    };
-    STORE.shards.iter().map(in_shard).sum()
-}
+    /// Removes a URL, or with a final `*` all that start so. Returns how many responses that was.
+    pub fn purge(&self, pattern: &[u8]) -> usize {
+        let Some(prefix) = pattern.strip_suffix(b"*") else {
+            return self.remove(pattern);
+        };
+        let in_shard = |shard| {
+            let mut shard: MutexGuard<'_, Shard> = lock(shard);
+            let keys = shard.slots.keys().filter(|key| key.starts_with(prefix));
+            let keys: Vec<_> = keys.cloned().collect();
+            keys.iter()
+                .map(|key| shard.remove(key, &self.memory))
+                .sum::<usize>()
+        };
+        self.shards.iter().map(in_shard).sum()
+    }
 
-impl Store {
     #[inline]
-    pub fn fresh(&self, key: &[u8], asker: &Asker<'_>) -> Option<Arc<Entry>> {
+    pub(super) fn fresh(&self, key: &[u8], inputs: &VaryInputs<'_>) -> Option<Arc<Entry>> {
         let mut shard = self.shard(key);
         let slot = shard.slots.get_mut(key)?;
-        slot.entry_for(asker, &asker.selector(&slot.vary))
+        slot.entry_for(inputs, &inputs.variant_key(&slot.vary))
             .filter(|entry| entry.is_fresh(now()))
     }
 
-    pub fn find(&self, key: &[u8], asker: &Asker<'_>, may_wait: bool) -> Found {
+    pub(super) fn find(
+        self: &Arc<Self>,
+        key: &[u8],
+        inputs: &VaryInputs<'_>,
+        may_wait: bool,
+    ) -> Lookup {
         let mut shard = self.shard(key);
-        let slot = shard.slot(key);
-        let selector = asker.selector(&slot.vary);
-        let entry = slot.entry_for(asker, &selector);
-        let has_cookie = asker.has_cookie();
-        let under_way = (slot.fetches.iter())
-            .find(|(other, signal)| *other == selector && signal.has_cookie == has_cookie);
-        let under_way = under_way.map(|(_, signal)| Arc::clone(signal));
-        let unshared_until = slot.unshared_until[usize::from(has_cookie)];
-        let is_shared = may_wait && unshared_until.is_none_or(|until| now() >= until);
-        let fill = || {
-            let signal = Arc::new(Signal {
+        let slot = shard.slot(key, &self.memory);
+        let variant_key = inputs.variant_key(&slot.vary);
+        let entry = slot.entry_for(inputs, &variant_key);
+        let has_cookie = inputs.has_cookie();
+        let pending = (slot.fetches.iter())
+            .find(|(other, pending)| *other == variant_key && pending.has_cookie == has_cookie);
+        let pending = pending.map(|(_, pending)| Arc::clone(pending));
+        let hit_for_miss_until = slot.hit_for_miss_until[usize::from(has_cookie)];
+        let is_shared = may_wait && hit_for_miss_until.is_none_or(|until| now() >= until);
+        let new_lock = || {
+            let pending = Arc::new(PendingFetch {
                 waiters: Mutex::new(Some(Vec::new())),
                 has_cookie,
                 was_answered: AtomicBool::new(false),
             });
-            slot.fetches.push((selector, Arc::clone(&signal)));
-            Fill {
+            slot.fetches.push((variant_key, Arc::clone(&pending)));
+            CacheLock {
+                cache: Arc::clone(self),
                 key: key.to_vec(),
-                signal,
+                pending,
             }
         };
-        match (entry, under_way) {
-            (Some(entry), _) if entry.is_fresh(now()) => Found::Fresh(entry),
+        match (entry, pending) {
+            (Some(entry), _) if entry.is_fresh(now()) => Lookup::Fresh(entry),
             (Some(entry), other) if entry.is_within(now(), entry.freshness.while_revalidating) => {
-                Found::Usable(entry, other.is_none().then(fill))
+                Lookup::Stale(entry, other.is_none().then(new_lock))
             }
-            (_, Some(signal)) if is_shared => Found::Coming(signal),
-            (stale, _) => Found::Wanted(stale, fill()),
+            (_, Some(pending)) if is_shared => Lookup::Pending(pending),
+            (stale, _) => Lookup::Miss(stale, new_lock()),
         }
     }
 
-    pub fn remove(&self, key: &[u8]) {
-        self.shard(key).remove(key);
+    pub(super) fn remove(&self, key: &[u8]) -> usize {
+        self.shard(key).remove(key, &self.memory)
     }
 
     #[inline]
@@ -160,41 +171,41 @@ impl Store {
 }
 
 impl Shard {
-    fn slot(&mut self, key: &[u8]) -> &mut Slot {
+    fn slot(&mut self, key: &[u8], memory: &Memory) -> &mut Slot {
         if !self.slots.contains_key(key) {
             self.bytes += SLOT_BYTES + key.len();
-            self.evict();
-            self.line_up(key.into(), Slot::default());
+            self.evict(memory);
+            self.enqueue(key.into(), Slot::default());
         }
         self.slots.get_mut(key).expect("it was just made")
     }
 
-    fn line_up(&mut self, key: Arc<[u8]>, mut slot: Slot) {
+    fn enqueue(&mut self, key: Arc<[u8]>, mut slot: Slot) {
         self.last_number += 1;
         (slot.number, slot.is_used) = (self.last_number, false);
-        self.line.insert(slot.number, Arc::clone(&key));
+        self.queue.insert(slot.number, Arc::clone(&key));
         self.slots.insert(key, slot);
     }
 
-    fn remove(&mut self, key: &[u8]) -> usize {
+    fn remove(&mut self, key: &[u8], memory: &Memory) -> usize {
         let Some(slot) = self.slots.remove(key) else {
             return 0;
         };
-        self.line.remove(&slot.number);
+        self.queue.remove(&slot.number);
         self.bytes -= SLOT_BYTES + key.len() + slot.weight();
-        STORE.memory.stored.fetch_sub(slot.body_bytes(), Relaxed);
+        memory.stored.fetch_sub(slot.body_bytes(), Relaxed);
         slot.entries.len()
     }
 
-    fn evict(&mut self) {
-        while self.bytes > STORE.memory.store_size() / SHARDS
-            && let Some((_, key)) = self.line.pop_first()
+    fn evict(&mut self, memory: &Memory) {
+        while self.bytes > memory.store_size() / SHARDS
+            && let Some((_, key)) = self.queue.pop_first()
         {
             if self.slots[&key].is_used {
                 let slot = self.slots.remove(&key).expect("it was just seen");
-                self.line_up(key, slot);
+                self.enqueue(key, slot);
             } else {
-                self.remove(&key);
+                self.remove(&key, memory);
             }
         }
     }
@@ -202,11 +213,15 @@ impl Shard {
 
 impl Slot {
     #[inline]
-    fn entry_for(&mut self, asker: &Asker<'_>, selector: &Selector) -> Option<Arc<Entry>> {
+    fn entry_for(
+        &mut self,
+        inputs: &VaryInputs<'_>,
+        variant_key: &VariantKey,
+    ) -> Option<Arc<Entry>> {
         let entry = self
             .entries
             .iter()
-            .find(|entry| entry.suits(asker, selector))?;
+            .find(|entry| entry.matches(inputs, variant_key))?;
         self.is_used = true;
         Some(Arc::clone(entry))
     }
@@ -220,16 +235,16 @@ impl Slot {
     }
 }
 
-impl Fill {
+impl CacheLock {
     pub fn store(self, mut entry: Entry, body: Bytes) -> Arc<Entry> {
         entry.body = body;
         let entry = Arc::new(entry);
-        // One that must always be validated serves no request but its own.
-        let unshared = (!entry.is_fresh(now())).then_some(UNSHARED);
-        self.settle(unshared, |slot| {
+        // A response that is stale on arrival cannot serve the waiting requests.
+        let hit_for_miss = (!entry.is_fresh(now())).then_some(HIT_FOR_MISS);
+        self.settle(hit_for_miss, |slot| {
             slot.entries
-                .retain(|old| old.vary == entry.vary && old.selector != entry.selector);
-            if slot.entries.len() == MOST_VARIANTS {
+                .retain(|old| old.vary == entry.vary && old.variant_key != entry.variant_key);
+            if slot.entries.len() == MAX_VARIANTS {
                 slot.entries.remove(0);
             }
             slot.entries.push(Arc::clone(&entry));
@@ -240,11 +255,11 @@ impl Fill {
 
     /// Lets the requests that wait for this fetch go on by themselves. It can still be stored.
     pub fn release_waiters(&self) {
-        self.settle(Some(UNSHARED), |_| {});
-        self.signal.give();
+        self.settle(Some(HIT_FOR_MISS), |_| {});
+        self.pending.finish();
     }
 
-    /// Stores nothing, and has requests go their own ways for a time.
+    /// Stores nothing, removes `outdated`, and stops collapsing this URL's requests for `time`.
     pub fn give_up(self, time: Duration, outdated: Option<&Arc<Entry>>) {
         self.settle(Some(time), |slot| {
             slot.entries
@@ -252,51 +267,51 @@ impl Fill {
         });
     }
 
-    fn settle(&self, unshared: Option<Duration>, change: impl FnOnce(&mut Slot)) {
-        self.signal.was_answered.store(true, Relaxed);
+    fn settle(&self, hit_for_miss: Option<Duration>, change: impl FnOnce(&mut Slot)) {
+        self.pending.was_answered.store(true, Relaxed);
         self.change(|slot| {
             change(slot);
-            let kind = usize::from(self.signal.has_cookie);
-            slot.unshared_until[kind] = unshared.map(|time| now() + time);
+            let kind = usize::from(self.pending.has_cookie);
+            slot.hit_for_miss_until[kind] = hit_for_miss.map(|time| now() + time);
         });
     }
 
     fn change(&self, change: impl FnOnce(&mut Slot)) {
-        let shard = &mut *STORE.shard(&self.key);
+        let (shard, memory) = (&mut *self.cache.shard(&self.key), &self.cache.memory);
         let is_listed = |slot: &&mut Slot| {
             slot.fetches
                 .iter()
-                .any(|(_, it)| Arc::ptr_eq(it, &self.signal))
+                .any(|(_, it)| Arc::ptr_eq(it, &self.pending))
         };
         if let Some(slot) = shard.slots.get_mut(&self.key[..]).filter(is_listed) {
             shard.bytes -= slot.weight();
             let before = slot.body_bytes();
             change(slot);
-            STORE.memory.stored.fetch_add(slot.body_bytes(), Relaxed);
-            STORE.memory.stored.fetch_sub(before, Relaxed);
+            memory.stored.fetch_add(slot.body_bytes(), Relaxed);
+            memory.stored.fetch_sub(before, Relaxed);
             shard.bytes += slot.weight();
-            shard.evict();
+            shard.evict(memory);
         }
     }
 }
 
-impl Drop for Fill {
+impl Drop for CacheLock {
     fn drop(&mut self) {
         self.change(|slot| {
             slot.fetches
-                .retain(|(_, it)| !Arc::ptr_eq(it, &self.signal))
+                .retain(|(_, it)| !Arc::ptr_eq(it, &self.pending))
         });
-        self.signal.give();
+        self.pending.finish();
     }
 }
 
-impl Signal {
-    fn give(&self) {
+impl PendingFetch {
+    fn finish(&self) {
         let waiters = lock(&self.waiters).take();
         waiters.into_iter().flatten().for_each(Waker::wake);
     }
 
-    /// Whether the application answered.
+    /// Returns whether the application answered. It did not if the fetching request's client left.
     pub async fn wait(&self) -> bool {
         let mut seat: Option<usize> = None;
         poll_fn(|cx| {

@@ -1,11 +1,11 @@
-//! Starts a script on a helper, since loading a program may wait for a disk.
+//! Starts a script on a helper thread, since loading a program may wait for a disk.
 
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,38 +15,58 @@ use highwater_io::child::{Child, Launch};
 use highwater_io::{Helpers, Watched, now};
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use super::keeper::{Keeper, Run};
-use super::output::Pipe;
+use super::output::OutputPipe;
+use super::reaper::{Reaper, RunState};
 use crate::backend::{Blame, Failure, Place, Pool};
 use crate::handler::exchange::Exchange;
-use crate::handler::gateway::{ErrorLog, Job, Output, Script, Variables};
+use crate::handler::gateway::{ErrorLog, Script, ScriptOutput, ScriptRequest, Variables};
 use crate::message::spool::Spool;
 
 const CANNOT_START: Refusal = Refusal::new(Status::BAD_GATEWAY, "the script could not be started");
 
-static LAUNCHERS: LazyLock<Helpers> = LazyLock::new(|| Helpers::new("cgi", 4));
+/// The threads that start scripts, for all workers.
+#[derive(Clone)]
+pub struct Launcher(Arc<Helpers>);
+
+impl Default for Launcher {
+    fn default() -> Self {
+        Self(Arc::new(Helpers::new("cgi", 4)))
+    }
+}
 
 struct Started {
     child: Child,
-    bell: OwnedFd,
+    pidfd: OwnedFd,
     output: OwnedFd,
     errors: OwnedFd,
 }
 
 /// A script's process. Its launch is part of its output, so that it goes on if the client leaves.
 pub enum Process {
-    Starting(Pin<Box<dyn Future<Output = Result<Pipe, Failure>>>>),
-    Running(Pipe),
+    Starting(Pin<Box<dyn Future<Output = Result<OutputPipe, Failure>>>>),
+    Running(OutputPipe),
 }
 
-impl Process {
+impl Launcher {
     /// `slot` is one of the route's `max-processes`. It is given back when the script has ended.
-    pub fn start(job: Job, slot: Place, pool: Rc<Pool>, run_timeout: Duration) -> Self {
-        Self::Starting(Box::pin(start(job, slot, pool, run_timeout)))
+    pub fn start(
+        &self,
+        request: ScriptRequest,
+        slot: Place,
+        pool: Rc<Pool>,
+        run_timeout: Duration,
+    ) -> Process {
+        Process::Starting(Box::pin(start(
+            Arc::clone(&self.0),
+            request,
+            slot,
+            pool,
+            run_timeout,
+        )))
     }
 }
 
-impl Output for Process {
+impl ScriptOutput for Process {
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         loop {
             match self {
@@ -68,19 +88,20 @@ impl Output for Process {
 }
 
 async fn start(
-    job: Job,
-    process: Place,
+    helpers: Arc<Helpers>,
+    request: ScriptRequest,
+    slot: Place,
     pool: Rc<Pool>,
     run_timeout: Duration,
-) -> Result<Pipe, Failure> {
-    let mut log = ErrorLog::new(&job.script);
-    let (script, variables, body) = (job.script, job.variables, job.body.received);
+) -> Result<OutputPipe, Failure> {
+    let mut log = ErrorLog::new(&request.script);
+    let (script, variables, body) = (request.script, request.variables, request.body.received);
     let input = body.clone();
-    let started = LAUNCHERS
+    let started = helpers
         .run(move || launch(&script, &variables, &input))
         .await
         .map_err(|error| {
-            log.remark(&match error.kind() {
+            log.note(&match error.kind() {
                 io::ErrorKind::NotFound => {
                     "it, or the interpreter on its first line, is missing".into()
                 }
@@ -88,20 +109,20 @@ async fn start(
             });
             Failure::unsent(CANNOT_START, Blame::Backend, error)
         })?;
-    let run = Rc::new(Run::new(now() + run_timeout));
-    let keeper = Keeper {
+    let run = Rc::new(RunState::new(now() + run_timeout));
+    let reaper = Reaper {
         child: started.child,
-        bell: Watched::new(started.bell),
+        pidfd: Watched::new(started.pidfd),
         errors: Some(Watched::new(started.errors)),
         log,
         run: Rc::clone(&run),
         _body: body,
     };
     highwater_io::spawn(async move {
-        keeper.keep().await;
-        drop(process);
+        reaper.supervise().await;
+        drop(slot);
     });
-    Ok(Pipe::new(Watched::new(started.output), run, pool))
+    Ok(OutputPipe::new(Watched::new(started.output), run, pool))
 }
 
 fn launch(script: &Script, variables: &Variables, body: &Spool) -> io::Result<Started> {
@@ -118,15 +139,15 @@ fn launch(script: &Script, variables: &Variables, body: &Spool) -> io::Result<St
     };
     let child = launch.start()?;
     Ok(Started {
-        bell: child.bell()?,
+        pidfd: child.bell()?,
         child,
         output,
         errors,
     })
 }
 
-/// Our end, which does not block, and the script's, which does. Not sockets, on which a script
-/// could not open `/dev/stderr`.
+/// Returns the server's end, which is non-blocking, and the script's end. A socket pair would not
+/// do, since a script could not open it as `/dev/stderr`.
 fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     let (ours, theirs) = pipe_with(PipeFlags::CLOEXEC)?;
     rustix::io::ioctl_fionbio(&ours, true)?;

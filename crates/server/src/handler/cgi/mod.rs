@@ -1,36 +1,37 @@
 //! CGI/1.1 (RFC 3875): a process for each request.
 //!
-//! A request first takes a place under the learnt limit, as for any back end, and then one of the
-//! route's processes. A wait for that counts as the back end's own queue.
+//! A request first takes a permit, as for any back end, and then one of the route's
+//! `max-processes`. The limiter sees the wait for a process as the back end's own latency.
 
-mod keeper;
 mod launch;
 mod output;
+mod reaper;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::gateway::{self, Job};
+use super::gateway::{self, ScriptRequest};
 use crate::backend::{Group, Place, Pool};
 use crate::config::Cgi;
 use crate::message::spool::Storage;
 use crate::message::{Call, Response};
-use launch::Process;
+pub use launch::Launcher;
 
 pub async fn respond(
-    job: Job,
+    request: ScriptRequest,
     cgi: &Cgi,
     group: &Group,
     processes: &Group,
+    launcher: &Launcher,
     storage: &Arc<Storage>,
     call: &Call<'_>,
 ) -> Response {
-    let (run_timeout, is_head_request) = (cgi.run_timeout, job.is_head_request);
+    let (run_timeout, is_head_request) = (cgi.run_timeout, request.is_head_request);
     let attempt = async |place: Place, pool: Rc<Pool>| {
         let Some(process) = processes.admit().await else {
             return Ok(None);
         };
-        let output = Process::start(job, process, Rc::clone(&pool), run_timeout);
+        let output = launcher.start(request, process, Rc::clone(&pool), run_timeout);
         let response = gateway::relay(output, is_head_request, place, &pool, storage);
         response.await.map(Some)
     };

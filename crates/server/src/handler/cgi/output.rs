@@ -11,34 +11,34 @@ use highwater_io::child::Exit;
 use highwater_io::{Watched, now, poll_deadline};
 use rustix::buffer::spare_capacity;
 
-use super::keeper::Run;
+use super::reaper::RunState;
 use crate::backend::{Blame, Failure, Pool};
 
 const PIPE_BYTES: usize = 64 * 1024;
-/// A dying process closes its output just before it has a status. One that has none after this long
-/// has closed it on purpose.
-const DYING: Duration = Duration::from_secs(1);
+/// A crashing process closes its output just before its exit status is known. If there is no status
+/// after this long, the script has closed its output on purpose.
+const EXIT_STATUS_WAIT: Duration = Duration::from_secs(1);
 
-const OUT_OF_TIME: Refusal = Refusal::new(
+const RUN_TIMEOUT: Refusal = Refusal::new(
     Status::GATEWAY_TIMEOUT,
     "the script ran for longer than the run timeout",
 );
 const CRASHED: Refusal = Refusal::new(Status::BAD_GATEWAY, "the script was ended by a signal");
 
 /// Dropping it closes the pipe, and leaves the script one response timeout in which to end.
-pub struct Pipe {
+pub struct OutputPipe {
     pipe: Watched,
-    run: Rc<Run>,
+    run: Rc<RunState>,
     pool: Rc<Pool>,
     /// How long the script may be silent.
     timeout: Option<Duration>,
-    /// When the present wait for it began.
+    /// When the current wait for output began.
     waiting_since: Option<Instant>,
     closed_at: Option<Instant>,
 }
 
-impl Pipe {
-    pub fn new(pipe: Watched, run: Rc<Run>, pool: Rc<Pool>) -> Self {
+impl OutputPipe {
+    pub fn new(pipe: Watched, run: Rc<RunState>, pool: Rc<Pool>) -> Self {
         Self {
             pipe,
             run,
@@ -56,15 +56,15 @@ impl Pipe {
         ready!(poll_deadline(
             *self.waiting_since.get_or_insert_with(now) + timeout
         ));
-        self.run.leave(now());
+        self.run.close_output(now());
         Poll::Ready(Failure::new(Failure::SILENT, Blame::Backend))
     }
 
-    /// As [`Output::poll_data`](crate::handler::gateway::Output::poll_data).
+    /// As [`ScriptOutput::poll_data`](crate::handler::gateway::ScriptOutput::poll_data).
     pub fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         self.run.reader.set(Some(cx.waker().clone()));
         if self.run.is_killed.get() {
-            return Poll::Ready(Err(Failure::new(OUT_OF_TIME, Blame::Backend)));
+            return Poll::Ready(Err(Failure::new(RUN_TIMEOUT, Blame::Backend)));
         }
         let closed_at = match self.closed_at {
             Some(closed_at) => closed_at,
@@ -81,7 +81,7 @@ impl Pipe {
         match self.run.exit.get() {
             Some(Exit::Signal(_)) => Poll::Ready(Err(Failure::nonsense(CRASHED))),
             Some(Exit::Status(_)) => Poll::Ready(Ok(None)),
-            None => poll_deadline(closed_at + DYING).map(|()| Ok(None)),
+            None => poll_deadline(closed_at + EXIT_STATUS_WAIT).map(|()| Ok(None)),
         }
     }
 
@@ -90,9 +90,9 @@ impl Pipe {
     }
 }
 
-impl Drop for Pipe {
+impl Drop for OutputPipe {
     fn drop(&mut self) {
-        self.run.leave(now() + self.pool.limits.response);
+        self.run.close_output(now() + self.pool.limits.response);
     }
 }
 

@@ -76,12 +76,12 @@ impl Upload {
         }
     }
 
-    /// Whether all of it has been queued, or never will be.
+    /// Whether the whole body has been queued, or has been given up.
     pub fn is_over(&self) -> bool {
         self.rest.is_none() && !self.must_shut_down
     }
 
-    /// Ready once it is over. The error is the client's.
+    /// Ready when [`Self::is_over`]. An error means that the client's body was faulty or truncated.
     #[inline]
     pub fn poll_send(
         &mut self,
@@ -94,7 +94,7 @@ impl Upload {
                 let _ = ready!(transport.poll_shutdown(cx));
                 self.must_shut_down = false;
             } else if ready!(transport.poll_flush(cx)).is_err() {
-                // What it said before it closed may still be there to read.
+                // The back end has closed, but its response may still be there to read.
                 (self.rest, self.is_broken) = (None, true);
             } else if !self.queue_more(transport, cx)? {
                 self.awaits_client = self.is_streamed;

@@ -1,5 +1,5 @@
-//! What a script writes to its standard error, as lines of the server's log. Clients may have
-//! chosen the words, so they stay text, and there is a bound on them.
+//! Copies a script's standard error to the server's log. The text may come from a client, so
+//! control characters are escaped and the amount is limited.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -9,13 +9,14 @@ use highwater_io::now;
 use super::Script;
 use crate::telemetry::notice::{self, Throttle};
 
-const LONGEST_LINE: usize = 2048;
-const LINES_PER_REQUEST: usize = 50;
+const MAX_LINE_BYTES: usize = 2048;
+const MAX_LINES_PER_REQUEST: usize = 50;
 /// For each worker.
-const LINES_PER_SECOND: usize = 200;
+const MAX_LINES_PER_SECOND: usize = 200;
 
 thread_local! {
-    static SECOND: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
+    /// When the current second began, and the lines logged in it.
+    static WINDOW: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
     static FLOODS: Throttle = Throttle::default();
 }
 
@@ -42,10 +43,10 @@ impl ErrorLog {
 
     pub fn write(&mut self, text: &[u8]) {
         for part in text.split_inclusive(|&byte| byte == b'\n') {
-            if self.lines > LINES_PER_REQUEST {
+            if self.lines > MAX_LINES_PER_REQUEST {
                 return;
             }
-            let room = LONGEST_LINE - self.line.len();
+            let room = MAX_LINE_BYTES - self.line.len();
             self.line.extend_from_slice(&part[..part.len().min(room)]);
             if part.ends_with(b"\n") {
                 self.end_line();
@@ -53,8 +54,8 @@ impl ErrorLog {
         }
     }
 
-    /// Adds a line of the server's own.
-    pub fn remark(&mut self, text: &str) {
+    /// Logs a message of the server's own about this script.
+    pub fn note(&mut self, text: &str) {
         self.end_line();
         self.post(text);
     }
@@ -64,7 +65,7 @@ impl ErrorLog {
         self.line.clear();
         if !line.is_empty() {
             self.lines += 1;
-            match self.lines > LINES_PER_REQUEST {
+            match self.lines > MAX_LINES_PER_REQUEST {
                 true => self.post("the rest of its errors are left out"),
                 false => self.post(&line),
             }
@@ -72,12 +73,12 @@ impl ErrorLog {
     }
 
     fn post(&self, text: &str) {
-        let present = SECOND
+        let present = WINDOW
             .get()
             .filter(|(began, _)| now() - *began < Duration::from_secs(1));
         let (began, count) = present.unwrap_or((now(), 0));
-        if count < LINES_PER_SECOND {
-            SECOND.set(Some((began, count + 1)));
+        if count < MAX_LINES_PER_SECOND {
+            WINDOW.set(Some((began, count + 1)));
             notice::post(format!("script {}: {text}", escape(&self.script)));
         } else {
             FLOODS.with(|floods| {

@@ -1,7 +1,7 @@
 //! What FastCGI and CGI share (RFC 3875): which script runs, what it is told, and its response.
 
 mod error_log;
-mod reply;
+mod response;
 mod script;
 mod variables;
 
@@ -13,20 +13,20 @@ use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Call, Response};
 use crate::routing::Matched;
 pub use error_log::ErrorLog;
-pub use reply::{Output, relay};
+pub use response::{ScriptOutput, relay};
 pub use script::Script;
 pub use variables::Variables;
 
 /// A request whose script has been found, and whose body has a known length.
-pub struct Job {
+pub struct ScriptRequest {
     pub script: Script,
     pub variables: Variables,
     pub body: RequestBody,
     pub is_head_request: bool,
 }
 
-impl Job {
-    /// The error is the answer to a request that goes no further.
+impl ScriptRequest {
+    /// Finds the script and receives the body. The error is the response for the client.
     pub async fn prepare(
         gateway: &Gateway,
         files: &Files,

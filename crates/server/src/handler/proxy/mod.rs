@@ -1,10 +1,10 @@
 //! The reverse proxy: HTTP/1.1 to a route's back ends.
 
-mod download;
+mod body;
 mod fields;
 mod head;
-mod reply;
 mod request;
+mod response;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,10 +18,10 @@ use crate::config::Proxy;
 use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Body, Call, Response};
 use crate::routing::Matched;
-use download::BodyReader;
+use body::BodyReader;
 use head::{BodyInfo, HeadReader};
-use reply::Translation;
-use request::Head;
+use request::BackendRequest;
+use response::ResponseRewriter;
 
 const UNASKED_SWITCH: Refusal = Refusal::new(
     Status::BAD_GATEWAY,
@@ -53,7 +53,7 @@ pub async fn respond(
         }
         None => {}
     }
-    let head = Head {
+    let head = BackendRequest {
         proxy,
         request: &request,
         matched,
@@ -77,14 +77,14 @@ pub async fn respond(
             Some(body) => Upload::begin(body, head.body_encoding(), &mut connection.stream),
             None => Upload::default(),
         };
-        let translation = Translation {
+        let rewriter = ResponseRewriter {
             host: request.host,
             authority: pool.config.authority(),
             prefix: head.stripped_prefix(),
-            is_prefix_told: head.tells_prefix(),
+            is_prefix_sent: head.sends_prefix(),
         };
         let on_head = |head: &ResponseHead<'_>| {
-            let (status, fields) = (head.status, translation.fields(head));
+            let (status, fields) = (head.status, rewriter.fields(head));
             // The client's connection sends its own 100.
             if !head::is_final(status) && status != Status::CONTINUE {
                 call.sender.send_interim(status, fields.clone());

@@ -1,4 +1,4 @@
-//! The head that a back end is sent.
+//! Writes the request head that a back end gets.
 
 use std::io::Write;
 
@@ -24,20 +24,20 @@ const REPLACED: [&[u8]; 8] = [
     b"x-forwarded-host",
 ];
 
-pub struct Head<'a> {
+pub struct BackendRequest<'a> {
     pub proxy: &'a Proxy,
     pub request: &'a Request<'a>,
     pub matched: &'a Matched<'a>,
     pub origin: Origin,
     pub id: u128,
     pub upgrade: Option<&'a [u8]>,
-    /// In place of the client's.
+    /// Replaces the client's `Max-Forwards`.
     pub max_forwards: Option<u64>,
-    /// `Some(None)` is a body in chunks.
+    /// `None` is no body, and `Some(None)` is a chunked body.
     pub body_len: Option<Option<u64>>,
 }
 
-impl Head<'_> {
+impl BackendRequest<'_> {
     /// The decoded prefix that the back end does not see.
     pub fn stripped_prefix(&self) -> &[u8] {
         match self.proxy.strips_prefix {
@@ -46,12 +46,12 @@ impl Head<'_> {
         }
     }
 
-    /// Whether `X-Forwarded-Prefix` gives the back end that prefix.
-    pub fn tells_prefix(&self) -> bool {
-        !self.stripped_prefix().is_empty() && !self.is_set(b"x-forwarded-prefix")
+    /// Whether the stripped prefix is sent in `X-Forwarded-Prefix`.
+    pub fn sends_prefix(&self) -> bool {
+        !self.stripped_prefix().is_empty() && !self.is_set_by_route(b"x-forwarded-prefix")
     }
 
-    /// `authority` stands in for a host that the client did not give.
+    /// `authority` is sent as the Host if the client gave none.
     pub fn write(&self, authority: &str, out: &mut Vec<u8>) {
         out.extend_from_slice(self.request.method_name.as_bytes());
         out.push(b' ');
@@ -68,7 +68,7 @@ impl Head<'_> {
             let is_forged = self.may_be_forged(name);
             let is_replaced = is_one_of(name, &REPLACED)
                 || (self.max_forwards.is_some() && name.eq_ignore_ascii_case(b"max-forwards"));
-            !(hop.contains(name) || is_replaced || is_forged || self.is_set(name))
+            !(hop.contains(name) || is_replaced || is_forged || self.is_set_by_route(name))
         });
         if let Some(hops) = self.max_forwards {
             self.write_unless_set(out, "Max-Forwards", hops.to_string().as_bytes());
@@ -79,7 +79,7 @@ impl Head<'_> {
                 fields::write(out, name, value.as_bytes());
             }
         }
-        self.write_hop(out);
+        self.write_hop_by_hop(out);
         out.extend_from_slice(b"\r\n");
     }
 
@@ -94,9 +94,9 @@ impl Head<'_> {
         Encoding::Chunked(Box::new(move |trailers, out| {
             let hop = HopByHop::of(FieldLines(&connection_lines).named("connection"));
             FieldLines(trailers).copy_if(out, |name, _| {
-                let is_set =
+                let is_set_by_route =
                     (set_by_route.iter()).any(|(set, _)| is_same_name(name, set.as_bytes()));
-                !(is_set
+                !(is_set_by_route
                     || is_forwarding_field(name)
                     || is_one_of(name, &REPLACED)
                     || hop.contains(name))
@@ -125,12 +125,12 @@ impl Head<'_> {
         }
     }
 
-    /// One address and never a list, so an application is right whichever end of it it reads.
+    /// `X-Forwarded-For` is one address, so an application may read either end of the list.
     fn write_forwarding(&self, host: &[u8], out: &mut Vec<u8>) {
         if let Some(client) = self
             .origin
             .client
-            .filter(|_| !self.is_set(b"x-forwarded-for"))
+            .filter(|_| !self.is_set_by_route(b"x-forwarded-for"))
         {
             let _ = write!(out, "X-Forwarded-For: {}\r\n", client.to_canonical());
         }
@@ -147,7 +147,7 @@ impl Head<'_> {
             "X-Forwarded-Host",
             first_host.flatten().unwrap_or(host),
         );
-        if self.tells_prefix() {
+        if self.sends_prefix() {
             let mut encoded = Vec::new();
             path::encode(self.stripped_prefix(), &mut encoded);
             fields::write(out, "X-Forwarded-Prefix", &encoded);
@@ -157,7 +157,7 @@ impl Head<'_> {
     }
 
     /// The fields that belong to the connection to the back end.
-    fn write_hop(&self, out: &mut Vec<u8>) {
+    fn write_hop_by_hop(&self, out: &mut Vec<u8>) {
         let request = self.request;
         match self.body_len {
             Some(Some(len)) => {
@@ -185,7 +185,7 @@ impl Head<'_> {
 
     #[inline]
     fn write_unless_set(&self, out: &mut Vec<u8>, name: &str, value: &[u8]) {
-        if !self.is_set(name.as_bytes()) {
+        if !self.is_set_by_route(name.as_bytes()) {
             fields::write(out, name, value);
         }
     }
@@ -196,9 +196,9 @@ impl Head<'_> {
         self.origin.may_be_forged(name, trusted)
     }
 
-    /// Whether the route decides this field.
+    /// Whether the route's `request-headers` set or remove this field.
     #[inline]
-    fn is_set(&self, name: &[u8]) -> bool {
+    fn is_set_by_route(&self, name: &[u8]) -> bool {
         let mut given = self.proxy.request_fields.iter();
         given.any(|(other, _)| is_same_name(name, other.as_bytes()))
     }

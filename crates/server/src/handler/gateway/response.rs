@@ -25,8 +25,8 @@ const MAX_DISCARD_BYTES: usize = 256 * 1024;
 const NO_HEAD: Refusal = Refusal::new(Status::BAD_GATEWAY, "the script ended without a whole head");
 
 /// A running script's standard output.
-pub trait Output: 'static {
-    /// Never empty. `None` once the script has finished it, and from then on.
+pub trait ScriptOutput: 'static {
+    /// The next bytes, never empty. `None` at the end of the output.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>>;
 
     /// As [`Download::allow_silence`].
@@ -36,7 +36,7 @@ pub trait Output: 'static {
     fn exchange(&self) -> Option<&Exchange>;
 }
 
-struct ResponseReader<O: Output> {
+struct ResponseReader<O: ScriptOutput> {
     /// `None` once it has ended.
     output: Option<O>,
     head: HeadReader,
@@ -48,7 +48,7 @@ struct ResponseReader<O: Output> {
 
 /// Returns once the response has begun.
 pub async fn relay(
-    output: impl Output,
+    output: impl ScriptOutput,
     is_head_request: bool,
     permit: Place,
     pool: &Rc<Pool>,
@@ -74,7 +74,7 @@ pub async fn relay(
     })
 }
 
-/// The response without its content, and the length of that if the script gave one.
+/// The response without its body, and the script's `Content-Length` if it gave one.
 fn translate(head: Head) -> (Response, Option<u64>) {
     match head {
         Head::Document {
@@ -105,7 +105,7 @@ fn translate(head: Head) -> (Response, Option<u64>) {
     }
 }
 
-impl<O: Output> ResponseReader<O> {
+impl<O: ScriptOutput> ResponseReader<O> {
     /// Afterwards none of the body is needed, until the caller sets `left`.
     fn poll_head(
         &mut self,
@@ -133,7 +133,7 @@ impl<O: Output> ResponseReader<O> {
     }
 }
 
-impl<O: Output> AwaitsHead for ResponseReader<O> {
+impl<O: ScriptOutput> AwaitsHead for ResponseReader<O> {
     fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>> {
         self.poll_head(cx).map_ok(|(response, _)| response.status)
     }
@@ -143,7 +143,7 @@ impl<O: Output> AwaitsHead for ResponseReader<O> {
     }
 }
 
-impl<O: Output> Download for ResponseReader<O> {
+impl<O: ScriptOutput> Download for ResponseReader<O> {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Failure>> {
         if self.left == Some(0) {
             // The end of the output has usually arrived too, which saves the task that discards.
@@ -170,7 +170,7 @@ impl<O: Output> Download for ResponseReader<O> {
     }
 }
 
-impl<O: Output> Drop for ResponseReader<O> {
+impl<O: ScriptOutput> Drop for ResponseReader<O> {
     fn drop(&mut self) {
         let Some(mut output) = self.output.take().filter(|_| self.left == Some(0)) else {
             return;

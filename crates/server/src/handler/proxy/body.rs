@@ -80,7 +80,8 @@ impl BodyReader {
         Poll::Ready(Ok(None))
     }
 
-    /// A back end that has closed its half of a tunnel may still be listening.
+    /// Ends a body that the back end's close delimits. In a tunnel the back end may still be
+    /// reading, so the client's half goes on in a task of its own.
     fn finish_at_close(&mut self) {
         let Some(mut exchange) = self.exchange.take().filter(|_| self.is_tunnel) else {
             return;

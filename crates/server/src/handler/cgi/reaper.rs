@@ -1,5 +1,5 @@
-//! A task that sees a script's process to its end, whatever becomes of the request: it logs its
-//! errors, kills its group when its time is up, and reaps it.
+//! A task for each script's process, which outlives the request. It logs the script's errors, kills
+//! its process group at the deadline, and reaps it.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -17,65 +17,65 @@ use super::output::poll_read;
 use crate::handler::gateway::ErrorLog;
 use crate::message::spool::Spool;
 
-pub struct Keeper {
+pub struct Reaper {
     pub child: Child,
-    /// Has input once the child has ended.
-    pub bell: Watched,
-    /// `None` after its end.
+    /// Becomes readable when the child has exited.
+    pub pidfd: Watched,
+    /// The script's standard error. `None` once it has closed.
     pub errors: Option<Watched>,
     pub log: ErrorLog,
-    pub run: Rc<Run>,
-    /// It takes room on the disk for as long as the script has it open.
+    pub run: Rc<RunState>,
+    /// Keeps the request's body counted against the spool's quota while the script has it open.
     pub _body: Spool,
 }
 
-/// What the keeper and the reader of the output tell each other.
-pub struct Run {
+/// The state that the reaper shares with the reader of the script's output.
+pub struct RunState {
     deadline: Cell<Instant>,
-    /// Until the reader has gone, a child of the script may be the one that writes.
+    /// While output is being read the script is not reaped, since a child of it may still write.
     has_reader: Cell<bool>,
     pub is_killed: Cell<bool>,
     pub exit: Cell<Option<Exit>>,
-    keeper: Cell<Option<Waker>>,
+    reaper: Cell<Option<Waker>>,
     pub reader: Cell<Option<Waker>>,
 }
 
-impl Run {
+impl RunState {
     pub fn new(deadline: Instant) -> Self {
         Self {
             deadline: Cell::new(deadline),
             has_reader: Cell::new(true),
             is_killed: Cell::new(false),
             exit: Cell::new(None),
-            keeper: Cell::new(None),
+            reaper: Cell::new(None),
             reader: Cell::new(None),
         }
     }
 
-    /// Says that the reader has gone, and by when the script has to end.
-    pub fn leave(&self, deadline: Instant) {
+    /// Records that the output is no longer read, and that the script must exit by `deadline`.
+    pub fn close_output(&self, deadline: Instant) {
         self.has_reader.set(false);
         self.deadline.set(self.deadline.get().min(deadline));
-        wake(&self.keeper);
+        wake(&self.reaper);
     }
 }
 
-impl Keeper {
-    pub async fn keep(mut self) {
+impl Reaper {
+    pub async fn supervise(mut self) {
         let exit = poll_fn(|cx| self.poll_end(cx)).await;
         match exit {
-            _ if self.run.is_killed.get() => self.log.remark("killed, since its time was up"),
-            // That is how a script learns that its client has left.
+            _ if self.run.is_killed.get() => self.log.note("killed, since its time was up"),
+            // SIGPIPE only means that the client has left.
             Exit::Signal(signal) if signal == Signal::PIPE.as_raw() => {}
-            Exit::Signal(signal) => self.log.remark(&format!("ended by signal {signal}")),
+            Exit::Signal(signal) => self.log.note(&format!("ended by signal {signal}")),
             Exit::Status(0) => {}
-            Exit::Status(status) => self.log.remark(&format!("ended with status {status}")),
+            Exit::Status(status) => self.log.note(&format!("ended with status {status}")),
         }
     }
 
     fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Exit> {
         let run = Rc::clone(&self.run);
-        run.keeper.set(Some(cx.waker().clone()));
+        run.reaper.set(Some(cx.waker().clone()));
         if !run.is_killed.get() && poll_deadline(run.deadline.get()).is_ready() {
             self.child.kill();
             run.is_killed.set(true);
@@ -83,10 +83,10 @@ impl Keeper {
         }
         if run.exit.get().is_none()
             && let Poll::Ready(exit) = self
-                .bell
+                .pidfd
                 .poll(cx, |_| self.child.exit().ok_or(Errno::AGAIN))
         {
-            // One that cannot be watched is killed when it is dropped.
+            // If the pidfd fails, the child is killed when `self.child` is dropped.
             run.exit
                 .set(Some(exit.unwrap_or(Exit::Signal(Signal::KILL.as_raw()))));
             wake(&run.reader);
@@ -99,7 +99,7 @@ impl Keeper {
         exit.map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// One read, which takes all that a pipe holds.
+    /// Makes one read, which takes all that a pipe can hold.
     fn read_errors(&mut self, cx: &mut Context<'_>) {
         match self.errors.as_ref().map(|errors| poll_read(errors, cx)) {
             Some(Poll::Ready(Ok(Some(text)))) => {

@@ -1,4 +1,5 @@
-//! From a back end's head to the client's.
+//! Rewrites a back end's response fields for the client: drops hop-by-hop fields, and corrects
+//! `Location`.
 
 use bytes::Bytes;
 use highwater_http::hop::HopByHop;
@@ -6,14 +7,16 @@ use highwater_http::{ResponseHead, Status, path};
 
 use super::fields;
 
-/// How the back end's view of the site differs from the client's.
-pub struct Translation<'a> {
+/// How the back end's URLs differ from the client's.
+pub struct ResponseRewriter<'a> {
+    /// The Host that the client asked for.
     pub host: &'a [u8],
+    /// The back end's own host and port.
     pub authority: &'a str,
-    /// Decoded. The back end's paths lack it.
+    /// The decoded path prefix that `strip-prefix` has removed.
     pub prefix: &'a [u8],
-    /// Whether the back end was told the prefix, and so may have added it itself.
-    pub is_prefix_told: bool,
+    /// Whether `X-Forwarded-Prefix` was sent, so that the back end may have added the prefix itself.
+    pub is_prefix_sent: bool,
 }
 
 /// A URL that names its host.
@@ -21,12 +24,12 @@ struct Url<'a> {
     /// Up to the end of the host and port.
     origin: &'a [u8],
     authority: &'a [u8],
-    /// The scheme's, with its colon. Empty if it has no scheme.
+    /// Such as `:80`. Empty for a URL without a scheme.
     default_port: &'static [u8],
     rest: &'a [u8],
 }
 
-impl Translation<'_> {
+impl ResponseRewriter<'_> {
     pub fn fields(&self, head: &ResponseHead<'_>) -> Bytes {
         let lines = head.fields;
         let (hop, mut out) = (
@@ -55,7 +58,7 @@ impl Translation<'_> {
         out.into()
     }
 
-    /// Where the client must go to get what the back end means, if that is not `given`.
+    /// The client's form of the back end's `Location`. `None` if `given` needs no change.
     fn location(&self, given: &[u8]) -> Option<Vec<u8>> {
         let (origin, rest) = match Url::parse(given) {
             None if given.starts_with(b"/") => (&b""[..], given),
@@ -72,7 +75,7 @@ impl Translation<'_> {
         let mut location = origin.to_vec();
         path::encode(self.prefix, &mut location);
         let after_prefix = rest.strip_prefix(&location[origin.len()..]);
-        if self.is_prefix_told && matches!(after_prefix, Some([] | [b'/' | b'?' | b'#', ..])) {
+        if self.is_prefix_sent && matches!(after_prefix, Some([] | [b'/' | b'?' | b'#', ..])) {
             location.truncate(origin.len());
         }
         if !rest.starts_with(b"/") {
@@ -103,7 +106,7 @@ impl<'a> Url<'a> {
         })
     }
 
-    /// The scheme's own port is the same as none (RFC 9110, section 4.2.3).
+    /// The scheme's default port is equal to no port (RFC 9110, section 4.2.3).
     fn is_at(&self, authority: &[u8]) -> bool {
         let [own, other] = [self.authority, authority].map(|authority| {
             authority

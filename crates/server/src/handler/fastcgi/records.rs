@@ -1,4 +1,4 @@
-//! A response's records. Only the last one says that the output is complete.
+//! Decodes a FastCGI response's records. The output is complete only after `END_REQUEST`.
 
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -9,11 +9,11 @@ use highwater_io::{now, poll_deadline};
 
 use crate::backend::{Blame, Failure, Latecomer};
 use crate::handler::exchange::Exchange;
-use crate::handler::gateway::{ErrorLog, Output};
+use crate::handler::gateway::{ErrorLog, ScriptOutput};
 
-/// A new connection that has no answer after this long may be waiting for a process that a kept one
-/// occupies. A script that takes as long gains nothing from a kept connection anyway.
-const LATE: Duration = Duration::from_millis(5);
+/// A new connection with no answer after this long may be waiting for a process that a pooled
+/// connection occupies, so pooling pauses. A script this slow gains nothing from pooling anyway.
+const SLOW_ANSWER: Duration = Duration::from_millis(5);
 
 pub struct RecordReader {
     /// `None` after the last record.
@@ -23,11 +23,11 @@ pub struct RecordReader {
     decoder: Decoder,
     errors: ErrorLog,
     keep_alive: bool,
-    /// `None` once the back end has said anything.
-    unanswered: Option<Unanswered>,
+    /// `None` once the back end has sent anything.
+    first_byte: Option<FirstByteWait>,
 }
 
-struct Unanswered {
+struct FirstByteWait {
     since: Instant,
     may_retry: bool,
     latecomer: Option<Latecomer>,
@@ -41,7 +41,7 @@ impl RecordReader {
             decoder: Decoder::default(),
             errors,
             keep_alive,
-            unanswered: Some(Unanswered {
+            first_byte: Some(FirstByteWait {
                 since: now(),
                 may_retry,
                 latecomer: None,
@@ -53,24 +53,24 @@ impl RecordReader {
         let exchange = self.exchange.as_mut().expect("the response has not ended");
         let is_reused = exchange.connection.is_reused;
         if let Some(wait) = self
-            .unanswered
+            .first_byte
             .as_mut()
             .filter(|_| self.keep_alive && !is_reused)
             && wait.latecomer.is_none()
-            && poll_deadline(wait.since + LATE).is_ready()
+            && poll_deadline(wait.since + SLOW_ANSWER).is_ready()
         {
             wait.latecomer = Some(exchange.connection.pool.backend.latecomer());
         }
         let filled = ready!(exchange.poll_fill(cx))?;
-        let unanswered = self.unanswered.take();
+        let first_byte = self.first_byte.take();
         if let Ok(true) = filled {
             self.input = exchange.connection.stream.take_input();
             return Poll::Ready(Ok(()));
         }
-        let may_retry = unanswered.as_ref().is_some_and(|wait| wait.may_retry);
+        let may_retry = first_byte.as_ref().is_some_and(|wait| wait.may_retry);
         let failure = exchange
             .connection
-            .closed_early(unanswered.is_none(), may_retry);
+            .closed_early(first_byte.is_none(), may_retry);
         Poll::Ready(Err(failure.because(filled.err())))
     }
 
@@ -84,7 +84,7 @@ impl RecordReader {
     }
 }
 
-impl Output for RecordReader {
+impl ScriptOutput for RecordReader {
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         while self.exchange.is_some() {
             if self.input.is_empty() {
