@@ -10,7 +10,7 @@ use highwater_admission::Rate;
 use super::Networks;
 
 /// A route shares with the route around it each guard that it does not set.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Guards {
     pub allow: Option<Arc<Networks>>,
     pub deny: Option<Arc<Networks>>,
@@ -18,7 +18,7 @@ pub struct Guards {
     pub rate_limit: Option<RateLimit>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Auth {
     /// The value of `WWW-Authenticate`.
     pub challenge: String,
@@ -27,7 +27,7 @@ pub struct Auth {
 }
 
 /// A well-formed hash of a password.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub enum Password {
     Bcrypt(Arc<str>),
     Argon2(Arc<str>),
@@ -40,6 +40,12 @@ pub struct RateLimit {
     pub id: u64,
 }
 
+impl PartialEq for RateLimit {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
 impl Guards {
     pub fn is_empty(&self) -> bool {
         self.rate_limit.is_none() && self.admits_all_of(&Self::default())
@@ -47,12 +53,14 @@ impl Guards {
 
     /// Whether whoever passes `other` is sure to pass these, rates aside.
     pub fn admits_all_of(&self, other: &Self) -> bool {
-        fn implied<T>(own: &Option<Arc<T>>, other: &Option<Arc<T>>) -> bool {
-            own.is_none() || own.as_ref().map(Arc::as_ptr) == other.as_ref().map(Arc::as_ptr)
-        }
-        implied(&self.allow, &other.allow)
-            && implied(&self.deny, &other.deny)
-            && implied(&self.auth, &other.auth)
+        let has_users_of = |own: &Arc<Auth>, other: &Arc<Auth>| {
+            own == other
+                || (other.users.iter()).all(|(name, hash)| own.users.get(name) == Some(hash))
+        };
+        (self.allow.is_none() || self.allow == other.allow)
+            && (self.deny.is_none() || self.deny == other.deny)
+            && (self.auth.as_ref())
+                .is_none_or(|own| other.auth.as_ref().is_some_and(|it| has_users_of(own, it)))
     }
 
     pub fn admits(&self, client: Option<IpAddr>) -> bool {

@@ -44,6 +44,15 @@ pub struct Acme {
     pub challenges: Vec<Challenge>,
 }
 
+impl Acme {
+    /// Where the account and the certificates of this authority are kept.
+    pub fn folder(&self) -> PathBuf {
+        let name = self.directory.trim_start_matches("https://");
+        let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '.';
+        self.storage.join(name.replace(is_odd, "-"))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Challenge {
     TlsAlpn,

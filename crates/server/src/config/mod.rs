@@ -9,6 +9,7 @@ mod networks;
 mod paths;
 mod pattern;
 mod process;
+pub mod protection;
 mod responses;
 mod routes;
 mod scripts;

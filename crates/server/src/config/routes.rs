@@ -56,7 +56,7 @@ impl Routes {
         visit: impl FnMut(&'a Route),
     ) {
         if self.all.len() <= FEW {
-            let guarded = self.iter().filter(|route| route.guards.is_some());
+            let guarded = self.iter().filter(|route| route.is_restricted());
             return guarded.for_each(visit);
         }
         let lower = path.to_ascii_lowercase();
@@ -78,7 +78,7 @@ impl Routes {
             true => self.exact.insert(route.path.clone(), at),
             false => self.prefixes.insert(route.path.clone(), at),
         };
-        if route.guards.is_some() {
+        if route.is_restricted() {
             let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
             let alike = self.guarded.entry(path.to_ascii_lowercase()).or_default();
             alike.push(at);

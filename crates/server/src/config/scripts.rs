@@ -1,18 +1,10 @@
-//! Routes that run scripts, by FastCGI or CGI, and the files that are therefore never served.
+//! Routes that run scripts, by FastCGI or CGI.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Backends, Root, Sites};
-
-/// What compressors and editors add to a name, and what some file systems ignore at its end.
-const COPY_ENDINGS: [&str; 10] = [
-    ".gz", ".br", ".zst", ".bak", ".old", ".orig", ".save", "~", ".", " ",
-];
 
 /// What FastCGI and CGI have in common.
 #[derive(Debug)]
@@ -45,20 +37,12 @@ pub struct Cgi {
 #[derive(Debug)]
 pub struct Scripts {
     pub root: Arc<Root>,
-    /// The same directory, as the application finds it.
-    pub seen_as: PathBuf,
+    /// The same directory on the back end, if its path differs there.
+    pub backend_root: Option<PathBuf>,
     /// With none, any file may be a script.
     pub suffixes: Vec<String>,
     /// The path under the root of the script that takes what no other does.
     pub front_controller: Option<Vec<u8>>,
-}
-
-/// Where a directory of files holds scripts.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Sources {
-    /// Under that directory, without a final slash.
-    path: Vec<u8>,
-    suffixes: Vec<String>,
 }
 
 impl Gateway {
@@ -66,13 +50,6 @@ impl Gateway {
         match &self.protocol {
             Protocol::Cgi(cgi) => Some(cgi),
             Protocol::FastCgi { .. } => None,
-        }
-    }
-    /// The file or directory that holds the scripts' source, and the endings of their names.
-    fn source(&self) -> Option<(&Path, &[String])> {
-        match &self.scripts {
-            Some(scripts) => Some((&scripts.root.path, &scripts.suffixes)),
-            None => Some((&self.cgi()?.path, &[])),
         }
     }
 }
@@ -94,85 +71,8 @@ impl Scripts {
     }
 }
 
-impl Sources {
-    /// Whether the file at this path is a script or a copy of one, in any letter case.
-    pub fn include(&self, file: &[u8]) -> bool {
-        let is_in_place = |file: &[u8]| {
-            let parts = file.split_at_checked(self.path.len());
-            parts.is_some_and(|(start, rest)| {
-                start.eq_ignore_ascii_case(&self.path) && matches!(rest, [] | [b'/', ..])
-            })
-        };
-        let has_suffix = |file| self.suffixes.iter().any(|it| without(file, it).is_some());
-        std::iter::successors(Some(file), |copy| {
-            COPY_ENDINGS.iter().find_map(|it| without(copy, it))
-        })
-        .any(|file| is_in_place(file) && (self.suffixes.is_empty() || has_suffix(file)))
-    }
-}
-
-fn without<'a>(path: &'a [u8], ending: &str) -> Option<&'a [u8]> {
-    let (start, end) = path.split_at(path.len().checked_sub(ending.len())?);
-    end.eq_ignore_ascii_case(ending.as_bytes()).then_some(start)
-}
-
 impl Sites {
     pub fn gateways(&self) -> impl Iterator<Item = &Gateway> {
         self.handlers().filter_map(|handler| handler.gateway())
     }
-
-    /// Tells each directory of files about the scripts in it, of whichever route or site.
-    pub fn withhold_sources(&self) {
-        let mut all: BTreeMap<PathBuf, Vec<&[String]>> = BTreeMap::new();
-        for (path, suffixes) in self.gateways().filter_map(Gateway::source) {
-            for name in names(path) {
-                let known = all.entry(name).or_default();
-                if !known.contains(&suffixes) {
-                    known.push(suffixes);
-                }
-            }
-        }
-        if all.is_empty() {
-            return;
-        }
-        for directory in self.handlers().filter_map(|handler| handler.files.as_ref()) {
-            directory
-                .sources
-                .get_or_init(|| sources_in(&directory.root.path, &all));
-        }
-    }
-}
-
-fn sources_in(directory: &Path, all: &BTreeMap<PathBuf, Vec<&[String]>>) -> Vec<Sources> {
-    let mut found = Vec::new();
-    for name in names(directory) {
-        let around = name
-            .ancestors()
-            .filter_map(|outer| Some((Vec::new(), all.get(outer)?)));
-        let later = all.range::<Path, _>((Bound::Excluded(&*name), Bound::Unbounded));
-        let within = later.map_while(|(inner, kinds)| {
-            let rest = inner.strip_prefix(&name).ok()?;
-            Some(([b"/", rest.as_os_str().as_bytes()].concat(), kinds))
-        });
-        for (path, kinds) in around.chain(within) {
-            for suffixes in kinds {
-                let sources = Sources {
-                    path: path.clone(),
-                    suffixes: suffixes.to_vec(),
-                };
-                if !found.contains(&sources) {
-                    found.push(sources);
-                }
-            }
-        }
-    }
-    found
-}
-
-/// With its links resolved, and as it was written if that says where it lies.
-fn names(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let climbs = path.components().any(|part| part == Component::ParentDir);
-    path.canonicalize()
-        .into_iter()
-        .chain((!climbs).then(|| path.into()))
 }

@@ -12,6 +12,7 @@ use highwater_http::Status;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
+use super::protection::Protection;
 use super::{Certificate, ErrorPage, Guards, Header, HeaderRule, Pattern, Routes, Template};
 
 /// RFC 1035, section 2.3.4.
@@ -35,6 +36,9 @@ pub struct Site {
     pub https: super::Https,
     /// Whether any route has guards.
     pub is_guarded: bool,
+    /// Whether any route [refuses every request](Route::refusal).
+    pub has_refusals: bool,
+    pub(super) protection: OnceLock<Arc<Protection>>,
     pub rewrites: Vec<Rewrite>,
     pub headers: Vec<Header>,
     pub header_rules: Vec<HeaderRule>,
@@ -107,8 +111,6 @@ pub struct Directory {
     pub suffixes: Vec<Box<[u8]>>,
     /// Files to try after those.
     pub fallbacks: Vec<Box<[u8]>>,
-    /// The scripts in it, which are known once every site is.
-    pub sources: OnceLock<Vec<super::Sources>>,
 }
 
 #[derive(Debug)]
@@ -127,7 +129,6 @@ impl Directory {
             spa: false,
             suffixes: Vec::new(),
             fallbacks: Vec::new(),
-            sources: OnceLock::new(),
         }
     }
 }
@@ -158,6 +159,23 @@ impl Root {
 }
 
 impl Handler {
+    pub fn has_application(&self) -> bool {
+        self.backends().is_some()
+    }
+
+    pub fn strips_prefix(&self) -> bool {
+        matches!(&self.action, Some(Action::Proxy(proxy)) if proxy.strips_prefix)
+    }
+
+    /// The directories of its files and of its scripts.
+    pub fn roots(&self) -> impl Iterator<Item = &Arc<Root>> {
+        let files = self.files.as_ref().map(|files| &files.root);
+        let scripts = self.gateway().and_then(|gateway| gateway.scripts.as_ref());
+        let scripts = scripts.map(|scripts| &scripts.root);
+        let is_another = move |root: &&Arc<Root>| files.is_none_or(|files| files.id != root.id);
+        files.into_iter().chain(scripts.filter(is_another))
+    }
+
     pub fn backends(&self) -> Option<&super::Backends> {
         match self.action.as_ref()? {
             Action::Proxy(proxy) => Some(&proxy.backends),
@@ -205,6 +223,7 @@ impl Sites {
 
     pub fn add(&mut self, mut site: Site) {
         site.index = self.all.len();
+        site.has_refusals = site.routes.iter().any(|route| route.refusal().is_some());
         for host in &site.hosts {
             match host.trim_start_matches('*') {
                 "" => self.default = Some(self.all.len()),
@@ -294,6 +313,19 @@ impl Site {
 }
 
 impl Route {
+    /// The error status with which it answers every request, if it does.
+    pub fn refusal(&self) -> Option<Status> {
+        match (&self.handler.files, &self.handler.action) {
+            (None, Some(Action::Respond(fixed))) if fixed.status.0 >= 400 => Some(fixed.status),
+            _ => None,
+        }
+    }
+
+    /// Whether it has guards or refuses everyone, so that no other path may lead to its content.
+    pub fn is_restricted(&self) -> bool {
+        self.guards.is_some() || self.refusal().is_some()
+    }
+
     #[inline]
     pub fn covers(&self, path: &[u8]) -> bool {
         if self.path.is_empty() {

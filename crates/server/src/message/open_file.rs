@@ -47,6 +47,15 @@ impl OpenFile {
         }
     }
 
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Its length when it was opened.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
     pub fn handle(&self) -> Arc<File> {
         Arc::clone(&self.file)
     }

@@ -3,8 +3,8 @@
 use highwater_http::loose_path::{self, Reading};
 use highwater_http::{Method, Refusal, Request, Status, path};
 
-use super::spelling::CLIMBS;
-use crate::config::{Filling, Guards, Route, Site, Sites, host_name};
+use super::spelling::{self, CLIMBS};
+use crate::config::{Filling, Route, Site, Sites, host_name};
 use crate::handler::{files, fixed};
 use crate::message::Response;
 
@@ -41,6 +41,7 @@ pub struct Paths {
     pub asked: Vec<u8>,
     rewritten_target: Vec<u8>,
     rewritten: Vec<u8>,
+    lenient: Vec<u8>,
 }
 
 impl<'a> Matched<'a> {
@@ -71,34 +72,37 @@ impl<'a> Matched<'a> {
         if route.handler.action.is_some() && request.method_name == "CONNECT" {
             return Err(Response::refusal(NO_TUNNELS));
         }
-        Ok(Self {
+        let matched = Self {
             site,
             route,
             path,
             asked_path: &paths.asked,
             raw_path,
             query,
-        })
+        };
+        if route.handler.has_application() {
+            spelling::confine(request, &matched, &mut paths.lenient).map_err(Response::refusal)?;
+            if matched.lacks_slash(request) {
+                return Err(files::add_slash(matched.asked_path, request.query));
+            }
+        }
+        Ok(matched)
+    }
+
+    /// Whether a page at `/app` would come from the back end's `/`, which breaks its relative
+    /// links. A WebSocket client follows no redirect.
+    fn lacks_slash(&self, request: &Request<'_>) -> bool {
+        self.route.handler.strips_prefix()
+            && self.rest().is_empty()
+            && self.path == self.asked_path
+            && matches!(request.method, Method::Get | Method::Head)
+            && !request.asks_upgrade
     }
 
     /// What follows the handler's prefix in the path: nothing, or a slash and more.
     #[inline]
     pub fn rest(&self) -> &'a [u8] {
         &self.path[self.route.handler.prefix.len()..]
-    }
-
-    /// Whether a file of the handler's that the request did not name is one that a stricter route
-    /// guards.
-    #[inline]
-    pub fn is_barred_from(&self, file: &[u8]) -> bool {
-        let Self { site, route, .. } = self;
-        if !site.is_guarded || file == self.rest() {
-            return false;
-        }
-        let owner = files::with_joined(&[&route.handler.prefix, file], |path| site.route(path));
-        let (asked, none) = (route.guards.as_deref(), Guards::default());
-        let guards = owner.and_then(|owner| owner.guards.as_ref());
-        guards.is_some_and(|guards| !guards.admits_all_of(asked.unwrap_or(&none)))
     }
 }
 

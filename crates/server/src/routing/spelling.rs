@@ -11,12 +11,53 @@ use crate::config::{Action, Guards, Route, Site};
 
 pub const CLIMBS: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds a .. segment");
 
+/// Refuses a request whose application could take it for one outside its route, or for one that
+/// another route refuses. `space` is scratch.
+pub fn confine(
+    request: &Request<'_>,
+    matched: &Matched<'_>,
+    space: &mut Vec<u8>,
+) -> Result<(), Refusal> {
+    let handler = &matched.route.handler;
+    if matched.site.has_refusals {
+        let others = other_routes(request, matched, space)?;
+        let status = others.into_iter().find_map(Route::refusal);
+        return status.map_or(Ok(()), |status| {
+            Err(Refusal::new(status, "this path is not served"))
+        });
+    }
+    if handler.prefix.is_empty() {
+        return Ok(());
+    }
+    // Where the prefix is stripped, the `..` segments that we resolve do not lead out of it.
+    let mut encoded = Vec::new();
+    let sent = if handler.strips_prefix() && matched.raw_path != matched.path {
+        path::encode(matched.path, &mut encoded);
+        &encoded
+    } else {
+        matched.raw_path
+    };
+    match loose_path::loosen(sent, space) {
+        Reading::Climbs => Err(CLIMBS),
+        _ => Ok(()),
+    }
+}
+
 /// The guards of the other routes. `space` is scratch.
 pub fn other_guards<'a>(
     request: &Request<'_>,
     matched: &Matched<'a>,
     space: &mut Vec<u8>,
 ) -> Result<Vec<&'a Guards>, Refusal> {
+    let others = other_routes(request, matched, space)?.into_iter();
+    Ok(others.filter_map(|route| route.guards.as_deref()).collect())
+}
+
+fn other_routes<'a>(
+    request: &Request<'_>,
+    matched: &Matched<'a>,
+    space: &mut Vec<u8>,
+) -> Result<Vec<&'a Route>, Refusal> {
     let (site, mut others) = (matched.site, Vec::new());
     let is_handed_on = matched.route.handler.action.is_some();
     if is_handed_on {
@@ -34,15 +75,13 @@ pub fn other_guards<'a>(
     // A rewrite can pass the old path on, and scripts are told it.
     if matched.raw_path != request.path {
         let asked = site.route(matched.asked_path);
-        others.extend(asked);
+        // A rewrite away from a path that is refused is how the operator lets it through.
+        others.extend(asked.filter(|asked| asked.refusal().is_none()));
         if is_handed_on {
             reachable(site, request.path, asked, space, &mut others)?;
         }
     }
-    Ok(others
-        .into_iter()
-        .filter_map(|route| route.guards.as_deref())
-        .collect())
+    Ok(others)
 }
 
 /// The path as it is to a program that takes its first segment for something else.

@@ -73,6 +73,7 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let mut writer = Writer::new(plan.table.common_row());
     let log = config.access_log.as_ref().map(|log| writer.open(log));
     let log = log.transpose()?;
+    config.refresh_protection();
     let (events, inbox) = mpsc::channel();
     let (requests, reports) = (events.clone(), events.clone());
     signals::forward(move |request| drop(requests.send(Event::Request(request))))?;

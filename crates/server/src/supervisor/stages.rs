@@ -93,7 +93,10 @@ impl Supervisor {
                 Event::Request(Request::Stop) if matches!(self.stage, Stage::Stopping) => {
                     return Ok(());
                 }
-                Event::Request(Request::ReopenLogs) => self.writer.reopen(),
+                Event::Request(Request::ReopenLogs) => {
+                    self.writer.reopen();
+                    self.plan.config.refresh_protection();
+                }
                 Event::Request(Request::Stop) => self.stop(),
                 event @ Event::Request(_) if is_busy => put_off.push_back(event),
                 Event::Request(_) if !matches!(self.stage, Stage::Serving) => {
@@ -187,6 +190,7 @@ impl Supervisor {
             &config.dispatch,
         ));
         self.acme.configure(config.acme.clone());
+        config.protect(Some(old));
         self.plan.config = config;
         self.running.reload(self.plan.clone().share(log));
         kept.into_iter().for_each(notice::post);

@@ -37,6 +37,7 @@ pub struct Plan {
     pub shares: Shares,
     pub table: Table,
     pub state: Arc<service::ServerState>,
+    digests: files::Digests,
 }
 
 /// What the workers of one process have in common. None of it is locked on a cache hit.
@@ -54,10 +55,12 @@ impl Plan {
         } else {
             shares.workers
         };
+        config.protect(None);
         let words = fork::shared_atomics(Table::words_for(rows));
         Self {
             table: Table::new(words, Tuning::of(&config.dispatch)),
             state: Arc::default(),
+            digests: files::Digests::new(),
             config,
             shares,
         }
@@ -74,7 +77,12 @@ impl Plan {
     pub fn share(self, access_log: Option<Sink>) -> Arc<Shared> {
         let shares = self.shares;
         Arc::new(Shared {
-            files: files::Shared::new(&self.config, shares.workers, shares.cached_files),
+            files: files::Shared::new(
+                &self.config,
+                shares.workers,
+                shares.cached_files,
+                self.digests,
+            ),
             service: service::Shared::new(&self.config, Arc::clone(&self.state)),
             access_log,
             plan: self,

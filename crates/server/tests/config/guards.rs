@@ -8,12 +8,12 @@ use socket2::{Domain, Socket, Type};
 use crate::harness::{Client, Server, Site, request};
 use crate::{command, run, run_with};
 
-fn basic(credentials: &str) -> String {
+pub fn basic(credentials: &str) -> String {
     let token = base64::engine::general_purpose::STANDARD.encode(credentials);
     format!("Authorization: Basic {token}")
 }
 
-fn auth_of_a(cost: u32) -> String {
+pub fn auth_of_a(cost: u32) -> String {
     format!("auth.users.a = '{}'", bcrypt::hash("right", cost).unwrap())
 }
 

@@ -110,7 +110,7 @@ fn a_stripped_prefix_is_put_back_into_locations(driver: Driver) {
     let proxy = driver.run(&site, &route);
     for (asked, sent) in [
         ("/app/%41//b?q", "/%41//b?q"),
-        ("/app", "/"),
+        ("/app/", "/"),
         ("/x/../%61pp/a%2Fb", "/a%2Fb"),
         ("/app/../app/c", "/c"),
     ] {

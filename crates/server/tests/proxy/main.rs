@@ -35,6 +35,7 @@ mod git;
 mod limit;
 mod logging;
 mod migrating;
+mod paths;
 mod php;
 mod programs;
 mod sloppy;

@@ -86,6 +86,10 @@ fn a_path_leads_to_a_file_a_script_an_index_or_the_front_controller(driver: Driv
             .is(200)
             .holds(format!("{script}|{path_info}|{target}"));
     }
+    logs(
+        &server,
+        "link.php: a symbolic link is absolute or leads out",
+    );
     server.get("/hello.txt").holds("hello");
     server.get("/old.php/logo.txt").holds("logo");
     server.get("/blog?a").is(301).has("location", "/blog/?a");
@@ -108,12 +112,22 @@ fn no_route_serves_a_scripts_source() {
         "a.php~",
         "a.php.bak.gz",
         "a.php.",
+        "a.phtml",
+        "a.php5",
+        "a.php.inc",
+        "a.php.swp",
+        "a.php.1",
+        "a.php_old",
+        "a.php.txt",
+        "#a.php#",
+        "config.inc",
         "sub/c.php",
     ];
     for name in ["a.php", "index.php"].iter().chain(&copies) {
         site.write(name, WHERE);
     }
-    site.write("mode.php.js", "script");
+    site.write("mode.php.js", "script")
+        .link("link.txt", "a.php");
     let routes = "try-files = ['/hello.txt']\n\
         [[site.route]]\npath = '/same/'\nfiles = 'root'\ntry-files = ['{path}.php', '/index.php']\n\
         [[site.route]]\npath = '/above/'\nfiles = '.'\n\
@@ -121,13 +135,13 @@ fn no_route_serves_a_scripts_source() {
         [[site]]\nhosts = 'other'\nroute.files = 'root'";
     let (server, _php) = start(AUTO, &site, routes);
     let spellings = [
-        "a", "a.php", "a.php/", "a.php/x", "a%2Ephp", "a.php%20", "A.PHP", "a.php/.",
+        "a", "a.php", "a.php/", "a.php/x", "a%2Ephp", "a.php%20", "A.PHP", "a.php/.", "link.txt",
     ];
     for prefix in ["/", "/same/", "/above/root/"] {
         for name in spellings.iter().chain(&copies) {
             let reply = server.ask(
                 "GET",
-                &format!("{prefix}{name}"),
+                &format!("{prefix}{}", name.replace('#', "%23")),
                 "Accept-Encoding: gzip, br",
             );
             reply.lacks("content-encoding");
@@ -148,7 +162,8 @@ fn no_route_serves_a_scripts_source() {
 fn a_script_that_another_route_guards_is_not_reached_indirectly() {
     let site = Site::new();
     site.write("admin/index.php", WHERE)
-        .write("setup.php", WHERE);
+        .write("setup.php", WHERE)
+        .link("alias", "admin");
     let routes = "[[site.route]]\npath = '/admin/index.php'\nexact = true\ndeny = ['127.0.0.0/8']\n\
                   [[site.route]]\npath = '/setup.php'\nexact = true\nrespond = ''\nstatus = 410";
     let (server, _php) = start(AUTO, &site, routes);
@@ -156,10 +171,30 @@ fn a_script_that_another_route_guards_is_not_reached_indirectly() {
         ("/admin/", 404),
         ("/admin/index.php/x", 403),
         ("/setup.php", 410),
-        ("/setup.php/x", 404),
+        ("/setup.php/x", 410),
+        ("/alias/", 404),
+        ("/alias/index.php", 404),
     ] {
         server.get(target).is(status);
     }
+}
+
+#[test]
+fn a_swapped_current_link_gives_scripts_a_new_path() {
+    let site = Site::new();
+    let script = "<?php echo $_SERVER['SCRIPT_FILENAME'], ' ', $_SERVER['DOCUMENT_ROOT'];";
+    site.write("one/public/index.php", script)
+        .write("two/public/index.php", script);
+    site.link("current", "one").link("next", "two");
+    let _php = php_fpm(&site, 1);
+    let server = AUTO.run(&site, &SITE.replace("root", "root/current/public"));
+    let told = |release| {
+        let root = site.path(release).join("public").canonicalize().unwrap();
+        format!("{0}/index.php {0}", root.display())
+    };
+    server.get("/").holds(told("one"));
+    fs::rename(site.path("next"), site.path("current")).unwrap();
+    server.get("/").holds(told("two"));
 }
 
 #[test]

@@ -16,7 +16,10 @@ on_every_mode![
     cached_files_leave_descriptors_for_clients,
     files_that_are_not_in_memory_arrive_intact,
 ];
-on_the_default_drivers![the_cache_keeps_to_its_size];
+on_the_default_drivers![
+    the_cache_keeps_to_its_size,
+    a_hot_file_that_is_overwritten_arrives_whole
+];
 
 fn files_that_appear_change_and_vanish_are_noticed(mode: Mode) {
     let site = Site::new();
@@ -44,6 +47,24 @@ fn without_the_cache_a_change_shows_at_once(mode: Mode) {
     }
     fs::remove_file(site.path("file")).unwrap();
     client.get("/file").is(404);
+}
+
+fn a_hot_file_that_is_overwritten_arrives_whole(mode: Mode) {
+    let site = Site::new();
+    let server = mode.serve(&site, "");
+    let (mut client, mut etags) = (server.connect(), Vec::new());
+    for (len, byte) in [
+        (100_000, 1),
+        (150_000, 2),
+        (150_000, 3),
+        (60_000, 4),
+        (9, 5),
+    ] {
+        site.write("hot", vec![byte; len]);
+        let etag = client.get("/hot").is(200).holds(vec![byte; len]).etag();
+        assert!(!etags.contains(&etag));
+        etags.push(etag);
+    }
 }
 
 fn a_deploy_may_swap_the_root_symlink(mode: Mode) {

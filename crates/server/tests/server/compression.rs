@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::fs;
 use std::io::Read;
 
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+
 use crate::harness::*;
 
 on_every_mode![
@@ -15,14 +17,32 @@ on_every_mode![
     many_first_requests_for_one_text_all_get_it,
     compressed_copies_follow_the_disk,
 ];
+on_the_default_drivers![a_precompressed_file_is_used_only_if_it_holds_the_same_content];
 
-/// The server never looks inside a neighbour, so each holds the name of its coding.
+/// What a build step would store. The server's own compression gives other bytes.
+fn precompressed(coding: &str, content: impl AsRef<[u8]>) -> Vec<u8> {
+    let (content, mut coded) = (content.as_ref(), Vec::new());
+    match coding {
+        "gzip" => (flate2::GzBuilder::new().comment("built"))
+            .read(content, flate2::Compression::none())
+            .read_to_end(&mut coded),
+        "br" => brotli::CompressorReader::new(content, 4096, 0, 18).read_to_end(&mut coded),
+        _ => return compress_to_vec(content, CompressionLevel::Fastest),
+    }
+    .unwrap();
+    coded
+}
+
 fn site_with_neighbours() -> Site {
     let site = Site::new();
     site.write("app.js", prose("plain"));
-    site.write("app.js.br", "br")
-        .write("app.js.zst", "zstd")
-        .write("app.js.gz", "gzip");
+    for (name, coding) in [
+        ("app.js.br", "br"),
+        ("app.js.zst", "zstd"),
+        ("app.js.gz", "gzip"),
+    ] {
+        site.write(name, precompressed(coding, prose("plain")));
+    }
     site
 }
 
@@ -64,7 +84,7 @@ fn the_neighbour_is_chosen_by_q_value(mode: Mode) {
                 .ask("GET", "/app.js", &format!("Accept-Encoding: {accepted}"))
                 .has("content-encoding", coding)
                 .has("content-type", "text/javascript; charset=utf-8")
-                .holds(coding);
+                .holds(precompressed(coding, prose("plain")));
         }
         for accepted in [
             "",
@@ -79,7 +99,7 @@ fn the_neighbour_is_chosen_by_q_value(mode: Mode) {
         server
             .get("/app.js.gz")
             .lacks("content-encoding")
-            .holds("gzip");
+            .holds(precompressed("gzip", prose("plain")));
     }
 }
 
@@ -124,20 +144,21 @@ fn each_coding_has_its_own_etag_and_always_says_vary(mode: Mode) {
 fn an_index_and_a_binary_file_may_have_neighbours_too(mode: Mode) {
     let site = Site::new();
     site.write("index.html", "plain")
-        .write("index.html.gz", "small");
-    site.write("a.bin", noise(2 << 20))
-        .write("a.bin.gz", noise(1 << 20));
+        .write("index.html.gz", precompressed("gzip", "plain"));
+    let coded = precompressed("gzip", noise(300_000));
+    site.write("a.bin", noise(300_000))
+        .write("a.bin.gz", &coded);
     let server = mode.serve(&site, "--cache on");
     server
         .ask("GET", "/", "Accept-Encoding: gzip")
-        .holds("small");
+        .holds(precompressed("gzip", "plain"));
     server
         .get("/a.bin")
         .has("vary", "Accept-Encoding")
-        .holds(noise(2 << 20));
+        .holds(noise(300_000));
     server
         .ask("GET", "/a.bin", "Accept-Encoding: br, gzip")
-        .holds(noise(1 << 20));
+        .holds(coded);
 }
 
 fn text_without_a_neighbour_is_compressed(mode: Mode) {
@@ -210,11 +231,42 @@ fn compressed_copies_follow_the_disk(mode: Mode) {
     eventually("the new text is served", || decoded(&get()) == prose("new"));
     assert_ne!(get().etag(), old.etag());
 
-    for neighbour in ["first", "other"] {
-        site.write("a.txt.gz", neighbour);
-        eventually("the neighbour is served", || get().text() == neighbour);
-    }
+    let built = precompressed("gzip", prose("new"));
+    site.write("a.txt.gz", &built);
+    eventually("the neighbour is served", || get().body == built);
     fs::remove_file(site.path("a.txt.gz")).unwrap();
-    eventually("the neighbour is forgotten", || get().text() != "other");
+    eventually("the neighbour is forgotten", || get().body != built);
     assert_eq!(decoded(&get()), prose("new"));
+}
+
+fn a_precompressed_file_is_used_only_if_it_holds_the_same_content(mode: Mode) {
+    let (site, text) = (Site::new(), prose("old"));
+    let server = mode.serve(&site, "");
+    for (coding, ending) in [("gzip", "gz"), ("br", "br"), ("zstd", "zst")] {
+        let right = precompressed(coding, &text);
+        for (name, coded, modified) in [
+            ("right", right.clone(), 1_000),
+            ("newer", precompressed(coding, prose("new")), 3_000),
+            ("longer", precompressed(coding, text.clone() + "!"), 3_000),
+            ("shorter", precompressed(coding, &text[..100]), 3_000),
+            ("cut", right[..right.len() - 9].into(), 3_000),
+            ("plain", text.clone().into(), 3_000),
+        ] {
+            let plain = format!("{name}-{coding}.bin");
+            let beside = format!("{plain}.{ending}");
+            site.write(&plain, &text).set_modified(&plain, 2_000);
+            site.write(&beside, coded).set_modified(&beside, modified);
+            let reply = server.ask(
+                "GET",
+                &format!("/{plain}"),
+                &format!("Accept-Encoding: {coding}"),
+            );
+            match name {
+                "right" => reply.has("content-encoding", coding).holds(&right),
+                _ => reply.lacks("content-encoding").holds(&text),
+            };
+        }
+    }
+    let line = "newer-gzip.bin.gz: it does not decompress to the file beside it";
+    eventually("the operator is told", || server.stderr().contains(line));
 }

@@ -12,6 +12,7 @@ on_every_mode![
     last_modified_is_never_in_the_future,
     a_file_from_before_1970_is_served,
 ];
+on_the_default_drivers![copies_on_two_servers_have_the_same_etags];
 
 const MODIFIED: u64 = 784_111_777;
 
@@ -64,6 +65,21 @@ fn an_unchanged_file_keeps_its_etag_across_servers(mode: Mode) {
     mode.serve(&site, "--cache off")
         .get("/hello.txt")
         .has("etag", &etag);
+}
+
+fn copies_on_two_servers_have_the_same_etags(mode: Mode) {
+    let tags = |modified, flags| {
+        let site = Site::new();
+        site.write("small.css", prose("a"))
+            .write("medium", noise(100_000))
+            .write("large", noise(3 << 20));
+        let server = mode.serve(&site, flags);
+        ["small.css", "medium", "large"].map(|name| {
+            site.set_modified(name, modified);
+            server.get(&format!("/{name}")).etag()
+        })
+    };
+    assert_eq!(tags(MODIFIED, ""), tags(MODIFIED + 60, "--send sendfile"));
 }
 
 fn a_changed_file_never_matches_its_old_etag(mode: Mode) {

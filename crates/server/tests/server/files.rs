@@ -111,6 +111,13 @@ fn the_type_follows_the_extension(mode: Mode) {
         ("a.mp4", "video/mp4"),
         ("a.pdf", "application/pdf"),
         ("a.tar.gz", "application/gzip"),
+        ("a.rpm", "application/x-rpm"),
+        ("a.deb", "application/vnd.debian.binary-package"),
+        ("a.ts", "video/mp2t"),
+        ("a.m3u8", "application/vnd.apple.mpegurl"),
+        ("a.M4A", "audio/mp4"),
+        ("a.yaml", "application/yaml"),
+        ("go.mod", "application/octet-stream"),
         ("a.unheard-of", "application/octet-stream"),
         ("a.html.d/bare", "application/octet-stream"),
     ];
@@ -125,6 +132,12 @@ fn the_type_follows_the_extension(mode: Mode) {
             .has("content-type", kind)
             .lacks("content-encoding");
     }
+    site.write("a.svgz", prose("stored"));
+    server
+        .ask("GET", "/a.svgz", "Accept-Encoding: br, gzip")
+        .has("content-type", "image/svg+xml")
+        .has("content-encoding", "gzip")
+        .holds(prose("stored"));
 }
 
 fn any_name_can_be_asked_for(mode: Mode) {

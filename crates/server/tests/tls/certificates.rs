@@ -1,13 +1,14 @@
 //! The files that hold certificates and keys.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::ops::Range;
 
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use rustix::process::Signal;
 
 use crate::client::{DRIVERS, Pem, configured, curl, expiry, run};
-use crate::harness::{Server, Site, eventually};
+use crate::harness::{Server, Site, eventually, request};
 
 #[track_caller]
 fn openssl(site: &Site, words: &str) {
@@ -163,26 +164,18 @@ fn check_names_the_line_and_the_cause() {
 }
 
 #[test]
-fn a_key_that_would_be_served_gets_a_warning() {
-    const WARNING: &str = "clients can download it";
+fn a_key_in_the_served_directory_is_not_served() {
     let site = Site::new();
-    let pem = fs::read(Pem::new(&site, "a").0).unwrap();
-    site.write("keys/a.pem", &pem).write(".keys/a.pem", &pem);
-    for (path, is_served) in [
-        ("a.pem", false),
-        ("root/.keys/a.pem", false),
-        ("root/keys/a.pem", true),
-    ] {
-        let server = Pem(site.outside(path)).serve(DRIVERS[0], &site, "");
-        assert_eq!(server.stderr().contains(WARNING), is_served, "{path}");
-        let text = format!(
-            "listen = {{ address = '127.0.0.1:0', tls = true }}
-             site = {{ cert = 'a.pem', key = '{path}', route.files = 'root' }}"
-        );
-        let mut check = configured(&site, "check", &text);
-        assert!(check.wait().success());
-        assert_eq!(check.stderr().contains(WARNING), is_served, "{path}");
-    }
+    site.write("a.pem", fs::read(Pem::new(&site, "localhost").0).unwrap());
+    let pem = Pem(site.path("a.pem"));
+    let server = pem.serve(DRIVERS[0], &site, "");
+    let mut stream = pem.trust().connect(&server);
+    stream
+        .write_all(request("GET", "/a.pem", "").as_bytes())
+        .unwrap();
+    let mut status = [0; 12];
+    stream.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 404");
 }
 
 /// Writes `a.pem`, and returns when it expires.

@@ -48,7 +48,7 @@ pub fn fastcgi(
     if let Some(scripts) = &mut scripts
         && let Some(seen_as) = route.get("backend-root", |value| value.parse(absolute))?
     {
-        scripts.seen_as = Path::new(&seen_as).components().collect();
+        scripts.backend_root = Some(Path::new(&seen_as).components().collect());
     }
     let limits = BackendLimits {
         keep_alive: KeepAlive::FASTCGI,
@@ -151,7 +151,7 @@ fn scripts(root: Arc<Root>, default_suffixes: &[&str], route: &mut Table<'_>) ->
             .collect(),
     };
     let mut scripts = Scripts {
-        seen_as: root.path.clone(),
+        backend_root: None,
         root,
         suffixes,
         front_controller: None,

@@ -31,7 +31,6 @@ pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
     if sites.all().is_empty() {
         return Err(top.whole.error("there is no [[site]], so nothing to serve"));
     }
-    sites.withhold_sources();
     Ok(sites)
 }
 

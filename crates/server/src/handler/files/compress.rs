@@ -17,6 +17,7 @@ use highwater_io::task::{self, TaskId};
 
 use super::Shared;
 use super::cache::Cache;
+use super::disk::Stamp;
 use super::entity::Content;
 use super::resource::Resource;
 
@@ -79,15 +80,17 @@ async fn run(
     shared: Arc<Shared>,
     cache: Rc<RefCell<Cache>>,
 ) {
-    let (content, len) = (resource.plain.content.clone(), resource.plain.len);
+    let (content, stamp) = (resource.plain.content.clone(), resource.stamps.file);
     let compressed = shared
         .compute
-        .run(move || compress(&content, len, coding))
+        .run(move || compress(&content, &stamp, coding))
         .await;
     shared.compressions.fetch_sub(1, Ordering::Relaxed);
     resource.settle(
         coding,
-        compressed.ok().filter(|bytes| (bytes.len() as u64) < len),
+        compressed
+            .ok()
+            .filter(|bytes| (bytes.len() as u64) < stamp.len),
     );
     cache.borrow_mut().recount(&resource);
     let mut under_way = resource.compressions.0.borrow_mut();
@@ -97,13 +100,16 @@ async fn run(
         .for_each(TaskId::wake);
 }
 
-fn compress(content: &Content, len: u64, coding: Coding) -> io::Result<Vec<u8>> {
+fn compress(content: &Content, stamp: &Stamp, coding: Coding) -> io::Result<Vec<u8>> {
     let mut read = Vec::new();
     let text: &[u8] = match content {
         Content::Memory(bytes) => bytes,
         Content::File(file) => {
-            read.resize(len as usize, 0);
-            file.handle().read_exact_at(&mut read, 0)?;
+            read.resize(stamp.len as usize, 0);
+            file.file().read_exact_at(&mut read, 0)?;
+            if !stamp.describes(file.file()) {
+                return Err(io::Error::other("the file has been rewritten"));
+            }
             &read
         }
     };

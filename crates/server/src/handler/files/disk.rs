@@ -2,16 +2,23 @@
 //! inside, so no spelling and no race with a rename can lead out.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::hash::BuildHasher;
+use std::io::{self, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat2};
+use foldhash::quality::FixedState;
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Statx, openat2, readlinkat_raw, statx,
+};
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::config;
+use crate::config::protection::{FileId, LinkTarget, Location, Withheld};
 use crate::message::read_resident;
 
 /// For how long what the disk said is believed. It leaves a margin under the promised 100 ms.
@@ -29,13 +36,18 @@ pub enum Wait {
 /// Why a path gave no file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Miss {
-    /// Also a FIFO, a device, and anything outside the root.
+    /// Also a FIFO or a device.
     Absent,
+    /// A symlink is absolute or leads out of the root.
+    LeavesRoot,
+    Withheld(Withheld),
     Directory,
     Forbidden,
     /// Only a helper can tell.
     WouldBlock,
     Exhausted,
+    /// The real path of a symlink is read from `/proc`.
+    NoProc,
     Failed(Errno),
 }
 
@@ -46,11 +58,11 @@ impl From<Errno> for Miss {
             | Errno::NOTDIR
             | Errno::NAMETOOLONG
             | Errno::LOOP
-            | Errno::XDEV
             | Errno::NXIO
             | Errno::NODEV
             | Errno::INVAL
             | Errno::ILSEQ => Self::Absent,
+            Errno::XDEV => Self::LeavesRoot,
             Errno::ACCESS | Errno::PERM => Self::Forbidden,
             Errno::AGAIN => Self::WouldBlock,
             Errno::MFILE | Errno::NFILE | Errno::NOMEM => Self::Exhausted,
@@ -66,32 +78,43 @@ impl From<io::Error> for Miss {
 }
 
 /// One version of one file. No program can set the change time, so any change gives a new stamp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
-    device: u64,
-    pub inode: u64,
+    id: FileId,
     pub len: u64,
     pub modified_secs: i64,
-    pub changed_nanos: i128,
+    changed_nanos: i128,
+    /// A hash of the real path, if a symlink led to the file.
+    link_target: Option<u64>,
 }
 
 impl Stamp {
-    #[allow(
-        clippy::useless_conversion,
-        reason = "the fields' types differ between processors"
-    )]
-    fn of(stat: &Stat) -> Result<Self, Miss> {
-        match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => Ok(Self {
-                device: stat.st_dev.into(),
-                inode: stat.st_ino.into(),
-                len: stat.st_size as u64,
-                modified_secs: stat.st_mtime.into(),
-                changed_nanos: nanos(stat.st_ctime.into(), stat.st_ctime_nsec as i64),
-            }),
-            FileType::Directory => Err(Miss::Directory),
-            _ => Err(Miss::Absent),
+    fn of(opened: &Opened<'_>) -> Result<Self, Miss> {
+        let status = opened.status()?;
+        match file_type(&status) {
+            FileType::RegularFile => {}
+            FileType::Directory => return Err(Miss::Directory),
+            _ => return Err(Miss::Absent),
         }
+        let hash = || {
+            with_real_path(opened.fd.as_fd(), |real| {
+                FixedState::default().hash_one(real)
+            })
+        };
+        Ok(Self {
+            id: FileId::of(&status),
+            len: status.stx_size,
+            modified_secs: status.stx_mtime.tv_sec,
+            changed_nanos: changed_nanos(&status),
+            link_target: opened.is_linked.then(hash).transpose()?,
+        })
+    }
+
+    /// Whether an open file is still this version. It never waits for a network file system.
+    pub fn describes(&self, file: &File) -> bool {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        statx(file, c"", flags, FileId::FIELDS)
+            .is_ok_and(|now| (now.stx_size, changed_nanos(&now)) == (self.len, self.changed_nanos))
     }
 
     /// Whether a further write could get the same change time, the clock not having ticked since.
@@ -100,6 +123,14 @@ impl Stamp {
         (0..STAMP_TICK.as_nanos() as i128)
             .contains(&(self.changed_nanos - nanos(now.tv_sec, now.tv_nsec)))
     }
+}
+
+pub fn file_type(status: &Statx) -> FileType {
+    FileType::from_raw_mode(status.stx_mode.into())
+}
+
+fn changed_nanos(status: &Statx) -> i128 {
+    nanos(status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec.into())
 }
 
 fn nanos(secs: i64, nanos: i64) -> i128 {
@@ -155,70 +186,150 @@ impl<'a> Root<'a> {
 
     /// The stamp of the file at `path`, without opening it for reading.
     pub fn stamp(&self, path: &[u8], wait: Wait) -> Result<Stamp, Miss> {
-        Stamp::of(&self.stat(path, wait)?)
+        Stamp::of(&self.find(path, wait)?)
     }
 
-    pub fn stat(&self, path: &[u8], wait: Wait) -> Result<Stat, Miss> {
-        Ok(fstat(self.open_path(path, OFlags::PATH, wait)?)?)
+    /// Opens anything, without the right to read it.
+    pub fn find(&self, path: &[u8], wait: Wait) -> Result<Opened<'a>, Miss> {
+        self.open_path(path, OFlags::PATH, wait)
     }
 
-    pub fn open_file(&self, path: &[u8], wait: Wait) -> Result<(File, Stamp), Miss> {
+    pub fn open_file(&self, path: &[u8], wait: Wait) -> Result<(File, Stamp, Location), Miss> {
         // Without `NONBLOCK`, opening a FIFO would wait for a writer.
-        let file = match self.open_path(
-            path,
-            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY,
-            wait,
-        ) {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let opened = match self.open_path(path, flags, wait) {
             // A directory that may be entered and not listed still has its index.
             Err(Miss::Forbidden) => return self.stamp(path, wait).and(Err(Miss::Forbidden)),
             other => other?,
         };
-        let stamp = Stamp::of(&fstat(&file)?)?;
+        let mut stamp = Stamp::of(&opened)?;
         if stamp.is_racy() {
             if wait == Wait::Never {
                 return Err(Miss::WouldBlock);
             }
-            // Whatever shares this stamp is written by then, and is in what we read.
+            // Once the clock has ticked, every write that shares this stamp is in what we read.
             std::thread::sleep(2 * STAMP_TICK);
-            let stamp = Stamp::of(&fstat(&file)?)?;
-            return Ok((file.into(), stamp));
+            stamp = Stamp::of(&opened)?;
         }
-        Ok((file.into(), stamp))
+        let location = opened.location(stamp.id)?;
+        Ok((opened.fd.into(), stamp, location))
     }
 
-    pub fn open_listing(&self, path: &[u8]) -> Result<OwnedFd, Miss> {
+    pub fn open_listing(&self, path: &[u8]) -> Result<Opened<'a>, Miss> {
         self.open_path(path, OFlags::RDONLY | OFlags::DIRECTORY, Wait::Allowed)
     }
 
-    fn open_path(&self, path: &[u8], flags: OFlags, wait: Wait) -> Result<OwnedFd, Miss> {
+    /// Tries first without symlinks, since only a path that holds one needs its real path read.
+    fn open_path(&self, path: &[u8], flags: OFlags, wait: Wait) -> Result<Opened<'a>, Miss> {
         let relative = path
             .strip_prefix(b"/")
             .filter(|rest| !rest.is_empty())
             .unwrap_or(b".");
-        let confined = |how| {
-            if self.config.follow_symlinks {
-                ResolveFlags::NO_MAGICLINKS
-            } else {
-                ResolveFlags::NO_MAGICLINKS | how
+        let no_links = ResolveFlags::NO_SYMLINKS;
+        let root = match self.directory {
+            Some(directory) => RootFd::Held(directory),
+            None => {
+                // A path has no `..`, so without a symlink it cannot leave the root.
+                let parts = [self.config.path.as_os_str().as_bytes(), b"/", relative];
+                match with_joined(&parts, |whole| open(CWD, whole, flags, no_links, wait)) {
+                    Err(Errno::LOOP | Errno::NAMETOOLONG) => {}
+                    other => {
+                        return Ok(Opened {
+                            fd: other?,
+                            root: None,
+                            is_linked: false,
+                        });
+                    }
+                }
+                RootFd::Opened(open_directory(self.config, wait.resolve())?)
             }
         };
-        let beneath = confined(ResolveFlags::BENEATH);
-        if let Some(directory) = self.directory {
-            return Ok(open(directory, relative, flags, beneath, wait)?);
+        let confined = match self.config.follow_symlinks {
+            true => ResolveFlags::NO_MAGICLINKS,
+            false => ResolveFlags::NO_MAGICLINKS | ResolveFlags::BENEATH,
+        };
+        let open = |resolve| open(root.as_fd(), relative, flags, resolve, wait);
+        let (fd, is_linked) = match open(confined | no_links) {
+            Err(Errno::LOOP) => (open(confined)?, true),
+            other => (other?, false),
+        };
+        Ok(Opened {
+            fd,
+            root: Some(root),
+            is_linked,
+        })
+    }
+}
+
+/// A file or directory that was found under a root.
+pub struct Opened<'a> {
+    pub fd: OwnedFd,
+    /// `None` if the root was not opened, since its own path holds no symlink either.
+    root: Option<RootFd<'a>>,
+    /// Whether a symlink under the root was followed.
+    is_linked: bool,
+}
+
+enum RootFd<'a> {
+    Held(BorrowedFd<'a>),
+    Opened(OwnedFd),
+}
+
+impl Opened<'_> {
+    pub fn status(&self) -> Result<Statx, Miss> {
+        Ok(statx(&self.fd, c"", AtFlags::EMPTY_PATH, FileId::FIELDS)?)
+    }
+
+    pub fn location(&self, id: FileId) -> Result<Location, Miss> {
+        let mut location = Location {
+            id: Some(id),
+            link_target: None,
+        };
+        if self.is_linked {
+            let root = self.real_root()?.unwrap_or_default();
+            let target = |real: &[u8]| match real.strip_prefix(&*root) {
+                Some(rest @ ([] | [b'/', ..])) => LinkTarget::InRoot(rest.into()),
+                _ => LinkTarget::Elsewhere(real.into()),
+            };
+            location.link_target = Some(with_real_path(self.fd.as_fd(), target)?);
         }
-        // A path has no `..`, so without a link it cannot leave, and the root need not be opened.
-        let (root, no_links) = (
-            self.config.path.as_os_str(),
-            confined(ResolveFlags::NO_SYMLINKS),
-        );
-        let open_whole = |whole: &[u8]| open(CWD, whole, flags, no_links, wait);
-        match with_joined(&[root.as_bytes(), b"/", relative], open_whole) {
-            Err(Errno::LOOP | Errno::NAMETOOLONG) => {
-                let directory = open_directory(self.config, wait.resolve())?;
-                Ok(open(directory.as_fd(), relative, flags, beneath, wait)?)
-            }
-            other => Ok(other?),
+        Ok(location)
+    }
+
+    /// The root's real path when this was opened, or `None` if it is the configured path.
+    pub fn real_root(&self) -> Result<Option<Vec<u8>>, Miss> {
+        let real = |root: &RootFd<'_>| with_real_path(root.as_fd(), <[u8]>::to_vec);
+        self.root.as_ref().map(real).transpose()
+    }
+}
+
+impl AsFd for RootFd<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Held(fd) => *fd,
+            Self::Opened(fd) => fd.as_fd(),
         }
+    }
+}
+
+/// Asks the kernel for the path of an open file, without a final slash. It allocates nothing.
+fn with_real_path<T>(fd: BorrowedFd<'_>, action: impl FnOnce(&[u8]) -> T) -> Result<T, Miss> {
+    let (mut name, mut real) = (io::Cursor::new([0; 32]), [MaybeUninit::uninit(); 4096]);
+    write!(name, "/proc/self/fd/{}", fd.as_raw_fd())?;
+    let name = &name.get_ref()[..name.position() as usize];
+    let (real, _) = readlinkat_raw(CWD, name, &mut real).or(Err(Miss::NoProc))?;
+    let real = real.strip_suffix(b" (deleted)").unwrap_or(real);
+    Ok(action(real.strip_suffix(b"/").unwrap_or(real)))
+}
+
+/// The file at any path, or `None` if telling would take the disk.
+pub fn cached_id(path: &Path) -> Option<Option<FileId>> {
+    let (path, resolve) = (path.as_os_str().as_bytes(), ResolveFlags::empty());
+    match open(CWD, path, OFlags::PATH, resolve, Wait::Never) {
+        Ok(fd) => Some(Some(FileId::of(
+            &statx(fd, c"", AtFlags::EMPTY_PATH, FileId::FIELDS).ok()?,
+        ))),
+        Err(errno) => (Miss::from(errno) == Miss::Absent).then_some(None),
     }
 }
 

@@ -9,7 +9,6 @@ use bytes::Bytes;
 use highwater_http::coding::Coding;
 use highwater_http::condition::Validators;
 
-use super::disk::Stamp;
 use super::media_type::MediaType;
 use crate::message::{Body, OpenFile};
 
@@ -17,6 +16,15 @@ use crate::message::{Body, OpenFile};
 pub enum Content {
     Memory(Bytes),
     File(Arc<OpenFile>),
+}
+
+impl Content {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File(file) => file.len(),
+        }
+    }
 }
 
 /// What all representations of one file have in common.
@@ -42,7 +50,7 @@ pub struct Entity {
 impl Entity {
     pub fn new(
         content: Content,
-        stamp: &Stamp,
+        tag: u64,
         coding: Option<Coding>,
         description: Description,
     ) -> Self {
@@ -55,15 +63,11 @@ impl Entity {
             .unwrap_or(0)
             .min(now);
         let date = httpdate::HttpDate::from(SystemTime::UNIX_EPOCH + Duration::from_secs(modified));
-        let len = match &content {
-            Content::Memory(bytes) => bytes.len() as u64,
-            Content::File(_) => stamp.len,
-        };
+        let len = content.len();
 
         let mut fields = String::with_capacity(224);
-        let version = stamp.changed_nanos as u64 ^ stamp.inode.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let suffix = coding.map_or("", Coding::extension);
-        let _ = write!(fields, "ETag: \"{version:x}-{len:x}{suffix}\"\r\n");
+        let _ = write!(fields, "ETag: \"{tag:x}-{len:x}{suffix}\"\r\n");
         let etag = "ETag: ".len()..fields.len() - 2;
         let _ = write!(fields, "Last-Modified: {date}\r\n");
         if description.varies {
@@ -73,7 +77,7 @@ impl Entity {
         fields.push_str("Accept-Ranges: bytes\r\n");
         let content_start = fields.len();
         let _ = write!(fields, "Content-Type: {}\r\n", description.media_type);
-        if let Some(coding) = coding {
+        if let Some(coding) = coding.or(description.media_type.coding()) {
             let _ = write!(fields, "Content-Encoding: {}\r\n", coding.token());
         }
         Self {

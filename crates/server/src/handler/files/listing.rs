@@ -8,11 +8,11 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use highwater_http::{Status, path};
-use rustix::fs::{AtFlags, Dir, FileType, Stat, statat};
+use rustix::fs::{AtFlags, Dir, FileType, Statx, statx};
 
 use super::Shared;
-use super::disk::{Miss, Root, Wait};
-use crate::config;
+use super::disk::{Miss, Root, Wait, file_type};
+use crate::config::protection::{FileId, Index, Location, Requester, Scratch};
 use crate::message::{Body, Response};
 
 const TOP: &str = include_str!("listing.html");
@@ -45,14 +45,15 @@ pub fn response(page: Bytes) -> Response {
 /// Lists the directory at `path`, which ends in a slash, under the title `shown`. Blocks.
 pub fn page(
     shared: &Shared,
-    root: &config::Root,
+    index: &Index,
+    requester: Requester<'_>,
     path: &[u8],
     shown: &[u8],
 ) -> Result<Bytes, Miss> {
     if shared.listing_bytes.load(Ordering::Relaxed) > MOST_BYTES_IN_FLIGHT {
         return Err(Miss::Exhausted);
     }
-    let mut rows = read_rows(&Root::by_name(root, Instant::now()), path)?;
+    let mut rows = read_rows(index, requester, path)?;
     rows.sort_by_cached_key(|row| (row.len.is_some(), row.name.to_ascii_lowercase()));
     let mut page = TOP.replace("{path}", &escape(shown)).into_bytes();
     if shown != b"/" {
@@ -72,40 +73,59 @@ pub fn page(
     )))
 }
 
-fn read_rows(root: &Root<'_>, path: &[u8]) -> Result<Vec<Row>, Miss> {
+fn read_rows(index: &Index, requester: Requester<'_>, path: &[u8]) -> Result<Vec<Row>, Miss> {
+    let (root, mut scratch) = (
+        Root::by_name(requester.root, Instant::now()),
+        Scratch::default(),
+    );
+    let mut check = |path: &[u8], location: &Location| {
+        (index.check(requester, path, location, &mut scratch)).map_err(Miss::Withheld)
+    };
     let directory = root.open_listing(path)?;
+    let location = directory.location(FileId::of(&directory.status()?))?;
+    check(path, &location)?;
     let mut rows = Vec::new();
-    for entry in Dir::read_from(&directory)? {
+    for entry in Dir::read_from(&directory.fd)? {
         let entry = entry?;
         let name = entry.file_name().to_bytes();
         let full_path = [path, name].concat();
         if path::is_hidden(&full_path) {
             continue;
         }
-        let stat = match statat(&directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW) {
-            Ok(link) if FileType::from_raw_mode(link.st_mode).is_symlink() => {
-                root.stat(&full_path, Wait::Allowed)
-            }
-            other => other.map_err(Miss::from),
+        let mut row = || {
+            let mut status = statx(
+                &directory.fd,
+                name,
+                AtFlags::SYMLINK_NOFOLLOW,
+                FileId::FIELDS,
+            )?;
+            let location = if file_type(&status).is_symlink() {
+                let target = root.find(&full_path, Wait::Allowed)?;
+                status = target.status()?;
+                target.location(FileId::of(&status))?
+            } else {
+                location.of_entry(name, FileId::of(&status))
+            };
+            check(&full_path, &location).map(|()| Row::new(name, &status))
         };
-        // A passing shortage must not give a listing that looks complete.
-        if matches!(stat, Err(Miss::Exhausted)) {
-            return Err(Miss::Exhausted);
+        match row() {
+            // A passing shortage must not give a listing that looks complete.
+            Err(Miss::Exhausted) => return Err(Miss::Exhausted),
+            row => rows.extend(row.ok().flatten()),
         }
-        rows.extend(stat.ok().and_then(|stat| Row::new(name, &stat)));
     }
     Ok(rows)
 }
 
 impl Row {
-    fn new(name: &[u8], stat: &Stat) -> Option<Self> {
-        let len = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => Some(stat.st_size as u64),
+    fn new(name: &[u8], status: &Statx) -> Option<Self> {
+        let len = match file_type(status) {
+            FileType::RegularFile => Some(status.stx_size),
             FileType::Directory => None,
             _ => return None,
         };
         let modified = SystemTime::UNIX_EPOCH
-            + Duration::from_secs(stat.st_mtime.clamp(0, LATEST_SECS) as u64);
+            + Duration::from_secs(status.stx_mtime.tv_sec.clamp(0, LATEST_SECS) as u64);
         Some(Self {
             name: name.to_vec(),
             len,

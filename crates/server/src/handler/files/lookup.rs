@@ -11,6 +11,7 @@ use super::disk::Miss;
 use super::resource::Resource;
 use super::{Fetched, Files, Found, Need, answer_other_method, listing, media_type, reply};
 use crate::config::Directory;
+use crate::config::protection::Requester;
 use crate::message::Response;
 use crate::routing::Matched;
 
@@ -48,11 +49,8 @@ impl<'a> Lookup<'a> {
         self.matched.route.handler.action.is_some()
     }
 
-    /// Whether a file is a script's source, or one that a stricter route guards.
-    #[inline]
-    fn withholds(&self, file: &[u8]) -> bool {
-        let mut sources = self.directory.sources.get().into_iter().flatten();
-        sources.any(|sources| sources.include(file)) || self.matched.is_barred_from(file)
+    pub(super) fn requester(&self) -> Requester<'a> {
+        Requester::new(self.matched.site, self.matched.route, &self.directory.root)
     }
 
     /// Whether the path may name one of the route's scripts, which no other file may stand in for.
@@ -182,7 +180,10 @@ impl Attempt<'_> {
     fn answer_failure(&self, miss: Miss) -> Response {
         let refuse = |status, reason| Response::refusal(Refusal { status, reason });
         match miss {
-            Miss::Absent | Miss::Directory => Response::refusal(NOT_FOUND),
+            Miss::Absent | Miss::Directory | Miss::LeavesRoot | Miss::Withheld(_) => {
+                Response::refusal(NOT_FOUND)
+            }
+            Miss::NoProc => refuse(Status::INTERNAL_ERROR, "the link could not be read"),
             Miss::Forbidden => refuse(Status::FORBIDDEN, "the server may not read this file"),
             // Another process has a lease on it, which the attempt has asked it to give up.
             Miss::WouldBlock => refuse(Status::SERVICE_UNAVAILABLE, "the file is busy")
@@ -227,16 +228,16 @@ impl Attempt<'_> {
     fn find(&self, parts: &[&[u8]]) -> Result<Found, Need> {
         let space = &mut *self.files.key.borrow_mut();
         let key = Key::write(&self.lookup.directory.root, parts, space);
-        if self.lookup.withholds(key.path()) {
-            return Ok(Err(Miss::Absent));
-        }
         let mut fetched = self.fetched.files.iter();
         if let Some((_, found)) = fetched.find(|(known, _)| known == key.0) {
             return Ok(found.clone());
         }
         match self.files.find_at_once(key, self.lookup) {
             Err(Miss::WouldBlock) => Err(Need::File(key.0.to_vec())),
-            found => Ok(found),
+            found => Ok(found.map_err(|miss| {
+                self.files
+                    .report(miss, &self.lookup.directory.root, key.path())
+            })),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod cache;
 mod compress;
+mod digest;
 mod disk;
 mod entity;
 mod listing;
@@ -12,6 +13,7 @@ mod media_type;
 mod probe;
 mod reply;
 mod resource;
+mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -24,12 +26,13 @@ use highwater_http::coding::Coding;
 use highwater_http::{Method, Refusal, Status};
 use highwater_io::Helpers;
 
-use crate::config;
+use crate::config::protection::{Location, Requester, Withheld};
+use crate::config::{self, Site};
 use crate::message::{Body, Response};
 use crate::telemetry::counters::{Counter, Counters};
 use crate::telemetry::notice::Throttle;
 use cache::{Cache, Key};
-pub use disk::with_joined;
+pub use digest::Digests;
 use disk::{Miss, Root, Wait};
 use lookup::Attempt;
 pub use lookup::Lookup;
@@ -38,6 +41,7 @@ pub use media_type::is_compressible;
 pub use probe::Kind;
 pub use reply::add_slash;
 use resource::{Loaded, Resource, accepts_coding};
+use watch::Watch;
 
 const ALLOW: &[u8] = b"GET, HEAD, OPTIONS";
 
@@ -51,6 +55,7 @@ pub struct Shared {
     cache_limits: cache::Size,
     /// False under a send method that begins from a descriptor.
     keeps_bytes: bool,
+    digests: Digests,
     disk: Arc<Helpers>,
     /// For compression and listings, which must not keep cold reads waiting.
     compute: Helpers,
@@ -59,7 +64,12 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(whole: &config::Config, workers: usize, descriptors_each: usize) -> Arc<Self> {
+    pub fn new(
+        whole: &config::Config,
+        workers: usize,
+        descriptors_each: usize,
+        digests: Digests,
+    ) -> Arc<Self> {
         let config = &whole.files;
         Arc::new(Self {
             keeps_bytes: whole.dispatch.keeps_files_in_memory(),
@@ -67,6 +77,7 @@ impl Shared {
                 bytes: config.cache_bytes / workers as u64,
                 descriptors: descriptors_each,
             },
+            digests,
             disk: Arc::new(Helpers::new("disk", config.disk_helpers)),
             compute: Helpers::new("compute", workers.div_ceil(2)),
             listing_bytes: Arc::default(),
@@ -89,7 +100,10 @@ pub struct Files {
     pub is_busy: Cell<bool>,
     /// Whether overload has made whatever needs a helper too dear.
     pub sheds_cold: Cell<bool>,
+    watch: RefCell<Option<Rc<Watch>>>,
     warnings: Throttle,
+    /// One for each reason, so that requests for a key cannot hide a refused link.
+    refusals: [Throttle; 5],
 }
 
 type Found = Result<Rc<Resource>, Miss>;
@@ -120,7 +134,9 @@ impl Files {
             is_busy: Cell::new(false),
             sheds_cold: Cell::new(false),
             key: RefCell::default(),
+            watch: RefCell::default(),
             warnings: Throttle::default(),
+            refusals: Default::default(),
         }
     }
 
@@ -145,6 +161,9 @@ impl Files {
                 }
                 Need::File(key) => {
                     let found = self.fetch(Key(&key), lookup).await;
+                    let found = found.map_err(|miss| {
+                        self.report(miss, &lookup.directory.root, Key(&key).path())
+                    });
                     fetched.files.push((key, found));
                 }
                 Need::Compression(resource, coding) => {
@@ -152,16 +171,7 @@ impl Files {
                     fetched.files.push((resource.key.to_vec(), Ok(resource)));
                     fetched.waited_for_compression = true;
                 }
-                Need::Listing => {
-                    let (shared, root) =
-                        (Arc::clone(&self.shared), Arc::clone(&lookup.directory.root));
-                    let (path, shown) = (
-                        lookup.matched.rest().to_vec(),
-                        lookup.matched.asked_path.to_vec(),
-                    );
-                    let list = move || listing::page(&shared, &root, &path, &shown);
-                    fetched.listing = Some(self.shared.compute.run(list).await);
-                }
+                Need::Listing => fetched.listing = Some(self.list(lookup).await),
             }
             need = match self.decide(lookup, &fetched) {
                 Ok(response) => return response,
@@ -202,15 +212,96 @@ impl Files {
         lookup.has_action() && root.stamp(Key(key).path(), Wait::Never).is_err()
     }
 
+    /// The worker's view of what `site` protects.
+    #[inline]
+    fn watch(&self, site: &Site) -> Rc<Watch> {
+        let held = &mut *self.watch.borrow_mut();
+        held.take_if(|watch| !watch.is_of(site.protection()));
+        let watch = held.get_or_insert_with(|| Watch::new(site.protection()));
+        watch.tick(&self.shared.disk);
+        Rc::clone(watch)
+    }
+
+    /// Logs why a path that exists is treated as absent, and makes it so.
+    fn report(&self, miss: Miss, root: &config::Root, path: &[u8]) -> Miss {
+        let (throttle, reason) = match miss {
+            Miss::Withheld(Withheld::ScriptSource) => return Miss::Absent,
+            Miss::Withheld(Withheld::OwnFile) => (0, "it is one of the server's own files"),
+            Miss::Withheld(Withheld::Guarded) => (
+                1,
+                "another route guards it (to serve it here, give this path the same guards)",
+            ),
+            Miss::LeavesRoot => (
+                2,
+                "a symbolic link is absolute or leads out of the directory \
+                 (`follow-symlinks` allows that)",
+            ),
+            Miss::NoProc => (3, "following a symbolic link needs /proc to be mounted"),
+            other => return other,
+        };
+        let (root, path) = (root.path.display(), path.escape_ascii());
+        self.refusals[throttle].post(format_args!("not serving {root}{path}: {reason}"));
+        if miss == Miss::NoProc {
+            miss
+        } else {
+            Miss::Absent
+        }
+    }
+
     #[inline]
     fn find_at_once(&self, key: Key<'_>, lookup: &Lookup<'_>) -> Found {
-        let (cache, root) = (&mut *self.cache.borrow_mut(), &lookup.directory.root);
-        let held = cache.get(key, root)?;
+        let watch = self.watch(lookup.matched.site);
+        let cache = &mut *self.cache.borrow_mut();
+        let held = cache.get(key, &lookup.directory.root)?;
         if let Some(resource) = held.filter(|held| held.suffices_for(lookup.request)) {
+            let clearance = watch.clearance(lookup.matched.site, lookup.matched.route);
+            if resource.clearance.get() != clearance {
+                watch.ensure_current()?;
+                watch.clear(&resource, lookup)?;
+            }
             self.counters.add(Counter::CacheHits, 1);
             return Ok(resource);
         }
-        self.load_at_once(key, lookup, cache)
+        // What its name already rules out is not opened.
+        watch.check(lookup.requester(), key.path(), &Location::default())?;
+        watch.ensure_current()?;
+        let resource = self.load_at_once(key, lookup, cache)?;
+        watch.clear(&resource, lookup).and(Ok(resource))
+    }
+
+    fn keep(&self, key: Key<'_>, root: &config::Root, loaded: Loaded) -> Rc<Resource> {
+        if let Some(coding) = loaded.mismatch {
+            let (root, path) = (root.path.display(), key.path().escape_ascii());
+            self.refusals[4].post(format_args!(
+                "ignoring {root}{path}{}: it does not decompress to the file beside it",
+                coding.extension()
+            ));
+        }
+        Resource::new(key, loaded)
+    }
+
+    async fn list(&self, lookup: &Lookup<'_>) -> Result<Bytes, Miss> {
+        let (matched, watch) = (lookup.matched, self.watch(lookup.matched.site));
+        watch.settle(&self.shared.disk).await;
+        let (shared, index) = (Arc::clone(&self.shared), watch.index());
+        let (site, root) = (matched.site.index, Arc::clone(&lookup.directory.root));
+        let (handler, guards) = (
+            Arc::clone(&matched.route.handler),
+            matched.route.guards.clone(),
+        );
+        let (path, shown) = (matched.rest().to_vec(), matched.asked_path.to_vec());
+        let list = move || {
+            let requester = Requester {
+                site,
+                handler: &handler,
+                guards: guards.as_deref(),
+                root: &root,
+                runs_file: false,
+            };
+            listing::page(&shared, &index, requester, &path, &shown)
+        };
+        let page = self.shared.compute.run(list).await;
+        page.map_err(|miss| self.report(miss, &lookup.directory.root, matched.rest()))
     }
 
     fn load_at_once(&self, key: Key<'_>, lookup: &Lookup<'_>, cache: &mut Cache) -> Found {
@@ -220,13 +311,15 @@ impl Files {
         let neighbours = accepts_coding(lookup.request);
         let loaded = Loaded::read(&root, key.path(), neighbours, Wait::Never, &self.shared);
         self.counters.add_time(Counter::OpenTime, began.elapsed());
-        let resource = Resource::new(key, loaded?);
+        let resource = self.keep(key, &lookup.directory.root, loaded?);
         self.counters.add(Counter::CacheMisses, 1);
         cache.insert(&resource, checked_at);
         Ok(resource)
     }
 
     async fn fetch(&self, key: Key<'_>, lookup: &Lookup<'_>) -> Found {
+        let watch = self.watch(lookup.matched.site);
+        watch.settle(&self.shared.disk).await;
         let (shared, root) = (Arc::clone(&self.shared), Arc::clone(&lookup.directory.root));
         let (path, asked_at) = (key.path().to_vec(), highwater_io::now());
         let neighbours = accepts_coding(lookup.request);
@@ -252,11 +345,11 @@ impl Files {
             1,
         );
         let resource = match loaded {
-            Some(loaded) => Resource::new(key, loaded),
+            Some(loaded) => self.keep(key, &lookup.directory.root, loaded),
             None => held.expect("the stamps came from it"),
         };
         self.cache.borrow_mut().insert(&resource, asked_at);
-        Ok(resource)
+        watch.clear(&resource, lookup).and(Ok(resource))
     }
 }
 

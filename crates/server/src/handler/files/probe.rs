@@ -1,4 +1,4 @@
-//! What a path under a root names, for a handler that does not read it.
+//! What a path under a root names, for a handler that runs the file and does not read it.
 
 use std::sync::Arc;
 
@@ -7,8 +7,10 @@ use highwater_io::now;
 use rustix::fs::FileType;
 
 use super::Files;
-use super::disk::{Miss, Root, Wait};
+use super::disk::{Miss, Root, Wait, file_type};
 use crate::config;
+use crate::config::protection::{FileId, Location, Requester};
+use crate::routing::Matched;
 
 const FORBIDDEN: Refusal =
     Refusal::new(Status::FORBIDDEN, "the server may not look for this script");
@@ -18,30 +20,62 @@ const EXHAUSTED: Refusal = Refusal::new(
     "the server is out of descriptors or memory",
 );
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    File { is_executable: bool },
+    File {
+        is_executable: bool,
+        /// Where the root led, if its path holds a symlink.
+        real_root: Option<Vec<u8>>,
+    },
     Directory,
+    /// Also a file that a stricter route guards.
     Nothing,
 }
 
 impl Files {
-    pub async fn probe(&self, root: &Arc<config::Root>, path: &[u8]) -> Result<Kind, Refusal> {
-        let mut found = Root::by_name(root, now()).stat(path, Wait::Never);
+    pub async fn probe(
+        &self,
+        matched: &Matched<'_>,
+        root: &Arc<config::Root>,
+        path: &[u8],
+    ) -> Result<Kind, Refusal> {
+        let watch = self.watch(matched.site);
+        watch.settle(&self.shared.disk).await;
+        let mut found = look(root, path, Wait::Never);
         if matches!(found, Err(Miss::WouldBlock)) {
             let (root, path) = (Arc::clone(root), path.to_vec());
-            let look = move || Root::by_name(&root, now()).stat(&path, Wait::Allowed);
-            found = self.shared.disk.run(look).await;
+            found = (self
+                .shared
+                .disk
+                .run(move || look(&root, &path, Wait::Allowed)))
+            .await;
         }
-        match found.map(|stat| (FileType::from_raw_mode(stat.st_mode), stat.st_mode)) {
-            Ok((FileType::RegularFile, mode)) => Ok(Kind::File {
-                is_executable: mode & 0o111 != 0,
-            }),
-            Ok((FileType::Directory, _)) | Err(Miss::Directory) => Ok(Kind::Directory),
-            Ok(_) | Err(Miss::Absent) => Ok(Kind::Nothing),
-            Err(Miss::Forbidden) => Err(FORBIDDEN),
-            Err(Miss::Exhausted | Miss::WouldBlock) => Err(EXHAUSTED),
-            Err(Miss::Failed(_)) => Err(FAILED),
-        }
+        let requester = Requester {
+            runs_file: true,
+            ..Requester::new(matched.site, matched.route, root)
+        };
+        let found = found.and_then(|(kind, location)| match kind {
+            Kind::File { .. } => watch.check(requester, path, &location).and(Ok(kind)),
+            _ => Ok(kind),
+        });
+        found.or_else(|miss| match self.report(miss, root, path) {
+            Miss::Forbidden => Err(FORBIDDEN),
+            Miss::Exhausted | Miss::WouldBlock => Err(EXHAUSTED),
+            Miss::Failed(_) | Miss::NoProc => Err(FAILED),
+            _ => Ok(Kind::Nothing),
+        })
     }
+}
+
+fn look(root: &config::Root, path: &[u8], wait: Wait) -> Result<(Kind, Location), Miss> {
+    let opened = Root::by_name(root, now()).find(path, wait)?;
+    let status = opened.status()?;
+    let kind = match file_type(&status) {
+        FileType::RegularFile => Kind::File {
+            is_executable: status.stx_mode & 0o111 != 0,
+            real_root: opened.real_root()?,
+        },
+        FileType::Directory => Kind::Directory,
+        _ => Kind::Nothing,
+    };
+    Ok((kind, opened.location(FileId::of(&status))?))
 }

@@ -1,16 +1,19 @@
 //! A file together with its coded forms: precompressed neighbours, and those that we make.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use highwater_http::Request;
 use highwater_http::coding::{Accepted, Coding};
 
+use super::digest::{MAX_VERIFIED_BYTES, checksum};
 use super::disk::{self, Miss, Root, Stamp, Wait};
 use super::entity::{Content, Description, Entity};
 use super::media_type::MediaType;
+use super::watch::Clearance;
 use super::{Shared, cache, compress};
+use crate::config::protection::Location;
 use crate::message::OpenFile;
 
 /// A file up to this size is kept in memory and sent by copying. A larger one is kept open, and
@@ -22,7 +25,7 @@ const OVERHEAD_BYTES: u64 = 1536;
 /// The versions on disk from which a resource was made.
 #[derive(Clone, Copy)]
 pub struct Stamps {
-    file: Stamp,
+    pub file: Stamp,
     /// `None` until a request accepts a coding: looking costs three times what the file itself does.
     neighbours: Option<[Option<Stamp>; Coding::ALL.len()]>,
 }
@@ -48,6 +51,9 @@ impl Stamps {
 /// A resource as it comes from the disk, on whichever thread.
 pub struct Loaded {
     stamps: Stamps,
+    location: Location,
+    /// A precompressed file that is ignored, because it holds other content.
+    pub mismatch: Option<Coding>,
     description: Description,
     plain: Entity,
     neighbours: [Option<Entity>; Coding::ALL.len()],
@@ -62,8 +68,8 @@ impl Loaded {
         wait: Wait,
         shared: &Shared,
     ) -> Result<Self, Miss> {
-        let load = |path: &[u8]| -> Result<(Content, Stamp), Miss> {
-            let (file, stamp) = root.open_file(path, wait)?;
+        let load = |path: &[u8]| -> Result<(Content, Stamp, Location), Miss> {
+            let (file, stamp, location) = root.open_file(path, wait)?;
             let content = if stamp.len <= LARGEST_IN_MEMORY && shared.keeps_bytes {
                 Content::Memory(disk::read(&file, stamp.len, wait)?.into())
             } else {
@@ -73,24 +79,31 @@ impl Loaded {
                     Arc::clone(&shared.disk),
                 )))
             };
-            Ok((content, stamp))
+            Ok((content, stamp, location))
         };
-        let (content, stamp) = load(path)?;
-        let mut neighbour_stamps = [None; Coding::ALL.len()];
-        let mut found = [const { None }; Coding::ALL.len()];
-        for (index, coding) in Coding::ALL
-            .into_iter()
-            .enumerate()
-            .filter(|_| with_neighbours)
-        {
-            let neighbour = with_neighbour_path(path, coding, |path| optional(load(path)))?;
-            neighbour_stamps[index] = neighbour.as_ref().map(|(_, stamp)| *stamp);
-            // A neighbour from before the file's last edit would serve the old text.
-            found[index] = neighbour
-                .filter(|(_, own)| own.modified_secs >= stamp.modified_secs)
-                .map(|found| (coding, found));
-        }
+        let (content, stamp, location) = load(path)?;
         let media_type = MediaType::of(path);
+        let may_have_neighbours = stamp.len <= MAX_VERIFIED_BYTES && media_type.coding().is_none();
+        let mut neighbour_stamps = [None; Coding::ALL.len()];
+        let (mut found, mut mismatch) = ([const { None }; Coding::ALL.len()], None);
+        for coding in Coding::ALL.into_iter().filter(|_| with_neighbours) {
+            let neighbour = with_neighbour_path(path, coding, |path| optional(load(path)))?;
+            let Some((coded, coded_stamp, _)) = neighbour else {
+                continue;
+            };
+            neighbour_stamps[coding as usize] = Some(coded_stamp);
+            if !may_have_neighbours {
+                continue;
+            }
+            // Times prove nothing: `cp -p` and `rsync -a` put an older file beside a newer `.gz`.
+            if (shared.digests).agree((&content, &stamp), (&coded, &coded_stamp), coding, wait)? {
+                let tag = shared.digests.tag(&coded, &coded_stamp, wait)?;
+                found[coding as usize] = Some((coding, coded, tag));
+            } else {
+                mismatch = Some(coding);
+            }
+        }
+        let tag = shared.digests.tag(&content, &stamp, wait)?;
         let has_neighbours = found.iter().any(Option::is_some);
         let varies = has_neighbours || !with_neighbours || media_type.is_compressible();
         let description = Description {
@@ -103,12 +116,12 @@ impl Loaded {
                 file: stamp,
                 neighbours: with_neighbours.then_some(neighbour_stamps),
             },
+            location,
+            mismatch,
             description,
-            plain: Entity::new(content, &stamp, None, description),
+            plain: Entity::new(content, tag, None, description),
             neighbours: found.map(|found| {
-                found.map(|(coding, (content, stamp))| {
-                    Entity::new(content, &stamp, Some(coding), description)
-                })
+                found.map(|(coding, coded, tag)| Entity::new(coded, tag, Some(coding), description))
             }),
             compressible: media_type.is_compressible()
                 && compress::is_worthwhile(stamp.len, shared),
@@ -119,6 +132,9 @@ impl Loaded {
 pub struct Resource {
     pub key: Rc<[u8]>,
     pub stamps: Stamps,
+    pub location: Location,
+    /// Under what it last passed the check for protected files.
+    pub clearance: Cell<Clearance>,
     pub plain: Entity,
     /// By coding: unset until it is known, and `None` if there is no such form.
     coded: [OnceCell<Option<Entity>>; Coding::ALL.len()],
@@ -138,6 +154,7 @@ impl Resource {
         }
         let Loaded {
             stamps,
+            location,
             plain,
             description,
             ..
@@ -145,6 +162,8 @@ impl Resource {
         Rc::new(Self {
             key: key.0.into(),
             stamps,
+            location,
+            clearance: Cell::default(),
             plain,
             coded,
             has_neighbour,
@@ -153,10 +172,27 @@ impl Resource {
         })
     }
 
-    /// Whether it knows all that `request` could be answered with.
+    /// Whether it can answer `request` without another look at the disk.
     #[inline]
     pub fn suffices_for(&self, request: &Request<'_>) -> bool {
-        self.stamps.neighbours.is_some() || !accepts_coding(request)
+        (self.stamps.neighbours.is_some() || !accepts_coding(request))
+            && (matches!(self.plain.content, Content::Memory(_)) || self.is_intact_for(request))
+    }
+
+    /// An open file that has been rewritten would be sent with its old length and ETag.
+    fn is_intact_for(&self, request: &Request<'_>) -> bool {
+        let coding = self.choose(&Accepted::of(&request.fields));
+        let coded = coding.and_then(|coding| {
+            Some((
+                self.coded(coding)?,
+                self.stamps.neighbours?[coding as usize],
+            ))
+        });
+        let (entity, stamp) = coded.unwrap_or((&self.plain, Some(self.stamps.file)));
+        match (&entity.content, stamp) {
+            (Content::File(open), Some(stamp)) => stamp.describes(open.file()),
+            _ => true,
+        }
     }
 
     /// The coding that the client likes best of the neighbours, or else of those that can be made.
@@ -186,13 +222,9 @@ impl Resource {
     /// Records the outcome of a compression: `None` if it gained nothing.
     pub fn settle(&self, coding: Coding, compressed: Option<Vec<u8>>) {
         self.coded[coding as usize].get_or_init(|| {
-            let content = Content::Memory(compressed?.into_boxed_slice().into());
-            Some(Entity::new(
-                content,
-                &self.stamps.file,
-                Some(coding),
-                self.description,
-            ))
+            let bytes = compressed?.into_boxed_slice();
+            let (tag, content) = (checksum(&bytes), Content::Memory(bytes.into()));
+            Some(Entity::new(content, tag, Some(coding), self.description))
         });
     }
 

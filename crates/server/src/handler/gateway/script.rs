@@ -20,6 +20,8 @@ pub struct Script {
     pub path_info: Vec<u8>,
     /// As the application finds it. A FastCGI application may have none.
     pub file: Option<Vec<u8>>,
+    /// The directory of scripts, as the application finds it.
+    pub root: Option<Vec<u8>>,
 }
 
 struct Search<'a> {
@@ -51,6 +53,7 @@ impl Script {
                 name: matched.route.handler.prefix.to_vec(),
                 path_info: matched.rest().into(),
                 file: program.map(Vec::from),
+                root: None,
             },
         };
         // Decoded, it could make a `..` segment (RFC 3875, section 4.1.5).
@@ -69,44 +72,38 @@ impl Search<'_> {
             match self.probe(file).await? {
                 Kind::Directory => {}
                 // Another route's script cannot be reached by adding to its path.
-                kind if self.may_run(kind) && self.is_ours(file) => {
-                    return Ok(self.script(file, &rest[file.len()..]));
-                }
-                _ => break,
+                kind => match self.script(kind, file, &rest[file.len()..]) {
+                    Some(script) if self.is_ours(file) => return Ok(script),
+                    _ => break,
+                },
             }
         }
         let directory = rest.strip_suffix(b"/").unwrap_or(rest);
         for suffix in &self.scripts.suffixes {
             let index = [directory, b"/index", suffix.as_bytes()].concat();
-            if self.may_run(self.probe(&index).await?) {
+            if let Some(script) = self.script(self.probe(&index).await?, &index, b"") {
                 let has_slash = rest.ends_with(b"/") || matched.asked_path.ends_with(b"/");
                 if !has_slash && matches!(request.method, Method::Get | Method::Head) {
                     return Err(files::add_slash(matched.asked_path, request.query));
                 }
-                return Ok(self.script(&index, b""));
+                return Ok(script);
             }
         }
-        match &self.scripts.front_controller {
-            Some(file) if self.may_run(self.probe(file).await?) => Ok(self.script(file, b"")),
-            _ => Err(Response::refusal(NO_SCRIPT)),
-        }
+        let script = match &self.scripts.front_controller {
+            Some(file) => self.script(self.probe(file).await?, file, b""),
+            None => None,
+        };
+        script.ok_or_else(|| Response::refusal(NO_SCRIPT))
     }
 
     async fn probe(&self, file: &[u8]) -> Result<Kind, Response> {
-        if path::is_hidden(file)
-            || file.contains(&path::ENCODED_SLASH)
-            || self.matched.is_barred_from(file)
-        {
+        if path::is_hidden(file) || file.contains(&path::ENCODED_SLASH) {
             return Ok(Kind::Nothing);
         }
         self.files
-            .probe(&self.scripts.root, file)
+            .probe(self.matched, &self.scripts.root, file)
             .await
             .map_err(Response::refusal)
-    }
-
-    fn may_run(&self, kind: Kind) -> bool {
-        matches!(kind, Kind::File { is_executable } if is_executable || !self.must_be_executable)
     }
 
     fn is_ours(&self, file: &[u8]) -> bool {
@@ -117,11 +114,26 @@ impl Search<'_> {
         owner.is_some_and(|owner| Arc::ptr_eq(&owner.handler, &route.handler))
     }
 
-    fn script(&self, file: &[u8], path_info: &[u8]) -> Script {
-        Script {
+    /// `None` if `kind` is nothing that may run.
+    fn script(&self, kind: Kind, file: &[u8], path_info: &[u8]) -> Option<Script> {
+        let Kind::File {
+            is_executable,
+            real_root,
+        } = kind
+        else {
+            return None;
+        };
+        // PHP's opcode cache keys on this path, so it must change when a `current` link is swapped.
+        let root = match (&self.scripts.backend_root, real_root) {
+            (Some(given), _) => given.as_os_str().as_bytes().into(),
+            (None, Some(real)) => real,
+            (None, None) => self.scripts.root.path.as_os_str().as_bytes().into(),
+        };
+        (is_executable || !self.must_be_executable).then(|| Script {
             name: [&self.matched.route.handler.prefix, file].concat(),
             path_info: path_info.into(),
-            file: Some([self.scripts.seen_as.as_os_str().as_bytes(), file].concat()),
-        }
+            file: Some([&root, file].concat()),
+            root: Some(root),
+        })
     }
 }

@@ -167,8 +167,8 @@ impl Variables {
             .handler
             .files
             .as_ref()
-            .map(|files| &files.root.path);
-        let scripts = gateway.scripts.as_ref().map(|scripts| &scripts.seen_as);
+            .map(|files| files.root.path.as_os_str().as_bytes());
+        let scripts = script.root.as_deref();
         let root = match gateway.protocol {
             Protocol::FastCgi { .. } => scripts.or(files),
             Protocol::Cgi(_) => {
@@ -177,10 +177,7 @@ impl Variables {
             }
         };
         // Without a script of its own, php-fpm would run the translated path.
-        if let Some(root) = root
-            .filter(|_| script.file.is_some())
-            .map(|root| root.as_os_str().as_bytes())
-        {
+        if let Some(root) = root.filter(|_| script.file.is_some()) {
             self.set("DOCUMENT_ROOT", root);
             if !script.path_info.is_empty() {
                 self.set("PATH_TRANSLATED", [root, &script.path_info].concat());

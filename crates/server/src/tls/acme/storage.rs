@@ -43,9 +43,7 @@ impl Issued {
 
 impl Storage {
     pub fn new(acme: &Acme) -> Self {
-        let name = acme.directory.trim_start_matches("https://");
-        let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '.';
-        Self(acme.storage.join(name.replace(is_odd, "-")))
+        Self(acme.folder())
     }
 
     pub fn certificate(&self, host: &str) -> anyhow::Result<Option<Issued>> {
