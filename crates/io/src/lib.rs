@@ -11,13 +11,13 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("Highwater runs on 64-bit Linux only");
 
+mod blocking_pool;
 mod buffer;
 pub mod child;
 mod driver;
 mod event_loop;
 pub mod floor;
 pub mod fork;
-mod helpers;
 mod listener;
 pub mod meter;
 mod options;
@@ -32,9 +32,9 @@ mod timer;
 pub mod tun;
 mod watched;
 
+pub use blocking_pool::BlockingPool;
 pub use buffer::Buffer;
 pub use event_loop::{EventLoop, eagerly, reads_eagerly};
-pub use helpers::Helpers;
 pub use listener::Listener;
 pub use options::{DriverKind, Eagerness, Options, SendMethod};
 pub use outgoing::Outgoing;

@@ -1,6 +1,6 @@
 //! The loop against real sockets.
 
-mod helpers;
+mod blocking_pool;
 mod signals;
 mod sockets;
 

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_io::{Helpers, Outgoing, now, sleep_until, timeout_at};
+use highwater_io::{BlockingPool, Outgoing, now, sleep_until, timeout_at};
 
 use crate::{connect, on_every_driver, on_every_send_method, pair, pattern};
 
@@ -107,7 +107,7 @@ fn dropping_a_socket_with_a_receive_pending_closes_it() {
                 .is_none()
         );
         drop(socket);
-        let helpers = Helpers::new("peer", 1);
+        let helpers = BlockingPool::new("peer", 1);
         assert_eq!(helpers.run(move || peer.read(&mut [0]).unwrap()).await, 0);
     });
 }

@@ -1,8 +1,8 @@
 //! Who may read, and who may tune.
 //!
-//! A browser on this machine can reach loopback, so being local proves little. A page on another
-//! origin is known by the `Origin` field, which a script cannot remove. A page that has pointed its
-//! own name at our address (DNS rebinding) is known by that name, in `Host`.
+//! A web page in a local browser can reach loopback, so a local peer is not enough. A cross-origin
+//! request is recognised by `Origin`, which a script cannot remove, and DNS rebinding by the name
+//! in `Host`.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -16,7 +16,7 @@ const FROM_BROWSER: Refusal = Refusal::new(
     Status::FORBIDDEN,
     "a web page cannot change settings or purge",
 );
-const FROM_AFAR: Refusal = Refusal::new(
+const FROM_REMOTE: Refusal = Refusal::new(
     Status::FORBIDDEN,
     "settings can be changed, and the cache purged, only from the server's own machine",
 );
@@ -46,7 +46,7 @@ impl Caller {
             Self::Tcp {
                 any_name_reads: false,
                 ..
-            } if !is_fixed(request.host) => Err(FOREIGN_NAME),
+            } if !is_literal_host(request.host) => Err(FOREIGN_NAME),
             _ => Ok(()),
         }
     }
@@ -57,15 +57,16 @@ impl Caller {
             _ if has("origin") || has("sec-fetch-site") => Err(FROM_BROWSER),
             Self::Tcp {
                 is_local: false, ..
-            } => Err(FROM_AFAR),
-            Self::Tcp { .. } if !is_fixed(request.host) => Err(FOREIGN_NAME),
+            } => Err(FROM_REMOTE),
+            Self::Tcp { .. } if !is_literal_host(request.host) => Err(FOREIGN_NAME),
             _ => Ok(()),
         }
     }
 }
 
-/// Whether nobody's DNS server decides where this host leads. No browser sends an empty one.
-fn is_fixed(host: &[u8]) -> bool {
+/// Whether the host is an IP address, `localhost` or empty, and so cannot be used for DNS
+/// rebinding.
+fn is_literal_host(host: &[u8]) -> bool {
     let host = String::from_utf8_lossy(host);
     if let Some((address, _)) = host.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         return address.parse::<Ipv6Addr>().is_ok();
@@ -92,8 +93,8 @@ mod tests {
             ("127.0.0.1", "127.0.0.1", Ok(())),
             ("::ffff:127.0.0.2", "::ffff:127.0.0.1", Ok(())),
             ("192.0.2.1", "192.0.2.1", Ok(())),
-            ("192.0.2.2", "192.0.2.1", Err(FROM_AFAR)),
-            ("2001:db8::2", "2001:db8::1", Err(FROM_AFAR)),
+            ("192.0.2.2", "192.0.2.1", Err(FROM_REMOTE)),
+            ("2001:db8::2", "2001:db8::1", Err(FROM_REMOTE)),
         ] {
             let caller = Caller::tcp(peer.parse().unwrap(), ours.parse().ok(), true);
             assert_eq!(caller.may_read(&request), Ok(()), "{peer}");

@@ -6,19 +6,19 @@ use anyhow::{Context, anyhow, bail};
 use highwater_http::{HeadScanner, Limits, Status};
 
 use super::endpoint;
-use super::settings::Settings;
+use super::settings::Tunables;
 use crate::config::Address;
 
-const LONGEST_RESPONSE: u64 = 64 << 10;
+const MAX_RESPONSE_BYTES: u64 = 64 << 10;
 
-/// What the server made of a change.
-pub enum Verdict {
-    InForce(Settings),
+/// The server's answer to a change.
+pub enum TuneOutcome {
+    InForce(Tunables),
     Refused(String),
 }
 
 /// With no changes, this only asks.
-pub fn tune(address: &Address, changes: &Settings) -> anyhow::Result<Verdict> {
+pub fn tune(address: &Address, changes: &Tunables) -> anyhow::Result<TuneOutcome> {
     let response = exchange(address, changes).map_err(|error| {
         let cause = match error.kind() {
             io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => {
@@ -29,11 +29,11 @@ pub fn tune(address: &Address, changes: &Settings) -> anyhow::Result<Verdict> {
         };
         anyhow!("cannot reach the admin interface at {address}: {cause}")
     })?;
-    let stranger = || {
+    let not_admin = || {
         format!("{address} is not Highwater's admin interface (give the server's --admin address)")
     };
     let head = HeadScanner::default().response(&response, false, &Limits::default());
-    let (head, head_len) = head.ok().flatten().with_context(stranger)?;
+    let (head, head_len) = head.ok().flatten().with_context(not_admin)?;
     let body = &response[head_len..];
     let reason = || {
         String::from_utf8_lossy(body)
@@ -41,16 +41,16 @@ pub fn tune(address: &Address, changes: &Settings) -> anyhow::Result<Verdict> {
             .replace(char::is_control, " ")
     };
     match head.status {
-        Status::OK => Ok(Verdict::InForce(
-            serde_json::from_slice(body).ok().with_context(stranger)?,
+        Status::OK => Ok(TuneOutcome::InForce(
+            serde_json::from_slice(body).ok().with_context(not_admin)?,
         )),
-        Status::BAD_REQUEST | Status::CONTENT_TOO_LARGE => Ok(Verdict::Refused(reason())),
+        Status::BAD_REQUEST | Status::CONTENT_TOO_LARGE => Ok(TuneOutcome::Refused(reason())),
         Status::FORBIDDEN => bail!("{address} refused: {}", reason()),
-        _ => bail!(stranger()),
+        _ => bail!(not_admin()),
     }
 }
 
-fn exchange(address: &Address, changes: &Settings) -> io::Result<Vec<u8>> {
+fn exchange(address: &Address, changes: &Tunables) -> io::Result<Vec<u8>> {
     let (method, body) = match changes.len() {
         0 => ("GET", String::new()),
         _ => ("POST", serde_json::to_string(changes)?),
@@ -63,6 +63,6 @@ fn exchange(address: &Address, changes: &Settings) -> io::Result<Vec<u8>> {
     let mut socket = endpoint::connect(address)?;
     socket.write_all(request.as_bytes())?;
     let mut response = Vec::new();
-    socket.take(LONGEST_RESPONSE).read_to_end(&mut response)?;
+    socket.take(MAX_RESPONSE_BYTES).read_to_end(&mut response)?;
     Ok(response)
 }

@@ -11,7 +11,7 @@ use socket2::{SockAddr, Socket, Type};
 use crate::config::Address;
 
 const LISTEN_QUEUE: i32 = 128;
-const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A Unix socket's file. Dropping it removes the file, unless a successor has replaced it.
 pub struct SocketFile {
@@ -21,7 +21,7 @@ pub struct SocketFile {
 
 /// A non-blocking listener, its address with the port filled in, and its file if it has one.
 pub fn listen(address: &Address) -> io::Result<(Socket, Address, Option<SocketFile>)> {
-    let at = system_form(address)?;
+    let at = socket_address(address)?;
     let socket = Socket::new(at.domain(), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     if let Address::Unix(path) = address
@@ -44,16 +44,16 @@ pub fn listen(address: &Address) -> io::Result<(Socket, Address, Option<SocketFi
 
 /// A blocking connection, on which every step has a time limit.
 pub fn connect(address: &Address) -> io::Result<Socket> {
-    let at = system_form(address)?;
+    let at = socket_address(address)?;
     let socket = Socket::new(at.domain(), Type::STREAM, None)?;
-    socket.set_read_timeout(Some(CLIENT_PATIENCE))?;
+    socket.set_read_timeout(Some(CLIENT_TIMEOUT))?;
     // This limits `connect` too.
-    socket.set_write_timeout(Some(CLIENT_PATIENCE))?;
+    socket.set_write_timeout(Some(CLIENT_TIMEOUT))?;
     socket.connect(&at)?;
     Ok(socket)
 }
 
-fn system_form(address: &Address) -> io::Result<SockAddr> {
+fn socket_address(address: &Address) -> io::Result<SockAddr> {
     match address {
         Address::Tcp(address) => Ok((*address).into()),
         Address::Unix(path) => SockAddr::unix(path),

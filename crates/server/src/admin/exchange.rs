@@ -1,4 +1,4 @@
-//! An admin connection: one request, one response, and then it closes. So none is ever idle.
+//! An admin connection: one request and one response, with no keep-alive.
 
 use std::io;
 use std::time::SystemTime;
@@ -80,7 +80,8 @@ async fn read_body(
 }
 
 async fn receive(socket: &Socket) -> Result<Buffer, Refusal> {
-    // A client that sends without pause must not keep the others, or its own deadline, waiting.
+    // Yield, so that a client which sends without pause cannot starve other tasks or its own
+    // deadline.
     highwater_io::yield_now().await;
     socket.recv().await.ok().flatten().ok_or(CUT_SHORT)
 }

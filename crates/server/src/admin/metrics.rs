@@ -7,8 +7,8 @@ use super::ServerView;
 use super::exposition::Exposition;
 use crate::backend::{self, Standing};
 use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use crate::telemetry::status::{ServerStatus, State};
 use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
-use crate::telemetry::watch::{State, Watch};
 
 #[rustfmt::skip]
 const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
@@ -71,7 +71,7 @@ pub fn text(view: &ServerView) -> String {
     out.into_text()
 }
 
-fn server(out: &mut Exposition, watch: &Watch) {
+fn server(out: &mut Exposition, watch: &ServerStatus) {
     let labels = format!(
         r#"{{version="{}",model="{}",driver="{}"}}"#,
         env!("CARGO_PKG_VERSION"),
@@ -142,7 +142,7 @@ fn connections(out: &mut Exposition, total: &Sum) {
     .value(total.most_accepted_in_phase());
 }
 
-fn overload(out: &mut Exposition, watch: &Watch, total: &Sum) {
+fn overload(out: &mut Exposition, watch: &ServerStatus, total: &Sum) {
     let count = |(name, counter)| (name, total.count(counter));
     out.gauge("overloaded", "1 while any worker is overloaded.")
         .value(u8::from(total.is_overloaded()));

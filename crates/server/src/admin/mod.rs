@@ -1,7 +1,6 @@
 //! The admin interface: metrics, probes, the status page and the tunable settings.
 //!
-//! It has a thread and a loop of its own, and waits for no worker's turn, so it answers however
-//! busy they are. It reads what `observe` has counted, changes the settings, and purges the cache.
+//! It has its own thread and event loop, so it answers however busy the workers are.
 
 mod access;
 pub mod client;
@@ -20,16 +19,16 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread;
 
 use anyhow::{Context, anyhow};
-pub use settings::Settings;
+pub use settings::Tunables;
 
 use crate::config::{Address, AdminOptions};
 use crate::service::ServerState;
-use crate::telemetry::watch::Watch;
-use crate::telemetry::{notice, output};
+use crate::telemetry::status::ServerStatus;
+use crate::telemetry::{error_log, output};
 use endpoint::SocketFile;
 use server::{Closer, Server};
 
-/// The listener, the loop, its doorbell, and a file in `/proc`.
+/// The listener, the event loop, its wake-up eventfd, and a file in `/proc`.
 const FIXED_DESCRIPTORS: usize = 4;
 
 /// Descriptors to reserve, so that the interface answers when the workers have used all theirs.
@@ -39,16 +38,16 @@ pub fn descriptors(options: &AdminOptions) -> usize {
 
 /// The parts of a running server that the interface reads or changes.
 pub struct ServerView {
-    pub watch: Arc<Watch>,
+    pub watch: Arc<ServerStatus>,
     pub state: Arc<ServerState>,
 }
 
 pub struct Admin {
     /// With the port that was bound.
     options: AdminOptions,
-    /// Until the thread takes it.
+    /// `Some` until the admin thread starts.
     socket: Option<Arc<OwnedFd>>,
-    /// What the thread has taken, and the way to tell it that a successor answers there now.
+    /// The running thread's listener, and the handle that closes it after an upgrade.
     listening: Option<(Weak<OwnedFd>, Closer)>,
     file: Option<SocketFile>,
 }
@@ -109,14 +108,14 @@ impl Admin {
     }
 
     /// Leaves the address to a successor.
-    pub fn give_way(&mut self) {
+    pub fn retire_listeners(&mut self) {
         if let Some((_, closer)) = self.listening.take() {
             closer.close();
         }
         std::mem::forget(self.file.take());
     }
 
-    /// Answers from now until the process ends or gives way.
+    /// Starts the thread, which answers until the process exits or is replaced.
     pub fn start(&mut self, view: &Arc<ServerView>) -> anyhow::Result<()> {
         let Some(socket) = self.socket.take() else {
             return Ok(());
@@ -127,7 +126,7 @@ impl Admin {
         let serve = move || match Server::new(socket, is_open, view) {
             Ok(server) => {
                 let _ = report.send(Ok(server.closer()));
-                notice::post(format!("the admin interface has stopped: {}", server.run()));
+                error_log::post(format!("the admin interface has stopped: {}", server.run()));
             }
             Err(error) => drop(report.send(Err(error))),
         };
@@ -150,11 +149,11 @@ impl Admin {
     }
 
     /// Prints the counters, if they were asked for.
-    pub fn finish(self, watch: &Watch) {
+    pub fn finish(self, watch: &ServerStatus) {
         if self.options.print_stats
             && let Err(error) = output::print(stats::document(watch).to_string())
         {
-            notice::post(format!("cannot print the counters: {error}"));
+            error_log::post(format!("cannot print the counters: {error}"));
         }
     }
 }

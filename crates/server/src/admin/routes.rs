@@ -6,7 +6,7 @@ use highwater_http::{Method, Refusal, Request, Status};
 use super::access::Caller;
 use super::{ServerView, metrics, settings, stats};
 use crate::config::Text;
-use crate::telemetry::watch::State;
+use crate::telemetry::status::State;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
@@ -54,7 +54,7 @@ fn try_answer(
     }
     let route = Route::of(request.path).ok_or(NOT_FOUND)?;
     match (&route, request.method) {
-        // Probes come under any name, and learn one word.
+        // Health probes may use any `Host`, since they reveal almost nothing.
         (Route::Health | Route::Readiness, Method::Get | Method::Head) => {}
         (_, Method::Get | Method::Head) => caller.may_read(request)?,
         (Route::Settings, _) if request.method_name == "POST" => {

@@ -21,18 +21,19 @@ use super::access::Caller;
 use super::exchange;
 
 pub const MAX_CONNECTIONS: usize = 32;
-/// For a whole exchange.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// When there is no room, a connection this old gives way. So silent ones cannot lock a probe out.
-const PATIENCE_WHEN_FULL: Duration = Duration::from_millis(250);
-/// How soon to look again at a queue from which nothing could be taken.
+/// For a whole request and response.
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// At the connection limit, connections this old are closed, so silent clients cannot lock out a
+/// health probe.
+const EVICTION_AGE: Duration = Duration::from_millis(250);
+/// How soon to retry when connections wait and none could be accepted.
 const RETRY: Duration = Duration::from_millis(20);
 
 pub struct Server {
     view: Arc<ServerView>,
     is_open: bool,
     /// The oldest first.
-    visits: VecDeque<Visit>,
+    connections: VecDeque<Connection>,
     /// `None` once a successor has it.
     listener: Option<Listener>,
     is_closing: Arc<AtomicBool>,
@@ -40,7 +41,7 @@ pub struct Server {
     event_loop: EventLoop,
 }
 
-/// Has the server accept no more, from any thread.
+/// Stops the server from accepting. It can be used from any thread.
 pub struct Closer(Arc<AtomicBool>, Waker);
 
 impl Closer {
@@ -50,7 +51,7 @@ impl Closer {
     }
 }
 
-struct Visit {
+struct Connection {
     began: Instant,
     task: TaskId,
     /// Lives as long as the task.
@@ -59,7 +60,7 @@ struct Visit {
 
 impl Server {
     pub fn new(socket: Arc<OwnedFd>, is_open: bool, view: Arc<ServerView>) -> io::Result<Self> {
-        // A ring would take locked memory that the workers may need.
+        // io_uring would use locked memory that the workers may need.
         let event_loop = EventLoop::new(Options {
             driver: DriverKind::Epoll,
             ..Options::default()
@@ -67,7 +68,7 @@ impl Server {
         Ok(Self {
             view,
             is_open,
-            visits: VecDeque::new(),
+            connections: VecDeque::new(),
             listener: Some(Listener::new(socket)?),
             is_closing: Arc::default(),
             event_loop,
@@ -98,10 +99,10 @@ impl Server {
         if self.is_closing.load(Ordering::SeqCst) {
             self.listener = None;
         }
-        self.visits
-            .retain(|visit| visit.deadline.strong_count() > 0);
+        self.connections
+            .retain(|connection| connection.deadline.strong_count() > 0);
         while let Some(listener) = self.ready_listener() {
-            if self.visits.len() >= MAX_CONNECTIONS {
+            if self.connections.len() >= MAX_CONNECTIONS {
                 return self.make_room(now);
             }
             let Ok(Some((fd, peer))) = listener.accept(true) else {
@@ -112,14 +113,14 @@ impl Server {
     }
 
     fn make_room(&self, now: Instant) {
-        for visit in self
-            .visits
+        for connection in self
+            .connections
             .iter()
-            .take_while(|visit| now - visit.began >= PATIENCE_WHEN_FULL)
+            .take_while(|connection| now - connection.began >= EVICTION_AGE)
         {
-            if let Some(deadline) = visit.deadline.upgrade() {
+            if let Some(deadline) = connection.deadline.upgrade() {
                 deadline.set(now);
-                visit.task.wake();
+                connection.task.wake();
             }
         }
     }
@@ -133,8 +134,8 @@ impl Server {
             Caller::tcp(peer.ip(), ours.map(|ours| ours.ip()), self.is_open)
         });
         let (socket, view) = (Socket::new(fd), Arc::clone(&self.view));
-        let deadline = Rc::new(Cell::new(now + PATIENCE));
-        let visit_deadline = Rc::downgrade(&deadline);
+        let deadline = Rc::new(Cell::new(now + EXCHANGE_TIMEOUT));
+        let weak_deadline = Rc::downgrade(&deadline);
         let task = highwater_io::spawn(async move {
             let mut exchange = pin!(exchange::serve(&socket, caller, &view));
             poll_fn(|cx| match exchange.as_mut().poll(cx) {
@@ -144,10 +145,10 @@ impl Server {
             })
             .await;
         });
-        self.visits.push_back(Visit {
+        self.connections.push_back(Connection {
             began: now,
             task,
-            deadline: visit_deadline,
+            deadline: weak_deadline,
         });
     }
 }

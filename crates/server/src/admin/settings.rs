@@ -6,12 +6,12 @@ use clap::ValueEnum;
 use serde_json::Value;
 
 use crate::config::{AcceptLimit, Dispatch, Model, WorkOrder, name_of, values};
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
+use crate::telemetry::status::ServerStatus;
 use crate::telemetry::tuning::Tuning;
-use crate::telemetry::watch::Watch;
 
 /// Values by key, both spelt as on the command line.
-pub type Settings = BTreeMap<String, String>;
+pub type Tunables = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Key {
@@ -20,8 +20,8 @@ enum Key {
     TargetDelay,
 }
 
-/// Those that have an effect on this server.
-pub fn in_force(watch: &Watch) -> Settings {
+/// The tunable settings that have an effect on this server, with their current values.
+pub fn in_force(watch: &ServerStatus) -> Tunables {
     let tuning = watch.table.tuning();
     let keys = Key::value_variants()
         .iter()
@@ -30,7 +30,7 @@ pub fn in_force(watch: &Watch) -> Settings {
 }
 
 /// Makes all of the changes in a JSON object, or none.
-pub fn change(watch: &Watch, json: &[u8]) -> Result<(), String> {
+pub fn change(watch: &ServerStatus, json: &[u8]) -> Result<(), String> {
     let changes: BTreeMap<String, Value> = serde_json::from_slice(json)
         .map_err(|error| format!("the body must be a JSON object of settings: {error}"))?;
     let before = watch.table.tuning();
@@ -58,7 +58,7 @@ pub fn change(watch: &Watch, json: &[u8]) -> Result<(), String> {
     }
     if tuning != before {
         watch.table.set_tuning(tuning);
-        notice::post(format!("tuned {}", news.join(", ")));
+        error_log::post(format!("tuned {}", news.join(", ")));
     }
     Ok(())
 }

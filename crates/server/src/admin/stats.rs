@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::settings;
 use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use crate::telemetry::status::ServerStatus;
 use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
-use crate::telemetry::watch::Watch;
 
 /// Rises when a key changes its meaning or goes away. New keys leave it as it is.
 const VERSION: u32 = 1;
 
-pub fn document(watch: &Watch) -> Value {
+pub fn document(watch: &ServerStatus) -> Value {
     let (total, workers) = (watch.total(), watch.workers());
     let uptime_s = watch.table.started().elapsed().as_secs_f64();
     json!({
@@ -36,7 +36,7 @@ pub fn document(watch: &Watch) -> Value {
     })
 }
 
-fn figures(watch: &Watch, sum: &Sum, uptime_s: f64) -> Value {
+fn figures(watch: &ServerStatus, sum: &Sum, uptime_s: f64) -> Value {
     let count = |counter| sum.count(counter);
     let counts = |names: &[(&str, Counter)]| -> Value {
         names

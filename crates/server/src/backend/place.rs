@@ -11,7 +11,7 @@ use highwater_http::Status;
 use highwater_io::{now, poll_deadline};
 
 use super::{Backend, lock};
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 
 pub struct Place {
     backend: Arc<Backend>,
@@ -79,7 +79,7 @@ impl Backend {
         self.load.store(gate.in_flight() + gate.waiting(), Relaxed);
         self.limit.store(gate.limit(), Relaxed);
         if let Some(is_shedding) = gate.take_change(now()) {
-            notice::post(match is_shedding {
+            error_log::post(match is_shedding {
                 true => format!(
                     "back end {} is overloaded: answering 503 past {} requests in flight",
                     self.name,

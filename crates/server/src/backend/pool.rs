@@ -16,7 +16,7 @@ use highwater_transport::Stream;
 use super::connect::{connect, resolve};
 use super::{Backend, Blame, Failure};
 use crate::config::{BackendConfig, BackendLimits, Endpoint};
-use crate::telemetry::notice::{self, Throttle};
+use crate::telemetry::error_log::{self, Throttle};
 
 pub struct Pool {
     pub backend: Arc<Backend>,
@@ -130,8 +130,8 @@ impl Pool {
     #[inline]
     pub fn announce(&self, is_up: Option<bool>, why_down: &str) {
         match is_up {
-            Some(true) => notice::post(format!("back end {} is up again", self.name)),
-            Some(false) => notice::post(format!("back end {} is down: {why_down}", self.name)),
+            Some(true) => error_log::post(format!("back end {} is up again", self.name)),
+            Some(false) => error_log::post(format!("back end {} is down: {why_down}", self.name)),
             None => {}
         }
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use highwater_io::{Helpers, now, poll_deadline};
+use highwater_io::{BlockingPool, now, poll_deadline};
 
 use super::lock;
 
@@ -22,7 +22,7 @@ const MAX_STALE_AGE: Duration = Duration::from_secs(60);
 /// A lookup that takes longer than this counts as hanging.
 const SLOW_LOOKUP: Duration = Duration::from_secs(2);
 
-static RESOLVERS: LazyLock<Helpers> = LazyLock::new(|| Helpers::new("resolver", 16));
+static RESOLVERS: LazyLock<BlockingPool> = LazyLock::new(|| BlockingPool::new("resolver", 16));
 
 /// What one host name resolves to. All workers share it.
 #[derive(Default)]

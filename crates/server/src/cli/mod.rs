@@ -13,7 +13,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::values::{self, ListenOn};
 use crate::config::{self, Config, SettingError, Settings, Sites, file};
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 use crate::{supervisor, tls};
 
 const FAILED: u8 = 1;
@@ -89,7 +89,7 @@ enum Request {
 
 pub fn main() -> ExitCode {
     let status = run();
-    notice::flush();
+    error_log::flush();
     status
 }
 
@@ -158,7 +158,7 @@ fn carry_out(request: Request) -> anyhow::Result<()> {
 }
 
 fn fail(status: u8, error: &anyhow::Error) -> ExitCode {
-    notice::post(format!("{error:#}"));
+    error_log::post(format!("{error:#}"));
     ExitCode::from(status)
 }
 
@@ -175,6 +175,6 @@ fn usage_error(error: &clap::Error) -> ExitCode {
         .filter(|line| !line.is_empty())
         .collect();
     let line = lines.join(" ").replace(" tip:", ";");
-    notice::post(line.trim_start_matches("error: ").into());
+    error_log::post(line.trim_start_matches("error: ").into());
     ExitCode::from(BAD_USAGE)
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 
 use super::{BAD_USAGE, FAILED, fail};
-use crate::admin::Settings;
-use crate::admin::client::{self, Verdict};
+use crate::admin::Tunables;
+use crate::admin::client::{self, TuneOutcome};
 use crate::config::{Address, values};
 
 #[derive(clap::Args)]
@@ -23,14 +23,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> ExitCode {
-        let mut changes = Settings::new();
+        let mut changes = Tunables::new();
         for (key, value) in self.settings {
             if changes.insert(key.clone(), value).is_some() {
                 return fail(BAD_USAGE, &anyhow!("{key:?} is given twice"));
             }
         }
         match client::tune(&self.admin, &changes) {
-            Ok(Verdict::InForce(settings)) => {
+            Ok(TuneOutcome::InForce(settings)) => {
                 for (key, value) in settings {
                     // The change is made, whether or not anyone reads this.
                     let _ = writeln!(
@@ -42,7 +42,7 @@ impl Args {
                 }
                 ExitCode::SUCCESS
             }
-            Ok(Verdict::Refused(reason)) => fail(BAD_USAGE, &anyhow!(reason)),
+            Ok(TuneOutcome::Refused(reason)) => fail(BAD_USAGE, &anyhow!(reason)),
             Err(error) => fail(FAILED, &error),
         }
     }

@@ -1,4 +1,4 @@
-//! How events are learnt of, how work is ordered, and who does it.
+//! The event driver, the order of work, and the concurrency model.
 
 use std::fmt;
 use std::num::NonZeroUsize;

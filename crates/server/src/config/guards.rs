@@ -36,7 +36,7 @@ pub enum Password {
 #[derive(Clone, Copy, Debug)]
 pub struct RateLimit {
     pub rate: Rate,
-    /// Names the allowance. It is the same after a reload that leaves the limit alone.
+    /// The rate limiter's key. It stays the same across a reload that does not change the limit.
     pub id: u64,
 }
 
@@ -51,7 +51,7 @@ impl Guards {
         self.rate_limit.is_none() && self.admits_all_of(&Self::default())
     }
 
-    /// Whether whoever passes `other` is sure to pass these, rates aside.
+    /// Whether every request that passes `other` also passes these guards, ignoring rate limits.
     pub fn admits_all_of(&self, other: &Self) -> bool {
         let has_users_of = |own: &Arc<Auth>, other: &Arc<Auth>| {
             own == other
@@ -92,7 +92,7 @@ impl Password {
         }
     }
 
-    /// Takes as long as the hash's maker chose.
+    /// Slow by design: the hash's cost parameter sets the time.
     pub fn verify(&self, given: &[u8]) -> bool {
         match self {
             Self::Bcrypt(hash) => bcrypt::verify(given, hash).unwrap_or(false),

@@ -7,13 +7,13 @@ use highwater_transport::tls::{Fault, Identity};
 
 use super::{Text, values};
 
-/// A site's part.
+/// One site's HTTPS settings.
 #[derive(Debug, Default)]
 pub struct Https {
     pub certificate: Certificate,
     /// Where the key of a given certificate was read.
     pub key_file: Option<PathBuf>,
-    /// The port to which plain requests are sent on.
+    /// The port to which plain HTTP requests are redirected.
     pub redirect: Option<u16>,
     /// The value of `Strict-Transport-Security`.
     pub hsts: Option<String>,
@@ -23,7 +23,7 @@ pub struct Https {
 pub enum Certificate {
     /// Becomes [`Self::Managed`] if an authority is named.
     #[default]
-    Unsaid,
+    Unspecified,
     Off,
     Given(Identity),
     /// Generated at start, for the site's hosts and for loopback.
@@ -37,10 +37,10 @@ pub struct Acme {
     pub directory: String,
     pub email: Option<String>,
     pub storage: PathBuf,
-    /// What vouches for the directory's server, in place of the system's authorities.
+    /// A PEM file to trust for the directory's server, in place of the system's authorities.
     pub ca: Option<PathBuf>,
     pub hosts: Vec<String>,
-    /// Those that a listener can answer, to be tried in turn. Never empty.
+    /// The challenge types that a listener can answer, to be tried in turn. Never empty.
     pub challenges: Vec<Challenge>,
 }
 
@@ -60,7 +60,7 @@ pub enum Challenge {
 }
 
 impl Https {
-    /// As a redirect's port, until the listeners are known: that of the first with TLS.
+    /// A placeholder for a redirect's port. It is replaced by that of the first TLS listener.
     pub const LISTENERS_PORT: u16 = 0;
 
     pub fn hsts_value(max_age: Duration, covers_subdomains: bool) -> String {

@@ -113,14 +113,14 @@ pub fn name_of(choice: &impl clap::ValueEnum) -> String {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listen {
     pub address: Address,
-    /// Set for an address that we chose and the machine may lack: IPv6 loopback.
+    /// True for an implied address that the machine may lack, such as IPv6 loopback.
     pub optional: bool,
-    pub traits: Traits,
+    pub options: ListenerOptions,
 }
 
-/// What a listener's connections begin with, before any HTTP.
+/// What precedes HTTP on a listener's connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traits {
+pub struct ListenerOptions {
     pub proxy_protocol: bool,
     pub tls: bool,
 }

@@ -4,9 +4,9 @@ use memchr::memmem;
 use regex_lite::Regex;
 
 /// The most parts that a pattern captures.
-const MOST: usize = 9;
+const MAX_CAPTURES: usize = 9;
 
-pub type Captures<'a> = [&'a [u8]; MOST];
+pub type Captures<'a> = [&'a [u8]; MAX_CAPTURES];
 
 #[derive(Debug)]
 pub enum Pattern {
@@ -42,7 +42,7 @@ impl Pattern {
             Self::Stars(parts) => parts.len() - 1,
             Self::Regex(regex) => regex.captures_len() - 1,
         }
-        .min(MOST)
+        .min(MAX_CAPTURES)
     }
 
     pub fn matches(&self, path: &[u8]) -> bool {

@@ -1,4 +1,4 @@
-//! What the process gives up once it has its sockets.
+//! The user and the sandbox that the process takes on once its listeners are bound.
 
 use std::path::PathBuf;
 

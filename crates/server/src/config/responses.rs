@@ -11,11 +11,11 @@ use super::Pattern;
 pub struct Header {
     /// In lower case.
     pub name: Box<str>,
-    /// Whole lines. With none, it only removes.
+    /// Serialised field lines. If empty, the header is only removed.
     pub lines: Box<str>,
-    /// Whether a response loses the lines of this name that it had.
+    /// Whether it replaces the response's own fields of this name, instead of adding to them.
     pub replaces: bool,
-    /// Whether it describes what was asked for, and so is not for an error.
+    /// Whether it describes the requested content, and so is left off error responses.
     pub is_of_content: bool,
 }
 
@@ -25,7 +25,7 @@ pub struct HeaderRule {
     pub headers: Vec<Header>,
 }
 
-/// Held in memory, so that it can be sent when the disk or the descriptors are the trouble.
+/// Held in memory, so that it can be sent even when the disk fails or descriptors run out.
 #[derive(Debug)]
 pub struct ErrorPage {
     pub statuses: RangeInclusive<u16>,

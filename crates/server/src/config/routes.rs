@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::Route;
 
 /// Up to this many are tried in turn, which needs no hashing and no allocation.
-const FEW: usize = 8;
+const MAX_SCANNED: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Routes {
@@ -25,7 +25,7 @@ impl Routes {
         route.index = self.all.len();
         self.all.push(route);
         let unindexed = self.exact.len() + self.prefixes.len()..self.all.len();
-        if self.all.len() > FEW {
+        if self.all.len() > MAX_SCANNED {
             unindexed.for_each(|at| self.index(at));
         }
     }
@@ -42,7 +42,7 @@ impl Routes {
     #[inline]
     pub fn find(&self, path: &[u8]) -> Option<&Route> {
         match self.all.len() {
-            ..=FEW => self.iter().find(|route| route.covers(path)),
+            ..=MAX_SCANNED => self.iter().find(|route| route.covers(path)),
             _ => self.look_up(path),
         }
     }
@@ -55,7 +55,7 @@ impl Routes {
         also_within: bool,
         visit: impl FnMut(&'a Route),
     ) {
-        if self.all.len() <= FEW {
+        if self.all.len() <= MAX_SCANNED {
             let guarded = self.iter().filter(|route| route.is_restricted());
             return guarded.for_each(visit);
         }

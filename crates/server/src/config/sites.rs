@@ -16,7 +16,7 @@ use super::protection::Protection;
 use super::{Certificate, ErrorPage, Guards, Header, HeaderRule, Pattern, Routes, Template};
 
 /// RFC 1035, section 2.3.4.
-pub const LONGEST_HOST: usize = 255;
+pub const MAX_HOST_BYTES: usize = 255;
 
 #[derive(Debug, Default)]
 pub struct Sites {
@@ -74,7 +74,7 @@ pub struct Handler {
     pub files: Option<Directory>,
     /// Takes the requests for which there is no file.
     pub action: Option<Action>,
-    /// These two apply to an application's responses.
+    /// `caching` and `compresses` apply to an application's responses.
     pub caching: Option<super::Caching>,
     pub compresses: bool,
     /// The forwarding fields that a trusted proxy sets itself, and that may reach the application.
@@ -184,7 +184,7 @@ impl Handler {
         }
     }
 
-    /// Those, and the ones that stand for CGI's processes.
+    /// [`Self::backends`], and the pseudo back end that limits CGI's processes.
     pub fn all_backends(&self) -> impl Iterator<Item = &super::Backends> {
         let cgi = self.gateway().and_then(super::Gateway::cgi);
         self.backends()
@@ -237,7 +237,7 @@ impl Sites {
         &self.all
     }
 
-    /// Their hosts must stay as they are.
+    /// The caller must not change a site's hosts, which are indexed.
     pub fn all_mut(&mut self) -> &mut [Site] {
         &mut self.all
     }
@@ -247,7 +247,7 @@ impl Sites {
         let has_none = |site: &Site| {
             matches!(
                 site.https.certificate,
-                Certificate::Unsaid | Certificate::Off
+                Certificate::Unspecified | Certificate::Off
             )
         };
         self.all.iter().position(|site| !has_none(site))
@@ -280,7 +280,7 @@ impl Sites {
     }
 
     fn find_named(&self, host: &[u8]) -> Option<usize> {
-        let (name, mut space) = (host_name(host), [0; LONGEST_HOST]);
+        let (name, mut space) = (host_name(host), [0; MAX_HOST_BYTES]);
         let lower = space.get_mut(..name.len())?;
         for (lower, byte) in lower.iter_mut().zip(name) {
             *lower = byte.to_ascii_lowercase();

@@ -27,7 +27,7 @@ enum Part {
     Capture(usize),
 }
 
-/// What is known where a template is used, beside the host and the path.
+/// Which placeholders a template may use beside `{host}` and `{path}`.
 #[derive(Clone, Copy)]
 pub enum Scope {
     Route,
@@ -36,7 +36,7 @@ pub enum Scope {
 
 /// The placeholders' values, decoded, and the request's query as it was written.
 #[derive(Default)]
-pub struct Filling<'a> {
+pub struct TemplateVariables<'a> {
     pub host: &'a [u8],
     pub path: &'a [u8],
     pub rest: &'a [u8],
@@ -78,9 +78,9 @@ impl Template {
     }
 
     /// Replaces the contents of `out`.
-    pub fn fill(&self, filling: &Filling<'_>, out: &mut Vec<u8>) {
+    pub fn fill(&self, variables: &TemplateVariables<'_>, out: &mut Vec<u8>) {
         out.clear();
-        write(&self.base, filling, KEPT_IN_PATH, out);
+        write(&self.base, variables, KEPT_IN_PATH, out);
         // A client would read what follows two slashes as a host.
         let slashes = out.iter().take_while(|&&byte| byte == b'/').count();
         out.drain(..slashes.saturating_sub(1));
@@ -89,11 +89,11 @@ impl Template {
             Some(own) if own.is_empty() => return out.extend_from_slice(&self.fragment),
             Some(own) => {
                 out.push(std::mem::replace(&mut separator, b'&'));
-                write(own, filling, b"", out);
+                write(own, variables, b"", out);
             }
             None => {}
         }
-        if let Some(query) = filling.query.filter(|query| !query.is_empty()) {
+        if let Some(query) = variables.query.filter(|query| !query.is_empty()) {
             out.push(separator);
             out.extend_from_slice(query);
         }
@@ -101,17 +101,17 @@ impl Template {
     }
 }
 
-fn write(parts: &[Part], filling: &Filling<'_>, kept: &[u8], out: &mut Vec<u8>) {
+fn write(parts: &[Part], variables: &TemplateVariables<'_>, kept: &[u8], out: &mut Vec<u8>) {
     for part in parts {
         let (value, kept) = match part {
             Part::Text(text) => {
                 out.extend_from_slice(text);
                 continue;
             }
-            Part::Host => (filling.host, &b"[:]"[..]),
-            Part::Path => (filling.path, kept),
-            Part::Rest => (filling.rest, kept),
-            Part::Capture(index) => (filling.captures[*index], kept),
+            Part::Host => (variables.host, &b"[:]"[..]),
+            Part::Path => (variables.path, kept),
+            Part::Rest => (variables.rest, kept),
+            Part::Capture(index) => (variables.captures[*index], kept),
         };
         for &byte in value {
             if kept.contains(&byte) {

@@ -1,4 +1,4 @@
-//! Whose word is taken for who a client is.
+//! Trusted proxies, and the field in which they report the client.
 
 use highwater_http::forwarded::Field;
 

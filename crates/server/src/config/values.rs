@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::config::{Address, Listen, Traits};
+use crate::config::{Address, Listen, ListenerOptions};
 
 /// Longer than any useful timeout, and far from overflowing a clock.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -21,7 +21,7 @@ pub fn listen(text: &str) -> Result<ListenOn, String> {
     let required = |address| Listen {
         address,
         optional: false,
-        traits: Traits::default(),
+        options: ListenerOptions::default(),
     };
     if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
         return Ok(ListenOn(vec![required(Address::Unix(path.into()))]));
@@ -46,7 +46,7 @@ pub fn listen(text: &str) -> Result<ListenOn, String> {
         Listen {
             address: Address::Tcp(SocketAddr::from((v6, port))),
             optional: true,
-            traits: Traits::default(),
+            options: ListenerOptions::default(),
         },
     ]))
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use highwater_http::{Refusal, Request, Status};
 
-use crate::config::{Filling, Fixed, Redirect, Template, host_name};
+use crate::config::{Fixed, Redirect, Template, TemplateVariables, host_name};
 use crate::message::{Body, Response};
 use crate::routing::Matched;
 
@@ -24,17 +24,17 @@ pub fn respond(fixed: &Fixed) -> Response {
 
 pub fn redirect(redirect: &Redirect, request: &Request<'_>, matched: &Matched<'_>) -> Response {
     let rest = matched.rest();
-    let filling = Filling {
+    let filling = TemplateVariables {
         host: host_name(request.host),
         path: matched.path,
         rest: rest.strip_prefix(b"/").unwrap_or(rest),
         query: matched.query,
-        ..Filling::default()
+        ..TemplateVariables::default()
     };
     redirect_to(&redirect.to, &filling, redirect.status)
 }
 
-pub fn redirect_to(to: &Template, filling: &Filling<'_>, status: Status) -> Response {
+pub fn redirect_to(to: &Template, filling: &TemplateVariables<'_>, status: Status) -> Response {
     let mut location = Vec::new();
     to.fill(filling, &mut location);
     Response::refusal(Refusal::new(status, "this is at another address"))

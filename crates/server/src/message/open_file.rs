@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use bytes::Bytes;
-use highwater_io::Helpers;
+use highwater_io::BlockingPool;
 use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
@@ -27,7 +27,7 @@ const RESIDENT_FOR_MS: u64 = 250;
 pub struct OpenFile {
     file: Arc<File>,
     len: u64,
-    helpers: Arc<Helpers>,
+    helpers: Arc<BlockingPool>,
     opened: Instant,
     /// Until when, counted from `opened`, all of it is taken to be in the page cache.
     resident_until_ms: AtomicU64,
@@ -36,7 +36,7 @@ pub struct OpenFile {
 }
 
 impl OpenFile {
-    pub fn new(file: File, len: u64, helpers: Arc<Helpers>) -> Self {
+    pub fn new(file: File, len: u64, helpers: Arc<BlockingPool>) -> Self {
         Self {
             file: Arc::new(file),
             len,

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use highwater_admission::{Turn, TurnedAway};
 
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 
 #[derive(Default)]
 pub struct EpisodeLog(Mutex<Option<Episode>>);
@@ -48,7 +48,7 @@ impl EpisodeLog {
                 .into_iter()
                 .filter(|(_, wait)| *wait > turn.queue_wait)
                 .max_by_key(|(_, wait)| *wait);
-            notice::post(format!(
+            error_log::post(format!(
                 "overload began: {} connection(s) in the listen queue, the oldest for {} ms{}; turning the excess away",
                 turn.waiting,
                 turn.queue_wait.as_millis(),
@@ -87,7 +87,7 @@ impl EpisodeLog {
                 refused,
                 left,
             } = counts;
-            notice::post(format!(
+            error_log::post(format!(
                 "overload ended after {:.1} s: {accepted} accepted, {dropped} SYNs dropped, {refused} refused, {left} had left",
                 began.elapsed().as_secs_f64()
             ));

@@ -28,7 +28,7 @@ use highwater_http::{FieldIndex, FieldsBuf, Limits, Request, Status};
 use highwater_io::Socket;
 use highwater_transport::tls::{self, Protocol};
 
-use crate::config::{Config, Timeouts, Traits, Trust};
+use crate::config::{Config, ListenerOptions, Timeouts, Trust};
 use crate::handler::files::Files;
 use crate::message::Trace;
 use crate::service::{self, ServerState, Service};
@@ -153,19 +153,19 @@ impl Context {
 pub fn start(
     socket: Socket,
     address: Option<IpAddr>,
-    traits: Traits,
+    options: ListenerOptions,
     context: &Rc<Context>,
 ) -> bool {
     let Some(peer) = Peer::admit(address, context) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
-        match traits.tls {
+        match options.tls {
             // Saying why would take a handshake.
             true => socket.reset(),
             false => refusal::reject_connection(&socket, address, context),
         }
         return false;
     };
-    if traits.tls && context.reads_at_accept {
+    if options.tls && context.reads_at_accept {
         // The signature then falls in the accept phase, which the handshake limiter can stop.
         socket.expect_input();
     }
@@ -173,7 +173,9 @@ pub fn start(
     // A block keeps the socket where it was captured. An `async fn` that took it by value would hold
     // it twice.
     let task = async move {
-        if traits == Traits::default() || Box::pin(open(&mut socket, traits)).await.is_some() {
+        if options == ListenerOptions::default()
+            || Box::pin(open(&mut socket, options)).await.is_some()
+        {
             match detect::protocol(&mut socket).await {
                 Some(Protocol::Http1) => Http1::new(&mut socket).serve().await,
                 Some(Protocol::Http2) => Box::pin(h2::serve(&mut socket)).await,
@@ -187,11 +189,11 @@ pub fn start(
 
 /// Reads what comes before HTTP: the PROXY header and the TLS handshake. `None` if the connection
 /// is to close.
-async fn open(socket: &mut ClientSocket, traits: Traits) -> Option<()> {
-    if traits.proxy_protocol {
-        proxy_protocol::read(socket, traits).await?;
+async fn open(socket: &mut ClientSocket, options: ListenerOptions) -> Option<()> {
+    if options.proxy_protocol {
+        proxy_protocol::read(socket, options).await?;
     }
-    if traits.tls {
+    if options.tls {
         handshake::secure(socket).await?;
     }
     Some(())

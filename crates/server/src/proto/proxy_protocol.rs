@@ -10,9 +10,9 @@ use highwater_http::proxy_protocol::{self, Header};
 use super::peer::Peer;
 use super::refusal;
 use super::socket::{Awaiting, ClientSocket};
-use crate::config::Traits;
+use crate::config::ListenerOptions;
 use crate::telemetry::counters::Counter;
-use crate::telemetry::notice::Throttle;
+use crate::telemetry::error_log::Throttle;
 
 thread_local! {
     static WARNINGS: Throttle = Throttle::default();
@@ -20,7 +20,7 @@ thread_local! {
 
 /// Makes the client that the balancer names the socket's peer. `None` if the connection is to close.
 /// What follows the header stays in the input.
-pub async fn read(socket: &mut ClientSocket, traits: Traits) -> Option<()> {
+pub async fn read(socket: &mut ClientSocket, options: ListenerOptions) -> Option<()> {
     let (context, balancer) = (Rc::clone(&socket.context), socket.peer.address);
     if !context.trust.borrow().proxies.has(balancer) {
         return warn(balancer, "it is not a trusted proxy");
@@ -37,7 +37,7 @@ pub async fn read(socket: &mut ClientSocket, traits: Traits) -> Option<()> {
     let address = client.map(|client| client.ip()).or(balancer);
     let Some(peer) = Peer::admit(address, &context) else {
         context.counters.add(Counter::RefusedPerClientLimit, 1);
-        if !traits.tls {
+        if !options.tls {
             socket.start_send(refusal::too_many_connections(address, &context));
             socket.flush().await.ok()?;
             socket.linger().await;

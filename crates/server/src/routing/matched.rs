@@ -4,7 +4,7 @@ use highwater_http::loose_path::{self, Reading};
 use highwater_http::{Method, Refusal, Request, Status, path};
 
 use super::spelling::{self, CLIMBS};
-use crate::config::{Filling, Route, Site, Sites, host_name};
+use crate::config::{Route, Site, Sites, TemplateVariables, host_name};
 use crate::handler::{files, fixed};
 use crate::message::Response;
 
@@ -145,12 +145,12 @@ impl Paths {
         else {
             return Ok(false);
         };
-        let filling = Filling {
+        let filling = TemplateVariables {
             host: host_name(request.host),
             path: &self.asked,
             captures,
             query: request.query,
-            ..Filling::default()
+            ..TemplateVariables::default()
         };
         if let Some(status) = rule.status {
             return Err(fixed::redirect_to(&rule.to, &filling, status));

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use highwater_http::{Refusal, Request, Status};
-use highwater_io::{Helpers, fork};
+use highwater_io::{BlockingPool, fork};
 
 use crate::config::{Auth, Password};
 use crate::message::{Response, credentials};
@@ -43,7 +43,7 @@ struct Claim<'a> {
 
 /// Verifies passwords on threads of its own.
 pub struct Hasher {
-    helpers: Helpers,
+    helpers: BlockingPool,
     verified: Verified,
     /// Cloned by each check that is queued or running.
     queued: Arc<()>,
@@ -52,7 +52,7 @@ pub struct Hasher {
 impl Hasher {
     pub fn new(threads: usize, verified: Verified) -> Self {
         Self {
-            helpers: Helpers::new("password", threads),
+            helpers: BlockingPool::new("password", threads),
             verified,
             queued: Arc::default(),
         }

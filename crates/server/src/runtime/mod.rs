@@ -4,15 +4,15 @@
 //! A model starts in two steps, because a process may fork only while it has no threads:
 //! [`prepare`] before the supervisor starts any, and [`Prepared::start`] after.
 
-mod board;
 mod classic;
+mod config_watch;
 mod event;
 
 use std::sync::Arc;
 
 use crate::config::Model;
 use crate::telemetry::access_log::Sink;
-use crate::worker::{Listening, Plan, Shared};
+use crate::worker::{Listening, Plan, SharedPlan};
 use classic::{forked, inetd, pool};
 
 /// What a model tells the supervisor.
@@ -22,7 +22,7 @@ pub enum Report {
         drivers: String,
         uring_refusal: Option<String>,
     },
-    /// A worker has ended before its time, for this reason.
+    /// A worker has died, for this reason.
     Died(String),
     /// New connections have to wait, for this reason.
     Shortage(String),
@@ -35,7 +35,7 @@ pub enum Report {
 /// Takes reports from any thread.
 pub type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
 
-/// A model that serves nobody yet.
+/// A model that has forked, if it needs to, and does not serve yet.
 pub struct Prepared(Kind);
 
 enum Kind {
@@ -44,18 +44,19 @@ enum Kind {
     Processes(forked::Forked),
 }
 
-/// A model at work. Dropping it kills the processes that it still has.
+/// A running model. Dropping it kills its remaining processes.
 pub trait Running {
     /// Stops listening, and finishes the responses in flight.
     fn stop(&mut self);
 
-    /// Stops listening, because a successor does. The event model then cuts no connection short.
-    fn give_way(&mut self) {
+    /// Stops listening after an upgrade. The event model lets open connections finish without a
+    /// deadline.
+    fn retire_listeners(&mut self) {
         self.stop();
     }
 
-    /// Only the event model can.
-    fn reload(&mut self, _shared: Arc<Shared>) {
+    /// Only the event model supports a reload.
+    fn reload(&mut self, _shared: Arc<SharedPlan>) {
         unreachable!("this model cannot reload");
     }
 }

@@ -3,7 +3,7 @@
 use super::listeners::Bound;
 use crate::admin::Admin;
 use crate::config::Model;
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 use crate::worker::Plan;
 
 pub fn announce(
@@ -14,7 +14,7 @@ pub fn announce(
     uring_refusal: Option<String>,
 ) {
     if let Some(refusal) = uring_refusal {
-        notice::post(format!("io_uring is not available: {refusal}; using epoll"));
+        error_log::post(format!("io_uring is not available: {refusal}; using epoll"));
     }
     let (model, count) = (plan.config.dispatch.model, plan.shares.workers);
     let workers = format!("{count} worker{}", if count == 1 { "" } else { "s" });
@@ -31,7 +31,7 @@ pub fn announce(
         plan.config.subject(),
         urls.join(" ")
     );
-    notice::post_all(
+    error_log::post_all(
         [serving]
             .into_iter()
             .chain(admin.url().map(|url| format!("admin on {url}"))),

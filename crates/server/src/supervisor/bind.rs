@@ -17,12 +17,13 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::config::{Address, Config, Dispatch, Listen};
 use crate::worker::listen_queue::{self, DEFER_ACCEPT};
 
-/// The workers of a forking server that was killed hold its sockets for a moment longer.
-const ORPHANS_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to retry a busy address: the workers of a killed forking server hold its sockets for a
+/// moment.
+const BIND_RETRY_TIME: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
 
 /// The address with its port filled in, and its sockets. `None` if it is optional and missing.
-pub fn afresh(
+pub fn bind_new(
     listen: &Listen,
     config: &Config,
     workers: usize,
@@ -34,9 +35,9 @@ pub fn afresh(
     }
 }
 
-/// Gives inherited sockets company until each worker has one. Where that takes a privilege which
-/// has been given up, the workers share those that there are.
-pub fn multiply(
+/// Adds `SO_REUSEPORT` sockets to inherited ones until each worker has its own. If that needs a
+/// privilege that was dropped, the workers share the existing sockets.
+pub fn add_reuseport_sockets(
     sockets: &mut Vec<Socket>,
     address: SocketAddr,
     workers: usize,
@@ -46,7 +47,7 @@ pub fn multiply(
     let _ = add_sockets(sockets, address, with_ipv4, workers, dispatch);
 }
 
-/// Makes a socket that listens already like one that has just been bound.
+/// Resets an inherited listener's options and backlog to this configuration's.
 pub fn reset(socket: &Socket, address: &Address, dispatch: &Dispatch) {
     // On a listener these fail only where there is nothing to undo.
     if matches!(address, Address::Tcp(_)) {
@@ -56,7 +57,7 @@ pub fn reset(socket: &Socket, address: &Address, dispatch: &Dispatch) {
 }
 
 fn bind(address: &Address, config: &Config, workers: usize) -> io::Result<(Address, Vec<Socket>)> {
-    let (dispatch, give_up) = (&config.dispatch, Instant::now() + ORPHANS_PATIENCE);
+    let (dispatch, give_up) = (&config.dispatch, Instant::now() + BIND_RETRY_TIME);
     loop {
         let attempt = match address {
             Address::Tcp(address) => bind_tcp(
@@ -145,7 +146,7 @@ fn listen(socket: &Socket, address: &SockAddr, dispatch: &Dispatch) -> io::Resul
 fn start_listening(socket: &Socket, dispatch: &Dispatch) -> io::Result<()> {
     let size = dispatch.listen_queue.unwrap_or(listen_queue::MAX_BACKLOG);
     socket.listen(size.try_into().unwrap_or(i32::MAX))?;
-    // Saves a packet on each connection. A Unix socket refuses it.
+    // Delaying the ACK saves a packet on each connection. A Unix socket has no such option.
     let _ = tcp::set_quick_ack(socket.as_fd(), false);
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! Divides the descriptor limit, so that connections cannot leave a response without one for its
-//! file.
+//! Divides the descriptor limit among workers, connections and files, so that a full set of
+//! connections still leaves descriptors for their responses.
 
 use std::collections::HashSet;
 
@@ -9,37 +9,37 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::admin;
 use crate::config::{Config, Dispatch, Handler, Model};
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 use crate::worker::Shares;
 
 /// Standard streams, the log, signals.
 const FOR_PROCESS: usize = 8;
-/// The loop, its doorbell, the root directory and its successor.
+/// The event loop, its wake-up eventfd, and the root directory, twice while it is reopened.
 const FOR_WORKER: usize = 4;
 /// A connection, the file that it is being sent, and one in the cache.
 const FOR_SERVING: usize = 3;
-/// The bell that wakes a foreman, and a pool member's place in the wait for connections.
-const FOR_FOREMAN: usize = 2;
-const FOR_POOL_MEMBER: usize = 1;
+/// The socket pair that wakes a pool's manager, and each pool worker's epoll set.
+const FOR_MANAGER: usize = 2;
+const FOR_POOL_WORKER: usize = 1;
 /// A CGI script's output, its errors, its process and its body, which may outlast the connection.
 const FOR_SCRIPT: usize = 4;
 /// The kernel's default for `fs.nr_open`. Some container runtimes set a limit of a billion.
-const MOST: u64 = 1 << 20;
+const MAX_DESCRIPTORS: u64 = 1 << 20;
 /// The default bound on threads or processes that are started for a connection each.
-const ONE_EACH: usize = 1024;
+const MAX_PER_CONNECTION_WORKERS: usize = 1024;
 
 /// Raises the soft limit to the hard one, and shares it out.
-pub fn share_out(config: &Config) -> anyhow::Result<Shares> {
+pub fn divide_limit(config: &Config) -> anyhow::Result<Shares> {
     // Where this is forbidden, the soft limit stands.
     let _ = highwater_io::process::raise_descriptor_limit();
     let limit = getrlimit(Resource::Nofile).current;
-    let limit = limit.unwrap_or(MOST).min(MOST) as usize;
+    let limit = limit.unwrap_or(MAX_DESCRIPTORS).min(MAX_DESCRIPTORS) as usize;
     let shares = within(limit, config)?;
     let dispatch = &config.dispatch;
     let asked = dispatch.max_connections.map(usize::from);
     let workers = dispatch.workers.get().min(asked.unwrap_or(usize::MAX));
     let lowered = |count, what| {
-        notice::post(format!(
+        error_log::post(format!(
             "a limit of {limit} open files allows only {count} {what} (raise it with `ulimit -n`)"
         ));
     };
@@ -55,10 +55,10 @@ pub fn share_out(config: &Config) -> anyhow::Result<Shares> {
 fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     let (dispatch, listeners) = (&config.dispatch, config.listen.len());
     let asked = dispatch.max_connections.map(usize::from);
-    let most = asked.unwrap_or(usize::MAX).min(MOST as usize);
+    let most = asked.unwrap_or(usize::MAX).min(MAX_DESCRIPTORS as usize);
     let wanted = dispatch.workers.get().min(most);
     let free = limit.saturating_sub(FOR_PROCESS + admin::descriptors(&config.admin));
-    // Many routes seldom all run their most, and must leave room to serve.
+    // Reserve at most half for scripts: routes rarely all reach their process limits at once.
     let free = free - for_scripts(config).min(free / 2);
     let for_worker = for_worker(dispatch);
     // What each of `loops` in one process has for connections and files.
@@ -72,25 +72,27 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
         Ok(each)
     };
     let threads = |wanted: usize, overhead: usize| {
-        let fixed = FOR_FOREMAN + listeners;
+        let fixed = FOR_MANAGER + listeners;
         let room = free.saturating_sub(fixed) / (overhead + FOR_SERVING);
         let loops = wanted.min(room).max(1);
         share_of(loops, fixed, overhead).map(|each| (loops, each))
     };
     // A process has the whole limit to itself.
-    let process = || share_of(1, FOR_FOREMAN + listeners, for_worker + FOR_POOL_MEMBER);
-    let one_each = asked.unwrap_or(ONE_EACH.min(limit)).min(most);
+    let process = || share_of(1, FOR_MANAGER + listeners, for_worker + FOR_POOL_WORKER);
+    let one_each = asked
+        .unwrap_or(MAX_PER_CONNECTION_WORKERS.min(limit))
+        .min(most);
     let (workers, each) = match dispatch.model {
         Model::Event => (
             wanted,
             share_of(wanted, listeners, for_worker + 2 * listeners)?,
         ),
-        Model::ThreadPool => threads(wanted, for_worker + FOR_POOL_MEMBER)?,
+        Model::ThreadPool => threads(wanted, for_worker + FOR_POOL_WORKER)?,
         Model::ThreadPerConn => threads(one_each, for_worker)?,
         Model::Prefork | Model::Inetd => (wanted, process()?),
         Model::Fork => (one_each, process()?),
     };
-    // As many again are left for files that are being sent and are not in the cache.
+    // The same number again is reserved for uncached files that are being sent.
     let cached_files = each.div_ceil(16);
     let for_requests = config.sites.handlers().map(|handler| for_request(handler));
     let for_connection = 1 + for_requests.max().unwrap_or(0);

@@ -1,8 +1,9 @@
-//! What passes between a server and its successor, whose standard input is a socket to it.
+//! The upgrade protocol between the old process (predecessor) and the new one (successor), over a
+//! socket that is the successor's standard input.
 //!
-//! The predecessor sends each listener and then an end. The successor answers once its workers
-//! accept, and the predecessor closes once its own no longer do. The two are different versions,
-//! so a message may gain fields that have defaults, and must lose none.
+//! The predecessor sends each listener, and then `End`. The successor replies once its workers
+//! accept, and the predecessor closes the socket once its own have stopped. The two may be
+//! different versions, so a message may gain fields with defaults, and must never lose one.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read};
@@ -41,7 +42,7 @@ enum Message {
 
 /// All that a successor is given.
 #[derive(Default)]
-pub struct Estate {
+pub struct Handover {
     pub addresses: Vec<(Label, Vec<Arc<OwnedFd>>)>,
     pub sandbox: Option<Sandbox>,
 }
@@ -51,10 +52,10 @@ pub struct Successor(Socket);
 
 impl Successor {
     /// Runs `program` with the arguments that we were given.
-    pub fn start(program: &Path, patience: Duration) -> io::Result<(Child, Self)> {
+    pub fn start(program: &Path, timeout: Duration) -> io::Result<(Child, Self)> {
         let (link, far_end) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
-        link.set_read_timeout(Some(patience))?;
-        link.set_write_timeout(Some(patience))?;
+        link.set_read_timeout(Some(timeout))?;
+        link.set_write_timeout(Some(timeout))?;
         let process = Command::new(program)
             .args(env::args_os().skip(1))
             .env(VARIABLE, process::id().to_string())
@@ -63,15 +64,15 @@ impl Successor {
         Ok((process, Self(link)))
     }
 
-    /// Returns when the successor serves.
-    pub fn bequeath(&self, estate: Estate) -> io::Result<()> {
-        for (label, sockets) in estate.addresses {
+    /// Sends the sockets, and returns when the successor serves.
+    pub fn hand_over(&self, handover: Handover) -> io::Result<()> {
+        for (label, sockets) in handover.addresses {
             let mut first = Some(Message::Address(label));
             for socket in sockets {
                 self.send(&first.take().unwrap_or(Message::Socket), Some(&socket))?;
             }
         }
-        for rule in estate.sandbox.into_iter().flat_map(|sandbox| sandbox.0) {
+        for rule in handover.sandbox.into_iter().flat_map(|sandbox| sandbox.0) {
             self.send(&Message::Rule(rule), None)?;
         }
         self.send(&Message::End, None)?;
@@ -121,7 +122,7 @@ impl Predecessor {
     }
 
     /// Returns when the predecessor has let go of the listeners, or has gone.
-    pub fn relieve(self) {
+    pub fn take_over(self) {
         if self.0.send(&[0]).is_ok() {
             let _ = (&self.0).read_exact(&mut [0]);
         }

@@ -16,12 +16,12 @@ pub struct Inherited {
     pub sockets: Vec<Socket>,
 }
 
-/// What a successor is told of an address, beside what its sockets say themselves.
+/// What a successor needs to know about an address and cannot learn from its sockets.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Label {
     /// The address as it was configured, which for port 0 is not the one in use.
     pub asked: String,
-    /// Systemd holds it too, and it outlives the server.
+    /// From socket activation: systemd keeps it open after the server exits.
     pub is_systemds: bool,
     pub is_admins: bool,
 }
@@ -76,7 +76,7 @@ fn wildcard_port(address: &Address) -> Option<u16> {
     }
 }
 
-/// Removes the first that is wanted.
+/// Removes and returns the first that matches.
 pub fn take(all: &mut Vec<Inherited>, is_wanted: impl Fn(&Inherited) -> bool) -> Option<Inherited> {
     Some(all.remove(all.iter().position(is_wanted)?))
 }

@@ -9,13 +9,13 @@ use socket2::{SockRef, Socket};
 
 use super::bind;
 use super::inherited::{self, Inherited, Label};
-use crate::config::{Address, Config, Dispatch, Listen, Traits};
+use crate::config::{Address, Config, Dispatch, Listen, ListenerOptions};
 use crate::worker::{Listening, SynFilter};
 
 /// An address in use. Dropping it removes a Unix socket's file, unless somebody still listens.
 pub struct Bound {
     address: Address,
-    traits: Traits,
+    options: ListenerOptions,
     label: Label,
     /// Weak, so that the address is free again when every worker has dropped its socket.
     sockets: Vec<Weak<OwnedFd>>,
@@ -57,7 +57,8 @@ pub fn open(
             listeners.adopt(one, listen)?;
         }
     }
-    // Its clients would wait for ever. What only a predecessor has is closed with it.
+    // An unused socket of systemd's would leave its clients waiting for ever. An unused socket of a
+    // predecessor's is simply closed.
     if let Some(unwanted) = inherited.iter().find(|one| one.label.is_systemds) {
         bail!(
             "systemd listens on {} for this server, which is not configured to listen there",
@@ -75,8 +76,8 @@ struct Listeners<'a> {
 
 impl Listeners<'_> {
     fn bind(&mut self, listen: &Listen) -> anyhow::Result<()> {
-        if let Some((address, sockets)) = bind::afresh(listen, self.config, self.sets.len())? {
-            self.deal(address, Label::default(), sockets, listen);
+        if let Some((address, sockets)) = bind::bind_new(listen, self.config, self.sets.len())? {
+            self.distribute(address, Label::default(), sockets, listen);
         }
         Ok(())
     }
@@ -86,7 +87,7 @@ impl Listeners<'_> {
         if let Address::Tcp(address) = one.address {
             // Sockets of our own beside systemd's would lose their queues at a restart.
             if !one.label.is_systemds {
-                bind::multiply(&mut one.sockets, address, workers, dispatch);
+                bind::add_reuseport_sockets(&mut one.sockets, address, workers, dispatch);
             }
             ensure!(
                 one.sockets.len() >= workers
@@ -95,13 +96,19 @@ impl Listeners<'_> {
                  (choose another driver, or one worker)"
             );
         }
-        self.deal(one.address, one.label, one.sockets, listen);
+        self.distribute(one.address, one.label, one.sockets, listen);
         self.bound[self.bound.len() - 1].reset(dispatch);
         Ok(())
     }
 
     /// Every worker gets a socket and every socket a worker, since closing one resets its queue.
-    fn deal(&mut self, address: Address, label: Label, sockets: Vec<Socket>, listen: &Listen) {
+    fn distribute(
+        &mut self,
+        address: Address,
+        label: Label,
+        sockets: Vec<Socket>,
+        listen: &Listen,
+    ) {
         let sockets = Vec::from_iter(sockets.into_iter().map(|one| Arc::new(one.into())));
         let workers = self.sets.len();
         let is_tcp = matches!(address, Address::Tcp(_));
@@ -114,12 +121,12 @@ impl Listeners<'_> {
                 socket: Arc::clone(&sockets[index % sockets.len()]),
                 is_tcp,
                 syn_filter: filters.get(index).cloned(),
-                traits: listen.traits,
+                options: listen.options,
             });
         }
         self.bound.push(Bound {
             address,
-            traits: listen.traits,
+            options: listen.options,
             label: Label {
                 asked: listen.address.to_string(),
                 ..label
@@ -132,7 +139,7 @@ impl Listeners<'_> {
 impl Bound {
     pub fn url(&self) -> String {
         match &self.address {
-            Address::Tcp(address) if self.traits.tls => format!("https://{address}/"),
+            Address::Tcp(address) if self.options.tls => format!("https://{address}/"),
             Address::Tcp(address) => format!("http://{address}/"),
             unix @ Address::Unix(_) => unix.to_string(),
         }
@@ -142,12 +149,12 @@ impl Bound {
         self.label.clone()
     }
 
-    /// Those that a worker still has.
+    /// The sockets that a worker still holds.
     pub fn sockets(&self) -> Vec<Arc<OwnedFd>> {
         self.sockets.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Undoes whatever another process has set, its defences against overload included.
+    /// Undoes what another process has set on these sockets, such as a shortened backlog.
     pub fn reset(&self, dispatch: &Dispatch) {
         for socket in self.sockets() {
             bind::reset(&SockRef::from(&*socket), &self.address, dispatch);
@@ -157,7 +164,7 @@ impl Bound {
 
 impl Drop for Bound {
     fn drop(&mut self) {
-        // Even looking whether systemd listens would have it start the service again.
+        // Leave systemd's socket file alone: a probing connect would start the service again.
         if let (Address::Unix(path), false) = (&self.address, self.label.is_systemds) {
             bind::remove_if_stale(path);
         }

@@ -6,12 +6,12 @@ mod bind;
 mod descriptors;
 mod handover;
 mod inherited;
+mod lifecycle;
 mod listeners;
 mod privileges;
 mod reload;
 mod sandbox;
 mod signals;
-mod stages;
 mod systemd;
 mod upgrade;
 
@@ -23,20 +23,20 @@ use crate::admin::{Admin, ServerView};
 use crate::config::{Config, Model};
 use crate::runtime;
 use crate::telemetry::access_log::Writer;
-use crate::telemetry::notice;
-use crate::telemetry::watch::Watch;
+use crate::telemetry::error_log;
+use crate::telemetry::status::ServerStatus;
 use crate::tls::acme;
 use crate::worker::Plan;
 use handover::Predecessor;
 use inherited::{Inherited, Label};
-use stages::{Event, Stage, Supervisor};
+use lifecycle::{Event, Stage, Supervisor};
 
 /// Builds the configuration anew, as the command line asks.
 pub type Load = fn() -> anyhow::Result<Config>;
 
 /// Serves until it is stopped or replaced, or until the model fails.
 pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
-    let shares = descriptors::share_out(&config)?;
+    let shares = descriptors::divide_limit(&config)?;
     let predecessor = Predecessor::find()?;
     let (mut inherited, sandbox) = match &predecessor {
         Some(predecessor) => predecessor.inherit().context("cannot take over")?,
@@ -46,24 +46,26 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let plan = Plan::new(config, shares);
     let config = &plan.config;
     plan.state.certificates.configure(config)?;
-    let admins = take_admins(config, &mut inherited);
+    let admin_socket = take_admin_socket(config, &mut inherited);
     let (bound, sets) = listeners::open(config, runtime::sockets_per_address(&plan), inherited)?;
-    let (admin_label, mut admin) = open_admin(config, admins)?;
+    let (admin_label, mut admin) = open_admin(config, admin_socket)?;
     let sockets = sets.iter().flatten().map(|listener| &listener.socket);
-    let watch = Watch::new(plan.table, sockets, &config.dispatch);
+    let watch = ServerStatus::new(plan.table, sockets, &config.dispatch);
     let view = Arc::new(ServerView {
         watch: Arc::clone(&watch),
         state: Arc::clone(&plan.state),
     });
     let program = upgrade::program();
-    let sandbox = privileges::give_up(config, &program, sandbox)?;
+    let sandbox = privileges::drop_privileges(config, &program, sandbox)?;
     let prepared = runtime::prepare(plan.clone(), sets, || {
-        notice::start_in_child();
+        error_log::start_in_child();
         admin.close();
     })?;
 
-    // Nothing above may start a thread: a sandbox binds only later ones, and a model may fork.
-    notice::start();
+    // Nothing above may start a thread: Landlock confines only threads started after it, and a
+    // model may fork. In an upgrade, the predecessor answers health probes until this process is
+    // ready.
+    error_log::start();
     // A predecessor answers the probes until we are ready.
     if predecessor.is_none() {
         admin.start(&view)?;
@@ -100,15 +102,16 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     outcome
 }
 
-/// Leaves only what could be a listener of the server's.
-fn take_admins(config: &Config, inherited: &mut Vec<Inherited>) -> Option<Inherited> {
+/// Removes the admin interface's sockets from `inherited`, and returns the one that is still
+/// configured.
+fn take_admin_socket(config: &Config, inherited: &mut Vec<Inherited>) -> Option<Inherited> {
     let is_admins = |one: &Inherited| {
         let mut wanted = config.admin.address.iter();
         (one.label.is_admins || one.label.asked.is_empty()) && wanted.any(|it| one.is_for(it))
     };
-    let admins = inherited::take(inherited, is_admins);
+    let admin_socket = inherited::take(inherited, is_admins);
     inherited.retain(|one| !one.label.is_admins);
-    admins
+    admin_socket
 }
 
 fn open_admin(config: &Config, inherited: Option<Inherited>) -> anyhow::Result<(Label, Admin)> {

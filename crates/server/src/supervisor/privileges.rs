@@ -1,4 +1,4 @@
-//! Gives up what was needed only to bind the listeners and read the keys.
+//! Drops root and enters the sandbox, once the listeners are bound and the keys are read.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -11,10 +11,10 @@ use rustix::process::geteuid;
 
 use super::sandbox::Sandbox;
 use crate::config::{Config, Use, User};
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 
-/// For a process without threads. `inherited` is the sandbox that a predecessor was in.
-pub fn give_up(
+/// The process must have no threads. `inherited` is the sandbox that a predecessor was in.
+pub fn drop_privileges(
     config: &Config,
     program: &Path,
     inherited: Option<Sandbox>,
@@ -30,11 +30,11 @@ pub fn give_up(
     }
     check_cgi_user(config)?;
     match inherited {
-        // A second one could only narrow it, and the kernel stacks no more than 16.
+        // A second Landlock ruleset could only narrow the first, and the kernel stacks at most 16.
         Some(sandbox) => {
             sandbox.admit(config)?;
             if !config.process.sandbox {
-                notice::post("the sandbox stays until a restart".into());
+                error_log::post("the sandbox stays until a restart".into());
             }
             Ok(Some(sandbox))
         }
@@ -56,14 +56,15 @@ pub fn check_cgi_user(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The user may have no right to make it. One that exists keeps its owner.
+/// Creates ACME's storage while still root, since the user may not be allowed to. An existing
+/// directory keeps its owner.
 fn make_storage(path: &Path, user: &User) -> io::Result<()> {
     if path.symlink_metadata().is_ok() {
         return Ok(());
     }
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     DirBuilder::new().mode(0o700).create(path)?;
-    // By its handle, in case a link has taken its name meanwhile.
+    // Change the owner through a descriptor, in case a symlink has replaced the directory.
     let made = open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
     fchown(made, Some(user.id), Some(user.group))
 }
@@ -86,13 +87,13 @@ fn check_access(config: &Config, user: &User) -> anyhow::Result<()> {
             Use::Serve if !path.is_file() && access(&path, Access::EXEC_OK).is_err() => {
                 bail!("cannot serve {shown}: the user {name} may not enter it");
             }
-            Use::Load if access(&path, Access::READ_OK).is_err() => notice::post(format!(
+            Use::Load if access(&path, Access::READ_OK).is_err() => error_log::post(format!(
                 "the user {name} cannot read {shown}, so a reload or an upgrade will fail"
             )),
-            Use::Spool if access(&path, Access::WRITE_OK).is_err() => notice::post(format!(
+            Use::Spool if access(&path, Access::WRITE_OK).is_err() => error_log::post(format!(
                 "the user {name} cannot write in {shown}, so no body over 128 KiB can be spooled (set TMPDIR)"
             )),
-            // Otherwise it might first show at a renewal, months later.
+            // Without this check, the failure would first show at a renewal, months later.
             Use::Store if access(&path, Access::WRITE_OK).is_err() => {
                 bail!("cannot keep certificates in {shown}: the user {name} may not write there");
             }

@@ -15,9 +15,10 @@ pub fn check_possible(dispatch: &Dispatch) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Puts back into `new` what cannot change in this process, and says what that was.
+/// Reverts the settings in `new` that a running process cannot change, and returns a message for
+/// each.
 pub fn reconcile(old: &Config, new: &mut Config) -> anyhow::Result<Vec<String>> {
-    // Sites are written for their listeners: half of such a change could redirect to a closed port.
+    // Refuse the whole file: new sites with old listeners could redirect to a closed port.
     let has_all =
         |one: &Config, other: &Config| one.listen.iter().all(|it| other.listen.contains(it));
     ensure!(
@@ -71,7 +72,7 @@ pub fn reconcile(old: &Config, new: &mut Config) -> anyhow::Result<Vec<String>> 
 /// A warning if `config` needs more descriptors for each connection than were set aside.
 pub fn check_room(config: &Config, shares: Shares) -> anyhow::Result<Option<String>> {
     let (room, limit) = (
-        descriptors::share_out(config)?.connections,
+        descriptors::divide_limit(config)?.connections,
         shares.connections,
     );
     Ok((room < limit).then(|| {

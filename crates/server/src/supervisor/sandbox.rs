@@ -1,8 +1,8 @@
 //! Confines the process, and all that it starts, to the paths that its configuration names.
 //!
-//! Landlock ties a rule to a file and not to its name, and never takes one more. So a file that may
-//! be replaced is allowed through its directory, and the rules are remembered, to tell whether a
-//! later configuration fits them.
+//! A Landlock rule names an inode, not a path, and no rule can be added later. So a file that may
+//! be replaced is allowed through its directory. The rules are remembered, to check that a later
+//! configuration fits them.
 
 use std::collections::HashMap;
 use std::fs;
@@ -17,7 +17,7 @@ use landlock::{
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Use};
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 
 /// Later versions also restrict connecting to Unix sockets, which back ends and systemd need.
 const VERSION: ABI = ABI::V5;
@@ -37,7 +37,7 @@ pub struct Rule {
 }
 
 impl Sandbox {
-    /// For a process without threads. `None` if the kernel has no Landlock.
+    /// The process must have no threads. `None` if the kernel has no Landlock.
     pub fn enter(config: &Config, program: &Path) -> anyhow::Result<Option<Self>> {
         let mut paths = config.paths();
         paths.extend(LIBRARIES.map(|path| (path.into(), Use::Run)));
@@ -50,9 +50,9 @@ impl Sandbox {
                 let made = builder.recursive(true).mode(0o700).create(path);
                 made.with_context(|| format!("cannot create {}", path.display()))?;
             }
-            for place in places(path, *what) {
-                // What is missing has its own error where it is needed.
-                let (Ok(handle), Ok(found)) = (PathFd::new(&place), fs::metadata(&place)) else {
+            for target in rule_targets(path, *what) {
+                // A missing path is reported by the code that needs it.
+                let (Ok(handle), Ok(found)) = (PathFd::new(&target), fs::metadata(&target)) else {
                     continue;
                 };
                 let rights = rights_on(&found, *what);
@@ -64,7 +64,7 @@ impl Sandbox {
             }
         }
         if ruleset.restrict_self()?.ruleset == RulesetStatus::NotEnforced {
-            notice::post(
+            error_log::post(
                 "this kernel has no Landlock, or it is forbidden: running without a sandbox".into(),
             );
             return Ok(None);
@@ -78,15 +78,15 @@ impl Sandbox {
         for rule in &self.0 {
             *by_file.entry(rule.file).or_insert(0) |= rule.rights;
         }
-        let allows = |place: &Path, what| {
-            let mut upwards = place.ancestors().flat_map(fs::metadata).peekable();
+        let allows = |target: &Path, what| {
+            let mut upwards = target.ancestors().flat_map(fs::metadata).peekable();
             let wanted = upwards.peek().map_or(0, |it| rights_on(it, what).bits());
             let held = upwards.filter_map(|found| by_file.get(&(found.dev(), found.ino())));
             held.fold(wanted, |lacking, rights| lacking & !rights) == 0
         };
         for (path, what) in config.paths() {
-            let place = places(&path, what).pop();
-            if what != Use::Consult && place.is_some_and(|place| !allows(&place, what)) {
+            let target = rule_targets(&path, what).pop();
+            if what != Use::Consult && target.is_some_and(|target| !allows(&target, what)) {
                 bail!(
                     "{} is outside the sandbox, which only a restart can widen",
                     path.display()
@@ -97,8 +97,8 @@ impl Sandbox {
     }
 }
 
-/// Where the rules for a path go. The last is where the path leads now.
-fn places(path: &Path, what: Use) -> Vec<PathBuf> {
+/// The files or directories that get a rule for `path`. The last is its resolved location.
+fn rule_targets(path: &Path, what: Use) -> Vec<PathBuf> {
     let is_special = || fs::metadata(path).is_ok_and(|found| !found.is_file());
     match what {
         // Such as /dev/stdout. A pipe has no name, and needs no rule.
@@ -117,7 +117,7 @@ fn directories_of(path: &Path) -> impl Iterator<Item = PathBuf> {
     names.filter_map(|name| name.ok()?.parent()?.canonicalize().ok())
 }
 
-fn rights_on(place: &fs::Metadata, what: Use) -> Rights {
+fn rights_on(target: &fs::Metadata, what: Use) -> Rights {
     let rights = match what {
         Use::Serve | Use::Consult => make_bitflags!(AccessFs::{ReadFile | ReadDir}),
         Use::Load => AccessFs::ReadFile.into(),
@@ -128,7 +128,7 @@ fn rights_on(place: &fs::Metadata, what: Use) -> Rights {
         Use::Listen => make_bitflags!(AccessFs::{MakeSock | RemoveFile}),
         Use::Run => make_bitflags!(AccessFs::{ReadFile | Execute}),
     };
-    match place.is_dir() {
+    match target.is_dir() {
         true => rights,
         false => rights & AccessFs::from_file(VERSION),
     }

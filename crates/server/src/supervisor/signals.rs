@@ -24,7 +24,7 @@ pub fn forward(take: impl Fn(Request) + Send + 'static) -> anyhow::Result<()> {
         for signal in signals.forever() {
             match signal {
                 SIGTERM | SIGINT => take(Request::Stop),
-                // The signal's first meaning: whoever closes a terminal ends what ran in it.
+                // The terminal has closed, so this SIGHUP is a hang-up and not a reload.
                 SIGHUP if had_terminal && !has_terminal() => {
                     had_terminal = false;
                     take(Request::Stop);

@@ -11,7 +11,7 @@ use sd_notify::NotifyState;
 use socket2::{Socket, Type};
 
 use super::inherited::Inherited;
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 
 /// How long a notification waits for room in systemd's queue. A lost `READY=1` fails the service.
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,7 +54,7 @@ pub fn stopping() {
 
 fn tell(states: &[NotifyState<'_>]) {
     if let Err(error) = send(states) {
-        notice::post(format!("cannot notify systemd: {error}"));
+        error_log::post(format!("cannot notify systemd: {error}"));
     }
 }
 

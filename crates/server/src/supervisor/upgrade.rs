@@ -1,5 +1,5 @@
-//! Starts the program anew and hands it the listeners. Until it serves, nothing here changes, so
-//! one that fails costs no request.
+//! Starts the program again and hands it the listeners. This process changes nothing until the new
+//! one serves, so a failed upgrade costs no request.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::handover::Successor;
 use crate::config::{Dispatch, Model};
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const EXIT_GRACE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(5);
 
 /// The name by which this program was started. Unlike `/proc/self/exe`, it leads to whatever has
@@ -48,18 +48,19 @@ pub fn check_possible(dispatch: &Dispatch) -> anyhow::Result<()> {
 }
 
 pub fn start(program: &Path) -> anyhow::Result<(Child, Successor)> {
-    Successor::start(program, PATIENCE).with_context(|| format!("cannot run {}", program.display()))
+    Successor::start(program, START_TIMEOUT)
+        .with_context(|| format!("cannot run {}", program.display()))
 }
 
-/// Sees to the end of a successor with which the handover has failed, and says what happened.
+/// Reaps a successor whose handover failed, killing it if needed, and returns the cause.
 pub fn abandon(process: &mut Child, error: &io::Error) -> anyhow::Error {
     let is_late = error.kind() == ErrorKind::WouldBlock;
-    // One that has closed its end may still be saying why.
-    if is_late || !wait_until(LAST_WORDS, || matches!(process.try_wait(), Ok(Some(_)))) {
+    // A successor that has closed the socket may still be logging its error.
+    if is_late || !wait_until(EXIT_GRACE, || matches!(process.try_wait(), Ok(Some(_)))) {
         let _ = process.kill();
     }
     match process.wait() {
-        _ if is_late => anyhow!("the new process was not ready within {PATIENCE:?}"),
+        _ if is_late => anyhow!("the new process was not ready within {START_TIMEOUT:?}"),
         Ok(status) => anyhow!("the new process ended with {status}"),
         Err(error) => error.into(),
     }
@@ -70,8 +71,8 @@ pub fn stop(process: &Child) {
 }
 
 /// Whether `condition` came true in time.
-pub fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
-    let give_up = Instant::now() + patience;
+pub fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let give_up = Instant::now() + timeout;
     while !condition() {
         if Instant::now() >= give_up {
             return false;

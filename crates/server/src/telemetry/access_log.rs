@@ -1,5 +1,5 @@
-//! The access log's way to the disk. A worker gathers lines and hands them on in chunks, and one
-//! thread writes those. Lines that cannot be written are dropped and counted; serving goes on.
+//! Writes the access log. Each worker buffers lines and sends them in chunks to one writer thread.
+//! Lines that cannot be written are dropped and counted, and serving goes on.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -19,17 +19,17 @@ use rustix::fs::{Mode, OFlags, fcntl_setfl, open};
 use rustix::io::Errno;
 
 use super::counters::{Counter, Counters};
+use super::error_log::{self, Throttle};
 pub use super::log_line::Exchange;
 use super::log_line::Formatter;
-use super::notice::{self, Throttle};
 use crate::config::{self, LogFormat};
 
 const CHUNK_BYTES: usize = 64 * 1024;
-/// The most that waits for a slow disk. A chunk can be a single line, so their number says little.
-const QUEUED_BYTES: usize = 16 << 20;
-const LONGEST_DELAY: Duration = Duration::from_millis(100);
+/// The most that is queued for a slow disk. It counts bytes, since a chunk can be a single line.
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+const FLUSH_DELAY: Duration = Duration::from_millis(100);
 /// How long an exit waits for a log that does not take its last lines.
-const FINISH_PATIENCE: Duration = Duration::from_secs(2);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One worker's lines.
 pub struct AccessLog {
@@ -52,18 +52,18 @@ impl AccessLog {
         if chunk.is_empty() {
             let log = Rc::clone(self);
             highwater_io::spawn(async move {
-                highwater_io::sleep_until(highwater_io::now() + LONGEST_DELAY).await;
-                log.hand_on();
+                highwater_io::sleep_until(highwater_io::now() + FLUSH_DELAY).await;
+                log.flush();
             });
         }
         self.formatter.write(exchange, &mut chunk);
         if chunk.len() >= CHUNK_BYTES {
             drop(chunk);
-            self.hand_on();
+            self.flush();
         }
     }
 
-    fn hand_on(&self) {
+    fn flush(&self) {
         let chunk = self.chunk.take();
         if !chunk.is_empty() {
             self.sink.send(chunk);
@@ -73,7 +73,7 @@ impl AccessLog {
 
 impl Drop for AccessLog {
     fn drop(&mut self) {
-        self.hand_on();
+        self.flush();
     }
 }
 
@@ -85,7 +85,7 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// A sink of the caller's own, such as the way from a forked worker to its supervisor.
+    /// A custom sink, such as the socket from a forked worker to the supervisor.
     pub fn through(format: LogFormat, send: impl Fn(Vec<u8>) + Send + Sync + 'static) -> Self {
         let send = Arc::new(send);
         Self { format, send }
@@ -110,7 +110,7 @@ struct Queue {
 
 impl Queue {
     fn push(&self, destination: &Arc<Destination>, chunk: Vec<u8>) {
-        if self.bytes.load(Ordering::Relaxed) < QUEUED_BYTES {
+        if self.bytes.load(Ordering::Relaxed) < MAX_QUEUED_BYTES {
             self.bytes.fetch_add(chunk.capacity(), Ordering::Relaxed);
             let _ = self.chunks.send(Some((Arc::clone(destination), chunk)));
         } else {
@@ -146,7 +146,7 @@ struct Destination {
 /// The writing thread, which starts with the first log.
 pub struct Writer {
     queue: Arc<Queue>,
-    /// Until the thread takes it.
+    /// `Some` until the writer thread starts.
     waiting: Option<Receiver<Option<Chunk>>>,
     /// Disconnects when the thread has ended.
     ended: Option<Receiver<()>>,
@@ -197,14 +197,16 @@ impl Writer {
         Ok(Sink::through(config.format, send))
     }
 
-    /// Has further lines go to whatever now has the log's name. If that fails, they go on as before.
+    /// Reopens the log by its path, after rotation. If that fails, the old file stays in use.
     pub fn reopen(&self) {
         let Some(log) = self.latest.upgrade() else {
             return;
         };
         match log.path.as_deref().map(open_to_append) {
             Some(Ok(file)) => *log.file() = file,
-            Some(Err(error)) => notice::post(format!("{error:#}; still writing to the old file")),
+            Some(Err(error)) => {
+                error_log::post(format!("{error:#}; still writing to the old file"))
+            }
             None => {}
         }
     }
@@ -212,12 +214,12 @@ impl Writer {
     /// Writes what is queued, and says how many lines were lost in all.
     pub fn finish(self) {
         let _ = self.queue.chunks.send(None);
-        let ended = self.ended.map(|ended| ended.recv_timeout(FINISH_PATIENCE));
+        let ended = self.ended.map(|ended| ended.recv_timeout(FINISH_TIMEOUT));
         if ended == Some(Err(mpsc::RecvTimeoutError::Timeout)) {
-            notice::post("the access log is blocked: its last lines may be dropped".into());
+            error_log::post("the access log is blocked: its last lines may be dropped".into());
         }
         if let dropped @ 1.. = self.queue.dropped() {
-            notice::post(format!("the access log dropped {dropped} line(s) in all"));
+            error_log::post(format!("the access log dropped {dropped} line(s) in all"));
         }
     }
 }

@@ -51,18 +51,18 @@ pub enum Counter {
     Panics,
     Reloads,
     ReloadsRefused,
-    DroppedAtSieve,
+    DroppedBySynFilter,
     LogLinesDropped,
 }
 
-/// A number that says how things stand. Delays are nanoseconds.
+/// A current value. Delays are nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub enum Gauge {
     /// 1 or 0.
     Overloaded,
     ListenQueueDelay,
     LoopDelay,
-    /// The share of SYNs that the sieve drops, in millionths.
+    /// The share of SYNs that the SYN filter drops, in millionths.
     SynDropRatio,
     /// 0 is no limit.
     AcceptLimit,
@@ -123,7 +123,7 @@ pub(super) const ROW_WORDS: usize =
     (FIRST_STATUS + (STATUSES.end - STATUSES.start) as usize).next_multiple_of(16);
 
 const LATENCY_SUM_UNIT_NS: u64 = 100;
-/// A writer that was killed in mid-change never finishes it, so a reader's patience has an end.
+/// Bounds a reader's retries, since a writer that was killed never finishes its update.
 const READ_ATTEMPTS: usize = 1000;
 
 /// A handle on one row.
@@ -243,7 +243,7 @@ impl Counters {
         self.close(1, opened.0, self.stamp(now).0.saturating_sub(opened.0));
     }
 
-    /// Closes the books of a row whose only writer has died, before another takes it over.
+    /// Counts the connections of a dead worker as closed, before its replacement takes the row.
     pub fn writer_died(&self, now: Instant) {
         let (opened, closed) = (self.word(OPENED), self.word(CLOSED));
         self.row[CHANGES].store(opened + closed, Relaxed);

@@ -56,8 +56,9 @@ impl Listeners {
             let drops = tcp::drops(socket.as_fd()).unwrap_or(*last_drops);
             by_sockets += u64::from(drops.wrapping_sub(std::mem::replace(last_drops, drops)));
         }
-        // Each count is too high in its own way. A socket's includes the ACK of every handshake
-        // that `TCP_DEFER_ACCEPT` holds back, and the namespace's includes other programs.
+        // Both counts overstate, so take the smaller. A socket's includes the ACK of every
+        // handshake that `TCP_DEFER_ACCEPT` holds back, and the namespace's includes other
+        // programs.
         if let Some(now) = in_namespace {
             let before = self.namespace_drops.replace(now).unwrap_or(now);
             self.drops += by_sockets.min(now.saturating_sub(before));

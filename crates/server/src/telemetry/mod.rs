@@ -2,12 +2,12 @@
 
 pub mod access_log;
 pub mod counters;
+pub mod error_log;
 mod listeners;
 mod log_line;
-pub mod notice;
 pub mod output;
 pub mod panics;
+pub mod status;
 pub mod sum;
 pub mod table;
 pub mod tuning;
-pub mod watch;

@@ -5,13 +5,13 @@ use std::panic;
 use std::sync::{Mutex, Once};
 
 use super::counters::{Counter, Counters};
-use super::notice::Throttle;
+use super::error_log::Throttle;
 
 thread_local! {
     static WORKER: Cell<Option<Counters>> = const { Cell::new(None) };
 }
 
-/// For the thread of a worker, before its first task.
+/// Call on a worker's thread, before its first task.
 pub fn contain(counters: Counters) {
     static HOOK: Once = Once::new();
     HOOK.call_once(log_without_blocking);
@@ -23,7 +23,7 @@ pub fn contain(counters: Counters) {
     });
 }
 
-/// The usual hook writes to standard error itself, and as often as a client can make it.
+/// Replaces the default panic hook, which blocks on standard error and could be made to flood it.
 fn log_without_blocking() {
     let (usual, warnings) = (panic::take_hook(), Mutex::new(Throttle::default()));
     panic::set_hook(Box::new(move |panic| {

@@ -73,8 +73,8 @@ impl Sum {
         peaks.max().unwrap_or(0)
     }
 
-    /// An upper bound, since workers need not peak together. To know more they would have to share
-    /// a cache line.
+    /// An upper bound, since workers need not peak together. An exact figure would need a counter
+    /// that all workers write.
     pub fn peak_connections(&self) -> u64 {
         self.rows
             .iter()
@@ -94,7 +94,7 @@ impl Sum {
         self.gauges(Gauge::SynDropRatio).max().unwrap_or(0) as f64 / 1e6
     }
 
-    /// The tightest, or 0 if no worker has one.
+    /// The lowest accept limit, or 0 if no worker has one.
     pub(super) fn accept_limit(&self) -> u64 {
         self.gauges(Gauge::AcceptLimit)
             .filter(|&limit| limit > 0)

@@ -41,7 +41,7 @@ impl Choose for Resolver {
         }
         let site = self.sites.find(name.as_bytes())?;
         match site.https.certificate {
-            Certificate::Unsaid => of_default_site(),
+            Certificate::Unspecified => of_default_site(),
             _ => self.store.certificate(site, name),
         }
     }

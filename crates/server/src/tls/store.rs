@@ -110,7 +110,7 @@ impl CertificateStore {
             Certificate::Given(identity) => Some(identity.clone()),
             Certificate::SelfSigned => self.read().self_signed.get(&site.hosts).cloned(),
             Certificate::Managed => self.read().issued.get(host).cloned(),
-            Certificate::Unsaid | Certificate::Off => None,
+            Certificate::Unspecified | Certificate::Off => None,
         }
     }
 

@@ -7,7 +7,7 @@ use highwater_transport::tls::Identity;
 
 use super::validity;
 use crate::config::{Certificate, Sites};
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 
 /// One line at most for each file, which thousands of sites may share.
 pub fn warn(sites: &Sites) {
@@ -23,7 +23,7 @@ pub fn warn(sites: &Sites) {
                 "*" => "the default site",
                 host => host,
             };
-            notice::post(format!(
+            error_log::post(format!(
                 "warning: the certificate of {site} {fault}, so clients will refuse it"
             ));
         }

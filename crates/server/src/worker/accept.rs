@@ -16,7 +16,7 @@ pub use super::listen_queue::Listening;
 use super::turn::Settings;
 use crate::proto::{self, Context};
 use crate::telemetry::counters::Counter;
-use crate::telemetry::notice::Throttle;
+use crate::telemetry::error_log::Throttle;
 
 /// How soon to look again when there was no room for a connection.
 const RETRY: Duration = Duration::from_millis(50);
@@ -202,7 +202,7 @@ impl Acceptor {
             self.max_connections
                 .saturating_sub(self.context.connections.open()),
         );
-        let is_tls = queue.traits.tls;
+        let is_tls = queue.options.tls;
         let leaves_some = left.is_some_and(|left| left > room || is_tls);
         // The queue is in order of arrival, so ages are read only until one is fresh.
         let mut reads_age = queue.is_tcp && (leaves_some || admission.is_overloaded());
@@ -240,7 +240,7 @@ impl Acceptor {
                     continue;
                 }
             }
-            let start = || proto::start(Socket::new(fd), peer, queue.traits, &self.context);
+            let start = || proto::start(Socket::new(fd), peer, queue.options, &self.context);
             // A queued client has sent its request. Batched I/O would delay it by two more turns.
             let is_served = match admission.is_behind() {
                 true => highwater_io::eagerly(start),

@@ -194,7 +194,7 @@ impl Admission {
         for drops in queues.iter_mut().map(ListenQueue::take_drops) {
             self.context
                 .counters
-                .add(Counter::DroppedAtSieve, drops.at_filter);
+                .add(Counter::DroppedBySynFilter, drops.at_filter);
             dropped += drops.at_filter + drops.at_queue;
         }
         let recent = Counts {

@@ -9,7 +9,7 @@ use highwater_admission::Thinning;
 use highwater_io::{Listener, tcp};
 
 use super::syn_filter::SynFilter;
-use crate::config::Traits;
+use crate::config::ListenerOptions;
 
 /// The kernel cuts this to `net.core.somaxconn`.
 pub const MAX_BACKLOG: u32 = 65_535;
@@ -23,7 +23,7 @@ pub struct Listening {
     pub is_tcp: bool,
     /// Without a SYN filter, overload shortens the queue, and the kernel drops what does not fit.
     pub syn_filter: Option<SynFilter>,
-    pub traits: Traits,
+    pub options: ListenerOptions,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -36,7 +36,7 @@ pub struct ListenQueue {
     pub listener: Listener,
     /// Only a TCP listener tells its queue's length, and is this worker's alone to resize.
     pub is_tcp: bool,
-    pub traits: Traits,
+    pub options: ListenerOptions,
     syn_filter: Option<SynFilter>,
     full_size: u32,
     size: usize,
@@ -53,7 +53,7 @@ impl ListenQueue {
         Ok(Self {
             listener: Listener::new(listening.socket)?,
             is_tcp: listening.is_tcp,
-            traits: listening.traits,
+            options: listening.options,
             syn_filter: listening.syn_filter,
             full_size,
             size: full_size as usize,

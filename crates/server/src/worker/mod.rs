@@ -18,13 +18,13 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 use highwater_io::{DriverKind, EventLoop};
 
-use crate::config::{Dispatch, Traits};
+use crate::config::{Dispatch, ListenerOptions};
 use crate::handler::files::Files;
 use crate::proto::Context;
 use crate::telemetry::access_log::AccessLog;
-use crate::telemetry::{notice, panics};
+use crate::telemetry::{error_log, panics};
 pub use accept::{Listening, is_connections_fault};
-pub use plan::{Plan, Shared, Shares};
+pub use plan::{Plan, SharedPlan, Shares};
 pub use syn_filter::SynFilter;
 use turn::{Settings, Turns};
 
@@ -40,7 +40,7 @@ pub struct Started {
 pub struct Accepted {
     pub socket: OwnedFd,
     pub peer: Option<IpAddr>,
-    pub traits: Traits,
+    pub options: ListenerOptions,
 }
 
 pub struct Worker {
@@ -52,7 +52,7 @@ pub struct Worker {
 impl Worker {
     /// `index` is below [`Shares::workers`], and no other living worker has it.
     pub fn start(
-        shared: &Shared,
+        shared: &SharedPlan,
         index: usize,
         listeners: Vec<Listening>,
     ) -> anyhow::Result<(Self, Started)> {
@@ -94,7 +94,7 @@ impl Worker {
 
     pub fn adopt(&mut self, connection: Accepted) {
         self.turns
-            .adopt(connection.socket, connection.peer, connection.traits);
+            .adopt(connection.socket, connection.peer, connection.options);
     }
 
     pub fn open_connections(&self) -> usize {
@@ -115,7 +115,7 @@ impl Worker {
         self.context.files.close_cached();
     }
 
-    pub fn reload(&mut self, shared: &Shared) {
+    pub fn reload(&mut self, shared: &SharedPlan) {
         let (config, log) = (&shared.config, shared.access_log.clone());
         self.shutdown_timeout = config.timeouts.shutdown;
         self.context
@@ -123,7 +123,7 @@ impl Worker {
     }
 
     /// Leaves the listeners to a successor, and closes each connection after its next response.
-    pub fn give_way(&mut self) {
+    pub fn retire_listeners(&mut self) {
         self.turns.stop_listening();
         self.context.connections.close_after_next_response();
     }
@@ -138,7 +138,7 @@ impl Worker {
             self.turn(Some(deadline))?;
         }
         if let unfinished @ 1.. = self.open_connections() {
-            notice::post(format!(
+            error_log::post(format!(
                 "--shutdown-timeout has passed: closing {unfinished} connection(s)"
             ));
         }

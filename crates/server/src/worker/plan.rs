@@ -41,7 +41,7 @@ pub struct Plan {
 }
 
 /// What the workers of one process have in common. None of it is locked on a cache hit.
-pub struct Shared {
+pub struct SharedPlan {
     plan: Plan,
     pub(super) files: Arc<files::Shared>,
     pub(super) service: Arc<service::Shared>,
@@ -74,9 +74,9 @@ impl Plan {
         }
     }
 
-    pub fn share(self, access_log: Option<Sink>) -> Arc<Shared> {
+    pub fn share(self, access_log: Option<Sink>) -> Arc<SharedPlan> {
         let shares = self.shares;
-        Arc::new(Shared {
+        Arc::new(SharedPlan {
             files: files::Shared::new(
                 &self.config,
                 shares.workers,
@@ -90,7 +90,7 @@ impl Plan {
     }
 }
 
-impl Deref for Shared {
+impl Deref for SharedPlan {
     type Target = Plan;
 
     fn deref(&self) -> &Plan {

@@ -12,7 +12,7 @@ use highwater_io::{EventLoop, Socket, meter};
 
 use super::accept::{Acceptor, Listening, Phase};
 use super::admission::Admission;
-use crate::config::{Dispatch, Traits, WorkOrder};
+use crate::config::{Dispatch, ListenerOptions, WorkOrder};
 use crate::proto::{self, Context};
 use crate::telemetry::counters::Counter;
 use crate::telemetry::table::Table;
@@ -101,10 +101,10 @@ impl Turns {
     }
 
     /// Serves a non-blocking connection that was accepted elsewhere.
-    pub fn adopt(&mut self, fd: OwnedFd, peer: Option<IpAddr>, traits: Traits) {
+    pub fn adopt(&mut self, fd: OwnedFd, peer: Option<IpAddr>, options: ListenerOptions) {
         // This loop may have slept in something else since it last read its clock.
         self.last_ended = self.event_loop.read_clock();
-        proto::start(Socket::new(fd), peer, traits, &self.context);
+        proto::start(Socket::new(fd), peer, options, &self.context);
     }
 
     pub fn open_connections(&self) -> usize {

@@ -26,7 +26,7 @@ pub struct Document {
     text: String,
     /// The files that it names and that were read, each once however many sites name it.
     inputs: RefCell<BTreeMap<PathBuf, Option<Bytes>>>,
-    /// What the top level may hold, since such a key is easily written below a table.
+    /// The top-level keys, for a hint when one is written below a table by mistake.
     pub(super) top_keys: OnceCell<Vec<String>>,
     pub(super) trust_stores: TrustStores,
 }

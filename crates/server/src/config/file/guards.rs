@@ -15,19 +15,19 @@ const AUTH_KEYS: &[&str] = &["realm", "users", "file"];
 
 type Users = BTreeMap<Vec<u8>, Password>;
 
-/// `place` tells this route from all others.
-pub fn read(route: &mut Table<'_>, outer: Guards, place: impl Hash) -> Result<Guards> {
+/// `route_key` identifies the route across reloads.
+pub fn read(route: &mut Table<'_>, outer: Guards, route_key: impl Hash) -> Result<Guards> {
     Ok(Guards {
         allow: or_outer(route.take("allow"), outer.allow, networks)?,
         deny: or_outer(route.take("deny"), outer.deny, networks)?,
         auth: or_outer(route.take("auth"), outer.auth, auth)?,
         rate_limit: or_outer(route.take("rate-limit"), outer.rate_limit, |value| {
-            rate_limit(value, route, place)
+            rate_limit(value, route, route_key)
         })?,
     })
 }
 
-/// `false` lifts a guard of the route around.
+/// An absent key inherits the enclosing route's guard, and `false` removes it.
 fn or_outer<'a, T>(
     given: Option<Value<'a>>,
     outer: Option<T>,
@@ -106,14 +106,14 @@ fn add_user(users: &mut Users, name: &str, hash: &str) -> std::result::Result<()
     }
 }
 
-fn rate_limit(value: Value<'_>, route: &mut Table<'_>, place: impl Hash) -> Result<RateLimit> {
+fn rate_limit(value: Value<'_>, route: &mut Table<'_>, route_key: impl Hash) -> Result<RateLimit> {
     let (count, period) = value.parse(count_per_period)?;
     let burst = route.get("burst", |value| value.number(1..=u32::MAX))?;
     let rate = Rate::new(count, period, burst.unwrap_or(count)).ok_or_else(|| {
         value.error("give at most 100000/s, and a burst that is earned within a year")
     })?;
     let mut id = DefaultHasher::new();
-    (place, count, period, burst).hash(&mut id);
+    (route_key, count, period, burst).hash(&mut id);
     Ok(RateLimit {
         rate,
         id: id.finish(),

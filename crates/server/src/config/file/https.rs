@@ -52,7 +52,7 @@ fn certificate<'a>(
                 tls.error("give \"self-signed\" or \"off\" (`tls = true` belongs to a [[listen]])")
             ),
         },
-        (None, None, None) => Ok(Certificate::Unsaid),
+        (None, None, None) => Ok(Certificate::Unspecified),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Document, Result, Value, site};
-use crate::config::{Address, Config, Listen, Settings, Traits, values};
+use crate::config::{Address, Config, Listen, ListenerOptions, Settings, values};
 
 const TOP_KEYS: &[&str] = &["listen", "response-cache-size", "site", "spool-size"];
 const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol", "tls"];
@@ -56,11 +56,11 @@ fn listener(value: &Value<'_>) -> Result<Vec<Listen>> {
     }
     let mut table = value.table(&[LISTEN_KEYS])?;
     let mut listens = addresses(&table.require("address")?)?;
-    let traits = Traits {
+    let options = ListenerOptions {
         proxy_protocol: table.flag("proxy-protocol")?,
         tls: table.flag("tls")?,
     };
-    listens.iter_mut().for_each(|one| one.traits = traits);
+    listens.iter_mut().for_each(|one| one.options = options);
     table.finish()?;
     Ok(listens)
 }

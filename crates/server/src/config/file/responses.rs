@@ -7,7 +7,7 @@ use crate::config::{ErrorPage, Header, HeaderRule, Pattern};
 
 const RULE_KEYS: &[&str] = &["match", "set"];
 
-/// The connection writes these.
+/// Framing and hop-by-hop fields, which only the protocol code may write.
 const FRAMING: &[&str] = &[
     "connection",
     "content-length",
@@ -20,9 +20,9 @@ const FRAMING: &[&str] = &[
     "transfer-encoding",
     "upgrade",
 ];
-/// A line of these is lost if another replaces it.
+/// Fields whose values add to a response's own, instead of replacing them.
 const CUMULATIVE: &[&str] = &["link", "set-cookie", "vary"];
-/// These describe what was asked for, and an error is something else.
+/// Fields that describe the requested content, and would be wrong on an error page.
 const OF_CONTENT: &[&str] = &[
     "cache-control",
     "content-disposition",
@@ -88,7 +88,7 @@ pub fn header_rule(value: &Value<'_>) -> Result<HeaderRule> {
     })
 }
 
-/// Single statuses come before their classes.
+/// Sorted so that a single status wins over `4xx` or `5xx`.
 pub fn error_pages(value: &Value<'_>) -> Result<Vec<ErrorPage>> {
     let page = |entry: &Value<'_>| {
         let statuses = statuses(entry.key)

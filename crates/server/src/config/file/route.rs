@@ -28,7 +28,7 @@ const ACTIONS: &[(&[&str], ReadAction)] = &[
     }),
 ];
 
-/// A route of which only the place is known yet.
+/// A route whose path has been read, and whose other keys have not.
 struct Placed<'a> {
     path: Box<[u8]>,
     is_exact: bool,
@@ -51,7 +51,7 @@ pub fn all(site: &mut Table<'_>, host: &str) -> Result<Routes> {
     if placed.is_empty() {
         return Err(site.whole.error("it has no [[site.route]]"));
     }
-    // A route is read after those around it, since it takes from them.
+    // Read enclosing routes first, since inner ones inherit from them.
     placed.sort_by_key(|route| (route.path.len(), route.is_exact));
     let mut routes = Routes::default();
     for route in placed {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::Ipv6Addr;
 
 use super::{Result, Table, Value, https, redirects, responses, route};
-use crate::config::{LONGEST_HOST, Site, Sites};
+use crate::config::{MAX_HOST_BYTES, Site, Sites};
 
 const KEYS: &[&str] = &[
     "hosts",
@@ -94,7 +94,7 @@ pub fn host(text: &str) -> std::result::Result<String, &'static str> {
     let name = host.strip_prefix("*.").unwrap_or(&host);
     if host == "_" {
         Err("that is nginx's name for the default site: write \"*\"")
-    } else if host == "*" || (name.split('.').all(is_label) && host.len() <= LONGEST_HOST) {
+    } else if host == "*" || (name.split('.').all(is_label) && host.len() <= MAX_HOST_BYTES) {
         Ok(host)
     } else if !host.is_ascii() {
         Err("give an international name in its xn-- form, as browsers send it")

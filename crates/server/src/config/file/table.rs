@@ -1,9 +1,9 @@
-//! A table of the file. A key that it does not know is an error, and so is one that nobody takes.
+//! A table of the file. An unknown key is an error, and so is a known key that no reader takes.
 
 use super::{Error, Result, Value};
 
 /// How alike two keys must be, from 0 to 1, for one to be offered in place of the other.
-const ALIKE: f64 = 0.75;
+const MIN_SIMILARITY: f64 = 0.75;
 
 pub struct Table<'a> {
     pub whole: Value<'a>,
@@ -89,7 +89,7 @@ fn unknown(entry: &Value<'_>, table: &str, lists: &[&[&str]]) -> Error {
     };
     let nearest = keys
         .iter()
-        .filter(|known| likeness(known) >= ALIKE)
+        .filter(|known| likeness(known) >= MIN_SIMILARITY)
         .max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
     let place = match table {
         "" => "at the top level".into(),

@@ -1,4 +1,4 @@
-//! One value of the file. It knows its key and its line, so whoever reads it can blame it.
+//! One value of the file, with its key and line for error messages.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;

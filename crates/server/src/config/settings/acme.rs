@@ -22,7 +22,9 @@ impl Settings {
         };
         for site in sites.all_mut() {
             let named = site.hosts.iter().filter(|host| *host != "*");
-            if matches!(site.https.certificate, Certificate::Unsaid) && named.clone().count() > 0 {
+            if matches!(site.https.certificate, Certificate::Unspecified)
+                && named.clone().count() > 0
+            {
                 site.https.certificate = Certificate::Managed;
                 hosts.extend(named.cloned());
             }
@@ -58,7 +60,7 @@ impl Settings {
             );
         }
         let mut challenges = vec![Challenge::TlsAlpn];
-        if listens.iter().any(|listen| !listen.traits.tls) {
+        if listens.iter().any(|listen| !listen.options.tls) {
             challenges.push(Challenge::Http);
         }
         Ok(Some(Acme {

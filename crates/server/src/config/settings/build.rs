@@ -120,9 +120,9 @@ impl Settings {
             "--proxy-protocol needs a listener, and `model` inetd has none"
         );
         for listen in listens {
-            listen.traits.proxy_protocol |= on_all;
+            listen.options.proxy_protocol |= on_all;
             require!(
-                !(listen.traits.proxy_protocol && self.trusted_proxy.is_empty()),
+                !(listen.options.proxy_protocol && self.trusted_proxy.is_empty()),
                 "listen",
                 "{} expects the PROXY protocol, so `trusted-proxy` must say who may send it",
                 listen.address

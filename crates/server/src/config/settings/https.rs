@@ -69,7 +69,7 @@ impl ListenerFlags {
             "model",
             "--redirect-http has no meaning with `model` inetd: it serves standard input"
         );
-        listens.iter_mut().for_each(|one| one.traits.tls = true);
+        listens.iter_mut().for_each(|one| one.options.tls = true);
         listens.extend(self.redirect_http.iter().flat_map(|on| on.0.clone()));
         // A command line has exactly one site.
         sites.all_mut()[0].https = Https {
@@ -100,7 +100,7 @@ impl Settings {
 }
 
 fn check_pairing(listens: &[Listen], sites: &Sites) -> Result<()> {
-    let has_listener = listens.iter().any(|listen| listen.traits.tls);
+    let has_listener = listens.iter().any(|listen| listen.options.tls);
     let has_certificate = sites.first_with_certificate().is_some();
     require!(
         has_listener || !has_certificate,
@@ -119,7 +119,7 @@ fn check_pairing(listens: &[Listen], sites: &Sites) -> Result<()> {
 /// Redirects go to the first TLS listener. With none, a proxy in front ends TLS, on port 443.
 fn resolve_redirect_ports(listens: &[Listen], sites: &mut Sites) -> Result<()> {
     let port = listens.iter().find_map(|listen| match listen.address {
-        Address::Tcp(address) if listen.traits.tls => Some(address.port()),
+        Address::Tcp(address) if listen.options.tls => Some(address.port()),
         _ => None,
     });
     for site in sites.all_mut() {

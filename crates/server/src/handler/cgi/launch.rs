@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use highwater_http::{Refusal, Status};
 use highwater_io::child::{Child, Launch};
-use highwater_io::{Helpers, Watched, now};
+use highwater_io::{BlockingPool, Watched, now};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::output::OutputPipe;
@@ -26,11 +26,11 @@ const CANNOT_START: Refusal = Refusal::new(Status::BAD_GATEWAY, "the script coul
 
 /// The threads that start scripts, for all workers.
 #[derive(Clone)]
-pub struct Launcher(Arc<Helpers>);
+pub struct Launcher(Arc<BlockingPool>);
 
 impl Default for Launcher {
     fn default() -> Self {
-        Self(Arc::new(Helpers::new("cgi", 4)))
+        Self(Arc::new(BlockingPool::new("cgi", 4)))
     }
 }
 
@@ -88,7 +88,7 @@ impl ScriptOutput for Process {
 }
 
 async fn start(
-    helpers: Arc<Helpers>,
+    helpers: Arc<BlockingPool>,
     request: ScriptRequest,
     slot: Place,
     pool: Rc<Pool>,

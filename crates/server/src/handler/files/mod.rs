@@ -24,13 +24,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use highwater_http::coding::Coding;
 use highwater_http::{Method, Refusal, Status};
-use highwater_io::Helpers;
+use highwater_io::BlockingPool;
 
 use crate::config::protection::{Location, Requester, Withheld};
 use crate::config::{self, Site};
 use crate::message::{Body, Response};
 use crate::telemetry::counters::{Counter, Counters};
-use crate::telemetry::notice::Throttle;
+use crate::telemetry::error_log::Throttle;
 use cache::{Cache, Key};
 pub use digest::Digests;
 use disk::{Miss, Root, Wait};
@@ -56,9 +56,9 @@ pub struct Shared {
     /// False under a send method that begins from a descriptor.
     keeps_bytes: bool,
     digests: Digests,
-    disk: Arc<Helpers>,
+    disk: Arc<BlockingPool>,
     /// For compression and listings, which must not keep cold reads waiting.
-    compute: Helpers,
+    compute: BlockingPool,
     listing_bytes: Arc<AtomicUsize>,
     compressions: AtomicUsize,
 }
@@ -78,8 +78,8 @@ impl Shared {
                 descriptors: descriptors_each,
             },
             digests,
-            disk: Arc::new(Helpers::new("disk", config.disk_helpers)),
-            compute: Helpers::new("compute", workers.div_ceil(2)),
+            disk: Arc::new(BlockingPool::new("disk", config.disk_helpers)),
+            compute: BlockingPool::new("compute", workers.div_ceil(2)),
             listing_bytes: Arc::default(),
             compressions: AtomicUsize::new(0),
             max_ranges: config.max_ranges,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_io::Helpers;
+use highwater_io::BlockingPool;
 
 use super::Lookup;
 use super::cache::Key;
@@ -51,14 +51,14 @@ impl Watch {
 
     /// Compares the index with the disk if that is due, and starts a refresh if they may differ.
     #[inline]
-    pub fn tick(self: &Rc<Self>, pool: &Arc<Helpers>) {
+    pub fn tick(self: &Rc<Self>, pool: &Arc<BlockingPool>) {
         if highwater_io::now() >= self.next_check.get() {
             self.compare(pool);
         }
     }
 
     /// Waits for the refresh that is under way, if any.
-    pub async fn settle(&self, pool: &Helpers) {
+    pub async fn settle(&self, pool: &BlockingPool) {
         if let Some(since) = self.stale_since.get() {
             let protection = Arc::clone(&self.protection);
             pool.run(move || protection.refresh(since)).await;
@@ -104,7 +104,7 @@ impl Watch {
         (index.check(requester, path, location, scratch)).map_err(Miss::Withheld)
     }
 
-    fn compare(self: &Rc<Self>, pool: &Arc<Helpers>) {
+    fn compare(self: &Rc<Self>, pool: &Arc<BlockingPool>) {
         let (now, index) = (highwater_io::now(), self.protection.index());
         let paths = index.watched_paths();
         self.next_check

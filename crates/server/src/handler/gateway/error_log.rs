@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use highwater_io::now;
 
 use super::Script;
-use crate::telemetry::notice::{self, Throttle};
+use crate::telemetry::error_log::{self, Throttle};
 
 const MAX_LINE_BYTES: usize = 2048;
 const MAX_LINES_PER_REQUEST: usize = 50;
@@ -79,7 +79,7 @@ impl ErrorLog {
         let (began, count) = present.unwrap_or((now(), 0));
         if count < MAX_LINES_PER_SECOND {
             WINDOW.set(Some((began, count + 1)));
-            notice::post(format!("script {}: {text}", escape(&self.script)));
+            error_log::post(format!("script {}: {text}", escape(&self.script)));
         } else {
             FLOODS.with(|floods| {
                 floods.post(format_args!(

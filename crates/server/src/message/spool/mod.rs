@@ -23,7 +23,7 @@ use highwater_http::{Refusal, Status};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::buffered::BufferList;
-use crate::telemetry::notice::Throttle;
+use crate::telemetry::error_log::Throttle;
 pub use request::RequestBody;
 pub use response::{RESPONSE_MEMORY_BYTES, read_ahead, whole_body};
 use storage::{BLOCK_BYTES, Block, Direction, MemoryCharge};

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use highwater_io::Helpers;
+use highwater_io::BlockingPool;
 
 /// The unit in which spool files grow, and the most that is written or read at a time.
 pub const BLOCK_BYTES: usize = 128 * 1024;
@@ -22,7 +22,7 @@ const MAX_MEMORY_BYTES: usize = 64 << 20;
 
 /// What a process has for spooling bodies.
 pub struct Storage {
-    helpers: Helpers,
+    helpers: BlockingPool,
     /// The sum of all [`MemoryCharge`]s.
     memory: AtomicUsize,
     /// The quota of each direction. They are separate, so slow downloads cannot block uploads.
@@ -65,7 +65,7 @@ struct SpoolFile {
 impl Default for Storage {
     fn default() -> Self {
         Self {
-            helpers: Helpers::new("spool", 4),
+            helpers: BlockingPool::new("spool", 4),
             memory: AtomicUsize::new(0),
             size: AtomicU64::new(0),
             used: Default::default(),

@@ -1,8 +1,8 @@
 //! The supervisor's side of the process models.
 //!
-//! The supervisor needs threads, for the log and the admin interface, and so must not fork once it
-//! has them. It forks the foreman first, and the foreman, who never has a thread, forks the workers.
-//! All of them send their reports and log lines back over one socket.
+//! The supervisor needs threads for the log and the admin interface, and a process with threads
+//! cannot fork safely. So it first forks the manager, which never has a thread and forks the
+//! workers. All of them send reports and log lines back over one socket.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -15,7 +15,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::pool::{self, Bell, Orders};
+use super::pool::{self, Control, Notifier};
 use crate::runtime::{Report, Reporter, Running, attempt};
 use crate::telemetry::access_log::Sink;
 use crate::worker::{Listening, Plan};
@@ -34,9 +34,9 @@ const LOG: u8 = b'L';
 const MORE_LOG: u8 = b'M';
 
 pub struct Forked {
-    foreman: Pid,
+    manager: Pid,
     link: Arc<OwnedFd>,
-    orders: Orders,
+    control: Control,
     /// Kept until the stop, so that the lengths of their queues can be read from here.
     listeners: Vec<Listening>,
 }
@@ -53,16 +53,16 @@ impl Forked {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let (orders, bell) = Orders::new()?;
+        let (control, notifier) = Control::new()?;
         let child = || {
             after_fork();
             let (listeners, link) = (mem::take(&mut listeners), Arc::new(far_end));
-            be_foreman(plan, listeners, orders.clone(), bell, link)
+            run_manager(plan, listeners, control.clone(), notifier, link)
         };
         Ok(Self {
-            foreman: fork::spawn(child).context("cannot fork")?,
+            manager: fork::spawn(child).context("cannot fork")?,
             link: Arc::new(link),
-            orders,
+            control,
             listeners,
         })
     }
@@ -81,33 +81,33 @@ impl Forked {
 impl Running for Forked {
     fn stop(&mut self) {
         self.listeners.clear();
-        self.orders.stop();
+        self.control.stop();
     }
 }
 
 impl Drop for Forked {
-    /// The kernel kills the workers with their foreman.
+    /// The kernel kills the workers with their manager.
     fn drop(&mut self) {
-        let _ = kill_process(self.foreman, Signal::KILL);
-        let _ = retry_on_intr(|| waitpid(Some(self.foreman), WaitOptions::empty()));
+        let _ = kill_process(self.manager, Signal::KILL);
+        let _ = retry_on_intr(|| waitpid(Some(self.manager), WaitOptions::empty()));
     }
 }
 
-fn be_foreman(
+fn run_manager(
     plan: Plan,
     listeners: Vec<Listening>,
-    orders: Orders,
-    bell: Bell,
+    control: Control,
+    notifier: Notifier,
     link: Arc<OwnedFd>,
 ) -> u8 {
-    // Nobody is served before the supervisor knows that it can start.
+    // Wait until the supervisor has finished starting, since that can still fail.
     let _ = retry_on_intr(|| net::recv(&link, &mut [0; HEADER_BYTES], RecvFlags::empty()));
     let log_link = Arc::clone(&link);
     let format = plan.config.access_log.as_ref().map(|log| log.format);
     let log = format.map(|format| Sink::through(format, move |lines| send_log(&log_link, &lines)));
     let report: Reporter = Arc::new(move |report| send_report(&link, report));
     let reporter = Arc::clone(&report);
-    let run = || pool::run_processes(plan.share(log), listeners, orders, bell, reporter);
+    let run = || pool::run_processes(plan.share(log), listeners, control, notifier, reporter);
     report(Report::Ended(attempt(run)));
     0
 }
@@ -137,7 +137,7 @@ fn send(link: &OwnedFd, kind: u8, payload: &[u8]) {
     let _ = retry_on_intr(|| net::send(link, &message, SendFlags::NOSIGNAL));
 }
 
-/// Passes messages on until the foreman's last, or until every process has gone.
+/// Forwards messages until the manager reports its end, or every process has exited.
 fn relay(link: &OwnedFd, log: Option<&Sink>, report: &Reporter) {
     let mut message = vec![0; HEADER_BYTES + PAYLOAD_BYTES];
     let mut unfinished_lines: HashMap<[u8; 4], Vec<u8>> = HashMap::new();

@@ -9,12 +9,12 @@ use rustix::fs::fstat;
 use rustix::stdio;
 use socket2::{Socket, Type};
 
-use crate::config::{Config, Root, Traits};
-use crate::telemetry::notice;
+use crate::config::{Config, ListenerOptions, Root};
+use crate::telemetry::error_log;
 use crate::worker::Accepted;
 
-/// Leaves no standard stream on the connection: a line written there would land in a response, and
-/// the client would not see the close.
+/// Redirects every standard stream that is the connection to `/dev/null`. Otherwise a log line
+/// would land in a response, and the client would not see the close.
 pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
     let socket = Socket::from(io::stdin().as_fd().try_clone_to_owned()?);
     let peer = socket
@@ -50,14 +50,14 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
         stdio::dup2_stderr(&null)?;
     }
     if let Err(error) = config.sites.roots().try_for_each(Root::check) {
-        notice::post(format!("{error:#}"));
+        error_log::post(format!("{error:#}"));
     }
     Ok(Accepted {
         socket: socket.into(),
         peer: peer.as_socket().map(|address| address.ip()),
-        traits: Traits {
+        options: ListenerOptions {
             tls: config.sites.first_with_certificate().is_some(),
-            ..Traits::default()
+            ..ListenerOptions::default()
         },
     })
 }

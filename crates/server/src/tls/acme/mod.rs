@@ -19,7 +19,7 @@ use std::time::{Duration, SystemTime};
 
 use super::CertificateStore;
 use crate::config::Acme;
-use crate::telemetry::notice;
+use crate::telemetry::error_log;
 use client::LastResponse;
 use schedule::Progress;
 use storage::Storage;
@@ -88,7 +88,7 @@ fn start_scheduler() -> Option<Sender<Message>> {
     let reports = messages.clone();
     let thread = thread::Builder::new().name("acme".into());
     if let Err(error) = thread.spawn(move || schedule_orders(&inbox, &reports)) {
-        notice::post(format!(
+        error_log::post(format!(
             "cannot start the thread that obtains certificates: {error}; a reload tries again"
         ));
         return None;
@@ -133,7 +133,7 @@ fn schedule_orders(inbox: &Receiver<Message>, reports: &Sender<Message>) {
             }
             let (host, progress) = (host.clone(), progress.clone());
             if let Err(error) = issuer.start_attempt(host.clone(), progress, reports.clone()) {
-                notice::post(format!(
+                error_log::post(format!(
                     "cannot start a thread to order a certificate: {error}"
                 ));
                 sleep = Duration::from_secs(60);
@@ -148,11 +148,11 @@ fn schedule_orders(inbox: &Receiver<Message>, reports: &Sender<Message>) {
 impl Issuer {
     fn stored_due(&self, host: &str) -> Due {
         let stored = self.storage.certificate(host).unwrap_or_else(|error| {
-            notice::post(format!("{error:#}; asking for a new certificate"));
+            error_log::post(format!("{error:#}; asking for a new certificate"));
             None
         });
         let progress = self.storage.progress(host).unwrap_or_else(|error| {
-            notice::post(format!("{error:#}; starting a new order"));
+            error_log::post(format!("{error:#}; starting a new order"));
             Progress::default()
         });
         let due = progress.due(stored.map(|stored| stored.validity));
@@ -160,7 +160,7 @@ impl Issuer {
             && let Ok(wait) = due.duration_since(SystemTime::now())
         {
             let next = self.next_attempt(host, wait);
-            notice::post(format!("the last order for {host} failed; {next}"));
+            error_log::post(format!("the last order for {host} failed; {next}"));
         }
         (due, progress)
     }
@@ -190,7 +190,7 @@ impl Issuer {
                 let pending = progress.order.take();
                 progress = Progress::after_success(issued.validity.clone(), now);
                 if let Err(error) = self.storage.keep_certificate(host, &issued) {
-                    notice::post(format!("{error:#}; it is served from memory"));
+                    error_log::post(format!("{error:#}; it is served from memory"));
                     // A restart can then download the certificate again.
                     progress.order = pending;
                 }
@@ -209,7 +209,7 @@ impl Issuer {
         };
         // If this fails, so does the next attempt's check of the storage, before any request.
         let _ = self.storage.keep_progress(host, &progress);
-        notice::post(line);
+        error_log::post(line);
         (due, progress)
     }
 

@@ -1,19 +1,19 @@
-//! The models in which a loop holds one connection, or a few: a foreman, and a crew of workers.
+//! The models in which a loop holds one connection, or a few: one manager, and many workers.
 //!
 //! |                               | threads           | processes |
 //! | ----------------------------- | ----------------- | --------- |
-//! | a pool, whose members accept  | `thread-pool`     | `prefork` |
+//! | a pool, whose workers accept  | `thread-pool`     | `prefork` |
 //! | a worker for each connection  | `thread-per-conn` | `fork`    |
 //!
-//! The columns differ only in [`hiring`]. Everything else that foreman and workers tell each other
-//! goes through the [`roster`], which is shared memory in both.
+//! The columns differ only in [`spawn`]. The manager and the workers communicate through the
+//! [`scoreboard`], which is shared memory in both.
 
-mod entrance;
-mod foreman;
-mod hiring;
-mod member;
-mod orders;
-mod roster;
+mod child;
+mod control;
+mod listeners;
+mod manager;
+mod scoreboard;
+mod spawn;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,90 +24,92 @@ use highwater_io::fork;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 use crate::runtime::{Report, Reporter, Running, attempt};
-use crate::worker::{Listening, Shared};
-use entrance::Entrance;
-use foreman::Foreman;
-use hiring::{Processes, Threads};
-pub use orders::{Bell, Orders};
-use roster::Roster;
+use crate::worker::{Listening, SharedPlan};
+pub use control::{Control, Notifier};
+use listeners::SharedListeners;
+use manager::Manager;
+use scoreboard::Scoreboard;
+use spawn::{Processes, Threads};
 
-/// What the foreman and the workers have in common. A forked worker has a copy.
-struct Workshop {
-    shared: Arc<Shared>,
-    entrance: Entrance,
-    roster: Roster,
-    orders: Orders,
+/// What the manager and the workers have in common. A forked worker has a copy.
+struct Pool {
+    shared: Arc<SharedPlan>,
+    listeners: SharedListeners,
+    scoreboard: Scoreboard,
+    control: Control,
     /// This process alone has had SIGTERM or SIGINT.
     signalled: Arc<AtomicBool>,
     report: Reporter,
 }
 
-impl Workshop {
+impl Pool {
     fn new(
-        shared: Arc<Shared>,
+        shared: Arc<SharedPlan>,
         listeners: Vec<Listening>,
-        orders: Orders,
+        control: Control,
         report: Reporter,
     ) -> anyhow::Result<Arc<Self>> {
         fork::allow_nudges().context("cannot catch signals")?;
         Ok(Arc::new(Self {
-            entrance: Entrance::new(listeners),
-            roster: Roster::new(shared.shares.workers),
+            listeners: SharedListeners::new(listeners),
+            scoreboard: Scoreboard::new(shared.shares.workers),
             signalled: Arc::default(),
             shared,
-            orders,
+            control,
             report,
         }))
     }
 
     fn is_stopping(&self) -> bool {
-        self.orders.is_stopping() || self.signalled.load(Ordering::Relaxed)
+        self.control.is_stopping() || self.signalled.load(Ordering::Relaxed)
     }
 }
 
-impl Running for Orders {
+impl Running for Control {
     fn stop(&mut self) {
-        Orders::stop(self);
+        Control::stop(self);
     }
 }
 
-/// Starts a thread that is the foreman of threads.
+/// Starts the manager in a thread. Its workers are threads too.
 pub fn start_threads(
-    shared: Arc<Shared>,
+    shared: Arc<SharedPlan>,
     listeners: Vec<Listening>,
     report: Reporter,
-) -> anyhow::Result<Orders> {
-    let (orders, bell) = Orders::new()?;
-    let shop = Workshop::new(shared, listeners, orders.clone(), Arc::clone(&report))?;
-    let run = move || Foreman::new(shop, bell, Threads::new()).run();
+) -> anyhow::Result<Control> {
+    let (control, notifier) = Control::new()?;
+    let pool = Pool::new(shared, listeners, control.clone(), Arc::clone(&report))?;
+    let run = move || Manager::new(pool, notifier, Threads::new()).run();
     thread::Builder::new()
-        .name("foreman".into())
+        .name("manager".into())
         .spawn(move || report(Report::Ended(attempt(run))))
         .context("cannot start a thread")?;
-    Ok(orders)
+    Ok(control)
 }
 
-/// Makes this process, which must have no threads, the foreman of processes until they have ended.
+/// Runs the manager in this process, which must have no threads, until its forked workers have
+/// exited.
 pub fn run_processes(
-    shared: Arc<Shared>,
+    shared: Arc<SharedPlan>,
     listeners: Vec<Listening>,
-    orders: Orders,
-    bell: Bell,
+    control: Control,
+    notifier: Notifier,
     report: Reporter,
 ) -> anyhow::Result<()> {
     let _ = rustix::thread::set_name(c"foreman");
-    let shop = Workshop::new(shared, listeners, orders, report)?;
-    // The workers inherit these: Ctrl-C reaches the whole process group, and must kill none of it.
+    let pool = Pool::new(shared, listeners, control, report)?;
+    // Workers inherit these handlers. Ctrl-C signals the whole process group, and each process must
+    // drain instead of dying.
     for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register(signal, Arc::clone(&shop.signalled))?;
-        shop.orders.ring_on(signal)?;
+        signal_hook::flag::register(signal, Arc::clone(&pool.signalled))?;
+        pool.control.notify_on(signal)?;
     }
-    // These are the supervisor's, and `killall` sends them to every process.
+    // Only the supervisor acts on these, but `killall` sends them to every process.
     for signal in [SIGHUP, SIGUSR1, SIGUSR2] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
-    // A file that reaches a size limit is to fail like a full disk.
+    // Makes a write past `RLIMIT_FSIZE` fail with an error, like a full disk.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    shop.orders.ring_on(SIGCHLD)?;
-    Foreman::new(shop, bell, Processes::default()).run()
+    pool.control.notify_on(SIGCHLD)?;
+    Manager::new(pool, notifier, Processes::default()).run()
 }

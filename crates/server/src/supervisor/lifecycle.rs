@@ -1,4 +1,4 @@
-//! A server's life from its start to its end, one event at a time.
+//! The supervisor's state machine: start, reload, upgrade and stop, one event at a time.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use std::{io, mem, thread};
 use anyhow::{Context, anyhow};
 
 use super::announce::announce;
-use super::handover::{Estate, Predecessor, Successor};
+use super::handover::{Handover, Predecessor, Successor};
 use super::inherited::Label;
 use super::listeners::Bound;
 use super::sandbox::Sandbox;
@@ -21,12 +21,12 @@ use crate::admin::{Admin, ServerView};
 use crate::runtime::{self, Report, Running};
 use crate::telemetry::access_log::Writer;
 use crate::telemetry::counters::Counter;
-use crate::telemetry::notice::{self, Throttle};
+use crate::telemetry::error_log::{self, Throttle};
 use crate::tls::acme;
 use crate::worker::Plan;
 
 /// How long the workers get to let go of their listeners.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Event {
     Report(Report),
@@ -42,7 +42,7 @@ pub enum Stage {
     Reloading,
     /// Until the successor serves or has failed.
     Upgrading(Child),
-    /// The successor has the listeners, and the open connections end in their own time.
+    /// The successor has the listeners, and open connections finish without a deadline.
     Replaced,
     Stopping,
 }
@@ -66,13 +66,13 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn supervise(&mut self, inbox: &Receiver<Event>) -> anyhow::Result<()> {
         let (deaths, shortages) = (Throttle::default(), Throttle::default());
-        let mut put_off = VecDeque::new();
+        let mut deferred = VecDeque::new();
         loop {
             let is_busy = matches!(
                 self.stage,
                 Stage::Starting(_) | Stage::Reloading | Stage::Upgrading(_)
             );
-            let due = if is_busy { None } else { put_off.pop_front() };
+            let due = if is_busy { None } else { deferred.pop_front() };
             match due.map_or_else(|| inbox.recv(), Ok)? {
                 Event::Report(Report::Ready {
                     drivers,
@@ -98,9 +98,9 @@ impl Supervisor {
                     self.plan.config.refresh_protection();
                 }
                 Event::Request(Request::Stop) => self.stop(),
-                event @ Event::Request(_) if is_busy => put_off.push_back(event),
+                event @ Event::Request(_) if is_busy => deferred.push_back(event),
                 Event::Request(_) if !matches!(self.stage, Stage::Serving) => {
-                    notice::post("a signal was ignored: this process is on its way out".into());
+                    error_log::post("a signal was ignored: this process is on its way out".into());
                 }
                 Event::Request(Request::Reload) => self.reload(),
                 Event::Request(Request::Upgrade) => {
@@ -132,7 +132,7 @@ impl Supervisor {
         }
         match predecessor.take() {
             Some(predecessor) => self.in_background(move || {
-                predecessor.relieve();
+                predecessor.take_over();
                 Event::PredecessorLeft
             })?,
             None => systemd::ready("serving"),
@@ -163,7 +163,7 @@ impl Supervisor {
                     reason += " (is it outside the sandbox? only a restart can widen that)";
                 }
                 self.plan.table.common_row().add(Counter::ReloadsRefused, 1);
-                notice::post(format!("reload refused, and nothing has changed: {reason}"));
+                error_log::post(format!("reload refused, and nothing has changed: {reason}"));
                 systemd::ready("serving; the last reload was refused");
             }
         }
@@ -193,7 +193,7 @@ impl Supervisor {
         config.protect(Some(old));
         self.plan.config = config;
         self.running.reload(self.plan.clone().share(log));
-        kept.into_iter().for_each(notice::post);
+        kept.into_iter().for_each(error_log::post);
         Ok(())
     }
 
@@ -201,7 +201,7 @@ impl Supervisor {
         if matches!(self.stage, Stage::Reloading) {
             self.stage = Stage::Serving;
             self.plan.table.common_row().add(Counter::Reloads, 1);
-            notice::post("reloaded".into());
+            error_log::post("reloaded".into());
             systemd::ready("serving");
         }
     }
@@ -213,13 +213,15 @@ impl Supervisor {
             self.admin_label.clone(),
             Vec::from_iter(self.admin.socket()),
         );
-        let estate = Estate {
+        let handover = Handover {
             addresses: listeners.chain([admin]).collect(),
             sandbox: self.sandbox.clone(),
         };
         let (mut process, successor) = upgrade::start(&self.program)?;
-        // The successor learns from the link's closing that we have let go.
-        let hand_over = move || Event::HandedOver(successor.bequeath(estate).map(|()| successor));
+        // Return the socket with the event: closing it tells the successor that this process has
+        // stopped accepting.
+        let hand_over =
+            move || Event::HandedOver(successor.hand_over(handover).map(|()| successor));
         if let Err(error) = self.in_background(hand_over) {
             upgrade::abandon(&mut process, &io::ErrorKind::BrokenPipe.into());
             return Err(error);
@@ -235,7 +237,7 @@ impl Supervisor {
         match outcome {
             Ok(_link) => {
                 let pid = process.id();
-                self.give_way(pid);
+                self.retire_listeners(pid);
             }
             Err(error) => {
                 let error = upgrade::abandon(process, &error);
@@ -247,23 +249,23 @@ impl Supervisor {
     fn on_upgrade_failed(&mut self, error: &anyhow::Error) {
         self.stage = Stage::Serving;
         self.reset_listeners();
-        notice::post(format!(
+        error_log::post(format!(
             "upgrade failed, and this process goes on serving: {error:#}"
         ));
     }
 
-    fn give_way(&mut self, pid: u32) {
+    fn retire_listeners(&mut self, pid: u32) {
         self.stage = Stage::Replaced;
         systemd::replaced_by(pid);
-        self.admin.give_way();
+        self.admin.retire_listeners();
         self.acme.configure(None);
         self.view.watch.begin_draining();
-        self.running.give_way();
-        // A worker's last turn with a listener may still resize it.
-        upgrade::wait_until(RELEASE_PATIENCE, || {
+        self.running.retire_listeners();
+        // Wait, because a worker that still holds a listener may change its backlog.
+        upgrade::wait_until(RELEASE_TIMEOUT, || {
             self.bound.iter().all(|one| one.sockets().is_empty())
         });
-        notice::post(format!("process {pid} has taken over"));
+        error_log::post(format!("process {pid} has taken over"));
     }
 
     fn reset_listeners(&self) {

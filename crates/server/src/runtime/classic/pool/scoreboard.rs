@@ -1,4 +1,5 @@
-//! A seat for each worker, in shared memory: what the worker is doing, for the foreman to read.
+//! A slot for each worker in shared memory, as in Apache. A worker publishes its state there for
+//! the manager.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -8,64 +9,64 @@ use highwater_io::fork;
 use rustix::process::Pid;
 
 /// A cache line, so that no two workers write to the same one.
-const SEAT_WORDS: usize = 8;
+const SLOT_WORDS: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Word {
     Thread,
-    Stage,
+    ChildState,
     Connections,
     WaitingSince,
     Evict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum ChildState {
     Starting,
     Serving,
-    /// It has seen the order to stop, and accepts no more.
+    /// It has seen the stop flag, and accepts no more.
     Draining,
 }
 
-pub struct Roster {
+pub struct Scoreboard {
     words: &'static [AtomicU64],
     origin: Instant,
 }
 
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct Slot {
     pub index: usize,
     words: &'static [AtomicU64],
     origin: Instant,
 }
 
-impl Roster {
-    pub fn new(seats: usize) -> Self {
+impl Scoreboard {
+    pub fn new(slots: usize) -> Self {
         Self {
-            words: fork::shared_atomics(seats * SEAT_WORDS),
+            words: fork::shared_atomics(slots * SLOT_WORDS),
             origin: Instant::now(),
         }
     }
 
-    pub fn seat(&self, index: usize) -> Seat {
-        Seat {
+    pub fn slot(&self, index: usize) -> Slot {
+        Slot {
             index,
-            words: &self.words[index * SEAT_WORDS..][..SEAT_WORDS],
+            words: &self.words[index * SLOT_WORDS..][..SLOT_WORDS],
             origin: self.origin,
         }
     }
 }
 
 /// The worker's side.
-impl Seat {
-    pub fn sit_down(self) {
+impl Slot {
+    pub fn register(self) {
         let thread = rustix::thread::gettid().as_raw_nonzero().get();
         self.set(Word::Thread, thread as u64);
-        self.set(Word::Stage, Stage::Serving as u64);
+        self.set(Word::ChildState, ChildState::Serving as u64);
     }
 
     pub fn begin_draining(self) {
-        self.set(Word::Stage, Stage::Draining as u64);
+        self.set(Word::ChildState, ChildState::Draining as u64);
     }
 
     pub fn publish(self, connections: usize, waiting_since: Option<Instant>) {
@@ -74,8 +75,8 @@ impl Seat {
         self.set(Word::WaitingSince, waiting_since.map_or(0, micros));
     }
 
-    /// True once for each time that the foreman has asked.
-    pub fn is_asked_for_room(self) -> bool {
+    /// Whether the manager has asked for an eviction since the last call.
+    pub fn take_eviction_request(self) -> bool {
         let asked = self.get(Word::Evict) != 0;
         if asked {
             self.set(Word::Evict, 0);
@@ -84,8 +85,8 @@ impl Seat {
     }
 }
 
-/// The foreman's side.
-impl Seat {
+/// The manager's side.
+impl Slot {
     pub fn clear(self) {
         self.words.iter().for_each(|word| word.store(0, Release));
     }
@@ -94,21 +95,25 @@ impl Seat {
         Pid::from_raw(self.get(Word::Thread) as i32)
     }
 
-    pub fn stage(self) -> Stage {
-        [Stage::Starting, Stage::Serving, Stage::Draining][self.get(Word::Stage) as usize]
+    pub fn state(self) -> ChildState {
+        [
+            ChildState::Starting,
+            ChildState::Serving,
+            ChildState::Draining,
+        ][self.get(Word::ChildState) as usize]
     }
 
     pub fn is_busy(self) -> bool {
         self.get(Word::Connections) > 0
     }
 
-    /// Since when the worker's quietest client has kept it waiting.
+    /// When the worker began waiting for its longest-idle client.
     pub fn waiting_since(self) -> Option<Instant> {
         let micros = self.get(Word::WaitingSince).checked_sub(1)?;
         Some(self.origin + Duration::from_micros(micros))
     }
 
-    pub fn ask_for_room(self) {
+    pub fn request_eviction(self) {
         self.set(Word::Evict, 1);
     }
 

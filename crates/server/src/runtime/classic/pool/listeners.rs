@@ -1,5 +1,5 @@
-//! The listeners, which the whole crew shares: one queue for each address, and any worker may serve
-//! whoever is first in it.
+//! The listeners that all workers share. Each address has one queue, and any worker may accept from
+//! it.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -17,24 +17,24 @@ use rustix::net::{SocketFlags, acceptfrom_with};
 use crate::telemetry::counters::{Counter, Counters};
 use crate::worker::{Accepted, Listening, is_connections_fault};
 
-pub struct Entrance {
+pub struct SharedListeners {
     listeners: RwLock<Vec<Listening>>,
     /// The listener to try first, so that a busy one cannot starve the others.
     next: AtomicUsize,
 }
 
-/// One pool member's place in the wait for connections. The kernel wakes one member for each, as it
-/// would from a blocking `accept`.
-pub struct Place(OwnedFd);
+/// One worker's epoll set over the listeners. `EPOLLEXCLUSIVE` wakes one worker for each
+/// connection, as a blocking `accept` would.
+pub struct AcceptWaiter(OwnedFd);
 
-/// What ended the foreman's wait.
+/// What woke the manager.
 #[derive(Default)]
-pub struct Woken {
-    pub by_bell: bool,
+pub struct Wakeup {
+    pub by_notification: bool,
     pub by_client: bool,
 }
 
-impl Entrance {
+impl SharedListeners {
     pub fn new(listeners: Vec<Listening>) -> Self {
         Self {
             listeners: RwLock::new(listeners),
@@ -86,40 +86,40 @@ impl Entrance {
         self.listeners().iter().map(length).sum()
     }
 
-    /// Sleeps until the bell rings, a signal comes, or, if `for_clients`, a connection waits.
+    /// Sleeps until a notification, a signal or, if `for_clients`, a connection arrives.
     pub fn wait(
         &self,
-        bell: BorrowedFd<'_>,
+        notifier: BorrowedFd<'_>,
         for_clients: bool,
         timeout: Option<Duration>,
-    ) -> io::Result<Woken> {
+    ) -> io::Result<Wakeup> {
         let listeners = self.listeners();
         let sockets = listeners.iter().filter(|_| for_clients);
-        let mut watched: Vec<_> = std::iter::once(bell)
+        let mut watched: Vec<_> = std::iter::once(notifier)
             .chain(sockets.map(|listener| listener.socket.as_fd()))
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         match poll(&mut watched, timespec(timeout).as_ref()) {
-            Err(Errno::INTR) => return Ok(Woken::default()),
+            Err(Errno::INTR) => return Ok(Wakeup::default()),
             other => other?,
         };
         let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
-        Ok(Woken {
-            by_bell: is_ready(&watched[0]),
+        Ok(Wakeup {
+            by_notification: is_ready(&watched[0]),
             by_client: watched[1..].iter().any(is_ready),
         })
     }
 
-    pub fn place(&self) -> io::Result<Place> {
+    pub fn waiter(&self) -> io::Result<AcceptWaiter> {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let flags = epoll::EventFlags::IN | epoll::EventFlags::EXCLUSIVE;
         for listener in self.listeners().iter() {
             epoll::add(&set, &listener.socket, epoll::EventData::new_u64(0), flags)?;
         }
-        Ok(Place(set))
+        Ok(AcceptWaiter(set))
     }
 
-    /// Closes this process's descriptors. An address is free when every process has.
+    /// Closes this process's descriptors. An address is free once every process has done so.
     pub fn close(&self) {
         let listeners = self.listeners.write();
         listeners.unwrap_or_else(PoisonError::into_inner).clear();
@@ -131,7 +131,7 @@ impl Entrance {
     }
 }
 
-impl Place {
+impl AcceptWaiter {
     /// Whether a connection waits. False after a signal, or after `timeout`.
     pub fn wait(&self, timeout: Option<Duration>) -> io::Result<bool> {
         let mut events = [MaybeUninit::uninit()];
@@ -150,7 +150,7 @@ fn accept_one(listener: &Listening) -> io::Result<Accepted> {
     Ok(Accepted {
         socket,
         peer: peer.map(|address| address.ip()),
-        traits: listener.traits,
+        options: listener.options,
     })
 }
 

@@ -1,4 +1,4 @@
-//! All that can be known about a running server from outside its workers.
+//! A running server's state and counters, as the admin interface and `--stats` read them.
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +19,7 @@ pub enum State {
     Draining,
 }
 
-pub struct Watch {
+pub struct ServerStatus {
     pub table: Table,
     /// As the server started. The tunable settings in force are in the table.
     pub dispatch: Dispatch,
@@ -31,7 +31,7 @@ pub struct Watch {
     draining: AtomicBool,
 }
 
-impl Watch {
+impl ServerStatus {
     pub fn new<'a>(
         table: Table,
         listeners: impl IntoIterator<Item = &'a Arc<OwnedFd>>,
@@ -51,7 +51,7 @@ impl Watch {
         self.driver.get_or_init(|| driver);
     }
 
-    /// To be called while the listeners are still open, since their drops go with them.
+    /// Call before the listeners close, since their drop counts are lost with them.
     pub fn begin_draining(&self) {
         self.draining.store(true, Ordering::Relaxed);
         self.listen_queue();
@@ -73,7 +73,7 @@ impl Watch {
         let mut queue = (self.listeners.lock())
             .unwrap_or_else(PoisonError::into_inner)
             .read();
-        queue.drops += self.total().count(Counter::DroppedAtSieve);
+        queue.drops += self.total().count(Counter::DroppedBySynFilter);
         queue
     }
 
@@ -81,8 +81,8 @@ impl Watch {
         Sum::of(self.table.rows().chain([self.table.common_row()]).collect())
     }
 
-    /// The tightest among these rows, or 0 for none. A worker that sleeps has not yet seen a newly
-    /// tuned limit, so only an automatic one is taken from its row.
+    /// The lowest accept limit among these rows, or 0 for none. A fixed limit comes from the
+    /// tuning, because a sleeping worker has not seen a change yet.
     pub fn accept_limit(&self, rows: &Sum) -> u64 {
         match self.table.tuning().accept_limit {
             AcceptLimit::Auto => rows.accept_limit(),
@@ -91,7 +91,7 @@ impl Watch {
         }
     }
 
-    /// None in a model that starts something for each connection.
+    /// Each worker's counters. Empty in a model that starts a worker for each connection.
     pub fn workers(&self) -> Vec<Sum> {
         match self.dispatch.model {
             Model::Event | Model::ThreadPool | Model::Prefork => {

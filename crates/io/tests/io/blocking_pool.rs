@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, RwLock, mpsc};
 
-use highwater_io::Helpers;
+use highwater_io::BlockingPool;
 
 use crate::PATIENCE;
 
 #[test]
 fn stuck_jobs_let_others_pass_until_the_spare_threads_run_out() {
-    let (pool, gate) = (Helpers::new("test", 1), Arc::new(RwLock::new(())));
+    let (pool, gate) = (BlockingPool::new("test", 1), Arc::new(RwLock::new(())));
     let (closed, stuck) = (gate.write().unwrap(), Arc::new(AtomicUsize::new(0)));
     let (report, reports) = mpsc::channel();
     for round in 1..=6 {

@@ -19,11 +19,11 @@ const SPARE_THREADS: usize = 4;
 type Job = Box<dyn FnOnce() + Send>;
 
 /// A pool that any number of loops can share.
-pub struct Helpers {
-    pool: Arc<Pool>,
+pub struct BlockingPool {
+    pool: Arc<Inner>,
 }
 
-struct Pool {
+struct Inner {
     name: &'static str,
     limit: usize,
     queue: Mutex<Queue>,
@@ -44,11 +44,11 @@ struct Reply<T> {
     waker: Option<Waker>,
 }
 
-impl Helpers {
+impl BlockingPool {
     /// With a `limit` of 0 threads, jobs run on the caller's.
     pub fn new(name: &'static str, limit: usize) -> Self {
         Self {
-            pool: Arc::new(Pool {
+            pool: Arc::new(Inner {
                 name,
                 limit,
                 queue: Mutex::default(),
@@ -57,7 +57,7 @@ impl Helpers {
         }
     }
 
-    /// Runs `job` on a helper. A job whose future is dropped before its turn is skipped.
+    /// Runs `job` on one of the pool's threads. A job whose future is dropped before its turn is skipped.
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
         let reply = Arc::new(Mutex::new(Reply {
             output: None,
@@ -91,7 +91,7 @@ impl Helpers {
         self.submit(Box::new(job));
     }
 
-    /// When the oldest job that no helper has begun was submitted.
+    /// When the oldest job that no thread has begun was submitted.
     pub fn oldest_waiting(&self) -> Option<Instant> {
         lock(&self.pool.queue).jobs.front().map(|(since, _)| *since)
     }
@@ -109,14 +109,14 @@ impl Helpers {
     }
 }
 
-impl Drop for Helpers {
+impl Drop for BlockingPool {
     fn drop(&mut self) {
         lock(&self.pool.queue).closed = true;
         self.pool.changed.notify_all();
     }
 }
 
-impl Pool {
+impl Inner {
     /// Sees that a thread without a job looks at the queue, if one can be had.
     fn wake_thread(self: &Arc<Self>, queue: &mut Queue) {
         if queue.threads > queue.running.len() {
