@@ -4,13 +4,13 @@
 use std::sync::LazyLock;
 
 use highwater_io::Buffer;
-use highwater_transport::tls::{Choose, Hello, Identity, Protocol, Server};
+use highwater_transport::tls::{CertificateResolver, Hello, Identity, Protocol, Server};
 
 #[derive(Debug)]
 struct Only(Identity);
 
-impl Choose for Only {
-    fn choose(&self, _: Hello<'_>) -> Option<Identity> {
+impl CertificateResolver for Only {
+    fn resolve(&self, _: Hello<'_>) -> Option<Identity> {
         Some(self.0.clone())
     }
 }

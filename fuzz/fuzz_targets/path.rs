@@ -1,14 +1,14 @@
 //! A decoded path cannot leave its root, and survives being encoded and decoded again.
-//! Loosening a loose path changes nothing.
+//! Loosening a lenient path changes nothing.
 #![no_main]
 
-use highwater_http::loose_path::{Reading, loosen};
+use highwater_http::lenient_path::{Reading, normalise};
 use highwater_http::path;
 
 libfuzzer_sys::fuzz_target!(|raw: &[u8]| {
     let (mut decoded, mut encoded, mut again) = (Vec::new(), Vec::new(), Vec::new());
-    if loosen(raw, &mut decoded) != Reading::Climbs {
-        assert_eq!(loosen(&decoded, &mut again), Reading::Whole);
+    if normalise(raw, &mut decoded) != Reading::Traversal {
+        assert_eq!(normalise(&decoded, &mut again), Reading::Whole);
         assert_eq!(decoded, again);
     }
     if path::decode(raw, &mut decoded).is_err() {

@@ -8,10 +8,10 @@ use crate::syntax::decimal;
 const TEXT_SIGNATURE: &[u8] = b"PROXY ";
 const BINARY_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 /// With its CRLF.
-const LONGEST_LINE: usize = 107;
+const MAX_LINE_BYTES: usize = 107;
 const BINARY_START: usize = BINARY_SIGNATURE.len() + 4;
 /// [`parse`] never asks for more once it has been given this much.
-pub const LONGEST: usize = BINARY_START + u16::MAX as usize;
+pub const MAX_HEADER_BYTES: usize = BINARY_START + u16::MAX as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -33,9 +33,9 @@ pub fn parse(input: &[u8]) -> Result<Option<Header>, &'static str> {
 }
 
 fn text(input: &[u8]) -> Result<Option<Header>, &'static str> {
-    let Some(end) = memchr::memchr(b'\n', &input[..input.len().min(LONGEST_LINE)]) else {
+    let Some(end) = memchr::memchr(b'\n', &input[..input.len().min(MAX_LINE_BYTES)]) else {
         return match input.len() {
-            ..LONGEST_LINE => Ok(None),
+            ..MAX_LINE_BYTES => Ok(None),
             _ => Err("its PROXY line is too long"),
         };
     };

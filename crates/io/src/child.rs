@@ -109,7 +109,7 @@ impl Launch<'_> {
 
 impl Child {
     /// A descriptor that has input once the process has ended.
-    pub fn bell(&self) -> io::Result<OwnedFd> {
+    pub fn pidfd(&self) -> io::Result<OwnedFd> {
         Ok(pidfd_open(self.0, PidfdFlags::empty())?)
     }
 

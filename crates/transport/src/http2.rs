@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::Stream;
+use crate::ClientStream;
 
 /// Wide enough that flow control never holds back a client that reads at once.
 const CLIENT_WINDOW_BYTES: u32 = 1 << 30;
@@ -25,10 +25,10 @@ const CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
 /// Opens streams.
 pub type Requester = h2::client::SendRequest<Bytes>;
 /// Does the connection's I/O, for as long as it is polled.
-pub type ClientConnection = h2::client::Connection<Stream, Bytes>;
+pub type ClientConnection = h2::client::Connection<ClientStream, Bytes>;
 
 /// Begins HTTP/2 as a client. It does not wait for the server's preface.
-pub async fn connect(stream: Stream) -> Result<(Requester, ClientConnection), h2::Error> {
+pub async fn connect(stream: ClientStream) -> Result<(Requester, ClientConnection), h2::Error> {
     h2::client::Builder::new()
         .enable_push(false)
         .initial_window_size(CLIENT_WINDOW_BYTES)
@@ -54,7 +54,7 @@ pub fn accept<T: AsyncRead + AsyncWrite + Unpin, B: Buf>(
         .handshake(io)
 }
 
-impl AsyncRead for Stream {
+impl AsyncRead for ClientStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -68,7 +68,7 @@ impl AsyncRead for Stream {
     }
 }
 
-impl AsyncWrite for Stream {
+impl AsyncWrite for ClientStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

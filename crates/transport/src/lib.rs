@@ -1,14 +1,14 @@
 //! TLS and HTTP/2 over the event loop's sockets.
 //!
-//! A client's [`Stream`] and a server's [`Link`] are each a socket with or without TLS, so that the
+//! A client's [`ClientStream`] and a server's [`ServerStream`] are each a socket with or without TLS, so that the
 //! protocol above need not care which.
 //!
 //! Internal to Highwater: no stable interface.
 
+mod client_stream;
 pub mod http2;
-mod link;
-mod stream;
+mod server_stream;
 pub mod tls;
 
-pub use link::Link;
-pub use stream::Stream;
+pub use client_stream::ClientStream;
+pub use server_stream::ServerStream;

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use highwater_io::{DriverKind, EventLoop, Options, Socket};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 use highwater_transport::tls::{Client, ClientOptions, Protocol, Trust};
 use rustls::pki_types::PrivateKeyDer;
 
@@ -65,7 +65,8 @@ fn echoes(driver: DriverKind, client: Client, socket: UnixStream) -> io::Result<
         EventLoop::new(options).or_else(|_| EventLoop::best(options).map(|best| best.0))?;
     event_loop.block_on(async move {
         let sent: Vec<_> = (0..ECHOED_BYTES).map(|index| (index % 251) as u8).collect();
-        let mut stream = Stream::secure(Socket::new(socket.into()), client.session()?).await?;
+        let mut stream =
+            ClientStream::secure(Socket::new(socket.into()), client.session()?).await?;
         stream.output().extend_from_slice(&sent);
         while poll_fn(|cx| stream.poll_fill(cx)).await? {}
         Ok(stream.input() == sent)

@@ -6,7 +6,7 @@ mod codings;
 mod conditions;
 mod frames;
 mod heads;
-mod loose_paths;
+mod lenient_paths;
 mod paths;
 mod proxies;
 mod ranges;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use highwater_io::Socket;
-use highwater_transport::{Stream, tls};
+use highwater_transport::{ClientStream, tls};
 use socket2::{SockAddr, Type};
 
 use super::Failure;
@@ -94,11 +94,11 @@ impl Connector {
     }
 
     /// Makes the TLS handshake, if the target has TLS.
-    pub async fn secure(&self, socket: Socket) -> Result<Stream, Failure> {
+    pub async fn secure(&self, socket: Socket) -> Result<ClientStream, Failure> {
         let Some(client) = &self.target.tls else {
-            return Ok(Stream::plain(socket));
+            return Ok(ClientStream::plain(socket));
         };
-        let handshake = async { Stream::secure(socket, client.session()?).await };
+        let handshake = async { ClientStream::secure(socket, client.session()?).await };
         Box::pin(handshake)
             .await
             .map_err(|error| Failure::transferring(&error))

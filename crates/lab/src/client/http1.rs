@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
 use highwater_http::{BodyDecoder, Framing, HeadScanner, Limits, Refusal};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 
 use super::{Failure, Observer, Reply};
 use crate::results::Outcome;
@@ -12,7 +12,7 @@ use crate::results::Outcome;
 const SWITCHING_PROTOCOLS: u16 = 101;
 
 pub struct Connection {
-    stream: Stream,
+    stream: ClientStream,
     scanner: HeadScanner,
     /// From the reply's first byte on.
     reply: Option<Reply>,
@@ -22,7 +22,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: ClientStream) -> Self {
         let scanner = HeadScanner::default();
         Self {
             stream,
@@ -38,7 +38,7 @@ impl Connection {
         self.stream.output()
     }
 
-    pub fn stream(&self) -> &Stream {
+    pub fn stream(&self) -> &ClientStream {
         &self.stream
     }
 

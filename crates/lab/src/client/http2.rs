@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use h2::Reason;
 use highwater_transport::tls::Protocol;
-use highwater_transport::{Stream, http2};
+use highwater_transport::{ClientStream, http2};
 
 use super::{Failure, Observer, Reply};
 use crate::results::Outcome;
@@ -33,7 +33,7 @@ pub struct Exchange {
 }
 
 impl Connection {
-    pub async fn new(stream: Stream) -> Result<Self, Failure> {
+    pub async fn new(stream: ClientStream) -> Result<Self, Failure> {
         if stream
             .tls()
             .is_some_and(|session| session.protocol() != Protocol::Http2)

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use highwater_http::ResponseHead;
 use highwater_io::{Socket, now, poll_deadline};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 use highwater_transport::tls::{self, ClientOptions, Protocol, Trust};
 use rustix::io::Errno;
 use socket2::SockRef;
@@ -101,8 +101,8 @@ impl<'a> Connection<'a> {
                 SockRef::from(&socket).set_send_buffer_size(bytes)?;
             }
             Ok::<_, Failure>(match tls {
-                Some(client) => Box::pin(Stream::secure(socket, client.session()?)).await?,
-                None => Stream::plain(socket),
+                Some(client) => Box::pin(ClientStream::secure(socket, client.session()?)).await?,
+                None => ClientStream::plain(socket),
             })
         });
         let deadline = plan.timeout.map(|timeout| count.began + timeout);

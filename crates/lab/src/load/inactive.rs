@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_io::{Socket, now, sleep_until, spawn, tcp, timeout_at};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
@@ -136,7 +136,7 @@ impl InactiveClients {
         let socket = connector.connect().await?;
         let mut stream = match role {
             Role::Idle(IdleMode::Silent) => {
-                return Ok(http1::Connection::new(Stream::plain(socket)));
+                return Ok(http1::Connection::new(ClientStream::plain(socket)));
             }
             _ => connector.secure(socket).await?,
         };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use highwater_http::{Refusal, Status};
 use highwater_io::{Socket, now, sleep_until, timeout_at};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 use socket2::{SockAddr, Type};
 
 use super::failure::is_shortage;
@@ -44,7 +44,7 @@ pub async fn connect(
     config: &BackendConfig,
     candidates: &[SocketAddr],
     deadline: Instant,
-) -> Result<(Stream, Option<SocketAddr>), Failure> {
+) -> Result<(ClientStream, Option<SocketAddr>), Failure> {
     let connected = async {
         let (socket, address) = match &config.endpoint {
             Endpoint::Ip(address) => (open((*address).into()).await?, None),
@@ -53,8 +53,8 @@ pub async fn connect(
             Endpoint::Program => return Err(io::ErrorKind::Unsupported.into()),
         };
         let stream = match &config.tls {
-            Some(client) => Stream::secure(socket, client.session()?).await?,
-            None => Stream::plain(socket),
+            Some(client) => ClientStream::secure(socket, client.session()?).await?,
+            None => ClientStream::plain(socket),
         };
         Ok((stream, address))
     };

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use highwater_io::{now, sleep_until};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 
 use super::connect::{connect, resolve};
 use super::{Backend, Blame, Failure};
@@ -30,7 +30,7 @@ pub struct Pool {
 }
 
 struct Idle {
-    stream: Stream,
+    stream: ClientStream,
     address: Option<SocketAddr>,
     opened: Instant,
     since: Instant,
@@ -38,7 +38,7 @@ struct Idle {
 
 /// Dropping it closes it.
 pub struct Connection {
-    pub stream: Stream,
+    pub stream: ClientStream,
     pub is_reused: bool,
     pub pool: Rc<Pool>,
     /// Which address of the back end's host name it leads to. `None` without a host name.
@@ -189,7 +189,7 @@ impl Connection {
 }
 
 /// Whether the back end has said nothing and not closed. Asking also has the loop watch for either.
-fn is_quiet(stream: &mut Stream) -> bool {
+fn is_quiet(stream: &mut ClientStream) -> bool {
     let cx = &mut Context::from_waker(Waker::noop());
     !stream.socket().is_sending() && stream.poll_fill(cx).is_pending()
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use highwater_transport::tls::{Fault, Identity};
+use highwater_transport::tls::{Identity, PemError};
 
 use super::{Text, values};
 
@@ -91,9 +91,9 @@ pub fn load_identity(chain: &Path, key: &Path) -> Result<Identity, IdentityError
             })
     };
     Identity::from_pem(&read(chain, false)?, &read(key, true)?).map_err(|fault| {
-        let (chain, key, in_key) = (chain.display(), key.display(), fault.is_the_keys());
+        let (chain, key, in_key) = (chain.display(), key.display(), fault.concerns_key());
         let message = match fault {
-            Fault::Mismatch => format!("cannot use {key} with {chain}: {fault}"),
+            PemError::Mismatch => format!("cannot use {key} with {chain}: {fault}"),
             _ if in_key => format!("cannot use {key}: {fault}"),
             _ => format!("cannot use {chain}: {fault}"),
         };

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use highwater_io::task::{BULK_BYTES, set_remaining};
 use highwater_io::{Buffer, Outgoing, Socket, now, poll_deadline, tcp};
-use highwater_transport::Link;
+use highwater_transport::ServerStream;
 use highwater_transport::tls::{Established, Protocol};
 
 use super::Context;
@@ -52,7 +52,7 @@ pub enum Ended {
 }
 
 pub struct ClientSocket {
-    stream: Link,
+    stream: ServerStream,
     pub context: Rc<Context>,
     pub peer: Peer,
     /// Received and not yet consumed.
@@ -74,7 +74,7 @@ impl ClientSocket {
     pub fn new(socket: Socket, peer: Peer, context: Rc<Context>) -> Self {
         let slot = context.connections.enter();
         Self {
-            stream: Link::new(socket),
+            stream: ServerStream::new(socket),
             context,
             peer,
             input: Buffer::default(),

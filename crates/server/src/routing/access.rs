@@ -11,7 +11,7 @@ use highwater_http::{Refusal, Request, Status};
 use highwater_io::fork;
 
 use super::password::Verified;
-use super::{Matched, spelling};
+use super::{Matched, path_confusion};
 use crate::config::{Auth, RateLimit};
 use crate::message::{Origin, Response};
 
@@ -65,7 +65,8 @@ impl AccessControl {
         matched: &Matched<'_>,
         space: &mut Vec<u8>,
     ) -> Result<Access, Response> {
-        let others = spelling::other_guards(request, matched, space).map_err(Response::refusal)?;
+        let others =
+            path_confusion::other_guards(request, matched, space).map_err(Response::refusal)?;
         let all = (matched.route.guards.as_deref().into_iter()).chain(others.iter().copied());
         if !all.clone().all(|guards| guards.admits(origin.client)) {
             return Err(Response::refusal(DENIED));

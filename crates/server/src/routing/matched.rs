@@ -1,9 +1,9 @@
 //! From a request's target to its route.
 
-use highwater_http::loose_path::{self, Reading};
+use highwater_http::lenient_path::{self, Reading};
 use highwater_http::{Method, Refusal, Request, Status, path};
 
-use super::spelling::{self, CLIMBS};
+use super::path_confusion::{self, TRAVERSAL};
 use crate::config::{Route, Site, Sites, TemplateVariables, host_name};
 use crate::handler::{files, fixed};
 use crate::message::Response;
@@ -81,7 +81,8 @@ impl<'a> Matched<'a> {
             query,
         };
         if route.handler.has_application() {
-            spelling::confine(request, &matched, &mut paths.lenient).map_err(Response::refusal)?;
+            path_confusion::confine(request, &matched, &mut paths.lenient)
+                .map_err(Response::refusal)?;
             if matched.lacks_slash(request) {
                 return Err(files::add_slash(matched.asked_path, request.query));
             }
@@ -158,8 +159,8 @@ impl Paths {
         rule.to.fill(&filling, &mut self.rewritten_target);
         let (raw_path, _) = split_target(&self.rewritten_target);
         // The `..` at the end of a name becomes a segment if a pattern captures it alone.
-        if loose_path::loosen(raw_path, &mut self.rewritten) == Reading::Climbs {
-            return Err(Response::refusal(CLIMBS));
+        if lenient_path::normalise(raw_path, &mut self.rewritten) == Reading::Traversal {
+            return Err(Response::refusal(TRAVERSAL));
         }
         path::decode_keeping_slashes(raw_path, &mut self.rewritten).map_err(Response::refusal)?;
         Ok(true)

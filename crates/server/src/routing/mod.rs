@@ -4,6 +4,6 @@ pub mod access;
 pub mod https;
 mod matched;
 pub mod password;
-mod spelling;
+mod path_confusion;
 
 pub use matched::{Matched, MatchedBuf, NO_ROUTE, Paths};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use highwater_transport::tls::{Choose, Hello, Identity};
+use highwater_transport::tls::{CertificateResolver, Hello, Identity};
 
 use super::CertificateStore;
 use crate::config::{Certificate, Sites};
@@ -27,8 +27,8 @@ impl Resolver {
     }
 }
 
-impl Choose for Resolver {
-    fn choose(&self, hello: Hello<'_>) -> Option<Identity> {
+impl CertificateResolver for Resolver {
+    fn resolve(&self, hello: Hello<'_>) -> Option<Identity> {
         let of_default_site = || self.store.certificate(self.sites.find(b"")?, "");
         let Some(name) = hello.name else {
             // A client that connects to an IP address sends no name.

@@ -17,7 +17,7 @@ pub struct Identity(pub(super) Arc<CertifiedKey>);
 
 /// Why a chain and a key make no identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum PemError {
     NoCertificate,
     BadCertificate,
     NoKey,
@@ -28,19 +28,19 @@ pub enum Fault {
 
 impl Identity {
     /// The server's own certificate comes first. One text may hold both the chain and the key.
-    pub fn from_pem(chain: &str, key: &str) -> Result<Self, Fault> {
+    pub fn from_pem(chain: &str, key: &str) -> Result<Self, PemError> {
         let identity = Self::from_pem_unmatched(chain, key)?;
         match identity.0.keys_match() {
             Ok(()) => Ok(identity),
-            Err(rustls::Error::InconsistentKeys(_)) => Err(Fault::Mismatch),
-            Err(_) => Err(Fault::BadCertificate),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(PemError::Mismatch),
+            Err(_) => Err(PemError::BadCertificate),
         }
     }
 
     /// For a certificate that we made, with an extension that rustls would refuse to parse.
-    pub fn from_pem_unmatched(chain: &str, key: &str) -> Result<Self, Fault> {
+    pub fn from_pem_unmatched(chain: &str, key: &str) -> Result<Self, PemError> {
         let (chain, key) = (pem::certificates(chain)?, pem::private_key(key)?);
-        let key = any_supported_type(&key).map_err(|_| Fault::UnsupportedKey)?;
+        let key = any_supported_type(&key).map_err(|_| PemError::UnsupportedKey)?;
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
     }
 
@@ -57,13 +57,13 @@ impl Identity {
     }
 }
 
-impl Fault {
-    pub fn is_the_keys(self) -> bool {
+impl PemError {
+    pub fn concerns_key(self) -> bool {
         !matches!(self, Self::NoCertificate | Self::BadCertificate)
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for PemError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NoCertificate => "there is no certificate in PEM form (BEGIN CERTIFICATE)",
@@ -80,4 +80,4 @@ impl fmt::Display for Fault {
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for PemError {}

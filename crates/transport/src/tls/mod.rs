@@ -16,9 +16,9 @@ mod verifier;
 use std::io;
 
 pub use client::{Client, ClientOptions, client_config};
-pub use identity::{Fault, Identity};
+pub use identity::{Identity, PemError};
 pub(crate) use records::{MAX_PLAINTEXT, Opened, Records};
-pub use server::{Choose, Established, Handshake, Hello, Server};
+pub use server::{CertificateResolver, Established, Handshake, Hello, Server};
 pub use session::Session;
 pub use tickets::Tickets;
 pub use verifier::Trust;

@@ -6,18 +6,18 @@
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::Fault;
+use super::PemError;
 
 /// The second is an old name for the first.
 const CERTIFICATE_LABELS: [&str; 2] = ["CERTIFICATE", "X509 CERTIFICATE"];
 
 /// Every certificate of `text`, in order. There is at least one.
-pub fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+pub fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, PemError> {
     let text = without_comments(text);
     let is_certificate = |(label, _): &(&str, &str)| CERTIFICATE_LABELS.contains(label);
     let parse = |(_, body)| CertificateDer::from_pem_slice(&section("CERTIFICATE", body)).ok();
     let found: Option<Vec<_>> = sections(&text).filter(is_certificate).map(parse).collect();
-    let found = found.ok_or(Fault::BadCertificate)?;
+    let found = found.ok_or(PemError::BadCertificate)?;
     // A marker outside a whole section, or a NUL from a part in UTF-16, shows a lost certificate.
     let count = |marker| {
         let words = text
@@ -29,20 +29,20 @@ pub fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
             .count()
     };
     match count("BEGIN ").max(count("END ")) {
-        0 => Err(Fault::NoCertificate),
+        0 => Err(PemError::NoCertificate),
         markers if markers == found.len() && !text.contains('\0') => Ok(found),
-        _ => Err(Fault::BadCertificate),
+        _ => Err(PemError::BadCertificate),
     }
 }
 
 /// The first private key of `text`.
-pub fn private_key(text: &str) -> Result<PrivateKeyDer<'static>, Fault> {
+pub fn private_key(text: &str) -> Result<PrivateKeyDer<'static>, PemError> {
     let text = without_comments(text);
     let parse = |(label, body)| PrivateKeyDer::from_pem_slice(&section(label, body)).ok();
     let found = sections(&text).find_map(parse);
     found.ok_or(match text.contains("ENCRYPTED") {
-        true => Fault::EncryptedKey,
-        false => Fault::NoKey,
+        true => PemError::EncryptedKey,
+        false => PemError::NoKey,
     })
 }
 

@@ -28,9 +28,9 @@ pub struct Hello<'a> {
     pub is_challenge: bool,
 }
 
-pub trait Choose: fmt::Debug + Send + Sync + 'static {
+pub trait CertificateResolver: fmt::Debug + Send + Sync + 'static {
     /// `None` refuses the handshake.
-    fn choose(&self, hello: Hello<'_>) -> Option<Identity>;
+    fn resolve(&self, hello: Hello<'_>) -> Option<Identity>;
 }
 
 /// Starts handshakes.
@@ -52,7 +52,11 @@ pub struct Established {
 
 impl Server {
     /// `protocols` are in order of preference.
-    pub fn new(chooser: impl Choose, protocols: &[Protocol], tickets: Arc<Tickets>) -> Self {
+    pub fn new(
+        resolver: impl CertificateResolver,
+        protocols: &[Protocol],
+        tickets: Arc<Tickets>,
+    ) -> Self {
         let mut provider = crypto::aws_lc_rs::default_provider();
         // Given P-384, rustls prefers it to the X25519 that a client has already sent. That costs
         // a round trip, and doubles the CPU of a handshake.
@@ -65,7 +69,7 @@ impl Server {
             .with_safe_default_protocol_versions()
             .expect("the provider has both versions")
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(Resolver(chooser)));
+            .with_cert_resolver(Arc::new(Resolver(resolver)));
         let names = protocols.iter().map(|protocol| protocol.alpn());
         // rustls refuses a client with whom it has no name in common.
         let names = names.chain([&b"http/1.0"[..], ACME_ALPN]);
@@ -169,12 +173,12 @@ fn encode<T>(data: &mut EncodeTlsData<'_, T>, reply: &mut Vec<u8>) -> bool {
 #[derive(Debug)]
 struct Resolver<C>(C);
 
-impl<C: Choose> ResolvesServerCert for Resolver<C> {
+impl<C: CertificateResolver> ResolvesServerCert for Resolver<C> {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let hello = Hello {
             name: hello.server_name(),
             is_challenge: hello.alpn().is_some_and(|names| names.eq([ACME_ALPN])),
         };
-        self.0.choose(hello).map(|identity| identity.0)
+        self.0.resolve(hello).map(|identity| identity.0)
     }
 }

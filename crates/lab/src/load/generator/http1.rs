@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use highwater_io::{now, poll_deadline};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 
 use super::source::RequestSource;
 use super::worker::NO_REPLY;
@@ -21,7 +21,7 @@ use crate::workload::Then;
 pub async fn serve(
     source: &mut RequestSource<'_>,
     in_flight: &mut VecDeque<Job>,
-    stream: Stream,
+    stream: ClientStream,
     info: ConnectionInfo,
     deadline: Instant,
 ) {

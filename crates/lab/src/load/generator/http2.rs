@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use highwater_io::{now, poll_deadline};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 
 use super::source::RequestSource;
 use super::worker::NO_REPLY;
@@ -23,7 +23,7 @@ const NOT_HTTP2: Failure = Failure::new(
 /// Returns when the connection is of no more use. A failure is that of the requests held over.
 pub async fn serve(
     source: &mut RequestSource<'_>,
-    stream: Stream,
+    stream: ClientStream,
     info: ConnectionInfo,
     deadline: Instant,
 ) -> Result<(), Failure> {

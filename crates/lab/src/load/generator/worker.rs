@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use highwater_io::{now, sleep_until, timeout_at};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 
 use super::source::RequestSource;
 use super::user::UserHandle;
@@ -58,7 +58,7 @@ async fn open(
     group: &Group,
     job: Job,
     deadline: Instant,
-) -> Result<(Stream, ConnectionInfo), Failure> {
+) -> Result<(ClientStream, ConnectionInfo), Failure> {
     let began = Instant::now();
     let socket = timeout_at(deadline, group.connector.connect())
         .await

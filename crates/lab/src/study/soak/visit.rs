@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use highwater_io::{now, timeout_at};
-use highwater_transport::Stream;
+use highwater_transport::ClientStream;
 use socket2::SockFilter;
 
 use super::clients::{ClientState, Protocol};
@@ -117,7 +117,7 @@ impl Visit {
 
     /// Sends requests for as long as the connection takes them. A failure belongs to the first
     /// unfinished request.
-    async fn converse(&mut self, stream: Stream) -> Result<(), Failure> {
+    async fn converse(&mut self, stream: ClientStream) -> Result<(), Failure> {
         match self.protocol.is_http2 {
             true => self.in_http2(http2::Connection::new(stream).await?).await,
             false => self.in_http1(http1::Connection::new(stream)).await,

@@ -139,7 +139,7 @@ fn launch(script: &Script, variables: &Variables, body: &Spool) -> io::Result<St
     };
     let child = launch.start()?;
     Ok(Started {
-        pidfd: child.bell()?,
+        pidfd: child.pidfd()?,
         child,
         output,
         errors,

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use highwater_http::{Refusal, fastcgi};
-use highwater_transport::Stream as Transport;
+use highwater_transport::ClientStream;
 
 use crate::message::spool::RequestBody;
 use crate::message::{Frame, Stream};
@@ -48,7 +48,7 @@ type TrailerFilter = Box<dyn Fn(&[u8], &mut Vec<u8>)>;
 
 impl Upload {
     /// A body that is all in memory is queued at once, behind the head.
-    pub fn begin(body: &mut RequestBody, encoding: Encoding, transport: &mut Transport) -> Self {
+    pub fn begin(body: &mut RequestBody, encoding: Encoding, transport: &mut ClientStream) -> Self {
         let mut upload = Self {
             encoding,
             is_streamed: body.rest.is_some(),
@@ -85,7 +85,7 @@ impl Upload {
     #[inline]
     pub fn poll_send(
         &mut self,
-        transport: &mut Transport,
+        transport: &mut ClientStream,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         while !self.is_over() {
@@ -107,7 +107,7 @@ impl Upload {
     /// False if nothing was ready.
     fn queue_more(
         &mut self,
-        transport: &mut Transport,
+        transport: &mut ClientStream,
         cx: &mut Context<'_>,
     ) -> Result<bool, Refusal> {
         let mut queued = 0;
@@ -132,7 +132,7 @@ impl Upload {
         Ok(true)
     }
 
-    fn queue(&self, data: Bytes, transport: &mut Transport) {
+    fn queue(&self, data: Bytes, transport: &mut ClientStream) {
         match self.encoding {
             Encoding::Identity | Encoding::Tunnel => transport.push(data),
             Encoding::Chunked(_) => {
@@ -144,7 +144,7 @@ impl Upload {
         }
     }
 
-    fn end(&mut self, transport: &mut Transport) {
+    fn end(&mut self, transport: &mut ClientStream) {
         self.rest = None;
         match &self.encoding {
             Encoding::Identity => {}

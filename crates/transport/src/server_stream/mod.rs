@@ -18,7 +18,7 @@ use opener::Opener;
 use sealer::Sealer;
 
 /// Dropping it sends `close_notify`, unless a send is unfinished or a reset was asked for.
-pub struct Link {
+pub struct ServerStream {
     socket: Socket,
     tls: Option<Box<RefCell<Tls>>>,
 }
@@ -30,7 +30,7 @@ struct Tls {
     alpn: Option<Protocol>,
 }
 
-impl Link {
+impl ServerStream {
     #[inline]
     pub fn new(socket: Socket) -> Self {
         Self { socket, tls: None }
@@ -181,13 +181,13 @@ impl Tls {
     }
 }
 
-impl AsFd for Link {
+impl AsFd for ServerStream {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-impl Drop for Link {
+impl Drop for ServerStream {
     #[inline]
     fn drop(&mut self) {
         // A client that has closed would only answer with a reset.

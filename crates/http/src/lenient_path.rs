@@ -11,13 +11,13 @@ use crate::syntax::hex_digit;
 pub enum Reading {
     Whole,
     /// A parameter holds a separator, so anything may follow what was written out.
-    Start,
+    Prefix,
     /// It has some spelling of a `..` segment, so it may name anything.
-    Climbs,
+    Traversal,
 }
 
 /// Replaces the contents of `out` with the names in `raw`, each after one slash. The root is empty.
-pub fn loosen(raw: &[u8], out: &mut Vec<u8>) -> Reading {
+pub fn normalise(raw: &[u8], out: &mut Vec<u8>) -> Reading {
     out.clear();
     let mut known_len = None;
     for segment in raw.split(|&byte| byte == b'/') {
@@ -33,7 +33,7 @@ pub fn loosen(raw: &[u8], out: &mut Vec<u8>) -> Reading {
             let hides_separator = bare.len() < piece.len() && piece.len() < rest.len();
             let (name, next) = (bare.trim_ascii(), start + piece.len() + 1);
             match name {
-                b".." => return Reading::Climbs,
+                b".." => return Reading::Traversal,
                 b"" | b"." => {}
                 _ => {
                     let from = start + bare.len() - bare.trim_ascii_start().len();
@@ -52,7 +52,7 @@ pub fn loosen(raw: &[u8], out: &mut Vec<u8>) -> Reading {
     }
     known_len.map_or(Reading::Whole, |len| {
         out.truncate(len);
-        Reading::Start
+        Reading::Prefix
     })
 }
 

@@ -12,7 +12,7 @@ use highwater_io::{Buffer, Outgoing, Socket};
 
 use crate::tls::Session;
 
-pub struct Stream {
+pub struct ClientStream {
     socket: Socket,
     tls: Option<Box<Session>>,
     /// Unused with TLS, whose session holds the plaintext.
@@ -21,7 +21,7 @@ pub struct Stream {
     queued: Option<Outgoing>,
 }
 
-impl Stream {
+impl ClientStream {
     pub fn plain(socket: Socket) -> Self {
         Self {
             socket,

@@ -3,13 +3,13 @@
 //! We read a path in one way, and files are found by that reading. An action may hand it to a
 //! program that reads it in another.
 
-use highwater_http::loose_path::{self, Reading};
+use highwater_http::lenient_path::{self, Reading};
 use highwater_http::{Refusal, Request, Status, path};
 
 use super::Matched;
 use crate::config::{Action, Guards, Route, Site};
 
-pub const CLIMBS: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds a .. segment");
+pub const TRAVERSAL: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds a .. segment");
 
 /// Refuses a request whose application could take it for one outside its route, or for one that
 /// another route refuses. `space` is scratch.
@@ -37,8 +37,8 @@ pub fn confine(
     } else {
         matched.raw_path
     };
-    match loose_path::loosen(sent, space) {
-        Reading::Climbs => Err(CLIMBS),
+    match lenient_path::normalise(sent, space) {
+        Reading::Traversal => Err(TRAVERSAL),
         _ => Ok(()),
     }
 }
@@ -130,17 +130,17 @@ fn reachable<'a>(
     site: &'a Site,
     raw: &[u8],
     own: Option<&Route>,
-    loose: &mut Vec<u8>,
+    lenient: &mut Vec<u8>,
     found: &mut Vec<&'a Route>,
 ) -> Result<(), Refusal> {
-    let reading = loose_path::loosen(raw, loose);
-    if reading == Reading::Climbs {
-        return Err(CLIMBS);
+    let reading = lenient_path::normalise(raw, lenient);
+    if reading == Reading::Traversal {
+        return Err(TRAVERSAL);
     }
-    let is_open_ended = reading == Reading::Start;
-    site.routes.visit_guarded(loose, is_open_ended, |route| {
+    let is_open_ended = reading == Reading::Prefix;
+    site.routes.visit_guarded(lenient, is_open_ended, |route| {
         let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
-        let may_reach = match after(loose, path) {
+        let may_reach = match after(lenient, path) {
             Some([]) => true,
             // What follows the name of a script is passed to that script.
             Some(_) => {
@@ -150,7 +150,7 @@ fn reachable<'a>(
                         .next()
                         .is_some_and(|name| name.contains(&b'.'))
             }
-            None => is_open_ended && after(path, loose).is_some(),
+            None => is_open_ended && after(path, lenient).is_some(),
         };
         // A route within this one has its own guards, which hold if nobody could mistake the path.
         let is_overruled = |own: &Route| {
