@@ -17,6 +17,7 @@ pub mod probe;
 pub mod random;
 pub mod report;
 pub mod results;
+pub mod scenario;
 pub mod schedule;
 pub mod stats;
 pub mod study;

@@ -41,7 +41,7 @@ impl Step {
         let lateness = run.generator.lateness.percentile(90.0).unwrap_or_default();
         Self {
             offered,
-            due: if run.pages.started > 0 {
+            due: if run.pages.started > 0 || !run.groups.is_empty() {
                 run.offered_rate()
             } else {
                 offered

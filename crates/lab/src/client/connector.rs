@@ -87,7 +87,12 @@ impl Connector {
 
     /// Ends with the TCP handshake.
     pub async fn connect(&self) -> Result<Socket, Failure> {
-        let socket = self.socket().map_err(Failure::connecting)?;
+        self.connect_from(None).await
+    }
+
+    /// As [`Self::connect`], from `source` in place of the target's own choice of address.
+    pub async fn connect_from(&self, source: Option<IpAddr>) -> Result<Socket, Failure> {
+        let socket = self.socket(source).map_err(Failure::connecting)?;
         Socket::connect(socket, &self.target.address)
             .await
             .map_err(Failure::connecting)
@@ -104,7 +109,7 @@ impl Connector {
             .map_err(|error| Failure::transferring(&error))
     }
 
-    fn socket(&self) -> io::Result<socket2::Socket> {
+    fn socket(&self, source: Option<IpAddr>) -> io::Result<socket2::Socket> {
         let target = &self.target;
         let socket =
             socket2::Socket::new(target.address.domain(), Type::STREAM.nonblocking(), None)?;
@@ -120,7 +125,7 @@ impl Connector {
         if target.close_with_reset {
             socket.set_linger(Some(Duration::ZERO))?;
         }
-        if let Some(source) = self.next_source(peer.ip()) {
+        if let Some(source) = source.or_else(|| self.next_source(peer.ip())) {
             highwater_io::tcp::bind_address_no_port(socket.as_fd())?;
             socket.bind(&SocketAddr::new(source, 0).into())?;
         }

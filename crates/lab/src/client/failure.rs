@@ -46,7 +46,7 @@ impl Failure {
         }
     }
 
-    pub(super) fn described(outcome: Outcome, reason: impl fmt::Display) -> Self {
+    pub fn described(outcome: Outcome, reason: impl fmt::Display) -> Self {
         Self {
             outcome,
             errno: None,

@@ -4,6 +4,7 @@
 //! drop the connection to abandon it. Times are those of the loop's turn.
 
 mod connector;
+pub mod expect;
 mod failure;
 pub mod http1;
 pub mod http2;

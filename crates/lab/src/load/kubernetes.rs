@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::{self, Flag};
 use super::plan::Plan;
-use super::{Args, scheduler};
+use super::{Args, groups, scheduler};
 use crate::schedule::Shard;
 
 /// Without `--start-at`: time to apply the Job and to pull its image.
@@ -42,7 +42,8 @@ pub fn job(args: &Args) -> Result<String> {
     let mut options = args.options.clone();
     options.shard = Some(Shard { index: 0, count });
     let start_s = *(options.start_at).get_or_insert((now + START_DELAY).as_secs() as f64);
-    let origin = Plan::dry_run(&options, args.spec())?;
+    let plans = Plan::dry_run(&options, args.spec())?;
+    let origin = plans[0].workload.origin();
     let start = Duration::from_secs_f64(start_s);
 
     let mut words = passed_on()?;
@@ -54,7 +55,8 @@ pub fn job(args: &Args) -> Result<String> {
     // Kubernetes expands $(NAME) in arguments, and reads $$ as $.
     let item = |word: &String| format!("\n            - {}", quoted(&word.replace('$', "$$")));
     let name = format!("highwater-load-{}", start.as_secs());
-    let length = options.warmup + options.duration + options.timeout + GRACE;
+    let timeout = plans.iter().map(|plan| plan.options.timeout).max();
+    let length = options.warmup + options.duration + timeout.unwrap_or_default() + GRACE;
     let pieces = include_str!("job.yaml")
         .split('@')
         .map(|piece| match piece {
@@ -71,7 +73,11 @@ pub fn job(args: &Args) -> Result<String> {
     let at = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + start);
     eprintln!("The load starts at {at}: apply the Job before then. Afterwards, run");
     eprintln!("  kubectl logs --tail=-1 -l job-name={name} | highwater-lab merge");
-    for path in options.inputs() {
+    for path in options
+        .inputs()
+        .into_iter()
+        .chain(groups::named_files(&plans))
+    {
         eprintln!(
             "Note: the pods need {}: put it in the image.",
             path.display()

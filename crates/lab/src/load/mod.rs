@@ -1,11 +1,11 @@
 //! `load`: one run, from flags to a result.
 //!
-//! [`Options`] become a `Plan`. Each thread is a lane that runs its shard of the plan on a loop
-//! of its own, and the lanes' results merge.
+//! [`Options`] become a `Plan`, or one for each group of a scenario. Each generator thread runs its
+//! shard of every plan on an event loop of its own, and the threads' results are merged.
 
-mod expect;
 pub mod flags;
 mod generator;
+mod groups;
 mod inactive;
 pub mod kubernetes;
 mod limits;
@@ -25,6 +25,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::exit;
 use crate::interrupt::Interrupt;
 use crate::results::{Machine, RunResult};
 use crate::schedule::Shape;
@@ -33,18 +34,22 @@ pub use options::{Args, Options};
 pub use output::Conclusion;
 use plan::{LoadSpec, Pacing, Plan};
 use progress::Progress;
-pub use require::{Requirement, with_timeouts};
+pub use require::Requirement;
 use start::StartBarrier;
 
 /// Makes the run that the command line asks for, under its link and probe.
 pub fn run(args: &Args, shows_progress: bool) -> Result<RunResult> {
     let probes = args.options.set_up(&args.instruments)?;
-    let plan = Plan::new(&args.options, args.spec())?;
+    let plans = Plan::all(&args.options, args.spec())?;
+    let named_files: Vec<_> = groups::named_files(&plans).collect();
+    (args.conclusion.files.check(&named_files))
+        .and_then(|()| check_scopes(&plans, &args.conclusion.require))
+        .map_err(exit::usage)?;
     let progress = match shows_progress {
-        true => Progress::shown(&plan),
+        true => Progress::shown(&plans[0]),
         false => Progress::hidden(),
     };
-    probes.observe(|| execute(&plan, &Interrupt::on_signals()?, progress))
+    probes.observe(|| execute(&plans, &Interrupt::on_signals()?, progress))
 }
 
 /// Makes one run at a steady rate, or in a closed loop, and prints nothing.
@@ -54,11 +59,28 @@ pub fn measure(options: &Options, rate: Option<f64>, interrupt: &Interrupt) -> R
         ..Shape::default()
     };
     let spec = rate.map(steady).map_or(LoadSpec::Closed, LoadSpec::Rate);
-    let plan = Plan::new(options, spec)?;
-    execute(&plan, interrupt, Progress::hidden())
+    let plans = Plan::all(options, spec)?;
+    execute(&plans, interrupt, Progress::hidden())
 }
 
-fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Result<RunResult> {
+/// Fails if a requirement names a group or step that the load does not have. It sends nothing.
+pub fn check_requirements(options: &Options, requirements: &[Requirement]) -> Result<()> {
+    let plans = match requirements.iter().any(Requirement::has_scope) {
+        true => Plan::all(options, LoadSpec::Closed)?,
+        false => Vec::new(),
+    };
+    check_scopes(&plans, requirements).map_err(exit::usage)
+}
+
+fn check_scopes(plans: &[Arc<Plan>], requirements: &[Requirement]) -> Result<()> {
+    let groups = plans.iter().filter_map(|plan| groups::empty_result(plan));
+    let groups: Vec<_> = groups.collect();
+    (requirements.iter()).try_for_each(|requirement| requirement.check_scope(&groups))
+}
+
+fn execute(plans: &[Arc<Plan>], interrupt: &Interrupt, progress: Progress) -> Result<RunResult> {
+    // The plans agree on all that concerns the whole run: its window, threads and shard.
+    let plan = &plans[0];
     // If this fails and it matters, the run will say that it ran out of descriptors.
     let _ = highwater_io::process::raise_descriptor_limit();
     let start = StartBarrier::new(plan, interrupt);
@@ -67,7 +89,7 @@ fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Resul
             let (start, progress) = (&start, &progress);
             let generate = move || {
                 let _guard = start.abort_guard();
-                generator::run(plan, index, start, progress)
+                generator::run(plans, index, start, progress)
             };
             thread::Builder::new()
                 .spawn_scoped(scope, generate)
@@ -97,13 +119,14 @@ fn execute(plan: &Arc<Plan>, interrupt: &Interrupt, progress: Progress) -> Resul
             "the recording ended within the --warmup"
         );
     }
-    describe(plan, &mut result);
+    describe(plans, &mut result);
     limits::judge(&mut result);
     Ok(result)
 }
 
-/// Fills in what belongs to the process and not to a lane.
-fn describe(plan: &Plan, result: &mut RunResult) {
+/// Fills in what belongs to the process and not to a thread.
+fn describe(plans: &[Arc<Plan>], result: &mut RunResult) {
+    let plan = &plans[0];
     result.lab_version = env!("CARGO_PKG_VERSION").into();
     result.command = command_without_secrets();
     result.machine = Machine::detect();
@@ -111,7 +134,7 @@ fn describe(plan: &Plan, result: &mut RunResult) {
     result.shard_count = plan.options.shard().count;
     result.target_rate = match plan.pacing {
         Pacing::Recorded { .. } => Some(result.offered_rate()),
-        _ => plan.target_rate(),
+        _ => (plans.iter().filter_map(|plan| plan.target_rate())).reduce(|a, b| a + b),
     };
 }
 

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Conclusion;
-use super::expect::StatusRange;
 use super::inactive::IdleMode;
 use super::kubernetes::Emit;
 use super::plan::LoadSpec;
+use crate::client::expect::StatusRange;
 use crate::schedule::{Burst, Shape, Shard, Spacing, Spike};
 use crate::units::{
     parse_count, parse_duration, parse_nonzero_count, parse_nonzero_duration, parse_rate,
@@ -25,20 +25,34 @@ pub struct Args {
     rate: Option<f64>,
 
     /// Replay a log or HAR file this many times as fast as it was recorded [default: 1]
-    #[arg(long, value_name = "FACTOR", value_parser = parse_speed, conflicts_with_all = ["rate", "spike", "burst"], help_heading = "Schedule")]
+    #[arg(long, value_name = "FACTOR", value_parser = parse_speed, conflicts_with_all = ["rate", "spike", "burst", "scenario"], help_heading = "Schedule")]
     speed: Option<f64>,
 
     /// Change the rate evenly, from --rate at the start to this at the end
-    #[arg(long, value_name = "RATE", value_parser = parse_rate, requires = "rate", help_heading = "Schedule")]
+    #[arg(long, value_name = "RATE", value_parser = parse_rate, requires = "rate", conflicts_with = "scenario", help_heading = "Schedule")]
     ramp_to: Option<f64>,
 
     /// Use another rate for a while, such as 5k@10s+2s
-    #[arg(long, value_name = "RATE@START+LENGTH", help_heading = "Schedule")]
+    #[arg(
+        long,
+        value_name = "RATE@START+LENGTH",
+        conflicts_with = "scenario",
+        help_heading = "Schedule"
+    )]
     spike: Vec<Spike>,
 
     /// Add N requests, or sessions, that are all due at once
-    #[arg(long, value_name = "N[@TIME]", help_heading = "Schedule")]
+    #[arg(
+        long,
+        value_name = "N[@TIME]",
+        conflicts_with = "scenario",
+        help_heading = "Schedule"
+    )]
     burst: Vec<Burst>,
+
+    /// Ignore the pace of a recording or scenario, and run --connections clients at full speed
+    #[arg(long, conflicts_with_all = ["rate", "speed", "spike", "burst"], help_heading = "Schedule")]
+    closed_loop: bool,
 
     #[command(flatten)]
     pub options: Options,
@@ -59,6 +73,9 @@ pub struct Args {
 
 impl Args {
     pub(super) fn spec(&self) -> LoadSpec {
+        if self.closed_loop {
+            return LoadSpec::Closed;
+        }
         if self.rate.is_none() && self.spike.is_empty() && self.burst.is_empty() {
             return self.speed.map_or(LoadSpec::Unstated, LoadSpec::Speed);
         }
@@ -134,9 +151,10 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = parse_nonzero_count, help_heading = "Connections")]
     pub requests_per_conn: Option<u32>,
 
-    /// The most requests in flight on one connection: pipelined, or as HTTP/2 streams
-    #[arg(long, default_value = "1", value_name = "N", value_parser = parse_nonzero_count, help_heading = "Connections")]
-    pub pipeline: u32,
+    /// The most requests in flight on one connection: pipelined, or as HTTP/2 streams [default: 1,
+    /// or 100 for HTTP/2 at a rate or in a scenario]
+    #[arg(long, value_name = "N", value_parser = parse_nonzero_count, help_heading = "Connections")]
+    pub pipeline: Option<u32>,
 
     /// Threads to share the load
     #[arg(short, long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024), help_heading = "Connections")]
@@ -192,6 +210,10 @@ pub struct Options {
 
     #[command(flatten)]
     pub request: workload::Options,
+
+    /// Run the groups of visitors in this TOML file. Their paths go under the URL
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "method", "body", "body_file", "data_file", "expect_body", "requests_per_conn"], help_heading = "Workload")]
+    pub scenario: Option<PathBuf>,
 
     /// The statuses of a good reply
     #[arg(
@@ -258,7 +280,12 @@ impl Options {
             Some(workload::Named::File(path)) => Some(path),
             _ => None,
         };
-        let others = [&request.data_file, &request.body_file, &self.ca];
+        let others = [
+            &request.data_file,
+            &request.body_file,
+            &self.ca,
+            &self.scenario,
+        ];
         let paths = others.into_iter().flatten().chain(recording);
         paths.map(PathBuf::as_path).collect()
     }

@@ -1,6 +1,6 @@
-//! The flags, checked against each other and turned into what the lanes need.
+//! The flags, checked against each other and turned into what the generator's threads need.
 
-use std::net::UdpSocket;
+use std::net::{IpAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -9,15 +9,17 @@ use highwater_transport::tls::{self, Protocol, Trust};
 use socket2::SockAddr;
 
 use super::Options;
-use super::expect::Expectation;
+use super::groups::{self, Visitors};
 use crate::client::Target;
+use crate::client::expect::Expectation;
 use crate::exit;
+use crate::scenario::Addresses;
 use crate::schedule::{Schedule, Shape, Shard, Spacing};
 use crate::units::format_duration;
-use crate::workload::{Origin, Source, Surge, Workload};
+use crate::workload::{Origin, Source, Surge, Url, Workload};
 
 /// wrk's default.
-const CLOSED_LOOP_CONNECTIONS: u32 = 10;
+pub const CLOSED_LOOP_CONNECTIONS: u32 = 10;
 /// The intervals of a long run are widened to stay within this many, so its memory does not grow.
 const DEFAULT_INTERVALS: u32 = 3600;
 const MAX_INTERVALS: u32 = 100_000;
@@ -26,6 +28,10 @@ const MAX_RATE: f64 = 1e8;
 /// The bound on connections, sessions and pipelines, each of which takes memory up front.
 const MAX_COUNT: u32 = 1_000_000;
 
+/// The streams that RFC 9113, section 6.5.2, recommends a server to allow at least.
+const DEFAULT_HTTP2_STREAMS: u32 = 100;
+
+/// The plan for one group of a scenario, or for the whole of any other load.
 pub struct Plan {
     pub options: Options,
     pub workload: Workload,
@@ -38,6 +44,9 @@ pub struct Plan {
     pub pacing: Pacing,
     /// Over all shards. `None` for as many as it takes.
     pub connections: Option<u32>,
+    /// The most requests in flight on one connection.
+    pub pipeline: u32,
+    pub visitors: Option<Visitors>,
     pub interval: Duration,
     pub start_at: Option<SystemTime>,
 }
@@ -49,6 +58,8 @@ pub enum LoadSpec {
     Closed,
     Rate(Shape),
     Speed(f64),
+    /// A scenario's closed loop. The shape's rates are numbers of users.
+    Users(Shape),
 }
 
 /// What decides when requests are due.
@@ -59,24 +70,30 @@ pub enum Pacing {
     Recorded {
         speed: f64,
     },
+    /// Each of a scenario's users begins a visit when its last one has ended.
+    Users(Shape),
 }
 
 impl Plan {
-    pub fn new(options: &Options, spec: LoadSpec) -> Result<Arc<Self>> {
-        let workload = Workload::new(&options.urls, &options.request, options.seed);
-        let workload = workload.map_err(exit::usage)?;
-        let address = address(options, workload.origin())?;
-        Self::checked(options, spec, workload, address)
-            .map(Arc::new)
-            .map_err(exit::usage)
+    /// One plan, or with a scenario one for each group.
+    pub fn all(options: &Options, spec: LoadSpec) -> Result<Vec<Arc<Self>>> {
+        let url: Url = options.urls[0].parse().map_err(exit::usage)?;
+        let address = address(options, &url.origin)?;
+        Self::all_for(options, spec, &address).map_err(exit::usage)
     }
 
-    /// Checks the flags for a run elsewhere, without looking up its server.
-    pub fn dry_run(options: &Options, spec: LoadSpec) -> Result<Origin> {
-        let workload = Workload::new(&options.urls, &options.request, options.seed)?;
+    /// Checks the flags for a run on other machines, without looking up its server.
+    pub fn dry_run(options: &Options, spec: LoadSpec) -> Result<Vec<Arc<Self>>> {
         let nowhere = std::net::SocketAddr::from(([0; 4], 0)).into();
-        let plan = Self::checked(options, spec, workload, nowhere)?;
-        Ok(plan.workload.origin().clone())
+        Self::all_for(options, spec, &nowhere)
+    }
+
+    fn all_for(options: &Options, spec: LoadSpec, address: &SockAddr) -> Result<Vec<Arc<Self>>> {
+        let plans = match &options.scenario {
+            Some(path) => groups::plans(path, options, spec, address)?,
+            None => vec![Self::new(options, spec, None, address.clone())?],
+        };
+        Ok(plans.into_iter().map(Arc::new).collect())
     }
 
     /// The part of the load that a thread offers.
@@ -103,22 +120,37 @@ impl Plan {
         let Pacing::Rate(_, schedule) = &self.pacing else {
             return None;
         };
-        let requests = schedule.expected() * f64::from(self.requests_each());
+        let requests_each = match &self.visitors {
+            Some(visitors) => visitors.group.requests_per_visit(),
+            None => self.requests_each().into(),
+        };
+        let requests = schedule.expected() * requests_each;
         Some(requests / self.options.duration.as_secs_f64() / f64::from(self.options.shard().count))
     }
 
-    fn checked(
+    pub(super) fn new(
         options: &Options,
         spec: LoadSpec,
-        workload: Workload,
+        visitors: Option<Visitors>,
         address: SockAddr,
     ) -> Result<Self> {
+        let workload = Workload::new(&options.urls, &options.request, options.seed)?;
         let pacing = pacing(options, spec, &workload)?;
         let connections = options
             .connections
             .or(matches!(pacing, Pacing::Closed).then_some(CLOSED_LOOP_CONNECTIONS));
         check_counts(options, connections)?;
-        check_sources(options, &address)?;
+        let group_sources = (visitors.iter()).flat_map(|visitors| &visitors.group.source);
+        let sources = group_sources.flat_map(Addresses::bounds);
+        check_sources(sources.chain(options.source.iter().copied()), &address)?;
+        let multiplexes = options.http2
+            && options.requests_per_conn.is_none()
+            && !matches!(pacing, Pacing::Closed);
+        let default_pipeline = if multiplexes {
+            DEFAULT_HTTP2_STREAMS
+        } else {
+            1
+        };
         check_workload(options, &pacing, &workload)?;
         let origin = workload.origin();
         let tls_flags = options.ca.is_some() || options.insecure || options.tls_resume;
@@ -168,6 +200,8 @@ impl Plan {
             target,
             inactive_target,
             connections,
+            pipeline: options.pipeline.unwrap_or(default_pipeline),
+            visitors,
         })
     }
 }
@@ -194,7 +228,7 @@ fn check_counts(options: &Options, connections: Option<u32>) -> Result<()> {
             "--requests-per-conn",
             options.requests_per_conn.unwrap_or(1),
         ),
-        ("--pipeline", options.pipeline),
+        ("--pipeline", options.pipeline.unwrap_or(1)),
         ("--idle", options.idle),
         ("--slow-readers", options.slow_readers),
     ] {
@@ -215,6 +249,14 @@ fn pacing(options: &Options, spec: LoadSpec, workload: &Workload) -> Result<Paci
         LoadSpec::Unstated | LoadSpec::Closed => Pacing::Closed,
         LoadSpec::Speed(speed) if has_times => Pacing::Recorded { speed },
         LoadSpec::Speed(_) => bail!("--speed needs a --workload with times: a log or a HAR file"),
+        LoadSpec::Users(shape) => {
+            check_spikes_start_in_window(options, &shape)?;
+            ensure!(
+                shape.peak() <= MAX_COUNT.into(),
+                "there can be at most {MAX_COUNT} users"
+            );
+            Pacing::Users(shape)
+        }
         LoadSpec::Rate(shape) => {
             let schedule = schedule(options, &shape)?;
             Pacing::Rate(shape, schedule.into())
@@ -243,8 +285,8 @@ fn check_workload(options: &Options, pacing: &Pacing, workload: &Workload) -> Re
     Ok(())
 }
 
-fn check_sources(options: &Options, address: &SockAddr) -> Result<()> {
-    for &source in &options.source {
+fn check_sources(sources: impl Iterator<Item = IpAddr>, address: &SockAddr) -> Result<()> {
+    for source in sources {
         let same_family = source.is_ipv4() == address.is_ipv4();
         ensure!(
             same_family,
@@ -302,9 +344,8 @@ fn slow_workload(options: &Options, origin: &Origin) -> Result<Option<Workload>>
     Workload::new(&[format!("{origin}{path}")], &request, options.seed).map(Some)
 }
 
-fn schedule(options: &Options, shape: &Shape) -> Result<Schedule> {
+fn check_spikes_start_in_window(options: &Options, shape: &Shape) -> Result<()> {
     let spikes = shape.spikes.iter();
-    ensure!(shape.peak() <= MAX_RATE, "a rate can be at most 100M");
     let starts = spikes
         .map(|spike| spike.start)
         .chain(shape.bursts.iter().map(|burst| burst.at));
@@ -315,6 +356,12 @@ fn schedule(options: &Options, shape: &Shape) -> Result<Schedule> {
             "a spike or burst at {at} is outside a --duration of {end}"
         );
     }
+    Ok(())
+}
+
+fn schedule(options: &Options, shape: &Shape) -> Result<Schedule> {
+    ensure!(shape.peak() <= MAX_RATE, "a rate can be at most 100M");
+    check_spikes_start_in_window(options, shape)?;
     let Options {
         warmup,
         duration,

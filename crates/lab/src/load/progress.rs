@@ -41,9 +41,9 @@ impl Progress {
         Self((0..threads).map(|_| Mutex::default()).collect())
     }
 
-    pub fn publish(&self, thread: u32, counters: Counters) {
+    pub fn publish(&self, thread: u32, counters: impl FnOnce() -> Counters) {
         if let Some(Ok(mut slot)) = self.0.get(thread as usize).map(Mutex::try_lock) {
-            *slot = counters;
+            *slot = counters();
         }
     }
 
@@ -85,10 +85,16 @@ impl Progress {
 
     fn total(&self) -> Counters {
         let threads = self.0.iter().filter_map(|slot| slot.lock().ok());
-        threads.fold(Counters::default(), |sum, thread| Counters {
-            good: sum.good + thread.good,
-            failed: sum.failed + thread.failed,
-            open: sum.open + thread.open,
+        threads.map(|slot| *slot).sum()
+    }
+}
+
+impl std::iter::Sum for Counters {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, one| Self {
+            good: sum.good + one.good,
+            failed: sum.failed + one.failed,
+            open: sum.open + one.open,
         })
     }
 }

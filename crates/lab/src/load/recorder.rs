@@ -1,4 +1,4 @@
-//! Turns one lane's events into its result, in memory that does not depend on their number.
+//! Turns the events of one group on one thread into a result, in memory that does not depend on their number.
 
 use std::time::{Duration, Instant};
 
@@ -17,14 +17,17 @@ const SYN_RETRY: Duration = Duration::from_millis(950);
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
     pub number: u64,
+    /// The index of its URL or, in a scenario, of its step.
     pub url: usize,
     pub due: Instant,
+    /// When a connection took it.
+    pub taken_at: Instant,
     /// Whether it belongs to the measured window.
     pub is_measured: bool,
     pub is_head: bool,
 }
 
-/// What the record needs to know about an established connection.
+/// What the recorder needs to know about an established connection.
 pub struct ConnectionInfo {
     established_at: Instant,
     on_first_syn: bool,
@@ -37,7 +40,7 @@ pub struct Recorder {
     pub counters: Counters,
     /// Requests that have been scheduled and have not ended, warm-up included.
     pub unfinished: u64,
-    /// The least latency of late. It creeps up with each slower reply.
+    /// The lowest recent latency. Each slower reply raises it by a microsecond.
     pub min_latency: Duration,
     window_start: Instant,
     window_ns: u64,
@@ -56,6 +59,15 @@ impl Recorder {
             url: url.clone(),
             ..UrlResult::default()
         };
+        let urls = match &plan.visitors {
+            Some(visitors) => visitors
+                .group
+                .steps
+                .iter()
+                .map(|step| url(&step.name))
+                .collect(),
+            None => plan.options.urls.iter().map(url).collect(),
+        };
         let result = RunResult {
             seed: plan.options.seed,
             timeout_s: plan.options.timeout.as_secs_f64(),
@@ -63,7 +75,7 @@ impl Recorder {
                 width_s: plan.interval.as_secs_f64(),
                 rows,
             },
-            urls: plan.options.urls.iter().map(url).collect(),
+            urls,
             ..RunResult::default()
         };
         Self {
@@ -107,14 +119,14 @@ impl Recorder {
         self.result.bytes.sent += if job.is_measured { bytes } else { 0 };
     }
 
-    /// Ends a request that got a complete reply. Returns whether it was good, and in time.
+    /// Ends a request that got a complete reply. Returns its outcome, which is a timeout if it was late.
     pub fn replied(
         &mut self,
         job: Job,
         reply: &Reply,
         outcome: Outcome,
         info: &mut ConnectionInfo,
-    ) -> bool {
+    ) -> Outcome {
         if let Some(index) = self.present {
             let row = &mut self.result.intervals.rows[index];
             row.replies += 1;
@@ -148,10 +160,11 @@ impl Recorder {
             result.connections.served += 1;
             result.connections.served_on_first_syn += u64::from(info.on_first_syn);
         }
-        good
+        outcome
     }
 
-    pub fn failed(&mut self, job: Job, failure: &Failure) {
+    /// Ends a request that got no complete reply. Returns its outcome.
+    pub fn failed(&mut self, job: Job, failure: &Failure) -> Outcome {
         // What happens after the client would have left makes no difference to it.
         let overdue = failure.outcome != Outcome::NotSent && now() > job.due + self.timeout;
         let outcome = if overdue {
@@ -163,9 +176,10 @@ impl Recorder {
         if job.is_measured && outcome == failure.outcome {
             self.explain(failure);
         }
+        outcome
     }
 
-    /// Counts requests that the lane never got to, without going through them.
+    /// Counts requests that the thread was too late for, without going through them.
     pub fn never_reached(&mut self, count: u64) {
         let result = &mut self.result;
         result.scheduled += count;
@@ -268,7 +282,8 @@ impl Recorder {
         }
     }
 
-    fn explain(&mut self, failure: &Failure) {
+    /// Keeps the reason for a failure, and notes if the generator was at fault.
+    pub fn explain(&mut self, failure: &Failure) {
         if let Some(limit) = failure.limit() {
             limits::ran_out(&mut self.result.generator, limit);
         }

@@ -3,16 +3,20 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::results::{Histogram, RunResult};
+use anyhow::{Result, bail};
+
+use crate::results::{GroupResult, Histogram, Outcomes, RunResult, StepResult};
 use crate::units::{
     format_count, format_duration, format_percent, format_rate, parse_count, parse_duration,
     parse_percent, parse_rate,
 };
 
-/// A condition such as `p99<50ms`.
+/// A condition such as `p99<50ms`, or `shoppers/login:errors=0` for a part of a scenario.
 #[derive(Clone, Debug)]
 pub struct Requirement {
     pub text: String,
+    /// `GROUP`, `STEP` or `GROUP/STEP`.
+    scope: Option<String>,
     metric: Metric,
     compare: fn(&f64, &f64) -> bool,
     bound: f64,
@@ -29,36 +33,33 @@ enum Metric {
     Percentile(f64),
     Mean,
     Goodput,
-    ErrorShare,
-    ErrorCount,
+    Share(Counter),
+    Count(Counter),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Counter {
+    Errors,
+    Retries,
+    /// Sessions, visits, or runs of a step.
+    Completed,
+}
+
+/// The figures of a whole run, a group or a step.
+struct Figures<'a> {
+    outcomes: &'a Outcomes,
+    /// With the timeouts.
+    latency: Histogram,
+    retries: u64,
+    started: u64,
+    completed: u64,
 }
 
 impl Requirement {
     pub fn judge(&self, result: &RunResult) -> Judgement {
-        let time = |value: Option<Duration>| {
-            let value = value.filter(|_| result.outcomes.good > 0)?;
-            Some((value.as_secs_f64(), format_duration(value)))
-        };
-        let failed = result.outcomes.failed();
-        let measured = match self.metric {
-            _ if result.scheduled == 0 => None,
-            Metric::Percentile(percentile) => time(with_timeouts(result).percentile(percentile)),
-            Metric::Mean => time(with_timeouts(result).mean()),
-            Metric::Goodput => Some(match result.lagging_reply_rate() {
-                Some(rate) => (rate, format!("{}/s within the window", format_rate(rate))),
-                None => (
-                    result.goodput(),
-                    format!("{}/s", format_rate(result.goodput())),
-                ),
-            }),
-            Metric::ErrorShare => {
-                Some((result.error_share(), format_percent(result.error_share())))
-            }
-            Metric::ErrorCount => Some((failed as f64, format_count(failed))),
-        };
-        let (holds, seen) = match measured {
-            Some((value, shown)) => ((self.compare)(&value, &self.bound), shown),
-            None => (false, "no good reply".to_owned()),
+        let (holds, seen) = match self.measure(result) {
+            Ok((value, shown)) => ((self.compare)(&value, &self.bound), shown),
+            Err(reason) => (false, reason.to_string()),
         };
         let word = if holds { "met" } else { "NOT met" };
         Judgement {
@@ -66,24 +67,138 @@ impl Requirement {
             line: format!("Requirement {} {word}: {seen}", self.text),
         }
     }
+
+    pub(super) fn has_scope(&self) -> bool {
+        self.scope.is_some()
+    }
+
+    pub(super) fn check_scope(&self, groups: &[GroupResult]) -> Result<()> {
+        (self.scope.iter()).try_for_each(|scope| find(scope, groups).map(drop))
+    }
+
+    /// The value, as a number and as text.
+    fn measure(&self, result: &RunResult) -> Result<(f64, String)> {
+        let figures = match &self.scope {
+            Some(scope) => Figures::of_part(find(scope, &result.groups)?),
+            None => Figures::of_run(result),
+        };
+        let (good, requests) = (figures.outcomes.good, figures.outcomes.total());
+        let time = |value: Option<Duration>| match value.filter(|_| good > 0) {
+            Some(value) => Ok((value.as_secs_f64(), format_duration(value))),
+            None => bail!("no good reply"),
+        };
+        let part_and_whole = |counter| match counter {
+            Counter::Errors => (figures.outcomes.failed(), requests),
+            Counter::Retries => (figures.retries, requests),
+            Counter::Completed => (figures.completed, figures.started),
+        };
+        match self.metric {
+            _ if requests == 0 => bail!("no good reply"),
+            Metric::Percentile(percentile) => time(figures.latency.percentile(percentile)),
+            Metric::Mean => time(figures.latency.mean()),
+            Metric::Goodput => {
+                let rate = result.per_second(good);
+                Ok(match result.lagging_reply_rate() {
+                    Some(all) => {
+                        let rate = all * (rate / result.goodput());
+                        (rate, format!("{}/s within the window", format_rate(rate)))
+                    }
+                    None => (rate, format!("{}/s", format_rate(rate))),
+                })
+            }
+            Metric::Share(counter) => match part_and_whole(counter) {
+                (_, 0) => bail!("no session or visit ended"),
+                (part, whole) => {
+                    let share = part as f64 / whole as f64;
+                    Ok((share, format_percent(share)))
+                }
+            },
+            Metric::Count(counter) => {
+                let (count, _) = part_and_whole(counter);
+                Ok((count as f64, format_count(count)))
+            }
+        }
+    }
 }
 
-/// The latency of good replies, with each timeout counted as taking just that long. Without
-/// them, a server could improve its percentiles by never answering.
-pub fn with_timeouts(result: &RunResult) -> Histogram {
-    let mut latency = result.latency.whole.clone();
-    let timeout = Duration::try_from_secs_f64(result.timeout_s).unwrap_or_default();
-    latency.record_many(timeout, result.outcomes.timed_out);
-    latency
+impl<'a> Figures<'a> {
+    fn of_run(result: &'a RunResult) -> Self {
+        Self {
+            outcomes: &result.outcomes,
+            latency: result.latency_with_timeouts(),
+            retries: result.groups.iter().map(|group| group.retries).sum(),
+            started: result.sessions.started,
+            completed: result.sessions.completed,
+        }
+    }
+
+    fn of_part((group, step): (&'a GroupResult, Option<&'a StepResult>)) -> Self {
+        let (outcomes, latency, retries, completions) = match step {
+            Some(step) => (&step.outcomes, &step.latency, step.retries, &step.runs),
+            None => (
+                &group.outcomes,
+                &group.latency,
+                group.retries,
+                &group.visits,
+            ),
+        };
+        let mut latency = latency.clone();
+        latency.record_timeouts(group.timeout_s, outcomes);
+        Self {
+            outcomes,
+            latency,
+            retries,
+            started: completions.started,
+            completed: completions.completed,
+        }
+    }
+}
+
+/// The group or the step that a requirement names. A group's name goes before a step's.
+fn find<'a>(
+    scope: &str,
+    groups: &'a [GroupResult],
+) -> Result<(&'a GroupResult, Option<&'a StepResult>)> {
+    if let Some(group) = groups.iter().find(|group| group.name == scope) {
+        return Ok((group, None));
+    }
+    let steps =
+        || (groups.iter()).flat_map(|group| group.steps.iter().map(move |step| (group, step)));
+    let full_name = |(group, step): (&GroupResult, &StepResult)| {
+        format!(
+            "{}/{}",
+            group.name,
+            step.name.strip_prefix('/').unwrap_or(&step.name)
+        )
+    };
+    let found: Vec<_> = steps()
+        .filter(|&part| part.1.name == scope || full_name(part) == scope)
+        .collect();
+    let list = |parts: Vec<_>| Vec::from_iter(parts.into_iter().map(full_name)).join(", ");
+    match found[..] {
+        [(group, step)] => Ok((group, Some(step))),
+        [] if groups.is_empty() => bail!("--require names {scope:?}, but there is no --scenario"),
+        [] => bail!(
+            "--require names {scope:?}, but the steps are {}",
+            list(steps().collect())
+        ),
+        _ => bail!(
+            "--require names {scope:?}, which could be any of {}",
+            list(found)
+        ),
+    }
 }
 
 impl FromStr for Requirement {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let form =
-            "write a condition such as 'p99<50ms', 'errors<=0.1%' or 'goodput>5k', in quotes";
-        let (name, rest) = text.split_at(text.find(['<', '>', '=']).ok_or(form)?);
+        let form = "write a condition such as 'p99<50ms', 'errors<0.1%' or 'goodput>5k', in quotes";
+        let (scope, condition) = match text.rsplit_once(':') {
+            Some((scope, condition)) => (Some(scope.trim().to_owned()), condition),
+            None => (None, text),
+        };
+        let (name, rest) = condition.split_at(condition.find(['<', '>', '=']).ok_or(form)?);
         let bound = rest.trim_start_matches(['<', '>', '=']);
         let compare = match &rest[..rest.len() - bound.len()] {
             "<" => f64::lt,
@@ -98,6 +213,10 @@ impl FromStr for Requirement {
             Ok(_) => Err(format!("give {bound} a unit, such as {bound}ms")),
             Err(_) => parse_duration(bound).map(|bound| bound.as_secs_f64()),
         };
+        let counted = |counter| match bound.ends_with('%') {
+            true => parse_percent(bound).map(|share| (Metric::Share(counter), share)),
+            false => parse_count(bound).map(|count| (Metric::Count(counter), count.into())),
+        };
         let percentile = name
             .strip_prefix('p')
             .and_then(|digits| digits.parse().ok());
@@ -106,16 +225,18 @@ impl FromStr for Requirement {
             ("max", _) => (Metric::Percentile(100.0), seconds()?),
             ("mean", _) => (Metric::Mean, seconds()?),
             ("goodput", _) => (Metric::Goodput, parse_rate(bound)?),
-            ("errors", _) if bound.ends_with('%') => (Metric::ErrorShare, parse_percent(bound)?),
-            ("errors", _) => (Metric::ErrorCount, parse_count(bound)?.into()),
+            ("errors", _) => counted(Counter::Errors)?,
+            ("retries", _) => counted(Counter::Retries)?,
+            ("completed", _) => counted(Counter::Completed)?,
             _ => {
                 return Err(format!(
-                    "{name:?} is not one of p50, p99.9, mean, max, goodput, errors"
+                    "{name:?} is not one of p50, p99.9, mean, max, goodput, errors, retries, completed"
                 ));
             }
         };
         Ok(Self {
             text: text.trim().to_owned(),
+            scope,
             metric,
             compare,
             bound,

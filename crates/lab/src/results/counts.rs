@@ -165,6 +165,9 @@ pub struct Connections {
     pub peak_held: u64,
     /// How often an idle connection or slow reader was closed and opened again.
     pub held_reopened: u64,
+    /// Requests that timed out unsent, while they waited for a connection of a fixed pool.
+    #[serde(default)]
+    pub wait_timeouts: u64,
 }
 
 impl Connections {
@@ -177,6 +180,7 @@ impl Connections {
         self.peak_open += other.peak_open;
         self.peak_held += other.peak_held;
         self.held_reopened += other.held_reopened;
+        self.wait_timeouts += other.wait_timeouts;
     }
 }
 

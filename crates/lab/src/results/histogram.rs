@@ -20,6 +20,10 @@ pub struct Latency {
     pub whole: Histogram,
     /// As `whole`, but from the end of the TCP handshake where that came later.
     pub after_connect: Histogram,
+    /// With a pool of fixed size, from when each request was due until it had a connection or
+    /// gave up.
+    #[serde(default, skip_serializing_if = "Histogram::is_empty")]
+    pub connection_wait: Histogram,
 }
 
 impl Latency {
@@ -29,6 +33,7 @@ impl Latency {
         self.first_byte.merge(&other.first_byte);
         self.whole.merge(&other.whole);
         self.after_connect.merge(&other.after_connect);
+        self.connection_wait.merge(&other.connection_wait);
     }
 }
 
@@ -49,6 +54,12 @@ impl Histogram {
 
     pub fn record_many(&mut self, duration: Duration, count: u64) {
         self.record_micros(duration.as_micros() as u64, count);
+    }
+
+    /// Adds the requests that timed out, as if each had taken just the timeout.
+    pub fn record_timeouts(&mut self, timeout_s: f64, outcomes: &super::Outcomes) {
+        let timeout = Duration::try_from_secs_f64(timeout_s).unwrap_or_default();
+        self.record_many(timeout, outcomes.timed_out);
     }
 
     pub fn count(&self) -> u64 {

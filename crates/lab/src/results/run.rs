@@ -3,13 +3,14 @@
 //! It holds counts and histograms, never rates, so that results merge exactly.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bytes, Connections, Generator, Histogram, Intervals, Latency, LinkStats, Machine, Outcomes,
-    Pages, Reading, Sessions, Usage, save, tag,
+    Bytes, Connections, Generator, GroupResult, Histogram, Intervals, Latency, LinkStats, Machine,
+    Outcomes, Pages, Reading, Sessions, Usage, save, tag,
 };
 
 /// The `format` field of a run's file.
@@ -47,6 +48,12 @@ pub struct RunResult {
     pub bytes: Bytes,
     pub intervals: Intervals,
     pub urls: Vec<UrlResult>,
+    /// The groups of a scenario. The fields above are their sums.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupResult>,
+    /// A hash of the scenario file's text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scenario_digest: Option<String>,
     /// How many lines of `--workload FILE` were read and skipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recording: Option<Reading>,
@@ -114,6 +121,34 @@ impl RunResult {
         )
     }
 
+    /// The latency of good replies, with each timeout counted as taking just that long. Without
+    /// the timeouts, a server could improve its percentiles by never answering.
+    pub fn latency_with_timeouts(&self) -> Histogram {
+        let mut latency = self.latency.whole.clone();
+        if self.groups.is_empty() {
+            latency.record_timeouts(self.timeout_s, &self.outcomes);
+        }
+        for group in &self.groups {
+            latency.record_timeouts(group.timeout_s, &group.outcomes);
+        }
+        latency
+    }
+
+    /// Whether requests spent most of their time waiting for a connection of a fixed pool. The
+    /// latency and the timeouts then describe the pool, and not the server.
+    pub fn connection_wait_dominates(&self) -> bool {
+        /// A shorter mean wait can be the generator's own scheduling delay.
+        const MIN_WAIT: Duration = Duration::from_millis(10);
+        let total = |times: &Histogram| {
+            times
+                .mean()
+                .unwrap_or_default()
+                .mul_f64(times.count() as f64)
+        };
+        let wait = &self.latency.connection_wait;
+        wait.mean() > Some(MIN_WAIT) && total(wait) > total(&self.latency_with_timeouts()) / 2
+    }
+
     /// Whether the figures measure the generator and not the server.
     pub fn generator_limited(&self) -> bool {
         !self.generator.warnings.is_empty()
@@ -151,6 +186,9 @@ impl RunResult {
         for (ours, theirs) in self.urls.iter_mut().zip(&other.urls) {
             ours.outcomes.merge(&theirs.outcomes);
             ours.latency.merge(&theirs.latency);
+        }
+        for (ours, theirs) in self.groups.iter_mut().zip(&other.groups) {
+            ours.merge(theirs);
         }
         for sample in &other.failure_samples {
             self.sample_failure(sample);
@@ -202,6 +240,7 @@ impl RunResult {
                 "URLs",
                 our_urls.map(|u| &u.url).eq(their_urls.map(|u| &u.url)),
             ),
+            ("scenarios", self.scenario_digest == other.scenario_digest),
             ("seeds", self.seed == other.seed),
             ("timeouts", self.timeout_s == other.timeout_s),
             ("shard counts", self.shard_count == other.shard_count),
@@ -236,8 +275,6 @@ fn share(part: u64, whole: u64) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::results::Outcome;
 

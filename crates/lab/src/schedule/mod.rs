@@ -150,6 +150,16 @@ impl Shape {
         spikes.chain(self.ramp_to).fold(self.rate, f64::max)
     }
 
+    /// The rate at a time after the warm-up, in a measured window of this length.
+    pub fn rate_at(&self, time: Duration, length: Duration) -> f64 {
+        let covers = |spike: &&Spike| (spike.start..spike.start + spike.length).contains(&time);
+        let ramped = |to: f64| self.rate + (to - self.rate) * time.div_duration_f64(length);
+        match self.spikes.iter().rfind(covers) {
+            Some(spike) => spike.rate,
+            None => self.ramp_to.map_or(self.rate, ramped),
+        }
+    }
+
     /// With every rate multiplied, and the same bursts.
     pub fn scaled(&self, factor: f64) -> Self {
         let mut shape = self.clone();
@@ -170,6 +180,11 @@ impl Shard {
             index: self.index + self.count * index,
             count: self.count * count,
         }
+    }
+
+    /// The number of this shard's `turn`th item, of items that are dealt out in turn.
+    pub fn nth(self, turn: u64) -> u64 {
+        turn * u64::from(self.count) + u64::from(self.index)
     }
 
     /// This shard's part of `total` things that are dealt out in turn.

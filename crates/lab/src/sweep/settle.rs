@@ -108,7 +108,7 @@ fn probe(options: &Options, interrupt: &Interrupt) -> Result<RunResult> {
         interval: None,
         arrivals: Spacing::Even,
         connections: Some(1),
-        pipeline: 1,
+        pipeline: Some(1),
         threads: 1,
         idle: 0,
         slow_readers: 0,

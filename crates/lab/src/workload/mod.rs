@@ -4,11 +4,10 @@
 mod call;
 mod model;
 mod recording;
-mod table;
-mod template;
+pub mod table;
+pub mod template;
 mod url;
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,7 +18,9 @@ use http::header::{self, HeaderName};
 
 pub use call::Call;
 pub use model::{Kind, Model, SessionPosition, Settings, Specweb, Surge};
-pub use recording::{Entry, InTimeOrder, Recording, Selection, SharedReading, is_credential};
+pub use recording::{
+    CONNECTION_FIELDS, Entry, InTimeOrder, Recording, Selection, SharedReading, is_credential,
+};
 use table::Table;
 use template::{Escape, Template, Values};
 pub use url::{Origin, Url};
@@ -186,7 +187,7 @@ impl Workload {
     }
 
     /// Whether its requests come as a sequence of calls, and do not follow from their number.
-    pub fn is_scripted(&self) -> bool {
+    pub fn supplies_calls(&self) -> bool {
         !matches!(self.source, Source::Urls | Source::Specweb(_))
     }
 
@@ -292,6 +293,7 @@ impl Workload {
             slot,
             seed: self.seed,
             table: &self.table,
+            variables: &[],
         }
     }
 }
@@ -339,21 +341,26 @@ fn directory(urls: &[Url], options: &Options) -> Result<String> {
     Ok(String::from_utf8(directory)?)
 }
 
+/// The name and the value of a `-H` flag.
+pub fn split_header(line: &str) -> Result<(&str, &str)> {
+    let (name, value) = (line.split_once(':'))
+        .filter(|(name, _)| HeaderName::try_from(*name).is_ok())
+        .ok_or_else(|| anyhow!("{line:?} is not a header such as 'Accept: text/html'"))?;
+    Ok((name, value.trim_matches([' ', '\t'])))
+}
+
 fn headers(lines: &[String], origin: &Origin, table: &Table) -> Result<Vec<(String, Template)>> {
     let mut headers = vec![(
         "Host".to_owned(),
         Template::fixed(origin.authority().into()),
     )];
     for line in lines {
-        let (name, value) = line
-            .split_once(':')
-            .filter(|(name, _)| HeaderName::try_from(*name).is_ok())
-            .ok_or_else(|| anyhow!("{line:?} is not a header such as 'Accept: text/html'"))?;
+        let (name, value) = split_header(line)?;
         ensure!(
             !is(name, &header::CONTENT_LENGTH) && !is(name, &header::TRANSFER_ENCODING),
             "leave out the header {name}: the length of the body is sent for you"
         );
-        let value = Template::parse(value.trim_matches([' ', '\t']), Escape::Header, table);
+        let value = Template::parse(value, Escape::Header, table);
         let value = value.with_context(|| format!("in the header {name}"))?;
         if is(name, &header::HOST) {
             headers[0].1 = value;
@@ -365,26 +372,14 @@ fn headers(lines: &[String], origin: &Origin, table: &Table) -> Result<Vec<(Stri
 }
 
 fn body(options: &Options, table: &Table) -> Result<Option<Template>> {
-    let bytes = match (&options.body, &options.body_file) {
-        (Some(text), _) => text.clone().into_bytes(),
-        (None, Some(path)) => {
-            fs::read(path).with_context(|| format!("cannot read {}", path.display()))?
-        }
-        (None, None) => return Ok(None),
-    };
-    let mut fields = options
-        .headers
-        .iter()
-        .filter_map(|line| line.split_once(':'));
+    let mut fields = (options.headers.iter()).filter_map(|line| line.split_once(':'));
     let media_type = fields.find(|(name, _)| is(name, &header::CONTENT_TYPE));
-    let escape = match media_type.map(|(_, value)| value.to_ascii_lowercase()) {
-        Some(media_type) if media_type.contains("json") => Escape::Json,
-        Some(media_type) if media_type.contains("x-www-form-urlencoded") => Escape::Form,
-        _ => Escape::None,
-    };
-    match str::from_utf8(&bytes) {
-        Ok(text) => Template::parse(text, escape, table).map(Some),
-        Err(_) => Ok(Some(Template::fixed(bytes.into()))),
+    let escape = Escape::for_media_type(media_type.unwrap_or_default().1);
+    let parse = |text: &str| Template::parse(text, escape, table);
+    match (&options.body, &options.body_file) {
+        (Some(text), _) => parse(text).map(Some),
+        (None, Some(path)) => Template::of_file(path, parse).map(Some),
+        (None, None) => Ok(None),
     }
 }
 

@@ -4,11 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::template::fits_header;
+
 /// Named columns and at least one row, or nothing at all when there is no file.
 #[derive(Default)]
 pub struct Table {
     names: Vec<String>,
     rows: Vec<csv::StringRecord>,
+    /// For each column, the first row that has a control character.
+    control_rows: Vec<Option<usize>>,
 }
 
 impl Table {
@@ -35,7 +39,16 @@ impl Table {
                 let (row, fields, columns) = (index + 1, rows[index].len(), names.len());
                 bail!("row {row} has {fields} fields, but there are {columns} columns");
             }
-            Ok(Self { names, rows })
+            let control_row = |column: usize| {
+                let index = rows.iter().position(|row| !fits_header(&row[column]))?;
+                Some(index + 1)
+            };
+            let control_rows = (0..names.len()).map(control_row).collect();
+            Ok(Self {
+                names,
+                rows,
+                control_rows,
+            })
         };
         read().with_context(|| format!("cannot use the data file {}", path.display()))
     }
@@ -43,7 +56,7 @@ impl Table {
     pub fn column(&self, name: &str) -> Result<usize> {
         ensure!(
             !self.rows.is_empty(),
-            "{{{{csv:{name}}}}} needs --data-file"
+            "{{{{csv:{name}}}}} needs --data-file, or `data` in a scenario's group"
         );
         let is_exact = self.names.iter().any(|known| known == name);
         let mut found = (0..self.names.len()).filter(|&column| {
@@ -60,9 +73,9 @@ impl Table {
         }
     }
 
-    /// A column's values, from the first row to the last.
-    pub fn values(&self, column: usize) -> impl Iterator<Item = &str> {
-        self.rows.iter().map(move |row| &row[column])
+    /// Counted from 1. Such a value cannot go in a header.
+    pub fn first_row_with_control_character(&self, column: usize) -> Option<usize> {
+        self.control_rows[column]
     }
 
     /// The value for the request with this number. After the last row comes the first.

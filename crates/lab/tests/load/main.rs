@@ -12,4 +12,5 @@ mod nginx;
 mod outputs;
 mod protocols;
 mod replay;
+mod scenarios;
 mod truth;

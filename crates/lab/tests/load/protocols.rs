@@ -184,3 +184,14 @@ fn placeholders_vary_the_path_the_headers_and_the_body() {
     });
     assert_eq!(server.requests(), expected);
 }
+
+#[test]
+fn http2_at_a_rate_fills_one_connection_before_it_opens_another() {
+    let nginx = Nginx::start("");
+    for (more, connections) in [("", 1), ("--pipeline 25", 2)] {
+        let url = nginx.http2_url("/ok");
+        let result = load(&format!("{url} --http2 --burst 50 -d 1ms {more}"));
+        assert_all_good(&result, 50);
+        assert_eq!(result.connections.attempted, connections);
+    }
+}

@@ -284,3 +284,28 @@ fn a_generator_at_its_limit_says_so() {
     );
     assert!(limits(result_of(&output)).contains(&Limit::Descriptors));
 }
+
+#[test]
+fn a_full_pool_still_gets_replies_and_reports_its_wait_apart() {
+    let server = Scripted::start(|client| {
+        while client.request().is_some() {
+            thread::sleep(Duration::from_millis(50));
+            client.send(OK);
+        }
+    });
+    // Ten times what two connections can carry, so the queue is full before the window opens.
+    let flags = format!(
+        "{} -R 400 -c 2 -T 1 --warmup 1s -d 1s --json -",
+        server.url()
+    );
+    let output = command(&flags).output().unwrap();
+    let result = result_of(&output);
+    assert!(result.outcomes.good > 0, "{:?}", result.outcomes);
+    let unsent = result.connections.wait_timeouts + result.outcomes.not_sent;
+    assert!(unsent > 300 && result.connection_wait_dominates());
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        said.contains("waiting for a connection of the fixed pool"),
+        "{said}"
+    );
+}

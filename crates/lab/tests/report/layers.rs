@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["study"],
     &["sweep", "micro", "httperf"],
     &["load"],
-    &["analysis", "fileset", "mock", "probe"],
+    &["analysis", "fileset", "mock", "probe", "scenario"],
     &["client", "workload", "link"],
     &["schedule"],
     &["results"],

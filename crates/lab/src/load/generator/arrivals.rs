@@ -61,7 +61,7 @@ impl Arrivals {
                 }))
             }
             (Source::Surge(surge), _) => arrivals.closed(surge.calls(), shard),
-            (Source::Recorded(recording), Pacing::Closed) => {
+            (Source::Recorded(recording), Pacing::Closed | Pacing::Users(_)) => {
                 let calls = recording.calls(arrivals.reading.insert(SharedReading::default()));
                 arrivals.closed(calls, shard)
             }

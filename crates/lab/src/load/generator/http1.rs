@@ -11,13 +11,13 @@ use highwater_transport::ClientStream;
 use super::source::RequestSource;
 use super::worker::NO_REPLY;
 use crate::client::Failure;
+use crate::client::expect::Check;
 use crate::client::http1::Connection;
-use crate::load::expect::Check;
 use crate::load::recorder::{ConnectionInfo, Job};
 use crate::workload::Then;
 
 /// Returns when the connection is of no more use. Each request that it took has then ended, or
-/// is held over for the next one.
+/// has been put back for the next connection.
 pub async fn serve(
     source: &mut RequestSource<'_>,
     in_flight: &mut VecDeque<Job>,
@@ -56,7 +56,7 @@ struct Pipeline<'a, 'group> {
     connection: Connection,
     check: Check<'group>,
     info: ConnectionInfo,
-    /// When the newest request in flight will have had its time.
+    /// When the newest request in flight times out.
     deadline: Instant,
     state: State,
 }
@@ -78,19 +78,19 @@ impl Pipeline<'_, '_> {
             let Some(oldest) = self.in_flight.front() else {
                 return self.poll_idle(cx).map(Ok);
             };
-            let Poll::Ready(reply) =
-                self.connection
-                    .poll_reply(cx, oldest.is_head, &mut self.check)?
-            else {
+            let mut observer = self.source.observer(oldest, &mut self.check);
+            let polled = (self.connection).poll_reply(cx, oldest.is_head, &mut observer);
+            drop(observer);
+            let Poll::Ready(reply) = polled? else {
                 if self.has_room() {
-                    self.source.wait_for_request();
+                    self.source.wait_for_request(self.in_flight.len());
                 }
                 ready!(poll_deadline(self.deadline));
                 return Poll::Ready(Err(NO_REPLY));
             };
             if let Some(job) = self.in_flight.pop_front() {
                 self.source
-                    .replied(job, &reply, self.check.finish(reply.status), &mut self.info);
+                    .replied(job, &reply, &mut self.check, &mut self.info);
             }
             if !reply.keep_alive || self.is_out_of_step() {
                 return Poll::Ready(Ok(()));
@@ -110,13 +110,7 @@ impl Pipeline<'_, '_> {
             };
             let output = self.connection.output();
             let before = output.len();
-            let workload = &group.plan.workload;
-            match &group.call_table {
-                None => workload.write_http1(job.number, then, output),
-                Some(call_table) => call_table.with_call(job.number, |call| {
-                    workload.write_call(job.number, call, then, output);
-                }),
-            }
+            group.write_http1(job.number, then, output);
             group
                 .recorder
                 .borrow_mut()
@@ -130,10 +124,10 @@ impl Pipeline<'_, '_> {
     }
 
     fn has_room(&self) -> bool {
-        let options = &self.source.group.plan.options;
+        let plan = &self.source.group.plan;
         self.in_flight.front().is_none_or(|oldest| {
-            self.in_flight.len() < options.pipeline as usize
-                && now() < oldest.due + options.timeout
+            self.in_flight.len() < plan.pipeline as usize
+                && now() < oldest.due + plan.options.timeout
                 && !self.connection.stream().is_backed_up()
         })
     }
@@ -149,7 +143,7 @@ impl Pipeline<'_, '_> {
             return Poll::Ready(());
         }
         self.state = State::Idle;
-        self.source.wait_for_request();
+        self.source.wait_for_request(self.in_flight.len());
         self.connection.poll_closed(cx)
     }
 }

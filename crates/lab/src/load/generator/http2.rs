@@ -10,8 +10,8 @@ use highwater_transport::ClientStream;
 use super::source::RequestSource;
 use super::worker::NO_REPLY;
 use crate::client::Failure;
+use crate::client::expect::Check;
 use crate::client::http2::{Connection, Exchange, GOING_AWAY};
-use crate::load::expect::Check;
 use crate::load::recorder::{ConnectionInfo, Job};
 use crate::results::Outcome;
 
@@ -20,7 +20,7 @@ const NOT_HTTP2: Failure = Failure::new(
     "HTTP/2 cannot carry the request's host or path",
 );
 
-/// Returns when the connection is of no more use. A failure is that of the requests held over.
+/// Returns when the connection is of no more use. An error applies to the requests still unsent.
 pub async fn serve(
     source: &mut RequestSource<'_>,
     stream: ClientStream,
@@ -81,7 +81,10 @@ impl Streams<'_, '_> {
     /// Ends the streams that have a reply, a failure or no time left.
     fn collect(&mut self, cx: &mut Context<'_>) {
         self.active.retain_mut(|active| {
-            let ended = match active.exchange.poll_reply(cx, &mut active.check) {
+            let mut observer = self.source.observer(&active.job, &mut active.check);
+            let polled = active.exchange.poll_reply(cx, &mut observer);
+            drop(observer);
+            let ended = match polled {
                 Poll::Ready(ended) => ended,
                 Poll::Pending if poll_deadline(active.deadline).is_ready() => Err(NO_REPLY),
                 Poll::Pending => return true,
@@ -89,9 +92,8 @@ impl Streams<'_, '_> {
             match ended {
                 Ok(reply) => {
                     self.has_replied = true;
-                    let outcome = active.check.finish(reply.status);
                     self.source
-                        .replied(active.job, &reply, outcome, &mut self.info);
+                        .replied(active.job, &reply, &mut active.check, &mut self.info);
                 }
                 Err(failure) if failure == GOING_AWAY => {
                     self.source.put_back(active.job);
@@ -112,7 +114,7 @@ impl Streams<'_, '_> {
     /// Says whether it opened a stream, which the connection then has to send.
     fn send_more(&mut self, cx: &mut Context<'_>) -> bool {
         let (group, before) = (self.source.group, self.active.len());
-        while self.ending.is_none() && self.active.len() < group.plan.options.pipeline as usize {
+        while self.ending.is_none() && self.active.len() < group.plan.pipeline as usize {
             match self.connection.poll_ready(cx) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(failure)) => {
@@ -129,7 +131,7 @@ impl Streams<'_, '_> {
             match self.source.take() {
                 Some(job) => self.send(job),
                 None => {
-                    self.source.wait_for_request();
+                    self.source.wait_for_request(self.active.len());
                     break;
                 }
             }
@@ -139,14 +141,7 @@ impl Streams<'_, '_> {
 
     fn send(&mut self, job: Job) {
         let group = self.source.group;
-        let (workload, number) = (&group.plan.workload, job.number);
-        let request = match &group.call_table {
-            None => workload.to_http2(number),
-            Some(call_table) => {
-                call_table.with_call(number, |call| workload.call_to_http2(number, call))
-            }
-        };
-        let Ok(request) = request else {
+        let Ok(request) = group.to_http2(job.number) else {
             self.has_replied = false;
             self.ending = Some(NOT_HTTP2);
             return self.source.put_back(job);

@@ -4,10 +4,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::arrivals::{Scheduled, Timetable};
+use super::group::Requests;
 use super::pool::Pending;
-use super::{Group, source};
+use super::{Group, source, visitor};
 use crate::client::Failure;
 use crate::load::limits;
+use crate::load::plan::Pacing;
 use crate::results::{Limit, Outcome};
 
 /// The least time between releases. A wake-up costs as much as a request, so above 5,000 arrivals
@@ -15,7 +17,7 @@ use crate::results::{Limit, Outcome};
 const BATCH_GAP: Duration = Duration::from_micros(200);
 /// The most arrivals in one turn, so that replies are still read and timed during a burst.
 const BATCH_LIMIT: usize = 64;
-/// The most arrivals that may wait for a connection: 32 MiB of them.
+/// The most arrivals that may wait for a connection, and the most visits in progress.
 const BACKLOG_LIMIT: usize = 1 << 20;
 
 const TOO_LATE: Failure = Failure::new(Outcome::NotSent, "the generator was too late to send it");
@@ -58,7 +60,10 @@ impl Pacer {
             return;
         }
         let Some(arrivals) = &mut self.arrivals else {
-            return group.pool.fill(group);
+            return match &group.plan.pacing {
+                Pacing::Users(shape) => visitor::start_users(group, shape),
+                _ => group.pool.fill(group),
+            };
         };
         // A request sent with most of its time gone would blame the server for its timeout.
         let too_late = (group.plan.options.timeout / 2).max(limits::TOLERATED_LATENESS);
@@ -86,9 +91,10 @@ impl Pacer {
             self.measured_left = self
                 .measured_left
                 .saturating_sub(pending.is_measured.into());
-            let scripted = group.call_table.as_ref().zip(call);
-            let user =
-                scripted.and_then(|(call_table, call)| call_table.admit(pending, *call, position));
+            let user = match (&group.requests, call) {
+                (Requests::Supplied(table), Some(call)) => table.admit(pending, *call, position),
+                _ => None,
+            };
             // With --connections the users share the pool, as they would behind a proxy.
             let user = user.filter(|_| group.plan.connections.is_none());
             // A burst cannot go out at one instant. Its latency still counts from that instant.
@@ -103,11 +109,14 @@ impl Pacer {
             }
             if lateness > too_late {
                 drop_unsent(group, pending, &TOO_LATE, Limit::Late);
-            } else if group.pool.backlog() >= BACKLOG_LIMIT {
+            } else if (group.pool.backlog()).max(group.visits_in_progress() as usize)
+                >= BACKLOG_LIMIT
+            {
                 drop_unsent(group, pending, &NO_ROOM, Limit::Memory);
             } else {
                 match &user {
                     Some(user) => user.send(group, pending),
+                    None if group.plan.visitors.is_some() => visitor::arrive(group, pending),
                     None => group.pool.push(pending),
                 }
                 released += 1;
@@ -127,8 +136,11 @@ impl Pacer {
     }
 }
 
-fn drop_unsent(group: &Group, pending: Pending, failure: &Failure, limit: Limit) {
-    source::abandon(group, pending, failure);
+fn drop_unsent(group: &Rc<Group>, pending: Pending, failure: &Failure, limit: Limit) {
+    match group.plan.visitors {
+        Some(_) => visitor::drop_arrival(group, pending, failure),
+        None => source::abandon(group, pending, failure),
+    }
     if pending.is_measured {
         limits::ran_out(&mut group.recorder.borrow_mut().result.generator, limit);
     }

@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use highwater_io::task::{self, TaskId};
 use highwater_io::{now, spawn};
 
 use super::arrivals::Calls;
+use super::group::Requests;
 use super::{Group, source, worker};
 use crate::client::Failure;
 use crate::load::plan::{Pacing, Plan};
@@ -19,9 +21,9 @@ use crate::results::Outcome;
 use crate::schedule::Shard;
 
 // A connection costs both ends about five requests. A pool that opened one for every arrival
-// during a hiccup of a few milliseconds was seen to turn 50,000 requests a second into a storm of
-// 18,000 connections. So a pool without a limit grows at once only within an allowance. Past it,
-// an arrival first waits a little for a connection to come free.
+// during a pause of a few milliseconds turned 50,000 requests a second into 18,000 connections.
+// So a token bucket limits the growth of a pool that has no size. With the bucket empty, an arrival
+// first waits a little for a connection to come free.
 const GROWTH_BURST: u32 = 256;
 const GROWTH_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_GROWTH_DELAY: Duration = Duration::from_millis(100);
@@ -31,7 +33,7 @@ const NO_CONNECTION: Failure = Failure::new(
     "it timed out waiting for one of the --connections to come free",
 );
 
-/// An arrival: one request, or a session of them.
+/// An arrival that no worker has taken yet: one request, or a session of them.
 #[derive(Clone, Copy)]
 pub struct Pending {
     pub number: u64,
@@ -41,36 +43,59 @@ pub struct Pending {
 }
 
 pub struct Pool {
+    /// This thread's part of `--connections`.
     limit: Option<u64>,
-    /// How long an arrival past the allowance waits. A session needs its own connection anyway.
+    /// Whether arrivals can queue for a pool of fixed size. A closed loop has no arrivals.
+    is_fixed: bool,
+    /// How many arrivals a new connection is expected to take: over 1 only for a growing HTTP/2
+    /// pool, which fills one connection before it opens the next.
+    streams: usize,
+    /// How long an arrival waits with the token bucket empty. A session never does, since it needs
+    /// its own connection anyway.
     growth_delay: Duration,
-    /// From when the allowance has a connection to give.
+    /// From when the token bucket has a token.
     allowed_at: Cell<Instant>,
     workers: Cell<u64>,
+    /// The workers that are in a TCP or TLS handshake.
+    connecting: Cell<usize>,
+    opened: Cell<u64>,
     backlog: RefCell<VecDeque<Pending>>,
     free: RefCell<VecDeque<TaskId>>,
-    /// By task index: whether it is in `free`.
-    listed: RefCell<Vec<bool>>,
-    /// How many tickets a closed loop has issued.
+    /// By task index: how many arrivals a worker in `free` has room for, and 0 for any other.
+    room: RefCell<Vec<usize>>,
+    /// In a fixed pool, a running estimate of the 90th percentile of the server's reply time.
+    reply_time: Cell<Duration>,
+    /// How many requests a closed loop has issued.
     issued: Cell<u64>,
-    /// What they ask for, in a scripted workload.
+    /// What those ask for, if a model or a recording supplies them.
     calls: Option<RefCell<Calls>>,
 }
 
 impl Pool {
     pub fn new(plan: &Plan, shard: Shard, calls: Option<Calls>) -> Self {
-        let (workers, backlog, free, listed, issued) = Default::default();
+        let (workers, connecting, opened, backlog, free, room, reply_time, issued) =
+            Default::default();
+        let grows = plan.connections.is_none() && plan.options.requests_per_conn.is_none();
         Self {
             limit: plan.connections.map(|total| shard.part_of(total.into())),
-            growth_delay: match (plan.connections, plan.options.requests_per_conn) {
-                (None, None) => MAX_GROWTH_DELAY.min(plan.options.timeout / 10),
-                _ => Duration::ZERO,
+            is_fixed: plan.connections.is_some() && !matches!(plan.pacing, Pacing::Closed),
+            streams: if grows && plan.options.http2 {
+                plan.pipeline as usize
+            } else {
+                1
+            },
+            growth_delay: match grows {
+                true => MAX_GROWTH_DELAY.min(plan.options.timeout / 10),
+                false => Duration::ZERO,
             },
             allowed_at: Cell::new(now() - GROWTH_INTERVAL * GROWTH_BURST),
             workers,
+            connecting,
+            opened,
             backlog,
             free,
-            listed,
+            room,
+            reply_time,
             issued,
             calls: calls.map(RefCell::new),
         }
@@ -85,12 +110,13 @@ impl Pool {
     }
 
     /// Has the current task woken when there is an arrival for it.
-    pub fn wait_for_request(&self) {
-        let (id, mut listed) = (task::current(), self.listed.borrow_mut());
-        if listed.len() <= id.index() {
-            listed.resize(id.index() + 1, false);
+    pub fn wait_for_request(&self, in_flight: usize) {
+        let (id, mut room) = (task::current(), self.room.borrow_mut());
+        if room.len() <= id.index() {
+            room.resize(id.index() + 1, 0);
         }
-        if !std::mem::replace(&mut listed[id.index()], true) {
+        let own_room = self.streams.saturating_sub(in_flight).max(1);
+        if std::mem::replace(&mut room[id.index()], own_room) == 0 {
             self.free.borrow_mut().push_back(id);
         }
     }
@@ -100,42 +126,82 @@ impl Pool {
         (0..self.limit.unwrap_or_default()).for_each(|_| self.add_worker(group));
     }
 
-    /// When [`Self::dispatch`] next has something to do, if no worker comes free before.
-    pub fn next_dispatch(&self) -> Option<Instant> {
-        let oldest = self.backlog.borrow().front()?.due;
-        if self.free.borrow().is_empty() {
-            self.is_below_limit()
-                .then(|| self.allowed_at.get().min(oldest + self.growth_delay))
-        } else {
-            Some(now())
+    /// Notes that a worker begins to connect. Gives its source address, if a scenario sets one.
+    pub fn begin_connecting(&self, group: &Group) -> Option<IpAddr> {
+        self.connecting.update(|count| count + 1);
+        let addresses = group.plan.visitors.as_ref()?.group.source.as_ref()?;
+        let turn = self.opened.replace(self.opened.get() + 1);
+        Some(addresses.nth(group.shard.nth(turn)))
+    }
+
+    pub fn end_connecting(&self) {
+        self.connecting.update(|count| count - 1);
+    }
+
+    /// Moves the estimate a small step towards a sample, nine times as far up as down. One stall
+    /// therefore hardly changes it.
+    #[inline]
+    pub fn note_reply_time(&self, taken_at: Instant) {
+        if self.is_fixed {
+            let sample = now().saturating_duration_since(taken_at);
+            self.reply_time.update(|estimate| match estimate {
+                Duration::ZERO => sample,
+                _ if sample > estimate => estimate + estimate / 16,
+                _ => estimate - estimate / (16 * 9),
+            });
         }
     }
 
-    /// Wakes or starts a worker for each waiting arrival. Says whether it found any.
+    /// When [`Self::dispatch`] next has something to do, if no worker comes free before.
+    pub fn next_dispatch(&self) -> Option<Instant> {
+        let backlog = self.backlog.borrow();
+        backlog.front()?;
+        if !self.free.borrow().is_empty() {
+            return Some(now());
+        }
+        let unserved = backlog.get(self.room_in_handshakes())?;
+        (self.is_below_limit()).then(|| self.allowed_at.get().min(unserved.due + self.growth_delay))
+    }
+
+    /// Wakes or starts workers for the waiting arrivals.
     ///
     /// A pool of a given size uses all of its connections in turn. Otherwise the one that was
     /// used last is used again, and the pool stays as small as it can.
-    pub fn dispatch(&self, group: &Rc<Group>) -> bool {
-        let mut found = false;
-        for pending in self.backlog.borrow().iter() {
+    pub fn dispatch(&self, group: &Rc<Group>) {
+        self.drop_expiring(group);
+        let (backlog, mut served) = (self.backlog.borrow(), 0);
+        while served < backlog.len() {
             let free = match self.limit {
                 None => self.free.borrow_mut().pop_back(),
                 Some(_) if self.is_below_limit() => None,
                 Some(_) => self.free.borrow_mut().pop_front(),
             };
-            match free {
-                Some(id) => {
-                    self.listed.borrow_mut()[id.index()] = false;
+            let unserved = backlog.get(served + self.room_in_handshakes());
+            served += match (free, unserved) {
+                (Some(id), _) => {
                     id.wake();
+                    std::mem::take(&mut self.room.borrow_mut()[id.index()])
                 }
-                None if self.is_below_limit() && self.may_grow_for(pending) => {
-                    self.add_worker(group)
+                (None, Some(pending)) if self.is_below_limit() && self.may_grow_for(pending) => {
+                    self.add_worker(group);
+                    self.streams
                 }
-                None => break,
-            }
-            found = true;
+                (None, _) => break,
+            };
         }
-        found
+    }
+
+    #[inline]
+    fn drop_expiring(&self, group: &Group) {
+        let oldest = || self.backlog.borrow().front().copied();
+        while oldest().is_some_and(|pending| group.drop_if_expiring(pending)) {
+            self.backlog.borrow_mut().pop_front();
+        }
+    }
+
+    /// How many arrivals the connections that are being opened will take, beside their first.
+    fn room_in_handshakes(&self) -> usize {
+        self.connecting.get() * (self.streams - 1)
     }
 
     fn may_grow_for(&self, pending: &Pending) -> bool {
@@ -158,36 +224,43 @@ impl Pool {
 }
 
 impl Group {
-    pub fn pending(&self, number: u64, due: Instant) -> Pending {
-        Pending {
-            number,
-            due,
-            is_measured: due >= self.window_start,
-        }
-    }
-
-    pub fn is_closed_loop(&self) -> bool {
-        matches!(self.plan.pacing, Pacing::Closed)
-    }
-
     /// The arrival that has waited longest. In a closed loop there is always one, due now.
     pub fn next_pending(&self) -> Option<Pending> {
         let (pool, now) = (&self.pool, now());
         if self.is_closed_loop() {
-            let turn = pool.issued.replace(pool.issued.get() + 1);
-            let number = turn * u64::from(self.shard.count) + u64::from(self.shard.index);
+            let number = self.shard.nth(pool.issued.replace(pool.issued.get() + 1));
             let pending = (now < self.window_end.get()).then(|| self.pending(number, now))?;
-            if let (Some(calls), Some(call_table)) = (&pool.calls, &self.call_table) {
-                call_table.admit(pending, calls.borrow_mut().next()?, None);
+            if let (Some(calls), Requests::Supplied(table)) = (&pool.calls, &self.requests) {
+                table.admit(pending, calls.borrow_mut().next()?, None);
             }
             return Some(pending);
         }
-        loop {
-            let pending = pool.backlog.borrow_mut().pop_front()?;
-            if now < pending.due + self.plan.options.timeout {
-                return Some(pending);
-            }
+        pool.drop_expiring(self);
+        let pending = pool.backlog.borrow_mut().pop_front()?;
+        self.record_wait(pending, false);
+        Some(pending)
+    }
+
+    /// Ends a waiting arrival as timed out if the server could not answer it in the time that it
+    /// has left. Otherwise a full pool would send only such requests, and get no reply in time.
+    #[inline]
+    pub fn drop_if_expiring(&self, pending: Pending) -> bool {
+        let timeout = self.plan.options.timeout;
+        let needed = (self.pool.reply_time.get() * 2).min(timeout / 2);
+        let is_expiring = now() + needed >= pending.due + timeout;
+        if is_expiring {
+            self.record_wait(pending, true);
             source::abandon(self, pending, &NO_CONNECTION);
+        }
+        is_expiring
+    }
+
+    fn record_wait(&self, pending: Pending, timed_out: bool) {
+        if self.pool.is_fixed && pending.is_measured {
+            let result = &mut self.recorder.borrow_mut().result;
+            let wait = now().saturating_duration_since(pending.due);
+            result.latency.connection_wait.record(wait);
+            result.connections.wait_timeouts += u64::from(timed_out);
         }
     }
 }

@@ -1,17 +1,21 @@
 //! Where a worker's requests come from: the pool, its user, or the session that it has begun.
 
+use std::cell::RefMut;
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::task::Poll;
 
 use highwater_io::now;
-use http::Method;
 
 use super::Group;
+use super::group::Requests;
 use super::pool::Pending;
 use super::user::UserHandle;
-use crate::client::{Failure, Reply};
+use crate::client::expect::Check;
+use crate::client::{Failure, Observer, Reply};
 use crate::load::recorder::{ConnectionInfo, Job};
 use crate::results::Outcome;
+use crate::scenario::{Step, StepRun};
 
 const SESSION_FAILED: Failure = Failure::new(
     Outcome::NotSent,
@@ -26,13 +30,47 @@ pub struct RequestSource<'a> {
     owner: Option<UserHandle>,
 }
 
-/// Its first request is due when it arrives, and each of the others when there is room for it.
+/// The requests of one connection under `--requests-per-conn`. The first is due when the session
+/// arrives, and each of the others when there is room for it.
 struct Session {
     next_number: u64,
     unscheduled: u32,
     unfinished: u32,
     is_measured: bool,
     all_good: bool,
+}
+
+/// Passes the parts of a reply to its check and, in a scenario, keeps those that its step needs.
+pub struct ReplyObserver<'a, 'group> {
+    check: &'a mut Check<'group>,
+    step: Option<(&'group Step, RefMut<'group, StepRun>)>,
+}
+
+impl Observer for ReplyObserver<'_, '_> {
+    #[inline]
+    fn head(&mut self, head: &highwater_http::ResponseHead<'_>) {
+        if let Some((step, run)) = &mut self.step {
+            (head.fields.iter())
+                .for_each(|(name, value)| run.received.keep_field(step, name, value));
+        }
+    }
+
+    fn http2_head(&mut self, _status: u16, fields: &http::HeaderMap) {
+        if let Some((step, run)) = &mut self.step {
+            for (name, value) in fields {
+                run.received
+                    .keep_field(step, name.as_ref(), value.as_bytes());
+            }
+        }
+    }
+
+    #[inline]
+    fn content(&mut self, content: &[u8]) {
+        self.check.content(content);
+        if let Some((step, run)) = &mut self.step {
+            run.received.keep_content(step, content);
+        }
+    }
 }
 
 /// Ends an arrival that no worker took.
@@ -60,7 +98,7 @@ impl<'a> RequestSource<'a> {
             (Some(job), _) => self.put_back(job),
             (None, Some(owner)) if !owner.expects_more() => {}
             (None, _) => {
-                self.await_arrival();
+                self.await_arrival(0);
                 return Poll::Pending;
             }
         }
@@ -96,20 +134,46 @@ impl<'a> RequestSource<'a> {
         }
     }
 
-    /// Whether the request that was just taken ends its session.
+    /// Whether the request that was just taken is the last of its connection.
     pub fn took_last(&self) -> bool {
+        let ends_session = (self.session.as_ref()).is_some_and(|session| session.unscheduled == 0);
         self.unsent.is_empty()
-            && self
-                .session
-                .as_ref()
-                .is_some_and(|session| session.unscheduled == 0)
+            && (ends_session || self.owner.as_ref().is_some_and(UserHandle::announces_close))
     }
 
     /// Says that the present connection could take another request.
-    pub fn wait_for_request(&self) {
+    pub fn wait_for_request(&self, in_flight: usize) {
         if self.is_pooled() {
-            self.await_arrival();
+            self.await_arrival(in_flight);
         }
+    }
+
+    /// Notes that the worker begins to connect, and gives the local address to use, if any.
+    pub fn begin_connecting(&self) -> Option<IpAddr> {
+        match &self.owner {
+            Some(owner) => owner.source(),
+            None => self.group.pool.begin_connecting(self.group),
+        }
+    }
+
+    pub fn end_connecting(&self) {
+        if self.owner.is_none() {
+            self.group.pool.end_connecting();
+        }
+    }
+
+    /// For the reply to `job`. Drop it before the request is ended.
+    #[inline]
+    pub fn observer<'c>(&self, job: &Job, check: &'c mut Check<'a>) -> ReplyObserver<'c, 'a> {
+        let step = match (&self.group.requests, &self.group.plan.visitors) {
+            (Requests::Scenario(visits), Some(visitors)) => {
+                let step = &visitors.group.steps[job.url];
+                check.expect(&step.expectation);
+                Some((step, visits.exchanges.run(job.number)))
+            }
+            _ => None,
+        };
+        ReplyObserver { check, step }
     }
 
     #[inline]
@@ -117,21 +181,34 @@ impl<'a> RequestSource<'a> {
         &mut self,
         job: Job,
         reply: &Reply,
-        outcome: Outcome,
+        check: &mut Check,
         info: &mut ConnectionInfo,
     ) {
-        let good = self
-            .group
-            .recorder
-            .borrow_mut()
-            .replied(job, reply, outcome, info);
-        self.end_in_call_table(job, good);
-        self.end_in_session(good);
+        let (group, mut outcome) = (self.group, check.finish(reply.status));
+        let mut recorder = group.recorder.borrow_mut();
+        if let (Requests::Scenario(visits), Some(visitors)) =
+            (&group.requests, &group.plan.visitors)
+        {
+            let read = visits
+                .exchanges
+                .read_reply(job.number, &visitors.group, outcome);
+            outcome = read.unwrap_or_else(|failure| {
+                if job.is_measured {
+                    recorder.explain(&failure);
+                }
+                failure.outcome
+            });
+        }
+        let outcome = recorder.replied(job, reply, outcome, info);
+        drop(recorder);
+        group.pool.note_reply_time(job.taken_at);
+        self.end_request(job, outcome);
+        self.end_in_session(outcome == Outcome::Good);
     }
 
     pub fn failed(&mut self, job: Job, failure: &Failure) {
-        self.group.recorder.borrow_mut().failed(job, failure);
-        self.end_in_call_table(job, false);
+        let outcome = self.group.recorder.borrow_mut().failed(job, failure);
+        self.end_request(job, outcome);
         if let Some(session) = self
             .session
             .as_mut()
@@ -160,27 +237,28 @@ impl<'a> RequestSource<'a> {
     #[inline]
     fn next_arrival(&mut self) -> Option<Job> {
         let pending = match &self.owner {
-            Some(owner) => owner.take(),
+            Some(owner) => owner.take(self.group),
             None => self.group.next_pending(),
         };
         Some(self.begin(pending?))
     }
 
-    fn await_arrival(&self) {
+    fn await_arrival(&self, in_flight: usize) {
         match &self.owner {
             Some(owner) => owner.wait_for_request(),
-            None => self.group.pool.wait_for_request(),
+            None => self.group.pool.wait_for_request(in_flight),
         }
     }
 
     #[inline]
-    fn end_in_call_table(&self, job: Job, good: bool) {
-        if let Some(call_table) = &self.group.call_table {
-            call_table.end(
-                job.number,
-                good,
-                &mut self.group.recorder.borrow_mut().result,
-            );
+    fn end_request(&self, job: Job, outcome: Outcome) {
+        match &self.group.requests {
+            Requests::Computed => {}
+            Requests::Supplied(table) => {
+                let result = &mut self.group.recorder.borrow_mut().result;
+                table.end(job.number, outcome == Outcome::Good, result);
+            }
+            Requests::Scenario(visits) => visits.exchanges.end(job.number, outcome),
         }
     }
 
@@ -226,25 +304,15 @@ impl<'a> RequestSource<'a> {
         }
     }
 
-    fn schedule(
-        &self,
-        Pending {
-            number,
-            due,
-            is_measured,
-        }: Pending,
-    ) -> Job {
+    fn schedule(&self, pending: Pending) -> Job {
+        let (url, is_head) = self.group.describe(pending.number);
         let job = Job {
-            number,
-            url: self.group.plan.workload.url_of(number),
-            due,
-            is_measured,
-            is_head: match &self.group.call_table {
-                Some(call_table) => {
-                    call_table.with_call(number, |call| call.method == Method::HEAD)
-                }
-                None => self.group.plan.workload.method() == Method::HEAD,
-            },
+            number: pending.number,
+            url,
+            due: pending.due,
+            taken_at: now(),
+            is_measured: pending.is_measured,
+            is_head,
         };
         self.group.recorder.borrow_mut().scheduled(job);
         job

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use crate::load::recorder::{ConnectionInfo, Job};
 use crate::results::Outcome;
 
 /// Keeps a closed loop from spinning on a server that is down.
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 const NO_CONNECT: Failure = Failure::new(Outcome::TimedOut, "it timed out while connecting");
 const NO_HANDSHAKE: Failure = Failure::new(Outcome::TimedOut, "it timed out in the TLS handshake");
@@ -34,7 +35,9 @@ pub async fn run(group: Rc<Group>, owner: Option<UserHandle>) {
         // pool must not cost the pool its connection. It still counts as timed out.
         let deadline = now() + group.plan.options.timeout;
         group.recorder.borrow_mut().connecting(first);
-        let served = match open(&group, first, deadline).await {
+        let opened = open(&group, first, source.begin_connecting(), deadline).await;
+        source.end_connecting();
+        let served = match opened {
             Ok((stream, info)) if group.plan.options.http2 => {
                 Box::pin(http2::serve(&mut source, stream, info, deadline)).await
             }
@@ -57,10 +60,11 @@ pub async fn run(group: Rc<Group>, owner: Option<UserHandle>) {
 async fn open(
     group: &Group,
     job: Job,
+    from: Option<IpAddr>,
     deadline: Instant,
 ) -> Result<(ClientStream, ConnectionInfo), Failure> {
     let began = Instant::now();
-    let socket = timeout_at(deadline, group.connector.connect())
+    let socket = timeout_at(deadline, group.connector.connect_from(from))
         .await
         .ok_or(NO_CONNECT)??;
     let info = group.recorder.borrow_mut().connected(job, began);

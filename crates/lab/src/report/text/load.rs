@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use crate::load::with_timeouts;
-use crate::results::{Histogram, RunResult};
+use crate::report::table::Table;
+use crate::results::{Completions, Histogram, Outcome, Outcomes, RunResult};
 use crate::units::{format_count, format_duration, format_percent, format_rate, format_size};
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 100.0];
@@ -18,6 +18,7 @@ impl Display for Summary<'_> {
         self.outcomes(f)?;
         self.latency(f)?;
         self.urls(f)?;
+        self.groups(f)?;
         self.resources(f)?;
         crate::results::Readings(self.0).fmt(f)?;
         if let Some(reading) = &self.0.recording {
@@ -37,6 +38,10 @@ impl Summary<'_> {
             ""
         };
         match result.target_rate {
+            _ if !result.groups.is_empty() => {
+                let rate = format_rate(result.offered_rate());
+                writeln!(f, "Scenario at {rate} requests/s for {length}{cut}")?;
+            }
             Some(_) => {
                 let rate = format_rate(result.offered_rate());
                 writeln!(f, "Open loop at {rate} requests/s for {length}{cut}")?;
@@ -107,18 +112,19 @@ impl Summary<'_> {
     fn latency(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (latency, outcomes) = (&self.0.latency, &self.0.outcomes);
         let all = if outcomes.timed_out > 0 {
-            with_timeouts(self.0)
+            self.0.latency_with_timeouts()
         } else {
             Histogram::default()
         };
         let mut rows = vec![
+            ("wait for pool", &latency.connection_wait),
             ("connect", &latency.connect),
             ("TLS handshake", &latency.handshake),
             ("first byte", &latency.first_byte),
             ("whole reply", &latency.whole),
             ("with timeouts", &all),
         ];
-        if self.0.sessions.started > 0 {
+        if self.0.sessions.started > 0 && self.0.groups.is_empty() {
             rows.push(("after connect", &latency.after_connect));
         }
         rows.push(("whole page", &self.0.pages.latency));
@@ -158,6 +164,77 @@ impl Summary<'_> {
             )?;
         }
         Ok(())
+    }
+
+    /// A row for each group with its visits, and under it a row for each step with its runs.
+    fn groups(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.0.groups.is_empty() {
+            return Ok(());
+        }
+        let figures = [
+            "Group, step",
+            "completed",
+            "of",
+            "requests",
+            "retries",
+            "good/s",
+            "p50",
+            "p99",
+        ];
+        let mut table = Table::new(&figures, &["failed requests"]);
+        let mut push = |name: String,
+                        ends: &Completions,
+                        outcomes: &Outcomes,
+                        retries,
+                        latency: &Histogram| {
+            let counts =
+                [ends.completed, ends.started, outcomes.total(), retries].map(format_count);
+            let goodput = format_rate(self.0.per_second(outcomes.good));
+            let times = [50.0, 99.0].map(|percentile| time(latency.percentile(percentile)));
+            let failures = outcomes
+                .iter()
+                .filter(|(outcome, _)| *outcome != Outcome::Good);
+            let failures =
+                failures.map(|(outcome, count)| format!("{} {outcome}", format_count(count)));
+            let failures = failures.collect::<Vec<_>>().join(", ");
+            table.push(
+                None,
+                [&[name][..], &counts, &[goodput], &times, &[failures]].concat(),
+            );
+        };
+        for group in &self.0.groups {
+            push(
+                group.name.clone(),
+                &group.visits,
+                &group.outcomes,
+                group.retries,
+                &group.latency,
+            );
+            for step in &group.steps {
+                push(
+                    format!("  {}", step.name),
+                    &step.runs,
+                    &step.outcomes,
+                    step.retries,
+                    &step.latency,
+                );
+            }
+        }
+        write!(f, "\n{table}")?;
+        match self
+            .0
+            .groups
+            .iter()
+            .map(|group| group.unfinished_visits)
+            .sum()
+        {
+            0 => Ok(()),
+            count => writeln!(
+                f,
+                "{} more visits were in progress at the end.",
+                format_count(count)
+            ),
+        }
     }
 
     fn resources(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -202,7 +279,7 @@ impl Summary<'_> {
             let [started, completed] = [pages.started, pages.completed].map(format_count);
             writeln!(f, "Pages        {completed} of {started} completed")?;
         }
-        if sessions.started > 0 {
+        if sessions.started > 0 && self.0.groups.is_empty() {
             let [started, completed] = [sessions.started, sessions.completed].map(format_count);
             writeln!(f, "Sessions     {completed} of {started} completed")?;
         }
@@ -226,6 +303,15 @@ impl Summary<'_> {
     }
 
     fn warnings(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.0.connection_wait_dominates() {
+            let unsent = format_count(self.0.connections.wait_timeouts);
+            writeln!(
+                f,
+                "\nRequests spent most of their time waiting for a connection of the fixed pool, and\n\
+                 {unsent} timed out there unsent. The latency and those timeouts describe the pool.\n\
+                 To offer the server the whole rate, raise --connections or leave it out."
+            )?;
+        }
         if self.0.generator_limited() {
             writeln!(
                 f,

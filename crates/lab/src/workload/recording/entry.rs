@@ -13,7 +13,7 @@ use crate::workload::Call;
 use crate::workload::template::encode_target;
 
 /// They belong to the recorded connection, or frame its message.
-const NEVER_SENT: [&str; 11] = [
+pub const CONNECTION_FIELDS: [&str; 11] = [
     "connection",
     "content-length",
     "expect",
@@ -103,7 +103,7 @@ impl Entry {
         ) else {
             return false;
         };
-        if !NEVER_SENT.contains(&name.as_str()) {
+        if !CONNECTION_FIELDS.contains(&name.as_str()) {
             self.call.headers.push((name, value));
         }
         true

@@ -21,7 +21,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Call;
 use crate::results::{Reading, Skip};
 use entry::Item;
-pub use entry::{Entry, is_credential};
+pub use entry::{CONNECTION_FIELDS, Entry, is_credential};
 use lines::Lines;
 pub use pace::InTimeOrder;
 

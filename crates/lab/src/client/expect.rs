@@ -5,12 +5,18 @@ use std::str::FromStr;
 
 use memchr::memmem::Finder;
 
-use crate::client::Observer;
+use super::Observer;
 use crate::results::Outcome;
 
 /// `404`, `2xx` or `200-299`.
 #[derive(Clone, Debug)]
 pub struct StatusRange(RangeInclusive<u16>);
+
+impl StatusRange {
+    pub fn contains(&self, status: u16) -> bool {
+        self.0.contains(&status)
+    }
+}
 
 impl FromStr for StatusRange {
     type Err = &'static str;
@@ -44,6 +50,10 @@ impl Expectation {
         }
     }
 
+    pub fn allows_status(&self, status: u16) -> bool {
+        self.statuses.iter().any(|range| range.contains(status))
+    }
+
     pub fn check(&self) -> Check<'_> {
         Check {
             expectation: self,
@@ -61,15 +71,19 @@ pub struct Check<'a> {
     tail: Vec<u8>,
 }
 
-impl Check<'_> {
+impl<'a> Check<'a> {
+    /// Sets what the next reply is checked against.
+    pub fn expect(&mut self, expectation: &'a Expectation) {
+        self.expectation = expectation;
+    }
+
     /// Judges the reply that has just ended, and gets ready for the next.
     pub fn finish(&mut self, status: u16) -> Outcome {
-        let Expectation { statuses, text } = self.expectation;
         let found = std::mem::take(&mut self.found);
         self.tail.clear();
-        if !statuses.iter().any(|range| range.0.contains(&status)) {
+        if !self.expectation.allows_status(status) {
             Outcome::Status(status)
-        } else if text.is_some() && !found {
+        } else if self.expectation.text.is_some() && !found {
             Outcome::WrongBody
         } else {
             Outcome::Good
