@@ -485,7 +485,7 @@ fn bodies_that_stalled_clients_keep_alive_count_against_the_cache() {
 }
 
 #[test]
-fn a_response_is_stored_after_its_first_client_has_left() {
+fn other_clients_get_a_body_as_it_arrives_even_if_the_first_has_left() {
     let (proxy, script, _site) = caching(Driver("auto"), "", "");
     let (mut first, mut back_end) = begin(&proxy, &script, "GET", "");
     back_end.send(format!(
@@ -494,10 +494,39 @@ fn a_response_is_stored_after_its_first_client_has_left() {
     first.head().is(200);
     crate::stage::vanish(first);
     let mut others = crowd(&proxy, 3);
+    for client in &mut others {
+        client
+            .head()
+            .has("cache-status", "highwater; fwd=miss; collapsed");
+        assert_eq!(client.bytes(2), b"ab");
+    }
     back_end.send("cd");
     for client in &mut others {
-        client.reply().holds("abcd");
+        assert_eq!(client.bytes(2), b"cd");
     }
+    proxy.get("/").holds("abcd");
+    script.has_no_caller(&proxy);
+}
+
+#[test]
+fn an_arriving_body_is_shared_only_with_its_variant_and_never_completed_if_truncated() {
+    let (proxy, script, _site) = caching(Driver("auto"), "", "");
+    let (mut first, mut back_end) = begin(&proxy, &script, "GET", "");
+    back_end.send(format!(
+        "HTTP/1.1 200 OK\r\n{FRESH}\r\nVary: X\r\nContent-Length: 4\r\n\r\nab"
+    ));
+    first.head().is(200);
+    let mut other = proxy.connect();
+    other.send(request("GET", "/", "X: other"));
+    let same = proxy.begin_download("/");
+    drop(back_end);
+    for mut client in [first, same] {
+        assert_eq!(client.rest_until_cut(), b"ab");
+    }
+    let mut back_end = script.accept();
+    hear(&mut back_end);
+    answer(&mut back_end, 200, FRESH, "its own");
+    other.reply().holds("its own");
 }
 
 #[test]

@@ -225,7 +225,13 @@ fn unread_responses_share_a_bound_on_memory() {
     assert!(proxy.heap_bytes() < 140 << 20, "{}", proxy.heap_bytes());
     proxy.get("/").holds(&text);
 
-    // An upload now reaches the disk in small parts, and must still arrive in order.
-    let body = noise(700_001);
-    post_in_chunks(&proxy, "/cat", &body).holds(&body);
+    // Bodies now reach the disk in parts of blocks, and must still arrive in order.
+    let (body, mut client) = (noise(12 * MIB + 1), proxy.connect());
+    client.socket().set_recv_buffer_size(64 << 10).unwrap();
+    client.send(request(
+        "POST",
+        "/cat",
+        &format!("Content-Length: {}", body.len()),
+    ));
+    client.send(&body).reply().holds(&body);
 }

@@ -1,124 +1,170 @@
-//! Collects a response's body for the cache while its first client receives it.
+//! Collects a response's body for the cache while clients receive it.
 //!
-//! A task of its own reads the body, so a slow client delays nobody who waits for the same
-//! response, and the response is stored even if that client leaves.
+//! A task of its own reads the body, so a slow client delays no other, and the response is stored
+//! even if its first client leaves.
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use highwater_http::{Refusal, Request};
 use highwater_io::{now, timeout_at};
 
 use super::entry::Entry;
 use super::memory::Charge;
-use super::store::{self, CacheLock};
-use crate::message::{Frame, Next, Source, Stream};
+use super::store::{self, CacheLock, lock};
+use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
 /// A body of unknown length may never end. Other requests wait this long for it, and then ask the
 /// application themselves.
 const MAX_COLLAPSE_TIME: Duration = Duration::from_secs(1);
-/// The most that is copied for the client at a time.
+/// The most that is copied for a client at a time.
 const PIECE_BYTES: usize = 64 * 1024;
 
-/// What the collecting task has read, and the first client has not necessarily taken.
+/// A response whose body is still arriving. Clients on any worker can read it.
+pub struct PartialResponse {
+    /// The entry without its body.
+    pub head: Entry,
+    len: Option<u64>,
+    progress: Mutex<Progress>,
+}
+
 #[derive(Default)]
 struct Progress {
-    /// The body so far, while it grows.
+    /// The body so far.
     growing: Vec<u8>,
-    /// Set when collecting has ended.
-    ended: Option<Ended>,
-    /// How much the client has taken.
+    /// Once collecting has ended: what `growing` held, and the error if the body was truncated.
+    ended: Option<(Bytes, Result<(), Refusal>)>,
+    readers: Vec<Waker>,
+}
+
+/// A frame that could not be stored, and the stream that follows it. Only the first client reads
+/// these, and only a body of unknown length can have them.
+type Overflow = Rc<RefCell<Option<(Option<Frame>, Stream)>>>;
+
+struct Reader {
+    response: Arc<PartialResponse>,
     offset: usize,
-    client: Option<Waker>,
+    overflow: Overflow,
 }
 
-struct Ended {
-    /// What `growing` held.
-    start: Bytes,
-    /// What ended the collecting: the end of the body, an error, or a frame that cannot be stored.
-    next: Option<Next>,
-    rest: Stream,
-}
-
-struct Reader(Rc<RefCell<Progress>>);
-
-/// Stores `entry` once `stream` has given all of its body. Returns the same body, for the client.
-pub fn tee(stream: Stream, entry: Entry, charge: Charge, lock: CacheLock) -> Stream {
-    let progress = Rc::new(RefCell::new(Progress {
-        growing: Vec::with_capacity(stream.len.unwrap_or(0) as usize),
-        ..Progress::default()
-    }));
-    let for_client = Stream::new(stream.len, Reader(Rc::clone(&progress)));
-    highwater_io::spawn_now(collect(stream, progress, entry, charge, lock));
-    for_client
+/// Stores `head` once `stream` has given all of its body. Returns that body, for the first client.
+pub fn tee(stream: Stream, head: Entry, charge: Charge, cache_lock: CacheLock) -> Stream {
+    let response = Arc::new(PartialResponse {
+        head,
+        len: stream.len,
+        progress: Mutex::new(Progress {
+            growing: Vec::with_capacity(stream.len.unwrap_or(0) as usize),
+            ..Progress::default()
+        }),
+    });
+    if stream.len.is_some() {
+        cache_lock.share(&response);
+    }
+    let overflow = Overflow::default();
+    let body = response.body(Rc::clone(&overflow));
+    highwater_io::spawn_now(collect(stream, response, overflow, charge, cache_lock));
+    body
 }
 
 async fn collect(
     mut stream: Stream,
-    progress: Rc<RefCell<Progress>>,
-    entry: Entry,
+    response: Arc<PartialResponse>,
+    overflow: Overflow,
     mut charge: Charge,
-    lock: CacheLock,
+    cache_lock: CacheLock,
 ) {
     let mut deadline = stream.len.is_none().then(|| now() + MAX_COLLAPSE_TIME);
-    let next = loop {
+    let mut len = 0;
+    let last = loop {
         let next = match deadline {
-            // A stream that has outlasted its deadline is worth nothing once its client has left.
-            None if stream.len.is_none() && Rc::strong_count(&progress) == 1 => return,
+            // A stream that has outlasted its deadline is not worth reading without a client.
+            None if stream.len.is_none() && Rc::strong_count(&overflow) == 1 => return,
             None => Some(stream.frame().await),
             Some(deadline) => timeout_at(deadline, stream.frame()).await,
         };
-        let progress = &mut *progress.borrow_mut();
         match next {
             None => {
-                lock.release_waiters();
+                cache_lock.release_waiters();
                 deadline = None;
             }
-            Some(Ok(Some(Frame::Data(data))))
-                if charge.cover(progress.growing.len() + data.len()) =>
-            {
+            Some(Ok(Some(Frame::Data(data)))) if charge.cover(len + data.len()) => {
+                len += data.len();
+                let progress = &mut *lock(&response.progress);
                 progress.growing.extend_from_slice(&data);
-                progress.client.take().into_iter().for_each(Waker::wake);
+                progress.readers.drain(..).for_each(Waker::wake);
             }
-            Some(next) => break next,
+            Some(last) => break last,
         }
     };
-    let progress = &mut *progress.borrow_mut();
-    let start = charge.hold(std::mem::take(&mut progress.growing));
-    match next {
-        Ok(None) => drop(lock.store(entry, start.clone())),
-        Ok(Some(_)) => lock.give_up(store::HIT_FOR_MISS, None),
-        Err(_) => lock.give_up(store::HIT_FOR_MISS_AFTER_ERROR, None),
+    // The lock is held until the entry is stored, so a client that has the end finds it there.
+    let progress = &mut *lock(&response.progress);
+    let body = charge.hold(std::mem::take(&mut progress.growing));
+    progress.ended = Some((
+        body.clone(),
+        last.as_ref().map(drop).map_err(|error| *error),
+    ));
+    match last {
+        Ok(None) => drop(cache_lock.store(response.head.clone(), body)),
+        Ok(frame) => {
+            overflow.replace(Some((frame, stream)));
+            cache_lock.give_up(store::HIT_FOR_MISS, None);
+        }
+        Err(_) => cache_lock.give_up(store::HIT_FOR_MISS_AFTER_ERROR, None),
     }
-    progress.ended = Some(Ended {
-        start: start.slice(progress.offset..),
-        next: Some(next),
-        rest: stream,
-    });
-    progress.client.take().into_iter().for_each(Waker::wake);
+    progress.readers.drain(..).for_each(Waker::wake);
+}
+
+impl PartialResponse {
+    /// The response for a request that was collapsed onto this one's fetch.
+    pub fn serve(self: &Arc<Self>, request: &Request<'_>, how: &str) -> Response {
+        with_body(&self.head, self.body(Overflow::default()), request, how)
+    }
+
+    fn body(self: &Arc<Self>, overflow: Overflow) -> Stream {
+        let reader = Reader {
+            response: Arc::clone(self),
+            offset: 0,
+            overflow,
+        };
+        Stream::new(self.len, reader)
+    }
+}
+
+/// As [`Entry::serve`], for an entry whose body is `body`. The request must have no Range.
+pub fn with_body(head: &Entry, body: Stream, request: &Request<'_>, how: &str) -> Response {
+    let mut response = head.serve(request, how);
+    if response.status == head.status {
+        response.body = Body::Stream(body);
+    }
+    response
 }
 
 impl Source for Reader {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
-        let progress = &mut *self.0.borrow_mut();
-        let data = match &mut progress.ended {
-            Some(ended) if ended.start.is_empty() => {
-                let next = ended.next.take();
-                return next.map_or_else(|| ended.rest.poll_frame(cx), Poll::Ready);
+        let progress = &mut *lock(&self.response.progress);
+        let data = match &progress.ended {
+            Some((body, _)) if self.offset < body.len() => body.slice(self.offset..),
+            Some((_, outcome)) => {
+                return match &mut *self.overflow.borrow_mut() {
+                    Some((frame @ Some(_), _)) => Poll::Ready(Ok(frame.take())),
+                    Some((None, rest)) => rest.poll_frame(cx),
+                    None => Poll::Ready(outcome.map(|()| None)),
+                };
             }
-            Some(ended) => std::mem::take(&mut ended.start),
-            None if progress.offset == progress.growing.len() => {
-                progress.client = Some(cx.waker().clone());
-                return Poll::Pending;
-            }
-            None => {
-                let unread = &progress.growing[progress.offset..];
+            None if self.offset < progress.growing.len() => {
+                let unread = &progress.growing[self.offset..];
                 Bytes::copy_from_slice(&unread[..unread.len().min(PIECE_BYTES)])
             }
+            None => {
+                progress.readers.push(cx.waker().clone());
+                return Poll::Pending;
+            }
         };
-        progress.offset += data.len();
+        self.offset += data.len();
         Poll::Ready(Ok(Some(Frame::Data(data))))
     }
 }

@@ -46,11 +46,11 @@ pub async fn for_client(
     };
     match fetch(lock, stale.as_ref(), caching, &mut own, next).await {
         Ok(Stored { entry, arriving }) => {
-            let mut response = entry.serve(&call.request, &format!("{why}; stored"));
-            if let Some(stream) = arriving.filter(|_| response.status == entry.status) {
-                response.body = Body::Stream(stream);
+            let how = &format!("{why}; stored");
+            match arriving {
+                Some(stream) => body::with_body(&entry, stream, &call.request, how),
+                None => entry.serve(&call.request, how),
             }
-            response
         }
         Err(response) => {
             let is_allowed = |stale: &Arc<Entry>| stale.is_within(now(), stale.freshness.if_error);

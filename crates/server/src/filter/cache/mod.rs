@@ -21,8 +21,8 @@ use crate::message::{Call, Origin, Response};
 use crate::telemetry::counters::{Counter, Counters};
 use entry::Entry;
 use key::{CacheKey, VaryInputs};
-use store::Lookup;
 pub use store::ResponseCache;
+use store::{Lookup, Waited};
 
 /// A request waits for others' fetches this many times, and then makes its own.
 const MAX_WAITS: usize = 2;
@@ -85,8 +85,15 @@ pub async fn respond(
                 }
                 return hit(&entry, &request, counters);
             }
-            // A fetch that was cancelled does not count as a wait: a waiter takes it over.
-            Lookup::Pending(pending) => waits += usize::from(pending.wait().await),
+            Lookup::Pending(pending) => match pending.wait(&inputs).await {
+                Waited::Begun(response) => {
+                    counters.add(Counter::ResponseCacheHits, 1);
+                    return response.serve(&request, "fwd=miss; collapsed");
+                }
+                Waited::Answered => waits += 1,
+                // One of the waiters takes the fetch over.
+                Waited::Cancelled => {}
+            },
             Lookup::Miss(stale, lock) => {
                 counters.add(Counter::ResponseCacheMisses, 1);
                 return fetch::for_client(lock, stale, caching, call, next).await;

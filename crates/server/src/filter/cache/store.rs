@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use highwater_io::now;
 
+use super::body::PartialResponse;
 use super::entry::Entry;
 use super::key::{VariantKey, Vary, VaryInputs};
 use super::memory::Memory;
@@ -85,6 +86,16 @@ pub struct PendingFetch {
     waiters: Mutex<Option<Vec<Waker>>>,
     has_cookie: bool,
     was_answered: AtomicBool,
+    /// Set when a response of known length has begun.
+    partial: OnceLock<Arc<PartialResponse>>,
+}
+
+pub enum Waited {
+    /// The response has begun, and can serve the request that waited.
+    Begun(Arc<PartialResponse>),
+    Answered,
+    /// The fetching request's client left before the application answered.
+    Cancelled,
 }
 
 impl ResponseCache {
@@ -142,6 +153,7 @@ impl ResponseCache {
                 waiters: Mutex::new(Some(Vec::new())),
                 has_cookie,
                 was_answered: AtomicBool::new(false),
+                partial: OnceLock::new(),
             });
             slot.fetches.push((variant_key, Arc::clone(&pending)));
             CacheLock {
@@ -253,6 +265,13 @@ impl CacheLock {
         entry
     }
 
+    /// Lets the requests that wait for this fetch receive its body as it arrives.
+    pub fn share(&self, response: &Arc<PartialResponse>) {
+        let _ = self.pending.partial.set(Arc::clone(response));
+        let waiters = lock(&self.pending.waiters);
+        waiters.iter().flatten().for_each(Waker::wake_by_ref);
+    }
+
     /// Lets the requests that wait for this fetch go on by themselves. It can still be stored.
     pub fn release_waiters(&self) {
         self.settle(Some(HIT_FOR_MISS), |_| {});
@@ -311,27 +330,35 @@ impl PendingFetch {
         waiters.into_iter().flatten().for_each(Waker::wake);
     }
 
-    /// Returns whether the application answered. It did not if the fetching request's client left.
-    pub async fn wait(&self) -> bool {
-        let mut seat: Option<usize> = None;
+    pub async fn wait(&self, inputs: &VaryInputs<'_>) -> Waited {
+        let can_serve = |response: &&Arc<PartialResponse>| {
+            let head = &response.head;
+            head.matches(inputs, &inputs.variant_key(&head.vary)) && head.is_fresh(now())
+        };
+        let mut index: Option<usize> = None;
         poll_fn(|cx| {
             let Some(waiters) = &mut *lock(&self.waiters) else {
-                return Poll::Ready(());
+                return Poll::Ready(match self.was_answered.load(Relaxed) {
+                    true => Waited::Answered,
+                    false => Waited::Cancelled,
+                });
             };
-            match seat {
+            if let Some(response) = self.partial.get().filter(can_serve) {
+                return Poll::Ready(Waited::Begun(Arc::clone(response)));
+            }
+            match index {
                 Some(index) => waiters[index].clone_from(cx.waker()),
                 None => {
-                    seat = Some(waiters.len());
+                    index = Some(waiters.len());
                     waiters.push(cx.waker().clone());
                 }
             }
             Poll::Pending
         })
-        .await;
-        self.was_answered.load(Relaxed)
+        .await
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
