@@ -10,10 +10,11 @@ pub const BODY_TOO_LARGE: Refusal = Refusal::new(
     "the body is larger than the body size limit",
 );
 
-/// How far chunk sizes, extensions and trailers may run ahead of content. Content earns the
-/// allowance back, so a long body may sign every chunk but cannot be made mostly of padding.
+/// The most chunk framing (sizes, extensions and trailers) that may arrive ahead of content. Each
+/// content byte lowers the count again, so every chunk may carry a signature, but a body cannot be
+/// mostly padding.
 const MAX_OVERHEAD_BYTES: u16 = 16 << 10;
-/// What a chunk earns besides its length: enough for a zero-padded size and two CRLFs.
+/// The framing that each chunk is allowed for free: enough for a zero-padded size and two CRLFs.
 const OVERHEAD_BYTES_PER_CHUNK: u64 = 20;
 
 /// How the end of a body is found.
@@ -80,7 +81,7 @@ impl BodyDecoder {
         }
     }
 
-    /// For a response, in which whatever has only one meaning is accepted.
+    /// A decoder for a response. It also accepts malformed framing that is unambiguous.
     pub fn for_response(framing: Framing) -> Self {
         Self {
             is_lenient: true,
@@ -93,7 +94,7 @@ impl BodyDecoder {
     /// It consumes at least one byte of any input until the body is done, and none after that.
     /// Trailers are checked and dropped.
     pub fn decode<'a>(&mut self, input: &'a [u8]) -> Result<(usize, &'a [u8]), Refusal> {
-        self.decode_noting(input, |_| {})
+        self.decode_with(input, |_| {})
     }
 
     /// Like [`Self::decode`], and appends to `trailers`, which are whole lines once it is done.
@@ -102,10 +103,10 @@ impl BodyDecoder {
         input: &'a [u8],
         trailers: &mut Vec<u8>,
     ) -> Result<(usize, &'a [u8]), Refusal> {
-        self.decode_noting(input, |byte| trailers.push(byte))
+        self.decode_with(input, |byte| trailers.push(byte))
     }
 
-    fn decode_noting<'a>(
+    fn decode_with<'a>(
         &mut self,
         input: &'a [u8],
         mut on_trailer: impl FnMut(u8),

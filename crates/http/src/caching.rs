@@ -136,9 +136,9 @@ impl Freshness {
         // beside `stale-while-revalidate` or `stale-if-error` mean both.
         let may_be_stale = !(directives.no_cache || directives.must_revalidate);
         let grace = |time: Option<Duration>| time.filter(|_| may_be_stale).unwrap_or_default();
-        // Section 4.2.3 lets a cache use Age alone. Date is too coarse for a lifetime of 1 s. That
-        // section adds the delay even without an Age, but then a page that takes longer to render
-        // than its lifetime would never be fresh.
+        // Section 4.2.3 lets a cache trust `Age` alone. `Date` is ignored, since its one-second
+        // steps would eat a one-second lifetime. The delay counts only beside an `Age`, or a page
+        // that takes longer to make than it lives would never be fresh.
         let age = lines
             .named("age")
             .next()

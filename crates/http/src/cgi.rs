@@ -8,11 +8,11 @@ use crate::{Refusal, Status};
 /// The most that a head may have, through its blank line.
 pub const HEAD_BYTES: usize = 64 << 10;
 
-const TOO_LARGE: Refusal = fault("the script's head is larger than 64 KiB");
-const NOT_A_FIELD: Refusal = fault("a line of the script's head is not a field");
-const BAD_STATUS: Refusal = fault("the script's Status is not one number from 200 to 599");
-const BAD_LOCATION: Refusal = fault("the script's Location is empty or repeated");
-const BAD_LENGTH: Refusal = fault("the script's Content-Length is not one number");
+const TOO_LARGE: Refusal = bad_gateway("the script's head is larger than 64 KiB");
+const NOT_A_FIELD: Refusal = bad_gateway("a line of the script's head is not a field");
+const BAD_STATUS: Refusal = bad_gateway("the script's Status is not one number from 200 to 599");
+const BAD_LOCATION: Refusal = bad_gateway("the script's Location is empty or repeated");
+const BAD_LENGTH: Refusal = bad_gateway("the script's Content-Length is not one number");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Head {
@@ -56,13 +56,13 @@ impl HeadReader {
                     return Ok(Some((take(self).into_head(), used)));
                 }
                 let line = take(&mut self.line);
-                self.note(&line)?;
+                self.add_line(&line)?;
             }
         }
         Ok(None)
     }
 
-    fn note(&mut self, line: &[u8]) -> Result<(), Refusal> {
+    fn add_line(&mut self, line: &[u8]) -> Result<(), Refusal> {
         let is_field = |(name, value): &(&[u8], &[u8])| {
             !name.is_empty() && TOKEN.span(name) == name.len() && text_span(value) == value.len()
         };
@@ -73,10 +73,11 @@ impl HeadReader {
             let digits = &value[..visible_span(value)];
             let code =
                 decimal(digits).filter(|code| digits.len() == 3 && (200..600).contains(code));
-            return agree(&mut self.status, code.map(|code| Status(code as u16))).ok_or(BAD_STATUS);
+            return set_once(&mut self.status, code.map(|code| Status(code as u16)))
+                .ok_or(BAD_STATUS);
         }
         if name.eq_ignore_ascii_case(b"content-length") {
-            return agree(&mut self.len, decimal(value).filter(|&len| len < u64::MAX))
+            return set_once(&mut self.len, decimal(value).filter(|&len| len < u64::MAX))
                 .ok_or(BAD_LENGTH);
         }
         if name.eq_ignore_ascii_case(b"location")
@@ -91,7 +92,7 @@ impl HeadReader {
     }
 
     fn into_head(self) -> Head {
-        // With a cookie or a fragment beside it, a path is meant for the client.
+        // A `Location` with other fields, such as a cookie, or a fragment is meant for the client.
         let is_local = |location: &[u8]| {
             self.field_count == 1
                 && location.starts_with(b"/")
@@ -112,11 +113,11 @@ impl HeadReader {
     }
 }
 
-/// `None` if there is no value, or an earlier line gave another.
-fn agree<T: Copy + PartialEq>(known: &mut Option<T>, given: Option<T>) -> Option<()> {
+/// Stores `given` in `known`. Fails if there is no value, or an earlier line gave another.
+fn set_once<T: Copy + PartialEq>(known: &mut Option<T>, given: Option<T>) -> Option<()> {
     (*known.get_or_insert(given?) == given?).then_some(())
 }
 
-const fn fault(reason: &'static str) -> Refusal {
+const fn bad_gateway(reason: &'static str) -> Refusal {
     Refusal::new(Status::BAD_GATEWAY, reason)
 }

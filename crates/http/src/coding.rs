@@ -36,7 +36,7 @@ impl Coding {
     }
 }
 
-/// The codings that a client likes at least as well as none.
+/// The codings whose q-value is at least that of `identity`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Accepted {
     weights: [u16; Coding::ALL.len()],
@@ -82,7 +82,7 @@ impl Accepted {
         let (mut identity, mut others) = (None, None);
         for element in fields.all(Known::AcceptEncoding).flat_map(list) {
             let (name, weight) = match split_once(element, b';') {
-                // A weight that cannot be read may have been a refusal.
+                // A malformed q-value counts as 0, since it may have been meant as that.
                 Some((name, parameter)) => (name.trim_ascii(), weight(parameter).unwrap_or(0)),
                 None => (element, FULL_WEIGHT),
             };

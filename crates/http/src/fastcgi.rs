@@ -5,7 +5,7 @@ use crate::{Refusal, Status};
 const VERSION: u8 = 1;
 const REQUEST_ID: [u8; 2] = [0, 1];
 const HEADER_BYTES: usize = 8;
-const MOST_CONTENT: usize = u16::MAX as usize;
+const MAX_CONTENT_BYTES: usize = u16::MAX as usize;
 const RESPONDER: u8 = 1;
 
 const BEGIN_REQUEST: u8 = 1;
@@ -50,7 +50,7 @@ pub fn begin<'a>(
         pairs.extend_from_slice(name);
         pairs.extend_from_slice(value);
         // PHP cannot read a pair that lies in two records, so only one that fits in none is split.
-        if pairs.len() > MOST_CONTENT {
+        if pairs.len() > MAX_CONTENT_BYTES {
             records(PARAMS, &pairs[..start], out);
             pairs.drain(..start);
         }
@@ -70,7 +70,7 @@ pub fn end(out: &mut Vec<u8>) {
 }
 
 fn records(kind: u8, stream: &[u8], out: &mut Vec<u8>) {
-    for content in stream.chunks(MOST_CONTENT) {
+    for content in stream.chunks(MAX_CONTENT_BYTES) {
         record(kind, content, out);
     }
 }
@@ -81,7 +81,7 @@ fn record(kind: u8, content: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(content);
 }
 
-/// A piece of a response. Those with bytes are never empty.
+/// A piece of a response. `Output` and `Errors` are never empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part<'a> {
     Output(&'a [u8]),
@@ -97,11 +97,11 @@ pub struct Decoder {
     content_left: usize,
     padding_left: usize,
     /// The `protocolStatus` of the last record.
-    verdict: u8,
+    protocol_status: u8,
 }
 
 impl Decoder {
-    /// How much of `input` it has used, which is some unless there is none, and what that held.
+    /// Returns how much of `input` it consumed, at least one byte of any, and the part in it.
     /// Not to be called after [`Part::End`] or an error.
     pub fn decode<'a>(&mut self, input: &'a [u8]) -> Result<(usize, Option<Part<'a>>), Refusal> {
         let (used, mut part) = if self.header_len < HEADER_BYTES {
@@ -117,7 +117,7 @@ impl Decoder {
         if self.header_len == HEADER_BYTES && self.content_left + self.padding_left == 0 {
             self.header_len = 0;
             if self.header[1] == END_REQUEST {
-                part = match self.verdict {
+                part = match self.protocol_status {
                     0 => Some(Part::End),
                     2 => return Err(OVERLOADED),
                     _ => return Err(REJECTED),
@@ -151,17 +151,17 @@ impl Decoder {
     }
 
     fn read_content<'a>(&mut self, content: &'a [u8]) -> Option<Part<'a>> {
-        /// Only three reserved bytes follow the verdict.
-        const VERDICT_FROM_END: usize = 4;
-        let verdict_at = self.content_left.checked_sub(VERDICT_FROM_END);
+        /// Only three reserved bytes follow the status.
+        const STATUS_FROM_END: usize = 4;
+        let status_at = self.content_left.checked_sub(STATUS_FROM_END);
         self.content_left -= content.len();
         match self.header[1] {
             _ if content.is_empty() => None,
             STDOUT => Some(Part::Output(content)),
             STDERR => Some(Part::Errors(content)),
             _ => {
-                if let Some(&verdict) = verdict_at.and_then(|at| content.get(at)) {
-                    self.verdict = verdict;
+                if let Some(&protocol_status) = status_at.and_then(|at| content.get(at)) {
+                    self.protocol_status = protocol_status;
                 }
                 None
             }

@@ -1,18 +1,18 @@
-//! The most that an application might read into a path.
+//! Lenient normalisation: the most that any application might read into a path.
 //!
-//! A back end gets a path as the client wrote it, and they differ: some decode twice, take `\` or
-//! `%2F` for a slash, drop `;parameters`, or leave `..` alone. Whoever guards a path in front of
-//! one has to allow for all of that.
+//! A back end gets a path as the client wrote it, and back ends differ. Some decode twice, take `\`
+//! or `%2F` for a slash, drop `;parameters`, or leave `..` alone. A guard in front of one has to
+//! allow for all of that.
 
 use crate::syntax::hex_digit;
 
-/// How far the readings of a path agree, once they are loosened.
+/// How much of a path all applications agree on, once it is normalised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     Whole,
-    /// A parameter holds a separator, so anything may follow what was written out.
+    /// A `;parameter` holds an encoded separator, so anything may follow the normalised part.
     Prefix,
-    /// It has some spelling of a `..` segment, so it may name anything.
+    /// The path has a `..` segment in some encoding, so it may name anything.
     Traversal,
 }
 
@@ -21,7 +21,7 @@ pub fn normalise(raw: &[u8], out: &mut Vec<u8>) -> Reading {
     out.clear();
     let mut known_len = None;
     for segment in raw.split(|&byte| byte == b'/') {
-        // It is decoded behind the result, and its names are then moved forward.
+        // The segment is decoded at the end of `out`, and its names are then compacted in place.
         let mut len = out.len();
         out.push(b'/');
         let mut start = out.len();

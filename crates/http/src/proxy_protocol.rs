@@ -15,7 +15,7 @@ pub const MAX_HEADER_BYTES: usize = BINARY_START + u16::MAX as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// `None` if the balancer speaks for itself, as in a health check, or knows no IP address.
+    /// `None` for the balancer's own connection, such as a health check, or a client without an IP.
     pub client: Option<SocketAddr>,
     pub len: usize,
 }
@@ -62,7 +62,7 @@ fn client_of_line(line: &[u8]) -> Option<Option<SocketAddr>> {
     };
     let (client, _server) = (address()?, address()?);
     let mut port = || match words.next()? {
-        // Some would read it as octal.
+        // A leading zero is refused, since some parsers would read the port as octal.
         [b'0', _, ..] => None,
         digits => u16::try_from(decimal(digits)?).ok(),
     };

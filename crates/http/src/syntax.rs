@@ -63,7 +63,7 @@ pub(crate) fn visible_span(input: &[u8]) -> usize {
 fn span_from(lowest: u8, input: &[u8]) -> usize {
     const DEL: u8 = 0x7f;
     let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
-    // A borrow can flag a byte wrongly only after one that is flagged rightly.
+    // The subtraction's borrow can flag later bytes wrongly, but the first flag is always right.
     let below = |word: u64, bound: u8| word.wrapping_sub(each(bound)) & !word & each(0x80);
 
     let (words, tail) = input.as_chunks::<8>();

@@ -21,8 +21,10 @@ pub struct Launch<'a> {
     pub streams: [BorrowedFd<'a>; 3],
 }
 
-/// The leader of a session of its own. It is reaped only when this is dropped, so until then its
-/// id names no other process or group. If it still runs then, its group is killed and waited for.
+/// A child process that leads its own session.
+///
+/// It is reaped only when this is dropped, so until then its id names no other process or group. If
+/// it still runs then, its group is killed and waited for.
 pub struct Child(Pid);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +36,7 @@ pub enum Exit {
 impl Launch<'_> {
     /// Blocks until the program has been loaded.
     pub fn start(&self) -> io::Result<Child> {
-        keep_to_ourselves()?;
+        prevent_inheritance()?;
         let (mut actions, mut attributes) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
         let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
         // SAFETY: each call gets room for its structure. On Linux they only fill it, and cannot fail.
@@ -139,9 +141,9 @@ impl Drop for Child {
     }
 }
 
-/// What this process was itself given must go no further: descriptors, and this thread's ambient
-/// capabilities, such as that of binding a low port.
-fn keep_to_ourselves() -> io::Result<()> {
+/// Keeps children from inheriting our descriptors and this thread's ambient capabilities, such as
+/// `CAP_NET_BIND_SERVICE`.
+fn prevent_inheritance() -> io::Result<()> {
     let _ = rustix::thread::clear_ambient_capability_set();
     // SAFETY: the call takes integers, and with this flag it closes nothing.
     match unsafe {

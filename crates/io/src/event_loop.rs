@@ -14,7 +14,7 @@ use crate::{Eagerness, buffer, timer};
 /// This thread's loop. Dropping it drops the tasks that are left.
 pub struct EventLoop {
     mailbox: Mailbox,
-    doorbell: Token,
+    wake_fd: Token,
 }
 
 impl EventLoop {
@@ -27,8 +27,8 @@ impl EventLoop {
         driver::install(options)?;
         buffer::set_size(options.receive_size);
         timer::start();
-        let doorbell = driver::with(|driver| driver.watch(mailbox.doorbell().as_raw_fd()));
-        Ok(Self { mailbox, doorbell })
+        let wake_fd = driver::with(|driver| driver.watch(mailbox.wake_fd().as_raw_fd()));
+        Ok(Self { mailbox, wake_fd })
     }
 
     /// A loop on io_uring, or else on epoll together with the reason why io_uring was refused.
@@ -61,7 +61,7 @@ impl EventLoop {
         let timeout = if task::ready_count() > 0 {
             Some(Duration::ZERO)
         } else {
-            // From the turn's clock a timer can be late by the turn's length. A caller's deadline
+            // The cached time is one turn old, which is good enough for timers. A caller's deadline
             // is worth a fresh reading.
             let clock = |at| {
                 if at <= timer::now() {
@@ -77,11 +77,11 @@ impl EventLoop {
         let now = timer::read_clock();
         let rung = driver::with(|driver| {
             driver.dispatch();
-            driver.is_readable(self.doorbell)
+            driver.is_readable(self.wake_fd)
         });
         if rung {
             self.mailbox.deliver();
-            driver::with(|driver| driver.await_readable(self.doorbell));
+            driver::with(|driver| driver.await_readable(self.wake_fd));
         }
         timer::expire();
         Ok(now)
@@ -141,7 +141,7 @@ pub fn reads_eagerly() -> bool {
 impl Drop for EventLoop {
     fn drop(&mut self) {
         task::drop_all();
-        driver::with(|driver| driver.unwatch(self.doorbell));
+        driver::with(|driver| driver.unwatch(self.wake_fd));
         driver::uninstall();
     }
 }

@@ -9,7 +9,8 @@ use std::{fs, io, ptr, slice};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
 
-/// Ignored unless it is caught, and sent by the kernel only for a socket's urgent data.
+/// SIGURG is safe to borrow: it is ignored by default, and the kernel sends it only for urgent
+/// data.
 const NUDGE: Signal = Signal::URG;
 /// The status with which Rust ends a program that panics.
 const PANICKED: u8 = 101;
@@ -50,9 +51,9 @@ pub fn spawn(child: impl FnOnce() -> u8) -> io::Result<Pid> {
         return Ok(pid);
     }
     // The parent may have gone before the request was made.
-    let is_tied =
+    let dies_with_parent =
         set_parent_process_death_signal(Some(Signal::KILL)).is_ok() && getppid() == Some(parent);
-    let status = if is_tied {
+    let status = if dies_with_parent {
         panic::catch_unwind(AssertUnwindSafe(child)).unwrap_or(PANICKED)
     } else {
         1
@@ -61,7 +62,7 @@ pub fn spawn(child: impl FnOnce() -> u8) -> io::Result<Pid> {
     unsafe { libc::_exit(status.into()) }
 }
 
-/// A directory has two links, and one more for each directory in it.
+/// Read from the link count of `/proc/self/task`, which is 2 plus its number of subdirectories.
 fn thread_count() -> io::Result<u64> {
     match fs::metadata("/proc/self/task") {
         Ok(tasks) => Ok(tasks.nlink().saturating_sub(2)),
@@ -77,7 +78,7 @@ pub fn allow_nudges() -> io::Result<()> {
     // SAFETY: `sigaction` is plain C data, for which all zeroes is valid.
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
     action.sa_sigaction = do_nothing as extern "C" fn(libc::c_int) as usize;
-    // Waits for events are never restarted. Every other call is.
+    // The kernel never restarts a wait for events, so only that is interrupted.
     action.sa_flags = libc::SA_RESTART;
     // SAFETY: the handler does nothing, which is safe at any moment.
     match unsafe { libc::sigaction(NUDGE.as_raw(), &action, ptr::null_mut()) } {

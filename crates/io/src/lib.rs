@@ -4,6 +4,9 @@
 //! thread that made them and must be dropped before its loop. The loop offers the phases of a
 //! turn, and each program writes its own turn from them.
 //!
+//! A *turn* is one iteration of the loop: get events, accept, then a *work phase* that polls the
+//! ready tasks.
+//!
 //! All of the project's `unsafe` is here. Internal to Highwater: no stable interface.
 
 #![allow(unsafe_code)]

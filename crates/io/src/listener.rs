@@ -19,13 +19,13 @@ pub struct Listener {
     token: Token,
     /// A ring is torn down some milliseconds after its process, and would keep the port taken for
     /// that long. So it watches an epoll set, which holds no reference, in the listener's place.
-    _stand_in: Option<OwnedFd>,
+    _epoll_proxy: Option<OwnedFd>,
 }
 
 impl Listener {
     /// Watches a non-blocking listening socket, which other loops may share.
     pub fn new(socket: Arc<OwnedFd>) -> io::Result<Self> {
-        let mut stand_in = None;
+        let mut epoll_proxy = None;
         if driver::with(|driver| driver.holds_files()) {
             let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             epoll::add(
@@ -34,9 +34,9 @@ impl Listener {
                 epoll::EventData::new_u64(0),
                 epoll::EventFlags::IN,
             )?;
-            stand_in = Some(set);
+            epoll_proxy = Some(set);
         }
-        let watched = stand_in.as_ref().unwrap_or(&socket).as_raw_fd();
+        let watched = epoll_proxy.as_ref().unwrap_or(&socket).as_raw_fd();
         let is_unix = rustix::net::sockopt::socket_domain(&socket)? == AddressFamily::UNIX;
         let token = driver::with(
             |driver| match is_unix || driver.options().shared_listeners {
@@ -47,7 +47,7 @@ impl Listener {
         Ok(Self {
             socket,
             token,
-            _stand_in: stand_in,
+            _epoll_proxy: epoll_proxy,
         })
     }
 
@@ -77,8 +77,8 @@ impl Listener {
         }
     }
 
-    /// Says that all who waited at this turn's events have been accepted. That spares the accept
-    /// that fails, for which the kernel builds and frees a whole socket.
+    /// Notes that every connection that this turn's events reported is accepted. That spares the
+    /// `accept` that would fail, for which the kernel builds and frees a whole socket.
     pub fn mark_drained(&self) {
         driver::with(|driver| driver.await_readable(self.token));
     }

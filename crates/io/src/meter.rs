@@ -6,21 +6,21 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// One turn in this many is timed. A prime, so that it keeps step with no rhythm of the load.
+/// One turn in this many is timed. It is prime, so sampling cannot lock onto a periodic load.
 const TIMED_TURNS: u32 = 61;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Activity {
     /// Ready descriptors, signals or completions.
     pub events: u64,
-    /// With those that would block.
+    /// Includes reads that returned `EAGAIN`.
     pub reads: u64,
     pub reads_blocked: u64,
-    /// With those that would block.
+    /// Includes writes that returned `EAGAIN`.
     pub writes: u64,
     pub writes_blocked: u64,
     pub signal_overflows: u64,
-    /// In either direction. The hybrid driver begins with signals.
+    /// Switches between signals and polling. The hybrid driver begins with signals.
     pub hybrid_switches: u64,
     /// Estimates of the time in system calls. What io_uring does for the loop is not in them.
     pub read_time: Duration,

@@ -18,10 +18,10 @@ pub struct Options {
     pub eager_read: Eagerness,
     /// For the beginning of each send.
     pub eager_write: Eagerness,
-    /// Receives go on until one would block, where a short one would have been proof enough.
+    /// Reads until `EAGAIN`, although a short read already shows that the socket is drained.
     pub full_read: bool,
     pub send: SendMethod,
-    /// A write that is known to have a successor leaves no partial segment.
+    /// Sets `MSG_MORE` on a write that another is known to follow.
     pub cork: bool,
 }
 

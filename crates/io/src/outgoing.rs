@@ -78,7 +78,7 @@ impl Outgoing {
     }
 
     /// Adds part of a file. The send fails with `UnexpectedEof` if the file is shorter by then.
-    /// Pages that are not in the page cache block the loop: read them on a helper first.
+    /// Pages that are not in the page cache block the loop: read them on the blocking pool first.
     pub fn push_file(&mut self, file: Arc<File>, range: Range<u64>) {
         self.insert(range.end - range.start, Source::File(file, range));
     }

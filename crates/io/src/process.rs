@@ -59,9 +59,9 @@ pub fn reset_signals() {
 /// The groups that the user of this name belongs to, `group` among them.
 pub fn groups_of(name: &OsStr, group: u32) -> io::Result<Vec<u32>> {
     /// `NGROUPS_MAX` of Linux.
-    const MOST: libc::c_int = 65_536;
+    const MAX_GROUPS: libc::c_int = 65_536;
     let name = CString::new(name.as_bytes())?;
-    let (mut groups, mut count) = (vec![0; MOST as usize], MOST);
+    let (mut groups, mut count) = (vec![0; MAX_GROUPS as usize], MAX_GROUPS);
     // SAFETY: the call reads `name` to its NUL, and writes at most `count` groups, which fit.
     let found =
         unsafe { libc::getgrouplist(name.as_ptr(), group, groups.as_mut_ptr(), &mut count) };
@@ -135,14 +135,14 @@ pub fn signal_thread(process: Pid, thread: Pid, signal: Signal) -> io::Result<()
 /// Since Linux 6.12 any thread may ask for a short time slice, which gives it that precedence
 /// and no more CPU. Older kernels ignore the slice, and favour a thread that slept anyway.
 pub fn wake_promptly() -> io::Result<()> {
-    const SHORTEST_SLICE_NS: u64 = 100_000;
+    const MIN_SLICE_NS: u64 = 100_000;
     let attributes = libc::sched_attr {
         size: mem::size_of::<libc::sched_attr>() as u32,
         sched_policy: libc::SCHED_OTHER as u32,
         sched_flags: 0,
         sched_nice: rustix::process::getpriority_process(None)?,
         sched_priority: 0,
-        sched_runtime: SHORTEST_SLICE_NS,
+        sched_runtime: MIN_SLICE_NS,
         sched_deadline: 0,
         sched_period: 0,
     };

@@ -39,7 +39,7 @@ impl Socket {
         Ok(socket)
     }
 
-    /// The next bytes, never none, or `None` once the peer has finished sending.
+    /// The next bytes, at least one, or `None` once the peer has finished sending.
     #[inline]
     pub fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Buffer>>> {
         driver::with(|driver| driver.poll_recv(self.token, cx))
@@ -73,7 +73,7 @@ impl Socket {
         driver::with(|driver| driver.expect_input(self.token));
     }
 
-    /// From now until a short one, a receive can give far more than the loop's buffer size.
+    /// Makes receives use a large buffer, until one of them is short.
     pub fn expect_bulk(&self) {
         driver::with(|driver| driver.expect_bulk(self.token));
     }
@@ -99,8 +99,8 @@ impl Socket {
         self.flush().await
     }
 
-    /// A flush and then a receive, with no wake-up between them when the send goes through at
-    /// once. This is the cheapest way to take turns with a peer: one poll for each exchange.
+    /// A flush and then a receive, with no wake-up between them when the send goes through at once.
+    /// This is the cheapest way to alternate requests and replies: one poll for each exchange.
     #[inline]
     pub fn poll_reply(&self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Buffer>>> {
         driver::with(|driver| driver.poll_reply(self.token, cx))

@@ -80,18 +80,19 @@ pub fn limit_unsent(socket: BorrowedFd<'_>, bytes: u32) -> io::Result<()> {
     set_option(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes)
 }
 
-/// Has a listener drop and count, without a reply, every packet whose hop limit is under 255.
+/// Has a listener drop and count, without a reply, every packet whose hop limit (TTL) is under 255,
+/// which in practice is all of them.
 pub fn drop_everything(listener: BorrowedFd<'_>, is_ipv6: bool) -> io::Result<()> {
-    const MOST_HOPS: libc::c_int = 255;
+    const MAX_HOP_LIMIT: libc::c_int = 255;
     if is_ipv6 {
         set_option(
             listener,
             libc::IPPROTO_IPV6,
             libc::IPV6_MINHOPCOUNT,
-            MOST_HOPS,
+            MAX_HOP_LIMIT,
         )?;
     }
-    set_option(listener, libc::IPPROTO_IP, libc::IP_MINTTL, MOST_HOPS)
+    set_option(listener, libc::IPPROTO_IP, libc::IP_MINTTL, MAX_HOP_LIMIT)
 }
 
 /// Spreads the SYNs of `member`'s `SO_REUSEPORT` group evenly over its first listeners, one for each

@@ -1,4 +1,4 @@
-//! A descriptor that is no socket, and whose input the loop waits for: a pipe, or a process's end.
+//! Waits for input on a descriptor that is not a socket, such as a pipe or a pidfd.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};

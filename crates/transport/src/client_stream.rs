@@ -81,7 +81,7 @@ impl ClientStream {
         input
     }
 
-    /// Whether the end of the input was the peer's own doing, as far as the transport can tell.
+    /// False if a TLS peer ended without `close_notify`, so that the input may be truncated.
     pub fn ended_cleanly(&self) -> bool {
         self.tls().is_none_or(Session::peer_has_closed)
     }

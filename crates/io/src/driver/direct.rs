@@ -14,11 +14,11 @@ use crate::meter::{self, Call, Count};
 use crate::outgoing::Gathered;
 
 /// The most that one call of [`transmit`] sends: about 0.1 ms of work.
-pub const SEND_SHARE: usize = 1 << 20;
+pub const MAX_SEND_BYTES: usize = 1 << 20;
 /// The most receives that one socket makes in a row within a turn.
-const READ_SHARE: u32 = 4;
-/// A shorter read ends a socket's expectation of bulk.
-const LEAST_BULK: usize = 4096;
+const MAX_READS_IN_A_ROW: u32 = 4;
+/// After a shorter read, a socket goes back to small receive buffers.
+const MIN_BULK_READ_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct ReadBudget {
@@ -32,7 +32,7 @@ impl ReadBudget {
             self.spent = 0;
         }
         self.spent += 1;
-        self.spent <= READ_SHARE
+        self.spent <= MAX_READS_IN_A_ROW
     }
 }
 
@@ -41,11 +41,11 @@ pub fn receive(slot: &mut Slot) {
     slot.readable = read(slot) == Read::Full || slot.readable && slot.hung_up;
 }
 
-/// Reads until a read would block, the input ends, or the share is spent.
+/// Reads until a read would block, the input ends, or the budget is spent.
 pub fn receive_all(slot: &mut Slot, budget: &mut ReadBudget) {
     while read(slot) != Read::Nothing && budget.spend(slot.token) {}
     slot.may_have_ended &= slot.readable;
-    // Having met the end, the reads leave nothing unread.
+    // The reads reached the end of the input, so the peer has hung up.
     slot.hung_up |= slot.input_end.is_some();
 }
 
@@ -69,7 +69,7 @@ fn read(slot: &mut Slot) -> Read {
     let is_full = bytes.len() == bytes.capacity();
     let mut bytes = Buffer::new(bytes);
     if slot.expects_bulk {
-        slot.expects_bulk = bytes.is_empty() || bytes.len() >= LEAST_BULK;
+        slot.expects_bulk = bytes.is_empty() || bytes.len() >= MIN_BULK_READ_BYTES;
         bytes.shrink();
     }
     slot.inbound.append(bytes);
@@ -86,10 +86,11 @@ fn read(slot: &mut Slot) -> Read {
     Read::Nothing
 }
 
-/// Sends until the slot's send is done or failed, the socket is full, or the share is spent.
+/// Sends until the slot's send is done or failed, the socket is full, or [`MAX_SEND_BYTES`] are
+/// sent.
 pub fn transmit(slot: &mut Slot, files: &mut FileSender) {
     let mut sent = 0;
-    while slot.outgoing.is_some() && slot.writable && sent < SEND_SHARE {
+    while slot.outgoing.is_some() && slot.writable && sent < MAX_SEND_BYTES {
         match meter::call(Call::Write, || send_front(slot, files)) {
             Ok(count) => {
                 slot.on_sent(count);

@@ -13,7 +13,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 use rustix::net::SendFlags;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 
-use super::direct::{SEND_SHARE, send_memory};
+use super::direct::{MAX_SEND_BYTES, send_memory};
 use super::slot::Slot;
 use crate::{Outgoing, SendMethod};
 
@@ -53,7 +53,7 @@ impl FileSender {
         };
         let sent = match self {
             Self::Sendfile => {
-                let (mut offset, count) = (range.start, len_within(&range, SEND_SHARE));
+                let (mut offset, count) = (range.start, len_within(&range, MAX_SEND_BYTES));
                 match rustix::fs::sendfile(slot.borrow_fd(), file, Some(&mut offset), count) {
                     Err(Errno::INVAL | Errno::NOSYS) => copy(file, range, slot.borrow_fd()),
                     sent => sent,

@@ -54,7 +54,7 @@ trait Backend {
     fn submit_send(&mut self, _slot: &mut Slot) {}
 
     /// Says that a task waits for a submitted send, so the next wait must not sleep on it.
-    fn hurry(&mut self) {}
+    fn skip_next_sleep(&mut self) {}
 
     /// Stops waiting on a descriptor that stays open.
     fn forget(&mut self, slot: &mut Slot);
@@ -117,7 +117,7 @@ pub(crate) fn with<T>(action: impl FnOnce(&mut Driver) -> T) -> T {
     DRIVER.with_borrow_mut(|driver| action(driver.as_mut().expect("this thread has an event loop")))
 }
 
-/// The loop's side.
+/// What the event loop calls.
 impl Driver {
     pub fn options(&self) -> Options {
         self.options
@@ -168,9 +168,9 @@ impl Driver {
     }
 }
 
-/// The side of a [`crate::Watched`].
+/// What a [`crate::Watched`] calls.
 impl Driver {
-    /// It counts as shared so that it is polled: a process's descriptor sends no signals.
+    /// Marks the descriptor as shared so that the signal drivers poll it: a pidfd sends no signals.
     pub fn adopt_other(&mut self, fd: OwnedFd) -> Token {
         let slot = self.slots.insert(fd.into_raw_fd());
         self.backend.share(slot);
@@ -188,7 +188,7 @@ impl Driver {
     }
 }
 
-/// A socket's side. [`crate::Socket`] says what each of these promises.
+/// What a [`crate::Socket`] calls. Its methods of the same names have the documentation.
 impl Driver {
     pub fn set_eagerness(&mut self, read: Eagerness, write: Eagerness) {
         (self.options.eager_read, self.options.eager_write) = (read, write);
@@ -346,7 +346,7 @@ impl Driver {
         let slot = &mut self.slots[token];
         if slot.send_submitted {
             slot.writer = Some(cx.waker().clone());
-            self.backend.hurry();
+            self.backend.skip_next_sleep();
             return Poll::Pending;
         }
         direct::transmit(slot, &mut self.files);

@@ -105,13 +105,13 @@ pub enum Receives {
     /// Nothing received yet. Many connections need one receive only, and no cancelling.
     #[default]
     First,
-    /// Takes turns with its peer, so one multishot receive serves for good.
+    /// Alternates requests and replies with its peer, so one multishot receive is enough.
     Multishot,
     /// Has sent faster than its task reads, so each receive is asked for: back-pressure.
     OnDemand,
 }
 
-/// A listener may leave the acknowledgement of a connection's first bytes to their reply. A peer
+/// A listener may delay the ACK of a connection's first bytes, so that the reply carries it. A peer
 /// that uses Nagle's algorithm would then hold the rest of its request back for 40 ms.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FirstAck {
@@ -131,12 +131,12 @@ pub struct Slot {
     pub outgoing: Option<Outgoing>,
     pub send_error: Option<Errno>,
     pub bytes_sent: u64,
-    /// A system call is worth trying.
+    /// Whether a read may succeed without waiting for an event.
     pub readable: bool,
     pub writable: bool,
     /// The input ends after what the kernel holds, and no further event will say so.
     pub hung_up: bool,
-    /// Two reports have merged and one may have been of a hang-up, so a short read proves nothing.
+    /// Merged events may hide a hang-up, so a short read does not prove that the socket is drained.
     pub may_have_ended: bool,
     /// What the backend is waiting for.
     pub armed: Interest,
@@ -236,7 +236,7 @@ impl Slot {
             self.outgoing = None;
             self.send_error = Some(errno);
         }
-        // The peer knows nothing of our shortage, and would never answer what it did not get.
+        // We ran out of memory, not the peer, which would wait for ever for the lost bytes.
         if matches!(errno, Errno::NOBUFS | Errno::NOMEM) {
             self.input_end.get_or_insert(Err(errno));
             self.wake_reader();

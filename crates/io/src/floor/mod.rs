@@ -1,5 +1,7 @@
-//! The floor: a responder that answers every read with the same bytes and parses nothing. It has
-//! no tasks, timers or limits, so what it spends on a request is what the kernel does.
+//! The floor: the cheapest possible server, as a baseline for benchmarks.
+//!
+//! It answers every read with the same bytes and parses nothing. It has no tasks, timers or limits,
+//! so what it spends on a request is what the kernel does.
 
 mod epoll;
 mod uring;

@@ -1,7 +1,7 @@
 //! The thread-local executor: a table of futures and a queue of those that are ready.
 //!
 //! A task is in the queue at most once, and is polled at most once in a work phase. Task numbers
-//! are reused, so a late wake-up may poll a stranger; futures must tolerate that anyway.
+//! are reused, so a late wake-up may poll another task; futures tolerate spurious polls.
 
 mod queue;
 mod waker;
@@ -112,7 +112,7 @@ struct Tasks {
     ready: Queue,
     /// Woken again after their poll in the present phase.
     next_phase: Vec<Ready>,
-    /// Odd during a work phase.
+    /// Counts the starts and ends of work phases, so it is odd during one.
     phase: u32,
     current: Option<TaskId>,
 }
@@ -235,6 +235,6 @@ pub(crate) fn loop_waker() -> std::task::Waker {
 }
 
 pub(crate) fn drop_all() {
-    // Destructors may spawn.
+    // A task's destructor may spawn another, so repeat until none is left.
     while !TASKS.replace(Tasks::new()).table.is_empty() {}
 }

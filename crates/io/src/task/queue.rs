@@ -10,11 +10,11 @@ use super::{Task, TaskId};
 
 /// A task with more than this left to send is bulk.
 pub const BULK_BYTES: u64 = 256 * 1024;
-/// A phase takes this many bulk tasks,
-const LEAST_BULK: usize = 2;
-/// or one for this many others, which cost about as much as it does.
+/// A work phase takes at least this many bulk tasks.
+const MIN_BULK_TASKS: usize = 2;
+/// A work phase takes one bulk task for this many others, which together cost about as much.
 const OTHERS_PER_BULK: usize = 16;
-/// Under [`Order::Shortest`], what a task has left counts half for each such time that it waits.
+/// Under [`Order::Shortest`], a task's remaining bytes count half for every such period it waits.
 const HALVING_MS: u128 = 10;
 
 /// The order in which a work phase takes the ready tasks.
@@ -102,7 +102,7 @@ impl Queue {
             self.prompt_taken += 1;
             return Some(entry.id);
         }
-        if self.bulk_taken >= LEAST_BULK.max(self.prompt_taken / OTHERS_PER_BULK) {
+        if self.bulk_taken >= MIN_BULK_TASKS.max(self.prompt_taken / OTHERS_PER_BULK) {
             return None;
         }
         self.bulk_taken += 1;

@@ -53,9 +53,9 @@ fn wake(word: *const ()) {
 
 struct Inbox {
     woken: Mutex<Vec<TaskId>>,
-    doorbell: OwnedFd,
-    /// The other end, where the doorbell is a pipe.
-    button: Option<OwnedFd>,
+    wake_fd: OwnedFd,
+    /// Set if `wake_fd` is the read end of a pipe, and not an eventfd.
+    write_end: Option<OwnedFd>,
 }
 
 impl Inbox {
@@ -64,9 +64,9 @@ impl Inbox {
         woken.push(task);
         if woken.len() == 1 {
             drop(woken);
-            // Fails only when the counter is full, and then the bell is already ringing.
-            let button = self.button.as_ref().unwrap_or(&self.doorbell);
-            let _ = rustix::io::write(button, &1u64.to_ne_bytes());
+            // Fails only when the counter is full, and then a wake-up is already pending.
+            let write_end = self.write_end.as_ref().unwrap_or(&self.wake_fd);
+            let _ = rustix::io::write(write_end, &1u64.to_ne_bytes());
         }
     }
 }
@@ -80,10 +80,10 @@ pub(crate) struct Mailbox {
 impl Mailbox {
     pub fn open(driver: DriverKind) -> io::Result<Self> {
         assert!(THIS_LOOP.get().is_none(), "one event loop a thread");
-        // An eventfd raises no signal.
-        let (doorbell, button) = if driver.uses_signals() {
-            let (doorbell, button) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-            (doorbell, Some(button))
+        // An eventfd raises no I/O signal, so the signal drivers need a pipe.
+        let (wake_fd, write_end) = if driver.uses_signals() {
+            let (wake_fd, write_end) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+            (wake_fd, Some(write_end))
         } else {
             (
                 eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
@@ -92,8 +92,8 @@ impl Mailbox {
         };
         let inbox = Arc::new(Inbox {
             woken: Mutex::default(),
-            doorbell,
-            button,
+            wake_fd,
+            write_end,
         });
         let mut inboxes = INBOXES.write().unwrap_or_else(PoisonError::into_inner);
         // The numbers wrap, and an old loop may still hold one.
@@ -106,13 +106,13 @@ impl Mailbox {
     }
 
     /// Readable while wake-ups wait.
-    pub fn doorbell(&self) -> BorrowedFd<'_> {
-        self.inbox.doorbell.as_fd()
+    pub fn wake_fd(&self) -> BorrowedFd<'_> {
+        self.inbox.wake_fd.as_fd()
     }
 
     pub fn deliver(&self) {
-        // Silenced first, so that a wake-up posted from here on rings again.
-        let _ = rustix::io::read(&self.inbox.doorbell, &mut [0; 256]);
+        // Drained first, so that a wake-up posted from here on makes it readable again.
+        let _ = rustix::io::read(&self.inbox.wake_fd, &mut [0; 256]);
         let mut woken = self
             .inbox
             .woken

@@ -1,7 +1,7 @@
 //! A hierarchical timing wheel over small integer keys. Every operation on a key is O(1).
 //!
 //! An entry sits at the level of the highest digit, in base 64, in which its tick differs from the
-//! present one. So a lower level is always due sooner, and no bucket lies behind its level's hand.
+//! present one. So a lower level is always due sooner, and no bucket of a level lies in the past.
 
 const LEVELS: usize = 7;
 const DIGIT_BITS: usize = 6;

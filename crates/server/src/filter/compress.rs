@@ -13,8 +13,8 @@ use highwater_http::hop::is_one_of;
 use highwater_http::{FieldLines, Known, Request, Status};
 use memchr::memmem;
 
-use crate::handler::files::is_compressible;
 use crate::message::buffered::BufferList;
+use crate::message::media_type::is_compressible;
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
 /// A shorter body fits a packet as it is.

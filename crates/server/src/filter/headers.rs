@@ -5,7 +5,7 @@ use bytes::BytesMut;
 use highwater_http::{FieldLines, Status};
 
 use crate::config::{Action, Header, Route, Site};
-use crate::handler::files::MediaType;
+use crate::message::media_type::MediaType;
 use crate::message::{Body, Response};
 
 /// Responses share blocks of this size. A block is used again once all of them have been sent.

@@ -1,9 +1,9 @@
-//! Responses that the configuration spells out: fixed texts and redirects.
+//! Responses that are written in the configuration: fixed texts and redirects.
 
 use bytes::Bytes;
 use highwater_http::{Refusal, Request, Status};
 
-use crate::config::{Fixed, Redirect, Template, TemplateVariables, host_name};
+use crate::config::{Fixed, Redirect, TemplateVariables, host_name};
 use crate::message::{Body, Response};
 use crate::routing::Matched;
 
@@ -24,19 +24,12 @@ pub fn respond(fixed: &Fixed) -> Response {
 
 pub fn redirect(redirect: &Redirect, request: &Request<'_>, matched: &Matched<'_>) -> Response {
     let rest = matched.rest();
-    let filling = TemplateVariables {
+    let variables = TemplateVariables {
         host: host_name(request.host),
         path: matched.path,
         rest: rest.strip_prefix(b"/").unwrap_or(rest),
         query: matched.query,
         ..TemplateVariables::default()
     };
-    redirect_to(&redirect.to, &filling, redirect.status)
-}
-
-pub fn redirect_to(to: &Template, filling: &TemplateVariables<'_>, status: Status) -> Response {
-    let mut location = Vec::new();
-    to.fill(filling, &mut location);
-    Response::refusal(Refusal::new(status, "this is at another address"))
-        .with_field("Location", &location)
+    Response::redirect(&redirect.to, &variables, redirect.status)
 }

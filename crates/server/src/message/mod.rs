@@ -1,7 +1,9 @@
 //! Requests, responses and bodies, as they pass between the protocols and the handlers.
 
 pub mod buffered;
+pub mod media_type;
 mod open_file;
+mod redirect;
 mod request;
 mod response;
 pub mod spool;

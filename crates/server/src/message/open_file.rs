@@ -1,5 +1,5 @@
 //! A file that is sent from the page cache. `sendfile` blocks on a page that is not there, so the
-//! sender asks first, and has a helper read what is missing.
+//! sender asks first, and has the blocking pool read what is missing.
 
 use std::fs::File;
 use std::io::IoSliceMut;
@@ -18,7 +18,7 @@ use rustix::io::{Errno, ReadWriteFlags, preadv2};
 pub const FILE_WINDOW: u64 = 1 << 20;
 /// A range longer than this is never taken to be in the page cache as a whole: a slow client would
 /// outlast the answer.
-const LONGEST_RESIDENT: u64 = 16 << 20;
+const MAX_RESIDENT_BYTES: u64 = 16 << 20;
 /// One page in this many bytes is looked for. The kernel reads and evicts pages in runs.
 const PROBE_STRIDE: usize = 256 * 1024;
 /// How long a file that was found in the page cache is taken to stay there.
@@ -27,20 +27,20 @@ const RESIDENT_FOR_MS: u64 = 250;
 pub struct OpenFile {
     file: Arc<File>,
     len: u64,
-    helpers: Arc<BlockingPool>,
+    pool: Arc<BlockingPool>,
     opened: Instant,
     /// Until when, counted from `opened`, all of it is taken to be in the page cache.
     resident_until_ms: AtomicU64,
-    /// How far helpers have read it from its start, without a gap.
+    /// How far the blocking pool has read it from its start, without a gap.
     read_up_to: AtomicU64,
 }
 
 impl OpenFile {
-    pub fn new(file: File, len: u64, helpers: Arc<BlockingPool>) -> Self {
+    pub fn new(file: File, len: u64, pool: Arc<BlockingPool>) -> Self {
         Self {
             file: Arc::new(file),
             len,
-            helpers,
+            pool,
             opened: Instant::now(),
             resident_until_ms: AtomicU64::new(0),
             read_up_to: AtomicU64::new(0),
@@ -75,13 +75,13 @@ impl OpenFile {
                 }
             }
         };
-        self.helpers.run(read).await;
+        self.pool.run(read).await;
         // Some file systems, overlayfs among them, cannot say what is resident. Having just read
         // the whole file is as good an answer.
         let continues = start == 0 || start == self.read_up_to.load(Ordering::Relaxed);
         self.read_up_to
             .store(if continues { end } else { 0 }, Ordering::Relaxed);
-        if continues && end == self.len && end <= LONGEST_RESIDENT {
+        if continues && end == self.len && end <= MAX_RESIDENT_BYTES {
             self.resident_until_ms
                 .store(self.age_ms() + RESIDENT_FOR_MS, Ordering::Relaxed);
         }
@@ -109,7 +109,7 @@ impl OpenFile {
             .clone()
             .step_by(PROBE_STRIDE)
             .chain(range.end.checked_sub(1));
-        let resident = range.end - range.start <= LONGEST_RESIDENT
+        let resident = range.end - range.start <= MAX_RESIDENT_BYTES
             && probes.all(|offset| read_resident(&self.file, &mut [0], offset).is_ok());
         if resident && *range == (0..self.len) {
             self.resident_until_ms

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater_http::{Refusal, Status};
+use highwater_http::{Method, Refusal, Status};
 
 use super::OpenFile;
 use crate::message::Stream;
@@ -49,6 +49,22 @@ impl Response {
             fields: Bytes::from_static(PLAIN_TEXT),
             body: Body::Bytes(text),
         }
+    }
+
+    /// The answer to a method other than GET or HEAD, where nothing but files is served.
+    pub fn allow_only_reads(method: Method) -> Self {
+        let response = match method {
+            Method::Options => Self {
+                status: Status::NO_CONTENT,
+                fields: Bytes::new(),
+                body: Body::Empty,
+            },
+            _ => Self::refusal(Refusal::new(
+                Status::METHOD_NOT_ALLOWED,
+                "files can only be read",
+            )),
+        };
+        response.with_field("Allow", b"GET, HEAD, OPTIONS")
     }
 
     pub fn is_event_stream(&self) -> bool {

@@ -5,11 +5,10 @@ use highwater_http::{Method, Refusal, Request, Status, path};
 
 use super::path_confusion::{self, TRAVERSAL};
 use crate::config::{Route, Site, Sites, TemplateVariables, host_name};
-use crate::handler::{files, fixed};
 use crate::message::Response;
 
 pub const NO_ROUTE: Refusal = Refusal::new(Status::NOT_FOUND, "no route has this path");
-/// Whoever is in front would take any 2xx for an open tunnel (RFC 9110, section 9.3.6).
+/// A proxy in front of us would take any 2xx response for an open tunnel (RFC 9110, section 9.3.6).
 const NO_TUNNELS: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "CONNECT opens no tunnel here");
 
 /// Where a request has been routed to.
@@ -18,9 +17,9 @@ pub struct Matched<'a> {
     pub route: &'a Route,
     /// Decoded and normalised, after any rewrite. An encoded slash is [`path::ENCODED_SLASH`].
     pub path: &'a [u8],
-    /// The same before any rewrite.
+    /// Decoded and normalised, before any rewrite.
     pub asked_path: &'a [u8],
-    /// As the client wrote it, unless it was rewritten.
+    /// Still percent-encoded: as the client wrote it, or as a rewrite made it.
     pub raw_path: &'a [u8],
     pub query: Option<&'a [u8]>,
 }
@@ -35,7 +34,7 @@ pub struct MatchedBuf {
     has_query: bool,
 }
 
-/// The space that a match borrows.
+/// The buffers that a [`Matched`] borrows. Reusing them spares each request an allocation.
 #[derive(Default)]
 pub struct Paths {
     pub asked: Vec<u8>,
@@ -55,7 +54,7 @@ impl<'a> Matched<'a> {
         if let Err(refusal) = path::decode_keeping_slashes(request.path, &mut paths.asked) {
             paths.asked.clear();
             return Err(match request.path {
-                b"*" => files::answer_other_method(Method::Options),
+                b"*" => Response::allow_only_reads(Method::Options),
                 _ => Response::refusal(refusal),
             });
         }
@@ -84,7 +83,7 @@ impl<'a> Matched<'a> {
             path_confusion::confine(request, &matched, &mut paths.lenient)
                 .map_err(Response::refusal)?;
             if matched.lacks_slash(request) {
-                return Err(files::add_slash(matched.asked_path, request.query));
+                return Err(Response::add_slash(matched.asked_path, request.query));
             }
         }
         Ok(matched)
@@ -146,7 +145,7 @@ impl Paths {
         else {
             return Ok(false);
         };
-        let filling = TemplateVariables {
+        let variables = TemplateVariables {
             host: host_name(request.host),
             path: &self.asked,
             captures,
@@ -154,9 +153,9 @@ impl Paths {
             ..TemplateVariables::default()
         };
         if let Some(status) = rule.status {
-            return Err(fixed::redirect_to(&rule.to, &filling, status));
+            return Err(Response::redirect(&rule.to, &variables, status));
         }
-        rule.to.fill(&filling, &mut self.rewritten_target);
+        rule.to.fill(&variables, &mut self.rewritten_target);
         let (raw_path, _) = split_target(&self.rewritten_target);
         // The `..` at the end of a name becomes a segment if a pattern captures it alone.
         if lenient_path::normalise(raw_path, &mut self.rewritten) == Reading::Traversal {

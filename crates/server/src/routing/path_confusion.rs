@@ -1,7 +1,7 @@
-//! Which guards a request must pass: those of its own route, and of any other that it may reach.
+//! Defends routes against path confusion: an application that reads a path differently from us.
 //!
-//! We read a path in one way, and files are found by that reading. An action may hand it to a
-//! program that reads it in another.
+//! Files are found by our own reading of a path. A back end gets the path as the client wrote it,
+//! so the request must also satisfy every route that a lenient reading could lead to.
 
 use highwater_http::lenient_path::{self, Reading};
 use highwater_http::{Refusal, Request, Status, path};
@@ -12,7 +12,7 @@ use crate::config::{Action, Guards, Route, Site};
 pub const TRAVERSAL: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds a .. segment");
 
 /// Refuses a request whose application could take it for one outside its route, or for one that
-/// another route refuses. `space` is scratch.
+/// another route refuses. `space` is a scratch buffer.
 pub fn confine(
     request: &Request<'_>,
     matched: &Matched<'_>,
@@ -43,7 +43,7 @@ pub fn confine(
     }
 }
 
-/// The guards of the other routes. `space` is scratch.
+/// The guards of the routes, beside its own, that the request could be taken for.
 pub fn other_guards<'a>(
     request: &Request<'_>,
     matched: &Matched<'a>,
@@ -59,8 +59,8 @@ fn other_routes<'a>(
     space: &mut Vec<u8>,
 ) -> Result<Vec<&'a Route>, Refusal> {
     let (site, mut others) = (matched.site, Vec::new());
-    let is_handed_on = matched.route.handler.action.is_some();
-    if is_handed_on {
+    let has_action = matched.route.handler.action.is_some();
+    if has_action {
         reachable(
             site,
             matched.raw_path,
@@ -77,14 +77,14 @@ fn other_routes<'a>(
         let asked = site.route(matched.asked_path);
         // A rewrite away from a path that is refused is how the operator lets it through.
         others.extend(asked.filter(|asked| asked.refusal().is_none()));
-        if is_handed_on {
+        if has_action {
             reachable(site, request.path, asked, space, &mut others)?;
         }
     }
     Ok(others)
 }
 
-/// The path as it is to a program that takes its first segment for something else.
+/// What is left of the path for a program that takes its first segment for a host or a script.
 fn shorter_readings(matched: &Matched<'_>) -> Vec<Vec<u8>> {
     let handler = &matched.route.handler;
     let (raw, prefix, rest) = (matched.raw_path, &*handler.prefix, matched.rest());
@@ -125,7 +125,7 @@ fn after_authority(path: &[u8]) -> Option<&[u8]> {
     Some(&path[host + path[host..].iter().position(is_slash)?..])
 }
 
-/// Adds the guarded routes that some reading of `raw` leads to, beside `own`.
+/// Adds the restricted routes that some reading of `raw` leads to, other than `own`.
 fn reachable<'a>(
     site: &'a Site,
     raw: &[u8],
@@ -142,7 +142,7 @@ fn reachable<'a>(
         let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
         let may_reach = match after(lenient, path) {
             Some([]) => true,
-            // What follows the name of a script is passed to that script.
+            // An exact route for `/setup.php` also covers `/setup.php/x`, which runs that script.
             Some(_) => {
                 !route.is_exact
                     || path
@@ -152,7 +152,7 @@ fn reachable<'a>(
             }
             None => is_open_ended && after(path, lenient).is_some(),
         };
-        // A route within this one has its own guards, which hold if nobody could mistake the path.
+        // An inner route's guards replace these, but only if every program reads the path as its.
         let is_overruled = |own: &Route| {
             std::ptr::eq(own, route)
                 || (!route.is_exact && route.covers(&own.path) && is_plainly_in(raw, own))
@@ -164,12 +164,13 @@ fn reachable<'a>(
     Ok(())
 }
 
-/// What follows these whole segments, in any letter case.
+/// What follows `segments` in `path`, if it begins with them whole, in any letter case.
 fn after<'a>(path: &'a [u8], segments: &[u8]) -> Option<&'a [u8]> {
     let (start, rest) = path.split_at_checked(segments.len())?;
     (start.eq_ignore_ascii_case(segments) && matches!(rest, [] | [b'/', ..])).then_some(rest)
 }
 
+/// Whether `raw` begins with the route's path in its plain or its standard encoded form.
 fn is_plainly_in(raw: &[u8], route: &Route) -> bool {
     route.covers(raw) || {
         let mut encoded = Vec::new();

@@ -43,7 +43,7 @@ pub struct Plan {
 /// What the workers of one process have in common. None of it is locked on a cache hit.
 pub struct SharedPlan {
     plan: Plan,
-    pub(super) files: Arc<files::Shared>,
+    pub(super) files: Arc<files::SharedFiles>,
     pub(super) service: Arc<service::Shared>,
     pub(super) access_log: Option<Sink>,
 }
@@ -77,7 +77,7 @@ impl Plan {
     pub fn share(self, access_log: Option<Sink>) -> Arc<SharedPlan> {
         let shares = self.shares;
         Arc::new(SharedPlan {
-            files: files::Shared::new(
+            files: files::SharedFiles::new(
                 &self.config,
                 shares.workers,
                 shares.cached_files,

@@ -1,4 +1,4 @@
-//! Precompressed neighbours, and compression on the fly.
+//! Precompressed files, and compression on the fly.
 
 use std::collections::HashSet;
 use std::fs;
@@ -9,10 +9,10 @@ use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use crate::harness::*;
 
 on_every_mode![
-    the_neighbour_is_chosen_by_q_value,
+    the_precompressed_file_is_chosen_by_q_value,
     each_coding_has_its_own_etag_and_always_says_vary,
-    an_index_and_a_binary_file_may_have_neighbours_too,
-    text_without_a_neighbour_is_compressed,
+    an_index_and_a_binary_file_may_be_precompressed_too,
+    text_that_is_not_precompressed_is_compressed,
     what_would_not_gain_is_left_alone,
     many_first_requests_for_one_text_all_get_it,
     compressed_copies_follow_the_disk,
@@ -33,7 +33,7 @@ fn precompressed(coding: &str, content: impl AsRef<[u8]>) -> Vec<u8> {
     coded
 }
 
-fn site_with_neighbours() -> Site {
+fn precompressed_site() -> Site {
     let site = Site::new();
     site.write("app.js", prose("plain"));
     for (name, coding) in [
@@ -69,8 +69,8 @@ fn compressed(client: &mut Client, target: &str, coding: &str) -> Reply {
     reply.unwrap()
 }
 
-fn the_neighbour_is_chosen_by_q_value(mode: Mode) {
-    let site = site_with_neighbours();
+fn the_precompressed_file_is_chosen_by_q_value(mode: Mode) {
+    let site = precompressed_site();
     for flags in ["", "--cache off"] {
         let server = mode.serve(&site, flags);
         for (accepted, coding) in [
@@ -104,7 +104,7 @@ fn the_neighbour_is_chosen_by_q_value(mode: Mode) {
 }
 
 fn each_coding_has_its_own_etag_and_always_says_vary(mode: Mode) {
-    let site = site_with_neighbours();
+    let site = precompressed_site();
     let server = mode.serve(site.write("page.html", prose("page")), "--cache on");
     for coding in ["br", "gzip"] {
         compressed(&mut server.connect(), "/page.html", coding);
@@ -141,7 +141,7 @@ fn each_coding_has_its_own_etag_and_always_says_vary(mode: Mode) {
     }
 }
 
-fn an_index_and_a_binary_file_may_have_neighbours_too(mode: Mode) {
+fn an_index_and_a_binary_file_may_be_precompressed_too(mode: Mode) {
     let site = Site::new();
     site.write("index.html", "plain")
         .write("index.html.gz", precompressed("gzip", "plain"));
@@ -161,7 +161,7 @@ fn an_index_and_a_binary_file_may_have_neighbours_too(mode: Mode) {
         .holds(coded);
 }
 
-fn text_without_a_neighbour_is_compressed(mode: Mode) {
+fn text_that_is_not_precompressed_is_compressed(mode: Mode) {
     let (site, text) = (Site::new(), prose("text"));
     let files = [("a.css", 1), ("a.json", 1), ("a.svg", 1), ("large.txt", 50)];
     for (name, repeats) in files {
@@ -233,9 +233,11 @@ fn compressed_copies_follow_the_disk(mode: Mode) {
 
     let built = precompressed("gzip", prose("new"));
     site.write("a.txt.gz", &built);
-    eventually("the neighbour is served", || get().body == built);
+    eventually("the precompressed file is served", || get().body == built);
     fs::remove_file(site.path("a.txt.gz")).unwrap();
-    eventually("the neighbour is forgotten", || get().body != built);
+    eventually("the precompressed file is forgotten", || {
+        get().body != built
+    });
     assert_eq!(decoded(&get()), prose("new"));
 }
 

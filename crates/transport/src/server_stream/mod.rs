@@ -1,7 +1,7 @@
 //! A server's end of a connection: a [`Socket`], with or without TLS.
 //!
-//! Each method promises what the socket's of that name does, and counts plaintext. So a protocol
-//! above is the same code either way. Without TLS a method costs one test more than the socket's.
+//! Each method behaves as the [`Socket`] method of the same name, and counts plaintext bytes. So a
+//! protocol is the same code with and without TLS, and without TLS it pays one branch.
 
 mod opener;
 mod sealer;
@@ -36,7 +36,7 @@ impl ServerStream {
         Self { socket, tls: None }
     }
 
-    /// Goes on under TLS. `reply` is the handshake's last, and `input` is what came after it.
+    /// Switches to TLS. `reply` is the handshake's last flight, and `input` followed the handshake.
     pub fn secure(&mut self, established: Established, mut reply: Outgoing, input: Buffer) {
         let Established { records, alpn } = established;
         let mut sealer = Sealer::default();
@@ -122,7 +122,7 @@ impl ServerStream {
     }
 
     pub fn shutdown(&self) -> io::Result<()> {
-        self.say_farewell();
+        self.send_closing_alert();
         self.socket.shutdown()
     }
 
@@ -142,7 +142,7 @@ impl ServerStream {
         self.tls.as_ref().is_some_and(|tls| test(&tls.borrow()))
     }
 
-    fn say_farewell(&self) {
+    fn send_closing_alert(&self) {
         if let Some(tls) = &self.tls {
             let tls = &mut *tls.borrow_mut();
             tls.sealer.close(&mut tls.records, &self.socket);
@@ -156,7 +156,8 @@ impl Tls {
         socket: &Socket,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<Option<Buffer>>> {
-        // The socket completes its send before it receives, but these would not reach the socket.
+        // `Socket::poll_reply` flushes before it receives, but in these cases it is not called or
+        // does not have all of the data.
         if self.sealer.needs_flush() || self.opener.has_input() || self.opener.is_closed() {
             ready!(self.sealer.poll_flush(&mut self.records, socket, cx))?;
         }
@@ -192,7 +193,7 @@ impl Drop for ServerStream {
     fn drop(&mut self) {
         // A client that has closed would only answer with a reset.
         if self.tls.is_some() && !self.socket.peer_has_closed() {
-            self.say_farewell();
+            self.send_closing_alert();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Turns received records into their data, in the buffer in which they came.
+//! Decrypts received TLS records in place.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use highwater_io::Buffer;
 use crate::tls::{Opened, Records};
 
 pub struct Opener {
-    /// Once opened, this is no more than the start of a record.
+    /// Encrypted input. After [`Self::open`] it holds at most an incomplete record.
     sealed: Buffer,
     state: State,
 }

@@ -1,8 +1,8 @@
-//! Turns a send into records.
+//! Encrypts a send into TLS records.
 //!
-//! A short send is sealed whole, and goes with the turn's batch. A long one is sealed a piece at a
-//! time in the thread's one buffer, and written from there. So a slow reader holds no more than
-//! the rest of one piece.
+//! A short send is sealed whole, and joins the loop's next batch of sends. A long one is sealed a
+//! piece at a time in a thread-local buffer, and written from there. So a slow reader holds no more
+//! than the rest of one piece.
 
 use std::cell::RefCell;
 use std::io::{self, IoSliceMut};
@@ -12,7 +12,7 @@ use highwater_io::{Outgoing, Socket};
 
 use crate::tls::{MAX_PLAINTEXT, Records};
 
-/// With a ticket and an alert, this much still fits the memory that sends are pooled with.
+/// This much, with a session ticket and an alert, still fits a pooled [`Outgoing`].
 const SHORT_SEND: u64 = 15 * 1024;
 const PIECE_RECORDS: usize = 8;
 const PIECE_BYTES: usize = PIECE_RECORDS * MAX_PLAINTEXT;
@@ -29,7 +29,7 @@ pub struct Sealer {
     /// Records that go before the next data.
     first: Vec<u8>,
     sealed_bytes: u64,
-    /// The data in the socket's last send.
+    /// The plaintext bytes in the socket's last send.
     last_bytes: u64,
     has_failed: bool,
 }
@@ -53,7 +53,7 @@ impl Sealer {
         self.sealed_bytes - socket.bytes_unsent().min(self.last_bytes)
     }
 
-    /// Nothing more will be sent, and the client is not told that it has had everything.
+    /// Stops sending, without `close_notify`, so the client can tell that the data is truncated.
     pub fn abandon(&mut self) {
         (self.unsealed, self.has_failed) = (None, true);
     }
@@ -129,8 +129,8 @@ impl Sealer {
         Ok(())
     }
 
-    /// Seals the next piece of `data` at the start of `out`, and says how long it came to. `out`
-    /// is never shortened, so that it need not be cleared again.
+    /// Seals the next piece of `data` at the start of `out`, and returns its sealed length.
+    /// `out` is never shortened, so it need not be zeroed again.
     fn seal(
         &mut self,
         data: &mut Outgoing,
@@ -147,11 +147,11 @@ impl Sealer {
         front.copy_from_slice(&before);
 
         let record_len = MAX_PLAINTEXT + records.overhead();
-        let mut places = body.chunks_mut(record_len);
-        let mut places: [_; PIECE_RECORDS] = std::array::from_fn(|_| {
-            IoSliceMut::new(places.next().map_or(&mut [], |one| records.data_of(one)))
+        let mut slices = body.chunks_mut(record_len);
+        let mut slices: [_; PIECE_RECORDS] = std::array::from_fn(|_| {
+            IoSliceMut::new(slices.next().map_or(&mut [], |one| records.data_of(one)))
         });
-        data.take_into(&mut places[..count])?;
+        data.take_into(&mut slices[..count])?;
         for record in body.chunks_mut(record_len) {
             records.seal(record)?;
         }

@@ -80,8 +80,8 @@ fn parse_name(name: &str) -> io::Result<ServerName<'static>> {
         .map_err(|_| invalid(format!("{name:?} is not a valid name for TLS")))
 }
 
-/// Asks first for AES-128-GCM and X25519. Every server has these, so all that are compared agree
-/// on the same.
+/// Asks first for AES-128-GCM and X25519. Every server has both, so servers that the lab compares
+/// negotiate the same algorithms.
 fn provider() -> crypto::CryptoProvider {
     use crypto::aws_lc_rs::{cipher_suite, default_provider, kx_group};
     let mut provider = default_provider();

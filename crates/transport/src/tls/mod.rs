@@ -1,8 +1,7 @@
 //! TLS, without I/O. This is the only module that knows rustls.
 //!
-//! A client leaves everything to rustls. A server has it make the handshake and derive the keys,
-//! and then frames its own [`Records`], as it would with the kernel's TLS: in place, with no buffer
-//! kept for a connection.
+//! A client leaves everything to rustls. A server uses rustls for the handshake and the keys, and
+//! then encrypts and decrypts its own [`Records`] in place, so a connection keeps no buffer.
 
 mod client;
 mod identity;

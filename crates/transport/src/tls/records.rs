@@ -1,6 +1,6 @@
 //! The records of an established connection (RFC 8446, section 5; RFC 5246, section 6.2).
 //!
-//! Each is sealed or opened where it lies. A sequence number is used once for a key: only
+//! Each is encrypted or decrypted in place. A sequence number is used once for a key: only
 //! [`Direction::next`] gives one out.
 
 use std::io;
@@ -40,25 +40,25 @@ const DECODE_ERROR: Alert = [FATAL, 50];
 /// A `KeyUpdate` but for its last byte, which says whether one is wanted in return.
 const KEY_UPDATE: [u8; 4] = [24, 0, 0, 1];
 
-/// More records than this in a row, with no data in them, are an attempt to keep us busy.
+/// More records than this in a row without data are a denial-of-service attempt.
 const MAX_EMPTY_RECORDS: u8 = 32;
-/// A key is given up this many records short of its limit, which is more than one send seals.
+/// A key is replaced this many records before its limit. No single send seals that many.
 const KEY_RESERVE: u64 = 1024;
 
 pub struct Records {
-    schedule: KernelConnection<ServerConnectionData>,
+    key_schedule: KernelConnection<ServerConnectionData>,
     sending: Direction,
     receiving: Direction,
     is_tls13: bool,
     explicit_nonce: usize,
     /// The sequence number from which the sending key is to be replaced.
     update_at: u64,
-    owes_update: bool,
+    owes_key_update: bool,
     /// The fragments of a `KeyUpdate`.
     message: Vec<u8>,
     empty_records: u8,
     /// The alert with which the connection will end, until it has been written.
-    farewell: Option<Alert>,
+    closing_alert: Option<Alert>,
 }
 
 pub enum Opened {
@@ -76,9 +76,9 @@ struct Direction {
 impl Records {
     pub(super) fn new(
         secrets: ExtractedSecrets,
-        schedule: KernelConnection<ServerConnectionData>,
+        key_schedule: KernelConnection<ServerConnectionData>,
     ) -> io::Result<Self> {
-        let (is_tls13, suite) = match schedule.negotiated_cipher_suite() {
+        let (is_tls13, suite) = match key_schedule.negotiated_cipher_suite() {
             SupportedCipherSuite::Tls13(suite) => (true, &suite.common),
             SupportedCipherSuite::Tls12(suite) => (false, &suite.common),
         };
@@ -89,11 +89,11 @@ impl Records {
             is_tls13,
             explicit_nonce: if is_implicit { 0 } else { EXPLICIT_NONCE },
             update_at: suite.confidentiality_limit - KEY_RESERVE,
-            owes_update: false,
+            owes_key_update: false,
             message: Vec::new(),
             empty_records: 0,
-            farewell: Some(CLOSE_NOTIFY),
-            schedule,
+            closing_alert: Some(CLOSE_NOTIFY),
+            key_schedule,
         })
     }
 
@@ -102,7 +102,7 @@ impl Records {
         whole_len(bytes).map_err(|_| invalid("not a TLS record"))
     }
 
-    /// The same after the handshake, where a bad header earns an alert.
+    /// As [`Self::first_len`], after the handshake. A bad header sets the closing alert.
     #[inline]
     pub fn next_len(&mut self, bytes: &[u8]) -> io::Result<Option<usize>> {
         whole_len(bytes).map_err(|alert| self.refuse(alert))
@@ -134,23 +134,23 @@ impl Records {
     /// Comes before each batch of data: replaces the sending key, if that is due.
     #[inline]
     pub fn prepare(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
-        if self.farewell.is_none() {
+        if self.closing_alert.is_none() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        if self.owes_update || self.sending.sequence >= self.update_at {
+        if self.owes_key_update || self.sending.sequence >= self.update_at {
             if !self.is_tls13 {
                 return Err(invalid("the key is used up, and TLS 1.2 cannot replace it"));
             }
             self.write(HANDSHAKE, &[&KEY_UPDATE[..], &[0]].concat(), out)?;
-            self.sending = Direction::new(self.schedule.update_tx_secret().map_err(invalid)?)?;
-            self.owes_update = false;
+            self.sending = Direction::new(self.key_schedule.update_tx_secret().map_err(invalid)?)?;
+            self.owes_key_update = false;
         }
         Ok(())
     }
 
     /// Adds the last record, once: `close_notify`, or the alert for a record that was refused.
     pub fn close(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
-        match self.farewell.take() {
+        match self.closing_alert.take() {
             Some(alert) => self.write(ALERT, &alert, out),
             None => Ok(()),
         }
@@ -171,7 +171,7 @@ impl Records {
 
     #[cold]
     fn refuse(&mut self, alert: Alert) -> io::Error {
-        self.farewell = self.farewell.map(|_| alert);
+        self.closing_alert = self.closing_alert.map(|_| alert);
         invalid("the client sent a bad TLS record, or an alert")
     }
 
@@ -192,12 +192,12 @@ impl Records {
         let (text, tag) = rest.split_at_mut(rest.len() - TAG);
         front[..HEADER].copy_from_slice(&outer);
         front[HEADER..].copy_from_slice(&nonce[NONCE_LEN - self.explicit_nonce..]);
-        let older = tls12_associated(sequence, &outer, text.len());
+        let tls12_aad = tls12_associated(sequence, &outer, text.len());
         let associated: &[u8] = if self.is_tls13 {
             text[text.len() - 1] = kind;
             &outer
         } else {
-            &older
+            &tls12_aad
         };
         let nonce = Nonce::assume_unique_for_key(nonce);
         let made =
@@ -206,7 +206,7 @@ impl Records {
         Ok(())
     }
 
-    /// The record's kind and where its content lies, or the alert that it deserves.
+    /// The record's kind and where its content lies, or the alert to send.
     fn decrypt(&mut self, record: &mut [u8]) -> Result<(u8, Range<usize>), Alert> {
         let start = HEADER + self.explicit_nonce;
         let len = (record.len().checked_sub(start + TAG)).ok_or(BAD_RECORD_MAC)?;
@@ -218,8 +218,8 @@ impl Records {
         }
         let (sequence, mut nonce) = self.receiving.next();
         nonce[NONCE_LEN - self.explicit_nonce..].copy_from_slice(&front[HEADER..]);
-        let older = tls12_associated(sequence, front, len);
-        let associated: &[u8] = if self.is_tls13 { front } else { &older };
+        let tls12_aad = tls12_associated(sequence, front, len);
+        let associated: &[u8] = if self.is_tls13 { front } else { &tls12_aad };
         let nonce = Nonce::assume_unique_for_key(nonce);
         let text = (self.receiving.key).open_in_place(nonce, Aad::from(associated), sealed);
         let text = text.map_err(|_| BAD_RECORD_MAC)?;
@@ -242,7 +242,7 @@ impl Records {
             (DATA, []) | (ALERT, [WARNING, USER_CANCELED]) => {}
             (ALERT, &[level, _]) if self.is_tls13 || level == FATAL => {
                 // Nothing may be sent after it, not even an alert (RFC 8446, section 6).
-                self.farewell = None;
+                self.closing_alert = None;
                 return Err(UNEXPECTED_MESSAGE);
             }
             (ALERT, [_] | [_, _, _, ..]) => return Err(DECODE_ERROR),
@@ -256,14 +256,14 @@ impl Records {
     fn on_key_update(&mut self, fragment: &[u8]) -> Result<(), Alert> {
         self.message.extend_from_slice(fragment);
         match self.message.strip_prefix(&KEY_UPDATE) {
-            Some(&[wants_one @ (0 | 1)]) => self.owes_update |= wants_one == 1,
+            Some(&[wants_one @ (0 | 1)]) => self.owes_key_update |= wants_one == 1,
             Some([_]) => return Err(ILLEGAL_PARAMETER),
             _ if KEY_UPDATE.starts_with(&self.message) => return Ok(()),
             None if self.message[0] == KEY_UPDATE[0] => return Err(DECODE_ERROR),
             _ => return Err(UNEXPECTED_MESSAGE),
         }
         self.message.clear();
-        let next = self.schedule.update_rx_secret().map_err(invalid);
+        let next = self.key_schedule.update_rx_secret().map_err(invalid);
         self.receiving = (next.and_then(Direction::new)).map_err(|_| UNEXPECTED_MESSAGE)?;
         Ok(())
     }
@@ -318,7 +318,8 @@ fn header(kind: u8, len: usize) -> [u8; HEADER] {
     [kind, 3, 3, high, low]
 }
 
-/// The record's own kind and version, with the length of its text.
+/// The additional data of a TLS 1.2 record: its sequence number, type, version and plaintext
+/// length.
 #[inline]
 fn tls12_associated(sequence: u64, header: &[u8], len: usize) -> [u8; 8 + HEADER] {
     let mut associated = [0; 8 + HEADER];

@@ -16,10 +16,10 @@ use super::{Identity, Protocol, Records, Tickets, invalid};
 
 /// The protocol of an authority that checks a challenge (RFC 8737).
 const ACME_ALPN: &[u8] = b"acme-tls/1";
-/// The most that the fragments of one message may take.
+/// The most that the fragments of one handshake message may take.
 const MAX_HELD_BYTES: usize = 80 * 1024;
 
-/// What a client asks for.
+/// What a ClientHello asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Hello<'a> {
     /// By SNI, in lower case.
@@ -28,6 +28,7 @@ pub struct Hello<'a> {
     pub is_challenge: bool,
 }
 
+/// Chooses the certificate for a handshake.
 pub trait CertificateResolver: fmt::Debug + Send + Sync + 'static {
     /// `None` refuses the handshake.
     fn resolve(&self, hello: Hello<'_>) -> Option<Identity>;
@@ -44,7 +45,7 @@ pub struct Handshake {
     flights: u8,
 }
 
-/// What a finished handshake leaves.
+/// The keys and the protocol that a handshake agreed on.
 pub struct Established {
     pub(crate) records: Records,
     pub(crate) alpn: Option<Protocol>,
@@ -71,7 +72,7 @@ impl Server {
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(Resolver(resolver)));
         let names = protocols.iter().map(|protocol| protocol.alpn());
-        // rustls refuses a client with whom it has no name in common.
+        // rustls refuses a client that offers none of these ALPN names.
         let names = names.chain([&b"http/1.0"[..], ACME_ALPN]);
         config.alpn_protocols = names.map(<[u8]>::to_vec).collect();
         config.ticketer = tickets;
@@ -91,7 +92,7 @@ impl Server {
 }
 
 impl Handshake {
-    /// Whether the next step may take a signature.
+    /// Whether the next message is a ClientHello, whose answer may need an expensive signature.
     pub fn awaits_hello(&self) -> bool {
         let has_retried =
             self.connection.handshake_kind() == Some(HandshakeKind::FullWithHelloRetryRequest);
@@ -130,9 +131,9 @@ impl Handshake {
             .alpn_protocol()
             .map(|name| Protocol::agreed(Some(name)));
         let kept = self.connection.dangerous_into_kernel_connection();
-        let (secrets, schedule) = kept.map_err(invalid)?;
+        let (secrets, key_schedule) = kept.map_err(invalid)?;
         Ok(Established {
-            records: Records::new(secrets, schedule)?,
+            records: Records::new(secrets, key_schedule)?,
             alpn,
         })
     }

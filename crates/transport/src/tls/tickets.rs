@@ -23,7 +23,7 @@ pub struct Tickets {
 struct Keys {
     period: u64,
     secret: [u8; 32],
-    present: LessSafeKey,
+    current: LessSafeKey,
     previous: Option<LessSafeKey>,
 }
 
@@ -33,7 +33,7 @@ impl Default for Tickets {
         rand::fill(&mut secret).expect("the system has randomness");
         let keys = Keys {
             period: 0,
-            present: key_of(&secret),
+            current: key_of(&secret),
             previous: None,
             secret,
         };
@@ -52,7 +52,7 @@ impl Tickets {
             let secret = derive(&keys.secret, b"next");
             *keys = Arc::new(Keys {
                 period: keys.period + 1,
-                present: key_of(&secret),
+                current: key_of(&secret),
                 previous: Some(key_of(&keys.secret)),
                 secret,
             });
@@ -62,12 +62,12 @@ impl Tickets {
 }
 
 impl Keys {
-    /// The cipher is one that a repeat of a random nonce does not break.
+    /// AES-GCM-SIV stays safe if a random nonce repeats.
     fn seal(&self, session: &[u8]) -> Option<Vec<u8>> {
         let mut nonce = [0; NONCE_LEN];
         rand::fill(&mut nonce).ok()?;
         let (mut ticket, once) = (session.to_vec(), Nonce::assume_unique_for_key(nonce));
-        (self.present)
+        (self.current)
             .seal_in_place_append_tag(once, Aad::empty(), &mut ticket)
             .ok()?;
         ticket.extend_from_slice(&nonce);
@@ -76,7 +76,7 @@ impl Keys {
 
     fn open(&self, ticket: &[u8]) -> Option<Vec<u8>> {
         let (sealed, nonce) = ticket.split_last_chunk()?;
-        let mut keys = std::iter::once(&self.present).chain(&self.previous);
+        let mut keys = std::iter::once(&self.current).chain(&self.previous);
         keys.find_map(|key| {
             let (mut session, nonce) = (sealed.to_vec(), Nonce::assume_unique_for_key(*nonce));
             let opened = key.open_in_place(nonce, Aad::empty(), &mut session).ok()?;

@@ -11,7 +11,7 @@ use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::{invalid, pem};
 
-/// Which servers a client believes.
+/// Which server certificates a client trusts.
 #[derive(Clone, Copy, Debug)]
 pub enum Trust<'a> {
     /// Those that the system's authorities vouch for.
@@ -26,8 +26,8 @@ pub enum Trust<'a> {
 pub struct Verifier {
     /// Absent for [`Trust::Anyone`].
     chains: Option<Arc<WebPkiServerVerifier>>,
-    /// `openssl req -x509` marks a self-signed certificate as an authority, which the usual
-    /// checks refuse from a server. One that the user named is taken on its name alone.
+    /// `openssl req -x509` marks a self-signed certificate as an authority, which the usual checks
+    /// refuse from a server. Such a certificate from [`Trust::Pem`] has only its name checked.
     pinned: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -36,7 +36,7 @@ impl Verifier {
     pub fn new(trust: Trust, provider: &Arc<crypto::CryptoProvider>) -> io::Result<Self> {
         let algorithms = provider.signature_verification_algorithms;
         let mut roots = RootCertStore::empty();
-        let (pinned, lacking) = match trust {
+        let (pinned, if_empty) = match trust {
             Trust::Anyone => {
                 return Ok(Self {
                     chains: None,
@@ -55,7 +55,7 @@ impl Verifier {
             }
         };
         let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-        let chains = Some(chains.build().map_err(|_| invalid(lacking))?);
+        let chains = Some(chains.build().map_err(|_| invalid(if_empty))?);
         Ok(Self {
             chains,
             pinned,

@@ -1,7 +1,8 @@
 //! Signals under light load and `poll` under heavy load, as Provos and Lever proposed.
 //!
-//! Both work from one interest set, so a switch rebuilds nothing. Signals give way when their
-//! queue overflows or stays occupied, and return only after a calm spell.
+//! Both work from one interest set, so a switch rebuilds nothing. The driver switches to `poll`
+//! when the signal queue overflows or stays occupied, and back after [`MIN_QUIET_TIME`] of light
+//! load.
 
 use std::io;
 use std::os::fd::RawFd;
@@ -10,16 +11,16 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use super::Poller;
-use super::rtsig::{Rtsig, Taken};
+use super::rtsig::{Rtsig, SignalBatch};
 use crate::driver::slot::{Events, Interest, Token};
 use crate::meter::{self, Count};
 
 /// Polling begins when this many signals have been taken without finding the queue empty.
-const LONG_BACKLOG: usize = 64;
+const MAX_SIGNAL_BACKLOG: usize = 64;
 /// A poll that finds this many events has done better than as many signals would have.
 const BUSY_POLL: usize = 8;
 /// Signals return after this long without a busy turn, so there are at most 20 switches a second.
-const CALM: Duration = Duration::from_millis(100);
+const MIN_QUIET_TIME: Duration = Duration::from_millis(100);
 
 pub struct Hybrid {
     rtsig: Rtsig,
@@ -52,8 +53,9 @@ impl Hybrid {
         } else {
             timeout
         };
-        if let Taken::Signals { count, maybe_more } = self.rtsig.take_signals(timeout, events)?
-            && backlog + count < LONG_BACKLOG
+        if let SignalBatch::Signals { count, maybe_more } =
+            self.rtsig.take_signals(timeout, events)?
+            && backlog + count < MAX_SIGNAL_BACKLOG
         {
             let backlog = if maybe_more { backlog + count } else { 0 };
             return Ok(Mode::Signals { backlog });
@@ -61,7 +63,7 @@ impl Hybrid {
         meter::add(Count::HybridSwitches, 1);
         self.rtsig.suspend();
         Ok(Mode::Polling {
-            until: Instant::now() + CALM,
+            until: Instant::now() + MIN_QUIET_TIME,
         })
     }
 
@@ -76,7 +78,7 @@ impl Hybrid {
         self.rtsig.poll_all(Some(sleep), events)?;
         let has_work_left = timeout == Some(Duration::ZERO);
         if has_work_left || events.len() >= BUSY_POLL {
-            let until = Instant::now() + CALM;
+            let until = Instant::now() + MIN_QUIET_TIME;
             return Ok(Mode::Polling { until });
         }
         if !left.is_zero() {

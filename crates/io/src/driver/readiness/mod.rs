@@ -1,7 +1,7 @@
 //! The backend for mechanisms that only say when a system call may succeed.
 //!
-//! Interest, once given, stays for as long as it costs nothing. A mechanism that repeats its
-//! reports loses it when nobody acts on them, or the loop would never sleep.
+//! A descriptor stays registered for as long as that costs nothing. With a level-triggered
+//! mechanism it is removed when no task acts on its events, or the loop would never sleep.
 
 mod epoll;
 mod hybrid;
@@ -48,7 +48,7 @@ pub trait Poller {
     /// Says that other loops may watch the same open file, before its first update.
     fn share(&mut self, _fd: RawFd) {}
 
-    /// Whether `fd` is reported by every wait while it is ready, and not only when it becomes so.
+    /// Whether `fd` is level-triggered: reported by every wait while it is ready.
     fn repeats(&self, fd: RawFd) -> bool;
 
     fn wait(
@@ -134,7 +134,7 @@ impl<P: Poller> Backend for Readiness<P> {
     fn forget(&mut self, slot: &mut Slot) {
         let old = std::mem::take(&mut slot.armed);
         if old != Interest::NONE {
-            // Events that still come name a generation that has passed.
+            // If this fails, later events carry the slot's old generation and are ignored.
             let _ = self.poller.update(slot.fd, slot.token, old, Interest::NONE);
         }
     }

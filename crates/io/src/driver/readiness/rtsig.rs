@@ -1,8 +1,8 @@
 //! POSIX real-time signals: the kernel queues one for each thing that happens on a socket.
 //!
-//! Signals say nothing of what was so before they were asked for, or of what happened while their
-//! queue was full. `poll` covers both, from an array that is kept up all the time. A signal may
-//! also have outlived its descriptor: then it costs a call that would block, and no more.
+//! Signals do not report a socket that was ready before it subscribed, or events that came while
+//! the queue was full. `poll` covers both, from an array that is always kept up to date. A signal
+//! may also have outlived its descriptor: then it costs a call that would block, and no more.
 
 use std::collections::HashSet;
 use std::io;
@@ -23,17 +23,17 @@ pub struct Rtsig {
     signals: Vec<Signal>,
     /// Everything that is watched.
     all: Poll,
-    /// What the next wait polls: the queue, whatever sends no signals, and `doubtful`.
+    /// What the next wait polls: the queue, whatever sends no signals, and `poll_once`.
     polled: Poll,
     /// To be polled once.
-    doubtful: Vec<RawFd>,
+    poll_once: Vec<RawFd>,
     subscribed: HashSet<RawFd>,
     /// An open file signals to one thread, so those that other loops watch too are polled.
     shared: HashSet<RawFd>,
 }
 
-/// What one look at the queue found.
-pub enum Taken {
+/// The result of one read of the signal queue.
+pub enum SignalBatch {
     Signals { count: usize, maybe_more: bool },
     Overflow,
 }
@@ -48,7 +48,7 @@ impl Rtsig {
             signals: Vec::new(),
             all: Poll::default(),
             polled,
-            doubtful: Vec::new(),
+            poll_once: Vec::new(),
             subscribed: HashSet::new(),
             shared: HashSet::new(),
         })
@@ -59,8 +59,8 @@ impl Rtsig {
         &mut self,
         mut timeout: Option<Duration>,
         events: &mut Vec<(Token, Events)>,
-    ) -> io::Result<Taken> {
-        if !self.doubtful.is_empty() || self.polled.descriptors().len() > 1 {
+    ) -> io::Result<SignalBatch> {
+        if !self.poll_once.is_empty() || self.polled.descriptors().len() > 1 {
             self.poll_some(timeout, events)?;
             timeout = AT_ONCE;
         }
@@ -69,17 +69,17 @@ impl Rtsig {
         for signal in self.signals.drain(..) {
             let Signal::Io(fd, happened) = signal else {
                 meter::add(Count::SignalOverflows, 1);
-                return Ok(Taken::Overflow);
+                return Ok(SignalBatch::Overflow);
             };
             match self.all.get(fd) {
-                // Believed of the wrong socket, a hang-up would do harm.
-                Some(_) if happened.hung_up() => self.doubtful.push(fd),
+                // The signal may be for an earlier owner of this descriptor, so confirm a hang-up.
+                Some(_) if happened.hung_up() => self.poll_once.push(fd),
                 Some((token, _)) => events.push((token, happened)),
                 None => {}
             }
         }
         let maybe_more = count == self.queue.batch();
-        Ok(Taken::Signals { count, maybe_more })
+        Ok(SignalBatch::Signals { count, maybe_more })
     }
 
     /// Discards signals from now on. [`Self::poll_all`] has to stand in for them.
@@ -92,7 +92,7 @@ impl Rtsig {
         timeout: Option<Duration>,
         events: &mut Vec<(Token, Events)>,
     ) -> io::Result<()> {
-        self.doubtful.clear();
+        self.poll_once.clear();
         self.all.wait(timeout, events)
     }
 
@@ -125,7 +125,7 @@ impl Rtsig {
         timeout: Option<Duration>,
         events: &mut Vec<(Token, Events)>,
     ) -> io::Result<()> {
-        let mut once = std::mem::take(&mut self.doubtful);
+        let mut once = std::mem::take(&mut self.poll_once);
         once.iter().for_each(|&fd| self.route(fd));
         once.retain(|fd| self.subscribed.contains(fd));
         for &fd in &once {
@@ -135,7 +135,7 @@ impl Rtsig {
         let outcome = self.polled.wait(timeout, events);
         events.retain(|&(token, _)| token != Token::nobody());
         once.drain(..).for_each(|fd| self.polled.remove(fd));
-        self.doubtful = once;
+        self.poll_once = once;
         outcome
     }
 
@@ -159,7 +159,7 @@ impl Poller for Rtsig {
         self.all.set(fd, token, new);
         match self.polled.get(fd) {
             Some(_) => self.polled.set(fd, token, new),
-            None => self.doubtful.push(fd),
+            None => self.poll_once.push(fd),
         }
         Ok(())
     }
@@ -183,7 +183,7 @@ impl Poller for Rtsig {
         timeout: Option<Duration>,
         events: &mut Vec<(Token, Events)>,
     ) -> io::Result<()> {
-        if let Taken::Overflow = self.take_signals(timeout, events)? {
+        if let SignalBatch::Overflow = self.take_signals(timeout, events)? {
             self.suspend();
             self.resume(events)?;
         }

@@ -45,7 +45,7 @@ impl Sets {
 }
 
 impl Poller for Select {
-    /// A hang-up or an error only shows as readiness.
+    /// `select` reports a hang-up or an error only as readiness.
     const EXACT: bool = false;
 
     fn update(&mut self, fd: RawFd, token: Token, _: Interest, new: Interest) -> Result<(), Errno> {

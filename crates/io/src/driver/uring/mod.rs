@@ -1,9 +1,9 @@
 //! The io_uring backend: one `io_uring_enter` carries all of a turn's receives, sends and closes.
 //!
 //! A send is submitted with `MSG_DONTWAIT`, so the kernel is done with its memory when the enter
-//! returns, and it posts a completion only if it fell short. What is left of it then goes the
-//! direct way. With a polling thread an enter proves nothing, so every send posts its completion.
-//! Descriptors are ordinary ones, which keeps `sendfile` and `TCP_INFO` usable.
+//! returns, and it posts a completion only if it fell short. What is left of it is then sent by
+//! plain system calls. With a polling thread an enter proves nothing, so every send posts its
+//! completion. Descriptors are ordinary ones, which keeps `sendfile` and `TCP_INFO` usable.
 
 pub(crate) mod provided;
 pub(crate) mod ring;
@@ -26,9 +26,9 @@ use ring::{Completion, Ring};
 /// `IORING_RECVSEND_POLL_FIRST`: skip the attempt that would find nothing.
 const POLL_FIRST: u16 = 1;
 
-/// A longer send goes the direct way, at once: its copy dwarfs a system call, and bytes that were
-/// just received are still in the processor's cache.
-const LONGEST_BATCHED_SEND: usize = 48 * 1024;
+/// A longer send is a plain system call, made at once: its copy dwarfs a system call, and bytes
+/// that were just received are still in the processor's cache.
+const MAX_BATCHED_SEND_BYTES: usize = 48 * 1024;
 
 #[derive(Clone, Copy)]
 enum Operation {
@@ -37,7 +37,7 @@ enum Operation {
     PollRead,
     PollWrite,
     /// A close or a cancel, whose result changes nothing.
-    Unwatched,
+    Ignored,
 }
 
 impl Operation {
@@ -54,7 +54,7 @@ impl Operation {
         ];
         ALL.get((tag >> Token::SPARE_SHIFT) as usize)
             .copied()
-            .unwrap_or(Self::Unwatched)
+            .unwrap_or(Self::Ignored)
     }
 }
 
@@ -101,7 +101,7 @@ impl Uring {
                 slot.armed.write = false;
                 slot.on_events(poll_events(result));
             }
-            Operation::Unwatched => {}
+            Operation::Ignored => {}
         }
     }
 
@@ -136,7 +136,7 @@ impl Uring {
         slot.wake_reader();
     }
 
-    /// Asks again for no more than can be served, or a crowd would fail together turn after turn.
+    /// Resubmits only as many receives as there are buffers, or the rest would fail in every turn.
     fn feed_starved(&mut self, slots: &mut Slots) {
         for _ in 0..provided::COUNT {
             let Some(token) = self.starved.pop_front() else {
@@ -156,7 +156,7 @@ impl Uring {
         // SAFETY: a cancel points to no memory.
         unsafe {
             self.ring
-                .push(entry.user_data(Operation::Unwatched.tag(token)))
+                .push(entry.user_data(Operation::Ignored.tag(token)))
         };
     }
 
@@ -208,7 +208,7 @@ impl Backend for Uring {
         let entry = if slot.receives == Receives::Multishot {
             opcode::RecvMulti::new(Fd(slot.fd), provided::GROUP).build()
         } else {
-            // A socket that has just sent has no answer yet.
+            // A socket that has just sent has no input yet, so the kernel polls before it tries.
             opcode::Recv::new(Fd(slot.fd), std::ptr::null_mut(), 0)
                 .buf_group(provided::GROUP)
                 .ioprio(if slot.send_submitted { POLL_FIRST } else { 0 })
@@ -228,7 +228,7 @@ impl Backend for Uring {
             return;
         };
         let memory = outgoing.gather();
-        if memory.len as u64 != outgoing.len() || memory.len > LONGEST_BATCHED_SEND {
+        if memory.len as u64 != outgoing.len() || memory.len > MAX_BATCHED_SEND_BYTES {
             return;
         }
         // With `MSG_WAITALL` a short send counts as a failure, and so posts its completion.
@@ -252,7 +252,7 @@ impl Backend for Uring {
         unsafe { self.ring.push(entry) };
     }
 
-    fn hurry(&mut self) {
+    fn skip_next_sleep(&mut self) {
         self.hurried |= !self.ring.is_polled();
     }
 
@@ -276,7 +276,7 @@ impl Backend for Uring {
         // SAFETY: a close points to no memory, and the slot gives up the descriptor that it owns.
         unsafe {
             self.ring
-                .push(entry.user_data(Operation::Unwatched.tag(slot.token)))
+                .push(entry.user_data(Operation::Ignored.tag(slot.token)))
         };
     }
 

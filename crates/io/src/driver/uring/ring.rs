@@ -17,8 +17,8 @@ const SIZES: [u32; 2] = [512, 32];
 const POLLER_IDLE_MS: u32 = 2;
 /// The kernel runs about twenty deferred completions in an enter. The rest would be a queue that
 /// the loop cannot see, so it enters again for them, until it has this many or this much data.
-const MOST_COMPLETIONS: usize = 4096;
-const MOST_BYTES: usize = 512 * 1024;
+const MAX_COMPLETIONS: usize = 4096;
+const MAX_RECEIVED_BYTES: usize = 512 * 1024;
 
 pub struct Completion {
     pub tag: u64,
@@ -90,7 +90,7 @@ impl Ring {
             })?;
             let taken_before = completions.len();
             bytes += self.reap(completions);
-            let has_room = completions.len() < MOST_COMPLETIONS && bytes < MOST_BYTES;
+            let has_room = completions.len() < MAX_COMPLETIONS && bytes < MAX_RECEIVED_BYTES;
             let wants_more =
                 has_room && completions.len() > taken_before && self.ring.submission().taskrun();
             if !(self.refill() || wants_more) {
@@ -153,7 +153,7 @@ impl Ring {
                 return Ok(());
             }
         }
-        // Or a sleeping server shows as waiting for a disk.
+        // Without this flag, an idle server's sleep is accounted as iowait.
         flags.set(
             EnterFlags::NO_IOWAIT,
             self.ring.params().is_feature_no_iowait(),

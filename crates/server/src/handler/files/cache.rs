@@ -1,7 +1,8 @@
 //! One worker's resources, by root and path, within a budget of memory and of descriptors.
 //!
-//! A resource is checked against the disk when it is asked for, at most once in a short epoch. So a
-//! change shows within one epoch, on any file system, and an idle server does nothing.
+//! A resource is checked against the disk when it is asked for, at most once in
+//! [`REVALIDATE_AFTER`]. So a change shows within that time, on any file system, and an idle server
+//! does nothing.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::disk::{EPOCH, Miss, Roots, Wait};
+use super::disk::{Miss, REVALIDATE_AFTER, RootCache, Wait};
 use super::resource::Resource;
 use crate::config;
 
@@ -18,7 +19,7 @@ use crate::config;
 const OPEN_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Size {
+pub struct Usage {
     pub bytes: u64,
     pub descriptors: usize,
 }
@@ -44,34 +45,34 @@ impl<'a> Key<'a> {
 }
 
 struct Entry {
-    /// `None` once it was found stale. The entry stays until the hand reaches it.
+    /// `None` once it was found stale. The entry stays until eviction reaches it.
     resource: Option<Rc<Resource>>,
-    size: Size,
+    size: Usage,
     checked_at: Instant,
     used: bool,
 }
 
 pub struct Cache {
     entries: HashMap<Rc<[u8]>, Entry>,
-    /// Every key, once, in the order in which the clock's hand meets them.
+    /// Every key, once, in the order in which CLOCK eviction visits them.
     hand: VecDeque<Rc<[u8]>>,
-    size: Size,
-    limits: Size,
-    pub roots: Roots,
+    size: Usage,
+    limits: Usage,
+    pub roots: RootCache,
     own: Weak<RefCell<Self>>,
     /// Whether a task is watching for open files that nobody asks for.
     is_swept: bool,
 }
 
 impl Cache {
-    pub fn new(limits: Size) -> Rc<RefCell<Self>> {
+    pub fn new(limits: Usage) -> Rc<RefCell<Self>> {
         Rc::new_cyclic(|own| {
             RefCell::new(Self {
                 entries: HashMap::default(),
                 hand: VecDeque::new(),
-                size: Size::default(),
+                size: Usage::default(),
                 limits,
-                roots: Roots::default(),
+                roots: RootCache::default(),
                 own: Weak::clone(own),
                 is_swept: false,
             })
@@ -87,13 +88,16 @@ impl Cache {
         let Some(resource) = &entry.resource else {
             return Ok(None);
         };
-        if highwater_io::now() >= entry.checked_at + EPOCH {
+        if highwater_io::now() >= entry.checked_at + REVALIDATE_AFTER {
             let root = self.roots.get(root);
-            if !resource.stamps.still_hold(&root, key.path(), Wait::Never)? {
+            if !resource
+                .stamps
+                .are_current(&root, key.path(), Wait::Never)?
+            {
                 self.empty(key.0);
                 return Ok(None);
             }
-            // The check is only as fresh as the root that it went through.
+            // The root's descriptor may be older than now, and the check is no fresher than it.
             entry.checked_at = root.as_of;
         }
         entry.used = true;
@@ -146,10 +150,10 @@ impl Cache {
         self.limits.descriptors = descriptors;
     }
 
-    /// Lets go of a stale resource. The bare entry still counts, so that such entries are bounded.
+    /// Drops a stale resource. Its empty entry still counts against the budget, which bounds them.
     fn empty(&mut self, key: &[u8]) {
         if let Some(entry) = self.entries.get_mut(key) {
-            let bare = Size {
+            let bare = Usage {
                 bytes: (size_of::<Entry>() + key.len()) as u64,
                 descriptors: 0,
             };
@@ -183,7 +187,7 @@ impl Cache {
     }
 }
 
-/// Runs for as long as the cache holds a file open.
+/// Closes files that nobody asks for. It runs for as long as the cache holds one open.
 async fn sweep(cache: Weak<RefCell<Cache>>) {
     loop {
         let began = highwater_io::now();
@@ -204,7 +208,7 @@ async fn sweep(cache: Weak<RefCell<Cache>>) {
     }
 }
 
-impl Size {
+impl Usage {
     fn add(&mut self, other: Self) {
         self.bytes += other.bytes;
         self.descriptors += other.descriptors;

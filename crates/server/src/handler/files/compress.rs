@@ -1,5 +1,5 @@
-//! Compresses text that has no precompressed neighbour: once for each worker, on a helper, however
-//! many requests ask at the same time.
+//! Compresses text that has no precompressed file: once for each worker, on the blocking pool,
+//! however many requests ask at the same time.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -15,7 +15,7 @@ use std::time::Duration;
 use highwater_http::coding::Coding;
 use highwater_io::task::{self, TaskId};
 
-use super::Shared;
+use super::SharedFiles;
 use super::cache::Cache;
 use super::disk::Stamp;
 use super::entity::Content;
@@ -23,19 +23,20 @@ use super::resource::Resource;
 
 pub const CODINGS: [Coding; 2] = [Coding::Brotli, Coding::Gzip];
 
-/// Below this the added field outweighs the gain, and above it the work takes seconds.
+/// Below this range `Content-Encoding` outweighs the saving, and above it compressing takes
+/// seconds.
 const SIZES: RangeInclusive<u64> = 256..=8 << 20;
 /// A request waits this long for its compression, and then takes the plain file.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 /// With this many compressions unfinished, requests take the plain file and start no more.
-const MOST_QUEUED: usize = 64;
+const MAX_QUEUED: usize = 64;
 
 /// The compressions of one resource that are under way, and the tasks that wait for them.
 #[derive(Default)]
-pub struct Waiting(RefCell<Vec<(Coding, Vec<TaskId>)>>);
+pub struct Compressions(RefCell<Vec<(Coding, Vec<TaskId>)>>);
 
 /// Compression pays only if the cache can keep the result.
-pub fn is_worthwhile(len: u64, shared: &Shared) -> bool {
+pub fn is_worthwhile(len: u64, shared: &SharedFiles) -> bool {
     SIZES.contains(&len) && len <= shared.cache_limits.bytes / 2
 }
 
@@ -43,14 +44,14 @@ pub fn is_worthwhile(len: u64, shared: &Shared) -> bool {
 pub async fn finish(
     resource: &Rc<Resource>,
     coding: Coding,
-    shared: &Arc<Shared>,
+    shared: &Arc<SharedFiles>,
     cache: &Rc<RefCell<Cache>>,
 ) {
     {
         let mut under_way = resource.compressions.0.borrow_mut();
         if let Some((_, waiting)) = under_way.iter_mut().find(|(other, _)| *other == coding) {
             waiting.push(task::current());
-        } else if shared.compressions.load(Ordering::Relaxed) < MOST_QUEUED {
+        } else if shared.compressions.load(Ordering::Relaxed) < MAX_QUEUED {
             shared.compressions.fetch_add(1, Ordering::Relaxed);
             under_way.push((coding, vec![task::current()]));
             // A task of its own, since the request that started it may give up.
@@ -71,13 +72,13 @@ pub async fn finish(
             Poll::Pending
         }
     });
-    highwater_io::timeout_at(highwater_io::now() + PATIENCE, settled).await;
+    highwater_io::timeout_at(highwater_io::now() + MAX_WAIT, settled).await;
 }
 
 async fn run(
     resource: Rc<Resource>,
     coding: Coding,
-    shared: Arc<Shared>,
+    shared: Arc<SharedFiles>,
     cache: Rc<RefCell<Cache>>,
 ) {
     let (content, stamp) = (resource.plain.content.clone(), resource.stamps.file);

@@ -1,5 +1,5 @@
 //! Opens and reads files under the root. The kernel resolves every path and enforces that it stays
-//! inside, so no spelling and no race with a rename can lead out.
+//! inside, so no encoding of a path and no race with a rename can lead out.
 
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -21,12 +21,12 @@ use crate::config;
 use crate::config::protection::{FileId, LinkTarget, Location, Withheld};
 use crate::message::read_resident;
 
-/// For how long what the disk said is believed. It leaves a margin under the promised 100 ms.
-pub const EPOCH: Duration = Duration::from_millis(80);
+/// How long a check against the disk stays valid. It leaves a margin under the promised 100 ms.
+pub const REVALIDATE_AFTER: Duration = Duration::from_millis(80);
 /// The longest tick of the clock that stamps files.
 const STAMP_TICK: Duration = Duration::from_millis(10);
 
-/// Whether the caller may wait for a disk. A loop may not.
+/// Whether the caller may wait for a disk. An event loop may not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wait {
     Never,
@@ -43,7 +43,7 @@ pub enum Miss {
     Withheld(Withheld),
     Directory,
     Forbidden,
-    /// Only a helper can tell.
+    /// Finding out would wait for the disk, which only the blocking pool may.
     WouldBlock,
     Exhausted,
     /// The real path of a symlink is read from `/proc`.
@@ -137,10 +137,10 @@ fn nanos(secs: i64, nanos: i64) -> i128 {
     i128::from(secs) * 1_000_000_000 + i128::from(nanos)
 }
 
-/// A worker's way to its roots. It holds one open, the first that each epoch asks for, so any
-/// number of sites cost one descriptor.
+/// Keeps one root open for [`REVALIDATE_AFTER`]: the first that is asked for in that time. Others
+/// are reached by name, so any number of sites cost one descriptor.
 #[derive(Default)]
-pub struct Roots(Option<Held>);
+pub struct RootCache(Option<Held>);
 
 struct Held {
     id: u64,
@@ -148,34 +148,34 @@ struct Held {
     directory: Option<OwnedFd>,
 }
 
-impl Roots {
-    pub fn get<'a>(&'a mut self, config: &'a config::Root) -> Root<'a> {
+impl RootCache {
+    pub fn get<'a>(&'a mut self, config: &'a config::Root) -> RootDir<'a> {
         let now = highwater_io::now();
-        self.0.take_if(|held| now >= held.since + EPOCH);
+        self.0.take_if(|held| now >= held.since + REVALIDATE_AFTER);
         let held = self.0.get_or_insert_with(|| Held {
             id: config.id,
             since: now,
             directory: open_directory(config, ResolveFlags::CACHED).ok(),
         });
         match &held.directory {
-            Some(directory) if held.id == config.id => Root {
+            Some(directory) if held.id == config.id => RootDir {
                 config,
                 directory: Some(directory.as_fd()),
                 as_of: held.since,
             },
-            _ => Root::by_name(config, now),
+            _ => RootDir::by_name(config, now),
         }
     }
 }
 
 /// The directory that a root's path named at one moment.
-pub struct Root<'a> {
+pub struct RootDir<'a> {
     config: &'a config::Root,
     directory: Option<BorrowedFd<'a>>,
     pub as_of: Instant,
 }
 
-impl<'a> Root<'a> {
+impl<'a> RootDir<'a> {
     pub fn by_name(config: &'a config::Root, now: Instant) -> Self {
         Self {
             config,
@@ -343,7 +343,7 @@ fn open(
     let (flags, resolve) = (flags | OFlags::CLOEXEC, resolve | wait.resolve());
     let open = || openat2(directory, path, flags, Mode::empty(), resolve);
     let mut result = open();
-    // The kernel also says "again" when a rename anywhere raced with a link's `..`.
+    // `openat2` also returns EAGAIN when any rename races with a `..` in a symlink.
     for _ in 0..if wait == Wait::Allowed { 8 } else { 0 } {
         if !matches!(result, Err(Errno::AGAIN | Errno::INTR)) {
             break;
@@ -353,7 +353,7 @@ fn open(
     result
 }
 
-/// Joins a path on the stack where it fits, since cache hits come this way too.
+/// Joins a path on the stack where it fits, so that revalidating a cache hit allocates nothing.
 pub fn with_joined<T>(parts: &[&[u8]], action: impl FnOnce(&[u8]) -> T) -> T {
     let (mut space, mut len) = ([0; 256], 0);
     for part in parts {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use highwater_http::coding::Coding;
 use highwater_http::condition::Validators;
 
-use super::media_type::MediaType;
+use crate::message::media_type::MediaType;
 use crate::message::{Body, OpenFile};
 
 #[derive(Clone)]
@@ -29,7 +29,7 @@ impl Content {
 
 /// What all representations of one file have in common.
 #[derive(Clone, Copy)]
-pub struct Description {
+pub struct Metadata {
     pub media_type: MediaType,
     pub modified_secs: i64,
     /// Whether a request with another `Accept-Encoding` could get other bytes.
@@ -48,20 +48,13 @@ pub struct Entity {
 }
 
 impl Entity {
-    pub fn new(
-        content: Content,
-        tag: u64,
-        coding: Option<Coding>,
-        description: Description,
-    ) -> Self {
+    pub fn new(content: Content, tag: u64, coding: Option<Coding>, metadata: Metadata) -> Self {
         // RFC 9110, section 8.8.2.1: never a time in the future.
         let now = SystemTime::UNIX_EPOCH
             .elapsed()
             .unwrap_or_default()
             .as_secs();
-        let modified = u64::try_from(description.modified_secs)
-            .unwrap_or(0)
-            .min(now);
+        let modified = u64::try_from(metadata.modified_secs).unwrap_or(0).min(now);
         let date = httpdate::HttpDate::from(SystemTime::UNIX_EPOCH + Duration::from_secs(modified));
         let len = content.len();
 
@@ -70,14 +63,14 @@ impl Entity {
         let _ = write!(fields, "ETag: \"{tag:x}-{len:x}{suffix}\"\r\n");
         let etag = "ETag: ".len()..fields.len() - 2;
         let _ = write!(fields, "Last-Modified: {date}\r\n");
-        if description.varies {
+        if metadata.varies {
             fields.push_str("Vary: Accept-Encoding\r\n");
         }
         let validators_end = fields.len();
         fields.push_str("Accept-Ranges: bytes\r\n");
         let content_start = fields.len();
-        let _ = write!(fields, "Content-Type: {}\r\n", description.media_type);
-        if let Some(coding) = coding.or(description.media_type.coding()) {
+        let _ = write!(fields, "Content-Type: {}\r\n", metadata.media_type);
+        if let Some(coding) = coding.or(metadata.media_type.coding()) {
             let _ = write!(fields, "Content-Encoding: {}\r\n", coding.token());
         }
         Self {

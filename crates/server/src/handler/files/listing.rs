@@ -10,8 +10,8 @@ use bytesize::ByteSize;
 use highwater_http::{Status, path};
 use rustix::fs::{AtFlags, Dir, FileType, Statx, statx};
 
-use super::Shared;
-use super::disk::{Miss, Root, Wait, file_type};
+use super::SharedFiles;
+use super::disk::{Miss, RootDir, Wait, file_type};
 use crate::config::protection::{FileId, Index, Location, Requester, Scratch};
 use crate::message::{Body, Response};
 
@@ -20,9 +20,9 @@ const FIELDS: &[u8] = b"Content-Type: text/html; charset=utf-8\r\nCache-Control:
 /// A browser lays out only the lists in view, so a huge directory is cut into many.
 const ROWS_PER_LIST: usize = 200;
 /// No more listings are made while those that slow clients have yet to read hold this much.
-const MOST_BYTES_IN_FLIGHT: usize = 128 << 20;
+const MAX_BYTES_IN_FLIGHT: usize = 128 << 20;
 /// The year 9999, past which dates cannot be formatted.
-const LATEST_SECS: i64 = 253_370_764_800;
+const MAX_UNIX_SECS: i64 = 253_370_764_800;
 
 struct Row {
     name: Vec<u8>,
@@ -31,8 +31,8 @@ struct Row {
     modified: SystemTime,
 }
 
-/// A page that counts against [`MOST_BYTES_IN_FLIGHT`] for as long as it lives.
-struct Counted(Vec<u8>, Arc<AtomicUsize>);
+/// A page that counts against [`MAX_BYTES_IN_FLIGHT`] for as long as it lives.
+struct CountedPage(Vec<u8>, Arc<AtomicUsize>);
 
 pub fn response(page: Bytes) -> Response {
     Response {
@@ -44,13 +44,13 @@ pub fn response(page: Bytes) -> Response {
 
 /// Lists the directory at `path`, which ends in a slash, under the title `shown`. Blocks.
 pub fn page(
-    shared: &Shared,
+    shared: &SharedFiles,
     index: &Index,
     requester: Requester<'_>,
     path: &[u8],
     shown: &[u8],
 ) -> Result<Bytes, Miss> {
-    if shared.listing_bytes.load(Ordering::Relaxed) > MOST_BYTES_IN_FLIGHT {
+    if shared.listing_bytes.load(Ordering::Relaxed) > MAX_BYTES_IN_FLIGHT {
         return Err(Miss::Exhausted);
     }
     let mut rows = read_rows(index, requester, path)?;
@@ -67,7 +67,7 @@ pub fn page(
     shared
         .listing_bytes
         .fetch_add(page.len(), Ordering::Relaxed);
-    Ok(Bytes::from_owner(Counted(
+    Ok(Bytes::from_owner(CountedPage(
         page,
         Arc::clone(&shared.listing_bytes),
     )))
@@ -75,7 +75,7 @@ pub fn page(
 
 fn read_rows(index: &Index, requester: Requester<'_>, path: &[u8]) -> Result<Vec<Row>, Miss> {
     let (root, mut scratch) = (
-        Root::by_name(requester.root, Instant::now()),
+        RootDir::by_name(requester.root, Instant::now()),
         Scratch::default(),
     );
     let mut check = |path: &[u8], location: &Location| {
@@ -125,7 +125,7 @@ impl Row {
             _ => return None,
         };
         let modified = SystemTime::UNIX_EPOCH
-            + Duration::from_secs(status.stx_mtime.tv_sec.clamp(0, LATEST_SECS) as u64);
+            + Duration::from_secs(status.stx_mtime.tv_sec.clamp(0, MAX_UNIX_SECS) as u64);
         Some(Self {
             name: name.to_vec(),
             len,
@@ -161,13 +161,13 @@ fn escape(name: &[u8]) -> String {
     text
 }
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for CountedPage {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Counted {
+impl Drop for CountedPage {
     fn drop(&mut self) {
         self.1.fetch_sub(self.0.len(), Ordering::Relaxed);
     }

@@ -1,5 +1,5 @@
 //! Which file a path means. One synchronous function decides every response: when it lacks
-//! something that only a helper can get, it says what.
+//! something that only the blocking pool can get, it returns that [`Need`].
 
 use std::rc::Rc;
 
@@ -9,10 +9,10 @@ use highwater_http::{Method, Refusal, Request, Status, path};
 use super::cache::Key;
 use super::disk::Miss;
 use super::resource::Resource;
-use super::{Fetched, Files, Found, Need, answer_other_method, listing, media_type, reply};
+use super::{Fetched, Files, Found, Need, listing, reply};
 use crate::config::Directory;
 use crate::config::protection::Requester;
-use crate::message::Response;
+use crate::message::{Response, media_type};
 use crate::routing::Matched;
 
 const INDEX: &[u8] = b"index.html";
@@ -25,7 +25,7 @@ pub struct Lookup<'a> {
     pub(super) matched: &'a Matched<'a>,
 }
 
-/// One attempt at a lookup, with what helpers have fetched for it so far.
+/// One attempt at a lookup, with what the blocking pool has fetched for it so far.
 pub(super) struct Attempt<'a> {
     pub files: &'a Files,
     pub lookup: &'a Lookup<'a>,
@@ -68,7 +68,7 @@ impl Attempt<'_> {
     pub fn decide(&self) -> Decision {
         let (lookup, rest) = (self.lookup, self.lookup.matched.rest());
         if !matches!(lookup.request.method, Method::Get | Method::Head) {
-            return self.unless_action(|| Ok(answer_other_method(lookup.request.method)));
+            return self.unless_action(|| Ok(Response::allow_only_reads(lookup.request.method)));
         }
         if rest.contains(&path::ENCODED_SLASH) {
             return self.unless_action(|| Ok(Response::refusal(path::HAS_ENCODED_SLASH)));
@@ -95,7 +95,7 @@ impl Attempt<'_> {
         if miss == Miss::Absent && self.lookup.names_script() {
             return Ok(None);
         }
-        // An ending on a directory's slash would make a hidden name.
+        // `/dir/` followed by `.html` would name a hidden file.
         let has_name = !rest.is_empty() && !rest.ends_with(b"/");
         if has_name && let Some(response) = self.first_of(rest, &directory.suffixes)? {
             return Ok(Some(response));
@@ -108,12 +108,12 @@ impl Attempt<'_> {
             }
         }
         if miss == Miss::Directory && !rest.ends_with(b"/") && !matched.asked_path.ends_with(b"/") {
-            // Where the action would get the path with its slash, it gets the path as it is.
+            // A directory with no page of its own is left to the action, without a redirect.
             let has_page = !self.lookup.has_action()
                 || directory.browse
                 || self.find(&[rest, b"/", INDEX])?.is_ok();
             if has_page {
-                return Ok(Some(reply::add_slash(matched.asked_path, request.query)));
+                return Ok(Some(Response::add_slash(matched.asked_path, request.query)));
             }
         }
         if let Some(response) = self.first_of(b"", &directory.fallbacks)? {
@@ -136,8 +136,8 @@ impl Attempt<'_> {
         Ok(None)
     }
 
-    /// Answers one of an application's routes with its page. A missing script or image is no route,
-    /// unless a browser navigates to it, and a page in its place would only hide the mistake.
+    /// Answers with a single-page application's `index.html`. A missing script or image stays a
+    /// 404 unless a browser navigates to it, since HTML in its place would hide the mistake.
     fn fall_back(&self) -> Decision {
         let (request, path) = (self.lookup.request, self.lookup.matched.rest());
         let names_asset = media_type::known(path).is_some_and(|known| known != "text/html");
@@ -185,12 +185,12 @@ impl Attempt<'_> {
             }
             Miss::NoProc => refuse(Status::INTERNAL_ERROR, "the link could not be read"),
             Miss::Forbidden => refuse(Status::FORBIDDEN, "the server may not read this file"),
-            // Another process has a lease on it, which the attempt has asked it to give up.
+            // Another process holds a lease on the file, and our `open` has asked it to let go.
             Miss::WouldBlock => refuse(Status::SERVICE_UNAVAILABLE, "the file is busy")
                 .with_field("Retry-After", b"1"),
             Miss::Exhausted => {
                 self.files.close_cached();
-                self.files.warnings.post(format_args!(
+                self.files.log.failures.post(format_args!(
                     "out of descriptors or memory for files: answering 503"
                 ));
                 refuse(
@@ -202,7 +202,8 @@ impl Attempt<'_> {
             Miss::Failed(errno) => {
                 let path = self.lookup.matched.path.escape_ascii();
                 self.files
-                    .warnings
+                    .log
+                    .failures
                     .post(format_args!("cannot read {path}: {errno}"));
                 refuse(Status::INTERNAL_ERROR, "the file could not be read")
             }
@@ -236,7 +237,8 @@ impl Attempt<'_> {
             Err(Miss::WouldBlock) => Err(Need::File(key.0.to_vec())),
             found => Ok(found.map_err(|miss| {
                 self.files
-                    .report(miss, &self.lookup.directory.root, key.path())
+                    .log
+                    .absent(miss, &self.lookup.directory.root, key.path())
             })),
         }
     }

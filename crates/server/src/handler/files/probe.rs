@@ -7,7 +7,7 @@ use highwater_io::now;
 use rustix::fs::FileType;
 
 use super::Files;
-use super::disk::{Miss, Root, Wait, file_type};
+use super::disk::{Miss, RootDir, Wait, file_type};
 use crate::config;
 use crate::config::protection::{FileId, Location, Requester};
 use crate::routing::Matched;
@@ -20,7 +20,7 @@ const EXHAUSTED: Refusal = Refusal::new(
     "the server is out of descriptors or memory",
 );
 
-pub enum Kind {
+pub enum Probed {
     File {
         is_executable: bool,
         /// Where the root led, if its path holds a symlink.
@@ -37,7 +37,7 @@ impl Files {
         matched: &Matched<'_>,
         root: &Arc<config::Root>,
         path: &[u8],
-    ) -> Result<Kind, Refusal> {
+    ) -> Result<Probed, Refusal> {
         let watch = self.watch(matched.site);
         watch.settle(&self.shared.disk).await;
         let mut found = look(root, path, Wait::Never);
@@ -54,28 +54,28 @@ impl Files {
             ..Requester::new(matched.site, matched.route, root)
         };
         let found = found.and_then(|(kind, location)| match kind {
-            Kind::File { .. } => watch.check(requester, path, &location).and(Ok(kind)),
+            Probed::File { .. } => watch.check(requester, path, &location).and(Ok(kind)),
             _ => Ok(kind),
         });
-        found.or_else(|miss| match self.report(miss, root, path) {
+        found.or_else(|miss| match self.log.absent(miss, root, path) {
             Miss::Forbidden => Err(FORBIDDEN),
             Miss::Exhausted | Miss::WouldBlock => Err(EXHAUSTED),
             Miss::Failed(_) | Miss::NoProc => Err(FAILED),
-            _ => Ok(Kind::Nothing),
+            _ => Ok(Probed::Nothing),
         })
     }
 }
 
-fn look(root: &config::Root, path: &[u8], wait: Wait) -> Result<(Kind, Location), Miss> {
-    let opened = Root::by_name(root, now()).find(path, wait)?;
+fn look(root: &config::Root, path: &[u8], wait: Wait) -> Result<(Probed, Location), Miss> {
+    let opened = RootDir::by_name(root, now()).find(path, wait)?;
     let status = opened.status()?;
     let kind = match file_type(&status) {
-        FileType::RegularFile => Kind::File {
+        FileType::RegularFile => Probed::File {
             is_executable: status.stx_mode & 0o111 != 0,
             real_root: opened.real_root()?,
         },
-        FileType::Directory => Kind::Directory,
-        _ => Kind::Nothing,
+        FileType::Directory => Probed::Directory,
+        _ => Probed::Nothing,
     };
     Ok((kind, opened.location(FileId::of(&status))?))
 }

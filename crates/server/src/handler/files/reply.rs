@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use highwater_http::condition::{self, Outcome};
 use highwater_http::range::{self, Selection};
-use highwater_http::{Refusal, Request, Status, path};
+use highwater_http::{Refusal, Request, Status};
 
 use super::entity::Entity;
 use crate::message::{Body, Response};
@@ -59,23 +59,6 @@ pub fn error_page(status: Status, page: &Entity) -> Response {
         fields: page.content_fields(),
         body: page.body(0..page.len),
     }
-}
-
-/// Redirects to a directory's path with its slash. A decoded path has no empty segment, and
-/// encoding escapes a backslash, so no client can read the location as another host's.
-pub fn add_slash(decoded: &[u8], query: Option<&[u8]>) -> Response {
-    let mut location = Vec::new();
-    path::encode(decoded, &mut location);
-    location.push(b'/');
-    if let Some(query) = query {
-        location.push(b'?');
-        location.extend_from_slice(query);
-    }
-    Response::refusal(Refusal {
-        status: Status::MOVED_PERMANENTLY,
-        reason: "a directory's path ends in a slash",
-    })
-    .with_field("Location", &location)
 }
 
 /// RFC 9110, section 14.6.

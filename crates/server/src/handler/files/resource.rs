@@ -1,4 +1,4 @@
-//! A file together with its coded forms: precompressed neighbours, and those that we make.
+//! A file together with its coded forms: precompressed files, and those that we make.
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -8,17 +8,17 @@ use highwater_http::Request;
 use highwater_http::coding::{Accepted, Coding};
 
 use super::digest::{MAX_VERIFIED_BYTES, checksum};
-use super::disk::{self, Miss, Root, Stamp, Wait};
-use super::entity::{Content, Description, Entity};
-use super::media_type::MediaType;
+use super::disk::{self, Miss, RootDir, Stamp, Wait};
+use super::entity::{Content, Entity, Metadata};
 use super::watch::Clearance;
-use super::{Shared, cache, compress};
+use super::{SharedFiles, cache, compress};
 use crate::config::protection::Location;
 use crate::message::OpenFile;
+use crate::message::media_type::MediaType;
 
 /// A file up to this size is kept in memory and sent by copying. A larger one is kept open, and
 /// sent from the page cache.
-const LARGEST_IN_MEMORY: u64 = 32 * 1024;
+const MAX_IN_MEMORY_BYTES: u64 = 32 * 1024;
 /// What a resource costs beside its content: structures, fields and the cache's own entry.
 const OVERHEAD_BYTES: u64 = 1536;
 
@@ -26,21 +26,21 @@ const OVERHEAD_BYTES: u64 = 1536;
 #[derive(Clone, Copy)]
 pub struct Stamps {
     pub file: Stamp,
-    /// `None` until a request accepts a coding: looking costs three times what the file itself does.
-    neighbours: Option<[Option<Stamp>; Coding::ALL.len()]>,
+    /// `None` until a request accepts a coding, since looking for them takes three more opens.
+    precompressed: Option<[Option<Stamp>; Coding::ALL.len()]>,
 }
 
 impl Stamps {
-    pub fn still_hold(&self, root: &Root<'_>, path: &[u8], wait: Wait) -> Result<bool, Miss> {
+    pub fn are_current(&self, root: &RootDir<'_>, path: &[u8], wait: Wait) -> Result<bool, Miss> {
         let stamp_at = |path: &[u8]| optional(root.stamp(path, wait));
         if stamp_at(path)? != Some(self.file) {
             return Ok(false);
         }
         for (coding, known) in Coding::ALL
             .into_iter()
-            .zip(self.neighbours.into_iter().flatten())
+            .zip(self.precompressed.into_iter().flatten())
         {
-            if with_neighbour_path(path, coding, stamp_at)? != known {
+            if with_precompressed_path(path, coding, stamp_at)? != known {
                 return Ok(false);
             }
         }
@@ -48,29 +48,29 @@ impl Stamps {
     }
 }
 
-/// A resource as it comes from the disk, on whichever thread.
+/// A resource as it was read from the disk. Unlike [`Resource`], it can cross threads.
 pub struct Loaded {
     stamps: Stamps,
     location: Location,
     /// A precompressed file that is ignored, because it holds other content.
     pub mismatch: Option<Coding>,
-    description: Description,
+    metadata: Metadata,
     plain: Entity,
-    neighbours: [Option<Entity>; Coding::ALL.len()],
+    precompressed: [Option<Entity>; Coding::ALL.len()],
     compressible: bool,
 }
 
 impl Loaded {
     pub fn read(
-        root: &Root<'_>,
+        root: &RootDir<'_>,
         path: &[u8],
-        with_neighbours: bool,
+        wants_coding: bool,
         wait: Wait,
-        shared: &Shared,
+        shared: &SharedFiles,
     ) -> Result<Self, Miss> {
         let load = |path: &[u8]| -> Result<(Content, Stamp, Location), Miss> {
             let (file, stamp, location) = root.open_file(path, wait)?;
-            let content = if stamp.len <= LARGEST_IN_MEMORY && shared.keeps_bytes {
+            let content = if stamp.len <= MAX_IN_MEMORY_BYTES && shared.keeps_bytes {
                 Content::Memory(disk::read(&file, stamp.len, wait)?.into())
             } else {
                 Content::File(Arc::new(OpenFile::new(
@@ -83,16 +83,16 @@ impl Loaded {
         };
         let (content, stamp, location) = load(path)?;
         let media_type = MediaType::of(path);
-        let may_have_neighbours = stamp.len <= MAX_VERIFIED_BYTES && media_type.coding().is_none();
-        let mut neighbour_stamps = [None; Coding::ALL.len()];
+        let can_verify = stamp.len <= MAX_VERIFIED_BYTES && media_type.coding().is_none();
+        let mut precompressed_stamps = [None; Coding::ALL.len()];
         let (mut found, mut mismatch) = ([const { None }; Coding::ALL.len()], None);
-        for coding in Coding::ALL.into_iter().filter(|_| with_neighbours) {
-            let neighbour = with_neighbour_path(path, coding, |path| optional(load(path)))?;
-            let Some((coded, coded_stamp, _)) = neighbour else {
+        for coding in Coding::ALL.into_iter().filter(|_| wants_coding) {
+            let beside = with_precompressed_path(path, coding, |path| optional(load(path)))?;
+            let Some((coded, coded_stamp, _)) = beside else {
                 continue;
             };
-            neighbour_stamps[coding as usize] = Some(coded_stamp);
-            if !may_have_neighbours {
+            precompressed_stamps[coding as usize] = Some(coded_stamp);
+            if !can_verify {
                 continue;
             }
             // Times prove nothing: `cp -p` and `rsync -a` put an older file beside a newer `.gz`.
@@ -104,9 +104,9 @@ impl Loaded {
             }
         }
         let tag = shared.digests.tag(&content, &stamp, wait)?;
-        let has_neighbours = found.iter().any(Option::is_some);
-        let varies = has_neighbours || !with_neighbours || media_type.is_compressible();
-        let description = Description {
+        let is_any_precompressed = found.iter().any(Option::is_some);
+        let varies = is_any_precompressed || !wants_coding || media_type.is_compressible();
+        let metadata = Metadata {
             media_type,
             modified_secs: stamp.modified_secs,
             varies,
@@ -114,14 +114,14 @@ impl Loaded {
         Ok(Self {
             stamps: Stamps {
                 file: stamp,
-                neighbours: with_neighbours.then_some(neighbour_stamps),
+                precompressed: wants_coding.then_some(precompressed_stamps),
             },
             location,
             mismatch,
-            description,
-            plain: Entity::new(content, tag, None, description),
-            neighbours: found.map(|found| {
-                found.map(|(coding, coded, tag)| Entity::new(coded, tag, Some(coding), description))
+            metadata,
+            plain: Entity::new(content, tag, None, metadata),
+            precompressed: found.map(|found| {
+                found.map(|(coding, coded, tag)| Entity::new(coded, tag, Some(coding), metadata))
             }),
             compressible: media_type.is_compressible()
                 && compress::is_worthwhile(stamp.len, shared),
@@ -133,22 +133,22 @@ pub struct Resource {
     pub key: Rc<[u8]>,
     pub stamps: Stamps,
     pub location: Location,
-    /// Under what it last passed the check for protected files.
+    /// The index and route under which it was last found not to be withheld.
     pub clearance: Cell<Clearance>,
     pub plain: Entity,
     /// By coding: unset until it is known, and `None` if there is no such form.
     coded: [OnceCell<Option<Entity>>; Coding::ALL.len()],
-    has_neighbour: [bool; Coding::ALL.len()],
-    pub compressions: compress::Waiting,
-    description: Description,
+    is_precompressed: [bool; Coding::ALL.len()],
+    pub compressions: compress::Compressions,
+    metadata: Metadata,
 }
 
 impl Resource {
     pub fn new(key: cache::Key<'_>, loaded: Loaded) -> Rc<Self> {
-        let has_neighbour = loaded.neighbours.each_ref().map(Option::is_some);
-        let mut coded = loaded.neighbours.map(OnceCell::from);
+        let is_precompressed = loaded.precompressed.each_ref().map(Option::is_some);
+        let mut coded = loaded.precompressed.map(OnceCell::from);
         for coding in compress::CODINGS {
-            if loaded.compressible && !has_neighbour[coding as usize] {
+            if loaded.compressible && !is_precompressed[coding as usize] {
                 coded[coding as usize] = OnceCell::new();
             }
         }
@@ -156,7 +156,7 @@ impl Resource {
             stamps,
             location,
             plain,
-            description,
+            metadata,
             ..
         } = loaded;
         Rc::new(Self {
@@ -166,16 +166,16 @@ impl Resource {
             clearance: Cell::default(),
             plain,
             coded,
-            has_neighbour,
-            compressions: compress::Waiting::default(),
-            description,
+            is_precompressed,
+            compressions: compress::Compressions::default(),
+            metadata,
         })
     }
 
     /// Whether it can answer `request` without another look at the disk.
     #[inline]
     pub fn suffices_for(&self, request: &Request<'_>) -> bool {
-        (self.stamps.neighbours.is_some() || !accepts_coding(request))
+        (self.stamps.precompressed.is_some() || !accepts_coding(request))
             && (matches!(self.plain.content, Content::Memory(_)) || self.is_intact_for(request))
     }
 
@@ -185,7 +185,7 @@ impl Resource {
         let coded = coding.and_then(|coding| {
             Some((
                 self.coded(coding)?,
-                self.stamps.neighbours?[coding as usize],
+                self.stamps.precompressed?[coding as usize],
             ))
         });
         let (entity, stamp) = coded.unwrap_or((&self.plain, Some(self.stamps.file)));
@@ -195,10 +195,11 @@ impl Resource {
         }
     }
 
-    /// The coding that the client likes best of the neighbours, or else of those that can be made.
+    /// The coding that the client likes best of the precompressed files, or else of those that can
+    /// be made.
     #[inline]
     pub fn choose(&self, accepted: &Accepted) -> Option<Coding> {
-        if !self.description.varies || !accepted.any() {
+        if !self.metadata.varies || !accepted.any() {
             return None;
         }
         let can_be_made = |coding: Coding| {
@@ -207,7 +208,7 @@ impl Resource {
                 .is_none_or(Option::is_some)
         };
         accepted
-            .choose(|coding| self.has_neighbour[coding as usize])
+            .choose(|coding| self.is_precompressed[coding as usize])
             .or_else(|| accepted.choose(can_be_made))
     }
 
@@ -224,12 +225,12 @@ impl Resource {
         self.coded[coding as usize].get_or_init(|| {
             let bytes = compressed?.into_boxed_slice();
             let (tag, content) = (checksum(&bytes), Content::Memory(bytes.into()));
-            Some(Entity::new(content, tag, Some(coding), self.description))
+            Some(Entity::new(content, tag, Some(coding), self.metadata))
         });
     }
 
-    pub fn size(&self) -> cache::Size {
-        let mut size = cache::Size {
+    pub fn size(&self) -> cache::Usage {
+        let mut size = cache::Usage {
             bytes: OVERHEAD_BYTES + self.key.len() as u64,
             descriptors: 0,
         };
@@ -253,7 +254,7 @@ pub fn accepts_coding(request: &Request<'_>) -> bool {
     Accepted::of(&request.fields).any()
 }
 
-/// Counts a lasting miss as an answer, and leaves a passing one an error.
+/// Turns a file that is missing or unreadable into `None`. A transient failure stays an error.
 fn optional<T>(result: Result<T, Miss>) -> Result<Option<T>, Miss> {
     match result {
         Err(miss @ (Miss::WouldBlock | Miss::Exhausted)) => Err(miss),
@@ -261,6 +262,6 @@ fn optional<T>(result: Result<T, Miss>) -> Result<Option<T>, Miss> {
     }
 }
 
-fn with_neighbour_path<T>(path: &[u8], coding: Coding, action: impl FnOnce(&[u8]) -> T) -> T {
+fn with_precompressed_path<T>(path: &[u8], coding: Coding, action: impl FnOnce(&[u8]) -> T) -> T {
     disk::with_joined(&[path, coding.extension().as_bytes()], action)
 }

@@ -9,7 +9,7 @@ use highwater_io::BlockingPool;
 
 use super::Lookup;
 use super::cache::Key;
-use super::disk::{self, EPOCH, Miss};
+use super::disk::{self, Miss, REVALIDATE_AFTER};
 use super::resource::Resource;
 use crate::config::protection::{Index, Location, Protection, Requester, Scratch};
 use crate::config::{Route, Site};
@@ -19,7 +19,7 @@ const MAX_PATHS_ON_LOOP: usize = 32;
 /// A large index is compared less often, so that the comparison takes a few percent of one core.
 const INTERVAL_PER_PATH: Duration = Duration::from_micros(100);
 
-pub struct Watch {
+pub struct ProtectionWatch {
     protection: Arc<Protection>,
     index: RefCell<Arc<Index>>,
     next_check: Cell<Instant>,
@@ -33,7 +33,7 @@ pub struct Watch {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Clearance(u64, Option<(usize, usize)>);
 
-impl Watch {
+impl ProtectionWatch {
     pub fn new(protection: &Arc<Protection>) -> Rc<Self> {
         Rc::new(Self {
             protection: Arc::clone(protection),
@@ -108,7 +108,7 @@ impl Watch {
         let (now, index) = (highwater_io::now(), self.protection.index());
         let paths = index.watched_paths();
         self.next_check
-            .set(now + EPOCH.max(INTERVAL_PER_PATH * paths as u32));
+            .set(now + REVALIDATE_AFTER.max(INTERVAL_PER_PATH * paths as u32));
         let is_current = paths <= MAX_PATHS_ON_LOOP && index.is_current(disk::cached_id);
         self.index.replace(index);
         if !is_current && self.stale_since.get().is_none() {

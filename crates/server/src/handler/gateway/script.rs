@@ -7,7 +7,7 @@ use std::sync::Arc;
 use highwater_http::{Method, Refusal, Request, Status, path};
 
 use crate::config::{Gateway, Scripts};
-use crate::handler::files::{self, Files, Kind};
+use crate::handler::files::{Files, Probed};
 use crate::message::Response;
 use crate::routing::Matched;
 
@@ -70,9 +70,9 @@ impl Search<'_> {
         let (matched, rest) = (self.matched, self.matched.rest());
         for file in self.scripts.candidates(rest) {
             match self.probe(file).await? {
-                Kind::Directory => {}
+                Probed::Directory => {}
                 // Another route's script cannot be reached by adding to its path.
-                kind => match self.script(kind, file, &rest[file.len()..]) {
+                probed => match self.script(probed, file, &rest[file.len()..]) {
                     Some(script) if self.is_ours(file) => return Ok(script),
                     _ => break,
                 },
@@ -84,7 +84,7 @@ impl Search<'_> {
             if let Some(script) = self.script(self.probe(&index).await?, &index, b"") {
                 let has_slash = rest.ends_with(b"/") || matched.asked_path.ends_with(b"/");
                 if !has_slash && matches!(request.method, Method::Get | Method::Head) {
-                    return Err(files::add_slash(matched.asked_path, request.query));
+                    return Err(Response::add_slash(matched.asked_path, request.query));
                 }
                 return Ok(script);
             }
@@ -96,9 +96,9 @@ impl Search<'_> {
         script.ok_or_else(|| Response::refusal(NO_SCRIPT))
     }
 
-    async fn probe(&self, file: &[u8]) -> Result<Kind, Response> {
+    async fn probe(&self, file: &[u8]) -> Result<Probed, Response> {
         if path::is_hidden(file) || file.contains(&path::ENCODED_SLASH) {
-            return Ok(Kind::Nothing);
+            return Ok(Probed::Nothing);
         }
         self.files
             .probe(self.matched, &self.scripts.root, file)
@@ -114,12 +114,12 @@ impl Search<'_> {
         owner.is_some_and(|owner| Arc::ptr_eq(&owner.handler, &route.handler))
     }
 
-    /// `None` if `kind` is nothing that may run.
-    fn script(&self, kind: Kind, file: &[u8], path_info: &[u8]) -> Option<Script> {
-        let Kind::File {
+    /// `None` if `probed` is nothing that may run.
+    fn script(&self, probed: Probed, file: &[u8], path_info: &[u8]) -> Option<Script> {
+        let Probed::File {
             is_executable,
             real_root,
-        } = kind
+        } = probed
         else {
             return None;
         };

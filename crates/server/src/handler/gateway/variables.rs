@@ -1,4 +1,4 @@
-//! What a script is told of its request (RFC 3875, section 4.1).
+//! The CGI variables that describe a request to a script (RFC 3875, section 4.1).
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +12,8 @@ use crate::routing::Matched;
 
 const SOFTWARE: &str = concat!("highwater/", env!("CARGO_PKG_VERSION"));
 const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-/// These have been answered or have a variable of their own. `Proxy` would become `HTTP_PROXY`.
+/// Fields that the server has handled, or that have a variable of their own. `Proxy` would become
+/// `HTTP_PROXY`, which many HTTP clients obey (httpoxy).
 const LEFT_OUT: [&[u8]; 5] = [
     b"content-type",
     b"expect",
@@ -36,7 +37,7 @@ impl Variables {
         let mut variables = Self::default();
         variables.add_fields(call, &matched.route.handler.trusted_headers);
         variables.add_request(body_len, call, matched);
-        variables.add_ends(call);
+        variables.add_addresses(call);
         variables.add_script(gateway, script, matched);
         for (name, value) in &gateway.variables {
             variables.set(name, value);
@@ -64,13 +65,13 @@ impl Variables {
             if !is_plain || is_forged || hop.contains(name) || is_one_of(name, &LEFT_OUT) {
                 continue;
             }
-            let spelt = name.iter().map(|&byte| match byte {
+            let upper = name.iter().map(|&byte| match byte {
                 b'-' => b'_',
                 _ => byte.to_ascii_uppercase(),
             });
             let joined = self
                 .0
-                .entry(b"HTTP_".iter().copied().chain(spelt).collect())
+                .entry(b"HTTP_".iter().copied().chain(upper).collect())
                 .or_default();
             if !joined.is_empty() {
                 let is_cookie = name.eq_ignore_ascii_case(b"cookie");
@@ -101,7 +102,7 @@ impl Variables {
         if let Some(media_type) = request.fields.named("content-type").next() {
             self.set("CONTENT_TYPE", media_type);
         }
-        // A password that the server has checked is no business of the script's (section 9.2).
+        // A password that the server has checked is not passed to the script (section 9.2).
         if matched
             .route
             .guards
@@ -118,8 +119,9 @@ impl Variables {
         }
     }
 
-    /// The server's name and port are those that the client asked for, so links are made rightly.
-    fn add_ends(&mut self, call: &Call<'_>) {
+    /// The server's name and port are those that the client asked for, so scripts build right
+    /// links.
+    fn add_addresses(&mut self, call: &Call<'_>) {
         let (host, origin) = (call.request.host, call.origin);
         let (scheme, usual_port) = if origin.is_secure {
             ("https", "443")
