@@ -160,8 +160,11 @@ impl BackendTls<'_> {
             })
         };
         let load = || match self.ca {
-            Some(path) => (Text::read(path).and_then(|text| new(Trust::Pem(&text.lossy))))
-                .map_err(|error| io::Error::other(format!("{}: {error}", path.display()))),
+            Some(path) => {
+                (Text::read(path).and_then(|text| new(Trust::Pem(&text.lossy)))).map_err(|error| {
+                    io::Error::other(format!("cannot read {}: {error}", path.display()))
+                })
+            }
             None => new(Trust::System),
         };
         match self
