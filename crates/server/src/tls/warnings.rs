@@ -1,4 +1,4 @@
-//! What is probably wrong with the operator's certificates, and stops no server.
+//! Warnings about certificates that clients would probably refuse. None stops the server.
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;

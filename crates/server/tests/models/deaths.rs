@@ -12,7 +12,7 @@ on_models! {
     a_worker_that_is_told_to_stop_finishes_its_response: prefork fork;
     a_thread_whose_loop_fails_is_replaced: event thread_pool thread_per_conn;
     no_process_outlives_a_killed_server: prefork fork;
-    the_server_fails_if_its_foreman_is_killed: prefork fork;
+    the_server_fails_if_its_manager_is_killed: prefork fork;
 }
 
 fn killed_workers_are_replaced(model: &str) {
@@ -89,7 +89,7 @@ fn no_process_outlives_a_killed_server(model: &str) {
     await_end_of(&processes);
 }
 
-fn the_server_fails_if_its_foreman_is_killed(model: &str) {
+fn the_server_fails_if_its_manager_is_killed(model: &str) {
     let site = Site::new();
     let mut server = serve(&site, model, &sized(model, 3));
     let _held = idle_client(&server);

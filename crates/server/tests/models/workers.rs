@@ -46,8 +46,8 @@ fn workers_are_processes_only_in_the_forking_models(model: &str) {
     let _held = [(); 2].map(|()| idle_client(&server));
     match server.processes()[..] {
         [_] => assert!(model.starts_with("thread")),
-        [_, foreman, one, other] if model.ends_with("fork") => {
-            assert_eq!(threads_of(foreman), [foreman]);
+        [_, manager, one, other] if model.ends_with("fork") => {
+            assert_eq!(threads_of(manager), [manager]);
             assert!([one, other].iter().all(|id| workers(&server).contains(id)));
         }
         ref tree => panic!("unexpected processes: {tree:?}"),

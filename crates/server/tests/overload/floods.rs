@@ -114,8 +114,13 @@ fn a_share_of_new_clients_is_dropped_until_they_are_few(mode: &str) {
         });
         watch(&observed, "/listen_queue/drops", |drops| drops > 0.0);
     });
-    watch(&observed, "/total/overload/syn_drop_ratio", |share| {
-        share == 0.0 && listeners() == workers
+    // The ratio can be 0 while the queue that the load left behind is still being cut.
+    eventually("the overload has ended and no SYN is dropped", || {
+        let stats = observed.stats();
+        stats["total"]["overload"]["active"] == false
+            && number(&stats, "/total/overload/syn_drop_ratio") == 0.0
+            && number(&stats, "/listen_queue/length") == 0.0
+            && listeners() == workers
     });
     observed.server.connect().is_usable();
 }
