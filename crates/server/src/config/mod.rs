@@ -1,6 +1,7 @@
 //! Everything that the operator chose, validated. It never changes: a reload makes another.
 
 mod backends;
+mod credentials;
 mod dispatch;
 pub mod file;
 mod guards;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use backends::*;
+pub use credentials::credentials;
 pub use dispatch::*;
 pub use guards::*;
 use highwater_http::Limits;

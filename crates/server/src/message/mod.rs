@@ -13,3 +13,5 @@ pub use open_file::{FILE_WINDOW, OpenFile, read_resident};
 pub use request::*;
 pub use response::{Body, Response};
 pub use stream::{Frame, Next, Source, Stream};
+
+pub use crate::telemetry::access_log::Trace;

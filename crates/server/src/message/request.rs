@@ -5,18 +5,11 @@
 use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
-use std::rc::Rc;
-use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use highwater_http::{Request, Status};
 
-use crate::message::Stream;
-
-/// A longer Authorization field is not decoded.
-const MAX_CREDENTIALS_BYTES: usize = 2048;
+use crate::message::{Stream, Trace};
 
 pub struct Call<'a> {
     pub request: Request<'a>,
@@ -80,37 +73,4 @@ pub trait Sender {
 
     /// The client's end and ours. It may cost system calls.
     fn addresses(&self) -> Option<(SocketAddr, SocketAddr)>;
-}
-
-/// What a handler adds to the access log.
-#[derive(Clone, Debug, Default)]
-pub struct Trace {
-    /// Whether the server has verified the request's password.
-    pub is_authenticated: bool,
-    pub request_id: Option<u128>,
-    pub backend: Option<Rc<str>>,
-    pub backend_status: Option<Status>,
-    pub queue_wait: Option<Duration>,
-    /// From the end of the wait to the response's head.
-    pub backend_time: Option<Duration>,
-}
-
-/// The user name and password of Basic authentication, decoded into `space`. Two fields count as none, since a back end
-/// might believe the other.
-pub fn credentials<'a>(
-    request: &Request<'_>,
-    space: &'a mut Vec<u8>,
-) -> Option<(&'a [u8], &'a [u8])> {
-    let mut fields = request.fields.named("authorization");
-    let (scheme, token) = fields.next()?.split_at_checked("basic ".len())?;
-    if !scheme.eq_ignore_ascii_case(b"basic ")
-        || token.len() > MAX_CREDENTIALS_BYTES
-        || fields.next().is_some()
-    {
-        return None;
-    }
-    space.clear();
-    STANDARD.decode_vec(token.trim_ascii(), space).ok()?;
-    let colon = memchr::memchr(b':', space)?;
-    Some((&space[..colon], &space[colon + 1..]))
 }

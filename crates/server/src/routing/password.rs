@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use highwater_http::{Refusal, Request, Status};
 use highwater_io::{BlockingPool, fork};
 
+use crate::config::credentials;
 use crate::config::{Auth, Password};
-use crate::message::{Response, credentials};
+use crate::message::Response;
 
 const REMEMBERED_PASSWORDS: usize = 4096;
 /// The table of remembered passwords is set-associative, with sets of this size.

@@ -20,8 +20,8 @@ use rustix::io::Errno;
 
 use super::counters::{Counter, Counters};
 use super::error_log::{self, Throttle};
-pub use super::log_line::Exchange;
 use super::log_line::Formatter;
+pub use super::log_line::{Exchange, Trace};
 use crate::config::{self, LogFormat};
 
 const CHUNK_BYTES: usize = 64 * 1024;

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::fmt;
 use std::io::Write;
 use std::net::IpAddr;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use highwater_http::{Known, Request, Status};
 
-use crate::config::LogFormat;
-use crate::message::{Trace, credentials};
+use crate::config::{LogFormat, credentials};
 
 /// One request and its response.
 pub struct Exchange<'a> {
@@ -19,6 +19,19 @@ pub struct Exchange<'a> {
     pub status: Status,
     pub body_bytes: u64,
     pub trace: &'a Trace,
+}
+
+/// What a handler adds to the access log.
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    /// Whether the server has verified the request's password.
+    pub is_authenticated: bool,
+    pub request_id: Option<u128>,
+    pub backend: Option<Rc<str>>,
+    pub backend_status: Option<Status>,
+    pub queue_wait: Option<Duration>,
+    /// From the end of the wait to the response's head.
+    pub backend_time: Option<Duration>,
 }
 
 pub struct Formatter {

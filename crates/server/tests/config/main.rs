@@ -12,6 +12,7 @@ mod compat;
 mod errors;
 mod examples;
 mod guards;
+mod layers;
 mod protection;
 mod responses;
 mod routes;

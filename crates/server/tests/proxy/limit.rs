@@ -148,6 +148,7 @@ pub fn saturate(server: &Server, name: &str) {
             let is_noticed = move || server.stderr().contains(words);
             scope.spawn(move || (0..30).any(|_| client.get("/").status == 503 || is_noticed()));
         }
-        logs(server, &words);
     });
+    // The load is a number of requests, so a slow machine only takes longer to offer it.
+    logs(server, &words);
 }

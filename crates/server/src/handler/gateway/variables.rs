@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use highwater_http::hop::{HopByHop, is_one_of};
 
 use super::Script;
+use crate::config::credentials;
 use crate::config::{Gateway, Protocol, host_name};
-use crate::message::{Call, credentials};
+use crate::message::Call;
 use crate::routing::Matched;
 
 const SOFTWARE: &str = concat!("highwater/", env!("CARGO_PKG_VERSION"));
