@@ -71,7 +71,8 @@ pub fn plans(
         .map(|host| format!("Host: {host}"))
         .collect();
     ensure!(
-        options.arrivals == Spacing::Even || groups.iter().any(|group| !group.is_closed_loop),
+        options.arrivals != Some(Spacing::Poisson)
+            || groups.iter().any(|group| !group.is_closed_loop),
         "--arrivals needs a group with a rate"
     );
     let thinks = !matches!(spec, LoadSpec::Closed);
@@ -85,8 +86,8 @@ pub fn plans(
         let options = Options {
             timeout: group.timeout.unwrap_or(options.timeout),
             arrivals: match spec {
-                LoadSpec::Rate(_) => group.arrivals.unwrap_or(options.arrivals),
-                _ => Spacing::Even,
+                LoadSpec::Rate(_) => group.arrivals.or(options.arrivals),
+                _ => None,
             },
             seed: group.seed,
             connections: match connections {

@@ -122,9 +122,9 @@ pub struct Options {
     #[arg(short = 'T', long, default_value = "2s", value_name = "TIME", value_parser = parse_nonzero_duration, help_heading = "Schedule")]
     pub timeout: Duration,
 
-    /// How requests are spaced at a given rate
-    #[arg(long, value_enum, default_value_t, help_heading = "Schedule")]
-    pub arrivals: Spacing,
+    /// How requests are spaced at a given rate [default: even]
+    #[arg(long, value_enum, help_heading = "Schedule")]
+    pub arrivals: Option<Spacing>,
 
     /// Decides Poisson arrivals, random placeholders and a model's files and requests
     #[arg(long, default_value_t = 1, help_heading = "Schedule")]

@@ -163,7 +163,7 @@ impl Plan {
             "a reply to HEAD has no body for --expect-body"
         );
         ensure!(
-            matches!(pacing, Pacing::Rate(..)) || options.arrivals == Spacing::Even,
+            matches!(pacing, Pacing::Rate(..)) || options.arrivals != Some(Spacing::Poisson),
             "--arrivals needs a --rate"
         );
         if options.http2 {
@@ -265,8 +265,16 @@ fn pacing(options: &Options, spec: LoadSpec, workload: &Workload) -> Result<Paci
 }
 
 fn check_workload(options: &Options, pacing: &Pacing, workload: &Workload) -> Result<()> {
+    ensure!(
+        options.requests_per_conn != Some(1) || options.pipeline.unwrap_or(1) == 1,
+        "--pipeline does not apply to connections of one request each"
+    );
     match workload.source() {
         Source::Surge(_) => {
+            ensure!(
+                options.arrivals != Some(Spacing::Even),
+                "surge's sessions always arrive at random: leave out --arrivals"
+            );
             ensure!(
                 options.requests_per_conn.is_none(),
                 "surge has sessions of its own: leave out --requests-per-conn"
@@ -375,7 +383,7 @@ fn schedule(options: &Options, shape: &Shape) -> Result<Schedule> {
         requests_each,
         warmup,
         duration,
-        arrivals,
+        arrivals.unwrap_or_default(),
         seed,
     ))
 }

@@ -35,6 +35,8 @@ pub enum Skip {
     OtherMethod,
     OtherHost,
     NoBody,
+    Ambiguous,
+    BadPlaceholder,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,12 +49,14 @@ pub struct Sample {
 }
 
 impl Skip {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::Unreadable,
         Self::BadRequest,
         Self::OtherMethod,
         Self::OtherHost,
         Self::NoBody,
+        Self::Ambiguous,
+        Self::BadPlaceholder,
     ];
 }
 
@@ -128,7 +132,14 @@ impl Display for Skip {
             Self::BadRequest => "with no valid request for a path",
             Self::OtherMethod => "neither GET nor HEAD (a load sends them with --all-methods)",
             Self::OtherHost => "for another host than --only-host",
-            Self::NoBody => "with an @FILE that cannot be read, or is over 16 MiB",
+            Self::NoBody => {
+                "with a body that was not recorded, or whose file is unreadable or over 16 MiB"
+            }
+            Self::Ambiguous => {
+                "where it is unclear what the URL is (write a space in it as %20, a space after \
+                 the // of a comment, and a heading such as url,count above columns)"
+            }
+            Self::BadPlaceholder => "with a placeholder that cannot be filled in",
         })
     }
 }

@@ -10,7 +10,6 @@ use crate::interrupt::Interrupt;
 use crate::load::{self, Options};
 use crate::results::RunResult;
 use crate::results::sweep::Run;
-use crate::schedule::Spacing;
 use crate::terminal::printable;
 use crate::units::{format_duration, format_rate};
 
@@ -106,7 +105,7 @@ fn probe(options: &Options, interrupt: &Interrupt) -> Result<RunResult> {
         duration: PROBE,
         warmup: Duration::ZERO,
         interval: None,
-        arrivals: Spacing::Even,
+        arrivals: None,
         connections: Some(1),
         pipeline: Some(1),
         threads: 1,

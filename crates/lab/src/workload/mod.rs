@@ -18,6 +18,7 @@ use http::header::{self, HeaderName};
 
 pub use call::Call;
 pub use model::{Kind, Model, SessionPosition, Settings, Specweb, Surge};
+use recording::Placeholders;
 pub use recording::{
     CONNECTION_FIELDS, Entry, InTimeOrder, Recording, Selection, SharedReading, is_credential,
 };
@@ -106,7 +107,7 @@ pub struct Workload {
     /// `Host` first. The names keep the user's case.
     headers: Vec<(String, Template)>,
     body: Option<Template>,
-    table: Table,
+    table: Arc<Table>,
     seed: u64,
     /// For each URL whose request never varies, its HTTP/1.1 head without the blank line.
     fixed_heads: Vec<Option<Vec<u8>>>,
@@ -131,6 +132,14 @@ impl Workload {
             .map(Table::read)
             .transpose()?
             .unwrap_or_default();
+        let table = Arc::new(table);
+        let list_reads_table = match &source {
+            Source::Recorded(recording) => recording.check_placeholders(&Placeholders {
+                table: Arc::clone(&table),
+                seed,
+            })?,
+            _ => false,
+        };
         let paths = urls
             .iter()
             .map(|url| Template::parse(&url.path, Escape::Path, &table));
@@ -143,7 +152,7 @@ impl Workload {
             .chain(headers.iter().map(|(_, value)| value))
             .chain(&body);
         ensure!(
-            options.data_file.is_none() || templates.any(Template::reads_table),
+            options.data_file.is_none() || list_reads_table || templates.any(Template::reads_table),
             "--data-file is given, but no {{{{csv:COLUMN}}}} reads it"
         );
         let implied = if body.is_some() {
@@ -189,6 +198,14 @@ impl Workload {
     /// Whether its requests come as a sequence of calls, and do not follow from their number.
     pub fn supplies_calls(&self) -> bool {
         !matches!(self.source, Source::Urls | Source::Specweb(_))
+    }
+
+    /// For the targets of a list.
+    pub fn placeholders(&self) -> Placeholders {
+        Placeholders {
+            table: Arc::clone(&self.table),
+            seed: self.seed,
+        }
     }
 
     pub fn method(&self) -> &Method {

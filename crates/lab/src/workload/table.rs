@@ -53,6 +53,10 @@ impl Table {
         read().with_context(|| format!("cannot use the data file {}", path.display()))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub fn column(&self, name: &str) -> Result<usize> {
         ensure!(
             !self.rows.is_empty(),

@@ -1,10 +1,9 @@
 //! A URL as the user typed it: a server, and a path that may hold placeholders.
 
 use std::fmt;
-use std::net::Ipv6Addr;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
@@ -47,27 +46,21 @@ impl Origin {
 
     /// Reads `HOST` or `HOST:PORT`.
     pub fn host_and_port(text: &str, default_port: u16) -> Result<(String, u16)> {
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !port.ends_with(']') => {
-                let number = port.parse().ok().filter(|&port| port > 0);
-                (
-                    host,
-                    number.with_context(|| format!("{port:?} is not a port from 1 to 65535"))?,
-                )
+        // The scheme has no default port, so that none is dropped.
+        let url = url::Url::parse(&format!("any://{text}")).map_err(|error| match error {
+            url::ParseError::InvalidPort => {
+                anyhow!("{text:?} ends in what is not a port from 1 to 65535")
             }
-            _ => (text, default_port),
-        };
+            other => anyhow!("{text:?} is not HOST or HOST:PORT: {other}"),
+        })?;
+        ensure!(url.port() != Some(0), "0 is not a port from 1 to 65535");
         let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-        match host
-            .strip_prefix('[')
-            .and_then(|host| host.strip_suffix(']'))
-        {
-            Some(address) if address.parse::<Ipv6Addr>().is_ok() => Ok((address.into(), port)),
-            None if !host.is_empty() && host.chars().all(in_name) => {
-                Ok((host.to_ascii_lowercase(), port))
-            }
-            _ => bail!("{host:?} is not a host name, an IPv4 address or an [IPv6] address"),
-        }
+        let host = match url.host().filter(|_| !text.contains(['/', '?', '#', '@'])) {
+            Some(url::Host::Ipv6(address)) => address.to_string(),
+            Some(url::Host::Domain(name)) if name.chars().all(in_name) => name.to_ascii_lowercase(),
+            _ => bail!("{text:?} is not a host name, an IPv4 address or an [IPv6] address"),
+        };
+        Ok((host, url.port().unwrap_or(default_port)))
     }
 }
 
@@ -82,6 +75,7 @@ impl fmt::Display for Origin {
     }
 }
 
+/// Keeps the path as it was typed, where a URL library would normalise it.
 fn parse(text: &str) -> Result<Url> {
     let (scheme, rest) = match text.split_once("://") {
         Some((scheme, rest)) if !scheme.contains(['/', '?']) => (scheme, rest),

@@ -8,6 +8,7 @@ use flate2::write::GzEncoder;
 use highwater_lab::results::{Reading, Skip};
 use highwater_lab::workload::{InTimeOrder, Recording, Selection, SharedReading};
 use proptest::prelude::*;
+use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::files::{files, write};
@@ -320,6 +321,15 @@ fn a_file_that_cannot_be_replayed_is_refused_with_the_reason() {
         ("POST /a\n", "", "--all-methods"),
         ("{\"a\": 1}", "", "neither a HAR file"),
         ("/a\n", "--speed 2", "with times"),
+        ("/a,1\n/b,2\n", "", "a heading such as url,count"),
+        (
+            "/a\n/{{csv:id}}\n",
+            "",
+            "line 2: {{csv:id}} needs --data-file",
+        ),
+        ("/a\n", "--only-host a.test", "name no host"),
+        (JSON, "--keep-credentials", "does not apply"),
+        (JSON, "--requests-per-conn 1 --pipeline 2", "does not apply"),
         (JSON, "--speed 2 -R 5", "cannot be used with"),
         (JSON, "--requests-per-conn 2", "on one each"),
     ] {
@@ -332,4 +342,123 @@ fn a_file_that_cannot_be_replayed_is_refused_with_the_reason() {
         assert!(said.contains(reason), "{said}");
     }
     assert!(server.requests().is_empty());
+}
+
+/// All that a server gets from the first `count` requests of a file, without `Host`.
+fn sent(file: &str, count: u32, more: &str) -> (String, Reading) {
+    let (server, file) = (server(), saved(file));
+    let more = format!("--all-methods --burst {count} -c 1 -d 1ms {more}");
+    let result = load(&flags(&server.url(), &file, &more));
+    let host = format!(" HTTP/1.1\r\nHost: {}", server.address);
+    (
+        server.requests().concat().replace(&host, ""),
+        result.recording.unwrap(),
+    )
+}
+
+#[test]
+fn comments_and_other_columns_of_a_list_are_no_part_of_its_paths() {
+    for (list, unclear) in [
+        ("// old\n/a // new\n//\nhttp://x/b#top # c\n", 0),
+        ("/a\t5\tHome page\nGET /b\tnote\n", 0),
+        ("/a 200 1.5\n/b  404\n", 0),
+        ("URL,hits\n/a,5\n,\n\"http://x/b\",\"1,200\"\n", 0),
+        ("hits;method;path\n5;get;/a\n7;;/b\n", 0),
+        ("/a\n/c d\n/chapter 1\n//old\n/b\n", 3),
+    ] {
+        let (calls, reading) = read(list);
+        assert_eq!(calls, ["0 GET /a", "0 GET /b"], "{list:?}");
+        assert_eq!(reading.read - 2, unclear, "{list:?}");
+        assert!(reading.skipped.keys().all(|why| *why == Skip::Ambiguous));
+    }
+    assert_eq!(
+        read("/a,1\n/b\nGET //c\n").0,
+        ["0 GET /a,1", "0 GET /b", "0 GET //c"]
+    );
+}
+
+#[test]
+fn siege_s_lines_are_posts() {
+    let body = saved("k=v");
+    let list = format!(
+        "http://x/a POST n=1 #2\n/b PUT {{\"n\": 1}}\n/c POST -T text/plain; <{}\n/d\n",
+        body.path().display()
+    );
+    assert_eq!(read(&list).0, ["0 GET /d"]);
+    let expected = [
+        "POST /a\r\nContent-Length: 6\r\ncontent-type: application/x-www-form-urlencoded\r\n\r\nn=1 #2",
+        "PUT /b\r\nContent-Length: 8\r\ncontent-type: application/json\r\n\r\n{\"n\": 1}",
+        "POST /c\r\nContent-Length: 3\r\ncontent-type: text/plain\r\n\r\nk=v",
+    ];
+    assert_eq!(sent(&list, 3, "").0, expected.concat());
+}
+
+#[test]
+fn a_list_s_placeholders_are_filled_in() {
+    let (table, body) = (saved("id\na b\n\"c\"\"\"\n"), saved("[\"{{csv:id}}\"]"));
+    let list = format!(
+        "/u/{{{{csv:id}}}}\nPUT /{{{{seq}}}}\nContent-Type: text/json\nX: {{{{csv:id}}}}\n@{}\n",
+        body.path().display()
+    );
+    let (requests, _) = sent(&list, 2, &format!("--data-file {}", table.path().display()));
+    let put = "PUT /1\r\nContent-Length: 7\r\ncontent-type: text/json\r\nx: c\"\r\n\r\n[\"c\\\"\"]";
+    assert_eq!(requests, format!("GET /u/a%20b\r\n\r\n{put}"));
+    assert_eq!(
+        read(line(0, "GET /{{seq}} HTTP/1.1", "200 1")).0,
+        ["0 GET /%7B%7Bseq%7D%7D"]
+    );
+}
+
+#[test]
+fn a_har_file_s_body_is_rebuilt_or_its_request_is_left_out() {
+    let multipart = "multipart/form-data; boundary=B";
+    let entries = [
+        json!({ "bodySize": 900 }),
+        json!({ "postData": { "mimeType": multipart, "params": [{ "name": "f", "fileName": "a.png" }] } }),
+        json!({ "postData": { "mimeType": multipart, "text": "", "params": [
+            { "name": "a\"", "value": "1" },
+            { "name": "f", "fileName": "a.txt", "contentType": "text/plain", "value": "hi" },
+        ] } }),
+        json!({ "postData": { "text": "aGk=", "encoding": "base64" } }),
+    ];
+    let entries = entries.map(|mut request| {
+        (request["method"], request["url"]) = ("POST".into(), "http://x/".into());
+        json!({ "startedDateTime": "2026-03-09T14:02:11Z", "request": request })
+    });
+    let (requests, reading) = sent(&json!({ "log": { "entries": entries } }).to_string(), 2, "");
+    assert_eq!(reading.skipped, [(Skip::NoBody, 2)].into());
+    let form = "--B\r\nContent-Disposition: form-data; name=\"a%22\"\r\n\r\n1\r\n\
+        --B\r\nContent-Disposition: form-data; name=\"f\"; filename=\"a.txt\"\r\n\
+        Content-Type: text/plain\r\n\r\nhi\r\n--B--\r\n";
+    let rest = "POST /\r\nContent-Length: 2\r\n\r\nhi";
+    assert!(
+        requests.ends_with(&format!("{multipart}\r\n\r\n{form}{rest}")),
+        "{requests}"
+    );
+}
+
+#[test]
+fn the_logs_of_other_servers_and_of_load_balancers_are_read() {
+    let selection = Selection {
+        only_host: Some("site.test".into()),
+        ..Selection::default()
+    };
+    for line in include_str!("recordings/other-servers.log").lines() {
+        let file = saved(format!(
+            "{}\n{line}\n",
+            line.replace("site.test", "other.test")
+        ));
+        let recording = Recording::open(file.path(), &selection).expect(line);
+        let entries: Vec<_> = recording.entries(&SharedReading::default()).collect();
+        let [entry] = &entries[..] else {
+            panic!("{line}")
+        };
+        let time = entry.time.unwrap().since_epoch.as_secs();
+        let found = (&*entry.call.target, time, entry.status, entry.reply_bytes);
+        assert_eq!(
+            found,
+            ("/a%20b?c=1", 1_773_064_931, Some(200), Some(512)),
+            "{line}"
+        );
+    }
 }

@@ -62,11 +62,17 @@ impl Arrivals {
             }
             (Source::Surge(surge), _) => arrivals.closed(surge.calls(), shard),
             (Source::Recorded(recording), Pacing::Closed | Pacing::Users(_)) => {
-                let calls = recording.calls(arrivals.reading.insert(SharedReading::default()));
+                let calls = recording.calls(
+                    arrivals.reading.insert(SharedReading::default()),
+                    plan.workload.placeholders(),
+                );
                 arrivals.closed(calls, shard)
             }
             (Source::Recorded(recording), Pacing::Rate(_, schedule)) => {
-                let calls = recording.calls(arrivals.reading.insert(SharedReading::default()));
+                let calls = recording.calls(
+                    arrivals.reading.insert(SharedReading::default()),
+                    plan.workload.placeholders(),
+                );
                 let timetable = schedule.arrivals(shard).zip(part_of(calls, shard));
                 arrivals.open(timetable.map(Scheduled::recorded))
             }

@@ -2,17 +2,17 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use http::Method;
 use http::header::{HeaderName, HeaderValue};
 
+use super::timestamp::Timestamp;
 use super::{Parsed, Selection};
 use crate::results::Skip;
 use crate::workload::Call;
 use crate::workload::template::encode_target;
 
-/// They belong to the recorded connection, or frame its message.
+/// The header fields that belong to one connection or frame a message. They are never copied.
 pub const CONNECTION_FIELDS: [&str; 11] = [
     "connection",
     "content-length",
@@ -56,14 +56,15 @@ pub struct Item {
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
     pub call: Call,
-    /// Since 1970.
-    pub time: Option<Duration>,
-    /// Whether `time` names only the second.
-    pub is_coarse: bool,
+    pub time: Option<Timestamp>,
     pub status: Option<u16>,
     pub reply_bytes: Option<u64>,
     pub(super) host: Option<String>,
     pub(super) body_file: Option<PathBuf>,
+    /// The request had a body, and the file does not hold all of it.
+    pub(super) lacks_body: bool,
+    /// A list's path and query as written, if they have a placeholder.
+    pub(super) target_template: Option<String>,
 }
 
 impl Entry {
@@ -85,7 +86,11 @@ impl Entry {
         let mut target = Vec::from(if path.starts_with(b"/") { "" } else { "/" });
         encode_target(path, &mut target);
         let target = String::from_utf8(target).map_err(|_| Skip::BadRequest)?;
+        let has_placeholder = memchr::memmem::find(path, b"{{").is_some();
+        let slash = if path.starts_with(b"/") { "" } else { "/" };
         Ok(Self {
+            target_template: has_placeholder
+                .then(|| format!("{slash}{}", String::from_utf8_lossy(path))),
             call: Call {
                 method,
                 ..Call::get(target)
@@ -109,6 +114,23 @@ impl Entry {
         true
     }
 
+    /// Gives the body this media type, unless a header states one.
+    pub(super) fn default_content_type(&mut self, media_type: &[u8]) {
+        if self.content_type().is_none() && !media_type.is_empty() {
+            self.add_header(b"content-type", media_type);
+        }
+    }
+
+    pub(super) fn content_type(&self) -> Option<&str> {
+        let mut headers = self.call.headers.iter();
+        headers
+            .find(|(name, _)| name == http::header::CONTENT_TYPE)?
+            .1
+            .to_str()
+            .ok()
+    }
+
+    /// Applies the flags: leaves the entry out, or removes what may not be sent.
     pub(super) fn select(mut self, selection: &Selection) -> Parsed {
         if let (Some(wanted), Some(host)) = (&selection.only_host, &self.host)
             && host_of(wanted) != *host
@@ -124,6 +146,8 @@ impl Entry {
         }
         if !selection.all_methods {
             self.call.body = None;
+        } else if self.lacks_body {
+            return Err(Skip::NoBody);
         } else if let Some(path) = self.body_file.take() {
             let fits = |file: fs::Metadata| file.is_file() && file.len() <= MAX_BODY_BYTES;
             let body = path.metadata().is_ok_and(fits).then(|| fs::read(path).ok());
@@ -147,7 +171,6 @@ pub fn after_scheme(url: &[u8]) -> Option<&[u8]> {
 
 /// Without the user and the port.
 pub fn host_of(authority: &str) -> String {
-    let host = authority.rsplit('@').next().unwrap_or(authority);
-    let split = host.rsplit_once(':').filter(|_| !host.ends_with(']'));
-    split.map_or(host, |(host, _)| host).to_ascii_lowercase()
+    let parsed = authority.parse::<http::uri::Authority>();
+    (parsed.as_ref().map_or(authority, |parsed| parsed.host())).to_ascii_lowercase()
 }

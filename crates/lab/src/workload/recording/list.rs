@@ -1,5 +1,5 @@
-//! A list of URLs or paths, one a line. As in vegeta's targets, a method may stand before each,
-//! and header lines and an `@FILE` for the body may follow it.
+//! A list of URLs or paths, one a line, also as vegeta's targets, as siege's file, or as a column
+//! of a table. A line that could be read in two ways is left out, and counted.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,16 +10,85 @@ use super::lines::Line;
 use crate::results::Skip;
 
 const MAX_HEADERS: usize = 200;
+/// The headings under which a table has its URLs.
+const URL_HEADINGS: [&str; 6] = ["url", "urls", "uri", "path", "page", "address"];
+/// The methods that may follow a URL, in siege's format.
+const SIEGE_METHODS: [&[u8]; 7] = [
+    b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS",
+];
 
-pub fn items(lines: impl Iterator<Item = Line>) -> impl Iterator<Item = Item> {
-    let mut lines = lines.filter(|line| !line.text.starts_with(b"#")).peekable();
+/// What the first lines of a list show about the rest.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    Plain,
+    /// Every URL is followed by a space and numbers, which are therefore no part of it.
+    NumbersAfterSpace,
+    /// Every URL ends like `,12`, which may or may not be another column.
+    NumbersAfterComma,
+    /// The line of headings names the columns.
+    Table {
+        heading_line: u64,
+        separator: u8,
+        url_column: usize,
+        method_column: Option<usize>,
+    },
+}
+
+impl Layout {
+    pub fn of(sample: &[Line]) -> Self {
+        let lines = || sample.iter().filter(|line| !is_comment(&line.text));
+        let urls = || {
+            lines()
+                .map(|line| &line.text[..])
+                .filter(|text| is_url(text))
+        };
+        let all = |test: fn(&[u8]) -> bool| urls().nth(1).is_some() && urls().all(test);
+        let mut before_urls = lines().take_while(|line| !is_url(&line.text));
+        match before_urls.find_map(Self::of_headings) {
+            Some(table) => table,
+            None if all(|text| is_numbers(split_word(text).1)) => Self::NumbersAfterSpace,
+            None if all(ends_like_a_column) => Self::NumbersAfterComma,
+            None => Self::Plain,
+        }
+    }
+
+    fn of_headings(line: &Line) -> Option<Self> {
+        b",;\t".iter().find_map(|&separator| {
+            let headings = cells(&line.text, separator);
+            let is = |heading: &[u8], name: &str| heading.eq_ignore_ascii_case(name.as_bytes());
+            let column = |names: &[&str]| {
+                (headings.iter()).position(|it| names.iter().any(|name| is(it, name)))
+            };
+            (headings.len() > 1).then_some(Self::Table {
+                heading_line: line.number,
+                separator,
+                url_column: column(&URL_HEADINGS)?,
+                method_column: column(&["method"]),
+            })
+        })
+    }
+}
+
+pub fn items(lines: impl Iterator<Item = Line>, layout: Layout) -> impl Iterator<Item = Item> {
+    let is_content = move |line: &Line| match layout {
+        _ if is_comment(&line.text) => false,
+        Layout::Table {
+            heading_line,
+            separator,
+            ..
+        } => line.number != heading_line && line.text.iter().any(|&byte| byte != separator),
+        _ => true,
+    };
+    let mut lines = lines.filter(is_content).peekable();
     std::iter::from_fn(move || {
         let line = lines.next()?;
-        let mut entry = request(&line);
-        // Also those of a request that is left out, so that none is shown as a line of its own.
+        let mut entry = request(&line, layout);
+        // The headers of a request that is left out go with it, and are not counted as lines.
         let mut unused = Entry::default();
         let owner = entry.as_mut().unwrap_or(&mut unused);
-        while lines.next_if(|next| attach(next, owner)).is_some() {}
+        while !matches!(layout, Layout::Table { .. })
+            && lines.next_if(|next| attach(next, owner)).is_some()
+        {}
         Some(Item {
             at: line.number,
             text: line.text,
@@ -28,22 +97,71 @@ pub fn items(lines: impl Iterator<Item = Line>) -> impl Iterator<Item = Item> {
     })
 }
 
-fn request(line: &Line) -> Parsed {
-    let is_url = |text: &[u8]| text.starts_with(b"/") || after_scheme(text).is_some();
-    let space = line.text.iter().position(u8::is_ascii_whitespace);
-    let (first, rest) = line.text.split_at(space.unwrap_or(0));
-    match rest.trim_ascii() {
+fn request(line: &Line, layout: Layout) -> Parsed {
+    let (first, after_first) = split_word(&line.text);
+    match layout {
         _ if line.is_broken => Err(Skip::Unreadable),
-        _ if is_url(&line.text) => Entry::new(b"GET", without_remark(&line.text)),
-        url if is_url(url) => Entry::new(first, without_remark(url)),
+        Layout::Table {
+            separator,
+            url_column,
+            method_column,
+            ..
+        } => {
+            let cells = cells(&line.text, separator);
+            let url = cells.get(url_column).filter(|url| is_url(url));
+            let method = method_column.and_then(|column| cells.get(column));
+            let method = method.filter(|name| !name.is_empty()).unwrap_or(b"GET");
+            Entry::new(&method.to_ascii_uppercase(), url.ok_or(Skip::Unreadable)?)
+        }
+        // A comment without its space, or a path with an empty segment?
+        _ if first.starts_with(b"//") => Err(Skip::Ambiguous),
+        Layout::NumbersAfterComma if is_url(first) => Err(Skip::Ambiguous),
+        _ if is_url(first) => url_and_rest(b"GET", &line.text, layout),
+        _ if is_url(after_first) => url_and_rest(first, after_first, layout),
         _ => Err(Skip::Unreadable),
     }
 }
 
-/// Drops a comment, or the version of a pasted request line.
-fn without_remark(url: &[u8]) -> &[u8] {
-    let ends = ["#", " HTTP/"].map(|mark| memchr::memmem::find(url, mark.as_bytes()));
-    url[..ends.into_iter().flatten().min().unwrap_or(url.len())].trim_ascii()
+/// Reads a URL and what follows it: nothing, a remark, other columns, or siege's method and body.
+fn url_and_rest(method: &[u8], text: &[u8], layout: Layout) -> Parsed {
+    let (url, rest) = split_word(text);
+    let (word, body) = split_word(rest);
+    if SIEGE_METHODS.contains(&word) {
+        return Ok(with_siege_body(Entry::new(word, url)?, body));
+    }
+    let is_remark = [&b"#"[..], b"//", b"HTTP/"]
+        .iter()
+        .any(|mark| rest.starts_with(mark));
+    let is_column = text.get(url.len()) == Some(&b'\t')
+        || matches!(layout, Layout::NumbersAfterSpace) && is_numbers(rest);
+    match rest.is_empty() || is_remark || is_column {
+        true => Entry::new(method, url),
+        false => Err(Skip::Ambiguous),
+    }
+}
+
+/// `body` is the data itself or `<FILE`, after an optional `-T TYPE;`.
+fn with_siege_body(mut entry: Entry, mut body: &[u8]) -> Entry {
+    if let Some(rest) = body.strip_prefix(b"-T ")
+        && let Some(end) = memchr::memchr(b';', rest)
+    {
+        entry.default_content_type(&rest[..end]);
+        body = rest[end + 1..].trim_ascii();
+    }
+    match body {
+        [] => return entry,
+        [b'<', path @ ..] if !path.contains(&b'>') => {
+            entry.body_file = Some(OsStr::from_bytes(path.trim_ascii()).into());
+        }
+        data => entry.call.body = Some(data.to_vec().into()),
+    }
+    let is_json =
+        body.ends_with(b".json") || serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok();
+    entry.default_content_type(match is_json {
+        true => b"application/json",
+        false => b"application/x-www-form-urlencoded",
+    });
+    entry
 }
 
 /// Says whether the line is a header or a body.
@@ -62,4 +180,43 @@ fn attach(line: &Line, entry: &mut Entry) -> bool {
     // Neither `ftp://host/` nor `localhost:8080/` is a header.
     let after_port = value.iter().find(|byte| !byte.is_ascii_digit());
     after_port != Some(&b'/') && !name.contains(&b'.') && entry.add_header(name, value)
+}
+
+fn is_comment(text: &[u8]) -> bool {
+    text.starts_with(b"#") || split_word(text).0 == b"//"
+}
+
+fn is_url(text: &[u8]) -> bool {
+    text.starts_with(b"/") || after_scheme(text).is_some()
+}
+
+fn is_numbers(text: &[u8]) -> bool {
+    !text.is_empty() && (text.iter()).all(|byte| byte.is_ascii_digit() || b" \t.%".contains(byte))
+}
+
+fn ends_like_a_column(text: &[u8]) -> bool {
+    let last = text.iter().rposition(|byte| b",;".contains(byte));
+    last.map(|at| &text[at + 1..])
+        .is_some_and(|rest| rest.is_empty() || is_numbers(rest))
+}
+
+/// The first word, and the rest without the space before it.
+fn split_word(text: &[u8]) -> (&[u8], &[u8]) {
+    let end = text.iter().position(u8::is_ascii_whitespace);
+    let (word, rest) = text.split_at(end.unwrap_or(text.len()));
+    (word, rest.trim_ascii())
+}
+
+fn cells(line: &[u8], separator: u8) -> csv::ByteRecord {
+    let mut cells = csv::ByteRecord::new();
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .delimiter(separator)
+        .buffer_capacity(line.len() + 1)
+        .from_reader(line);
+    reader
+        .read_byte_record(&mut cells)
+        .expect("one record in memory is always read");
+    cells.trim();
+    cells
 }

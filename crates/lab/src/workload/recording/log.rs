@@ -1,30 +1,31 @@
-//! A line of an access log: in the Common or Combined format, or in Highwater's JSON.
+//! A line of an access log: in the Common or Combined format, in JSON, or from an AWS load balancer.
 
-use std::time::{Duration, UNIX_EPOCH};
-
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::Parsed;
 use super::entry::{Entry, Item, host_of};
 use super::lines::Line;
+use super::timestamp::Timestamp;
 use crate::results::Skip;
 
-const MONTHS: [&str; 12] = [
-    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+// The keys of a JSON log, in order of preference: Highwater's and Caddy's, then the names that
+// nginx's variables are commonly logged under.
+const TIME_KEYS: &[&str] = &[
+    "ts",
+    "msec",
+    "time",
+    "time_iso8601",
+    "time_local",
+    "timestamp",
+    "@timestamp",
 ];
-
-#[derive(Deserialize)]
-struct Record {
-    time: String,
-    method: Option<String>,
-    host: Option<String>,
-    target: Option<String>,
-    #[serde(default)]
-    status: Value,
-    #[serde(default)]
-    bytes: Value,
-}
+const METHOD_KEYS: &[&str] = &["method", "request_method", "http_method"];
+const TARGET_KEYS: &[&str] = &["target", "request_uri", "url"];
+/// In nginx these lack the query.
+const PATH_KEYS: &[&str] = &["uri", "path"];
+const QUERY_KEYS: &[&str] = &["args", "query_string", "query"];
+const HOST_KEYS: &[&str] = &["host", "http_host", "vhost", "server_name"];
+const SIZE_KEYS: &[&str] = &["bytes", "size", "body_bytes_sent", "bytes_sent"];
 
 pub fn item(line: Line) -> Item {
     Item {
@@ -42,32 +43,6 @@ pub fn is_record(line: &[u8]) -> bool {
     !matches!(parse(line), Err(Skip::Unreadable))
 }
 
-/// Reads RFC 3339, as the time since 1970 and whether it names only the second.
-pub fn timestamp(text: &str) -> Option<(Duration, bool)> {
-    let zone_at = 19
-        + text
-            .get(19..)?
-            .find(['Z', 'z', '+', '-'])
-            .unwrap_or(text.len() - 19);
-    let (local, zone) = text.split_at(zone_at);
-    let time = humantime::parse_rfc3339_weak(local).ok()?;
-    let time = time.duration_since(UNIX_EPOCH).ok()?;
-    let offset = || {
-        let digits: u32 = zone[1..].replace(':', "").parse().ok()?;
-        let minutes = match zone.len() {
-            ..=3 => digits * 60,
-            _ => digits / 100 * 60 + digits % 100,
-        };
-        Some(Duration::from_secs(u64::from(minutes) * 60))
-    };
-    let time = match zone.bytes().next() {
-        Some(b'+') => time.checked_sub(offset()?)?,
-        Some(b'-') => time + offset()?,
-        _ => time,
-    };
-    Some((time, !local.contains('.')))
-}
-
 /// A whole number, also where a program has written it as `"200"` or `200.0`.
 pub fn count(value: &Value) -> Option<u64> {
     let number = (value.as_f64()).or_else(|| value.as_str()?.trim().parse().ok())?;
@@ -76,24 +51,48 @@ pub fn count(value: &Value) -> Option<u64> {
 
 fn parse(line: &[u8]) -> Parsed {
     if line.starts_with(b"{") {
-        json(line)
-    } else {
-        common(line)
+        return json(line);
+    }
+    match common(line) {
+        Err(Skip::Unreadable) => load_balancer(line),
+        parsed => parsed,
     }
 }
 
 fn json(line: &[u8]) -> Parsed {
-    let record = serde_json::from_str::<Record>(&String::from_utf8_lossy(line));
+    let record = serde_json::from_str::<Value>(&String::from_utf8_lossy(line));
     let record = record.map_err(|_| Skip::Unreadable)?;
-    let (time, is_coarse) = timestamp(&record.time).ok_or(Skip::Unreadable)?;
-    let (method, target) = record.method.zip(record.target).ok_or(Skip::BadRequest)?;
-    let entry = Entry::new(method.as_bytes(), target.as_bytes())?;
+    let time = TIME_KEYS
+        .iter()
+        .find_map(|key| Timestamp::of_json(&record[key]));
+    let time = time.ok_or(Skip::Unreadable)?;
+    // Caddy's `request` is an object, and nginx's is the request line.
+    let request = &record["request"];
+    let text = |keys: &[&str]| {
+        let values = keys.iter().flat_map(|key| [&request[key], &record[key]]);
+        values
+            .filter_map(Value::as_str)
+            .find(|text| !["", "-"].contains(text))
+    };
+    let entry = match (text(METHOD_KEYS), text(TARGET_KEYS), request.as_str()) {
+        (Some(method), Some(target), _) => Entry::new(method.as_bytes(), target.as_bytes()),
+        (Some(method), None, Some(target)) if target.starts_with('/') => {
+            Entry::new(method.as_bytes(), target.as_bytes())
+        }
+        (_, _, Some(line)) => request_line(line.as_bytes()),
+        (Some(method), None, None) => {
+            let path = text(PATH_KEYS).ok_or(Skip::BadRequest)?;
+            let query = text(QUERY_KEYS).filter(|_| !path.contains('?'));
+            let target = query.map_or(path.into(), |query| format!("{path}?{query}"));
+            Entry::new(method.as_bytes(), target.as_bytes())
+        }
+        (None, _, None) => Err(Skip::BadRequest),
+    }?;
     Ok(Entry {
         time: Some(time),
-        is_coarse,
-        status: count(&record.status).and_then(|status| status.try_into().ok()),
-        reply_bytes: count(&record.bytes),
-        host: entry.host.or(record.host.as_deref().map(host_of)),
+        status: count(&record["status"]).and_then(|status| status.try_into().ok()),
+        reply_bytes: SIZE_KEYS.iter().find_map(|key| count(&record[key])),
+        host: entry.host.or(text(HOST_KEYS).map(host_of)),
         ..entry
     })
 }
@@ -103,39 +102,76 @@ fn json(line: &[u8]) -> Parsed {
 fn common(line: &[u8]) -> Parsed {
     let end = memchr::memmem::find(line, b"] \"").ok_or(Skip::Unreadable)?;
     let start = memchr::memrchr(b'[', &line[..end]).ok_or(Skip::Unreadable)?;
-    let stamp = str::from_utf8(&line[start + 1..end]).ok();
-    let time = stamp.and_then(|stamp| common_time(stamp).or_else(|| timestamp(stamp)));
-    let (time, is_coarse) = time.ok_or(Skip::Unreadable)?;
+    let time = Timestamp::parse(&line[start + 1..end]).ok_or(Skip::Unreadable)?;
     let (request, rest) = unquote(&line[end + 3..]).ok_or(Skip::Unreadable)?;
-
-    let space = memchr::memchr(b' ', &request).ok_or(Skip::BadRequest)?;
-    let (method, rest_of_request) = request.split_at(space);
-    let version = memchr::memmem::rfind(rest_of_request, b" HTTP/");
-    let url = rest_of_request[..version.unwrap_or(rest_of_request.len())].trim_ascii();
-    let entry = Entry::new(method, url)?;
+    let entry = request_line(&request)?;
 
     let rest = String::from_utf8_lossy(rest);
     let mut fields = rest.split_ascii_whitespace();
     Ok(Entry {
         time: Some(time),
-        is_coarse,
         status: fields.next().and_then(|status| status.parse().ok()),
         reply_bytes: fields.next().and_then(|size| size.parse().ok()),
+        host: entry.host.or_else(|| virtual_host(&line[..start])),
         ..entry
     })
 }
 
-/// Reads `09/Mar/2026:14:02:11 +0000`.
-fn common_time(text: &str) -> Option<(Duration, bool)> {
-    let (day, rest) = text.split_once('/')?;
-    let (month, rest) = rest.split_once('/')?;
-    let (year, clock) = rest.split_once(':')?;
-    let is_month = |name: &&str| name.eq_ignore_ascii_case(month);
-    let (month, clock) = (
-        MONTHS.iter().position(is_month)? + 1,
-        clock.replace(' ', ""),
+/// Apache's `vhost_combined` has the site before the client's address, identity and user.
+fn virtual_host(before_time: &[u8]) -> Option<String> {
+    let mut fields = str::from_utf8(before_time).ok()?.split_ascii_whitespace();
+    let (site, client, _identity, _user) = (
+        fields.next()?,
+        fields.next()?,
+        fields.next()?,
+        fields.next()?,
     );
-    timestamp(&format!("{year}-{month:02}-{day:0>2}T{clock}"))
+    let is_address = |text: &str| {
+        text.trim_end_matches(',')
+            .parse::<std::net::IpAddr>()
+            .is_ok()
+    };
+    (is_address(client) && !is_address(site)).then(|| host_of(site))
+}
+
+/// An Application Load Balancer's line, or a Classic one's, which lacks the first field.
+fn load_balancer(line: &[u8]) -> Parsed {
+    let end = memchr::memmem::find(line, b" \"").ok_or(Skip::Unreadable)?;
+    let before = str::from_utf8(&line[..end]).map_err(|_| Skip::Unreadable)?;
+    let fields: Vec<_> = before.split_ascii_whitespace().collect();
+    // Between the time and the status: the balancer, two addresses and three durations.
+    let [
+        ..,
+        time,
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
+        status,
+        _target_status,
+        _received,
+        sent,
+    ] = fields[..]
+    else {
+        return Err(Skip::Unreadable);
+    };
+    let time = Timestamp::parse(time.as_bytes()).ok_or(Skip::Unreadable)?;
+    let (request, _) = unquote(&line[end + 2..]).ok_or(Skip::Unreadable)?;
+    Ok(Entry {
+        time: Some(time),
+        status: status.parse().ok(),
+        reply_bytes: sent.parse().ok(),
+        ..request_line(&request)?
+    })
+}
+
+fn request_line(line: &[u8]) -> Parsed {
+    let space = memchr::memchr(b' ', line).ok_or(Skip::BadRequest)?;
+    let (method, rest) = line.split_at(space);
+    let version = memchr::memmem::rfind(rest, b" HTTP/");
+    Entry::new(method, rest[..version.unwrap_or(rest.len())].trim_ascii())
 }
 
 /// Undoes the escapes of Apache and nginx up to the closing quote, and gives what follows that.
@@ -145,7 +181,9 @@ fn unquote(mut rest: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     loop {
         let (byte, length) = match rest {
             // Old servers did not escape a quote, so one counts only where the field can end.
-            [b'"'] | [b'"', b' ', b'0'..=b'9' | b'-', ..] => return Some((text, &rest[1..])),
+            [b'"'] | [b'"', b' ', b'0'..=b'9' | b'-' | b'"', ..] => {
+                return Some((text, &rest[1..]));
+            }
             [b'\\', b'x', high, low, ..] => match hex(high).zip(hex(low)) {
                 Some((high, low)) => (high << 4 | low, 4),
                 None => (b'\\', 1),
@@ -159,23 +197,5 @@ fn unquote(mut rest: &[u8]) -> Option<(Vec<u8>, &[u8])> {
         };
         text.push(byte);
         rest = &rest[length..];
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_spelling_of_a_zone_gives_the_same_time() {
-        let expected = timestamp("2024-05-01T12:00:00Z").unwrap();
-        for local in [
-            "13:00:00+01",
-            "13:00:00+0100",
-            "13:30:00+01:30",
-            "07:00:00-05",
-        ] {
-            assert_eq!(timestamp(&format!("2024-05-01T{local}")), Some(expected));
-        }
     }
 }

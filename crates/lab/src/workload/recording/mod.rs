@@ -9,8 +9,10 @@ mod lines;
 mod list;
 mod log;
 mod pace;
+mod placeholders;
+mod timestamp;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -23,7 +25,9 @@ use crate::results::{Reading, Skip};
 use entry::Item;
 pub use entry::{CONNECTION_FIELDS, Entry, is_credential};
 use lines::Lines;
+use list::Layout;
 pub use pace::InTimeOrder;
+pub use placeholders::Placeholders;
 
 /// How many lines are looked at to tell the format.
 const SAMPLE_LINES: usize = 200;
@@ -54,7 +58,7 @@ pub struct Recording {
 
 enum Format {
     Log,
-    List,
+    List(Layout),
     Har(Vec<Item>),
 }
 
@@ -76,6 +80,7 @@ impl Recording {
                 selection: selection.clone(),
                 file,
             });
+            recording.check_selection()?;
             let reading = SharedReading::default();
             if recording.entries(&reading).next().is_none() {
                 bail!("it has no request to send\n{}", reading.borrow());
@@ -87,28 +92,87 @@ impl Recording {
 
     /// Whether it says when each request was made, and how large the reply was.
     pub fn has_times(&self) -> bool {
-        !matches!(self.format, Format::List)
+        !matches!(self.format, Format::List(_))
+    }
+
+    /// Fails on a bad placeholder near the start of a list, before anything is sent. Says whether
+    /// any entry reads the data file, which may take a look at all of them.
+    pub fn check_placeholders(self: &Arc<Self>, placeholders: &Placeholders) -> Result<bool> {
+        let mut reads_table = false;
+        for (index, Item { at, entry, .. }) in self.items().enumerate() {
+            let is_sample = index < SAMPLE_LINES;
+            if self.has_times() || !is_sample && (reads_table || placeholders.table.is_empty()) {
+                break;
+            }
+            if let Ok(mut entry) = entry.and_then(|entry| entry.select(&self.selection)) {
+                let location = || format!("{}, line {at}", self.path.display());
+                reads_table |= placeholders.fill(&mut entry, 0).with_context(location)?;
+            }
+        }
+        Ok(reads_table)
     }
 
     /// The requests to send, in the file's order.
     pub fn entries(self: &Arc<Self>, reading: &SharedReading) -> Box<dyn Iterator<Item = Entry>> {
-        let lines = || Lines::new(&self.file);
-        let (recording, selection) = (Arc::clone(self), self.selection.clone());
-        let mut items: Box<dyn Iterator<Item = Item>> = match &self.format {
-            Format::Log => Box::new(lines().map(log::item)),
-            Format::List => Box::new(list::items(lines())),
-            Format::Har(_) => Box::new((0..).map_while(move |index| match &recording.format {
-                Format::Har(items) => items.get(index).cloned(),
-                _ => None,
-            })),
+        self.entries_with(reading, Ok)
+    }
+
+    /// As [`Self::entries`] with placeholders filled in, and after the last entry the first again.
+    /// `reading` counts the first pass.
+    pub fn calls(
+        self: &Arc<Self>,
+        reading: &SharedReading,
+        placeholders: Placeholders,
+    ) -> impl Iterator<Item = Call> + use<> {
+        let (is_list, number) = (!self.has_times(), Rc::new(Cell::new(0)));
+        let fill = move |mut entry: Entry| {
+            if is_list {
+                let filled = placeholders.fill(&mut entry, number.get());
+                filled.map_err(|_| Skip::BadPlaceholder)?;
+                number.update(|number| number + 1);
+            }
+            Ok(entry)
         };
+        let (recording, mut pass) = (Arc::clone(self), self.entries_with(reading, fill.clone()));
+        std::iter::from_fn(move || {
+            let entry = pass.next().or_else(|| {
+                pass = recording.entries_with(&SharedReading::default(), fill.clone());
+                pass.next()
+            });
+            Some(entry?.call)
+        })
+    }
+
+    /// Refuses a flag that this file gives nothing to act on.
+    fn check_selection(self: &Arc<Self>) -> Result<()> {
+        ensure!(
+            !self.selection.keep_credentials || !matches!(self.format, Format::Log),
+            "--keep-credentials does not apply: no header is replayed from a log (add them with -H)"
+        );
+        let names_host = |item: Item| item.entry.is_ok_and(|entry| entry.host.is_some());
+        ensure!(
+            self.selection.only_host.is_none() || self.items().take(SAMPLE_LINES).any(names_host),
+            "--only-host does not apply: its first {SAMPLE_LINES} entries name no host"
+        );
+        Ok(())
+    }
+
+    fn entries_with(
+        self: &Arc<Self>,
+        reading: &SharedReading,
+        finish: impl Fn(Entry) -> Parsed + 'static,
+    ) -> Box<dyn Iterator<Item = Entry>> {
+        let (mut items, selection) = (self.items(), self.selection.clone());
         reading.borrow_mut().file = self.path.display().to_string();
         let reading = Rc::clone(reading);
         Box::new(std::iter::from_fn(move || {
             let mut reading = reading.borrow_mut();
             for Item { at, text, entry } in &mut items {
                 reading.read += 1;
-                match entry.and_then(|entry| entry.select(&selection)) {
+                match entry
+                    .and_then(|entry| entry.select(&selection))
+                    .and_then(&finish)
+                {
                     Ok(entry) => return Some(entry),
                     Err(skip) => reading.skip(skip, at, &text),
                 }
@@ -118,16 +182,16 @@ impl Recording {
         }))
     }
 
-    /// The same, and after the last the first again. The tally is of the first pass.
-    pub fn calls(self: &Arc<Self>, reading: &SharedReading) -> impl Iterator<Item = Call> + use<> {
-        let (recording, mut pass) = (Arc::clone(self), self.entries(reading));
-        std::iter::from_fn(move || {
-            let entry = pass.next().or_else(|| {
-                pass = recording.entries(&SharedReading::default());
-                pass.next()
-            });
-            Some(entry?.call)
-        })
+    fn items(self: &Arc<Self>) -> Box<dyn Iterator<Item = Item>> {
+        let recording = Arc::clone(self);
+        match self.format {
+            Format::Log => Box::new(Lines::new(&self.file).map(log::item)),
+            Format::List(layout) => Box::new(list::items(Lines::new(&self.file), layout)),
+            Format::Har(_) => Box::new((0..).map_while(move |index| match &recording.format {
+                Format::Har(items) => items.get(index).cloned(),
+                _ => None,
+            })),
+        }
     }
 }
 
@@ -142,7 +206,9 @@ impl Format {
             return Ok(Self::Har(har::items(lines::decoded(file)?)?));
         }
         let binary = sample.iter().filter(|line| line.text.contains(&0)).count();
-        let listed = list::items(sample.into_iter()).filter(|item| item.entry.is_ok());
+        let layout = Layout::of(&sample);
+        let listed = list::items(sample.into_iter(), layout);
+        let listed = listed.filter(|item| matches!(item.entry, Ok(_) | Err(Skip::Ambiguous)));
         let listed = listed.count();
         // In compressed bytes, a line now and then begins with a slash and would pass for a path.
         ensure!(
@@ -150,7 +216,7 @@ impl Format {
             "it is not text (if it is compressed with anything but gzip, decompress it first)"
         );
         Ok(if listed > logged {
-            Self::List
+            Self::List(layout)
         } else {
             Self::Log
         })

@@ -44,8 +44,8 @@ impl InTimeOrder {
         while self.waiting_bytes < AHEAD_BYTES
             && let Some(entry) = self.entries.next()
         {
-            let span = Duration::from_secs(entry.is_coarse.into());
-            let time = entry.time.unwrap_or_default();
+            let span = Duration::from_secs(entry.time.is_some_and(|time| time.is_coarse).into());
+            let time = entry.time.map_or(Duration::ZERO, |time| time.since_epoch);
             self.waiting_bytes += weight(&entry.call);
             let group = self.waiting.entry((time, span));
             let group = group.or_insert_with(|| VecDeque::with_capacity(1));
