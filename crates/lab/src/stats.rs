@@ -25,15 +25,13 @@ pub struct Estimate {
 impl MedianRange {
     /// Leaves out NaN. `None` if no value is left.
     pub fn of(values: &[f64]) -> Option<Self> {
-        Self::trimmed(&sorted(values.iter().copied()), 0)
-    }
-
-    pub fn trimmed(sorted: &[f64], each_end: usize) -> Option<Self> {
+        let mut sorted = Vec::from_iter(values.iter().copied().filter(|value| !value.is_nan()));
+        sorted.sort_by(f64::total_cmp);
         let last = sorted.len().checked_sub(1)?;
         Some(Self {
             median: f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)]),
-            min: sorted[each_end],
-            max: sorted[last - each_end],
+            min: sorted[0],
+            max: sorted[last],
         })
     }
 }
@@ -125,13 +123,6 @@ pub fn student_t(confidence: f64, degrees: f64) -> f64 {
         left -= mass;
     }
     f64::INFINITY
-}
-
-/// In rising order, without NaN.
-pub fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    let mut values: Vec<f64> = values.filter(|value| !value.is_nan()).collect();
-    values.sort_by(f64::total_cmp);
-    values
 }
 
 /// The squared standard error of the samples' mean, and its degrees of freedom.

@@ -1,12 +1,16 @@
-//! `compare`: the ratios between two saved results.
+//! `compare`: the ratios between two saved results, and an exit status for a CI job.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::report::{compare, saved};
-use crate::{exit, terminal};
+use crate::exit;
+use crate::report::compare::Comparison;
+use crate::report::saved;
+use crate::results::save;
+use crate::terminal::{self, printable};
+use crate::units::{format_percent, parse_percent};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,18 +18,75 @@ pub struct Args {
     a: PathBuf,
     /// The result to set against it
     b: PathBuf,
+    /// Compare only these: peak, kept, goodput, errors, mean, p50, p99, p99.9, cpu, memory
+    #[arg(long, value_name = "FIGURE,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Exit with status 1 if B is surely worse by more than this, such as 5%, and with 2 if no
+    /// figure can be judged
+    #[arg(long, value_name = "SHARE", value_parser = parse_percent)]
+    max_regression: Option<f64>,
+    /// Also write the comparison as an HTML report
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    args.output
+        .as_deref()
+        .map(super::report::check_name)
+        .transpose()?;
+    let comparison = args.comparison().map_err(exit::usage)?;
     let (a, b) = (args.a.display(), args.b.display());
-    let text = match saved::read_micro(&[args.a.clone(), args.b.clone()]) {
-        Some(records) => {
-            compare::micro::text(&records[0].1, &records[1].1).ok_or("no benchmark in common")
+    terminal::print(&format!("A: {a}\nB: {b}\n{comparison}"))?;
+    if let Some(path) = &args.output {
+        save::replace(
+            path,
+            &comparison.page(format!("{b} (B) against {a} (A)")).html(),
+        )?;
+    }
+    if let Some(allowed) = args.max_regression {
+        if !comparison.has_a_verdict() {
+            return Err(exit::usage("--max-regression: no figure could be judged"));
         }
-        None => compare::text(&saved::read(&args.a)?, &saved::read(&args.b)?)
-            .ok_or("no case, contender and rate in common (`report` can still draw them together)"),
-    };
-    let text = text.map_err(|lack| exit::usage(format!("{a} and {b} have {lack}")))?;
-    terminal::print(&format!("A: {a}\nB: {b}\n{text}"))?;
+        let regressions = comparison.regressions(allowed);
+        ensure!(
+            regressions.is_empty(),
+            "B is more than {} worse than A in {}",
+            format_percent(allowed),
+            printable(&regressions.join("; "))
+        );
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn comparison(&self) -> Result<Comparison> {
+        let mut comparison = match saved::read_micro(&[self.a.clone(), self.b.clone()]) {
+            Some(both) => Comparison::of_micro(&both[0].1, &both[1].1),
+            None => Comparison::of(&saved::read(&self.a)?, &saved::read(&self.b)?),
+        };
+        let keys = comparison.keys();
+        let notes = comparison
+            .notes()
+            .iter()
+            .map(|note| format!("\n  {}", printable(note)));
+        ensure!(
+            !keys.is_empty(),
+            "{} and {} have no figure in common (`report` can still draw them together){}",
+            self.a.display(),
+            self.b.display(),
+            String::from_iter(notes)
+        );
+        for wanted in &self.only {
+            ensure!(
+                keys.iter().any(|key| key.eq_ignore_ascii_case(wanted)),
+                "--only: the results have no {wanted} in common (they have: {})",
+                printable(&keys.join(", "))
+            );
+        }
+        if !self.only.is_empty() {
+            comparison.retain(&self.only);
+        }
+        Ok(comparison)
+    }
 }

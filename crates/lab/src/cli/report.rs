@@ -1,6 +1,6 @@
 //! `report`: draws saved results as one HTML file, and its charts as SVG files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -30,13 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut outputs = args.markdown.iter().chain([&args.output]);
-    if let Some(path) = outputs.find(|path| path.extension().is_some_and(|end| end == "json")) {
-        return Err(exit::usage(format!(
-            "a report is not JSON, and {} is named like a result",
-            path.display()
-        )));
-    }
+    (args.markdown.iter().chain([&args.output])).try_for_each(|path| check_name(path))?;
     let parts = args
         .results
         .iter()
@@ -60,4 +54,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     eprintln!("Wrote {}", args.output.display());
     Ok(ExitCode::SUCCESS)
+}
+
+/// Keeps a slip of the arguments from replacing a result with a report.
+pub fn check_name(path: &Path) -> Result<()> {
+    match path
+        .extension()
+        .is_some_and(|end| end.eq_ignore_ascii_case("json"))
+    {
+        true => Err(exit::usage(format!(
+            "a report is not JSON, and {} is named like a result",
+            path.display()
+        ))),
+        false => Ok(()),
+    }
 }

@@ -10,7 +10,7 @@ use crate::report::{self, saved, section, text};
 use crate::results::save;
 use crate::results::sweep::SweepResult;
 use crate::sweep::{self, Sweep};
-use crate::terminal::{self, say};
+use crate::terminal::{self, printable, say};
 use crate::workload::Url;
 use crate::{exit, load, probe};
 
@@ -53,6 +53,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let sweep = Sweep::new(&args.sweep, &args.load, probes)?;
     let url: Url = args.load.urls[0].parse()?;
     let mut result = SweepResult::new(args.name.clone().unwrap_or(url.origin.authority()));
+    result.requirements = args
+        .sweep
+        .require
+        .iter()
+        .map(|it| it.text.clone())
+        .collect();
     say!("{heading}");
     let outcome = sweep.run(&mut result, |so_far| {
         say!("{}", text::sweep::line(&so_far.runs[so_far.runs.len() - 1]));
@@ -62,7 +68,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if !result.runs.is_empty() {
         publish(&result, &html, &json)?;
     }
-    outcome.map(|()| ExitCode::SUCCESS)
+    let is_unmet = sweep.threshold(&result).is_some_and(|it| it.met.is_none());
+    outcome.map(|()| ExitCode::from(u8::from(is_unmet)))
 }
 
 /// Prints the summary even if the files cannot be written.
@@ -71,9 +78,10 @@ fn publish(result: &SweepResult, html: &Path, json: &Path) -> Result<()> {
     let summary = section::curve_summary(&dataset.cases[0]);
     let warnings = section::warnings(&dataset.cases[0]);
     let saved = save::keep(json, &result.to_json()?);
-    let drawn = save::replace(html, &report::page(dataset).html());
+    let page = report::page(dataset);
+    let drawn = save::replace(html, &page.html());
     say!();
-    let printed = terminal::print(&summary.to_string());
+    let printed = terminal::print(&format!("{summary}\n{}\n", printable(&page.conclusion)));
     for warning in warnings {
         say!("\nWarning: {warning}");
     }

@@ -56,6 +56,11 @@ struct Figures<'a> {
 }
 
 impl Requirement {
+    /// Whether it says how many requests may fail.
+    pub fn bounds_failures(&self) -> bool {
+        matches!(self.metric, Metric::ErrorShare | Metric::ErrorCount)
+    }
+
     pub fn judge(&self, result: &RunResult) -> Judgement {
         let (holds, seen) = match self.measure(result) {
             Ok((value, shown)) => ((self.compare)(&value, &self.bound), shown),

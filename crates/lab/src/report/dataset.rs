@@ -4,17 +4,24 @@
 use std::collections::HashSet;
 
 use super::chart::SeriesStyle;
+use super::compare::matching;
+use super::compare::row::Pairing;
 use super::finding::Judged;
 use super::metric::Metric;
 use crate::analysis::curve::Step;
-use crate::results::{Breakdown, RunResult};
+use crate::load::Requirement;
+use crate::results::study::Role;
+use crate::results::{Breakdown, Outcomes, RunResult};
 use crate::stats::MedianRange;
+use crate::sweep::Threshold;
 use crate::units::Unit;
 
 #[derive(Default)]
 pub struct Dataset {
     pub title: String,
     pub description: String,
+    /// Set where the result has a verdict of its own, as a soak does.
+    pub conclusion: Option<String>,
     pub notices: Vec<String>,
     /// How each result was made, as pairs of a name and a value.
     pub origins: Vec<Vec<(&'static str, String)>>,
@@ -36,13 +43,14 @@ pub struct Case {
 pub struct Baselines {
     /// The best goodput of its subject.
     pub peak: Option<f64>,
-    /// The factor by which two copies of its subject differed in CPU per request.
-    pub noise: Option<f64>,
 }
 
 pub struct Contender {
     pub name: String,
+    pub role: Role,
     pub style: SeriesStyle,
+    /// The conditions of `sweep --require`.
+    pub requirements: Vec<Requirement>,
     /// By rising rate, a closed loop first.
     pub cells: Vec<Cell>,
 }
@@ -102,6 +110,7 @@ impl Dataset {
         if self.title != other.title {
             (self.title, self.description) = ("Results side by side".into(), String::new());
         }
+        self.conclusion = None;
         self.notices.extend(other.notices);
         self.origins.extend(other.origins);
         self.findings.extend(other.findings);
@@ -135,6 +144,46 @@ impl Dataset {
 }
 
 impl Case {
+    /// The figure by which its contenders are ranked: goodput under overload, and otherwise CPU per
+    /// reply if that was measured. Where all kept up with an open loop, only latency differs.
+    pub fn headline(&self) -> Metric {
+        let mut cells = self.contenders.iter().filter_map(|it| it.cells.last());
+        let kept_up = |cell: &Cell| {
+            let has_few_errors = cell
+                .spread(&Metric::ERRORS)
+                .is_none_or(|it| it.median < 0.05);
+            cell.rate.is_some() && has_few_errors
+        };
+        if cells
+            .clone()
+            .all(|cell| cell.rate.is_none() || kept_up(cell))
+            && cells
+                .clone()
+                .any(|cell| cell.spread(&Metric::CPU).is_some())
+        {
+            Metric::CPU
+        } else if cells.all(kept_up) {
+            Metric::P99
+        } else {
+            Metric::GOODPUT
+        }
+    }
+
+    pub fn pairing(&self) -> Pairing {
+        match self.study {
+            Some(_) => Pairing::ByRepeat,
+            None => Pairing::Independent,
+        }
+    }
+
+    /// Within a study, cells of one rate had the same load.
+    pub fn is_same_load(&self, a: &Cell, b: &Cell) -> bool {
+        match self.study {
+            Some(_) => a.rate == b.rate,
+            None => matching::is_same_load(a, b),
+        }
+    }
+
     /// Whether some contender was measured at several rates.
     pub fn has_curves(&self) -> bool {
         self.contenders
@@ -147,7 +196,9 @@ impl Contender {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.into(),
+            role: Role::Peer,
             style: SeriesStyle(0),
+            requirements: Vec::new(),
             cells: Vec::new(),
         }
     }
@@ -174,6 +225,13 @@ impl Contender {
         self.cells
             .iter()
             .filter_map(|cell| Some((cell.rate?, cell)))
+    }
+
+    /// Where it stopped meeting its requirements, if it has any.
+    pub fn threshold(&self) -> Option<Threshold> {
+        let runs =
+            (self.rated()).flat_map(|(rate, cell)| cell.loads().map(move |load| (rate, load)));
+        Threshold::find(&self.requirements, runs)
     }
 
     pub fn curve(&self) -> Vec<Step> {
@@ -211,6 +269,13 @@ impl Cell {
         self.runs.iter().filter_map(|run| run.load.as_ref())
     }
 
+    /// How the requests of all its runs ended.
+    pub fn outcomes(&self) -> Outcomes {
+        let mut all = Outcomes::default();
+        self.loads().for_each(|load| all.merge(&load.outcomes));
+        all
+    }
+
     /// The generator's first warning that it was the bottleneck.
     pub fn warning(&self) -> Option<&str> {
         let mut warnings = self.loads().flat_map(|load| &load.generator.warnings);
@@ -219,6 +284,14 @@ impl Cell {
 }
 
 impl Run {
+    /// Whether the generator, and not the server, may have set this figure. A closed loop usually
+    /// saturates its generator, and still shows what the server spends on a reply.
+    pub fn generator_limited(&self, metric: &Metric) -> bool {
+        let is_cost = [Metric::CPU.key, Metric::MEMORY.key].contains(&metric.key);
+        let matters = |load: &RunResult| !is_cost || load.target_rate.is_some();
+        (self.load.as_ref()).is_some_and(|load| load.generator_limited() && matters(load))
+    }
+
     /// With the goodput that `load` itself printed.
     pub fn of(load: RunResult) -> Self {
         let server = load.server.as_ref();

@@ -3,7 +3,7 @@
 use super::chart::{Axis, Chart, Line, Lines, Plot, Point, SeriesStyle};
 use super::page::{Page, Section};
 use super::table::Table;
-use crate::results::micro::{MicroResult, Series};
+use crate::results::micro::{MicroResult, Series, Trend};
 use crate::units::Unit;
 use crate::units::format_count;
 
@@ -82,11 +82,30 @@ pub fn page(records: &[(String, MicroResult)]) -> Page {
     });
     Page {
         title: "Kernel scalability".into(),
+        conclusion: Vec::from_iter(
+            records
+                .iter()
+                .map(|(label, record)| labelled(&conclusion(record), label) + "."),
+        )
+        .join(" "),
         description: "What the Nth operation costs, against N.".into(),
         notices: notices.collect(),
         sections: sections.filter(|one| !one.charts.is_empty()).collect(),
         origins: origins.collect(),
     }
+}
+
+fn conclusion(record: &MicroResult) -> String {
+    let with = |trend| record.series.iter().filter(move |it| it.verdict == trend);
+    let linear = Vec::from_iter(with(Trend::Linear).map(|it| it.name.as_str()));
+    let names = (!linear.is_empty()).then(|| format!(" ({})", linear.join(", ")));
+    format!(
+        "As N rises, costs are flat in {} series, linear in {}{}, and unclear in {}",
+        with(Trend::Flat).count(),
+        linear.len(),
+        names.unwrap_or_default(),
+        with(Trend::Unclear).count()
+    )
 }
 
 fn in_group<'a>(record: &'a MicroResult, group: &'a str) -> impl Iterator<Item = &'a Series> {

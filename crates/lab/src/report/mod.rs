@@ -5,6 +5,7 @@
 
 pub mod chart;
 pub mod compare;
+mod conclusion;
 pub mod dataset;
 pub mod finding;
 mod markup;
@@ -40,9 +41,18 @@ pub fn write_study(results: Dataset, directory: &Path) -> Result<()> {
 
 pub fn page(mut results: Dataset) -> Page {
     results.assign_styles();
+    let conclusion = conclusion::of_dataset(&results);
+    let has_one_case = results.cases.len() == 1 && results.findings.is_empty();
     let mut sections = finding::sections(results.findings);
-    sections.extend(results.cases.iter().flat_map(section::sections));
+    for case in &results.cases {
+        let mut own = section::sections(case);
+        if let Some(first) = own.first_mut().filter(|_| !has_one_case) {
+            first.prose.push(conclusion::of_case(case));
+        }
+        sections.extend(own);
+    }
     Page {
+        conclusion,
         sections,
         title: results.title,
         description: results.description,

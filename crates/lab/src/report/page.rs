@@ -9,6 +9,8 @@ use super::table::Table;
 #[derive(Default)]
 pub struct Page {
     pub title: String,
+    /// What the results say, in a sentence or two. The page opens with it.
+    pub conclusion: String,
     pub description: String,
     pub notices: Vec<String>,
     pub sections: Vec<Section>,
@@ -23,6 +25,8 @@ pub struct Section {
     /// Paragraphs above the summary.
     pub prose: Vec<String>,
     pub summary: Table,
+    /// Further tables above the charts, each with its heading. Empty ones are left out.
+    pub tables: Vec<(String, Table)>,
     /// Where the generator, and not the server, may have set the figures.
     pub warnings: Vec<String>,
     /// Each chart, with the last part of its SVG file name.
@@ -76,6 +80,11 @@ impl Page {
 
     fn content(&self) -> String {
         let mut out = String::new();
+        put!(
+            out,
+            r#"<p class="conclusion">{}</p>"#,
+            Text(&self.conclusion)
+        );
         if !self.description.is_empty() {
             put!(out, "<p>{}</p>", Text(&self.description));
         }
@@ -135,6 +144,10 @@ impl Section {
                 put!(out, "<p>{}</p>", Text(warning));
             }
             put!(out, "</details>");
+        }
+        for (heading, table) in self.tables.iter().filter(|(_, table)| !table.is_empty()) {
+            put!(out, "<h3>{}</h3>", Text(heading));
+            table.html(out);
         }
         put!(out, r#"<div class="charts">"#);
         for (word, chart) in &self.charts {

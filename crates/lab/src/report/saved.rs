@@ -80,6 +80,7 @@ fn gather(path: &Path) -> Result<Dataset> {
                     pool.name = record.name;
                 }
                 pool.complete &= record.complete;
+                pool.requirements = record.requirements;
                 pool.notices.extend(record.notices);
                 loads.extend(
                     record
@@ -141,6 +142,8 @@ fn of_loads(about: &sweep::SweepResult, loads: Vec<(Option<f64>, RunResult)>) ->
         .map(|(_, load)| origin(name, load))
         .collect();
     let mut contender = Contender::new(name);
+    let requirements = about.requirements.iter();
+    contender.requirements = requirements.filter_map(|text| text.parse().ok()).collect();
     let one_rate = loads.windows(2).all(|pair| pair[0].0 == pair[1].0);
     let run = if one_rate { Run::of } else { Run::of_step };
     for (rate, load) in loads {
@@ -159,11 +162,10 @@ fn of_loads(about: &sweep::SweepResult, loads: Vec<(Option<f64>, RunResult)>) ->
             "Load test"
         }
         .into(),
-        description: String::new(),
         notices: notices.map(|notice| format!("{name}: {notice}")).collect(),
         origins,
         cases: vec![case],
-        findings: Vec::new(),
+        ..Dataset::default()
     }
 }
 
@@ -210,6 +212,7 @@ pub fn of_study(record: &study::StudyResult) -> Result<Dataset> {
         title: format!("Study: {}", record.name),
         description: record.description.clone(),
         notices: record.notices.clone(),
+        conclusion: soak_conclusion(record),
         origins: vec![origin],
         cases: summary::tables(record)
             .iter()
@@ -218,11 +221,22 @@ pub fn of_study(record: &study::StudyResult) -> Result<Dataset> {
     })
 }
 
+/// The first soak that failed, or else that all passed. `None` without a soak.
+fn soak_conclusion(record: &study::StudyResult) -> Option<String> {
+    let soaks = (record.runs.iter()).filter_map(|run| Some((run, run.measured.soak.as_ref()?)));
+    let (run, soak) = soaks.min_by_key(|(_, soak)| soak.faults.is_empty())?;
+    Some(match soak.faults.is_empty() {
+        true => "Every soak passed.".into(),
+        false => format!("The soak of {} {}.", run.contender, soak.verdict()),
+    })
+}
+
 fn study_case(record: &study::StudyResult, table: &summary::Table) -> Case {
     let mut entrants: Vec<_> = record.contenders.iter().collect();
     entrants.sort_by_key(|entrant| entrant.role != Role::Subject);
     let contenders = entrants.into_iter().map(|entrant| {
         let mut contender = Contender::new(&entrant.name);
+        contender.role = entrant.role;
         let runs = record.runs.iter();
         for run in runs.filter(|run| run.case == *table.case && run.contender == entrant.name) {
             let label = run.rate.map(|rate| rate.to_string());
@@ -235,10 +249,7 @@ fn study_case(record: &study::StudyResult, table: &summary::Table) -> Case {
         contenders: contenders
             .filter(|contender| !contender.cells.is_empty())
             .collect(),
-        study: Some(Baselines {
-            peak: table.peak(),
-            noise: table.steps.first().and_then(summary::Step::noise),
-        }),
+        study: Some(Baselines { peak: table.peak() }),
     }
 }
 

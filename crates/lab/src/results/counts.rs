@@ -74,6 +74,11 @@ impl Outcomes {
             .filter(|&(_, count)| count > 0)
     }
 
+    /// The buckets of failed requests that are not empty.
+    pub fn failures(&self) -> impl Iterator<Item = (Outcome, u64)> {
+        self.iter().filter(|(outcome, _)| *outcome != Outcome::Good)
+    }
+
     pub fn total(&self) -> u64 {
         self.iter().map(|(_, count)| count).sum()
     }

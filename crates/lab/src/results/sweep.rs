@@ -19,6 +19,9 @@ pub struct SweepResult {
     /// False if the sweep was interrupted or gave up.
     pub complete: bool,
     pub notices: Vec<String>,
+    /// The conditions of `--require`, as they were written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requirements: Vec<String>,
     /// In the order in which they ran.
     pub runs: Vec<Run>,
 }
@@ -38,6 +41,7 @@ impl SweepResult {
             name,
             complete: false,
             notices: Vec::new(),
+            requirements: Vec::new(),
             runs: Vec::new(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod search;
 mod settle;
+mod threshold;
 
 use std::time::Duration;
 
@@ -9,12 +10,13 @@ use anyhow::{Result, ensure};
 
 use crate::analysis::curve;
 use crate::interrupt::Interrupt;
-use crate::load;
+use crate::load::{self, Requirement};
 use crate::probe::Probes;
 use crate::results::sweep::{Run, SweepResult};
 use crate::terminal::say;
 use crate::units::{parse_duration, parse_nonzero_count, parse_rate};
 use settle::Baseline;
+pub use threshold::Threshold;
 
 /// Which rates to offer.
 #[derive(clap::Args)]
@@ -26,6 +28,9 @@ pub struct Options {
     /// Never offer more requests a second than this
     #[arg(long, value_name = "R", value_parser = parse_rate, conflicts_with = "rates")]
     max_rate: Option<f64>,
+    /// Find the highest rate at which this holds, such as 'p99<100ms'. Exit with status 1 if none does
+    #[arg(long, value_name = "CONDITION")]
+    pub require: Vec<Requirement>,
     /// Measure every rate this many times, to show the noise
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_nonzero_count)]
     repeats: u32,
@@ -75,14 +80,26 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
+    /// `None` without `--require`.
+    pub fn threshold(&self, result: &SweepResult) -> Option<Threshold> {
+        let runs = result.runs.iter().map(|run| (run.rate, &run.load));
+        Threshold::find(&self.options.require, runs)
+    }
+
     fn next_rate(&self, result: &SweepResult) -> Option<f64> {
         let Options {
             rates, max_rate, ..
         } = self.options;
-        match rates.is_empty() {
-            true => search::next_rate(&curve::steps(result), max_rate.unwrap_or(f64::INFINITY)),
-            false => rates.get(result.runs.len()).copied(),
+        if !rates.is_empty() {
+            return rates.get(result.runs.len()).copied();
         }
+        let threshold = self.threshold(result);
+        let bracket = threshold.map(|it| (it.met, it.failed.map(|(rate, _)| rate)));
+        search::next_rate(
+            &curve::steps(result),
+            bracket,
+            max_rate.unwrap_or(f64::INFINITY),
+        )
     }
 
     fn step(&self, rate: f64, result: &mut SweepResult) -> Result<()> {

@@ -9,6 +9,8 @@ const MIN_RATE: f64 = 1.0;
 const STRIDE: f64 = 4.0;
 /// The search ends when the rates on either side of saturation are this close.
 const PRECISION: f64 = 1.1;
+/// The same for the rates on either side of a requirement.
+const REQUIREMENT_PRECISION: f64 = 1.05;
 /// Bounds a sweep of a server whose capacity keeps changing.
 const MAX_STEPS: usize = 40;
 
@@ -25,8 +27,11 @@ const PLAN: [(f64, f64); 8] = [
     (4.0, NEAR),
 ];
 
+/// The highest rate that passed some test, and the lowest above it that failed.
+pub type Bracket = (Option<f64>, Option<f64>);
+
 /// The next rate, which is at most `max_rate`, or `None` when the curve is complete.
-pub fn next_rate(steps: &[Step], max_rate: f64) -> Option<f64> {
+pub fn next_rate(steps: &[Step], requirement: Option<Bracket>, max_rate: f64) -> Option<f64> {
     if steps.len() >= MAX_STEPS {
         return None;
     }
@@ -42,6 +47,7 @@ pub fn next_rate(steps: &[Step], max_rate: f64) -> Option<f64> {
     find_saturation(steps)
         .into_iter()
         .chain(fill_in(steps))
+        .chain(requirement.and_then(|bracket| narrow(bracket, REQUIREMENT_PRECISION)))
         .map(allowed)
         .find(untried)
 }
@@ -57,11 +63,16 @@ fn find_saturation(steps: &[Step]) -> Option<f64> {
     let high = rates(false)
         .filter(|&rate| low.is_none_or(|low| rate > low))
         .reduce(f64::min);
-    match (low, high) {
+    narrow((low, high), PRECISION)
+}
+
+/// The rate that halves a bracket, or that looks for its missing end.
+fn narrow(bracket: Bracket, precision: f64) -> Option<f64> {
+    match bracket {
         (None, None) => Some(FIRST_RATE),
         (Some(low), None) => Some(low * STRIDE),
         (None, Some(high)) => Some(high / STRIDE),
-        (Some(low), Some(high)) => (high / low > PRECISION).then(|| (low * high).sqrt()),
+        (Some(low), Some(high)) => (high / low > precision).then(|| (low * high).sqrt()),
     }
 }
 
@@ -90,7 +101,7 @@ mod tests {
 
     fn sweep(max_rate: f64, mut server: impl FnMut(f64) -> (f64, bool)) -> Vec<Step> {
         let mut steps = Vec::new();
-        while let Some(offered) = next_rate(&steps, max_rate) {
+        while let Some(offered) = next_rate(&steps, None, max_rate) {
             let (goodput, generator_saturated) = server(offered);
             steps.push(Step {
                 offered,
@@ -137,6 +148,21 @@ mod tests {
             }
             prop_assert!(steps.len() <= 21);
             prop_assert!(steps.iter().all(|step| step.offered <= FIRST_RATE.max(4.3 * capacity)));
+        }
+
+        #[test]
+        fn it_brackets_a_requirement_to_five_percent(share in 0.001..1.0f64) {
+            let (capacity, mut steps) = (5e3, Vec::<Step>::new());
+            let bracket = |steps: &[Step]| {
+                let rates = || steps.iter().map(|step| step.offered);
+                let met = rates().filter(|&rate| rate <= share * capacity).reduce(f64::max);
+                (met, rates().filter(|&rate| rate > share * capacity).reduce(f64::min))
+            };
+            while let Some(offered) = next_rate(&steps, Some(bracket(&steps)), f64::INFINITY) {
+                steps.push(Step { offered, due: offered, goodput: offered.min(capacity), generator_saturated: false });
+            }
+            let (met, failed) = bracket(&steps);
+            prop_assert!(failed.unwrap() / met.unwrap() <= REQUIREMENT_PRECISION);
         }
 
         #[test]

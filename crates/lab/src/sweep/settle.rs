@@ -14,6 +14,7 @@ use crate::terminal::printable;
 use crate::units::{format_duration, format_rate};
 
 const PROBE: Duration = Duration::from_millis(100);
+const MAX_PROBE: Duration = Duration::from_secs(20);
 /// How many of the client's timeouts a server gets to work off its backlog.
 const MAX_RECOVERY_TIMEOUTS: u32 = 30;
 /// The server has recovered when its mean latency is within this factor of the baseline's, plus
@@ -101,7 +102,7 @@ pub fn pause(length: Duration, interrupt: &Interrupt) {
 
 /// One client, one request at a time: a load that cannot itself build a queue.
 fn probe(options: &Options, interrupt: &Interrupt) -> Result<RunResult> {
-    let options = Options {
+    let mut options = Options {
         duration: PROBE,
         warmup: Duration::ZERO,
         interval: None,
@@ -113,7 +114,15 @@ fn probe(options: &Options, interrupt: &Interrupt) -> Result<RunResult> {
         slow_readers: 0,
         ..options.clone()
     };
-    load::measure(&options, None, interrupt)
+    // On a busy machine the whole window can pass before the first request is sent.
+    loop {
+        let run = load::measure(&options, None, interrupt)?;
+        if run.scheduled > 0 || interrupt.is_set() {
+            return Ok(run);
+        }
+        options.duration *= 2;
+        ensure!(options.duration < MAX_PROBE, "the load sends no request");
+    }
 }
 
 fn failures(run: &RunResult) -> String {

@@ -134,11 +134,13 @@ fn the_machine_s_network_is_untouched_while_it_runs() {
 #[test]
 fn a_link_that_is_held_up_says_so() {
     let port = web_server("127.0.0.1").port();
-    // A SYN is in flight when the link is stopped.
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let sink = socket.local_addr().unwrap().port();
+    // Datagrams keep leaving, so one is in flight whenever the link is stopped.
     let script = format!(
-        "(exec 3<>/dev/tcp/127.0.0.1/{port}) & \
-         until grep -q \" 02 \" /proc/net/tcp; do :; done; sleep 0.3; \
-         kill -STOP $PPID; sleep 1.5; kill -CONT $PPID; wait"
+        "while :; do echo >/dev/udp/127.0.0.1/{sink}; sleep 0.2; done & sender=$!; \
+         (exec 3<>/dev/tcp/127.0.0.1/{port}); \
+         kill -STOP $PPID; sleep 1.5; kill -CONT $PPID; kill $sender"
     );
     shell(&format!("$LAB link --rtt 2s -- bash -c '{script}'"))
         .expect(0, "could not keep its schedule");

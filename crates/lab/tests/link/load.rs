@@ -84,7 +84,7 @@ fn socket_writes_are_told_apart_where_the_kernel_allows() {
     let breakdown = Breakdown::of(usage, &result).unwrap();
     let total_s = breakdown.total_s() * result.outcomes.good as f64;
     assert!((total_s / usage.cpu_s - 1.0).abs() < 1e-6);
-    if let Some(samples) = usage.samples {
+    if let Some(samples) = usage.samples.filter(|it| it.shares().is_some()) {
         assert!(samples.socket_writes > samples.user, "{samples:?}");
     }
     let writes = &breakdown.parts[2];

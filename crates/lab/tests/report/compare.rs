@@ -1,52 +1,139 @@
 use std::fs;
 
+use highwater_lab::results::Limit;
+
 use crate::lab::{Lab, assert_has};
 use crate::made_up;
 
-#[test]
-fn single_loads_are_judged_by_their_intervals() {
-    let lab = Lab::new();
-    for (name, goodput) in [("a.json", 1000), ("near.json", 1020), ("far.json", 500)] {
-        made_up::load(2000, goodput, 5)
-            .write(&lab.path(name))
+/// Writes a directory of repeats at 2,000 requests a second.
+fn repeats(lab: &Lab, name: &str, goodputs: &[u64], latency_ms: u64) {
+    fs::create_dir(lab.path(name)).unwrap();
+    for &goodput in goodputs {
+        let path = lab.path(&format!("{name}/{goodput}.json"));
+        made_up::load(2000, goodput, latency_ms)
+            .write(&path)
             .unwrap();
     }
-    let near = lab.succeeds("compare a.json near.json");
+}
+
+#[test]
+fn single_runs_get_ratios_but_no_verdict_and_cannot_pass_a_ci_job() {
+    let lab = Lab::new();
+    repeats(&lab, "a", &[1000], 5);
+    repeats(&lab, "b", &[500], 5);
     assert_has(
-        &near,
+        &lab.succeeds("compare a b"),
         &[
-            "Goodput 1,000 1,020 1.02× (0.92 to 1.13) within the noise *",
-            "1.00× too few repeats to tell",
-            "* Judged by",
+            "Goodput 1,000 500 0.50× too few repeats to tell",
+            "No verdict on B against A: that needs 3",
         ],
     );
-    let far = lab.succeeds("compare a.json far.json");
-    assert_has(&far, &["Goodput 1,000 500 0.50× (0.45 to 0.55) worse *"]);
+    assert_has(
+        &lab.fails(2, "compare a b --max-regression 5%"),
+        &["no figure could be judged"],
+    );
 }
 
 #[test]
 fn directories_are_judged_by_their_repeats() {
     let lab = Lab::new();
-    for (side, goodputs, latency_ms) in [
-        ("a", [900, 950, 1000, 1050], 10),
-        ("b", [940, 980, 1020, 1100], 5),
+    repeats(&lab, "a", &[900, 950, 1000, 1050], 10);
+    repeats(&lab, "b", &[940, 980, 1020, 1100], 5);
+    assert_has(
+        &lab.succeeds("compare a b -o both.html"),
+        &[
+            "Goodput 973 1,008 1.04× (0.92 to 1.16) within the noise\n",
+            "p99 30.0 ms 15.0 ms 0.50× better\n",
+            "B is better than A in mean latency, 0.50×; p50",
+        ],
+    );
+    assert_has(
+        &lab.read("both.html"),
+        &["<title>Goodput: 1.04× (0.92 to 1.16)", "B is better than A"],
+    );
+}
+
+#[test]
+fn a_sure_regression_beyond_the_allowance_fails_a_ci_job() {
+    let lab = Lab::new();
+    repeats(&lab, "a", &[990, 1000, 1010], 10);
+    repeats(&lab, "b", &[790, 800, 810], 10);
+    assert_has(
+        &lab.fails(1, "compare a b --max-regression 5%"),
+        &["more than 5.00% worse than A in goodput, 0.80× (0.78 to 0.82); errors"],
+    );
+    for flags in [
+        "a b",
+        "b a --max-regression 0%",
+        "a b --max-regression 25%",
+        "a b --max-regression 5% --only P99,mean",
     ] {
-        fs::create_dir(lab.path(side)).unwrap();
-        for goodput in goodputs {
-            made_up::load(2000, goodput, latency_ms)
-                .write(&lab.path(&format!("{side}/{goodput}.json")))
-                .unwrap();
-        }
+        lab.succeeds(&format!("compare {flags}"));
     }
-    let text = lab.succeeds("compare a b");
+    assert_has(
+        &lab.fails(2, "compare a b --only p42"),
+        &["no p42", "goodput, errors"],
+    );
+}
+
+#[test]
+fn runs_that_the_generator_limited_enter_no_verdict() {
+    let lab = Lab::new();
+    repeats(&lab, "a", &[990, 1000, 1010], 10);
+    repeats(&lab, "b", &[990, 1000], 10);
+    let mut limited = made_up::load(2000, 100, 10);
+    limited.generator.warn(Limit::Cpu, "Out of CPU.".into());
+    limited.write(&lab.path("b/limited.json")).unwrap();
+    assert_has(
+        &lab.succeeds("compare a b"),
+        &["unknown (the generator was at its limit)", "Out of CPU."],
+    );
+    made_up::load(2000, 1010, 10)
+        .write(&lab.path("b/1010.json"))
+        .unwrap();
+    assert_has(
+        &lab.succeeds("compare a b"),
+        &["Goodput 1,000 1,000 1.00× (0.98 to 1.02) within"],
+    );
+}
+
+#[test]
+fn two_searches_of_one_server_do_not_differ_by_the_rates_that_they_chose() {
+    let lab = Lab::new();
+    made_up::repeated_sweep(&lab.path("a.json"), &[400, 1000, 1080, 2000], 1000, &[]);
+    made_up::repeated_sweep(&lab.path("b.json"), &[400, 940, 1020, 1880], 1000, &[]);
+    made_up::repeated_sweep(&lab.path("c.json"), &[400, 700, 760, 1400], 700, &[]);
+    let text = lab.succeeds("compare a.json b.json --max-regression 0%");
     assert_has(
         &text,
         &[
-            "Goodput 975 1,000 1.03× (0.90 to 1.22) within the noise\n",
-            "p99 30.0 ms 15.0 ms 0.50× better\n",
+            "Peak goodput 1,000 940 0.94× (0.87 to 1.02) within",
+            "No figure shows",
         ],
     );
-    assert!(!text.contains('*'), "{text}");
+    assert_has(
+        &lab.fails(1, "compare a.json c.json --max-regression 10%"),
+        &["peak goodput, 0.70×"],
+    );
+}
+
+#[test]
+fn one_multiple_of_two_capacities_is_two_loads() {
+    let lab = Lab::new();
+    made_up::study(&lab.path("a.json"), 10.0);
+    let other = lab
+        .read("a.json")
+        .replace(r#""per_second":4000.0"#, r#""per_second":4400.0"#);
+    fs::write(lab.path("b.json"), other).unwrap();
+    let text = lab.succeeds("compare a.json b.json");
+    assert_has(
+        &text,
+        &[
+            "Goodput at 2x",
+            "loads of overload at 4x differ: 4,000/s in A, 4,400/s in B",
+        ],
+    );
+    assert!(!text.contains("Goodput at 4x"), "{text}");
 }
 
 #[test]
@@ -60,7 +147,7 @@ fn sweeps_are_compared_by_their_peaks_and_what_they_kept() {
         &[
             "Peak goodput 1,000 1,500 1.50×",
             "Kept at 2x 50.0% 100% 2.00×",
-            "Kept at 4x 0% 90.0% from zero better",
+            "Kept at 4x 0% 90.0% from zero too few",
         ],
     );
 }
@@ -86,7 +173,7 @@ fn studies_are_compared_by_case_and_contender() {
         &text,
         &[
             "cost: ours A B",
-            "CPU per reply 10.0 µs 20.0 µs 2.00× (1.73 to 2.32) worse",
+            "CPU per reply 9.97 µs 19.9 µs 2.00× (1.78 to 2.25) worse",
             "Goodput at 10x",
         ],
     );
@@ -106,7 +193,11 @@ fn different_conditions_are_pointed_out() {
     other.write(&lab.path("b.json")).unwrap();
     assert_has(
         &lab.succeeds("compare a.json b.json"),
-        &["loads differ: 100/s in A, 200/s in B", "timeouts differ"],
+        &[
+            "loads differ: 100/s in A, 200/s in B",
+            "timeouts differ",
+            "Goodput 100 200 unknown (the loads differ)",
+        ],
     );
 }
 

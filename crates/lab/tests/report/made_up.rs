@@ -58,6 +58,28 @@ pub fn sweep(path: &Path, name: &str, peak: u64, kept: [u64; 2]) {
     std::fs::write(path, record.to_json().unwrap()).unwrap();
 }
 
+/// Three rounds at these rates, of a server that answers up to `capacity` and collapses beyond it.
+/// Its latency wavers by 10% from round to round.
+pub fn repeated_sweep(path: &Path, rates: &[u64], capacity: u64, requirements: &[&str]) {
+    let mut record = sweep::SweepResult::new("app".into());
+    record.complete = true;
+    record.requirements = requirements.iter().map(|&text| text.into()).collect();
+    for round in 0..3 {
+        record.runs.extend(rates.iter().map(|&rate| {
+            let goodput = if rate <= capacity {
+                rate
+            } else {
+                capacity / 2 + round
+            };
+            sweep::Run {
+                rate: rate as f64,
+                load: load(rate, goodput, rate * (9 + round) / 1000),
+            }
+        }));
+    }
+    std::fs::write(path, record.to_json().unwrap()).unwrap();
+}
+
 /// Twelve contenders in five repeats: at one load, where the Nth spends N times `cpu_us`, and at four.
 pub fn study(path: &Path, cpu_us: f64) {
     let mut record = study::StudyResult {

@@ -42,6 +42,36 @@ fn sweeps_are_overlaid_with_their_peaks_and_what_they_kept() {
 }
 
 #[test]
+fn a_sweep_opens_with_the_highest_rate_that_meets_its_requirements() {
+    let lab = Lab::new();
+    // The p99 is 27 to 33 ms at 1,000 a second, and grows with the rate.
+    for (requirements, conclusion) in [
+        (
+            &["p99<20ms"][..],
+            "The highest rate that meets p99&lt;20ms is 400/s (at 700/s, p99&lt;20ms was not met: 21.0ms). app peaks at 1,000 good replies a second, and keeps 50.1% of that under 2 times the load.",
+        ),
+        (
+            &["p10<1s"],
+            "is 1,000/s (at 2,000/s, goodput was only 25.0% of the load)",
+        ),
+        (
+            &["p50<3s", "errors<80%"],
+            "is 2,000/s, the highest that was offered",
+        ),
+        (&["p99<1ms"], "No rate that was offered meets"),
+    ] {
+        made_up::repeated_sweep(
+            &lab.path("a.json"),
+            &[400, 700, 1000, 2000],
+            1000,
+            requirements,
+        );
+        lab.succeeds("report a.json");
+        assert_has(&words(&lab.read("report.html")), &[conclusion]);
+    }
+}
+
+#[test]
 fn two_results_of_one_name_stay_apart() {
     let lab = Lab::new();
     made_up::sweep(&lab.path("before.json"), "app", 1000, [0, 0]);
@@ -95,7 +125,9 @@ fn a_study_gets_ratios_for_one_load_and_curves_for_several() {
         &words(&lab.read("out.html")),
         &[
             "peer listen_queue=8 30.0 µs",
-            "3.00× higher",
+            "3.00× worse",
+            "ours is better in 2 of 2 cases",
+            "CPU per reply is 19.9 µs for peer listen_queue=4 and 9.97 µs for ours, a ratio of 2.00×: ours is better.",
             "at 1x at 2x at 4x at 10x ours 100% 100% 100% 100%",
         ],
     );
@@ -119,6 +151,8 @@ fn a_load_is_drawn_over_time_with_its_generators_warning() {
     assert_has(
         &words(&lab.read("report.html")),
         &[
+            "Offered 100/s, run gave 80.0 good replies a second with a p99 of 15.0 ms, and 20.0% of the requests failed (timed out).",
+            "Errors by kind Requests timed out run 1,000 200 (20.0%)",
             "Goodput over time",
             "run: 84.0 at 0.50",
             "run: 15.0 ms at 99%",

@@ -92,6 +92,26 @@ fn given_rates_run_in_rounds_and_no_earlier_sweep_is_overwritten() {
 }
 
 #[test]
+fn a_requirement_gives_the_highest_rate_that_meets_it_or_status_1() {
+    let lab = Lab::new();
+    // It holds 16 requests and takes 100 ms for each, so it cannot refuse any of the first step's
+    // 2, and must refuse some of the second step's 200.
+    let (_backend, url) = backend(&lab, "--workers 8 --queue 8 --service-time 100ms");
+    let sweep = format!("sweep {url} -d 200ms --warmup 0s --timeout 60s --settle 0s");
+    let summary = lab.succeeds(&format!("{sweep} --rates 10,1k --require errors=0"));
+    assert_has(
+        &summary,
+        &["The highest rate that meets errors=0 is 10.0/s (at 1,000/s, errors=0 was not met"],
+    );
+    assert_eq!(record(&lab, "sweep.json").requirements, ["errors=0"]);
+    lab.fails(1, &format!("{sweep} --rates 10 --require 'p99<50ms'"));
+    assert_has(
+        &lab.read("sweep-2.html"),
+        &["No rate that was offered meets"],
+    );
+}
+
+#[test]
 fn ctrl_c_keeps_the_finished_steps() {
     let lab = Lab::new();
     let (_backend, url) = backend(&lab, "--service-time 1ms");

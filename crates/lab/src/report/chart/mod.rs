@@ -4,11 +4,13 @@
 mod bars;
 mod canvas;
 mod lines;
+mod ratios;
 mod scale;
 mod style;
 
 pub use bars::{Bar, Bars, Part};
 pub use lines::{Guide, Line, Lines, Point};
+pub use ratios::{Ratio, Ratios};
 pub use style::SeriesStyle;
 
 use crate::units::Unit;
@@ -22,6 +24,7 @@ pub struct Chart {
 pub enum Plot {
     Lines(Lines),
     Bars(Bars),
+    Ratios(Ratios),
 }
 
 pub struct Axis {
@@ -60,6 +63,7 @@ impl Chart {
         let mut canvas = canvas::Canvas::new(&self.title, &self.subtitle);
         match &self.plot {
             Plot::Lines(lines) => lines.draw(&mut canvas),
+            Plot::Ratios(ratios) => ratios.draw(&mut canvas),
             Plot::Bars(bars) => bars.draw(&mut canvas),
         }
         canvas.finish()

@@ -42,6 +42,25 @@ impl Scale {
         }
     }
 
+    /// A logarithmic scale with 1 in the middle, for ratios. It goes no further than 100 times.
+    pub fn around_one(ratios: impl Iterator<Item = f64>, from: f64, to: f64) -> Self {
+        let furthest = ratios.map(|it| it.max(it.recip())).fold(1.0, f64::max);
+        let ticks = match furthest {
+            ..=1.1 => [0.9, 0.95, 1.0, 1.05, 1.1],
+            ..=1.25 => [0.8, 0.9, 1.0, 1.1, 1.25],
+            ..=2.0 => [0.5, 0.7, 1.0, 1.4, 2.0],
+            ..=4.0 => [0.25, 0.5, 1.0, 2.0, 4.0],
+            ..=10.0 => [0.1, 0.3, 1.0, 3.0, 10.0],
+            _ => [0.01, 0.1, 1.0, 10.0, 100.0],
+        };
+        Self {
+            spacing: Spacing::Logarithmic,
+            ticks: ticks.into(),
+            from,
+            to,
+        }
+    }
+
     pub fn position(&self, value: f64) -> f64 {
         let (low, high) = (self.ticks[0], self.ticks[self.ticks.len() - 1]);
         let value = value.max(low).min(high);

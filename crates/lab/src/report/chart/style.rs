@@ -22,6 +22,10 @@ const DASHES: [&str; 3] = ["none", "7 3", "2 3"];
 pub struct SeriesStyle(pub usize);
 
 impl SeriesStyle {
+    pub const GREEN: Self = Self(2);
+    pub const RED: Self = Self(6);
+    pub const GREY: Self = Self(10);
+
     pub fn colour(self) -> &'static str {
         COLOURS[self.0 % COLOURS.len()]
     }

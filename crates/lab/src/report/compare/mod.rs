@@ -1,171 +1,244 @@
-//! `compare`: the ratios between two saved results, and which of them exceed the noise.
+//! Two results set against each other: a ratio, a confidence interval and a verdict for each figure.
 
-pub mod micro;
-pub mod noise;
-mod row;
+pub mod matching;
+mod micro;
+pub mod row;
 
-use crate::analysis::curve;
-use crate::report::dataset::{Case, Cell, Contender, Dataset};
-use crate::report::metric::Metric;
-use crate::report::section;
-use crate::report::table::Table;
+use std::collections::HashSet;
+use std::fmt;
+
+use super::chart::{Chart, Plot, Ratio, Ratios};
+use super::dataset::Dataset;
+use super::page::{Page, Section};
+use super::table::Table;
+use crate::results::micro::MicroResult;
+use crate::stats::CONFIDENCE;
 use crate::terminal::printable;
-use row::Row;
+use row::{MIN_REPEATS, Obstacle, Row, Verdict};
 
-const WITHIN_A_RUN: &str = "* Judged by how the figure moved within a run. Whole runs differ by more: to be sure, compare\n  four or more repeats (`sweep --repeats`, or a directory of results).";
+const EXPLANATION: &str = "A ratio is that of the geometric means of whole runs, with its 95% confidence interval by Student's t. Runs that the generator limited are left out. A verdict of better or worse needs three repeats, and allows for the number of figures: two equal servers get none in 95 comparisons of 100. A figure that needs more repeats looks different by its own interval, which among many figures happens by chance.";
+/// How many figures the conclusion names.
+const MAX_NAMED: usize = 3;
 
-/// `None` if they have nothing in common.
-pub fn text(a: &Dataset, b: &Dataset) -> Option<String> {
-    let mut text = String::new();
-    let mut within_a_run = false;
-    for (heading, ours, theirs) in pairs(a, b) {
-        let mut table = Table::new(&[&heading, "A", "B"], &["B/A (likely range)", "B is"]);
-        for row in rows(ours, theirs) {
-            within_a_run |= row.within_a_run;
-            table.push(None, row.cells());
-        }
-        if !table.is_empty() {
-            text += &format!("\n{table}");
-        }
-    }
-    if text.is_empty() {
-        return None;
-    }
-    if within_a_run {
-        text += &format!("\n{WITHIN_A_RUN}\n");
-    }
-    for caveat in caveats(a, b) {
-        text += &format!("Note: {}\n", printable(&caveat));
-    }
-    Some(text)
+pub struct Comparison {
+    /// What A and B are called.
+    names: [String; 2],
+    groups: Vec<Group>,
+    /// What other than the server may explain a difference.
+    notes: Vec<String>,
 }
 
-/// Matches cases and contenders by name. Where each side has only one, names do not matter.
-fn pairs<'a>(a: &'a Dataset, b: &'a Dataset) -> Vec<(String, &'a Contender, &'a Contender)> {
-    let cases = matched(&a.cases, &b.cases, |case| &case.name);
-    let contenders = cases.flat_map(|(a, b)| {
-        matched(&a.contenders, &b.contenders, |contender| &contender.name).map(|(ours, theirs)| {
-            let heading = if a.name.is_empty() {
-                String::new()
-            } else {
-                format!("{}: {}", a.name, ours.name)
+/// The figures of one contender in one case.
+pub struct Group {
+    pub heading: String,
+    pub rows: Vec<Row>,
+}
+
+impl Comparison {
+    pub fn new(names: [&str; 2], mut groups: Vec<Group>, mut notes: Vec<String>) -> Self {
+        let mut seen = HashSet::new();
+        notes.retain(|note| seen.insert(note.clone()));
+        groups.retain(|group| !group.rows.is_empty());
+        Self {
+            names: names.map(String::from),
+            groups,
+            notes,
+        }
+    }
+
+    pub fn of(a: &Dataset, b: &Dataset) -> Self {
+        let mut notes = Vec::new();
+        Self::new(["A", "B"], matching::groups(a, b, &mut notes), notes)
+    }
+
+    pub fn of_micro(a: &MicroResult, b: &MicroResult) -> Self {
+        let mut notes = Vec::new();
+        Self::new(["A", "B"], vec![micro::group(a, b, &mut notes)], notes)
+    }
+
+    /// Keeps the rows whose [`key`](Self::keys) is among `keys`.
+    pub fn retain(&mut self, keys: &[String]) {
+        for group in &mut self.groups {
+            (group.rows).retain(|row| {
+                keys.iter()
+                    .any(|wanted| wanted.eq_ignore_ascii_case(key(row)))
+            });
+        }
+        self.groups.retain(|group| !group.rows.is_empty());
+    }
+
+    /// The words that select rows: a figure such as `p99`, or a group of `micro` such as `fork`.
+    pub fn keys(&self) -> Vec<&str> {
+        let mut seen = HashSet::new();
+        self.rows()
+            .map(key)
+            .filter(|key| seen.insert(*key))
+            .collect()
+    }
+
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    pub fn has_a_verdict(&self) -> bool {
+        self.rows().any(|row| row.obstacle.is_none())
+    }
+
+    /// The figures in which B is worse than A by more than the share `allowed`.
+    pub fn regressions(&self, allowed: f64) -> Vec<String> {
+        let strict = self.strict();
+        self.named(|row| row.is_regression(allowed, strict))
+    }
+
+    /// The outcome in a sentence or two.
+    pub fn conclusion(&self) -> String {
+        let ([a, b], strict) = (&self.names, self.strict());
+        if !self.has_a_verdict() {
+            let why = match self.rows().find_map(|row| row.obstacle.as_ref()) {
+                Some(Obstacle::Incomparable(why)) => why.clone(),
+                Some(Obstacle::GeneratorLimited) => {
+                    "the generator was at its limit in too many runs".into()
+                }
+                _ => format!(
+                    "that needs {MIN_REPEATS} or more runs on each side (`sweep --repeats`, or a directory of results)"
+                ),
             };
-            (heading, ours, theirs)
-        })
-    });
-    contenders.collect()
-}
+            return format!("No verdict on {b} against {a}: {why}.");
+        }
+        let listed = |verdict: Verdict| {
+            let mut names = self.named(|row| row.verdict(strict) == verdict);
+            let more = names.len().saturating_sub(MAX_NAMED);
+            names.truncate(MAX_NAMED);
+            names.extend((more > 0).then(|| format!("and {more} more")));
+            (!names.is_empty()).then(|| names.join("; "))
+        };
+        let mut text = match (listed(Verdict::Better), listed(Verdict::Worse)) {
+            (None, None) => {
+                format!("No figure shows a difference between {a} and {b} beyond the noise.")
+            }
+            (Some(better), None) => format!("{b} is better than {a} in {better}."),
+            (None, Some(worse)) => format!("{b} is worse than {a} in {worse}."),
+            (Some(better), Some(worse)) => {
+                format!("{b} is worse than {a} in {worse}. It is better in {better}.")
+            }
+        };
+        let undecided = |row: &&Row| {
+            matches!(
+                row.verdict(strict),
+                Verdict::Unconfirmed | Verdict::Unknown(_)
+            )
+        };
+        if let count @ 1.. = self.rows().filter(undecided).count() {
+            text += &format!(" Undecided: {count} of {} figures.", self.rows().count());
+        }
+        text
+    }
 
-fn matched<'a, T>(
-    a: &'a [T],
-    b: &'a [T],
-    name: fn(&T) -> &str,
-) -> impl Iterator<Item = (&'a T, &'a T)> {
-    let alone = a.len() == 1 && b.len() == 1;
-    a.iter().filter_map(move |ours| {
-        Some((
-            ours,
-            b.iter()
-                .find(|theirs| alone || name(theirs) == name(ours))?,
-        ))
-    })
-}
+    pub fn page(&self, title: String) -> Page {
+        Page {
+            title,
+            conclusion: self.conclusion(),
+            notices: self.notes.clone(),
+            sections: self.sections(),
+            ..Page::default()
+        }
+    }
 
-fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
-    use Metric as M;
-    let curves = a.cells.len() > 1 || b.cells.len() > 1;
-    let mut rows = Vec::new();
-    if a.rated().count() > 1 && b.rated().count() > 1 {
-        let sides = [("A", a), ("B", b)].into_iter();
-        let caveats: Vec<String> = sides
-            .filter_map(|(name, side)| {
-                Some(format!("in {name}, {}", curve::peak_caveat(&side.curve())?))
-            })
-            .collect();
-        let (a_peak, b_peak) = (landmark(a, None), landmark(b, None));
-        rows.extend(
-            a_peak
-                .zip(b_peak)
-                .and_then(|(a, b)| Row::new("Peak goodput".into(), &M::GOODPUT, a, b))
-                .map(|row| row.with_caveats(caveats)),
-        );
-        for times in [2.0, 4.0] {
-            let cells = landmark(a, Some(times)).zip(landmark(b, Some(times)));
-            let peaks = [a, b].map(|side| curve::peak(&side.curve()));
-            rows.extend(
-                cells.and_then(|(a, b)| Row::of_shares(format!("Kept at {times}x"), [a, b], peaks)),
+    pub fn sections(&self) -> Vec<Section> {
+        let strict = self.strict();
+        let section = |group: &Group| Section {
+            heading: group.heading.clone(),
+            summary: self.table("", group, strict),
+            charts: Vec::from_iter(self.chart(group, strict).map(|chart| ("ratios", chart))),
+            explanation: EXPLANATION,
+            ..Section::default()
+        };
+        self.groups.iter().map(section).collect()
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.groups.iter().flat_map(|group| &group.rows)
+    }
+
+    fn strict(&self) -> f64 {
+        row::strict_confidence(self.rows())
+    }
+
+    /// The chosen rows' names, each with its ratio.
+    fn named(&self, is_chosen: impl Fn(&Row) -> bool) -> Vec<String> {
+        let mut names = Vec::new();
+        for Group { heading, rows } in &self.groups {
+            let place = match self.groups.len() {
+                1 => String::new(),
+                _ => format!(" of {heading}"),
+            };
+            let name = |row: &Row| format!("{}{place}, {}", row.name_in_prose(), row.ratio_text());
+            names.extend(rows.iter().filter(|row| is_chosen(row)).map(name));
+        }
+        names
+    }
+
+    fn table(&self, corner: &str, group: &Group, strict: f64) -> Table {
+        let [a, b] = &self.names;
+        let words = [&*format!("{b}/{a} (95% interval)"), &format!("{b} is"), ""];
+        let mut table = Table::new(&[corner, a, b], &words);
+        for row in &group.rows {
+            let ([a, b], verdict) = (row.mean_texts(), row.verdict(strict).to_string());
+            table.push(
+                None,
+                vec![
+                    row.name.clone(),
+                    a,
+                    b,
+                    row.ratio_text(),
+                    verdict,
+                    row.remark.clone(),
+                ],
             );
         }
+        table
     }
-    let metrics: &[Metric] = match curves {
-        true => &[M::GOODPUT, M::MEAN, M::P99, M::CPU],
-        false => &[
-            M::GOODPUT,
-            M::ERRORS,
-            M::MEAN,
-            M::P50,
-            M::P99,
-            M::P999,
-            M::CPU,
-            M::MEMORY,
-        ],
-    };
-    for (ours, theirs) in matched(&a.cells, &b.cells, |cell| &cell.label) {
-        let at = if curves {
-            format!(" at {}", ours.label)
-        } else {
-            String::new()
+
+    fn chart(&self, group: &Group, strict: f64) -> Option<Chart> {
+        let ratio = |row: &Row| {
+            let interval = row.interval(CONFIDENCE);
+            Some(Ratio {
+                name: row.name.clone(),
+                interval: interval.filter(|it| it.value.is_normal())?,
+                is_better: match row.verdict(strict) {
+                    Verdict::Better => Some(true),
+                    Verdict::Worse => Some(false),
+                    _ => None,
+                },
+            })
         };
-        rows.extend(
-            metrics.iter().filter_map(|metric| {
-                Row::new(format!("{}{at}", metric.name), metric, ours, theirs)
-            }),
-        );
+        let ratios = Vec::from_iter(group.rows.iter().filter_map(ratio));
+        (!ratios.is_empty()).then(|| Chart {
+            title: format!("{} over {}", self.names[1], self.names[0]),
+            subtitle: "Each ratio with its 95% confidence interval".into(),
+            plot: Plot::Ratios(Ratios(ratios)),
+        })
     }
-    rows
 }
 
-/// The cell of peak goodput, or the one measured at a multiple of the peak.
-fn landmark(contender: &Contender, times: Option<f64>) -> Option<&Cell> {
-    let steps = contender.curve();
-    let peak = curve::peak(&steps);
-    let step = match times {
-        None => steps.iter().find(|step| step.goodput == peak),
-        Some(times) => curve::measured_at(&steps, times),
-    }?;
-    let found = contender.rated().find(|(rate, _)| *rate == step.offered);
-    found.map(|(_, cell)| cell)
-}
-
-/// What else than the server may explain a difference.
-fn caveats(a: &Dataset, b: &Dataset) -> Vec<String> {
-    let mut caveats = Vec::new();
-    for (side, results) in [("A", a), ("B", b)] {
-        let warnings = results.cases.iter().flat_map(section::warnings);
-        caveats.extend(
-            results
-                .notices
-                .iter()
-                .cloned()
-                .chain(warnings)
-                .map(|text| format!("in {side}, {text}")),
-        );
-    }
-    let conditions = |case: &Case| {
-        let cells = &case.contenders.first()?.cells;
-        let load = cells.first()?.loads().next()?;
-        let rate = (cells.len() == 1).then(|| cells[0].label.clone());
-        Some([
-            ("loads", rate),
-            ("timeouts", Some(format!("{} s", load.timeout_s))),
-            ("machines", Some(load.machine.to_string())),
-        ])
-    };
-    let [a, b] = [a, b].map(|results| results.cases.first().and_then(conditions));
-    for ((what, a), (_, b)) in a.into_iter().flatten().zip(b.into_iter().flatten()) {
-        if let Some((a, b)) = a.zip(b).filter(|(a, b)| a != b) {
-            caveats.push(format!("the {what} differ: {a} in A, {b} in B"));
+/// For the terminal, where the last line is the one that is read.
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let strict = self.strict();
+        for group in &self.groups {
+            write!(f, "\n{}", self.table(&group.heading, group, strict))?;
         }
+        writeln!(f)?;
+        for note in &self.notes {
+            writeln!(f, "Note: {}", printable(note))?;
+        }
+        writeln!(f, "{}", printable(&self.conclusion()))
     }
-    caveats
+}
+
+fn key(row: &Row) -> &str {
+    match row.metric.key {
+        "" => row.name.split('/').next().unwrap_or_default(),
+        key => key,
+    }
 }

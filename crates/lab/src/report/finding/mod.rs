@@ -73,6 +73,27 @@ pub fn sections(findings: Vec<Judged>) -> Vec<Section> {
     overview.into_iter().chain(each).collect()
 }
 
+/// The findings by verdict, in a sentence. `None` without findings.
+pub fn conclusion(findings: &[Judged]) -> Option<String> {
+    let mut by_word: Vec<(&str, Vec<&str>)> = Vec::new();
+    for one in findings {
+        let word = one.word(one.verdict);
+        match by_word.iter_mut().find(|(known, _)| *known == word) {
+            Some((_, ids)) => ids.push(&one.id),
+            None => by_word.push((word, vec![&one.id])),
+        }
+    }
+    by_word.sort_by_key(|(_, ids)| std::cmp::Reverse(ids.len()));
+    let counts = by_word
+        .iter()
+        .map(|(word, ids)| format!("“{word}” for {}", ids.join(", ")));
+    findings.first()?;
+    Some(format!(
+        "The verdict is {}.",
+        Vec::from_iter(counts).join("; ")
+    ))
+}
+
 /// For the terminal.
 pub fn text(findings: &[Judged]) -> String {
     let lines = findings.iter().flat_map(|one| {

@@ -1,6 +1,6 @@
 //! Goodput, latency and errors against offered load.
 
-use super::{cells, details, outcomes, titled, warnings};
+use super::{Entry, cells, details, ratios, requests, titled, warnings};
 use crate::analysis::curve::{self, Kept};
 use crate::report::chart::{self, Axis, Chart, Guide, Line, Lines, Plot, SeriesStyle};
 use crate::report::dataset::{Case, Cell, Contender};
@@ -58,12 +58,40 @@ pub fn section(case: &Case) -> Section {
     Section {
         heading: case.name.clone(),
         summary: summary(case),
+        tables: tables(case),
         warnings: warnings(case),
         charts,
         explanation: EXPLANATION,
         details: details(cells(case).filter(|(_, cell)| cell.rate.is_some())),
         ..Section::default()
     }
+}
+
+fn tables(case: &Case) -> Vec<(String, Table)> {
+    let highest = |contender| Some((contender, Contender::rated(contender).last()?.1));
+    let highest: Vec<Entry> = case.contenders.iter().filter_map(highest).collect();
+    let first = &case.contenders[0];
+    let rated = Vec::from_iter(first.rated().map(|(_, cell)| cell));
+    let mut tables = Vec::new();
+    if case.contenders.len() == 1 {
+        // The parts at the highest rate that met the requirements, or else at the peak.
+        let (steps, met) = (first.curve(), first.threshold().and_then(|it| it.met));
+        let peak = steps
+            .iter()
+            .find(|step| step.goodput == curve::peak(&steps));
+        let rate = met.or(peak.map(|step| step.offered));
+        let entries = Vec::from_iter(rated.iter().map(|cell| (first, *cell)));
+        let chosen = entries.iter().filter(|(_, cell)| cell.rate == rate);
+        tables.push(requests::errors(&entries));
+        for entry in chosen.filter(|_| rate != highest[0].1.rate) {
+            tables.extend(requests::parts(&[*entry]));
+        }
+    } else {
+        tables.push(requests::errors(&highest));
+    }
+    tables.extend(requests::parts(&highest));
+    tables.push(ratios::table(case, &rated, case.headline()));
+    tables
 }
 
 /// Each contender's peak, and the share of a peak that it kept past saturation.
@@ -79,7 +107,10 @@ fn common_peak(case: &Case) -> Option<f64> {
 }
 
 fn against_own_peaks(case: &Case) -> Table {
-    let mut table = Table::new(&["", "Peak goodput", "Kept at 2x", "Kept at 4x"], &[""]);
+    let mut table = Table::new(
+        &["", "Peak goodput", "Kept at 2x", "Kept at 4x"],
+        &["Highest rate that meets", ""],
+    );
     for contender in case
         .contenders
         .iter()
@@ -91,6 +122,12 @@ fn against_own_peaks(case: &Case) -> Table {
             Kept::Interpolated(share) => format!("about {}", Unit::Share.show(share)),
             Kept::NotReached => "not reached".into(),
         };
+        let meets = contender.threshold().map(|it| {
+            let rate = it
+                .met
+                .map_or("none".into(), |rate| Unit::Plain.show(rate) + "/s");
+            format!("{}: {rate}", it.conditions)
+        });
         let remark = curve::peak_caveat(&steps).unwrap_or_default();
         let peak = Unit::Plain.show(curve::peak(&steps)) + "/s";
         table.push(
@@ -100,6 +137,7 @@ fn against_own_peaks(case: &Case) -> Table {
                 peak,
                 kept(2.0),
                 kept(4.0),
+                meets.unwrap_or_default(),
                 remark.into(),
             ],
         );
@@ -205,7 +243,7 @@ fn line(contender: &Contender, metric: &Metric) -> Line {
 fn causes(contender: &Contender) -> Vec<Line> {
     let ends: Vec<_> = contender
         .rated()
-        .map(|(rate, cell)| (rate, outcomes(cell)))
+        .map(|(rate, cell)| (rate, cell.outcomes()))
         .collect();
     let mut causes = Vec::new();
     for (cause, _) in ends.iter().flat_map(|(_, outcomes)| outcomes.iter()) {

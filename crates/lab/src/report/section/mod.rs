@@ -3,6 +3,8 @@
 mod breakdown;
 mod curves;
 mod ranking;
+mod ratios;
+mod requests;
 mod timeline;
 
 use std::collections::BTreeSet;
@@ -14,7 +16,8 @@ use super::dataset::{Case, Cell, Contender};
 use super::metric::Metric;
 use super::page::Section;
 use super::table::Table;
-use crate::results::Outcomes;
+
+type Entry<'a> = (&'a Contender, &'a Cell);
 
 /// Curves for contenders with several rates, a ranking for the other cells, and the CPU breakdown.
 pub fn sections(case: &Case) -> Vec<Section> {
@@ -27,11 +30,12 @@ pub fn sections(case: &Case) -> Vec<Section> {
         .then(|| curves::section(case))
         .into_iter()
         .chain(ranking)
+        .chain(ratios::sections(case))
         .chain(breakdown::section(case))
         .collect()
 }
 
-/// A warning for each contender whose generator was at some cell the bottleneck.
+/// A warning for each contender whose generator was the bottleneck.
 pub fn warnings(case: &Case) -> Vec<String> {
     let warnings = case.contenders.iter().filter_map(move |contender| {
         let limited = contender
@@ -79,24 +83,14 @@ fn details<'a>(cells: impl Iterator<Item = (&'a Contender, &'a Cell)>) -> Table 
             cell.runs.len().to_string(),
         ];
         cells.extend(metrics.iter().map(|metric| cell.show(metric)));
-        let outcomes = outcomes(cell);
-        let failures = outcomes.iter().skip(usize::from(outcomes.good > 0));
-        let failures: Vec<_> = failures
-            .map(|(outcome, count)| format!("{outcome}: {count}"))
-            .collect();
-        cells.push(failures.join(", "));
+        let outcomes = cell.outcomes();
+        let failures = outcomes
+            .failures()
+            .map(|(kind, count)| format!("{kind}: {count}"));
+        cells.push(Vec::from_iter(failures).join(", "));
         table.push(Some(contender.style), cells);
     }
     table
-}
-
-/// How the requests of all repeats ended.
-fn outcomes(cell: &Cell) -> Outcomes {
-    let mut all = Outcomes::default();
-    for (outcome, count) in cell.loads().flat_map(|load| load.outcomes.iter()) {
-        all.add(outcome, count);
-    }
-    all
 }
 
 /// A chart whose subtitle names its case and link, so that it can stand alone as a file.

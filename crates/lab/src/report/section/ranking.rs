@@ -1,28 +1,21 @@
 //! Contenders at one load: bars with their spread, and ratios to the first contender.
 
-use super::{details, timeline, titled, warnings};
+use super::{Entry, details, ratios, requests, timeline, titled, warnings};
 use crate::report::chart::{Axis, Bar, Bars, Chart, Part, Plot};
-use crate::report::compare::noise::{self, Difference, Verdict};
-use crate::report::dataset::{Case, Cell, Contender};
+use crate::report::compare::row::Row;
+use crate::report::dataset::Case;
 use crate::report::metric::Metric;
 use crate::report::page::Section;
 use crate::report::table::Table;
 use crate::units::Unit;
 
-const EXPLANATION: &str = "Goodput counts the successful replies that came within the timeout. Latency is that of good replies, from when each request was due. Where there are repeats, a figure is their median and a whisker their range.";
-
-pub type Entry<'a> = (&'a Contender, &'a Cell);
+const EXPLANATION: &str = "Goodput counts the successful replies that came within the timeout. Latency is that of good replies, from when each request was due. Where there are repeats, a figure is their median and a whisker their range. A study's ratios pair the runs of each repeat.";
 
 pub fn section(case: &Case, entries: &[Entry]) -> Section {
     let measured = |metric| {
         entries
             .iter()
             .any(|(_, cell)| cell.spread(metric).is_some())
-    };
-    let headline = if measured(&Metric::CPU) {
-        Metric::CPU
-    } else {
-        Metric::GOODPUT
     };
     let mut charts = Vec::new();
     if entries.len() > 1 {
@@ -48,12 +41,20 @@ pub fn section(case: &Case, entries: &[Entry]) -> Section {
     if case.study.is_none() || entries.len() == 1 {
         charts.extend(timeline::charts(case, entries));
     }
+    let first = entries
+        .iter()
+        .filter(|(it, _)| it.name == case.contenders[0].name);
+    let first = Vec::from_iter(first.map(|(_, cell)| *cell));
+    let mut tables = vec![requests::errors(entries)];
+    tables.extend(requests::parts(entries));
+    tables.extend((!first.is_empty()).then(|| ratios::table(case, &first, case.headline())));
     Section {
         heading: match case.has_curves() {
             true => format!("{} (closed loop)", case.name).trim_start().into(),
             false => case.name.clone(),
         },
-        summary: summary(case, entries, &headline),
+        summary: summary(entries),
+        tables,
         warnings: warnings(case),
         charts,
         explanation: EXPLANATION,
@@ -62,64 +63,31 @@ pub fn section(case: &Case, entries: &[Entry]) -> Section {
     }
 }
 
-fn summary(case: &Case, entries: &[Entry], headline: &Metric) -> Table {
-    let (first, baseline) = entries[0];
-    let metrics = [
-        Metric::CPU,
-        Metric::GOODPUT,
-        Metric::P50,
-        Metric::P99,
-        Metric::ERRORS,
-    ];
-    let against = format!("{} against {}", headline.name, first.name);
-    let headings = [""]
-        .into_iter()
-        .chain(metrics.iter().map(|metric| metric.name));
-    let mut table = Table::new(&headings.collect::<Vec<_>>(), &[&against, ""]);
-    for (row, (contender, cell)) in entries.iter().enumerate() {
-        let mut cells = vec![contender.name.clone()];
-        cells.extend(metrics.iter().map(|metric| cell.show(metric)));
-        cells.extend(
-            match difference(case, headline, cell, baseline).filter(|_| row > 0) {
-                Some(difference) => [difference.ratio_text(), difference.verdict.to_string()],
-                None => Default::default(),
-            },
+fn summary(entries: &[Entry]) -> Table {
+    use Metric as M;
+    let metrics = [M::CPU, M::GOODPUT, M::P50, M::P99, M::ERRORS];
+    let headings = [""].into_iter().chain(metrics.map(|metric| metric.name));
+    let mut table = Table::new(&Vec::from_iter(headings), &[]);
+    for (contender, cell) in entries {
+        let figures = metrics.iter().map(|metric| cell.show(metric));
+        table.push(
+            Some(contender.style),
+            [contender.name.clone()]
+                .into_iter()
+                .chain(figures)
+                .collect(),
         );
-        table.push(Some(contender.style), cells);
     }
     table
-}
-
-fn difference(case: &Case, metric: &Metric, cell: &Cell, baseline: &Cell) -> Option<Difference> {
-    let Some(study) = &case.study else {
-        return noise::judge_apart(&cell.values(metric), &baseline.values(metric));
-    };
-    let pairs = cell.runs.iter().filter_map(|run| {
-        let twin = baseline
-            .runs
-            .iter()
-            .find(|other| other.repeat == run.repeat)?;
-        (metric.of)(run).zip((metric.of)(twin))
-    });
-    let (ours, theirs): (Vec<_>, Vec<_>) = pairs.unzip();
-    let mut difference = noise::judge(&ours, &theirs)?;
-    let ratio = difference.ratio.median;
-    if study
-        .noise
-        .is_some_and(|noise| ratio.max(ratio.recip()) <= noise)
-    {
-        difference.verdict = Verdict::WithinNoise;
-    }
-    Some(difference)
 }
 
 fn bars(case: &Case, entries: &[Entry], metric: &Metric, title: &str, label: &str) -> Chart {
     let baseline = entries[0].1;
     let bars = entries.iter().enumerate().map(|(row, (contender, cell))| {
         let (name, spread) = (contender.name.clone(), cell.spread(metric));
-        let ratio = difference(case, metric, cell, baseline).filter(|_| row > 0);
-        let ratio =
-            ratio.map(|difference| format!(" · {}×", Unit::Plain.show(difference.ratio.median)));
+        let ratio = Row::of_cells(String::new(), *metric, [baseline, cell], case.pairing());
+        let ratio = ratio.filter(|_| row > 0 && case.is_same_load(baseline, cell));
+        let ratio = ratio.map(|it| format!(" · {}", Unit::Ratio.show(it.ratio())));
         let value = spread.map_or(0.0, |spread| spread.median);
         Bar {
             parts: vec![Part {

@@ -1,11 +1,9 @@
 //! Charts of single runs: time series, and latency by percentile.
 
-use super::ranking::Entry;
-use super::titled;
+use super::{Entry, titled};
 use crate::report::chart::{Axis, Chart, Guide, Line, Lines, Plot, Point};
 use crate::report::dataset::Case;
-use crate::report::metric::{Metric, each_interval};
-use crate::results::RunResult;
+use crate::results::{Interval, RunResult};
 use crate::units::Unit;
 
 const PERCENTILES: [f64; 12] = [
@@ -63,6 +61,11 @@ pub fn charts(case: &Case, entries: &[Entry]) -> Vec<(&'static str, Chart)> {
     let good =
         |load: &RunResult| each_interval(load, |row| row.good as f64 / load.intervals.width_s);
     let open = |load: &RunResult| each_interval(load, |row| row.open_connections as f64);
+    let mean = |load: &RunResult| {
+        each_interval(load, |row| {
+            row.latency_sum_us as f64 / 1e6 / row.good as f64
+        })
+    };
     let latency = || Axis::logarithmic("Latency", Unit::Seconds);
     let percentile = Axis::logarithmic("Percentile", Unit::Percentile);
     let count = |label| Axis::linear(label, Unit::Plain);
@@ -94,7 +97,7 @@ pub fn charts(case: &Case, entries: &[Entry]) -> Vec<(&'static str, Chart)> {
                 "Latency over time",
                 "The mean of good replies",
                 latency(),
-                &Metric::MEAN.over_time,
+                &mean,
                 Vec::new(),
             ),
         ),
@@ -128,4 +131,10 @@ fn distribution(load: &RunResult) -> Vec<Point> {
         (one_in.floor() <= latency.count() as f64).then(|| Point::at(one_in, value))
     });
     points.collect()
+}
+
+/// A figure in each whole interval of a run.
+fn each_interval(load: &RunResult, figure: impl Fn(&Interval) -> f64) -> Vec<f64> {
+    let whole = (load.duration_s / load.intervals.width_s + 1e-9) as usize;
+    load.intervals.rows.iter().take(whole).map(figure).collect()
 }
