@@ -21,8 +21,8 @@ pub struct Args {
     /// Compare only these: peak, kept, goodput, errors, mean, p50, p99, p99.9, cpu, memory
     #[arg(long, value_name = "FIGURE,...", value_delimiter = ',')]
     only: Vec<String>,
-    /// Exit with status 1 if B is surely worse by more than this, such as 5%, and with 2 if no
-    /// figure can be judged
+    /// Exit with status 1 if B is surely worse by more than this, such as 5%, and with 2 if
+    /// that cannot be judged
     #[arg(long, value_name = "SHARE", value_parser = parse_percent)]
     max_regression: Option<f64>,
     /// Also write the comparison as an HTML report
@@ -45,18 +45,32 @@ pub fn run(args: Args) -> Result<ExitCode> {
         )?;
     }
     if let Some(allowed) = args.max_regression {
-        if !comparison.has_a_verdict() {
-            return Err(exit::usage("--max-regression: no figure could be judged"));
-        }
-        let regressions = comparison.regressions(allowed);
-        ensure!(
-            regressions.is_empty(),
-            "B is more than {} worse than A in {}",
-            format_percent(allowed),
-            printable(&regressions.join("; "))
-        );
+        check_regressions(&comparison, allowed)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A CI job passes only on evidence, so a figure that looks worse and cannot be judged is an error.
+fn check_regressions(comparison: &Comparison, allowed: f64) -> Result<()> {
+    let [sure, possible] = [
+        comparison.regressions(allowed),
+        comparison.possible_regressions(allowed),
+    ]
+    .map(|names| printable(&names.join("; ")));
+    let allowed = format_percent(allowed);
+    ensure!(
+        sure.is_empty(),
+        "B is more than {allowed} worse than A in {sure}"
+    );
+    if !comparison.has_a_verdict() {
+        return Err(exit::usage("--max-regression: no figure could be judged"));
+    }
+    match possible.is_empty() {
+        true => Ok(()),
+        false => Err(exit::usage(format!(
+            "--max-regression: these look more than {allowed} worse, and could not be judged: {possible}"
+        ))),
+    }
 }
 
 impl Args {

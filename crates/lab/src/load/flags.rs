@@ -19,7 +19,11 @@ pub struct Flag {
 /// the files that they name may be on another machine.
 pub fn of(words: &[String]) -> Vec<Flag> {
     let takes_values = |arg: &clap::Arg| arg.get_action().takes_values();
+    // Parsing would stop at an unknown flag, so those of `sweep` are known too.
+    let of_sweep = ["rates", "max-rate", "repeats", "settle", "name"];
     let mut command = Args::augment_args(clap::Command::new("load"))
+        .args(of_sweep.map(|name| clap::Arg::new(name).long(name)))
+        .arg(clap::Arg::new("output").long("output").short('o'))
         .ignore_errors(true)
         .mut_args(|arg| match takes_values(&arg) {
             true => arg.value_parser(clap::value_parser!(String)),

@@ -26,7 +26,12 @@ pub fn of_case(case: &Case) -> String {
     };
     match best_rival(case) {
         Some((rival, row)) => against(first, rival, &row),
-        None => Vec::from_iter(case.contenders.iter().take(2).map(alone)).join(" "),
+        None if case.contenders.len() == 1 => alone(first),
+        None => format!(
+            "“{}” shares no load with the others. {}",
+            first.name,
+            alone(first)
+        ),
     }
 }
 
@@ -49,7 +54,7 @@ fn of_cases(cases: &[Case]) -> String {
             count => format!(" Undecided: {count}."),
         };
         return format!(
-            "Against the best other contender, {first} is better in {wins} of {} cases, worse in {losses}, and within the noise in {ties}.{undecided}",
+            "Against the best other contender, “{first}” is better in {wins} of {} cases, worse in {losses}, and within the noise in {ties}.{undecided}",
             verdicts.len()
         );
     }
@@ -99,8 +104,8 @@ fn against(first: &Contender, rival: &Contender, row: &Row) -> String {
         false => String::new(),
     };
     let outcome = match row.verdict(CONFIDENCE) {
-        Verdict::Better => format!("{b} is better"),
-        Verdict::Worse => format!("{a} is better"),
+        Verdict::Better => format!("“{b}” is better"),
+        Verdict::Worse => format!("“{a}” is better"),
         Verdict::WithinNoise | Verdict::Unconfirmed => "the difference is within the noise".into(),
         Verdict::Unknown(Obstacle::TooFewRepeats) => {
             "there are too few repeats for a verdict".into()
@@ -116,7 +121,7 @@ fn against(first: &Contender, rival: &Contender, row: &Row) -> String {
         ""
     };
     format!(
-        "{} is {theirs}{per_second} for {b} and {ours}{per_second} for {a}{ratio}: {outcome}.",
+        "{} is {theirs}{per_second} for “{b}” and {ours}{per_second} for “{a}”{ratio}: {outcome}.",
         row.name
     )
 }
@@ -124,28 +129,25 @@ fn against(first: &Contender, rival: &Contender, row: &Row) -> String {
 fn alone(contender: &Contender) -> String {
     match contender.rated().count() > 1 || contender.threshold().is_some() {
         true => of_curve(contender),
-        false => of_cell(&contender.name, &contender.cells[0]),
+        false => of_cell(&contender.cells[0]),
     }
 }
 
 fn of_curve(contender: &Contender) -> String {
-    let (name, steps) = (&contender.name, contender.curve());
+    let steps = contender.curve();
     let peak = Unit::Plain.show(curve::peak(&steps));
     let kept = [4.0, 2.0]
         .into_iter()
         .find_map(|times| match curve::kept(&steps, times) {
             Kept::Measured(share) | Kept::Interpolated(share) => Some(format!(
-                ", and keeps {} of that under {times} times the load",
+                ", and is {} of that under {times} times the load",
                 format_percent(share)
             )),
             Kept::NotReached => None,
         });
     let curve = match curve::peak_caveat(&steps) {
-        Some(caveat) => format!("{name} reached {peak} good replies a second ({caveat})."),
-        None => format!(
-            "{name} peaks at {peak} good replies a second{}.",
-            kept.unwrap_or_default()
-        ),
+        Some(caveat) => format!("Goodput reached {peak}/s ({caveat})."),
+        None => format!("Goodput peaks at {peak}/s{}.", kept.unwrap_or_default()),
     };
     match contender.threshold() {
         Some(threshold) => format!("{threshold} {curve}"),
@@ -153,9 +155,9 @@ fn of_curve(contender: &Contender) -> String {
     }
 }
 
-fn of_cell(name: &str, cell: &Cell) -> String {
+fn of_cell(cell: &Cell) -> String {
     let load = match cell.rate {
-        Some(_) => format!("Offered {}", cell.label),
+        Some(_) => format!("At an offered load of {}", cell.label),
         None => "In a closed loop".into(),
     };
     let p99 =
@@ -164,7 +166,7 @@ fn of_cell(name: &str, cell: &Cell) -> String {
         .warning()
         .map(|_| " The generator was at its limit, so this may not measure the server.");
     format!(
-        "{load}, {name} gave {} good replies a second{}, and {}.{}",
+        "{load}, goodput was {}/s{}, and {}.{}",
         cell.show(&Metric::GOODPUT),
         p99.unwrap_or_default(),
         failures(&cell.outcomes()),

@@ -98,6 +98,17 @@ fn runs_that_the_generator_limited_enter_no_verdict() {
 }
 
 #[test]
+fn a_figure_that_looks_worse_and_cannot_be_judged_does_not_pass_a_ci_job() {
+    let lab = Lab::new();
+    made_up::repeated_sweep(&lab.path("a.json"), &[400, 1000], 1000, &[]);
+    made_up::repeated_sweep(&lab.path("b.json"), &[400, 700, 760], 700, &[]);
+    assert_has(
+        &lab.fails(2, "compare a.json b.json --max-regression 5%"),
+        &["could not be judged: peak goodput"],
+    );
+}
+
+#[test]
 fn two_searches_of_one_server_do_not_differ_by_the_rates_that_they_chose() {
     let lab = Lab::new();
     made_up::repeated_sweep(&lab.path("a.json"), &[400, 1000, 1080, 2000], 1000, &[]);
@@ -190,12 +201,15 @@ fn different_conditions_are_pointed_out() {
         .unwrap();
     let mut other = made_up::load(200, 200, 5);
     other.timeout_s = 1.0;
+    let command = "lab sweep http://a/ --repeats 3 -o b.html --arrivals poisson";
+    other.command = command.split(' ').map(String::from).collect();
     other.write(&lab.path("b.json")).unwrap();
     assert_has(
         &lab.succeeds("compare a.json b.json"),
         &[
             "loads differ: 100/s in A, 200/s in B",
             "timeouts differ",
+            "flags differ: --arrivals=even in A, --arrivals=poisson in B",
             "Goodput 100 200 unknown (the loads differ)",
         ],
     );

@@ -48,7 +48,7 @@ fn a_sweep_opens_with_the_highest_rate_that_meets_its_requirements() {
     for (requirements, conclusion) in [
         (
             &["p99<20ms"][..],
-            "The highest rate that meets p99&lt;20ms is 400/s (at 700/s, p99&lt;20ms was not met: 21.0ms). app peaks at 1,000 good replies a second, and keeps 50.1% of that under 2 times the load.",
+            "The highest rate that meets p99&lt;20ms is 400/s (at 700/s, p99&lt;20ms was not met: 21.0ms). Goodput peaks at 1,000/s, and is 50.1% of that under 2 times the load.",
         ),
         (
             &["p10<1s"],
@@ -126,8 +126,8 @@ fn a_study_gets_ratios_for_one_load_and_curves_for_several() {
         &[
             "peer listen_queue=8 30.0 µs",
             "3.00× worse",
-            "ours is better in 2 of 2 cases",
-            "CPU per reply is 19.9 µs for peer listen_queue=4 and 9.97 µs for ours, a ratio of 2.00×: ours is better.",
+            "“ours” is better in 2 of 2 cases",
+            "CPU per reply is 19.9 µs for “peer listen_queue=4” and 9.97 µs for “ours”, a ratio of 2.00×: “ours” is better.",
             "at 1x at 2x at 4x at 10x ours 100% 100% 100% 100%",
         ],
     );
@@ -151,7 +151,7 @@ fn a_load_is_drawn_over_time_with_its_generators_warning() {
     assert_has(
         &words(&lab.read("report.html")),
         &[
-            "Offered 100/s, run gave 80.0 good replies a second with a p99 of 15.0 ms, and 20.0% of the requests failed (timed out).",
+            "At an offered load of 100/s, goodput was 80.0/s with a p99 of 15.0 ms, and 20.0% of the requests failed (timed out).",
             "Errors by kind Requests timed out run 1,000 200 (20.0%)",
             "Goodput over time",
             "run: 84.0 at 0.50",

@@ -3,6 +3,7 @@
 use super::Group;
 use super::row::{Obstacle, Pairing, Row, Sample};
 use crate::analysis::curve::{self, Step};
+use crate::load::flags::{self, Flag};
 use crate::report::dataset::{Case, Cell, Contender, Dataset};
 use crate::report::metric::Metric;
 use crate::report::section;
@@ -13,6 +14,13 @@ use crate::units::Unit;
 const SAME_RATE: f64 = 0.005;
 /// The same for the connections of two closed loops, whose peak count varies as they reopen.
 const SAME_CONNECTIONS: f64 = 0.1;
+
+/// Flags that change the traffic at one rate, and whose difference gets a note.
+#[rustfmt::skip]
+const LOAD_FLAGS: &[&str] = &[
+    "arrivals", "connections", "requests-per-conn", "pipeline", "http2", "method", "workload",
+    "scenario", "ramp-to", "spike", "burst", "idle", "slow-readers",
+];
 
 /// Matches cases and contenders by name, and says in `notes` what could not be matched.
 pub fn groups(a: &Dataset, b: &Dataset, notes: &mut Vec<String>) -> Vec<Group> {
@@ -185,6 +193,13 @@ fn load_text(cell: &Cell) -> String {
     }
 }
 
+/// The flags of a run's command that shape its load, with their defaults.
+fn load_flags(load: &RunResult) -> Vec<String> {
+    let flags = flags::of(load.command.get(1..).unwrap_or_default());
+    let shaping = flags.iter().filter(|flag| flag.is_any(LOAD_FLAGS));
+    shaping.flat_map(Flag::words).collect()
+}
+
 /// Where each side has only one item, names do not matter.
 fn by_name<'a, T>(
     sides: [&'a [T]; 2],
@@ -229,6 +244,19 @@ fn different_conditions(case: &Case, a: &Contender, b: &Contender) -> Vec<String
         }),
     ];
     if let [Some(a), Some(b)] = [a, b].map(|side| side.cells.iter().flat_map(Cell::loads).next()) {
+        let (ours, theirs) = (load_flags(a), load_flags(b));
+        let only = |own: &[String], other: &[String]| {
+            let words = own.iter().filter(|word| !other.contains(word));
+            Vec::from_iter(words.cloned()).join(" ")
+        };
+        let [ours, theirs] = [only(&ours, &theirs), only(&theirs, &ours)].map(|words| {
+            if words.is_empty() {
+                "none".into()
+            } else {
+                words
+            }
+        });
+        pairs.push(("flags".into(), ours, theirs));
         pairs.extend(conditions.map(|(what, of)| (what.into(), of(a), of(b))));
     }
     let differing = pairs.into_iter().filter(|(_, a, b)| a != b);

@@ -21,8 +21,6 @@ const EXPLANATION: &str = "A ratio is that of the geometric means of whole runs,
 const MAX_NAMED: usize = 3;
 
 pub struct Comparison {
-    /// What A and B are called.
-    names: [String; 2],
     groups: Vec<Group>,
     /// What other than the server may explain a difference.
     notes: Vec<String>,
@@ -35,25 +33,21 @@ pub struct Group {
 }
 
 impl Comparison {
-    pub fn new(names: [&str; 2], mut groups: Vec<Group>, mut notes: Vec<String>) -> Self {
+    pub fn new(mut groups: Vec<Group>, mut notes: Vec<String>) -> Self {
         let mut seen = HashSet::new();
         notes.retain(|note| seen.insert(note.clone()));
         groups.retain(|group| !group.rows.is_empty());
-        Self {
-            names: names.map(String::from),
-            groups,
-            notes,
-        }
+        Self { groups, notes }
     }
 
     pub fn of(a: &Dataset, b: &Dataset) -> Self {
         let mut notes = Vec::new();
-        Self::new(["A", "B"], matching::groups(a, b, &mut notes), notes)
+        Self::new(matching::groups(a, b, &mut notes), notes)
     }
 
     pub fn of_micro(a: &MicroResult, b: &MicroResult) -> Self {
         let mut notes = Vec::new();
-        Self::new(["A", "B"], vec![micro::group(a, b, &mut notes)], notes)
+        Self::new(vec![micro::group(a, b, &mut notes)], notes)
     }
 
     /// Keeps the rows whose [`key`](Self::keys) is among `keys`.
@@ -90,9 +84,14 @@ impl Comparison {
         self.named(|row| row.is_regression(allowed, strict))
     }
 
+    /// The figures without a verdict whose means are worse in B by more than the share `allowed`.
+    pub fn possible_regressions(&self, allowed: f64) -> Vec<String> {
+        self.named(|row| row.obstacle.is_some() && row.exceeds(row.ratio(), allowed))
+    }
+
     /// The outcome in a sentence or two.
     pub fn conclusion(&self) -> String {
-        let ([a, b], strict) = (&self.names, self.strict());
+        let strict = self.strict();
         if !self.has_a_verdict() {
             let why = match self.rows().find_map(|row| row.obstacle.as_ref()) {
                 Some(Obstacle::Incomparable(why)) => why.clone(),
@@ -103,7 +102,7 @@ impl Comparison {
                     "that needs {MIN_REPEATS} or more runs on each side (`sweep --repeats`, or a directory of results)"
                 ),
             };
-            return format!("No verdict on {b} against {a}: {why}.");
+            return format!("No verdict on B against A: {why}.");
         }
         let listed = |verdict: Verdict| {
             let mut names = self.named(|row| row.verdict(strict) == verdict);
@@ -113,13 +112,11 @@ impl Comparison {
             (!names.is_empty()).then(|| names.join("; "))
         };
         let mut text = match (listed(Verdict::Better), listed(Verdict::Worse)) {
-            (None, None) => {
-                format!("No figure shows a difference between {a} and {b} beyond the noise.")
-            }
-            (Some(better), None) => format!("{b} is better than {a} in {better}."),
-            (None, Some(worse)) => format!("{b} is worse than {a} in {worse}."),
+            (None, None) => "No figure shows a difference between A and B beyond the noise.".into(),
+            (Some(better), None) => format!("B is better than A in {better}."),
+            (None, Some(worse)) => format!("B is worse than A in {worse}."),
             (Some(better), Some(worse)) => {
-                format!("{b} is worse than {a} in {worse}. It is better in {better}.")
+                format!("B is worse than A in {worse}. It is better in {better}.")
             }
         };
         let undecided = |row: &&Row| {
@@ -148,8 +145,8 @@ impl Comparison {
         let strict = self.strict();
         let section = |group: &Group| Section {
             heading: group.heading.clone(),
-            summary: self.table("", group, strict),
-            charts: Vec::from_iter(self.chart(group, strict).map(|chart| ("ratios", chart))),
+            summary: table("", group, strict),
+            charts: Vec::from_iter(chart(group, strict).map(|chart| ("ratios", chart))),
             explanation: EXPLANATION,
             ..Section::default()
         };
@@ -170,54 +167,15 @@ impl Comparison {
         for Group { heading, rows } in &self.groups {
             let place = match self.groups.len() {
                 1 => String::new(),
-                _ => format!(" of {heading}"),
+                _ => format!(" ({heading})"),
             };
-            let name = |row: &Row| format!("{}{place}, {}", row.name_in_prose(), row.ratio_text());
+            let name = |row: &Row| match row.ratio_text().as_str() {
+                "" => format!("{}{place}", row.name_in_prose()),
+                ratio => format!("{}{place}, {ratio}", row.name_in_prose()),
+            };
             names.extend(rows.iter().filter(|row| is_chosen(row)).map(name));
         }
         names
-    }
-
-    fn table(&self, corner: &str, group: &Group, strict: f64) -> Table {
-        let [a, b] = &self.names;
-        let words = [&*format!("{b}/{a} (95% interval)"), &format!("{b} is"), ""];
-        let mut table = Table::new(&[corner, a, b], &words);
-        for row in &group.rows {
-            let ([a, b], verdict) = (row.mean_texts(), row.verdict(strict).to_string());
-            table.push(
-                None,
-                vec![
-                    row.name.clone(),
-                    a,
-                    b,
-                    row.ratio_text(),
-                    verdict,
-                    row.remark.clone(),
-                ],
-            );
-        }
-        table
-    }
-
-    fn chart(&self, group: &Group, strict: f64) -> Option<Chart> {
-        let ratio = |row: &Row| {
-            let interval = row.interval(CONFIDENCE);
-            Some(Ratio {
-                name: row.name.clone(),
-                interval: interval.filter(|it| it.value.is_normal())?,
-                is_better: match row.verdict(strict) {
-                    Verdict::Better => Some(true),
-                    Verdict::Worse => Some(false),
-                    _ => None,
-                },
-            })
-        };
-        let ratios = Vec::from_iter(group.rows.iter().filter_map(ratio));
-        (!ratios.is_empty()).then(|| Chart {
-            title: format!("{} over {}", self.names[1], self.names[0]),
-            subtitle: "Each ratio with its 95% confidence interval".into(),
-            plot: Plot::Ratios(Ratios(ratios)),
-        })
     }
 }
 
@@ -226,7 +184,7 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let strict = self.strict();
         for group in &self.groups {
-            write!(f, "\n{}", self.table(&group.heading, group, strict))?;
+            write!(f, "\n{}", table(&group.heading, group, strict))?;
         }
         writeln!(f)?;
         for note in &self.notes {
@@ -241,4 +199,47 @@ fn key(row: &Row) -> &str {
         "" => row.name.split('/').next().unwrap_or_default(),
         key => key,
     }
+}
+
+fn table(corner: &str, group: &Group, strict: f64) -> Table {
+    let mut table = Table::new(&[corner, "A", "B"], &["B/A (95% interval)", "B is", ""]);
+    for row in &group.rows {
+        let ([a, b], verdict) = (row.mean_texts(), row.verdict(strict).to_string());
+        table.push(
+            None,
+            vec![
+                row.name.clone(),
+                a,
+                b,
+                row.ratio_text(),
+                verdict,
+                row.remark.clone(),
+            ],
+        );
+    }
+    table
+}
+
+fn chart(group: &Group, strict: f64) -> Option<Chart> {
+    let ratio = |row: &Row| {
+        let interval = row.interval(CONFIDENCE);
+        Some(Ratio {
+            name: row.name.clone(),
+            interval: interval.filter(|it| it.value.is_normal())?,
+            is_better: match row.verdict(strict) {
+                Verdict::Better => Some(true),
+                Verdict::Worse => Some(false),
+                _ => None,
+            },
+        })
+    };
+    let ratios = Vec::from_iter(group.rows.iter().filter_map(ratio));
+    (!ratios.is_empty()).then(|| Chart {
+        title: match group.heading.as_str() {
+            "" => "B against A".into(),
+            heading => heading.into(),
+        },
+        subtitle: "Each ratio with its 95% confidence interval".into(),
+        plot: Plot::Ratios(Ratios(ratios)),
+    })
 }

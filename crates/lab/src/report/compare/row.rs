@@ -191,11 +191,16 @@ impl Row {
 
     /// Whether B is worse than A by more than the share `allowed`, over the whole interval.
     pub fn is_regression(&self, allowed: f64, strict: f64) -> bool {
-        let beyond = |interval: Estimate| match self.metric.more_is_better {
-            true => interval.high < 1.0 - allowed,
-            false => interval.low > 1.0 + allowed,
-        };
+        let beyond = |it: Estimate| self.exceeds(it.low, allowed) && self.exceeds(it.high, allowed);
         self.verdict(strict) == Verdict::Worse && self.interval(strict).is_some_and(beyond)
+    }
+
+    /// Whether `ratio` is worse than 1 by more than the share `allowed`.
+    pub fn exceeds(&self, ratio: f64, allowed: f64) -> bool {
+        match self.metric.more_is_better {
+            true => ratio < 1.0 - allowed,
+            false => ratio > 1.0 + allowed,
+        }
     }
 
     /// Such as `1.25× (1.10 to 1.41)`, or `1.25×` without an interval.

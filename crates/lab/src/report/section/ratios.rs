@@ -22,9 +22,9 @@ pub fn sections(case: &Case) -> Vec<Section> {
             heading: heading.trim_start().into(),
             rows: matching::rows(first, other),
         };
-        let comparison = Comparison::new(["A", "B"], vec![group], Vec::new());
+        let comparison = Comparison::new(vec![group], Vec::new());
         let prose = format!(
-            "A is {}, and B is {}. {}",
+            "A is “{}”, and B is “{}”. {}",
             first.name,
             other.name,
             comparison.conclusion()

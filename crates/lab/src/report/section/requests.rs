@@ -61,7 +61,11 @@ pub fn parts(entries: &[Entry]) -> Vec<(String, Table)> {
         for sum in &sums {
             table.push(None, sum.cells(seconds));
         }
-        (format!("By URL: {}", label(entry, entries)), table)
+        let heading = match entries.len() + entry.0.cells.len() {
+            2 => "Each URL".into(),
+            _ => format!("Each URL: {}", label(entry, entries)),
+        };
+        (heading, table)
     };
     entries.iter().map(table).collect()
 }
