@@ -12,8 +12,8 @@ pub const NEAR: f64 = 0.05;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub offered: f64,
-    /// The requests a second that were scheduled. It equals `offered` except in SURGE, which keeps
-    /// its rate only on average.
+    /// The requests a second that were scheduled. It equals `offered` except in SURGE and in
+    /// scenarios, where later requests depend on earlier replies.
     pub due: f64,
     pub goodput: f64,
     /// The generator could not offer this load, so it says little about the server.

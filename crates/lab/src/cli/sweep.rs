@@ -47,6 +47,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
     let tenth = (args.load.duration / 10).max(Duration::from_millis(1));
     args.load.interval.get_or_insert(tenth);
+    load::check_requirements(&args.load, &args.sweep.require).map_err(exit::usage)?;
     let (html, json) = args.outputs()?;
     let probes = args.load.set_up(&args.probes)?;
     let heading = text::sweep::heading(probes.has_probe());

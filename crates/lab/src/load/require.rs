@@ -58,7 +58,11 @@ struct Figures<'a> {
 impl Requirement {
     /// Whether it says how many requests may fail.
     pub fn bounds_failures(&self) -> bool {
-        matches!(self.metric, Metric::ErrorShare | Metric::ErrorCount)
+        use Counter::{Completed, Errors};
+        matches!(
+            self.metric,
+            Metric::Share(Errors | Completed) | Metric::Count(Errors | Completed)
+        )
     }
 
     pub fn judge(&self, result: &RunResult) -> Judgement {

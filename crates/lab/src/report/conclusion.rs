@@ -6,8 +6,8 @@ use super::dataset::{Case, Cell, Contender, Dataset};
 use super::finding;
 use super::metric::Metric;
 use crate::analysis::curve::{self, Kept};
-use crate::results::Outcomes;
 use crate::results::study::Role;
+use crate::results::{Outcomes, RunResult};
 use crate::stats::CONFIDENCE;
 use crate::units::{Unit, format_percent};
 
@@ -162,6 +162,10 @@ fn of_cell(cell: &Cell) -> String {
     };
     let p99 =
         (cell.spread(&Metric::P99)).map(|_| format!(" with a p99 of {}", cell.show(&Metric::P99)));
+    let queued = cell.loads().any(RunResult::connection_wait_dominates);
+    let queued = queued.then_some(
+        " Requests mostly waited for one of the generator's connections: give more with -c.",
+    );
     let limited = cell
         .warning()
         .map(|_| " The generator was at its limit, so this may not measure the server.");
@@ -170,7 +174,7 @@ fn of_cell(cell: &Cell) -> String {
         cell.show(&Metric::GOODPUT),
         p99.unwrap_or_default(),
         failures(&cell.outcomes()),
-        limited.unwrap_or_default()
+        limited.or(queued).unwrap_or_default()
     )
 }
 

@@ -12,6 +12,7 @@ mod markup;
 pub mod metric;
 pub mod micro;
 mod page;
+mod part;
 pub mod saved;
 pub mod section;
 pub mod table;

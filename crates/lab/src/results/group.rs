@@ -71,7 +71,7 @@ impl Completions {
         }
     }
 
-    fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         self.started += other.started;
         self.completed += other.completed;
         self.latency.merge(&other.latency);

@@ -14,7 +14,7 @@ use crate::load::{self, Requirement};
 use crate::probe::Probes;
 use crate::results::sweep::{Run, SweepResult};
 use crate::terminal::say;
-use crate::units::{parse_duration, parse_nonzero_count, parse_rate};
+use crate::units::{format_rate, parse_duration, parse_nonzero_count, parse_rate};
 use settle::Baseline;
 pub use threshold::Threshold;
 
@@ -112,6 +112,16 @@ impl<'a> Sweep<'a> {
         let load =
             (self.probes).observe(|| load::measure(self.load, Some(rate), &self.interrupt))?;
         ensure!(!load.interrupted, "interrupted");
+        let falls_short = load.outcomes.failed() == 0 && load.offered_rate() < 0.8 * rate;
+        if result.runs.is_empty() && !load.groups.is_empty() && falls_short {
+            let notice = format!(
+                "The step at {}/s offered only {}/s. Give a --warmup as long as a visit.",
+                format_rate(rate),
+                format_rate(load.offered_rate())
+            );
+            say!("{notice}");
+            result.notices.push(notice);
+        }
         result.runs.push(Run { rate, load });
         Ok(())
     }

@@ -112,6 +112,45 @@ fn a_requirement_gives_the_highest_rate_that_meets_it_or_status_1() {
 }
 
 #[test]
+fn a_scenario_is_swept_with_a_requirement_on_one_step_and_reported_by_step() {
+    let lab = Lab::new();
+    let (_backend, url) = backend(&lab, "--service-time 1ms");
+    let scenario = r#"
+        [[group]]
+        name = "<b>shop"
+        rate = 1
+        step = [{ name = "home", path = "/" }, { name = "pay", path = "/", expect-status = "201" }]
+    "#;
+    std::fs::write(lab.path("shop.toml"), scenario).unwrap();
+    let sweep = format!(
+        "sweep {url} --scenario shop.toml --rates 40,80 -d 1s --warmup 0s -T 60s --settle 0s"
+    );
+    assert_has(
+        &lab.fails(2, &format!("{sweep} --require hmoe:errors=0")),
+        &["shop/home"],
+    );
+    let summary = lab.succeeds(&format!("{sweep} --require home:errors=0"));
+    assert_has(&summary, &["meets home:errors=0 is 80.0/s"]);
+    let page = lab.read("sweep.html");
+    assert_has(
+        &page,
+        &[
+            "Groups and steps",
+            ">&lt;b&gt;shop/home</th>\n<td>40</td>",
+            "shop/pay",
+        ],
+    );
+
+    lab.succeeds(&format!(
+        "load {url} --scenario shop.toml -R 20 -d 1s -T 60s --json a.json"
+    ));
+    assert_has(
+        &lab.succeeds("compare a.json a.json"),
+        &["Goodput of <b>shop/home 10.0 10.0"],
+    );
+}
+
+#[test]
 fn ctrl_c_keeps_the_finished_steps() {
     let lab = Lab::new();
     let (_backend, url) = backend(&lab, "--service-time 1ms");

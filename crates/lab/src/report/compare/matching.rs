@@ -6,6 +6,7 @@ use crate::analysis::curve::{self, Step};
 use crate::load::flags::{self, Flag};
 use crate::report::dataset::{Case, Cell, Contender, Dataset};
 use crate::report::metric::Metric;
+use crate::report::part::Part;
 use crate::report::section;
 use crate::results::RunResult;
 use crate::units::Unit;
@@ -66,6 +67,7 @@ pub fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
                 .into_iter()
                 .filter_map(|it| row(it.name.into(), it, [a, b])),
         );
+        rows.extend(part_rows([a, b]));
         for row in rows.iter_mut().filter(|_| !is_same_load(a, b)) {
             row.obstacle = Some(Obstacle::Incomparable("the loads differ".into()));
         }
@@ -90,6 +92,42 @@ pub fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
         }
     }
     rows
+}
+
+/// The goodput and p99 of each group and step of a scenario.
+fn part_rows(cells: [&Cell; 2]) -> Vec<Row> {
+    let runs = cells.map(|cell| {
+        let loads = cell.loads().filter(|load| !load.groups.is_empty());
+        Vec::from_iter(loads.map(|load| (load, Part::all_of(load))))
+    });
+    type Figure = fn(&RunResult, &Part) -> Option<f64>;
+    let figures: [(Metric, Figure); 2] = [
+        (Metric::GOODPUT, |load, part| {
+            Some(load.per_second(part.outcomes.good))
+        }),
+        (Metric::P99, |_, part| part.latency_s(99.0)),
+    ];
+    let row = |name: &str, (metric, figure): (Metric, Figure)| {
+        let sample = |(load, parts): &(&RunResult, Vec<Part>)| {
+            Some(Sample {
+                repeat: 0,
+                value: figure(load, parts.iter().find(|part| part.name == name)?)?,
+                generator_limited: load.generator_limited(),
+            })
+        };
+        let samples = (runs.each_ref()).map(|runs| runs.iter().filter_map(sample).collect());
+        Row::new(
+            format!("{} of {name}", metric.name),
+            metric,
+            samples,
+            Pairing::Independent,
+        )
+    };
+    let parts = runs[0].iter().take(1).flat_map(|(_, parts)| parts);
+    parts
+        .flat_map(|part| figures.map(|figure| row(&part.name, figure)))
+        .flatten()
+        .collect()
 }
 
 /// Each round of repeats gives one peak. `None` unless both sides have several rates.

@@ -1,17 +1,10 @@
 //! What became of the requests: errors by kind, and the figures of each URL, group and step.
 
 use super::Entry;
+use crate::report::part::Part;
 use crate::report::table::Table;
-use crate::results::{Histogram, Outcome, Outcomes, RunResult};
+use crate::results::{Outcome, Outcomes};
 use crate::units::{Unit, format_count, format_percent};
-
-/// One URL, group or step, over all the runs of a cell.
-#[derive(Default)]
-struct Part {
-    name: String,
-    outcomes: Outcomes,
-    latency: Histogram,
-}
 
 /// A row for each entry that had failures, and a column for each kind.
 pub fn errors(entries: &[Entry]) -> (String, Table) {
@@ -43,68 +36,77 @@ pub fn errors(entries: &[Entry]) -> (String, Table) {
     ("Errors by kind".into(), table)
 }
 
-/// A table for each entry whose load had several URLs, or a scenario.
+/// A table for each entry whose load had a scenario or several URLs. Its repeats are added up.
 pub fn parts(entries: &[Entry]) -> Vec<(String, Table)> {
-    let table = |entry @ (_, cell): &Entry| {
-        let mut sums: Vec<Part> = Vec::new();
-        for part in cell.loads().flat_map(parts_of) {
-            match sums.iter_mut().find(|sum| sum.name == part.name) {
-                Some(sum) => sum.merge(&part),
-                None => sums.push(part),
+    let table = |entry @ (contender, cell): &Entry| {
+        let add = |mut sums: Vec<Part>, parts: Vec<Part>| {
+            for part in parts {
+                match sums.iter_mut().find(|sum| sum.name == part.name) {
+                    Some(sum) => sum.merge(&part),
+                    None => sums.push(part),
+                }
             }
-        }
-        let seconds: f64 = cell.loads().map(|load| load.duration_s).sum();
-        let mut table = Table::new(
-            &["", "Requests", "Good a second", "p50", "p99", "Errors"],
-            &["Failed requests"],
-        );
-        for sum in &sums {
-            table.push(None, sum.cells(seconds));
-        }
-        let heading = match entries.len() + entry.0.cells.len() {
-            2 => "Each URL".into(),
-            _ => format!("Each URL: {}", label(entry, entries)),
+            sums
         };
-        (heading, table)
+        let sums = cell.loads().map(Part::all_of).reduce(add);
+        let seconds: f64 = cell.loads().map(|load| load.duration_s).sum();
+        let figures = [
+            "",
+            "Requests",
+            "Goodput",
+            "p50",
+            "p99",
+            "Errors",
+            "Retries",
+            "Completed",
+        ];
+        let mut table = Table::new(&figures, &["Failed requests"]);
+        for sum in sums.iter().flatten() {
+            table.push(None, part_cells(sum, seconds));
+        }
+        let what = match cell.loads().any(|load| !load.groups.is_empty()) {
+            true => "Groups and steps",
+            false => "URLs",
+        };
+        match entries.len() == 1 && contender.cells.len() == 1 {
+            true => (what.into(), table),
+            false => (format!("{what}: {}", label(entry, entries)), table),
+        }
     };
     entries.iter().map(table).collect()
 }
 
-fn parts_of(load: &RunResult) -> Vec<Part> {
-    let urls = load.urls.iter().filter(|_| load.urls.len() > 1);
-    let parts = urls.map(|url| Part {
-        name: url.url.clone(),
-        outcomes: url.outcomes.clone(),
-        latency: url.latency.clone(),
-    });
-    parts.collect()
-}
-
-impl Part {
-    fn merge(&mut self, other: &Self) {
-        self.outcomes.merge(&other.outcomes);
-        self.latency.merge(&other.latency);
-    }
-
-    fn cells(&self, seconds: f64) -> Vec<String> {
-        let Self { outcomes, .. } = self;
-        let [p50, p99] = [50.0, 99.0].map(|percentile| {
-            let latency = self.latency.percentile(percentile);
-            Unit::Seconds.show(latency.map_or(f64::NAN, |it| it.as_secs_f64()))
-        });
-        let failures = outcomes
-            .failures()
-            .map(|(kind, count)| format!("{kind}: {}", format_count(count)));
-        vec![
-            self.name.clone(),
-            format_count(outcomes.total()),
-            Unit::Plain.show(outcomes.good as f64 / seconds),
-            p50,
-            p99,
-            Unit::Share.show(outcomes.failed() as f64 / outcomes.total() as f64),
-            Vec::from_iter(failures).join(", "),
-        ]
-    }
+fn part_cells(part: &Part, seconds: f64) -> Vec<String> {
+    let Part {
+        outcomes,
+        completions,
+        ..
+    } = part;
+    let share = |part: u64, whole: u64| Unit::Share.show(part as f64 / whole as f64);
+    let latency = |percentile| Unit::Seconds.show(part.latency_s(percentile).unwrap_or(f64::NAN));
+    let failures =
+        (outcomes.failures()).map(|(kind, count)| format!("{kind}: {}", format_count(count)));
+    vec![
+        part.name.clone(),
+        format_count(outcomes.total()),
+        Unit::Plain.show(outcomes.good as f64 / seconds) + "/s",
+        latency(50.0),
+        latency(99.0),
+        share(outcomes.failed(), outcomes.total()),
+        match part.retries {
+            0 => String::new(),
+            retries => format_count(retries),
+        },
+        match completions.started {
+            0 => String::new(),
+            started => format!(
+                "{} of {}",
+                share(completions.completed, started),
+                format_count(started)
+            ),
+        },
+        Vec::from_iter(failures).join(", "),
+    ]
 }
 
 /// The contender's name and the rate, without the name if the entries are one contender's curve.
