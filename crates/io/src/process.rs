@@ -150,6 +150,15 @@ pub fn wake_promptly() -> io::Result<()> {
     check(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) })
 }
 
+/// Gives a thread the policy `SCHED_BATCH`: it keeps its share of the CPU, but does not preempt the
+/// running thread when it wakes.
+pub fn schedule_as_batch(thread: Pid) -> io::Result<()> {
+    let (thread, priority) = (thread.as_raw_nonzero().get(), 0 as libc::c_int);
+    let call = libc::SYS_sched_setscheduler;
+    // SAFETY: the call reads one `sched_param`, which is this one integer and outlives it.
+    check(unsafe { libc::syscall(call, thread, libc::SCHED_BATCH, &priority) })
+}
+
 fn check(status: libc::c_long) -> io::Result<()> {
     match status {
         -1 => Err(io::Error::last_os_error()),

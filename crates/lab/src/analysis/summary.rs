@@ -32,12 +32,14 @@ pub struct Cell<'a> {
     pub runs: Vec<&'a Run>,
 }
 
-/// The subject's good replies per CPU-second over another contender's: above 1, it spends less.
-pub struct Standing<'a> {
-    pub other: &'a Contender,
-    pub ratio: MedianRange,
-    /// Whether the median ratio is within the noise. `None` without a twin to measure that.
-    pub tie: Option<bool>,
+/// The subject against one other contender in one step.
+pub struct Comparison<'a> {
+    pub other: &'a Cell<'a>,
+    /// Whether it is of replies per CPU-second, and not of goodput.
+    pub is_of_cost: bool,
+    /// The subject's figure over the other's, for each pair of runs that counts. Above 1, the
+    /// subject does better.
+    pub ratios: Vec<f64>,
 }
 
 /// One table for each case, in the order in which they were first run.
@@ -82,6 +84,35 @@ impl<'a> Table<'a> {
             .or_else(|| best(|_| true))
     }
 
+    /// The subject against each other contender. Goodput is compared at a rate. Cost is compared in
+    /// a closed loop, between generators, and behind a link at a rate that is no multiple of a
+    /// capacity.
+    pub fn comparisons<'s>(&self, step: &'s Step) -> Vec<Comparison<'s>> {
+        let Some(subject) = step.best(Role::Subject) else {
+            return Vec::new();
+        };
+        let load = subject.runs[0].measured.load.as_ref();
+        let is_of_cost = step.rate.is_none()
+            || load.is_none_or(|load| load.link.is_some() && self.capacity.is_none());
+        let metric: Metric = match is_of_cost {
+            true => |run| {
+                Some(
+                    run.cpu_per_request_s()
+                        .filter(|_| !run.is_cost_limited())?
+                        .recip(),
+                )
+            },
+            false => |run| (!run.is_limited()).then(|| run.goodput()),
+        };
+        let others = step.cells.iter().filter(|&it| !std::ptr::eq(it, subject));
+        let comparison = |other| Comparison {
+            other,
+            is_of_cost,
+            ratios: subject.ratios_to(other, metric).collect(),
+        };
+        others.map(comparison).collect()
+    }
+
     /// A cell's goodput as a fraction of [`Self::peak`].
     pub fn kept(&self, cell: &Cell) -> Option<MedianRange> {
         let peak = self.peak().filter(|&peak| peak > 0.0)?;
@@ -102,21 +133,12 @@ impl<'a> Step<'a> {
 
     /// The contender in this role that spends the least CPU for a good reply.
     pub fn best(&self, role: Role) -> Option<&Cell<'a>> {
+        let cost = |cell: &Cell| {
+            cell.spread(Run::cpu_per_request_s)
+                .map_or(f64::INFINITY, |it| it.median)
+        };
         let cells = self.cells.iter().filter(|cell| cell.contender.role == role);
-        let costs = cells.filter_map(|cell| Some((cell.spread(Run::cpu_per_request_s)?, cell)));
-        let cheapest = costs.min_by(|a, b| a.0.median.total_cmp(&b.0.median));
-        cheapest.map(|(_, cell)| cell)
-    }
-
-    /// The subject against the best contender in a role.
-    pub fn standing(&self, role: Role) -> Option<Standing<'a>> {
-        let other = self.best(role)?;
-        let ratio = other.ratio_to(self.best(Role::Subject)?, Run::cpu_per_request_s)?;
-        Some(Standing {
-            other: other.contender,
-            tie: self.noise().map(|noise| factor(ratio.median) <= noise),
-            ratio,
-        })
+        cells.min_by(|a, b| cost(a).total_cmp(&cost(b)))
     }
 
     /// The median factor, 1 or more, by which the subject and its twin differ in CPU per request.
@@ -137,21 +159,17 @@ impl Cell<'_> {
         self.spread(|run| Some(run.goodput()))
     }
 
-    /// This cell's figure over the other's, in each repeat that both have.
-    pub fn ratio_to(&self, other: &Cell, metric: Metric) -> Option<MedianRange> {
-        MedianRange::of(&self.ratios_to(other, metric).collect::<Vec<_>>())
+    /// Whether any of its runs measured something other than the server.
+    pub fn is_limited(&self) -> bool {
+        self.runs.iter().any(|run| run.is_limited())
     }
 
-    /// Whether any of its runs measured the generator and not the server.
-    pub fn generator_limited(&self) -> bool {
-        let mut loads = self.runs.iter().filter_map(|r| r.measured.load.as_ref());
-        loads.any(|load| load.generator_limited())
-    }
-
+    /// This cell's figure over the other's, for each repeat that one start made of both.
     fn ratios_to(&self, other: &Cell, metric: Metric) -> impl Iterator<Item = f64> {
         self.runs.iter().filter_map(move |run| {
-            let pair = other.runs.iter().find(|pair| pair.repeat == run.repeat)?;
-            Some(metric(run)? / metric(pair)?).filter(|ratio| ratio.is_finite())
+            let is_pair = |it: &&&Run| (it.start, it.repeat) == (run.start, run.repeat);
+            let pair = other.runs.iter().find(is_pair)?;
+            Some(metric(run)? / metric(pair)?).filter(|ratio| !ratio.is_nan())
         })
     }
 }
@@ -198,20 +216,31 @@ mod tests {
     }
 
     #[test]
-    fn ratios_pair_repeats_and_the_twin_sets_what_is_a_tie() {
-        let record = record(&[
+    fn ratios_pair_the_runs_of_one_repeat_and_start_that_nothing_limited() {
+        let mut record = record(&[
             ("ours", Role::Subject, [1.0, 2.0, 4.0]),
-            ("copy", Role::Twin, [1.25, 1.6, 4.0]),
             ("slow", Role::Peer, [9.0, 9.0, 9.0]),
             ("fast", Role::Peer, [2.0, 4.0, 6.0]),
-            ("floor", Role::Floor, [0.875, 1.75, 3.5]),
         ]);
-        let step = &tables(&record)[0].steps[0];
-        let peer = step.standing(Role::Peer).unwrap();
-        assert_eq!((peer.other.name.as_str(), peer.tie), ("fast", Some(false)));
-        assert_eq!((peer.ratio.min, peer.ratio.median), (1.5, 2.0));
-        let floor = step.standing(Role::Floor).unwrap();
-        assert_eq!((floor.ratio.median, floor.tie), (0.875, Some(true)));
+        let ratios = |record: &StudyResult| {
+            let table = &tables(record)[0];
+            assert_eq!(
+                table.steps[0].best(Role::Peer).unwrap().contender.name,
+                "fast"
+            );
+            table.comparisons(&table.steps[0]).remove(1).ratios
+        };
+        assert_eq!(ratios(&record), [2.0, 2.0, 1.5]);
+        record.runs[8].start = 1;
+        let generator = &mut record.runs[7].measured.load.as_mut().unwrap().generator;
+        generator.warn(crate::results::Limit::Cpu, String::new());
+        assert_eq!(ratios(&record), [2.0, 2.0], "a closed loop keeps its cost");
+        let rate = Rate {
+            per_second: 128.0,
+            multiple: None,
+        };
+        record.runs.iter_mut().for_each(|run| run.rate = Some(rate));
+        assert_eq!(ratios(&record), [1.0]);
     }
 
     #[test]

@@ -94,7 +94,9 @@ impl Probes {
         let mut sample = || {
             if let Some(probe) = &mut probe {
                 probe.sample();
-                stacks.iter_mut().for_each(|it| it.sample(probe.members()));
+                stacks
+                    .iter_mut()
+                    .for_each(|it| it.sample(&[probe.members()]));
             }
             traffic.iter_mut().for_each(Traffic::sample);
         };
@@ -112,7 +114,7 @@ impl Probes {
         })?;
         let (from, to) = window_of(&result);
         result.server = probe.map(|probe| Usage {
-            samples: stacks.map(|stacks| stacks.between((from, to))),
+            samples: stacks.map(|stacks| stacks.between(0, (from, to))),
             ..probe.usage(from, to)
         });
         if let Some(traffic) = traffic {

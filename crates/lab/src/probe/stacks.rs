@@ -29,8 +29,8 @@ const WRITERS: [&str; 5] = [
 pub struct Stacks {
     cores: Vec<Sampler>,
     writers: &'static [Range<u64>],
-    so_far: Samples,
-    totals: [Timeline; 3],
+    /// For each program: its samples so far, and the history of their three counts.
+    programs: Vec<(Samples, [Timeline; 3])>,
 }
 
 impl Stacks {
@@ -44,32 +44,40 @@ impl Stacks {
         (!cores.is_empty() && !writers.is_empty()).then(|| Self {
             cores,
             writers,
-            so_far: Samples::default(),
-            totals: Default::default(),
+            programs: Vec::new(),
         })
     }
 
-    /// Counts the new samples of these processes.
-    pub fn sample(&mut self, processes: &[Pid]) {
+    /// Counts the new samples of each program, given as its processes, in the same order each time.
+    pub fn sample(&mut self, programs: &[&[Pid]]) {
         let is_write = |address: &u64| self.writers.iter().any(|at| at.contains(address));
-        let is_member = |id| processes.iter().any(|pid| pid.as_raw_pid() as u32 == id);
+        self.programs.resize_with(programs.len(), Default::default);
         for core in &mut self.cores {
-            core.drain(|process, stack| match stack {
-                _ if !is_member(process) => {}
-                [] => self.so_far.user += 1,
-                _ if stack.iter().any(is_write) => self.so_far.socket_writes += 1,
-                _ => self.so_far.kernel += 1,
+            core.drain(|process, stack| {
+                let has = |pids: &&[Pid]| pids.iter().any(|pid| pid.as_raw_pid() as u32 == process);
+                let Some(index) = programs.iter().position(has) else {
+                    return;
+                };
+                let so_far = &mut self.programs[index].0;
+                match stack {
+                    [] => so_far.user += 1,
+                    _ if stack.iter().any(is_write) => so_far.socket_writes += 1,
+                    _ => so_far.kernel += 1,
+                }
             });
         }
         let now = SystemTime::now();
-        for (total, count) in self.totals.iter_mut().zip(self.so_far.counts()) {
-            total.push_total(now, count as f64);
+        for (so_far, totals) in &mut self.programs {
+            for (total, count) in totals.iter_mut().zip(so_far.counts()) {
+                total.push_total(now, count as f64);
+            }
         }
     }
 
-    pub fn between(&self, (from, to): (SystemTime, SystemTime)) -> Samples {
+    pub fn between(&self, program: usize, (from, to): (SystemTime, SystemTime)) -> Samples {
         let count = |total: &Timeline| total.growth(from, to).round() as u64;
-        let [user, kernel, socket_writes] = self.totals.each_ref().map(count);
+        let totals = self.programs.get(program).map(|(_, totals)| totals);
+        let [user, kernel, socket_writes] = totals.map_or([0; 3], |it| it.each_ref().map(count));
         Samples {
             user,
             kernel,

@@ -1,14 +1,16 @@
 //! The child process that carries out one job, and answers on its standard output.
 
+use std::io::Write;
 use std::process::{self, ExitCode};
+use std::sync::mpsc::channel;
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result};
 
 use super::soak;
-use super::testbed::job::{Answer, Client, Cores, Crashed, Job, Order, Stage};
+use super::testbed::dilation::Dilator;
+use super::testbed::job::{AT_BARRIER, Answer, Client, Cores, Crashed, Job, Order, Stage};
 use super::testbed::server::Server;
-use super::testbed::throttle::Throttle;
 use super::testbed::{children, client, isolation};
 use crate::link::ServerEnd;
 use crate::probe::Probe;
@@ -46,33 +48,51 @@ impl Stage {
             isolation::settle(&order.job.as_ref().map(Job::sysctls).unwrap_or_default())?;
         }
         children::adopt_orphans()?;
+        let (release, released) = channel();
+        let barrier = || {
+            let _ = writeln!(io::stdout(), "{AT_BARRIER}").map(|()| released.recv());
+        };
         thread::spawn(move || {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            for _ in io::stdin().lines().map_while(Result::ok) {
+                let _ = release.send(());
+            }
             children::end_all_then(|| {
                 let _ = fs::remove_dir_all(order.scratch);
                 process::exit(1)
             })
         });
-        let measured = order.job.map(|job| measure(&job, &order.cores, server_end));
+        let measured = order
+            .job
+            .map(|job| measure(&job, &order.cores, server_end, barrier));
         children::end_all_then(|| measured.unwrap_or(Ok(Measured::default())))
     }
 }
 
-fn measure(job: &Job, cores: &Cores, server_end: Option<ServerEnd>) -> Result<Measured> {
+/// `barrier` waits for the jobs that run together, so that none starts or stops its server while
+/// another is measured.
+fn measure(
+    job: &Job,
+    cores: &Cores,
+    server_end: Option<ServerEnd>,
+    barrier: impl Fn(),
+) -> Result<Measured> {
     // A running process's CPU clock lags by up to a tick. Reading it from the same core guarantees
     // that the process is not running.
     children::pin_to(&cores.server)?;
     let backend = Server::start_backend(job, &cores.client)?;
     let server = Server::start(job, &cores.server)?;
     let mut probe = Probe::new(server.pid());
-    let throttle = job
-        .cpu_share
-        .map(|share| Throttle::start(server.pid(), share, cores.clone()));
+    barrier();
+    let dilate = |share| Dilator::start(server.pid(), share, cores.server.len() as u32);
+    let dilator = job.cpu_share.map(dilate);
+    barrier();
+    thread::sleep(job.delay);
     let mut measured = match &job.client {
         Client::Soak(plan) => soak::run(job, plan, &cores.client, &server, &mut probe, server_end),
         _ => client::run(job, cores, &server, &mut probe, server_end),
     }?;
-    let cpu_share = throttle.and_then(Throttle::finish);
+    let (cpu_share, dilation) = dilator.and_then(Dilator::finish).unzip();
+    barrier();
     backend.as_ref().map_or(Ok(()), Server::check_running)?;
     let counters = server.stop();
     if let (Some(result), Some(counters)) = (&mut measured.soak, &counters) {
@@ -80,6 +100,7 @@ fn measure(job: &Job, cores: &Cores, server_end: Option<ServerEnd>) -> Result<Me
     }
     Ok(Measured {
         cpu_share,
+        dilation,
         counters,
         backend_counters: backend.and_then(Server::stop),
         ..measured

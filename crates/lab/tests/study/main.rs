@@ -10,3 +10,4 @@ mod matrix;
 mod measuring;
 mod mistakes;
 mod soak;
+mod together;

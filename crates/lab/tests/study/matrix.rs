@@ -81,8 +81,8 @@ fn every_contender_gets_the_same_multiple_of_the_subjects_capacity() {
     let study = Study::new(&format!(
         "{BRIEF}rate = '2x'\nload = '--arrivals even'\n{fast}{slow}role = 'subject'"
     ));
-    study.measure("study.toml --only fast");
-    let record = study.measure("study.toml");
+    study.measure("study.toml --only fast -d 1s");
+    let record = study.measure("study.toml -d 1s");
     let [capacity] = &record.capacities[..] else {
         panic!("{:?}", record.capacities);
     };

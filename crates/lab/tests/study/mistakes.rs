@@ -18,6 +18,18 @@ fn a_mistake_in_the_file_is_named() {
             "cpu_share: \"0.1\" is not a percentage",
         ),
         ("rate = '-2x'", "", "is not a rate such as"),
+        ("together = 0", "", "is not true, false, auto or a number"),
+        (
+            "together = true\nrate = '2x'",
+            "",
+            "no capacity of their own",
+        ),
+        (
+            "together = 2\nfiles.a = { size = 1, cold = true }",
+            "",
+            "have to take turns",
+        ),
+        ("budget = 'long'", "", "budget: \"long\" is not a duration"),
         ("rate = []", "", "the list is empty"),
         ("repeats = 0", "", "line 1"),
         (

@@ -1,21 +1,19 @@
-//! Decides rules from the runs. A test is made once for each repeat, on runs that were made side
-//! by side, and its verdict needs all of the repeats to agree.
+//! Decides a rule from the runs. Its formula is worked out once for each repeat, and the verdict
+//! comes from the confidence interval of those values.
 
 use std::collections::BTreeMap;
 
 use super::{Figures, Filter, Rule, Sample, Test};
-use crate::results::study::formula::{Pick, Reading};
-use crate::stats::MedianRange;
-
-/// With fewer, agreement would too often be chance.
-pub const MIN_REPEATS: u32 = 3;
+use crate::analysis::decision::{MIN_REPEATS, STOP_CONFIDENCE, ratio_estimate};
+use crate::results::study::formula::{Formula, Operator, Pick, Reading};
+use crate::stats::{CONFIDENCE, Estimate, median};
 
 /// A finding's verdict is the greatest of its rules'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     NotMeasurable,
     Holds,
-    WithinNoise,
+    Undecided,
     TooFewRepeats,
     NotMeasured,
     DoesNotHold,
@@ -23,35 +21,57 @@ pub enum Verdict {
 
 pub struct Judgement<'a> {
     pub verdict: Verdict,
-    /// The formula's value over the repeats, or why it has none.
-    pub measured: Result<MedianRange, String>,
-    /// The points that it read.
+    /// The formula's value with its 95% interval, or why it has none.
+    pub measured: Result<Estimate, String>,
+    /// How many repeats gave the formula a value.
+    pub repeats: usize,
+    /// Whether more repeats would be of no use.
+    pub is_settled: bool,
+    /// The cells that the rule selects.
     pub read: Vec<&'a Sample>,
-    /// Those that `max` and `min` chose.
+    /// The cells that `max` and `min` chose.
     pub picked: Vec<&'a Sample>,
 }
+
+/// A reading's valid values by repeat, each with the start that measured it.
+type Column = BTreeMap<u32, (f64, Option<u32>)>;
 
 impl Rule {
     pub fn judge<'a>(&self, scope: &Filter, figures: &Figures, all: &'a [Sample]) -> Judgement<'a> {
         let mut judgement = Judgement {
             verdict: Verdict::NotMeasurable,
             measured: Err(self.not_measurable.clone().unwrap_or_default()),
+            repeats: 0,
+            is_settled: true,
             read: Vec::new(),
             picked: Vec::new(),
         };
-        if let Some(test) = &self.test {
-            let values = judgement.evaluate(test, scope, figures, all);
-            judgement.verdict = verdict(test, values.as_deref().unwrap_or_default());
-            judgement.measured = values.and_then(|values| {
-                MedianRange::of(&values).ok_or("no repeat gives it a value".to_owned())
-            });
+        let Some(test) = &self.test else {
+            return judgement;
+        };
+        match judgement.evaluate(test, scope, figures, all) {
+            Err(reason) => {
+                (judgement.verdict, judgement.measured) = (Verdict::NotMeasured, Err(reason))
+            }
+            Ok(values) => {
+                let early = verdict(test, &values, STOP_CONFIDENCE);
+                judgement.is_settled = matches!(early, Verdict::Holds | Verdict::DoesNotHold);
+                judgement.verdict = verdict(test, &values, CONFIDENCE);
+                judgement.repeats = values.len();
+                judgement.measured = estimate(test, &values, CONFIDENCE).ok_or_else(|| {
+                    match judgement.read.iter().any(|sample| sample.limited) {
+                        true => "the generator or the machine limited its runs".into(),
+                        false => "no repeat of one start gives it a value".into(),
+                    }
+                });
+            }
         }
         judgement
     }
 }
 
 impl<'a> Judgement<'a> {
-    /// The formula's value in each repeat that all of its readings have.
+    /// The formula's value in each repeat for which one start made a valid run of every reading.
     fn evaluate(
         &mut self,
         test: &Test,
@@ -59,59 +79,83 @@ impl<'a> Judgement<'a> {
         figures: &Figures,
         all: &'a [Sample],
     ) -> Result<Vec<f64>, String> {
-        let mut columns: Vec<(&Reading, BTreeMap<u32, f64>)> = Vec::new();
+        let mut columns: Vec<(&Reading, Column)> = Vec::new();
         for reading in test.formula.readings() {
-            let sample = choose(reading, &reading.filter.within(scope), figures, all)?;
-            self.read.push(sample);
+            let filter = reading.filter.within(scope);
+            let mut found = Vec::from_iter(all.iter().filter(|one| filter.admits(&one.key)));
+            let keys: Vec<_> = found.iter().map(|sample| &sample.key).collect();
+            filter.check_count(&keys, reading.pick.is_some())?;
+            let lacking = format!("{} has no {}", keys[0], reading.name);
+            found.retain(|sample| sample.spread(figures, &reading.name).is_some());
+            let (sample, column) = choose(reading, &found, figures).ok_or(lacking)?;
+            self.read.extend(found);
             self.picked.extend(reading.pick.map(|_| sample));
-            columns.push((reading, sample.values(figures, &reading.name)));
+            columns.push((reading, column));
         }
         let in_repeat = |repeat| {
+            let mut starts = columns
+                .iter()
+                .filter_map(|(_, column)| column.get(repeat)?.1);
+            let first = starts.next();
+            starts.all(|start| Some(start) == first).then_some(())?;
             test.formula.value(&|reading| {
                 let column = columns.iter().find(|(of, _)| std::ptr::eq(*of, reading));
-                column?.1.get(repeat).copied()
+                Some(column?.1.get(repeat)?.0)
             })
         };
         Ok(columns[0].1.keys().filter_map(in_repeat).collect())
     }
 }
 
-/// `max` and `min` choose one point by its median. Choosing anew in each repeat would pick the
-/// luckiest run every time.
+/// `max` and `min` choose one cell by its median, since choosing anew in each repeat would pick the
+/// luckiest run every time. A cell with no valid run might be the extreme one, so it wins, and the
+/// rule gets no value.
 fn choose<'a>(
     reading: &Reading,
-    filter: &Filter,
+    found: &[&'a Sample],
     figures: &Figures,
-    all: &'a [Sample],
-) -> Result<&'a Sample, String> {
-    let found: Vec<&Sample> = all.iter().filter(|one| filter.admits(&one.key)).collect();
-    let keys: Vec<_> = found.iter().map(|sample| &sample.key).collect();
-    filter.check_count(&keys, reading.pick.is_some())?;
-    let medians =
-        (found.iter()).filter_map(|&one| Some((one.spread(figures, &reading.name)?, one)));
-    let order = |a: &(MedianRange, _), b: &(MedianRange, _)| a.0.median.total_cmp(&b.0.median);
-    let chosen = match reading.pick {
-        Some(Pick::Min) => medians.min_by(order),
-        Some(Pick::Max) | None => medians.max_by(order),
+) -> Option<(&'a Sample, Column)> {
+    let sign = if matches!(reading.pick, Some(Pick::Min)) {
+        -1.0
+    } else {
+        1.0
     };
-    let lacking = || format!("{} has no {}", keys[0], reading.name);
-    chosen.map(|(_, sample)| sample).ok_or_else(lacking)
+    let rank = |column: &Column| {
+        let values = Vec::from_iter(column.values().map(|(value, _)| sign * value));
+        median(&values).unwrap_or(f64::INFINITY)
+    };
+    let columns = found
+        .iter()
+        .map(|&it| (it, it.valid(figures, &reading.name)));
+    columns.max_by(|a, b| rank(&a.1).total_cmp(&rank(&b.1)))
 }
 
-fn verdict(test: &Test, values: &[f64]) -> Verdict {
-    let passing = values.iter().filter(|&&value| test.passes(value)).count();
-    let all_on_one_side = test
-        .above
-        .is_some_and(|low| values.iter().all(|&v| v <= low))
-        || test
-            .below
-            .is_some_and(|high| values.iter().all(|&v| v >= high));
-    match values.len() {
-        0 => Verdict::NotMeasured,
-        count if count < MIN_REPEATS as usize => Verdict::TooFewRepeats,
-        count if count == passing => Verdict::Holds,
-        _ if all_on_one_side => Verdict::DoesNotHold,
-        _ => Verdict::WithinNoise,
+/// The geometric mean of a quotient, and the arithmetic mean of anything else.
+fn estimate(test: &Test, values: &[f64], confidence: f64) -> Option<Estimate> {
+    let first = *values.first()?;
+    let is_quotient = matches!(test.formula, Formula::Operation(_, Operator::Divide, _));
+    if values.iter().all(|&value| value == first) {
+        let [value, low, high] = [first; 3];
+        Some(Estimate { value, low, high })
+    } else if is_quotient && values.iter().all(|&value| value >= 0.0) {
+        ratio_estimate(values, confidence)
+    } else {
+        Estimate::mean(values, confidence)
+    }
+}
+
+fn verdict(test: &Test, values: &[f64], confidence: f64) -> Verdict {
+    let Some(Estimate { low, high, .. }) = estimate(test, values, confidence) else {
+        return Verdict::NotMeasured;
+    };
+    if values.len() < MIN_REPEATS as usize {
+        Verdict::TooFewRepeats
+    } else if test.passes(low) && test.passes(high) {
+        Verdict::Holds
+    } else if test.above.is_some_and(|it| high <= it) || test.below.is_some_and(|it| low >= it) {
+        Verdict::DoesNotHold
+    } else {
+        Verdict::Undecided
     }
 }
 
@@ -121,20 +165,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_verdict_needs_three_repeats_that_agree() {
-        let cases: [(&str, &[f64], _); 8] = [
-            ("x > 1.1", &[1.2, 1.3, f64::INFINITY], Holds),
-            ("x > 1.1", &[1.2, 1.3, 1.0], WithinNoise),
-            ("x > 1.1", &[1.1, 0.3, 1.0], DoesNotHold),
-            ("x > 1.1", &[1.2, 1.3], TooFewRepeats),
+    fn a_verdict_needs_three_repeats_and_an_interval_on_one_side_of_each_bound() {
+        let cases: [(&str, &[f64], _); 9] = [
+            ("x > 1.1", &[1.2, 1.21, 1.22], Holds),
+            ("x > 1.1", &[1.12, 1.2, 1.3], Undecided),
+            ("x > 1.1", &[1.0, 1.01, 1.02], DoesNotHold),
+            ("x > 1.1", &[1.2, 1.21], TooFewRepeats),
+            ("x / y > 2", &[400.0, 700.0, f64::INFINITY], Holds),
             ("x < 5%", &[], NotMeasured),
-            ("0.9 < x < 1.1", &[1.0, 0.95, 1.05], Holds),
-            ("0.9 < x < 1.1", &[0.5, 2.0, 2.0], WithinNoise),
-            ("0.9 < x < 1.1", &[1.5, 2.0, 2.0], DoesNotHold),
+            ("0.9 < x < 1.1", &[1.0, 0.99, 1.01], Holds),
+            ("0.9 < x < 1.1", &[0.5, 2.0, 2.0], Undecided),
+            ("0.9 < x < 1.1", &[1.9, 2.0, 2.0], DoesNotHold),
         ];
         for (test, values, expected) in cases {
             let test = Test::try_from(test.to_owned()).unwrap();
-            assert_eq!(verdict(&test, values), expected, "{values:?}");
+            assert_eq!(verdict(&test, values, CONFIDENCE), expected, "{values:?}");
         }
     }
 }

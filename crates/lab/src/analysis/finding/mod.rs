@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use super::decision::MIN_REPEATS;
 use crate::results::study::is_name;
 pub use crate::results::study::{CellKey, ChartSpec, Figure, Filter, Finding, MICRO, Rule, Test};
 pub use figure::Figures;
-pub use judge::{Judgement, MIN_REPEATS, Verdict};
+pub use judge::{Judgement, Verdict};
 pub use sample::{Sample, samples};
 
 /// The most charts that fit in a finding's row of the report.

@@ -13,12 +13,20 @@ use crate::stats::MedianRange;
 
 pub struct Sample {
     pub key: CellKey,
-    /// Whether the generator or its link was at its limit in some run.
+    /// Whether some run was limited, as [`Run::is_limited`] has it.
     pub limited: bool,
     /// A series of `micro` against N.
     pub curve: Vec<(f64, MedianRange)>,
-    /// Each run's fields, by repeat.
-    runs: BTreeMap<u32, Value>,
+    runs: BTreeMap<u32, Repeat>,
+}
+
+#[derive(Default)]
+struct Repeat {
+    fields: Value,
+    /// `None` for a series of `micro`, which pairs with any start.
+    start: Option<u32>,
+    is_limited: bool,
+    is_cost_limited: bool,
 }
 
 /// In the order of the contenders, and then of the cases and rates.
@@ -32,10 +40,10 @@ pub fn samples(record: &StudyResult) -> Vec<Sample> {
         let first = cell.runs[0];
         Sample {
             key: CellKey::new(&first.case, &first.contender, RateSpec::of(first.rate)),
-            limited: cell.generator_limited(),
+            limited: cell.is_limited(),
             curve: Vec::new(),
             runs: (cell.runs.iter())
-                .map(|run| (run.repeat, fields(run)))
+                .map(|run| (run.repeat, Repeat::of(run)))
                 .collect(),
         }
     });
@@ -44,17 +52,41 @@ pub fn samples(record: &StudyResult) -> Vec<Sample> {
 }
 
 impl Sample {
-    pub fn values(&self, figures: &Figures, name: &str) -> BTreeMap<u32, f64> {
-        let value = |(&repeat, run)| Some((repeat, figures.read(name, run)?));
-        self.runs.iter().filter_map(value).collect()
+    /// The values that may enter a verdict, by repeat, each with the start that measured it.
+    pub(super) fn valid(&self, figures: &Figures, name: &str) -> BTreeMap<u32, (f64, Option<u32>)> {
+        let counts = |run: &Repeat| {
+            !if name == "cpu" {
+                run.is_cost_limited
+            } else {
+                run.is_limited
+            }
+        };
+        let runs = self.runs.iter().filter(|(_, run)| counts(run));
+        runs.filter_map(|(&repeat, run)| {
+            Some((repeat, (figures.read(name, &run.fields)?, run.start)))
+        })
+        .collect()
     }
 
+    /// A figure over all runs, limited or not.
     pub fn spread(&self, figures: &Figures, name: &str) -> Option<MedianRange> {
-        MedianRange::of(&self.values(figures, name).into_values().collect::<Vec<_>>())
+        let values = (self.runs.values()).filter_map(|run| figures.read(name, &run.fields));
+        MedianRange::of(&values.collect::<Vec<_>>())
     }
 
     pub fn repeats(&self) -> usize {
         self.runs.len()
+    }
+}
+
+impl Repeat {
+    fn of(run: &Run) -> Self {
+        Self {
+            fields: fields(run),
+            start: Some(run.start),
+            is_limited: run.is_limited(),
+            is_cost_limited: run.is_cost_limited(),
+        }
     }
 }
 
@@ -99,7 +131,10 @@ impl From<&Series> for Sample {
             let seconds = (series.unit == Quantity::Seconds).then_some(value);
             (
                 repeat,
-                json!({ "micro": { "seconds": seconds, "growth": growth } }),
+                Repeat {
+                    fields: json!({ "micro": { "seconds": seconds, "growth": growth } }),
+                    ..Repeat::default()
+                },
             )
         });
         let curve = series.points.iter().map(|point| {

@@ -13,11 +13,11 @@ use crate::analysis::finding::{
     self, Figures, Finding, Judgement, MAX_CHARTS, Relevance, Rule, Sample, Test, Verdict,
 };
 use crate::results::study::StudyResult;
-use crate::stats::MedianRange;
+use crate::stats::Estimate;
 use crate::terminal::printable;
 use crate::units::Unit;
 
-const EXPLANATION: &str = "A rule is worked out once for each repeat, from runs that were made side by side, and is given as the median with the range. It holds if every repeat meets its bound, does not hold if all miss it on the same side, and is otherwise within the noise. A verdict needs three repeats. A finding holds if all of its measurable rules do, and does not hold if one does not. A star or a hollow marker means that the generator or its link was at its limit in some run.";
+const EXPLANATION: &str = "A rule is worked out once for each repeat, and is given as the mean (for a ratio, the geometric mean) with its 95% confidence interval. It holds if the whole interval meets its bound, does not hold if the whole interval misses it, and is otherwise undecided. A verdict needs three repeats. A finding holds if all of its measurable rules do, and does not hold if one does not. Runs that the generator or the machine limited enter no verdict. In charts, a star or a hollow marker shows a point that had such a run.";
 
 /// The suffixes of the file names of a finding's charts.
 const CHART_WORDS: [&str; MAX_CHARTS] = ["", "2", "3", "4"];
@@ -137,7 +137,7 @@ impl Judged {
             Verdict::DoesNotHold if self.is_question => "no",
             Verdict::Holds => "holds",
             Verdict::DoesNotHold => "does not hold",
-            Verdict::WithinNoise => "within the noise",
+            Verdict::Undecided => "undecided",
             Verdict::TooFewRepeats => "too few repeats",
             Verdict::NotMeasured => "not measured",
             Verdict::NotMeasurable => "not measurable",
@@ -179,15 +179,14 @@ impl Row {
         let test = rule.test.as_ref();
         let unit = test.and_then(|test| figures.unit(&test.formula));
         let unit = unit.unwrap_or_default();
-        let measured = judgement.measured.map(|spread| {
-            let limited = judgement.read.iter().any(|sample| sample.limited);
-            let star = if limited { " *" } else { "" };
+        let measured = judgement.measured.map(|estimate| {
+            let shown = format!("{}, n={}", ranged(estimate, unit), judgement.repeats);
             let picked: Vec<_> = (judgement.picked.iter())
                 .map(|sample| sample.key.without("case").to_string())
                 .collect();
             match picked.join(" and ").as_str() {
-                "" => format!("{}{star}", ranged(spread, unit)),
-                picked => format!("{}{star}, with {picked}", ranged(spread, unit)),
+                "" => shown,
+                picked => format!("{shown}, with {picked}"),
             }
         });
         Self {
@@ -208,14 +207,14 @@ fn needs(test: &Test, unit: Unit) -> String {
     }
 }
 
-fn ranged(spread: MedianRange, unit: Unit) -> String {
+fn ranged(estimate: Estimate, unit: Unit) -> String {
     let show = |value: f64| match value {
         f64::INFINITY => "infinite".into(),
         _ => unit.show(value),
     };
-    match [spread.median, spread.min, spread.max].map(show) {
-        [median, min, max] if min == max => median,
-        [median, min, max] => format!("{median} ({min} to {max})"),
+    match [estimate.value, estimate.low, estimate.high].map(show) {
+        [value, low, high] if low == high => value,
+        [value, low, high] => format!("{value} ({low} to {high})"),
     }
 }
 

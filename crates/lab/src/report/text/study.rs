@@ -3,10 +3,12 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use crate::analysis::summary::{self, Cell, Step, Table};
+use crate::analysis::decision::{Difference, ratio_estimate};
+use crate::analysis::summary::{self, Cell, Comparison, Step, Table};
+use crate::report::table::Table as Grid;
 use crate::results::study::{Role, Run, StudyResult};
 use crate::results::{Breakdown, Histogram, RunResult};
-use crate::stats::MedianRange;
+use crate::stats::{CONFIDENCE, MedianRange};
 use crate::units::{format_count, format_duration, format_percent, format_rate, format_size};
 
 /// A heading, and a cell's text under it. A column that no cell fills is left out.
@@ -128,7 +130,7 @@ impl Display for Text<'_> {
         writeln!(f, "{} on {}", record.name, record.machine)?;
         writeln!(
             f,
-            "Each figure is a median, with the range of the repeats in brackets."
+            "A figure in a table is a median with its range. A ratio has its 95% interval."
         )?;
         let tables = summary::tables(record);
         for table in &tables {
@@ -137,14 +139,13 @@ impl Display for Text<'_> {
             }
         }
         (record.runs.iter()).try_for_each(|run| write_soak(f, run))?;
-        let steps = tables.iter().flat_map(|table| &table.steps);
-        if steps
-            .flat_map(|step| &step.cells)
-            .any(Cell::generator_limited)
-        {
+        let limited = record.runs.iter().filter(|run| run.is_limited()).count();
+        if limited > 0 {
             writeln!(
                 f,
-                "\n* The generator or its link was at its limit, so good/s may not be the server's."
+                "\n* The generator or the machine limited {limited} of {} runs. They enter no \
+                 verdict, but for CPU per reply in a closed loop.",
+                record.runs.len()
             )?;
         }
         record
@@ -184,43 +185,26 @@ fn write_step(f: &mut Formatter, table: &Table, step: &Step) -> fmt::Result {
     if link.is_some() && table.capacity.is_none() {
         writeln!(f)?;
         write_grid(f, table, step, LINK_COLUMNS)?;
-    } else if at_a_rate {
-        return Ok(());
     }
-    write_standings(f, step)
+    write_comparisons(f, table, step)
 }
 
 fn write_grid(f: &mut Formatter, table: &Table, step: &Step, columns: &[Column]) -> fmt::Result {
-    let column = |heading: &str, text: &dyn Fn(&Cell) -> Option<String>| {
-        let texts: Vec<Option<String>> = step.cells.iter().map(text).collect();
-        texts.iter().flatten().next()?;
-        let texts = texts.into_iter().map(|text| text.unwrap_or("-".into()));
-        Some([heading.to_owned()].into_iter().chain(texts).collect())
-    };
-    let name = |cell: &Cell| {
-        let mark = if cell.generator_limited() { " *" } else { "" };
-        Some(format!("{}{mark}", cell.contender.name))
-    };
-    let runs = |cell: &Cell| Some(cell.runs.len().to_string());
-    let figures = columns
-        .iter()
-        .map(|(heading, text)| column(heading, &|cell| text(table, cell)));
-    let grid = [column("", &name), column("runs", &runs)]
-        .into_iter()
-        .chain(figures);
-    let grid: Vec<Vec<String>> = grid.flatten().collect();
-    for row in 0..=step.cells.len() {
-        for (index, column) in grid.iter().enumerate() {
-            let width = column.iter().map(|text| text.chars().count()).max();
-            let (text, width) = (&column[row], width.unwrap_or(0));
-            match index {
-                0 => write!(f, "  {text:<width$}")?,
-                _ => write!(f, "  {text:>width$}")?,
-            }
-        }
-        writeln!(f)?;
+    let headings = columns.iter().map(|column| column.0);
+    let mut grid = Grid::new(
+        &Vec::from_iter(["", "runs"].into_iter().chain(headings)),
+        &[],
+    );
+    for cell in &step.cells {
+        let mark = if cell.is_limited() { " *" } else { "" };
+        let first = [
+            format!("  {}{mark}", cell.contender.name),
+            cell.runs.len().to_string(),
+        ];
+        let figures = (columns.iter()).map(|column| column.1(table, cell).unwrap_or_default());
+        grid.push(None, first.into_iter().chain(figures).collect());
     }
-    Ok(())
+    write!(f, "{grid}")
 }
 
 fn write_soak(f: &mut Formatter, run: &Run) -> fmt::Result {
@@ -250,31 +234,51 @@ fn write_soak(f: &mut Formatter, run: &Run) -> fmt::Result {
     write!(f, "{result}")
 }
 
-fn write_standings(f: &mut Formatter, step: &Step) -> fmt::Result {
-    let Some(subject) = step.best(Role::Subject) else {
-        return Ok(());
-    };
-    for (role, title) in [(Role::Peer, "best peer"), (Role::Floor, "better floor")] {
-        if let Some(standing) = step.standing(role) {
-            writeln!(
-                f,
-                "  {} does {} times the replies per CPU-second of the {title}, {}{}",
-                subject.contender.name,
-                ranged(standing.ratio, |ratio| format!("{ratio:.2}")),
-                standing.other.name,
-                if standing.tie == Some(true) {
-                    ": a tie"
-                } else {
-                    ""
-                },
-            )?;
-        }
-    }
-    if let Some(noise) = step.noise() {
+/// A line for each contender that the subject is compared with.
+fn write_comparisons(f: &mut Formatter, table: &Table, step: &Step) -> fmt::Result {
+    let best = |role| step.best(role).map(|cell| &cell.contender.name);
+    for Comparison {
+        other,
+        is_of_cost,
+        ratios,
+    } in table.comparisons(step)
+    {
+        let (subject, name) = (
+            best(Role::Subject).expect("it is compared"),
+            &other.contender.name,
+        );
+        let title = match other.contender.role {
+            Role::Twin => "its twin, ",
+            Role::Peer if is_of_cost && best(Role::Peer) == Some(name) => "the best peer, ",
+            Role::Floor if is_of_cost && best(Role::Floor) == Some(name) => "the better floor, ",
+            _ => "",
+        };
+        let ratio = match (ratio_estimate(&ratios, CONFIDENCE), ratios.first()) {
+            (Some(estimate), _) => estimate.to_string(),
+            (None, Some(&only)) => format!("{}×", format_rate(only)),
+            (None, None) => {
+                writeln!(
+                    f,
+                    "  no ratio to {name}: its runs were limited, or of another start"
+                )?;
+                continue;
+            }
+        };
+        let what = if is_of_cost {
+            "replies per CPU-second"
+        } else {
+            "goodput"
+        };
+        let word = match Difference::of(&ratios, CONFIDENCE) {
+            Difference::More => "more",
+            Difference::Less => "less",
+            Difference::Tie => "a tie",
+            Difference::Undecided => "undecided",
+        };
+        let count = ratios.len();
         writeln!(
             f,
-            "  two copies of it differ by {:.1}%",
-            (noise - 1.0) * 100.0
+            "  {subject} has {ratio} the {what} of {title}{name}, n={count}: {word}"
         )?;
     }
     Ok(())

@@ -124,8 +124,18 @@ pub struct Run {
     /// `None` for a closed loop.
     pub rate: Option<Rate>,
     pub contender: String,
-    /// Counted from 0. Runs with the same case, rate and repeat were made one after another.
+    /// Counted from 0.
     pub repeat: u32,
+    /// Which invocation of the study made it, counted from 0. Ratios pair the runs of one repeat
+    /// and one start, since the machine's speed may have changed between two starts.
+    #[serde(default)]
+    pub start: u32,
+    /// How many other contenders ran at the same time.
+    #[serde(default)]
+    pub beside: u32,
+    /// Its part of the study's wall-clock time, which counts against the budget.
+    #[serde(default)]
+    pub elapsed_s: f64,
     /// A digest of the commands, settings and programs, by which a resumed study sees a change.
     pub fingerprint: String,
     pub measured: Measured,
@@ -144,8 +154,10 @@ pub struct Measured {
     /// Whether `server` and the link's counts go on until the last reply.
     #[serde(default)]
     pub drained: bool,
-    /// The fraction of the time for which a slowed server was free to run.
+    /// The share of its cores that a slowed server really had, used or not.
     pub cpu_share: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dilation: Option<Dilation>,
     /// The last line of the server's output, if that was a JSON object.
     pub counters: Option<serde_json::Value>,
     /// The same for the case's back end.
@@ -154,6 +166,18 @@ pub struct Measured {
     /// What a soak found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub soak: Option<SoakResult>,
+}
+
+/// How a server was slowed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Dilation {
+    pub asked_share: f64,
+    /// Whether `cpu_share` came out near enough to `asked_share`.
+    pub as_asked: bool,
+    /// The CPU time that the server used between two pauses: a mean, weighted by that time.
+    pub slice_s: f64,
+    /// The CPU time that one pause cost the idle server, which is not charged to its share.
+    pub pause_cost_s: f64,
 }
 
 /// A run in which the contender was the generator.
@@ -181,6 +205,27 @@ impl Run {
         let for_each_reply = load.sessions.completed as f64 / load.outcomes.good.max(1) as f64;
         let several = (1..load.scheduled).contains(&load.sessions.started);
         several.then(|| self.goodput() * for_each_reply)
+    }
+
+    /// Whether the generator or its link was at its limit, or the server did not get its share.
+    pub fn is_limited(&self) -> bool {
+        let Measured {
+            load, alongside, ..
+        } = &self.measured;
+        load.iter()
+            .chain(alongside)
+            .any(RunResult::generator_limited)
+            || self.missed_share()
+    }
+
+    /// As [`Self::is_limited`], for CPU per reply. A closed loop is meant to keep the generator
+    /// busy, and that leaves the server's cost valid.
+    pub fn is_cost_limited(&self) -> bool {
+        self.rate.map_or(self.missed_share(), |_| self.is_limited())
+    }
+
+    pub fn missed_share(&self) -> bool {
+        self.measured.dilation.is_some_and(|it| !it.as_asked)
     }
 
     /// The line that tells whether a soak passed.

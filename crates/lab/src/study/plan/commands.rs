@@ -92,6 +92,7 @@ impl<'a> RunSpec<'a> {
             server_cores: workload.server_cores,
             drain: workload.drain && !matches!(self.load, LoadSpec::Saturation),
             length: self.warmup() + self.settings().duration + self.settings().timeout,
+            delay: Duration::ZERO,
             here: self.source.here.clone(),
             work: location.work.clone(),
         })
@@ -181,8 +182,13 @@ impl<'a> RunSpec<'a> {
             .as_ref()
             .map(Spec::to_string)
             .unwrap_or_default();
-        let hash =
-            BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{all:?}{link}"));
+        // Results of 0.1 were slowed in another way, and their contenders always took turns.
+        let method = match (self.settings().cpu_share, self.settings().together) {
+            (None, None | Some(1)) => String::new(),
+            (_, together) => format!("{together:?}"),
+        };
+        let hash = BuildHasherDefault::<DefaultHasher>::default()
+            .hash_one(format!("{all:?}{link}{method}"));
         format!("{hash:016x}")
     }
 
@@ -258,10 +264,12 @@ impl<'a> RunSpec<'a> {
             install: program.install.clone(),
         };
         let sysctls = (program.sysctl.iter()).map(|(key, value)| (key.clone(), value.0.clone()));
+        let found = contender.executable.clone();
         Ok(Invocation {
             env: fill_each(&program.env)?,
             sysctls: fill_each(&sysctls.collect())?,
-            program: programs::find(name, &self.source.here).ok_or_else(missing)?,
+            program: (found.or_else(|| programs::find(name, &self.source.here)))
+                .ok_or_else(missing)?,
             arguments: arguments.to_vec(),
             config,
         })

@@ -8,6 +8,7 @@ pub mod programs;
 mod selection;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -26,13 +27,15 @@ pub use profile::RepeatPolicy;
 pub use selection::Selection;
 
 const DEFAULT_REPEATS: u32 = 5;
-const DEFAULT_SETTINGS: [(&str, &str); 5] = [
+const DEFAULT_SETTINGS: [(&str, &str); 6] = [
     ("duration", "5s"),
     ("warmup", "1s"),
     ("timeout", "2s"),
     ("cpu_share", "100%"),
     ("link", NO_LINK),
+    ("together", "auto"),
 ];
+const BASELINE: &str = "baseline";
 const NO_LINK: &str = "none";
 
 /// Bounds the memory that a plan takes.
@@ -41,6 +44,8 @@ const MAX_COMBINATIONS: usize = 10_000;
 pub struct Plan<'a> {
     pub profile: Profile,
     pub runs_micro: bool,
+    /// The time up to which undecided questions get more repeats.
+    pub budget: Duration,
     pub workloads: Vec<Workload<'a>>,
     /// Every contender, selected or not, in the file's order.
     pub contenders: Vec<Contender<'a>>,
@@ -70,6 +75,8 @@ pub struct Settings {
     /// `None` at full speed.
     pub cpu_share: Option<f64>,
     pub link: Option<Spec>,
+    /// The most contenders that run at once. `None` leaves that to the lab.
+    pub together: Option<usize>,
     pub files: FileSet,
 }
 
@@ -77,6 +84,9 @@ pub struct Settings {
 pub struct Contender<'a> {
     pub name: String,
     pub program: &'a Program,
+    pub role: Role,
+    /// Replaces the first word of the program's command.
+    pub executable: Option<PathBuf>,
     pub values: Values,
     pub selected: bool,
 }
@@ -120,15 +130,23 @@ impl<'a> Plan<'a> {
             contender.selected = selection.only.iter().any(named);
         }
 
+        if let Some(path) = &selection.baseline {
+            contenders.push(baseline(&contenders, path).context("--baseline")?);
+        }
+
         let micro = (!file.micro.is_empty()).then(|| MICRO.to_owned());
         let names = file.cases.iter().map(|case| &case.name).chain(&micro);
         check_known("case", &selection.cases, names.collect())?;
         let runs_micro = micro.is_some_and(|micro| {
             selection.cases.contains(&micro) || selection.cases.len() + selection.only.len() == 0
         });
+        let written = file.budget(profile)?;
+        let fixed = selection.repeats.map(|_| Duration::ZERO);
+        let budget = selection.budget.or(fixed).unwrap_or(written);
         let mut plan = Self {
             profile,
             runs_micro,
+            budget,
             workloads: Vec::new(),
             contenders,
             target,
@@ -145,7 +163,7 @@ impl<'a> Plan<'a> {
 
     /// The contender whose capacity a rate such as `2x` multiplies: the subject, or else the first.
     pub fn reference(&self) -> &Contender<'a> {
-        let is_subject = |contender: &&Contender| contender.program.role == Role::Subject;
+        let is_subject = |contender: &&Contender| contender.role == Role::Subject;
         (self.contenders.iter().find(is_subject)).unwrap_or(&self.contenders[0])
     }
 
@@ -182,6 +200,13 @@ impl<'a> Plan<'a> {
                 values.extend(programs.flat_map(|program| program.values.clone()));
                 let settings = Settings::new(table, values, selection);
                 let settings = settings.with_context(|| format!("for {}", contender.name))?;
+                let shares_a_core =
+                    settings.cpu_share.is_none() && settings.together.is_some_and(|it| it > 1);
+                ensure!(
+                    !(shares_a_core && needs_capacity && table.capacity.is_none()),
+                    "together: contenders that share a core have no capacity of their own, so a \
+                     rate such as 2x needs a `cpu_share` or a stated `capacity`"
+                );
                 Ok((contender.name.clone(), settings))
             });
             Ok(Workload {
@@ -217,13 +242,23 @@ impl Settings {
         let warmup = setting(&values, "warmup", units::parse_duration)?;
         let drains = table.drain.unwrap_or_default();
         ensure!(!drains || warmup.is_zero(), "`drain` needs a warmup of 0");
+        let mut together = setting(&values, "together", parse_together)?;
+        let files = FileSet::new(&table.files, &values)?;
+        if table.soak || files.has_cold_files() {
+            ensure!(
+                together.is_none_or(|count| count == 1),
+                "together: contenders that share cold files, or a soak's, have to take turns"
+            );
+            together = Some(1);
+        }
         Ok(Self {
+            together,
             duration: setting(&values, "duration", units::parse_nonzero_duration)?,
             warmup,
             timeout: setting(&values, "timeout", units::parse_nonzero_duration)?,
             cpu_share: setting(&values, "cpu_share", parse_share)?,
             link: selection.link(&values["link"])?,
-            files: FileSet::new(&table.files, &values)?,
+            files,
             values,
         })
     }
@@ -244,12 +279,31 @@ fn contenders<'a>(programs: &'a [Program], overrides: &Parameters) -> Result<Vec
             contenders.push(Contender {
                 name: program.name.clone() + &label.collect::<String>(),
                 program,
+                role: program.role,
+                executable: None,
                 values,
                 selected: true,
             });
         }
     }
     Ok(contenders)
+}
+
+/// The subject with another executable.
+fn baseline<'a>(contenders: &[Contender<'a>], path: &Path) -> Result<Contender<'a>> {
+    let subject = contenders.iter().find(|it| it.role == Role::Subject);
+    let subject = subject.context("the study has no contender with the role `subject`")?;
+    let is_taken = contenders.iter().any(|it| it.name == BASELINE);
+    ensure!(!is_taken, "the study has a contender called {BASELINE}");
+    let found = programs::find(&std::path::absolute(path)?.to_string_lossy(), path);
+    Ok(Contender {
+        name: BASELINE.into(),
+        program: subject.program,
+        role: Role::Variant,
+        executable: Some(found.with_context(|| format!("cannot run {}", path.display()))?),
+        values: subject.values.clone(),
+        selected: true,
+    })
 }
 
 fn combinations(parameters: &Parameters, overrides: &Parameters) -> Result<Vec<Combination>> {
@@ -277,6 +331,16 @@ fn combinations(parameters: &Parameters, overrides: &Parameters) -> Result<Vec<C
 
 fn setting<T>(values: &Values, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<T> {
     parse(&values[name]).map_err(|reason| anyhow!("{name}: {reason}"))
+}
+
+fn parse_together(text: &str) -> Result<Option<usize>, String> {
+    match (text, text.parse()) {
+        ("auto", _) => Ok(None),
+        ("true", _) => Ok(Some(usize::MAX)),
+        ("false", _) => Ok(Some(1)),
+        (_, Ok(count @ 1..)) => Ok(Some(count)),
+        _ => Err(format!("{text:?} is not true, false, auto or a number")),
+    }
 }
 
 fn parse_share(text: &str) -> Result<Option<f64>, String> {

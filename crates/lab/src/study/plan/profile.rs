@@ -72,8 +72,9 @@ impl<'a> RepeatPolicy<'a> {
                 interests.max().unwrap_or(Relevance::Judged)
             }
             Profile::Smoke => {
+                let is_baseline = contender.executable.is_some();
                 let new_case = self.cases.insert(&workload.case.name);
-                match self.programs.insert(&contender.program.name) || new_case {
+                match self.programs.insert(&contender.program.name) || new_case || is_baseline {
                     true => Relevance::Judged,
                     false => Relevance::None,
                 }

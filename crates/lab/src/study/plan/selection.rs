@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{NO_LINK, check_known};
 use crate::link::Spec;
 use crate::study::spec::{Choices, Parameters, Profile, SETTINGS, StudyFile};
+use crate::units;
 
 /// The part of a study to run.
 #[derive(Default, clap::Args)]
@@ -28,9 +31,15 @@ pub struct Selection {
     /// Give a parameter or setting other values, as in rate=2x,10x or cpu_share=10%
     #[arg(long = "set", value_name = "NAME=VALUE,...", value_parser = parse_override)]
     overrides: Vec<(String, Choices)>,
-    /// Measure each point this many times
+    /// Measure everything this many times, and no more unless --budget is given
     #[arg(long, value_name = "N")]
     pub(super) repeats: Option<NonZeroU32>,
+    /// Repeat what is undecided until the runs have taken this long in all
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    pub(super) budget: Option<Duration>,
+    /// Also run the subject with this executable, such as an earlier build, as `baseline`
+    #[arg(long, value_name = "PROGRAM")]
+    pub(super) baseline: Option<PathBuf>,
     /// Measure each run for this long, as --set duration=TIME does
     #[arg(long, short, value_name = "TIME")]
     duration: Option<String>,

@@ -1,10 +1,13 @@
 //! Makes a study's runs in an interleaved order, and saves the result after each.
 
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::batch::{self, Batch};
 use super::progress::Progress;
 use super::queue::{Cell, RunQueue};
 use crate::analysis::curve::Step;
@@ -13,7 +16,7 @@ use crate::results::Outcomes;
 use crate::results::study::{Capacity, Crash, Journal, Measured, Run, StudyResult};
 use crate::stats::MedianRange;
 use crate::study::plan::{FileSet, LoadSpec, Location, RunSpec};
-use crate::study::testbed::job::Crashed;
+use crate::study::testbed::job::{Crashed, Job};
 use crate::study::testbed::{Testbed, interrupted};
 use crate::terminal::say;
 use crate::units::format_rate;
@@ -32,17 +35,25 @@ pub struct Runner<'a> {
     /// The file sets written so far, each in a directory named for its index.
     written: Vec<(FileSet, Option<Recipe>)>,
     jobs: u32,
-    /// The cases and contenders that failed together, and are not tried again.
-    failed: Vec<(String, String)>,
+    /// The [`failure_prefix`] of each contender and case that failed, and is not tried again.
+    failed: Vec<String>,
+    /// See [`Run::start`].
+    start: u32,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(testbed: &'a Testbed, record: &'a mut StudyResult, path: &'a Path) -> Self {
         Self {
+            start: record
+                .runs
+                .iter()
+                .map(|run| run.start + 1)
+                .max()
+                .unwrap_or(0),
             testbed,
             record,
             path,
-            progress: Progress::default(),
+            progress: Progress::new(),
             written: Vec::new(),
             jobs: 0,
             failed: Vec::new(),
@@ -66,42 +77,70 @@ impl<'a> Runner<'a> {
         Ok(finished && passed && !crashed && self.failed.is_empty())
     }
 
-    /// Whether it came to the end without an interruption.
+    /// Makes the plan's repeats, and then more while the queue asks for them. Returns whether it
+    /// came to the end without an interruption.
     fn run_pending(&mut self, queue: &RunQueue) -> Result<bool> {
-        let pending = queue.pending(self.record);
-        self.progress = Progress::new(pending.len());
+        let (mut pending, mut is_extra) = (queue.pending(self.record), false);
         let mut journal = Journal::default();
-        for (cell, repeat) in pending {
+        loop {
+            let saved = self.record.runs.len();
+            self.progress
+                .add(pending.iter().map(|it| it.cells.len()).sum());
+            for batch in pending {
+                if !interrupted() {
+                    self.run_batch(queue, batch);
+                    journal.write(self.record, self.path)?;
+                }
+            }
             if interrupted() {
                 return Ok(false);
             }
-            let case = cell.spec.workload.case.to_string();
-            let pair = (case, cell.spec.contender.name.clone());
-            if !self.failed.contains(&pair) {
-                let failure = format!("{}: failed in {}: ", pair.1, pair.0);
-                (self.record.notices).retain(|notice| !notice.starts_with(&failure));
-                match self.run_cell(queue, cell, repeat) {
-                    Ok(run) => self.record.runs.push(run),
-                    Err(_) if interrupted() => return Ok(false),
-                    Err(error) => {
-                        let notice = format!("{failure}{error:#}");
-                        if error.is::<Crashed>() {
-                            self.record.crashes.push(Crash {
-                                case: cell.spec.workload.case.clone(),
-                                contender: pair.1.clone(),
-                                reason: format!("{error:#}"),
-                            });
-                        }
-                        self.progress.say(&notice);
-                        self.record.notices.push(notice);
-                        self.failed.push(pair);
-                    }
+            pending = queue.extra(self.record)?;
+            if pending.is_empty() || (is_extra && self.record.runs.len() == saved) {
+                return Ok(true);
+            }
+            is_extra = true;
+        }
+    }
+
+    fn run_batch(&mut self, queue: &RunQueue, Batch { mut cells, repeat }: Batch) {
+        let (began, planned) = (Instant::now(), cells.len());
+        cells.retain(|cell| !self.failed.contains(&failure_prefix(cell)));
+        (cells.len()..planned).for_each(|_| self.progress.advance());
+        let runs = self
+            .make_runs(queue, &cells, repeat)
+            .unwrap_or_else(|error| {
+                // Only its text is kept: a crash here is the reference server's, not these contenders'.
+                cells.iter().map(|_| Err(anyhow!("{error:#}"))).collect()
+            });
+        for (cell, run) in cells.iter().zip(runs) {
+            let prefix = failure_prefix(cell);
+            if run.is_err() && interrupted() {
+                continue;
+            }
+            (self.record.notices).retain(|notice| !notice.starts_with(&prefix));
+            match run {
+                Ok(mut run) => {
+                    run.elapsed_s = began.elapsed().as_secs_f64() / cells.len() as f64;
+                    self.progress.finish(&run);
+                    self.record.runs.push(run);
                 }
-                journal.write(self.record, self.path)?;
+                Err(error) => {
+                    let reason = format!("{error:#}");
+                    self.progress.say(&format!("{prefix}{reason}"));
+                    self.record.notices.push(format!("{prefix}{reason}"));
+                    self.record
+                        .crashes
+                        .extend(error.is::<Crashed>().then(|| Crash {
+                            case: cell.spec.workload.case.clone(),
+                            contender: cell.spec.contender.name.clone(),
+                            reason,
+                        }));
+                    self.failed.push(prefix);
+                }
             }
             self.progress.advance();
         }
-        Ok(true)
     }
 
     /// Whether each selected soak passed. A saved one counts too, so that starting again does not
@@ -120,26 +159,35 @@ impl<'a> Runner<'a> {
         passed
     }
 
-    fn run_cell(&mut self, queue: &RunQueue, cell: &Cell, repeat: u32) -> Result<Run> {
-        if cell.resolve(self.record).is_none() {
-            let capacity = self.find_capacity(queue.calibration(cell)?);
-            // Flattened, since a crash here is the reference server's and not this contender's.
-            let capacity = capacity.map_err(|it| anyhow!("cannot measure the capacity: {it:#}"))?;
-            self.record.capacities.push(capacity);
+    fn make_runs(
+        &mut self,
+        queue: &RunQueue,
+        cells: &[&Cell],
+        repeat: u32,
+    ) -> Result<Vec<Result<Run>>> {
+        let (mut specs, mut runs) = (Vec::new(), Vec::new());
+        for cell in cells {
+            if cell.resolve(self.record).is_none() {
+                let capacity = self.find_capacity(queue.calibration(cell)?);
+                (self.record.capacities).push(capacity.context("cannot measure the capacity")?);
+            }
+            let (spec, rate) = cell.resolve(self.record).context("no capacity")?;
+            runs.push(Run {
+                case: spec.workload.case.clone(),
+                rate,
+                contender: spec.contender.name.clone(),
+                repeat,
+                start: self.start,
+                beside: cells.len() as u32 - 1,
+                fingerprint: spec.fingerprint()?,
+                ..Run::default()
+            });
+            specs.push(RunSpec { repeat, ..spec });
+            self.progress
+                .begin(format!("{}, repeat {}", spec.workload.case, repeat + 1));
         }
-        let (spec, rate) = cell.resolve(self.record).context("no capacity")?;
-        let mut run = Run {
-            case: spec.workload.case.clone(),
-            rate,
-            contender: spec.contender.name.clone(),
-            repeat,
-            fingerprint: spec.fingerprint()?,
-            measured: Measured::default(),
-        };
-        self.progress.begin(&run);
-        run.measured = self.measure(RunSpec { repeat, ..spec })?;
-        self.progress.finish(&run);
-        Ok(run)
+        let results = runs.into_iter().zip(self.measure(&specs)?);
+        Ok((results.map(|(run, result)| result.map(|measured| Run { measured, ..run }))).collect())
     }
 
     fn find_capacity(&mut self, calibration: RunSpec) -> Result<Capacity> {
@@ -151,10 +199,11 @@ impl<'a> Runner<'a> {
         if calibration.settings().link.is_some() {
             let load = LoadSpec::PerSecond((goodput * UNLOADED).ceil());
             unloaded = self
-                .measure(RunSpec {
+                .measure(&[RunSpec {
                     load,
                     ..calibration
-                })?
+                }])?
+                .remove(0)?
                 .load;
         }
         Ok(Capacity {
@@ -171,14 +220,16 @@ impl<'a> Runner<'a> {
         let (case, server) = (&calibration.workload.case, &calibration.contender.name);
         let mut goodputs = Vec::new();
         let mut limited = false;
-        for repeat in 0..CAPACITY_RUNS {
-            let load = self
-                .measure(RunSpec {
-                    repeat,
-                    ..calibration
-                })?
-                .load;
-            let load = load.context("a study of generators has none")?;
+        let specs = Vec::from_iter((0..CAPACITY_RUNS).map(|repeat| RunSpec {
+            repeat,
+            ..calibration
+        }));
+        let mut results = Vec::new();
+        for together in specs.chunks(batch::max_copies(&calibration)) {
+            results.extend(self.measure(together)?);
+        }
+        for measured in results {
+            let load = measured?.load.context("a study of generators has none")?;
             limited |= load.generator_limited();
             goodputs.push(Step::of(load.offered_rate(), &load).goodput);
         }
@@ -194,9 +245,29 @@ impl<'a> Runner<'a> {
         Ok(goodput)
     }
 
-    fn measure(&mut self, spec: RunSpec) -> Result<Measured> {
+    /// Measures `specs` at the same time. The outer error is one that none of them can run with.
+    fn measure(&mut self, specs: &[RunSpec]) -> Result<Vec<Result<Measured>>> {
+        let ports = free_ports(2 * specs.len())?;
+        let longest_warmup = specs.iter().map(RunSpec::warmup).max().unwrap_or_default();
+        let (mut jobs, mut errors) = (Vec::new(), Vec::new());
+        for (spec, ports) in specs.iter().zip(ports.chunks(2)) {
+            let delay = longest_warmup - spec.warmup();
+            let job = self.prepare(spec, ports[0], ports[1]);
+            errors.push(job.map(|job| jobs.push(Job { delay, ..job })).err());
+        }
+        let mut results = self.testbed.measure(jobs)?.into_iter();
+        let result = |error: Option<anyhow::Error>| {
+            let measured = error.map_or_else(|| results.next().expect("each job has one"), Err)?;
+            if let Some(load) = measured.load.as_ref().filter(|_| measured.soak.is_none()) {
+                check_replies(&load.outcomes)?;
+            }
+            Ok(measured)
+        };
+        Ok(errors.into_iter().map(result).collect())
+    }
+
+    fn prepare(&mut self, spec: &RunSpec, port: u16, backend_port: u16) -> Result<Job> {
         self.jobs += 1;
-        let [port, backend_port] = free_ports()?;
         let location = Location {
             root: self.root_for(&spec.settings().files, spec.recipe()?)?,
             work: self.testbed.scratch().join(format!("run-{}", self.jobs)),
@@ -214,11 +285,7 @@ impl<'a> Runner<'a> {
             "its link needs namespaces. {}",
             crate::link::NAMESPACE_ADVICE
         );
-        let measured = self.testbed.measure(job)?;
-        if let Some(load) = measured.load.as_ref().filter(|_| measured.soak.is_none()) {
-            check_replies(&load.outcomes)?;
-        }
-        Ok(measured)
+        Ok(job)
     }
 
     fn root_for(&mut self, files: &FileSet, recipe: Option<Recipe>) -> Result<PathBuf> {
@@ -241,11 +308,20 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// Both are bound at once, so they differ.
-fn free_ports() -> Result<[u16; 2]> {
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    let (first, second) = (bind()?, bind()?);
-    Ok([first.local_addr()?.port(), second.local_addr()?.port()])
+/// How the notice of a contender's failure in a case begins.
+fn failure_prefix(cell: &Cell) -> String {
+    format!(
+        "{}: failed in {}: ",
+        cell.spec.contender.name, cell.spec.workload.case
+    )
+}
+
+/// All are bound at once, so they differ.
+fn free_ports(count: usize) -> io::Result<Vec<u16>> {
+    let bind = |_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let listeners = (0..count).map(bind).collect::<io::Result<Vec<_>>>()?;
+    let port = |listener: &TcpListener| Ok(listener.local_addr()?.port());
+    listeners.iter().map(port).collect()
 }
 
 /// A server that turns every request down in time was asked the wrong thing. One that lets

@@ -1,5 +1,6 @@
 //! One invocation of a study: checks it, loads its saved runs, and makes the missing ones.
 
+mod batch;
 mod execute;
 mod micro;
 mod progress;
@@ -16,12 +17,16 @@ use super::plan::Plan;
 use super::spec::Source;
 use super::testbed::{Testbed, interrupted};
 use crate::results::Machine;
-use crate::results::study::StudyResult;
+use crate::results::study::{Contender, StudyResult};
+use crate::stats::median;
 use crate::terminal::say;
+use crate::units::format_duration;
+use batch::Batch;
 use execute::Runner;
 use micro::Benchmarks;
 use queue::RunQueue;
 
+const DILATION: &str = "Slowing: ";
 const RESULTS: &str = "results.json";
 
 pub struct Study<'a> {
@@ -81,11 +86,19 @@ impl<'a> Study<'a> {
 
     pub fn estimate(&self) -> String {
         let pending = self.queue.pending(&self.record);
-        let length: Duration = pending.iter().map(|(entry, _)| entry.length()).sum();
+        let length: Duration = pending.iter().map(Batch::length).sum();
         let length = humantime::format_duration(Duration::from_secs(length.as_secs()));
-        let (left, saved) = (pending.len(), self.record.runs.len());
+        let (left, saved) = (
+            pending.iter().map(|it| it.cells.len()).sum::<usize>(),
+            self.record.runs.len(),
+        );
         let micro = (self.benchmarks.as_ref()).map_or("", |_| " Then the kernel benchmarks.");
-        format!("Runs to make: {left}, in {length} or more. Saved already: {saved}.{micro}")
+        let budget = (!self.plan.budget.is_zero()).then(|| {
+            let budget = humantime::format_duration(self.plan.budget);
+            format!(" What is undecided is repeated, for up to {budget} in all.")
+        });
+        let budget = budget.unwrap_or_default();
+        format!("Runs to make: {left}, in {length} or more. Saved already: {saved}.{budget}{micro}")
     }
 
     /// Makes the missing runs. Returns whether all succeeded.
@@ -115,12 +128,41 @@ impl<'a> Study<'a> {
             (record.notices).extend(notices.map(|notice| format!("micro: {notice}")));
             complete &= record.micro.is_some();
         }
+        record.notices.retain(|old| !old.starts_with(DILATION));
+        let notices = dilation_notices(record);
+        record.notices.extend(notices);
         // Even with no new run, the findings may have been edited.
         if record.has_measurements() {
             record.write(&path)?;
         }
         Ok(complete)
     }
+}
+
+/// Names each contender that did not get its share, or that could be slowed only in long slices.
+fn dilation_notices(record: &StudyResult) -> Vec<String> {
+    const LONG_SLICE_S: f64 = 1e-3;
+    let mut notices = Vec::new();
+    for Contender { name, .. } in &record.contenders {
+        let runs = record.runs.iter().filter(|run| run.contender == *name);
+        let slowed: Vec<_> = runs.filter_map(|run| run.measured.dilation).collect();
+        if let missed @ 1.. = slowed.iter().filter(|it| !it.as_asked).count() {
+            notices.push(format!(
+                "{DILATION}{name} did not get its cpu_share in {missed} of {} runs, which enter no \
+                 verdict. Something else may have used its core.",
+                slowed.len()
+            ));
+        }
+        let slice_s = median(&Vec::from_iter(slowed.iter().map(|it| it.slice_s)));
+        if let Some(slice_s) = slice_s.filter(|&it| it > LONG_SLICE_S) {
+            notices.push(format!(
+                "{DILATION}{name} has many threads or long system calls, so it got its cpu_share in \
+                 bursts of {}.",
+                format_duration(Duration::from_secs_f64(slice_s))
+            ));
+        }
+    }
+    notices
 }
 
 fn saved_or_new(path: &Path, source: &Source) -> Result<StudyResult> {

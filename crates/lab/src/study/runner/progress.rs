@@ -11,20 +11,18 @@ use crate::units::format_rate;
 
 pub struct Progress(ProgressBar);
 
-impl Default for Progress {
-    fn default() -> Self {
-        Self(ProgressBar::hidden())
-    }
-}
-
 impl Progress {
-    pub fn new(runs: usize) -> Self {
+    pub fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:20} {pos}/{len}, {eta} left  {wide_msg}");
-        Self(ProgressBar::new(runs as u64).with_style(style.expect("the template is valid")))
+        Self(ProgressBar::new(0).with_style(style.expect("the template is valid")))
     }
 
-    pub fn begin(&self, run: &Run) {
-        self.0.set_message(label(run));
+    pub fn add(&self, runs: usize) {
+        self.0.inc_length(runs as u64);
+    }
+
+    pub fn begin(&self, what: String) {
+        self.0.set_message(what);
     }
 
     pub fn finish(&self, run: &Run) {

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::results::study::{self as saved, Crash, Rate, Run, StudyResult};
+use super::batch::Batch;
+use crate::analysis::decision;
+use crate::results::study::{self as saved, CellKey, Crash, Rate, Run, StudyResult};
 use crate::study::plan::{
     Contender, LoadSpec, Missing, Plan, RateSpec, RepeatPolicy, RunSpec, programs,
 };
@@ -25,7 +27,7 @@ pub struct RunQueue<'a> {
 pub struct Cell<'a> {
     /// [`Cell::resolve`] sets its `load`.
     pub spec: RunSpec<'a>,
-    rate_spec: RateSpec,
+    pub rate_spec: RateSpec,
     repeats: u32,
 }
 
@@ -179,24 +181,59 @@ impl<'a> RunQueue<'a> {
         record.contenders.sort_by_key(|known| key(&known.name));
     }
 
-    /// What is left to measure, in order: each repeat of everything before the next, and each
-    /// time with another contender first.
-    pub fn pending(&self, record: &StudyResult) -> Vec<(&Cell<'a>, u32)> {
-        let repeats = self.cells().map(|cell| cell.repeats);
-        let mut pending = Vec::new();
-        for repeat in 0..repeats.max().unwrap_or(0) {
-            for round in &self.rounds {
-                let (last, first) = round.split_at(repeat as usize % round.len());
-                for cell in first.iter().chain(last) {
-                    let is_it = |run: &Run| run.repeat == repeat && cell.made(run);
-                    let crashed = record.crashes.iter().any(|crash| cell.had(crash));
-                    if repeat < cell.repeats && !crashed && !record.runs.iter().any(is_it) {
-                        pending.push((cell, repeat));
-                    }
-                }
-            }
+    /// The missing runs of the plan's own repeats. Every cell has one repeat before any has the
+    /// next.
+    pub fn pending(&self, record: &StudyResult) -> Vec<Batch<'_, 'a>> {
+        let repeats = self.cells().map(|cell| cell.repeats).max().unwrap_or(0);
+        let of_repeat = |repeat| {
+            self.batches(record, repeat, |cell| {
+                let is_it = |run: &Run| run.repeat == repeat && cell.made(run);
+                repeat < cell.repeats && !record.runs.iter().any(is_it)
+            })
+        };
+        (0..repeats).flat_map(of_repeat).collect()
+    }
+
+    /// One more repeat of the cells that undecided questions read. Empty if there are none, or if
+    /// the repeat would not fit the budget.
+    pub fn extra(&self, record: &StudyResult) -> Result<Vec<Batch<'_, 'a>>> {
+        let selected = || record.runs.iter().filter(|run| self.has(run));
+        let left_s =
+            self.plan.budget.as_secs_f64() - selected().map(|it| it.elapsed_s).sum::<f64>();
+        if left_s <= 0.0 {
+            return Ok(Vec::new());
         }
-        pending
+        let can_run = |key: &CellKey| {
+            let is_alive = |cell: &Cell| !record.crashes.iter().any(|crash| cell.had(crash));
+            self.cells()
+                .any(|cell| cell.key() == *key && is_alive(cell))
+        };
+        let open = decision::open_cells(record, can_run)?;
+        let cells = Vec::from_iter(self.cells().filter(|cell| open.contains(&cell.key())));
+        let last_runs =
+            (cells.iter()).filter_map(|it| record.runs.iter().rfind(|run| it.made(run)));
+        let cost_s: f64 = last_runs.clone().map(|run| run.elapsed_s).sum();
+        let repeat = last_runs.map(|run| run.repeat + 1).max();
+        Ok(match repeat.filter(|_| cost_s <= left_s) {
+            Some(repeat) => self.batches(record, repeat, |cell| open.contains(&cell.key())),
+            None => Vec::new(),
+        })
+    }
+
+    fn batches(
+        &self,
+        record: &StudyResult,
+        repeat: u32,
+        is_wanted: impl Fn(&Cell) -> bool,
+    ) -> Vec<Batch<'_, 'a>> {
+        let is_wanted =
+            |cell: &&Cell| is_wanted(cell) && !record.crashes.iter().any(|it| cell.had(it));
+        let of_round = |round| Batch::split(<[_]>::iter(round).filter(is_wanted).collect(), repeat);
+        self.rounds
+            .iter()
+            .map(Vec::as_slice)
+            .flat_map(of_round)
+            .collect()
     }
 
     /// Whether a run is of something that is selected.
@@ -215,10 +252,13 @@ impl<'a> RunQueue<'a> {
 
     fn describe(&self, contender: &Contender) -> saved::Contender {
         let command = contender.program.version.as_deref();
-        let words = command.and_then(|command| template::split(command).ok());
+        let mut words = command.and_then(|command| template::split(command).ok());
+        if let (Some([first, ..]), Some(path)) = (words.as_deref_mut(), &contender.executable) {
+            *first = path.to_string_lossy().into_owned();
+        }
         saved::Contender {
             name: contender.name.clone(),
-            role: contender.program.role,
+            role: contender.role,
             version: words.and_then(|words| programs::version(&words, &self.source.here)),
         }
     }
@@ -254,6 +294,14 @@ impl<'a> Cell<'a> {
             LoadSpec::PerSecond(rate.per_second)
         });
         (RunSpec { load, ..self.spec }, rate)
+    }
+
+    fn key(&self) -> CellKey {
+        CellKey::new(
+            &self.spec.workload.case,
+            &self.spec.contender.name,
+            self.rate_spec,
+        )
     }
 
     fn had(&self, crash: &Crash) -> bool {

@@ -7,8 +7,9 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use crate::analysis::finding::{self, Figure, Finding, MICRO};
@@ -20,7 +21,15 @@ pub use suite::Suite;
 pub use values::{Choices, Scalar};
 
 /// The keys that take lists and `--set` as parameters do, and that the lab itself reads.
-pub const SETTINGS: [&str; 6] = ["duration", "warmup", "timeout", "rate", "cpu_share", "link"];
+pub const SETTINGS: [&str; 7] = [
+    "duration",
+    "warmup",
+    "timeout",
+    "rate",
+    "cpu_share",
+    "link",
+    "together",
+];
 
 /// The other names that the lab gives a value in templates.
 const PROVIDED: [&str; 13] = [
@@ -59,6 +68,10 @@ pub struct StudyFile {
     /// The kernel benchmarks to run.
     #[serde(default)]
     pub micro: Vec<String>,
+    budget: Option<Scalar>,
+    /// The `budget` of `[quick]`, which is no setting of a case.
+    #[serde(skip)]
+    quick_budget: Option<Choices>,
     #[serde(default)]
     quick: Parameters,
     #[serde(default)]
@@ -77,6 +90,7 @@ pub struct StudyFile {
     rate: Option<Choices>,
     cpu_share: Option<Choices>,
     link: Option<Choices>,
+    together: Option<Choices>,
     #[serde(default)]
     parameters: Parameters,
     #[serde(default)]
@@ -116,6 +130,7 @@ pub struct CaseTable {
     rate: Option<Choices>,
     cpu_share: Option<Choices>,
     link: Option<Choices>,
+    together: Option<Choices>,
     #[serde(default)]
     pub parameters: Parameters,
     #[serde(default)]
@@ -183,6 +198,13 @@ impl StudyFile {
     pub fn parse(text: &str) -> Result<Self> {
         let mut file: Self = toml::from_str(text)?;
         file.spread_defaults()?;
+        if !file
+            .cases
+            .iter()
+            .any(|case| case.parameters.contains_key("budget"))
+        {
+            file.quick_budget = file.quick.remove("budget");
+        }
         ensure!(!file.servers.is_empty(), "it has no [[server]]");
         ensure!(
             file.generators.is_empty() || file.servers.len() == 1,
@@ -218,6 +240,17 @@ impl StudyFile {
             Profile::Quick => quick.clone(),
             Profile::Smoke => smoke.clone(),
         }
+    }
+
+    /// The time up to which undecided questions get more repeats.
+    pub fn budget(&self, profile: Profile) -> Result<Duration> {
+        let text = match profile {
+            Profile::Full => self.budget.as_ref().map(|it| it.0.clone()),
+            Profile::Quick => self.quick_budget.as_ref().map(|it| it.0.join(",")),
+            Profile::Smoke => None,
+        };
+        let budget = text.map_or(Ok(Duration::ZERO), |text| units::parse_duration(&text));
+        budget.map_err(|reason| anyhow!("budget: {reason}"))
     }
 
     fn spread_defaults(&mut self) -> Result<()> {
@@ -261,6 +294,7 @@ impl StudyFile {
                 (&case.rate, &self.rate),
                 (&case.cpu_share, &self.cpu_share),
                 (&case.link, &self.link),
+                (&case.together, &self.together),
             ];
             for (name, (own, default)) in SETTINGS.into_iter().zip(settings) {
                 if let Some(choices) = own.as_ref().or(default.as_ref()) {

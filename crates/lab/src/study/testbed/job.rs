@@ -31,6 +31,8 @@ pub struct Job {
     pub link: Option<(Spec, u64)>,
     /// How long the client should take.
     pub length: Duration,
+    /// The wait before the client starts, which lines up the windows of jobs that run together.
+    pub delay: Duration,
     /// Where commands run.
     pub here: PathBuf,
     /// An empty directory for this run alone.
@@ -116,6 +118,9 @@ impl fmt::Display for Crashed {
 }
 
 impl std::error::Error for Crashed {}
+
+/// The line that a child process prints when it reaches a barrier. It goes on when it reads a line.
+pub const AT_BARRIER: &str = "waiting";
 
 /// An error has its message, and whether it is [`Crashed`].
 pub type Answer = Result<Measured, (String, bool)>;

@@ -2,19 +2,19 @@
 
 pub mod children;
 pub mod client;
+pub mod dilation;
 pub mod isolation;
 pub mod job;
 mod sampling;
 pub mod server;
-pub mod throttle;
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{ChildStdin, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, thread};
 
@@ -26,9 +26,10 @@ use signal_hook::iterator::Signals;
 use tempfile::TempDir;
 
 use crate::probe::window_of;
+use crate::results::Limit;
 use crate::results::study::Measured;
 pub use job::Stage;
-use job::{Answer, Client, Cores, Crashed, Job, Order};
+use job::{AT_BARRIER, Answer, Client, Cores, Crashed, Job, Order};
 
 pub struct Testbed {
     scratch: TempDir,
@@ -38,16 +39,16 @@ pub struct Testbed {
     pub notices: Vec<String>,
 }
 
-/// The running child's standard input. Closing the pipe ends the run.
+/// The standard input of each running child. Closing a pipe ends that run.
 struct ParentPipe {
-    pipe: Option<ChildStdin>,
+    pipes: Vec<ChildStdin>,
     interrupted: bool,
     watched: bool,
 }
 
 /// Static, so that no signal is lost between two studies of a suite.
 static PARENT_PIPE: Mutex<ParentPipe> = Mutex::new(ParentPipe {
-    pipe: None,
+    pipes: Vec::new(),
     interrupted: false,
     watched: false,
 });
@@ -76,7 +77,7 @@ impl Testbed {
             stage: Stage::Isolate,
             notices,
         };
-        if let Err(error) = testbed.send(None)
+        if let Err(error) = testbed.try_namespaces()
             && !interrupted()
         {
             testbed.stage = Stage::Shared;
@@ -96,19 +97,48 @@ impl Testbed {
         self.stage == Stage::Isolate
     }
 
-    pub fn measure(&self, job: Job) -> Result<Measured> {
-        let work = job.work.clone();
-        fs::create_dir(&work).with_context(|| format!("cannot make {}", work.display()))?;
-        let measured = self.send(Some(job));
+    /// Carries out the jobs at the same time, on the same cores.
+    pub fn measure(&self, jobs: Vec<Job>) -> Result<Vec<Result<Measured>>> {
+        let Some(first) = jobs.first() else {
+            return Ok(Vec::new());
+        };
+        let cores = split_cores(&self.cores, first.server_cores);
+        let (has_backend, is_soak) = (
+            first.backend.is_some(),
+            matches!(first.client, Client::Soak(_)),
+        );
+        let dirs: Vec<PathBuf> = jobs.iter().map(|job| job.work.clone()).collect();
+        for dir in &dirs {
+            fs::create_dir(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        }
+        let started = jobs.into_iter().map(|job| self.start(Some(job), &cores));
+        let started: Vec<_> = started.collect();
+        let pids = Vec::from_iter(
+            started
+                .iter()
+                .map(|it| it.as_ref().ok().map(Pid::from_child)),
+        );
+        let (mut results, stacks) = match is_soak {
+            true => (finish(started), None),
+            false => sampling::during(&cores, &pids, has_backend, || finish(started)),
+        };
+        for (index, result) in results.iter_mut().enumerate() {
+            if let (Ok(measured), Some(stacks)) = (result, &stacks) {
+                let window = measured.load.as_ref().map(window_of);
+                measured.server.samples = window.map(|window| stacks.between(index, window));
+            }
+        }
+        mark_contention(results.iter_mut().flatten().collect(), &cores);
         // Leftovers are harmless: the next run has another directory.
-        let _ = fs::remove_dir_all(work);
-        measured
+        dirs.iter().for_each(|dir| _ = fs::remove_dir_all(dir));
+        Ok(results)
     }
 
-    fn send(&self, job: Option<Job>) -> Result<Measured> {
-        let cores = split_cores(&self.cores, job.as_ref().map_or(1, |p| p.server_cores));
-        let has_backend = job.as_ref().is_some_and(|job| job.backend.is_some());
-        let is_soak = (job.as_ref()).is_some_and(|it| matches!(it.client, Client::Soak(_)));
+    fn try_namespaces(&self) -> Result<Measured> {
+        finish(vec![self.start(None, &split_cores(&self.cores, 1))]).remove(0)
+    }
+
+    fn start(&self, job: Option<Job>, cores: &Cores) -> Result<Child> {
         let order = serde_json::to_string(&Order {
             cores: cores.clone(),
             job,
@@ -116,39 +146,67 @@ impl Testbed {
         })?;
         // In its own process group, the child survives a signal to the study's group and can clean
         // up.
-        let mut runner = (self.stage.command().process_group(0))
+        let mut child = (self.stage.command().process_group(0))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start the lab again")?;
-        let (mut pipe, mut output) = (runner.stdin.take(), String::new());
+        let mut pipe = child.stdin.take().expect("it is piped");
         // If the write fails, the child gives the reason in its answer.
-        let _ = pipe.as_mut().map(|pipe| writeln!(pipe, "{order}"));
-        {
-            let mut parent_pipe = parent_pipe();
-            parent_pipe.pipe = pipe.filter(|_| !parent_pipe.interrupted);
+        let _ = writeln!(pipe, "{order}");
+        let mut parent_pipe = parent_pipe();
+        if !parent_pipe.interrupted {
+            parent_pipe.pipes.push(pipe);
         }
-        let pid = Pid::from_child(&runner);
-        let mut read = || (runner.stdout.take()).map(|mut out| out.read_to_string(&mut output));
-        let (read, stacks) = match is_soak {
-            true => (read(), None),
-            false => sampling::during(&cores, pid, has_backend, read),
-        };
-        let status = runner.wait()?;
-        parent_pipe().pipe = None;
-        if !status.success() {
-            children::end_all_then(|| ());
-        }
-        read.transpose()?;
-        match serde_json::from_str::<Answer>(&output) {
-            Ok(Ok(mut measured)) => {
-                let window = measured.load.as_ref().map(window_of);
-                measured.server.samples = stacks.zip(window).map(|(it, window)| it.between(window));
-                Ok(measured)
+        Ok(child)
+    }
+}
+
+/// Releases the children from each barrier once all have reached it, and collects their answers.
+fn finish(mut children: Vec<Result<Child>>) -> Vec<Result<Measured>> {
+    let output = |child: &mut Result<Child>| {
+        let lines = BufReader::new(child.as_mut().ok()?.stdout.take()?).lines();
+        Some(lines)
+    };
+    let mut outputs: Vec<Option<Lines<BufReader<ChildStdout>>>> =
+        children.iter_mut().map(output).collect();
+    let mut answers = vec![String::new(); children.len()];
+    while outputs.iter().any(Option::is_some) {
+        for (output, answer) in outputs.iter_mut().zip(&mut answers) {
+            if let Some(lines) = output {
+                *answer = lines.next().and_then(Result::ok).unwrap_or_default();
+                output.take_if(|_| answer != AT_BARRIER);
             }
+        }
+        (parent_pipe().pipes.iter_mut()).for_each(|pipe| _ = writeln!(pipe));
+    }
+    let statuses = Vec::from_iter(children.into_iter().map(|child| anyhow::Ok(child?.wait()?)));
+    parent_pipe().pipes.clear();
+    if !statuses.iter().flatten().all(|status| status.success()) {
+        children::end_all_then(|| ());
+    }
+    let parse =
+        |(answer, status): (String, Result<_>)| match serde_json::from_str::<Answer>(&answer) {
+            Ok(Ok(measured)) => Ok(measured),
             Ok(Err((reason, true))) => Err(Crashed::from(reason)),
             Ok(Err((reason, false))) => Err(anyhow!(reason)),
-            Err(_) => bail!("the run ended without a result ({status})"),
+            Err(_) => bail!("the run ended without a result ({})", status?),
+        };
+    answers.into_iter().zip(statuses).map(parse).collect()
+}
+
+/// Marks runs as limited if together they filled the servers' cores or the loads', which no single
+/// load can notice.
+fn mark_contention(runs: Vec<&mut Measured>, cores: &Cores) {
+    const FULL: f64 = 0.9;
+    let loads = runs.iter().filter_map(|run| run.load.as_ref());
+    let loads: f64 = loads.map(|it| it.generator.cpu_s / it.duration_s).sum();
+    let servers: f64 = (runs.iter().map(|it| it.server.cpu_s / it.server.window_s)).sum();
+    let is_full = |busy: f64, cores: &[usize]| busy >= FULL * cores.len() as f64;
+    if runs.len() > 1 && (is_full(loads, &cores.client) || is_full(servers, &cores.server)) {
+        let message = "The contenders that ran together filled their cores. Lower `together`.";
+        for load in runs.into_iter().filter_map(|run| run.load.as_mut()) {
+            load.generator.warn(Limit::Cpu, message.into());
         }
     }
 }
@@ -164,7 +222,7 @@ fn cut_on_signals() -> Result<()> {
         thread::spawn(move || {
             for _ in signals.forever() {
                 let mut parent_pipe = parent_pipe();
-                (parent_pipe.pipe, parent_pipe.interrupted) = (None, true);
+                (parent_pipe.pipes, parent_pipe.interrupted) = (Vec::new(), true);
             }
         });
     }

@@ -14,10 +14,10 @@ use crate::probe::tree::{self, ProcessTree};
 
 const PERIOD: Duration = Duration::from_millis(100);
 
-/// Samples the server that `runner` starts, while `wait` runs.
+/// Samples the server that each of `runners` starts, while `wait` runs.
 pub fn during<T>(
     cores: &Cores,
-    runner: Pid,
+    runners: &[Option<Pid>],
     has_backend: bool,
     wait: impl FnOnce() -> T,
 ) -> (T, Option<Stacks>) {
@@ -25,15 +25,17 @@ pub fn during<T>(
     let watch = move || {
         children::pin_to(&cores.client).ok()?;
         let mut stacks = Stacks::on(cores.server.iter().copied())?;
-        let mut server: Option<ProcessTree> = None;
+        let mut servers: Vec<Option<ProcessTree>> = runners.iter().map(|_| None).collect();
         while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-            // The runner starts the back end, the server and the clients, each in its own group.
-            server =
-                server.or_else(|| tree::leader(runner, has_backend.into()).map(ProcessTree::of));
-            if let Some(server) = &mut server {
-                server.refresh();
-                stacks.sample(server.members());
+            for (server, runner) in servers.iter_mut().zip(runners) {
+                // A runner starts the back end, the server and the clients, each in its own group.
+                let find = || tree::leader((*runner)?, has_backend.into()).map(ProcessTree::of);
+                *server = server.take().or_else(find);
+                server.as_mut().map(ProcessTree::refresh);
             }
+            let members =
+                (servers.iter()).map(|it| it.as_ref().map_or(&[][..], ProcessTree::members));
+            stacks.sample(&members.collect::<Vec<_>>());
         }
         Some(stacks)
     };

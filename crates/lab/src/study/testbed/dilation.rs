@@ -1,0 +1,272 @@
+//! Dilation: makes a server behave as on a slower processor, so that one machine can overload it.
+//!
+//! After each slice of CPU time, a few requests long, the server is paused for as long as the slower
+//! processor would still have been busy. A pause is SIGSTOP and SIGCONT, and a slice is measured by
+//! the server's CPU clocks. So it reaches any program, whichever way that makes its system calls,
+//! and servers that share a core each keep their own speed.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle, sleep};
+use std::time::{Duration, Instant};
+
+use highwater_io::process::{cpu_time, schedule_as_batch, signal_thread, wake_promptly};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use crate::probe::tree::{self, ProcessTree};
+use crate::results::study::Dilation;
+use crate::stats::median;
+
+/// The shortest slice. Below it, the cost of a pause is too large a part of the slice.
+const MIN_SLICE_S: f64 = 100e-6;
+/// The shortest time from one slice to the next, which bounds the dilator's own CPU time.
+const MIN_PERIOD_S: f64 = 1e-3;
+/// Every thread wakes to stop and to continue, so a server with many gets a longer slice: this many
+/// times the cost of a pause.
+const SLICE_PER_PAUSE_COST: f64 = 4.0;
+/// The slices that a server may save up, to recover from a wait for its core.
+const MAX_SAVED_SLICES: f64 = 4.0;
+/// How far the measured share may be from the one asked for.
+const TOLERANCE: f64 = 0.05;
+
+/// Slows a server until it is finished or dropped, and always leaves the server running.
+pub struct Dilator {
+    done: Arc<AtomicBool>,
+    thread: Option<JoinHandle<(f64, Dilation)>>,
+}
+
+impl Dilator {
+    /// Call it while the server is idle, from a thread that is pinned to the server's `cores`.
+    pub fn start(root: Pid, share: f64, cores: u32) -> Self {
+        let done = Arc::new(AtomicBool::new(false));
+        let (ready, is_ready) = mpsc::channel::<()>();
+        let thread = thread::spawn({
+            let done = done.clone();
+            move || {
+                // If these are refused, slices get longer, and the result says so.
+                let _ = wake_promptly();
+                let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
+                let mut target = Target::of(root, cores);
+                let thread_cost_s = target.measure_pause() / target.threads.len().max(1) as f64;
+                drop(ready);
+                dilate(target, share, thread_cost_s, &done)
+            }
+        });
+        let _ = is_ready.recv();
+        let thread = Some(thread);
+        Self { done, thread }
+    }
+
+    /// Returns the share of its cores that the server had, used or not, and how it was slowed.
+    pub fn finish(mut self) -> Option<(f64, Dilation)> {
+        self.end()
+    }
+
+    fn end(&mut self) -> Option<(f64, Dilation)> {
+        self.done.store(true, Ordering::Relaxed);
+        self.thread.take()?.join().ok()
+    }
+}
+
+impl Drop for Dilator {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// A token bucket of CPU seconds, which fills at the server's share.
+#[derive(Default)]
+struct Bucket {
+    /// Negative after an overrun: a signal cannot interrupt a system call, and one call to
+    /// `io_uring_enter` may do many slices of work.
+    credit_s: f64,
+    earned_s: f64,
+    /// What spilled because the server could not run, and not because it had nothing to do.
+    denied_s: f64,
+    /// The sum of the charges, and of their squares.
+    charged: (f64, f64),
+}
+
+impl Bucket {
+    /// `overdue_s` is the part of `earned_s` that came while the server should have been running.
+    fn update(&mut self, earned_s: f64, overdue_s: f64, used_s: f64, capacity_s: f64) {
+        self.earned_s += earned_s;
+        self.credit_s += earned_s - used_s;
+        self.denied_s += (self.credit_s - capacity_s).min(overdue_s).max(0.0);
+        self.credit_s = self.credit_s.min(capacity_s);
+        self.charged = (self.charged.0 + used_s, self.charged.1 + used_s * used_s);
+    }
+
+    /// What the server had, used or not, over what it should have had.
+    fn accuracy(&self) -> f64 {
+        1.0 + ((-self.credit_s).max(0.0) - self.denied_s) / self.earned_s.max(f64::MIN_POSITIVE)
+    }
+}
+
+fn dilate(
+    mut target: Target,
+    share: f64,
+    thread_cost_s: f64,
+    done: &AtomicBool,
+) -> (f64, Dilation) {
+    let seconds = |seconds: f64| Duration::from_secs_f64(seconds.max(0.0));
+    let mut bucket = Bucket::default();
+    let (mut updated, mut pause_cost_s) = (Instant::now(), 0.0);
+    while !done.load(Ordering::Relaxed) {
+        pause_cost_s = thread_cost_s * target.threads.len() as f64;
+        let slice_s = (pause_cost_s * SLICE_PER_PAUSE_COST).max(share * MIN_PERIOD_S);
+        let slice_s = slice_s.max(MIN_SLICE_S);
+        let period = seconds(slice_s / share);
+
+        target.resume();
+        let run = seconds(bucket.credit_s.clamp(slice_s, 2.0 * slice_s) + pause_cost_s);
+        let mut used_s = 0.0;
+        // Continuing takes some CPU time, so a server that has used none still waits for its core.
+        while used_s == 0.0 && !done.load(Ordering::Relaxed) {
+            sleep(run);
+            used_s = target.used_s();
+        }
+        target.stop();
+
+        // The first wait keeps an idle server to one slice a period. Further ones pay off a debt.
+        let mut wait = period.saturating_sub(updated.elapsed());
+        let (mut planned, mut free_s) = (period, pause_cost_s);
+        loop {
+            sleep(wait);
+            let elapsed = std::mem::replace(&mut updated, Instant::now()).elapsed();
+            let [earned_s, overdue_s] =
+                [elapsed, elapsed.saturating_sub(planned)].map(|it| it.as_secs_f64() * share);
+            let charge_s = (used_s + target.used_s() - free_s).max(0.0);
+            bucket.update(earned_s, overdue_s, charge_s, MAX_SAVED_SLICES * slice_s);
+            if bucket.credit_s >= 0.0 || done.load(Ordering::Relaxed) {
+                break;
+            }
+            wait = seconds((slice_s / 2.0 - bucket.credit_s) / share).min(10 * period);
+            (planned, used_s, free_s) = (wait, 0.0, 0.0);
+        }
+        target.refresh();
+    }
+    target.resume();
+    // Lets the server reach its usual wait, which the signal to end is sure to interrupt.
+    sleep(Duration::from_millis(5));
+    let dilation = Dilation {
+        asked_share: share,
+        as_asked: (bucket.accuracy() - 1.0).abs() <= TOLERANCE,
+        slice_s: bucket.charged.1 / bucket.charged.0.max(f64::MIN_POSITIVE),
+        pause_cost_s,
+    };
+    (share * bucket.accuracy(), dilation)
+}
+
+/// The server's processes and their threads. Any of them may have ended, which is no error.
+struct Target {
+    tree: ProcessTree,
+    threads: Vec<(Pid, Pid)>,
+    /// How many cores they can use at once.
+    cores: u32,
+    /// Whether processes have come or gone. Only then is the time of reaped children read, which is
+    /// slow.
+    forks: bool,
+    cpu: Duration,
+}
+
+impl Target {
+    fn of(root: Pid, cores: u32) -> Self {
+        let mut target = Self {
+            tree: ProcessTree::of(root),
+            threads: Vec::new(),
+            cores,
+            forks: false,
+            cpu: Duration::ZERO,
+        };
+        target.list_threads();
+        // Otherwise a thread that is continued would take the core before the dilator has set its
+        // timer, and keep it for milliseconds. New threads inherit the policy.
+        for &(_, thread) in &target.threads {
+            let _ = schedule_as_batch(thread);
+        }
+        target.used_s();
+        target
+    }
+
+    /// The CPU seconds that one stop and continue costs the idle server.
+    fn measure_pause(&mut self) -> f64 {
+        const SAMPLES: usize = 25;
+        const SETTLE: Duration = Duration::from_micros(500);
+        let mut cost_of_run = |length| {
+            self.resume();
+            sleep(length);
+            self.stop();
+            sleep(2 * SETTLE);
+            self.used_s()
+        };
+        // What the server spends by itself doubles with the run, and cancels.
+        let costs = [(); SAMPLES].map(|()| 2.0 * cost_of_run(SETTLE) - cost_of_run(2 * SETTLE));
+        (median(&costs).unwrap_or_default()).clamp(0.0, SETTLE.as_secs_f64())
+    }
+
+    /// The CPU seconds on each core since the last call.
+    fn used_s(&mut self) -> f64 {
+        let own = |&pid| cpu_time(pid).ok();
+        let cpu = match self.forks {
+            true => self.tree.cpu_time(),
+            false => self.tree.members().iter().filter_map(own).sum(),
+        };
+        let used = cpu.saturating_sub(self.cpu);
+        // Reaped children count in whole ticks, so their sum can step back for a moment.
+        self.cpu = if self.forks { cpu.max(self.cpu) } else { cpu };
+        (used / self.cores).as_secs_f64()
+    }
+
+    fn refresh(&mut self) {
+        let before = self.tree.members().to_vec();
+        if self.tree.refresh() {
+            self.list_threads();
+            if !self.forks && self.tree.members() != before {
+                (self.forks, self.cpu) = (true, self.tree.cpu_time());
+            }
+        }
+    }
+
+    fn list_threads(&mut self) {
+        let of_process = |&pid| tree::threads(pid).into_iter().map(move |tid| (pid, tid));
+        self.threads = self.tree.members().iter().flat_map(of_process).collect();
+    }
+
+    /// A signal to a process goes to its first thread, and the others run on until that one gets
+    /// the core, so each thread gets its own. The group's covers processes newer than the list.
+    fn stop(&self) {
+        for &(process, thread) in &self.threads {
+            let _ = signal_thread(process, thread, Signal::STOP);
+        }
+        let _ = kill_process_group(self.tree.members()[0], Signal::STOP);
+    }
+
+    fn resume(&self) {
+        let _ = kill_process_group(self.tree.members()[0], Signal::CONT);
+        for process in self.tree.members() {
+            let _ = kill_process(*process, Signal::CONT);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_counts_as_given_unless_the_server_escaped_or_could_not_run() {
+        // What a server earns, how much of that is overdue, and what it uses, in each of 100 periods.
+        for (earned, overdue, used, accuracy) in [
+            (1.0, 0.0, 1.0, 1.0),
+            (1.0, 0.0, 0.0, 1.0),
+            (1.0, 0.0, 1.5, 1.5),
+            (2.0, 1.0, 1.0, 0.52),
+        ] {
+            let mut bucket = Bucket::default();
+            (0..100).for_each(|_| bucket.update(earned, overdue, used, 4.0));
+            assert!((bucket.accuracy() - accuracy).abs() < 1e-9, "{used}");
+        }
+    }
+}
