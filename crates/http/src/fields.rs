@@ -7,7 +7,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::syntax::is_name;
+use crate::syntax::{is_name, is_token, text_span};
 
 /// Fields whose presence is noted while the head is parsed, so that an absent one needs no search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,6 +153,13 @@ impl<'a> Fields<'a> {
         let part = move |span: &Range<u32>| &bytes[span.start as usize..span.end as usize];
         let spans = self.index.spans.iter();
         spans.map(move |[name, value]| (part(name), part(value)))
+    }
+
+    /// Whether every name is a token, and no value holds a control character.
+    #[inline]
+    pub(crate) fn are_well_formed(&self) -> bool {
+        self.iter()
+            .all(|(name, value)| is_token(name) && text_span(value) == value.len())
     }
 
     /// Appends the fields that `keep` accepts to an HTTP/1 head.

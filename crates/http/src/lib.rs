@@ -1,4 +1,4 @@
-//! HTTP as pure functions and state machines, by RFC 9110 and RFC 9112.
+//! HTTP as pure functions and state machines, by RFC 9110, RFC 9112 and RFC 9113.
 //!
 //! Nothing here does I/O or reads a clock. Every parser borrows from its input, gives the same
 //! result however that input was split, and refuses whatever two parsers could frame differently.
@@ -14,7 +14,7 @@ pub mod fastcgi;
 mod field_lines;
 mod fields;
 pub mod forwarded;
-pub mod frames;
+pub mod h2;
 mod head;
 pub mod hop;
 pub mod lenient_path;

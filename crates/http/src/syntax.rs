@@ -37,6 +37,11 @@ impl Class {
     }
 }
 
+#[inline]
+pub(crate) fn is_token(text: &[u8]) -> bool {
+    !text.is_empty() && TOKEN.span(text) == text.len()
+}
+
 /// Whether a field value may hold `byte`.
 pub(crate) fn is_text(byte: u8) -> bool {
     byte == b'\t' || !byte.is_ascii_control()

@@ -1,10 +1,11 @@
-//! HTTP/2: the `h2` crate with our settings. It needs tokio's I/O traits, but not its runtime.
+//! The lab's HTTP/2 client: the `h2` crate, which is independent of the server's engine.
+//! It needs tokio's I/O traits, but not its runtime.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::ClientStream;
@@ -16,11 +17,6 @@ const MAX_HEAD_BYTES: u32 = 64 << 10;
 const ASSUMED_STREAM_LIMIT: usize = 100;
 /// How much may be queued before a write waits for the kernel.
 const MAX_QUEUED_BYTES: usize = 64 << 10;
-
-/// What a server allows a client. The connection's window bounds the bodies that wait unread.
-const MAX_STREAMS: u32 = 100;
-const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-const CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
 
 /// Opens streams.
 pub type Requester = h2::client::SendRequest<Bytes>;
@@ -37,21 +33,6 @@ pub async fn connect(stream: ClientStream) -> Result<(Requester, ClientConnectio
         .max_header_list_size(MAX_HEAD_BYTES)
         .handshake(stream)
         .await
-}
-
-/// Begins HTTP/2 as a server.
-pub fn accept<T: AsyncRead + AsyncWrite + Unpin, B: Buf>(
-    io: T,
-    max_head_bytes: usize,
-) -> h2::server::Handshake<T, B> {
-    h2::server::Builder::new()
-        .max_concurrent_streams(MAX_STREAMS)
-        .initial_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_header_list_size(max_head_bytes.try_into().unwrap_or(u32::MAX))
-        // A browser that leaves a page cancels all of its requests, perhaps in the same packet.
-        .max_pending_accept_reset_streams(2 * MAX_STREAMS as usize)
-        .handshake(io)
 }
 
 impl AsyncRead for ClientStream {

@@ -6,7 +6,7 @@ use super::Version;
 use super::lines::{MAX_METHOD_BYTES, TARGET_TOO_LONG, TOO_MANY_FIELDS};
 use super::summary::Summary;
 use super::target::{MALFORMED, Target};
-use crate::syntax::{TOKEN, text_span, visible_span};
+use crate::syntax::{is_token, visible_span};
 use crate::{FieldIndex, Fields, Framing, Limits, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,8 +71,6 @@ impl<'a> Request<'a> {
         may_have_body: bool,
         limits: &Limits,
     ) -> Result<Self, Refusal> {
-        let is_token = |text: &[u8]| !text.is_empty() && TOKEN.span(text) == text.len();
-        let is_valid = |(name, value)| is_token(name) && text_span(value) == <[u8]>::len(value);
         if !is_token(method) || method.len() > MAX_METHOD_BYTES {
             return Err(Refusal::malformed("malformed method"));
         } else if target.len() > limits.target_bytes {
@@ -81,7 +79,7 @@ impl<'a> Request<'a> {
             return Err(MALFORMED);
         } else if fields.iter().len() > limits.fields {
             return Err(TOO_MANY_FIELDS);
-        } else if !fields.iter().all(is_valid) {
+        } else if !fields.are_well_formed() {
             return Err(Refusal::malformed("malformed field"));
         }
         let mut request = Self::interpret(method, target, version, fields, limits)?;

@@ -4,7 +4,7 @@ mod bodies;
 mod caching;
 mod codings;
 mod conditions;
-mod frames;
+mod h2;
 mod heads;
 mod lenient_paths;
 mod paths;

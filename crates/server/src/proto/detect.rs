@@ -1,6 +1,6 @@
 //! Chooses a connection's protocol, once: by ALPN if TLS negotiated one, or else by the first bytes.
 
-use highwater_http::frames::PREFACE;
+use highwater_http::h2::PREFACE;
 use highwater_transport::tls::Protocol;
 
 use super::socket::{Awaiting, ClientSocket, Ended};
@@ -22,8 +22,19 @@ pub async fn protocol(socket: &mut ClientSocket) -> Option<Protocol> {
             Err(Ended::Finished | Ended::TimedOut) => break,
         }
     }
-    Some(match socket.input.starts_with(PREFACE_START) {
-        true => Protocol::Http2,
-        false => Protocol::Http1,
+    Some(
+        match socket.input.starts_with(PREFACE_START) || is_wrong_preface(&socket.input) {
+            true => Protocol::Http2,
+            false => Protocol::Http1,
+        },
+    )
+}
+
+/// A first line of three words with no slash has neither a path nor an HTTP version, so HTTP/1
+/// cannot be meant. HTTP/2 ends the connection as RFC 9113 section 3.4 asks.
+#[inline]
+fn is_wrong_preface(input: &[u8]) -> bool {
+    memchr::memchr2(b'/', b'\n', input).is_some_and(|end| {
+        input[end] == b'\n' && memchr::memchr_iter(b' ', &input[..end]).count() == 2
     })
 }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use highwater_http::{FieldLines, Framing, Method, Request, Status, Version};
 use highwater_io::Outgoing;
-use http::HeaderValue;
 
 use crate::message::{Body, Response};
 
@@ -148,10 +147,9 @@ impl Encoder {
         }
     }
 
-    /// The date, as HTTP/2 needs it.
-    pub fn date_value(&self) -> HeaderValue {
-        let line = self.date.line();
-        HeaderValue::from_bytes(line["Date:".len()..].trim_ascii()).expect("a date is text")
+    #[inline]
+    pub fn date_line(&self) -> DateLine {
+        self.date.line()
     }
 }
 

@@ -24,7 +24,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use highwater_admission::Shedding;
-use highwater_http::{FieldIndex, FieldsBuf, Limits, Request, Status};
+use highwater_http::{FieldIndex, Limits, Request, Status};
 use highwater_io::Socket;
 use highwater_transport::tls::{self, Protocol};
 
@@ -54,9 +54,9 @@ pub struct Context {
     pub shedding: Cell<Shedding>,
     /// How many responses were ready in this turn. Their latency is recorded as the turn's length.
     pub ready_responses: Cell<u64>,
-    /// Scratch space for the request that is being parsed: by HTTP/1, and by HTTP/2.
+    /// Scratch space for the HTTP/1 request that is being parsed.
     field_index: RefCell<FieldIndex>,
-    fields: RefCell<FieldsBuf>,
+    h2: h2::WorkerState,
     pub state: Arc<ServerState>,
     limits: Cell<Limits>,
     timeouts: Cell<Timeouts>,
@@ -73,6 +73,7 @@ impl Context {
         shared: Arc<service::Shared>,
         files: Files,
         access_log: Option<AccessLog>,
+        descriptor_slots: usize,
         counters: Counters,
     ) -> Self {
         let files = Rc::new(files);
@@ -81,13 +82,13 @@ impl Context {
             handshakes: HandshakeLimiter::new(config.dispatch.admission),
             state: Arc::clone(&shared.state),
             service: RefCell::new(Rc::new(Service::new(shared, Rc::clone(&files), counters))),
-            connections: ConnectionTable::new(counters),
+            connections: ConnectionTable::new(descriptor_slots, counters),
             files,
             counters,
             shedding: Cell::default(),
             ready_responses: Cell::new(0),
             field_index: RefCell::default(),
-            fields: RefCell::default(),
+            h2: h2::WorkerState::default(),
             limits: config.limits.into(),
             timeouts: config.timeouts.into(),
             per_client: config.dispatch.max_connections_per_client.into(),

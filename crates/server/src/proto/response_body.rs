@@ -92,6 +92,11 @@ impl ResponseStream {
         })
     }
 
+    /// Whether it has given all that it declared. Looking ahead any earlier would hold more content.
+    pub fn may_be_at_end(&self) -> bool {
+        self.stream.len == Some(self.given)
+    }
+
     fn is_short(&self) -> bool {
         self.stream.len.is_some_and(|len| self.given < len)
     }

@@ -60,6 +60,8 @@ pub struct ClientSocket {
     /// When the present wait began.
     since: Instant,
     slot: Slot,
+    /// Whether `TCP_NOTSENT_LOWAT` stays at its lowest.
+    keeps_unsent_short: bool,
 }
 
 /// What a blocked send had delivered when it was last looked at.
@@ -80,6 +82,7 @@ impl ClientSocket {
             input: Buffer::default(),
             since: now(),
             slot,
+            keeps_unsent_short: false,
         }
     }
 
@@ -111,9 +114,22 @@ impl ClientSocket {
         self.stream.start_send(outgoing);
     }
 
+    /// Has the kernel hold little that it has not sent, for a protocol that reorders its output.
+    pub fn keep_unsent_short(&mut self) {
+        if !std::mem::replace(&mut self.keeps_unsent_short, true) {
+            let _ = tcp::limit_unsent(self.stream.as_fd(), MIN_UNSENT_BYTES as u32);
+        }
+    }
+
+    /// Says that more input is coming than one ordinary receive takes.
+    pub fn expect_bulk(&self) {
+        self.stream.expect_bulk();
+    }
+
     #[cold]
     fn limit_unsent(&self) {
         let limit = match self.bytes_sent() {
+            _ if self.keeps_unsent_short => return,
             UNLIMITED_AFTER_BYTES.. => 0,
             sent => MIN_UNSENT_BYTES.max(sent / 2),
         };

@@ -45,10 +45,19 @@ struct Entry {
 #[derive(Clone, Copy)]
 pub struct Slot(u32);
 
+/// Lets an HTTP/2 stream hold as many descriptors as a connection may.
+pub struct StreamPermit {
+    _count: Rc<()>,
+}
+
 pub struct ConnectionTable {
     entries: RefCell<Vec<Entry>>,
     free: RefCell<Vec<Slot>>,
     open: Cell<usize>,
+    /// How many connections the worker's descriptors are enough for.
+    descriptor_slots: usize,
+    /// Cloned by each [`StreamPermit`].
+    streams: Rc<()>,
     memory_trim: Rc<MemoryTrim>,
     counters: Counters,
     next_search: Cell<Option<Instant>>,
@@ -56,11 +65,13 @@ pub struct ConnectionTable {
 }
 
 impl ConnectionTable {
-    pub fn new(counters: Counters) -> Self {
+    pub fn new(descriptor_slots: usize, counters: Counters) -> Self {
         Self {
             entries: RefCell::default(),
             free: RefCell::default(),
             open: Cell::new(0),
+            descriptor_slots,
+            streams: Rc::default(),
             memory_trim: Rc::default(),
             counters,
             next_search: Cell::new(None),
@@ -70,6 +81,19 @@ impl ConnectionTable {
 
     pub fn open(&self) -> usize {
         self.open.get()
+    }
+
+    /// How many more connections there are descriptors for.
+    pub fn descriptor_room(&self) -> usize {
+        let streams = Rc::strong_count(&self.streams) - 1;
+        self.descriptor_slots.saturating_sub(self.open() + streams)
+    }
+
+    /// Streams leave a quarter of the descriptors to new connections.
+    pub fn stream_permit(&self) -> Option<StreamPermit> {
+        (self.descriptor_room() > self.descriptor_slots / 4).then(|| StreamPermit {
+            _count: Rc::clone(&self.streams),
+        })
     }
 
     pub fn enter(&self) -> Slot {

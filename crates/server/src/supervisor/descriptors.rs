@@ -96,16 +96,16 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     let cached_files = each.div_ceil(16);
     let for_requests = config.sites.handlers().map(|handler| for_request(handler));
     let for_connection = 1 + for_requests.max().unwrap_or(0);
+    let descriptor_slots = (each - 2 * cached_files).div_ceil(for_connection);
     let connections = match dispatch.model {
-        Model::Event | Model::ThreadPool => {
-            most.min(workers * (each - 2 * cached_files).div_ceil(for_connection))
-        }
+        Model::Event | Model::ThreadPool => most.min(workers * descriptor_slots),
         _ => workers,
     };
     Ok(Shares {
         workers,
         connections,
         cached_files,
+        descriptor_slots,
     })
 }
 

@@ -151,6 +151,13 @@ impl Acceptor {
         self.queues.clear();
     }
 
+    /// How many more connections the worker can take.
+    fn room(&self) -> usize {
+        let connections = &self.context.connections;
+        let allowed = self.max_connections.saturating_sub(connections.open());
+        allowed.min(connections.descriptor_room())
+    }
+
     fn has_waiting(&self) -> bool {
         self.queues.iter().any(|queue| queue.listener.is_ready())
     }
@@ -198,10 +205,7 @@ impl Acceptor {
         // Without a limit it accepts until that fails, as the classic servers did.
         let mut left = limit.and_then(|_| queue.len());
         let limit = limit.unwrap_or(usize::MAX);
-        let room = (limit - phase.served).min(
-            self.max_connections
-                .saturating_sub(self.context.connections.open()),
-        );
+        let room = (limit - phase.served).min(self.room());
         let is_tls = queue.options.tls;
         let leaves_some = left.is_some_and(|left| left > room || is_tls);
         // The queue is in order of arrival, so ages are read only until one is fresh.
@@ -215,7 +219,7 @@ impl Acceptor {
                 || (is_tls && self.context.handshakes.is_exhausted())
             {
                 break Ok(());
-            } else if self.context.connections.open() >= self.max_connections {
+            } else if self.room() == 0 {
                 break Err(Shortage::Connections);
             }
             let (fd, peer) = match queue.listener.accept(true) {

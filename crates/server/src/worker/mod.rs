@@ -64,6 +64,7 @@ impl Worker {
             Arc::clone(&shared.service),
             Files::new(Arc::clone(&shared.files), shared.counters(index)),
             shared.access_log.clone().map(AccessLog::new),
+            shared.shares.descriptor_slots,
             shared.counters(index),
         ));
         let settings = Settings {

@@ -22,6 +22,8 @@ pub struct Shares {
     pub connections: usize,
     /// For each worker.
     pub cached_files: usize,
+    /// For each worker: how many connections or HTTP/2 streams its descriptors are enough for.
+    pub descriptor_slots: usize,
 }
 
 impl Shares {

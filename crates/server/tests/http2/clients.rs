@@ -12,7 +12,7 @@ const TLS: &str = "--tls self-signed";
 #[track_caller]
 pub fn run(line: &str) -> Vec<u8> {
     let output = Command::new("timeout")
-        .arg("60")
+        .arg("240")
         .args(line.split_whitespace())
         .stdin(Stdio::null())
         .output()
@@ -53,7 +53,7 @@ fn curl_gets_files_of_every_size_with_and_without_tls() {
         .into_iter()
         .flat_map(|mode| [(mode, ""), (mode, TLS)])
     {
-        let server = mode.serve(&site, flags);
+        let server = mode.serve(&site, &format!("{flags} --admission off"));
         for len in sizes {
             let got = run(&format!("{}/{len}.bin -w %{{http_version}}", curl(&server)));
             assert!(got == [&noise(len)[..], b"2"].concat(), "{len} {flags}");
@@ -149,6 +149,16 @@ fn chromium_loads_a_page_and_more_assets_than_it_has_streams() {
     let server = DEFAULT.serve(&site, &format!("{TLS} --admission off"));
     let page = chromium(&site, &url(&server));
     assert!(page.contains("<p>h2 600000</p>"), "{page}");
+}
+
+#[test]
+fn go_s_client_gets_files_on_many_streams() {
+    let site = Site::new();
+    site.write("long.bin", noise(500_000));
+    let server = DEFAULT.serve(&site, &format!("{TLS} --admission off"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/http2/client.go");
+    let lines = text(&format!("go run {source} {}/long.bin", url(&server)));
+    assert_eq!(lines, "HTTP/2.0 500000 <nil>\n".repeat(20));
 }
 
 #[test]

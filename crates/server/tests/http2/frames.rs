@@ -62,25 +62,35 @@ pub fn get(stream: u32, path: &str) -> Vec<u8> {
     head(stream, END_HEADERS | END_STREAM, "GET", path, &[])
 }
 
+/// Each stream's window starts at `window`, and the connection's is wide open.
+pub fn preface(window: u32) -> Vec<u8> {
+    [
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(),
+        initial_window(window),
+        frame(WINDOW_UPDATE, 0, 0, &(WIDEST - 65_535).to_be_bytes()),
+    ]
+    .concat()
+}
+
+pub fn initial_window(window: u32) -> Vec<u8> {
+    frame(
+        SETTINGS,
+        0,
+        0,
+        &[&[0, 4][..], &window.to_be_bytes()].concat(),
+    )
+}
+
 pub struct Peer(TcpStream);
 
 impl Peer {
-    /// Each stream's window starts at `window`, and the connection's is wide open.
     pub fn connect(server: &Server, window: u32) -> Self {
         let stream = TcpStream::connect(server.address()).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
         let mut peer = Self(stream);
-        let setting = [&[0, 4][..], &window.to_be_bytes()].concat();
-        peer.send(
-            &[
-                b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(),
-                frame(SETTINGS, 0, 0, &setting),
-                frame(WINDOW_UPDATE, 0, 0, &(WIDEST - 65_535).to_be_bytes()),
-            ]
-            .concat(),
-        );
+        peer.send(&preface(window));
         peer
     }
 

@@ -4,11 +4,19 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+#[path = "../tls/client.rs"]
+#[allow(dead_code)]
+mod tls_client;
+
 mod clients;
+mod conformance;
 mod floods;
 mod frames;
 mod lifetime;
+mod priorities;
+mod resources;
 mod streams;
+mod websockets;
 
 use harness::Mode;
 

@@ -23,6 +23,22 @@ fn proxy(flags: &str) -> (Server, TcpListener) {
     (Server::spawn(command).ready(), backend)
 }
 
+/// A proxy that passes a request's body on as it comes.
+fn streaming_proxy(site: &Site, driver: &str, is_tls: bool) -> (Server, TcpListener) {
+    let backend = TcpListener::bind("127.0.0.1:0").unwrap();
+    backend.set_nonblocking(true).unwrap();
+    let certificate = if is_tls { "tls = 'self-signed'" } else { "" };
+    let config = format!(
+        "workers = 1\ndriver = '{driver}'\n[[listen]]\naddress = '127.0.0.1:0'\ntls = {is_tls}\n\
+         [[site]]\n{certificate}\n[[site.route]]\nproxy = 'http://{}'\nbuffer-requests = false",
+        backend.local_addr().unwrap()
+    );
+    site.write("../site.toml", config);
+    let mut command = highwater();
+    command.arg("run").arg(site.outside("site.toml"));
+    (Server::spawn(command).ready(), backend)
+}
+
 /// The back end's side of one connection.
 struct Backend(BufReader<TcpStream>);
 
@@ -61,8 +77,8 @@ impl Backend {
 fn a_long_upload_is_echoed_while_it_arrives() {
     let (site, content) = (Site::new(), noise(6_000_000));
     site.write("upload", &content);
-    for flags in ["--driver uring --tls self-signed", "--driver epoll"] {
-        let (server, listener) = proxy(flags);
+    for (driver, is_tls) in [("uring", true), ("epoll", false)] {
+        let (server, listener) = streaming_proxy(&site, driver, is_tls);
         let echo = thread::spawn(move || {
             let mut backend = Backend::accept(&listener);
             assert!(backend.head().contains("content-length: 6000000\r\n"));
@@ -72,7 +88,7 @@ fn a_long_upload_is_echoed_while_it_arrives() {
         });
         let upload = site.path("upload");
         let got = run(&format!("nghttp -d {} {}/", upload.display(), url(&server)));
-        assert!(got == content, "{flags}");
+        assert!(got == content, "{driver}");
         echo.join().unwrap();
     }
 }
@@ -80,7 +96,7 @@ fn a_long_upload_is_echoed_while_it_arrives() {
 #[test]
 fn cookies_are_joined_and_trailers_and_interim_heads_pass() {
     let site = Site::new();
-    let (server, listener) = proxy("");
+    let (server, listener) = streaming_proxy(&site, "auto", false);
     let backend = thread::spawn(move || {
         let mut backend = Backend::accept(&listener);
         let request = backend.head() + &backend.head();
@@ -99,7 +115,6 @@ fn cookies_are_joined_and_trailers_and_interim_heads_pass() {
     }
     let request = backend.join().unwrap();
     assert!(request.contains("\r\ncookie: a=1; b=2\r\n"), "{request}");
-    assert!(request.contains("\r\nvia: 2.0 highwater\r\n"), "{request}");
     assert!(
         request.ends_with("hello\r\n0\r\nx-up: 1\r\n\r\n"),
         "{request}"

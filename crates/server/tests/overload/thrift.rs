@@ -1,6 +1,5 @@
 //! What a server does not spend: memory on a hit or an idle connection, and processor time at rest.
 
-use std::process::Command;
 use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
@@ -20,22 +19,8 @@ on_both_drivers![
 fn a_cache_hit_allocates_nothing(mode: &'static str) {
     let site = Site::new();
     site.write("page", noise(6000));
-    let (source, counter) = (site.outside("counter.c"), site.outside("counter.so"));
-    std::fs::write(&source, include_str!("count_allocations.c")).unwrap();
-    let mut compiler = Command::new("cc");
-    compiler.args(["-shared", "-fPIC", "-o"]);
-    assert!(
-        compiler
-            .args([&counter, &source])
-            .status()
-            .unwrap()
-            .success()
-    );
-    let mut command = Mode(mode).command(&site.root(), "--admission off");
-    command.env("LD_PRELOAD", counter);
-    let server = Server::spawn(command).ready();
+    let server = counting_allocations(&site, Mode(mode).command(&site.root(), "--admission off"));
     let allocations = || server.stdout().len();
-    assert!(allocations() > 0, "the counter is not at work");
 
     let mut client = server.connect();
     // The cache looks at the disk again as time passes, so time stops once the files are cached.

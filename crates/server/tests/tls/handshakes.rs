@@ -208,5 +208,11 @@ fn the_protocol_is_the_one_that_alpn_chose() {
         let mut start = [0; 5];
         let _ = stream.read_exact(&mut start);
         assert_eq!(&start == b"HTTP/", is_answered_in_http1, "{offered:?}");
+        if offered == Some("h2") {
+            let mut rest = Vec::new();
+            stream.read_to_end(&mut rest).unwrap();
+            let goaway_protocol_error = b"\x07\0\0\0\0\0\0\0\0\0\0\0\0\x01";
+            assert!(rest.ends_with(goaway_protocol_error), "{rest:?}");
+        }
     }
 }

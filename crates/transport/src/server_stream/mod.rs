@@ -113,6 +113,10 @@ impl ServerStream {
         self.socket.bytes_unsent() + self.unsealed()
     }
 
+    pub fn expect_bulk(&self) {
+        self.socket.expect_bulk();
+    }
+
     pub fn has_input(&self) -> bool {
         self.socket.has_input() || self.tls_is(|tls| tls.opener.has_input())
     }

@@ -1,269 +1,198 @@
-//! HTTP/2 on one connection, by the `h2` crate.
+//! HTTP/2 on one connection. `highwater_http::h2` is the protocol, and this task does its I/O.
 //!
-//! The crate reads and writes memory only, and this task moves that memory to and from the socket. So
-//! all the responses of a turn leave as one send. A request that can be answered at once is, and
-//! any other gets a task of its own.
+//! A response that is ready needs no task, and all the frames of a turn leave as one send. A request
+//! that has to wait gets a `stream_task`.
 
-mod guard;
-mod heads;
-mod inlet;
-mod line;
-mod outflow;
-mod patience;
-mod pipe;
-mod shared;
+mod batch_size;
+mod requests;
+mod response_head;
 mod stream_task;
+mod streams;
+mod timeouts;
+mod upload;
 
-use std::cell::OnceCell;
-use std::convert::Infallible;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{self, Poll, Waker, ready};
+use std::task::{self, Poll, ready};
 
-use h2::server::SendResponse;
-use h2::{Reason, RecvStream};
-use highwater_http::Request;
-use highwater_io::task::BULK_BYTES;
-use highwater_io::{Outgoing, now};
-use highwater_transport::http2;
+use highwater_http::h2::{ErrorCode, Scratch, StreamId};
 
-use super::exchange::Exchange;
-use super::socket::{ClientSocket, Ended};
-use super::table::State;
-use crate::message::{Body, Response, Trace};
-use crate::service::Outcome;
+use super::socket::{ClientSocket, Ended, Sending};
 use crate::telemetry::counters::Counter;
-use line::{End, Line};
-use patience::{Patience, Verdict};
-use pipe::{Chunk, Pipe};
-use shared::Shared;
-use stream_task::StreamTask;
+use batch_size::BatchSize;
+use response_head::HeadCache;
+use streams::Streams;
+use timeouts::{Expiry, Timeouts};
 
-/// The most requests that one connection begins in a turn.
-const STREAMS_A_TURN: usize = 32;
-
-type Connection = h2::server::Connection<Pipe, Chunk>;
-
-pub async fn serve(socket: &mut ClientSocket) {
-    let Ok(last_bytes) = run(socket).await else {
-        return;
-    };
-    if let Some(mut last_bytes) = last_bytes {
-        last_bytes.mark_last();
-        socket.start_send(last_bytes);
-    }
-    if socket.flush().await.is_ok() {
-        socket.linger().await;
-    }
+/// What the HTTP/2 connections of one worker share.
+#[derive(Default)]
+pub struct WorkerState {
+    scratch: RefCell<Scratch>,
+    heads: RefCell<HeadCache>,
+    /// Response content that streams have fetched and not yet sent.
+    fetched_bytes: Cell<usize>,
+    /// What the windows of uploads have been widened by.
+    upload_window_bytes: Cell<u32>,
 }
 
-/// Unless the connection is broken, this leaves no send under way, and returns the last bytes.
-async fn run(socket: &mut ClientSocket) -> Result<Option<Outgoing>, Ended> {
-    let context = Rc::clone(&socket.context);
-    context.counters.add(Counter::Http2Connections, 1);
-    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let shared = Rc::new(Shared::new(context, waker));
-    let mut line = Line::new(socket, Rc::clone(&shared));
-    let connection = greet(&mut line, &shared).await?;
-    let mut session = Session {
-        connection,
-        line,
-        shared,
-        patience: Patience::new(),
-        addresses: OnceCell::new(),
-        has_backlog: false,
-    };
-    let Err(end) = poll_fn(|cx| session.turn(cx)).await;
-    session.end(end).await
-}
-
-async fn greet(line: &mut Line<'_>, shared: &Rc<Shared>) -> Result<Connection, Ended> {
-    let (context, since) = (&shared.context, now());
-    let mut handshake = http2::accept(Pipe(Rc::clone(shared)), context.limits.get().head_bytes);
-    poll_fn(|cx| {
-        loop {
-            let has_input = line.receive(cx).map_err(|_| Ended::Broken)?;
-            if let Poll::Ready(result) = Pin::new(&mut handshake).poll(cx) {
-                return Poll::Ready(result.map_err(|_| Ended::Broken));
-            }
-            if !has_input {
-                let limit = context.timeouts.get().head;
-                return line
-                    .socket
-                    .poll_timeout(State::Stalled, since, limit)
-                    .map(Err);
-            }
-        }
-    })
-    .await
+/// Why a connection ends.
+#[derive(Clone, Copy)]
+enum End {
+    /// Either side has finished, and what is written should still arrive.
+    Done,
+    /// The client has broken a rule.
+    Error(ErrorCode),
+    /// It has timed out, or is evicted.
+    Dismissed,
+    Broken,
 }
 
 struct Session<'a> {
-    connection: Connection,
-    line: Line<'a>,
-    shared: Rc<Shared>,
-    patience: Patience,
+    socket: &'a mut ClientSocket,
+    streams: Rc<Streams>,
+    sending: Sending,
+    batch_size: BatchSize,
+    timeouts: Timeouts,
+    /// Whether the input holds no whole frame.
+    needs_input: bool,
+    last_request: StreamId,
     addresses: OnceCell<Option<(SocketAddr, SocketAddr)>>,
-    /// Whether `h2` may hold requests that the last turn had no share for.
-    has_backlog: bool,
+}
+
+pub async fn serve(socket: &mut ClientSocket) {
+    socket.context.counters.add(Counter::Http2Connections, 1);
+    // The TLS handshake's last send may still be under way.
+    if socket.flush().await.is_err() {
+        return;
+    }
+    let mut session = Session {
+        streams: Rc::new(Streams::new(&socket.context)),
+        sending: Sending::default(),
+        batch_size: BatchSize::default(),
+        timeouts: Timeouts::new(),
+        needs_input: socket.input.is_empty(),
+        last_request: 0,
+        addresses: OnceCell::new(),
+        socket,
+    };
+    let end = poll_fn(|cx| session.turn(cx).map(|Err(end)| end)).await;
+    Box::pin(session.end(end)).await;
 }
 
 impl Session<'_> {
-    fn turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Infallible, End>> {
-        if !self.has_backlog {
-            self.line.receive(cx)?;
+    fn turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<std::convert::Infallible, End>> {
+        if self.needs_input && self.socket.poll_input(cx)?.is_ready() {
+            self.needs_input = false;
         }
-        if self.line.socket.should_close() {
-            self.go_away();
+        if self.socket.should_close() {
+            self.streams.go_away();
         }
-        self.take_requests(cx)?;
-        self.line.send_and_listen(cx)?;
-        let has_streams = self.connection.has_streams();
-        match ready!(self.patience.poll(&self.line, &self.shared, has_streams)) {
-            Verdict::GoAway => self.go_away(),
-            Verdict::Extend => {}
-            Verdict::End(end) => return Poll::Ready(Err(end)),
+        if !self.needs_input && !self.streams.is_backed_up() {
+            self.take_frames()?;
+        }
+        if self.streams.is_finished() {
+            return Poll::Ready(Err(End::Done));
+        }
+        if self.send(cx)? | self.listen(cx)? {
+            cx.waker().wake_by_ref();
+        }
+        match ready!(self.timeouts.poll(self.socket, &self.streams)) {
+            Expiry::GoAway => self.streams.go_away(),
+            Expiry::Continue => {}
+            Expiry::End(end) => return Poll::Ready(Err(end)),
         }
         cx.waker().wake_by_ref();
         Poll::Pending
     }
 
-    /// Streams that are open, or on their way, are still served (RFC 9113 section 6.8).
-    fn go_away(&mut self) {
-        if self.patience.begin_leaving() {
-            self.connection.graceful_shutdown();
+    /// Sends one batch, once the last has gone. Returns whether another can follow at once.
+    fn send(&mut self, cx: &mut task::Context<'_>) -> Result<bool, End> {
+        if self.streams.has_output() && self.poll_sent(cx)?.is_ready() {
+            let (batch, is_full) = self.streams.take_batch(self.batch_size.bytes());
+            if is_full {
+                self.socket.keep_unsent_short();
+            }
+            self.batch_size.on_send(is_full);
+            self.socket.begin_send(&mut self.sending, batch);
         }
+        // A short send that nothing waits for is completed by `listen`, without a wake-up.
+        let has_output = self.streams.has_output();
+        let must_complete = has_output || self.socket.is_send_blocked() || !self.needs_input;
+        Ok(must_complete && self.poll_sent(cx)?.is_ready() && has_output)
     }
 
-    fn take_requests(&mut self, cx: &mut task::Context<'_>) -> Result<(), End> {
-        let context = Rc::clone(&self.shared.context);
-        for taken in 0.. {
-            // When turns are this long, waiting for another is worse than being told at once.
-            let has_room = taken < STREAMS_A_TURN;
-            self.has_backlog = !has_room && !context.shedding.get().closed;
-            if self.has_backlog {
-                cx.waker().wake_by_ref();
-                break;
-            }
-            // `h2` wakes its poller for every response, which only another task's needs.
-            let waker = match self.shared.has_other_tasks() {
-                true => cx.waker(),
-                false => Waker::noop(),
-            };
-            let (request, mut respond) =
-                match (self.connection).poll_accept(&mut task::Context::from_waker(waker)) {
-                    Poll::Ready(Some(Ok(accepted))) => accepted,
-                    Poll::Ready(Some(Err(error))) => return Err(End::of(&error)),
-                    Poll::Ready(None) => return Err(End::Done),
-                    Poll::Pending => break,
-                };
-            self.patience.on_request();
-            if has_room {
-                self.answer(request, respond);
-            } else {
-                context.counters.add(Counter::RefusedWaitedTooLong, 1);
-                respond.send_reset(Reason::REFUSED_STREAM);
-            }
+    fn poll_sent(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Ended>> {
+        let sent = self.socket.poll_sent(&mut self.sending, cx);
+        match sent {
+            Poll::Ready(_) => self.batch_size.on_sent(),
+            Poll::Pending if self.socket.is_send_blocked() => self.batch_size.on_blocked(),
+            Poll::Pending => {}
         }
-        Ok(())
+        sent
     }
 
-    fn answer(&mut self, request: http::Request<RecvStream>, respond: SendResponse<Chunk>) {
-        let (context, peer) = (&self.shared.context, &self.line.socket.peer);
-        let (parts, body) = request.into_parts();
-        let mut body = Some(body).filter(|body| !body.is_end_stream());
-        let mut fields = context.fields.borrow_mut();
-        let request = heads::request(&parts, body.is_some(), &mut fields, &context.limits.get());
-        let has_body = request.as_ref().is_ok_and(Request::has_body);
-        if let Some(unwanted) = body.take_if(|_| !has_body) {
-            inlet::discard(unwanted, &self.shared);
+    /// Has the task woken by input. Returns whether there is input to work on already.
+    fn listen(&mut self, cx: &mut task::Context<'_>) -> Result<bool, End> {
+        if !self.needs_input {
+            return Ok(!self.streams.is_backed_up());
         }
-        let (mut trace, is_head) = (Trace::default(), parts.method == http::Method::HEAD);
-        let request = match request {
-            Ok(request) => request,
-            Err(refusal) => {
-                let mut response = Response::refusal(refusal);
-                context.record(
-                    peer.address,
-                    None,
-                    response.status,
-                    response.body.len(),
-                    &trace,
-                );
-                return self.send_at_once(&mut response, !is_head, respond);
-            }
+        let was_blocked = self.socket.is_send_blocked();
+        let received = match was_blocked || self.streams.has_output() {
+            true => self.socket.poll_input(cx),
+            false => self.socket.poll_reply(cx),
         };
-        let origin = peer.origin(&request, context);
-        let outcome = context.service.borrow().call(&request, origin, &mut trace);
-        match outcome {
-            Outcome::Ready(mut response) if !has_body && is_quick(&response) => {
-                let is_sent = !is_head && response.status.has_body();
-                let len = if is_sent { response.body.len() } else { 0 };
-                context.record(origin.client, Some(&request), response.status, len, &trace);
-                self.send_at_once(&mut response, is_sent, respond);
-            }
-            outcome => {
-                let addresses = *self.addresses.get_or_init(|| self.line.socket.addresses());
-                let exchange = Exchange::new(&request, origin, trace, context);
-                let task = StreamTask::new(&self.shared, respond, exchange, addresses);
-                drop(fields);
-                highwater_io::spawn_now(async move { task.run(outcome, body).await });
-            }
-        }
+        self.needs_input = received?.is_pending();
+        // A send that has only now blocked needs its timeout.
+        Ok(!self.needs_input || (!was_blocked && self.socket.is_send_blocked()))
     }
 
-    fn send_at_once(
-        &self,
-        response: &mut Response,
-        is_sent: bool,
-        mut respond: SendResponse<Chunk>,
-    ) {
-        let context = &self.shared.context;
-        context.ready_responses.update(|count| count + 1);
-        self.shared.count_message();
-        let head = heads::response(response, Some(response.body.len()), &context.encoder);
-        let content = match std::mem::replace(&mut response.body, Body::Empty) {
-            Body::Bytes(bytes) | Body::Refusal(bytes) if is_sent && !bytes.is_empty() => {
-                Some(bytes)
-            }
-            _ => None,
+    async fn end(&mut self, end: End) -> Option<()> {
+        let code = match end {
+            End::Broken => return None,
+            End::Done => None,
+            End::Error(code) => Some(code),
+            End::Dismissed => Some(ErrorCode::NO_ERROR),
         };
-        // These fail only on a stream that the client has reset.
-        if let (Ok(mut stream), Some(bytes)) =
-            (respond.send_response(head, content.is_none()), content)
-        {
-            let _ = stream.send_data(Chunk::new(bytes, &self.shared, None), true);
+        let mut last_frames = self.streams.close(code);
+        let is_flood = code == Some(ErrorCode::ENHANCE_YOUR_CALM);
+        if is_flood {
+            self.socket.context.counters.add(Counter::Http2Floods, 1);
         }
-    }
-
-    async fn end(mut self, end: End) -> Result<Option<Outgoing>, Ended> {
-        let counters = &self.shared.context.counters;
-        match end {
-            End::Done => {
-                drop(self.connection);
-                self.line.socket.flush().await?;
-                return Ok(self.shared.output.take());
+        if is_flood || matches!(end, End::Dismissed) {
+            // The client is told why, if that takes no waiting.
+            let cx = &mut task::Context::from_waker(task::Waker::noop());
+            match self.poll_sent(cx) {
+                Poll::Ready(Ok(())) => self.socket.start_send(last_frames),
+                _ if self.socket.is_send_blocked() => self.socket.abort(),
+                _ => {}
             }
-            End::Broken => return Err(Ended::Broken),
-            End::Flooded => {
-                counters.add(Counter::Http2Floods, 1);
-                self.connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
-            }
-            End::Dismissed => self.connection.abrupt_shutdown(Reason::NO_ERROR),
+            return None;
         }
-        // The client is told why, if that takes no waiting.
-        self.shared.input.take();
-        let _ = (self.connection).poll_closed(&mut task::Context::from_waker(Waker::noop()));
-        self.line.send_last_words();
-        Err(Ended::Broken)
+        self.socket.flush().await.ok()?;
+        if !last_frames.is_empty() {
+            last_frames.mark_last();
+            self.socket.start_send(last_frames);
+            self.socket.flush().await.ok()?;
+        }
+        self.socket.linger().await;
+        Some(())
     }
 }
 
-fn is_quick(response: &Response) -> bool {
-    matches!(
-        response.body,
-        Body::Empty | Body::Bytes(_) | Body::Refusal(_)
-    ) && response.body.len() <= BULK_BYTES
+/// The streams' tasks end when they see that their streams are gone.
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.streams.close(None);
+    }
+}
+
+impl From<Ended> for End {
+    fn from(ended: Ended) -> Self {
+        match ended {
+            Ended::Finished => Self::Done,
+            Ended::TimedOut | Ended::Broken => Self::Broken,
+        }
+    }
 }

@@ -1,107 +1,291 @@
-//! One stream that takes waiting, as a task of its own. It ends, and drops its handler's future or
-//! stream, as soon as the stream is reset or the connection is gone.
+//! One stream that takes waiting, as a task of its own. It fetches one piece of content ahead of
+//! the client. It ends, and drops its handler's future or stream, as soon as the stream is reset or
+//! the connection is gone.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
-use h2::RecvStream;
-use h2::server::SendResponse;
-use highwater_http::Status;
+use highwater_http::h2::{ErrorCode, StreamId, hpack};
+use highwater_http::{Method, Refusal, Status};
+use highwater_io::{now, poll_deadline};
 
-use super::inlet::Inlet;
-use super::pipe::Chunk;
-use super::shared::{Mark, Role, Shared};
-use super::{heads, outflow};
-use crate::message::{Response, Sender, Stream};
-use crate::proto::encode::ResponseStyle;
+use super::response_head::encode_lines;
+use super::streams::{Channel, Streams};
+use super::upload::Reader;
+use crate::message::{Body, FILE_WINDOW, Frame, Response, Sender, Stream};
 use crate::proto::exchange::Exchange;
 use crate::proto::refusal::UNASKED_UPGRADE;
-use crate::proto::response_body::Content;
+use crate::proto::response_body::{Content, ResponseStream, Truncated};
 use crate::service::Outcome;
 
 /// Flow control does not hold heads back, so their number is limited.
-const MOST_INTERIM_HEADS: u8 = 8;
+const MAX_INTERIM_HEADS: u8 = 8;
+/// While a worker's streams hold more unsent content than this, a connection fetches more only if
+/// it holds less than `CONNECTION_FETCHED_BYTES`.
+const WORKER_FETCHED_BYTES: usize = 32 << 20;
+const CONNECTION_FETCHED_BYTES: u64 = 256 << 10;
+/// How often a stream that waits for either looks again.
+const MEMORY_RETRY: Duration = Duration::from_millis(20);
+
+const NO_WEBSOCKET: Refusal = Refusal::new(Status::BAD_REQUEST, "this path is not a WebSocket");
 
 pub struct StreamTask {
-    shared: Rc<Shared>,
     responder: Rc<Responder>,
     exchange: Exchange,
-    _task: Mark,
 }
 
-/// The stream before its final head.
+/// The stream, as its handler and the reader of its body know it.
 pub struct Responder {
-    respond: RefCell<SendResponse<Chunk>>,
+    pub streams: Rc<Streams>,
+    pub id: StreamId,
+    pub channel: Rc<Channel>,
     is_owed_continue: Cell<bool>,
     interim_heads_left: Cell<u8>,
     addresses: Option<(SocketAddr, SocketAddr)>,
 }
 
 impl StreamTask {
-    pub fn new(
-        shared: &Rc<Shared>,
-        respond: SendResponse<Chunk>,
+    /// `ends` says that the client has ended its half of the stream.
+    pub fn spawn(
+        streams: &Rc<Streams>,
+        id: StreamId,
+        ends: bool,
         exchange: Exchange,
+        outcome: Outcome,
         addresses: Option<(SocketAddr, SocketAddr)>,
-    ) -> Self {
-        Self {
-            shared: Rc::clone(shared),
-            responder: Rc::new(Responder {
-                respond: RefCell::new(respond),
-                is_owed_continue: Cell::new(false),
-                interim_heads_left: Cell::new(MOST_INTERIM_HEADS),
-                addresses,
-            }),
-            exchange,
-            _task: shared.mark(Role::Exchange),
+    ) {
+        let (channel, request) = (Rc::<Channel>::default(), exchange.request());
+        if let Some(stream) = streams.state().connection.stream(id) {
+            stream.data.channel = Some(Rc::clone(&channel));
         }
+        let responder = Rc::new(Responder {
+            streams: Rc::clone(streams),
+            id,
+            channel,
+            is_owed_continue: request.expects_continue.into(),
+            interim_heads_left: MAX_INTERIM_HEADS.into(),
+            addresses,
+        });
+        let body = (request.has_body() || request.asks_upgrade).then(|| {
+            let len = request.body_len.filter(|_| !request.asks_upgrade);
+            Stream::new(len, Reader::new(&responder, request.asks_upgrade, ends))
+        });
+        let task = Self {
+            responder,
+            exchange,
+        };
+        highwater_io::spawn_now(async move { task.run(outcome, body).await });
     }
 
-    pub async fn run(&self, outcome: Outcome, body: Option<RecvStream>) {
-        let Some(mut response) = self.respond(outcome, body).await else {
+    async fn run(&self, outcome: Outcome, body: Option<Stream>) {
+        let (responder, channel) = (&*self.responder, &self.responder.channel);
+        let response = {
+            let mut response = pin!(self.exchange.respond(outcome, body, responder));
+            self.until(|cx| response.as_mut().poll(cx)).await
+        };
+        let Ok(response) = response else {
             return self.exchange.record(None, 0);
         };
-        if response.status.is_interim() {
-            response = Response::refusal(UNASKED_UPGRADE);
-        }
-        let is_sent = ResponseStyle::of(&self.exchange.request()).has_content(response.status);
-        let content = Content::take(&mut response, is_sent).await;
-        self.exchange.record_latency();
-        let sent = self.send(&response, content).await;
-        self.exchange.record(Some(response.status), sent);
+        let status = self.send(response).await;
+        self.exchange.record(Some(status), channel.sent_bytes.get());
     }
 
-    /// `None` if the client has left.
-    async fn respond(&self, outcome: Outcome, body: Option<RecvStream>) -> Option<Response> {
-        let (responder, request) = (&self.responder, self.exchange.request());
-        responder.is_owed_continue.set(request.expects_continue);
-        let inlet = body.map(|body| Inlet::new(body, Rc::clone(responder), &self.shared));
-        let body = inlet.map(|inlet| Stream::new(request.body_len, inlet));
-        let mut response = pin!(self.exchange.respond(outcome, body, &**responder));
-        poll_fn(|cx| {
-            if responder.respond.borrow_mut().poll_reset(cx).is_ready() {
-                return Poll::Ready(None);
+    /// Returns the status for the log.
+    async fn send(&self, mut response: Response) -> Status {
+        let (request, Responder { streams, id, .. }) = (self.exchange.request(), &*self.responder);
+        // To an extended CONNECT, any 2xx means an open tunnel, and there is no 101.
+        match (request.asks_upgrade, response.status) {
+            (true, Status::SWITCHING_PROTOCOLS) => {}
+            (true, Status(200..300)) => response = Response::refusal(NO_WEBSOCKET),
+            (_, status) if status.is_interim() => response = Response::refusal(UNASKED_UPGRADE),
+            _ => {}
+        }
+        let is_tunnel = response.status == Status::SWITCHING_PROTOCOLS;
+        let has_content =
+            is_tunnel || (request.method != Method::Head && response.status.has_body());
+        if matches!(response.body, Body::Stream(_)) && self.wait_for_memory().await.is_err() {
+            return response.status;
+        }
+        let Content { len, body, stream } = Content::take(&mut response, has_content).await;
+        let (status, len) = if is_tunnel {
+            (Status::OK, None)
+        } else {
+            (response.status, len)
+        };
+        let is_empty = stream.is_none() && body.len() == 0;
+        self.responder.interim_heads_left.set(0);
+        self.exchange.record_latency();
+        streams.send_head(*id, status, &response.fields, len, is_empty);
+        streams.wake_connection();
+        // Dropping the task resets a stream that this leaves unfinished.
+        let _ = match stream {
+            Some(stream) => self.send_stream(stream).await,
+            None => self.send_whole(body).await,
+        };
+        response.status
+    }
+
+    async fn send_whole(&self, body: Body) -> Result<(), Truncated> {
+        let mut left = body.len();
+        if let Body::Bytes(_) | Body::Refusal(_) = body {
+            return if left > 0 {
+                self.send_piece(body, true).await
+            } else {
+                Ok(())
+            };
+        }
+        for part in body.into_parts().into_iter().filter(|part| part.len() > 0) {
+            let Body::File(file, range) = part else {
+                left -= part.len();
+                self.send_piece(part, left == 0).await?;
+                continue;
+            };
+            for start in range.clone().step_by(FILE_WINDOW as usize) {
+                let window = start..range.end.min(start + FILE_WINDOW);
+                file.read_ahead(window.clone()).await;
+                left -= window.end - window.start;
+                self.send_piece(Body::File(Arc::clone(&file), window), left == 0)
+                    .await?;
             }
-            response.as_mut().poll(cx).map(Some)
+        }
+        Ok(())
+    }
+
+    async fn send_stream(&self, mut stream: ResponseStream) -> Result<(), Truncated> {
+        let Responder { streams, id, .. } = &*self.responder;
+        loop {
+            match self.next_frame(&mut stream).await? {
+                Some(Frame::Data(data)) => {
+                    let ends = stream.may_be_at_end()
+                        && poll_fn(|cx| Poll::Ready(stream.is_at_end(cx))).await;
+                    self.send_piece(Body::Bytes(data), ends).await?;
+                    if ends {
+                        return Ok(());
+                    }
+                    self.wait_for_memory().await?;
+                }
+                Some(Frame::Trailers(lines)) => {
+                    let encode = |out: &mut _| encode_lines(&lines, out);
+                    streams.write(|connection, out| connection.send_head(*id, true, out, encode));
+                    streams.wake_connection();
+                    return Ok(());
+                }
+                None => return self.send_piece(Body::Bytes(Bytes::new()), true).await,
+            }
+        }
+    }
+
+    /// Fails if the stream stays quiet, in both directions, for too long.
+    async fn next_frame(&self, stream: &mut ResponseStream) -> Result<Option<Frame>, Truncated> {
+        let quiet = self.exchange.context.timeouts.get().quiet;
+        let received = || self.responder.channel.upload.borrow().received_bytes;
+        let (mut deadline, mut seen) = (now() + quiet, received());
+        let step = |cx: &mut task::Context<'_>| {
+            if let Poll::Ready(next) = stream.poll_frame(cx) {
+                return Poll::Ready(next);
+            }
+            if std::mem::replace(&mut seen, received()) != seen {
+                deadline = now() + quiet;
+            }
+            poll_deadline(deadline).map(|()| Err(Truncated))
+        };
+        self.until(step).await?
+    }
+
+    /// Hands content to the connection, and waits until it has gone into a batch.
+    async fn send_piece(&self, piece: Body, ends: bool) -> Result<(), Truncated> {
+        let Responder {
+            streams,
+            id,
+            channel,
+            ..
+        } = &*self.responder;
+        let goal = channel.sent_bytes.get() + piece.len();
+        let held = if matches!(piece, Body::File(..)) {
+            0
+        } else {
+            piece.len() as usize
+        };
+        streams.send_content(*id, piece, ends);
+        streams.wake_connection();
+        let fetched = &streams.context.h2.fetched_bytes;
+        fetched.update(|bytes| bytes + held);
+        let result = self.hold_until(|| channel.sent_bytes.get() == goal).await;
+        fetched.update(|bytes| bytes - held);
+        result
+    }
+
+    async fn wait_for_memory(&self) -> Result<(), Truncated> {
+        let streams = &self.responder.streams;
+        self.hold_until(|| {
+            streams.context.h2.fetched_bytes.get() < WORKER_FETCHED_BYTES
+                || streams.state().queued_bytes() < CONNECTION_FETCHED_BYTES
+                || poll_deadline(now() + MEMORY_RETRY).is_ready()
         })
         .await
     }
 
-    /// Returns how much content was sent.
-    async fn send(&self, response: &Response, content: Content) -> u64 {
-        let head = heads::response(response, content.len, &self.shared.context.encoder);
-        let is_empty = content.stream.is_none() && content.body.len() == 0;
-        self.responder.interim_heads_left.set(0);
-        self.shared.count_message();
-        let sent = (self.responder.respond.borrow_mut()).send_response(head, is_empty);
-        match sent {
-            Ok(stream) if !is_empty => outflow::send(content, stream, &self.shared).await,
-            _ => 0,
+    /// Waits for something that depends on the client taking content.
+    async fn hold_until(&self, is_done: impl Fn() -> bool) -> Result<(), Truncated> {
+        if is_done() {
+            return Ok(());
+        }
+        let channel = &self.responder.channel;
+        channel.is_held.set(true);
+        let step = |_: &mut task::Context<'_>| {
+            if is_done() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        };
+        let result = self.until(step).await;
+        channel.is_held.set(false);
+        result.or_else(|closed| is_done().then_some(()).ok_or(closed))
+    }
+
+    /// Waits for `step`, unless the stream closes first.
+    async fn until<T>(
+        &self,
+        mut step: impl FnMut(&mut task::Context<'_>) -> Poll<T>,
+    ) -> Result<T, Truncated> {
+        let channel = &self.responder.channel;
+        channel.task.set(Some(highwater_io::task::current()));
+        let result = poll_fn(|cx| match channel.is_closed.get() {
+            true => Poll::Ready(Err(Truncated)),
+            false => step(cx).map(Ok),
+        })
+        .await;
+        channel.task.set(None);
+        result
+    }
+}
+
+/// A response that is unfinished, also by a panic, must not look complete or keep its client waiting.
+impl Drop for StreamTask {
+    fn drop(&mut self) {
+        let Responder {
+            streams,
+            id,
+            channel,
+            ..
+        } = &*self.responder;
+        let is_unfinished = !channel.is_closed.get()
+            && streams
+                .state()
+                .connection
+                .stream(*id)
+                .is_some_and(|it| !it.is_sent());
+        if is_unfinished {
+            streams.reset(*id, ErrorCode::INTERNAL_ERROR);
+            streams.wake_connection();
         }
     }
 }
@@ -116,9 +300,13 @@ impl Sender for Responder {
             && is_wanted
         {
             self.interim_heads_left.set(left);
-            let head = heads::interim(status, &fields);
-            // It fails only on a stream that has been reset.
-            let _ = self.respond.borrow_mut().send_informational(head);
+            let encode = |out: &mut _| {
+                hpack::encode_status(status.0, out);
+                encode_lines(&fields, out);
+            };
+            (self.streams)
+                .write(|connection, out| connection.send_head(self.id, false, out, encode));
+            self.streams.wake_connection();
         }
     }
 

@@ -1,5 +1,7 @@
 //! A site on disk, a server on port 0, and a client that shares no code with that server.
 
+#[allow(dead_code, reason = "other suites use it")]
+mod allocations;
 mod browser;
 mod client;
 mod server;
@@ -8,6 +10,8 @@ mod site;
 use std::thread;
 use std::time::{Duration, Instant};
 
+#[allow(unused_imports, reason = "other suites use it")]
+pub use allocations::counting_allocations;
 pub use browser::chromium;
 pub use client::{Client, Reply, request};
 pub use server::{Mode, Server, highwater};

@@ -1,0 +1,168 @@
+//! Acts on the frames that a client has sent, and gives each request to the pipeline.
+
+use std::rc::Rc;
+
+use base64::Engine;
+use highwater_http::h2::{ErrorCode, Event, Head, MAX_PAYLOAD_BYTES, StreamId};
+use highwater_http::{Refusal, Request, Status};
+use highwater_io::task::BULK_BYTES;
+
+use super::stream_task::StreamTask;
+use super::{End, Session};
+use crate::message::{Body, FILE_WINDOW, Response, Trace};
+use crate::proto::Context;
+use crate::proto::exchange::Exchange;
+use crate::service::Outcome;
+use crate::telemetry::counters::Counter;
+
+/// The most requests that one connection begins in a turn of the loop.
+const REQUESTS_PER_TURN: usize = 32;
+
+const ONLY_WEBSOCKETS: Refusal = Refusal::new(
+    Status::NOT_IMPLEMENTED,
+    "websocket is the only protocol for CONNECT",
+);
+const TOO_MANY_STREAMS: Refusal = Refusal::new(
+    Status::SERVICE_UNAVAILABLE,
+    "the server has too many requests in progress",
+);
+
+impl Session<'_> {
+    pub(super) fn take_frames(&mut self) -> Result<(), End> {
+        let context = Rc::clone(&self.socket.context);
+        // When turns are this long, a request does better to be refused than to wait for another.
+        let is_shedding = context.shedding.get().closed;
+        if is_shedding && self.socket.peer_has_closed() {
+            context.counters.add(Counter::RefusedClientLeft, 1);
+            return Err(End::Broken);
+        }
+        let scratch = &mut *context.h2.scratch.borrow_mut();
+        let mut input = std::mem::take(&mut self.socket.input);
+        let (mut rest, mut requests) = (&input[..], 0);
+        while (requests < REQUESTS_PER_TURN || is_shedding) && !self.needs_input {
+            match self
+                .streams
+                .receive(&mut rest, scratch)
+                .map_err(End::Error)?
+            {
+                Some(Event::Head { id, ends }) => {
+                    (self.last_request, requests) = (id, requests + 1);
+                    self.timeouts.on_request();
+                    if requests <= REQUESTS_PER_TURN {
+                        self.answer(id, ends, &mut scratch.head, &context);
+                    } else {
+                        context.counters.add(Counter::RefusedWaitedTooLong, 1);
+                        self.streams.reset(id, ErrorCode::REFUSED_STREAM);
+                    }
+                }
+                Some(Event::Data { id, bytes, ends }) => {
+                    self.streams.deliver(id, bytes, None, ends)
+                }
+                Some(Event::Trailers { id }) => {
+                    self.streams
+                        .deliver(id, b"", Some(scratch.head.fields()), true)
+                }
+                Some(Event::Reset {
+                    id,
+                    code: ErrorCode::PROTOCOL_ERROR,
+                }) if id > self.last_request => {
+                    let (client, trace) = (self.socket.peer.address, &Trace::default());
+                    context.record(client, None, Status::BAD_REQUEST, 0, trace);
+                }
+                Some(Event::Reset { .. } | Event::GoAway { .. }) => {}
+                None => self.needs_input = true,
+            }
+        }
+        if input.len() >= MAX_PAYLOAD_BYTES / 4 {
+            self.socket.expect_bulk();
+        }
+        input.consume(input.len() - rest.len());
+        if self.needs_input {
+            input.shrink();
+        }
+        self.socket.input = input;
+        Ok(())
+    }
+
+    #[inline]
+    fn answer(&self, id: StreamId, ends: bool, head: &mut Head, context: &Rc<Context>) {
+        let (is_head, mut trace) = (head.method() == b"HEAD", Trace::default());
+        let peer = &self.socket.peer;
+        let request =
+            translate_upgrade(head).and_then(|()| head.request(!ends, &context.limits.get()));
+        let request = match request {
+            Ok(request) => request,
+            Err(refusal) => {
+                let response = Response::refusal(refusal);
+                context.record(
+                    peer.address,
+                    None,
+                    response.status,
+                    response.body.len(),
+                    &trace,
+                );
+                return self.streams.respond(id, response, !is_head);
+            }
+        };
+        let origin = peer.origin(&request, context);
+        let outcome = context.service.borrow().call(&request, origin, &mut trace);
+        let response = match outcome {
+            Outcome::Ready(response) if needs_no_task(&response, &request, context) => {
+                match matches!(response.body, Body::File(..))
+                    && !self.streams.reserve_descriptor(id)
+                {
+                    true => too_many_streams(),
+                    false => response,
+                }
+            }
+            _ if !self.streams.reserve_descriptor(id) => too_many_streams(),
+            outcome => {
+                let addresses = *self.addresses.get_or_init(|| self.socket.addresses());
+                let exchange = Exchange::new(&request, origin, trace, context);
+                return StreamTask::spawn(&self.streams, id, ends, exchange, outcome, addresses);
+            }
+        };
+        let has_content = !is_head && response.status.has_body();
+        let len = if has_content { response.body.len() } else { 0 };
+        context.record(origin.client, Some(&request), response.status, len, &trace);
+        context.ready_responses.update(|count| count + 1);
+        self.streams.respond(id, response, has_content);
+    }
+}
+
+/// The log says how much of a long body was really sent, and overload may refuse one. A stream's
+/// task does both.
+#[inline]
+fn needs_no_task(response: &Response, request: &Request<'_>, context: &Context) -> bool {
+    let may_be_long = !context.has_access_log() && !context.shedding.get().bulk;
+    let max_len = if may_be_long { FILE_WINDOW } else { BULK_BYTES };
+    !request.asks_upgrade
+        && !matches!(response.body, Body::Parts(_))
+        && response.body.len() <= max_len
+        && response.body.is_in_memory()
+}
+
+/// Gives a WebSocket's extended CONNECT the fields that its HTTP/1.1 handshake has (RFC 8441
+/// section 5), which is what handlers and back ends know.
+#[inline]
+fn translate_upgrade(head: &mut Head) -> Result<(), Refusal> {
+    let Some(protocol) = head.protocol() else {
+        return Ok(());
+    };
+    if !protocol.eq_ignore_ascii_case(b"websocket") {
+        return Err(ONLY_WEBSOCKETS);
+    }
+    let mut key = [0; 16];
+    // The key only stops a cache from replaying a handshake, so a failure does no harm.
+    let _ = rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty());
+    let key = base64::engine::general_purpose::STANDARD.encode(key);
+    head.add_field(b"connection", b"upgrade");
+    head.add_field(b"upgrade", b"websocket");
+    head.add_field(b"sec-websocket-key", key.as_bytes());
+    Ok(())
+}
+
+#[cold]
+fn too_many_streams() -> Response {
+    Response::refusal(TOO_MANY_STREAMS).with_field("Retry-After", b"1")
+}
