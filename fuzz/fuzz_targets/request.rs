@@ -2,13 +2,13 @@
 #![no_main]
 
 use highwater_fuzz::{LIMITS, scan_both_ways};
-use highwater_http::{Framing, Known, RequestBuf};
+use highwater_http::{Framing, Known, RequestHeadBuf};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((head, len)) = scan_both_ways(input, |scanner, input| {
         let index = &mut Default::default();
         let parsed = scanner.request(input, &LIMITS, index)?;
-        Ok(parsed.map(|(request, len)| (RequestBuf::new(&request), len)))
+        Ok(parsed.map(|(request, len)| (RequestHeadBuf::new(&request), len)))
     }) else {
         return;
     };

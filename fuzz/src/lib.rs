@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use highwater_http::condition::Validators;
-use highwater_http::{HeadScanner, Limits, Refusal, Request};
+use highwater_http::{HeadScanner, Limits, Refusal, RequestHead};
 
 /// Small enough for a fuzzer to reach.
 pub const LIMITS: Limits = Limits {
@@ -33,7 +33,7 @@ pub fn scan_both_ways<'a, T: PartialEq + Debug>(
 }
 
 /// Runs `check` on a GET whose field `name` is `value`, unless no head can hold that value.
-pub fn with_field(name: &str, value: &[u8], check: impl FnOnce(&Request)) {
+pub fn with_field(name: &str, value: &[u8], check: impl FnOnce(&RequestHead)) {
     let head = [
         b"GET / HTTP/1.0\r\n",
         name.as_bytes(),

@@ -18,4 +18,4 @@ mod standing;
 pub use clients::{Clients, client_of};
 pub use controller::{Change, Controller, Shedding, Turn, TurnedAway, Verdict};
 pub use intake::Thinning;
-pub use rate::{Allowances, Rate};
+pub use rate::{Rate, RateLimiter};

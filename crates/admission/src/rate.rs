@@ -36,9 +36,9 @@ impl Rate {
 
 /// When it is full, the client that is furthest from its limit is forgotten.
 #[derive(Clone, Copy)]
-pub struct Allowances<'a>(&'a [[AtomicU64; WAYS]]);
+pub struct RateLimiter<'a>(&'a [[AtomicU64; WAYS]]);
 
-impl<'a> Allowances<'a> {
+impl<'a> RateLimiter<'a> {
     /// `slots` start as zeroes, and are at least eight.
     pub fn new(slots: &'a [AtomicU64]) -> Self {
         Self(slots.as_chunks().0)
@@ -106,7 +106,7 @@ mod tests {
     fn a_greedy_client_gets_its_burst_and_then_its_rate() {
         for (count, burst) in [(1, 1), (10, 1), (10, 50), (500, 500)] {
             let (slots, rate) = (slots(8), Rate::new(count, SECOND, burst).unwrap());
-            let table = Allowances::new(&slots);
+            let table = RateLimiter::new(&slots);
             let allowed = (0..=100_000).filter(|tick| {
                 let now = Duration::from_micros(tick * 100);
                 let looked = table.look(key(1), rate, now);
@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn a_refusal_says_how_long_to_wait() {
         let (slots, rate) = (slots(8), Rate::new(1, 10 * SECOND, 1).unwrap());
-        let table = Allowances::new(&slots);
+        let table = RateLimiter::new(&slots);
         assert_eq!(table.charge(key(1), rate, SECOND), Ok(()));
         assert_eq!(table.charge(key(1), rate, 4 * SECOND), Err(7 * SECOND));
         assert_eq!(table.charge(key(1), rate, 11 * SECOND), Ok(()));
@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn a_crowd_that_overflows_the_table_does_not_free_a_client_at_its_limit() {
         let (slots, rate) = (slots(64), Rate::new(10, SECOND, 10).unwrap());
-        let table = Allowances::new(&slots);
+        let table = RateLimiter::new(&slots);
         while table.charge(key(1), rate, SECOND).is_ok() {}
         let refused = (2..2000).filter(|&other| table.charge(key(other), rate, SECOND).is_err());
         assert_eq!(refused.count(), 0);
@@ -139,7 +139,7 @@ mod tests {
     #[test]
     fn threads_share_one_allowance() {
         let (slots, rate) = (slots(8), Rate::new(1, SECOND, 5000).unwrap());
-        let (table, allowed) = (Allowances::new(&slots), AtomicU64::new(0));
+        let (table, allowed) = (RateLimiter::new(&slots), AtomicU64::new(0));
         std::thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| {

@@ -3,7 +3,7 @@
 use std::iter;
 use std::time::UNIX_EPOCH;
 
-use crate::{Fields, Known, Method, Request};
+use crate::{Fields, Known, Method, RequestHead};
 
 /// What identifies the current version of a representation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum Outcome {
 
 /// Evaluates the preconditions on a representation that exists, in the order of section 13.2.2.
 #[inline]
-pub fn evaluate(request: &Request, current: &Validators) -> Outcome {
+pub fn evaluate(request: &RequestHead, current: &Validators) -> Outcome {
     let fields = &request.fields;
     // OPTIONS selects no representation (section 13.2.1).
     if request.method == Method::Options {

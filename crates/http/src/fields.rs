@@ -180,7 +180,7 @@ impl FieldsBuf {
         self.index.clear();
     }
 
-    /// Checks nothing: [`Request::new`](crate::Request::new) does.
+    /// Checks nothing: [`RequestHead::new`](crate::RequestHead::new) does.
     pub fn push(&mut self, name: &[u8], value: &[u8]) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(name);

@@ -28,7 +28,7 @@ mod syntax;
 pub use body::{BODY_TOO_LARGE, BodyDecoder, Framing};
 pub use field_lines::FieldLines;
 pub use fields::{FieldIndex, Fields, FieldsBuf, Known};
-pub use head::{HeadScanner, Method, Request, RequestBuf, ResponseHead, Version};
+pub use head::{HeadScanner, Method, RequestHead, RequestHeadBuf, ResponseHead, Version};
 pub use limits::Limits;
 pub use status::{Refusal, Status};
 pub use syntax::{date, decimal, list};

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::condition::{Validators, allows_range};
 use crate::syntax::{decimal, list, split_once, strip_prefix_ignoring_case};
-use crate::{Known, Method, Request};
+use crate::{Known, Method, RequestHead};
 
 /// The part of a representation to send.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,12 @@ pub enum Selection {
 ///
 /// A Range that is malformed, in another unit or has more than `max_ranges` members is ignored.
 #[inline]
-pub fn select(request: &Request, current: &Validators, len: u64, max_ranges: usize) -> Selection {
+pub fn select(
+    request: &RequestHead,
+    current: &Validators,
+    len: u64,
+    max_ranges: usize,
+) -> Selection {
     match request.fields.only(Known::Range) {
         Some(value) if request.method == Method::Get && allows_range(&request.fields, current) => {
             parse(value, len, max_ranges).unwrap_or(Selection::Whole)

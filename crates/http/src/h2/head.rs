@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Priority;
 use super::hpack::ENTRY_OVERHEAD;
-use crate::{Fields, FieldsBuf, Limits, Refusal, Request, Status, Version, decimal};
+use crate::{Fields, FieldsBuf, Limits, Refusal, RequestHead, Status, Version, decimal};
 
 const TOO_LARGE: Refusal = Refusal::new(
     Status::FIELDS_TOO_LARGE,
@@ -69,7 +69,7 @@ pub fn is_connection_specific(name: &[u8]) -> bool {
 impl Head {
     /// `has_body` says that the stream is still open.
     #[inline]
-    pub fn request(&self, has_body: bool, limits: &Limits) -> Result<Request<'_>, Refusal> {
+    pub fn request(&self, has_body: bool, limits: &Limits) -> Result<RequestHead<'_>, Refusal> {
         if let Some(refusal) = self.refusal {
             return Err(refusal);
         }
@@ -81,7 +81,7 @@ impl Head {
         // An extended CONNECT means what a GET with Upgrade means in HTTP/1.1.
         let is_upgrade = self.protocol().is_some();
         let method = if is_upgrade { b"GET" } else { self.method() };
-        let mut request = Request::new(
+        let mut request = RequestHead::new(
             method,
             target,
             Version::Http2,

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use crate::{FieldIndex, FieldLines, Fields, Framing, Limits, Refusal, Status};
 use lines::{Cursor, LineEnds};
-pub use request::{Method, Request, RequestBuf};
+pub use request::{Method, RequestHead, RequestHeadBuf};
 use summary::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl HeadScanner {
         input: &'a [u8],
         limits: &Limits,
         index: &'a mut FieldIndex,
-    ) -> Result<Option<(Request<'a>, usize)>, Refusal> {
+    ) -> Result<Option<(RequestHead<'a>, usize)>, Refusal> {
         index.clear();
         let start_line = |cursor: &mut Cursor, input| cursor.request_line(input, limits);
         let on_field = |name, value| index.push(input, name, value);
@@ -72,7 +72,8 @@ impl HeadScanner {
         };
         let (line, bytes) = (head.start_line, &input[..head.len]);
         let fields = Fields { bytes, index };
-        let request = Request::interpret(line.method, line.target, line.version, fields, limits)?;
+        let request =
+            RequestHead::interpret(line.method, line.target, line.version, fields, limits)?;
         Ok(Some((request, head.len)))
     }
 

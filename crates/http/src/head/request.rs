@@ -17,9 +17,9 @@ pub enum Method {
     Other,
 }
 
-/// A validated request head. It borrows its bytes; [`RequestBuf`] owns them.
+/// A validated request head. It borrows its bytes; [`RequestHeadBuf`] owns them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Request<'a> {
+pub struct RequestHead<'a> {
     pub method: Method,
     pub method_name: &'a str,
     /// As written. It has no spaces or control characters, but need not be UTF-8.
@@ -44,7 +44,7 @@ pub struct Request<'a> {
 
 /// A copy of a request head, for a request that outlives the buffer that it arrived in.
 #[derive(Clone, Debug)]
-pub struct RequestBuf {
+pub struct RequestHeadBuf {
     /// The fields' bytes, then the parts.
     bytes: Vec<u8>,
     index: FieldIndex,
@@ -59,7 +59,7 @@ pub struct RequestBuf {
     asks_upgrade: bool,
 }
 
-impl<'a> Request<'a> {
+impl<'a> RequestHead<'a> {
     /// A head whose parts no HTTP/1 parser has seen. They are held to the same rules, so whatever
     /// passes can be written to an HTTP/1 back end. `may_have_body` says that the protocol itself
     /// frames a body, as HTTP/2 does.
@@ -144,14 +144,14 @@ impl<'a> Request<'a> {
     }
 }
 
-impl PartialEq for RequestBuf {
+impl PartialEq for RequestHeadBuf {
     fn eq(&self, other: &Self) -> bool {
         self.get() == other.get()
     }
 }
 
-impl RequestBuf {
-    pub fn new(request: &Request<'_>) -> Self {
+impl RequestHeadBuf {
+    pub fn new(request: &RequestHead<'_>) -> Self {
         let parts = [
             request.method_name.as_bytes(),
             request.target,
@@ -179,9 +179,9 @@ impl RequestBuf {
         }
     }
 
-    pub fn get(&self) -> Request<'_> {
+    pub fn get(&self) -> RequestHead<'_> {
         let [method, target, path, query, host] = self.parts.clone().map(|part| &self.bytes[part]);
-        Request {
+        RequestHead {
             method: self.method,
             method_name: str::from_utf8(method).unwrap_or_default(),
             target,

@@ -3,11 +3,11 @@ use proptest::prelude::*;
 
 use crate::{damaged, index, read_sizes, seeded, with_request};
 
-fn parse(input: &[u8]) -> Result<Option<(Request<'_>, usize)>, Refusal> {
+fn parse(input: &[u8]) -> Result<Option<(RequestHead<'_>, usize)>, Refusal> {
     HeadScanner::default().request(input, &Limits::default(), index())
 }
 
-fn request(input: &(impl AsRef<[u8]> + ?Sized)) -> Request<'_> {
+fn request(input: &(impl AsRef<[u8]> + ?Sized)) -> RequestHead<'_> {
     let (request, len) = parse(input.as_ref()).unwrap().unwrap();
     assert_eq!(len, input.as_ref().len());
     request
@@ -107,7 +107,7 @@ fn framing_and_expectations_come_from_the_fields() {
 #[test]
 fn fields_are_found_by_kind_by_name_and_in_order() {
     let lines = "accept-encoding: a\nX: 1:2\nRANGE:\nAccept-Encoding:  b\t\nx:3";
-    with_request("GET", lines, |Request { fields, .. }| {
+    with_request("GET", lines, |RequestHead { fields, .. }| {
         assert_eq!(fields.get(Known::AcceptEncoding), Some(&b"a"[..]));
         assert_eq!(fields.only(Known::AcceptEncoding), None);
         assert!(fields.all(Known::AcceptEncoding).eq([b"a", b"b"]));
@@ -380,7 +380,7 @@ fn a_head_from_parts_is_held_to_the_parser_s_rules() {
         let pairs = [("host", "h"), (name, value)].map(|(n, v)| (n.as_bytes(), v.as_bytes()));
         let fields = FieldsBuf::from_iter(pairs);
         let (method, target) = (method.as_bytes(), target.as_bytes());
-        let got = Request::new(
+        let got = RequestHead::new(
             method,
             target,
             Version::Http2,
@@ -465,7 +465,7 @@ proptest! {
     #[test]
     fn an_accepted_head_reads_the_same_to_a_naive_parser(input in head("GET /[a-z]{0,9} HTTP/1\\.1")) {
         if let Ok(Some((request, len))) = parse(&input) {
-let copy = RequestBuf::new(&request);
+let copy = RequestHeadBuf::new(&request);
 prop_assert_eq!(copy.get(), request);
             let mut lines = input[..len].split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
             let words: Vec<_> = lines.next().unwrap().split(|&byte| byte == b' ').collect();

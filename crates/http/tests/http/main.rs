@@ -12,7 +12,7 @@ mod proxies;
 mod ranges;
 mod scripts;
 
-use highwater_http::{FieldIndex, HeadScanner, Limits, Request};
+use highwater_http::{FieldIndex, HeadScanner, Limits, RequestHead};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -32,7 +32,7 @@ fn index() -> &'static mut FieldIndex {
 }
 
 /// Runs `check` on a request that has these field lines, separated by `\n`.
-fn with_request<T>(method: &str, fields: &str, check: impl FnOnce(&Request) -> T) -> T {
+fn with_request<T>(method: &str, fields: &str, check: impl FnOnce(&RequestHead) -> T) -> T {
     let fields: String = fields.lines().map(|line| format!("{line}\r\n")).collect();
     let head = format!("{method} / HTTP/1.1\r\nHost: h\r\n{fields}\r\n");
     let parsed = HeadScanner::default().request(head.as_bytes(), &Limits::default(), index());

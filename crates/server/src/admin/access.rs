@@ -6,7 +6,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use highwater_http::{Refusal, Request, Status};
+use highwater_http::{Refusal, RequestHead, Status};
 
 const FOREIGN_NAME: Refusal = Refusal::new(
     Status::FORBIDDEN,
@@ -41,7 +41,7 @@ impl Caller {
         }
     }
 
-    pub fn may_read(self, request: &Request<'_>) -> Result<(), Refusal> {
+    pub fn may_read(self, request: &RequestHead<'_>) -> Result<(), Refusal> {
         match self {
             Self::Tcp {
                 any_name_reads: false,
@@ -51,7 +51,7 @@ impl Caller {
         }
     }
 
-    pub fn may_tune(self, request: &Request<'_>) -> Result<(), Refusal> {
+    pub fn may_tune(self, request: &RequestHead<'_>) -> Result<(), Refusal> {
         let has = |name| request.fields.named(name).next().is_some();
         match self {
             _ if has("origin") || has("sec-fetch-site") => Err(FROM_BROWSER),

@@ -4,7 +4,7 @@ use std::io;
 use std::time::SystemTime;
 
 use highwater_http::{
-    BodyDecoder, FieldIndex, HeadScanner, Limits, Method, Refusal, Request, Status,
+    BodyDecoder, FieldIndex, HeadScanner, Limits, Method, Refusal, RequestHead, Status,
 };
 use highwater_io::{Buffer, Outgoing, Socket};
 
@@ -59,7 +59,7 @@ async fn respond(socket: &Socket, caller: Caller, view: &ServerView) -> Result<O
 
 async fn read_body(
     socket: &Socket,
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     start: &[u8],
 ) -> Result<Vec<u8>, Refusal> {
     if request.expects_continue && start.is_empty() {

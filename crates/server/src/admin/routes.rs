@@ -1,7 +1,7 @@
 //! What each path answers.
 
 use bytes::Bytes;
-use highwater_http::{Method, Refusal, Request, Status};
+use highwater_http::{Method, Refusal, RequestHead, Status};
 
 use super::access::Caller;
 use super::{ServerView, metrics, settings, stats};
@@ -39,14 +39,14 @@ enum Route {
     File(&'static str, &'static str),
 }
 
-pub fn answer(view: &ServerView, caller: Caller, request: &Request<'_>, body: &[u8]) -> Reply {
+pub fn answer(view: &ServerView, caller: Caller, request: &RequestHead<'_>, body: &[u8]) -> Reply {
     try_answer(view, caller, request, body).unwrap_or_else(Reply::from)
 }
 
 fn try_answer(
     view: &ServerView,
     caller: Caller,
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     body: &[u8],
 ) -> Result<Reply, Refusal> {
     if request.path == b"/purge" {
@@ -73,7 +73,7 @@ fn try_answer(
 fn purge(
     view: &ServerView,
     caller: Caller,
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     body: &[u8],
 ) -> Result<Reply, Refusal> {
     const NO_URL: Refusal = Refusal::new(

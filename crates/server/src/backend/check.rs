@@ -10,14 +10,17 @@ use highwater_http::{HeadScanner, Limits};
 use highwater_io::{now, sleep_until, timeout_at};
 
 use super::pool::Pool;
-use super::{Blame, Group};
+use super::{Balancer, FailureKind};
 use crate::config::HealthCheck;
 
 type Field = (String, Option<String>);
 
 /// `fields` are those that the route sets for its back ends, or removes.
-pub async fn repeat(group: Weak<Group>, index: usize, how: HealthCheck, fields: Vec<Field>) {
-    while let Some(pool) = group.upgrade().map(|group| Rc::clone(&group.pools[index])) {
+pub async fn repeat(balancer: Weak<Balancer>, index: usize, how: HealthCheck, fields: Vec<Field>) {
+    while let Some(pool) = balancer
+        .upgrade()
+        .map(|balancer| Rc::clone(&balancer.pools[index]))
+    {
         let (health, began) = (&pool.backend.health, now());
         if health.claim_check(began, how.interval) {
             let allowed = how.interval.max(pool.limits.connect);
@@ -68,7 +71,7 @@ async fn ask(
     let mut stream = match opened {
         Ok(connection) => connection.stream,
         // A check that could not be made leaves the verdict as it was.
-        Err(failure) if failure.blame == Blame::Local && pool.backend.health.is_up() => {
+        Err(failure) if failure.kind == FailureKind::Local && pool.backend.health.is_up() => {
             return Ok(());
         }
         Err(failure) => return Err(failure.to_string()),

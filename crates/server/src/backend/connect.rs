@@ -11,7 +11,7 @@ use socket2::{SockAddr, Type};
 
 use super::failure::is_shortage;
 use super::resolve::Addresses;
-use super::{Blame, Failure};
+use super::{Failure, FailureKind};
 use crate::config::{BackendConfig, Endpoint};
 
 /// An address that could not be reached is tried last for this long.
@@ -66,8 +66,8 @@ async fn within<T>(
     step: impl Future<Output = io::Result<T>>,
 ) -> Result<T, Failure> {
     let outcome = timeout_at(deadline, step).await;
-    let outcome = outcome.ok_or(Failure::new(TOO_SLOW, Blame::Unreachable))?;
-    outcome.map_err(|error| Failure::unsent(UNREACHABLE, Blame::Unreachable, error))
+    let outcome = outcome.ok_or(Failure::new(TOO_SLOW, FailureKind::Unreachable))?;
+    outcome.map_err(|error| Failure::unsent(UNREACHABLE, FailureKind::Unreachable, error))
 }
 
 async fn open(address: SockAddr) -> io::Result<Socket> {

@@ -9,12 +9,12 @@ use rustix::io::Errno;
 pub struct Failure {
     /// What the client is told. It names no address.
     pub refusal: Refusal,
-    pub blame: Blame,
+    pub kind: FailureKind,
     pub cause: Option<io::Error>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
+pub enum FailureKind {
     /// The request was never sent, so another back end may have it.
     Unreachable,
     /// A pooled connection had just been closed. The request may be repeated only if that is safe.
@@ -41,10 +41,10 @@ impl Failure {
         "the back end's response ended before it was complete",
     );
 
-    pub fn new(refusal: Refusal, blame: Blame) -> Self {
+    pub fn new(refusal: Refusal, kind: FailureKind) -> Self {
         Self {
             refusal,
-            blame,
+            kind,
             cause: None,
         }
     }
@@ -53,19 +53,19 @@ impl Failure {
     pub fn nonsense(refusal: Refusal) -> Self {
         Self::new(
             Refusal::new(Status::BAD_GATEWAY, refusal.reason),
-            Blame::Backend,
+            FailureKind::Backend,
         )
     }
 
     /// A request that could not be sent. A shortage on this machine is no fault of the back end.
-    pub fn unsent(refusal: Refusal, blame: Blame, error: io::Error) -> Self {
+    pub fn unsent(refusal: Refusal, kind: FailureKind, error: io::Error) -> Self {
         const SHORTAGE: Refusal = Refusal::new(
             Status::SERVICE_UNAVAILABLE,
             "the server lacks the resources to reach the back end",
         );
         match is_shortage(&error) {
-            true => Self::new(SHORTAGE, Blame::Local),
-            false => Self::new(refusal, blame),
+            true => Self::new(SHORTAGE, FailureKind::Local),
+            false => Self::new(refusal, kind),
         }
         .because(Some(error))
     }

@@ -1,18 +1,18 @@
 //! The applications behind the server, whatever protocol they speak.
 //!
 //! A [`Backend`] is one application as the whole process knows it: its limit, its queue and its
-//! health. A [`Group`] is one worker's way to a route's back ends, with its own connections.
+//! health. A [`Balancer`] is one worker's way to a route's back ends, with its own connections.
 
+mod balancer;
 mod check;
 mod connect;
 mod failure;
-mod group;
 mod health;
-mod latecomer;
-mod place;
+mod pending;
+mod permit;
 mod pool;
 mod resolve;
-mod roster;
+mod routes;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -20,14 +20,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use highwater_admission::backend::{Gate, Policy};
 
-pub use failure::{Blame, Failure};
-pub use group::{Group, Lease};
+pub use balancer::{Balancer, Lease};
+pub use failure::{Failure, FailureKind};
 use health::Health;
-pub use latecomer::Latecomer;
-pub use place::Place;
-use place::Seat;
+pub use pending::PendingConnection;
+pub use permit::Permit;
+use permit::Seat;
 pub use pool::{Connection, Pool};
-pub use roster::{Groups, Roster};
+pub use routes::{Balancers, RouteBackends};
 
 /// So that routes share a back end's limit, and a reload keeps what was learnt.
 static KNOWN: Mutex<BTreeMap<String, Vec<Weak<Backend>>>> = Mutex::new(BTreeMap::new());
@@ -41,7 +41,7 @@ pub struct Backend {
     limit: AtomicUsize,
     health: Health,
     addresses: resolve::Addresses,
-    latecomers: AtomicUsize,
+    pending_connections: AtomicUsize,
     admitted: AtomicU64,
     refused: AtomicU64,
     failed: AtomicU64,
@@ -78,7 +78,7 @@ impl Backend {
             gate: Mutex::new(gate),
             health: Health::default(),
             addresses: resolve::Addresses::default(),
-            latecomers: AtomicUsize::new(0),
+            pending_connections: AtomicUsize::new(0),
             admitted: AtomicU64::new(0),
             refused: AtomicU64::new(0),
             failed: AtomicU64::new(0),

@@ -14,7 +14,7 @@ use highwater_io::{now, sleep_until};
 use highwater_transport::ClientStream;
 
 use super::connect::{connect, resolve};
-use super::{Backend, Blame, Failure};
+use super::{Backend, Failure, FailureKind};
 use crate::config::{BackendConfig, BackendLimits, Endpoint};
 use crate::telemetry::error_log::{self, Throttle};
 
@@ -113,15 +113,18 @@ impl Pool {
 
     /// Logs and counts a failure that is the back end's.
     pub fn report(&self, failure: &Failure) {
-        if failure.blame == Blame::Client {
+        if failure.kind == FailureKind::Client {
             return;
         }
-        let is_counted = failure.blame != Blame::Local;
+        let is_counted = failure.kind != FailureKind::Local;
         self.backend.failed.fetch_add(is_counted.into(), Relaxed);
         let mut warnings = self.warnings.borrow_mut();
         let warning = warnings.entry(failure.refusal.reason).or_default();
         warning.post(format_args!("back end {}: {failure}", self.name));
-        if matches!(failure.blame, Blame::Unreachable | Blame::Backend) {
+        if matches!(
+            failure.kind,
+            FailureKind::Unreachable | FailureKind::Backend
+        ) {
             self.announce(self.backend.health.on_failure(now()), "its requests fail");
         }
     }
@@ -155,7 +158,7 @@ impl Connection {
     pub fn closed_early(&self, has_begun: bool, may_retry: bool) -> Failure {
         match (has_begun, self.is_reused) {
             (true, _) => Failure::nonsense(Failure::CUT_SHORT),
-            (false, true) => Failure::new(Failure::NO_ANSWER, Blame::Stale { may_retry }),
+            (false, true) => Failure::new(Failure::NO_ANSWER, FailureKind::Stale { may_retry }),
             (false, false) => Failure::nonsense(Failure::NO_ANSWER),
         }
     }

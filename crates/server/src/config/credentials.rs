@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use highwater_http::Request;
+use highwater_http::RequestHead;
 
 /// A longer Authorization field is not decoded.
 const MAX_CREDENTIALS_BYTES: usize = 2048;
@@ -10,7 +10,7 @@ const MAX_CREDENTIALS_BYTES: usize = 2048;
 /// The user name and password, decoded into `space`. Two `Authorization` fields count as none,
 /// since a back end might believe the other one.
 pub fn credentials<'a>(
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     space: &'a mut Vec<u8>,
 ) -> Option<(&'a [u8], &'a [u8])> {
     let mut fields = request.fields.named("authorization");

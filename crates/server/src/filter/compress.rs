@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use highwater_http::caching::Directives;
 use highwater_http::coding::{Accepted, Coding};
 use highwater_http::hop::is_one_of;
-use highwater_http::{FieldLines, Known, Request, Status};
+use highwater_http::{FieldLines, Known, RequestHead, Status};
 use memchr::memmem;
 
 use crate::message::buffered::BufferList;
@@ -53,7 +53,7 @@ struct Gzip {
     bytes_this_turn: usize,
 }
 
-pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
+pub fn compress(mut response: Response, request: &RequestHead<'_>) -> Response {
     let is_accepted = || {
         let accepted = Accepted::of(&request.fields);
         accepted.choose(|coding| coding == Coding::Gzip).is_some()
@@ -77,7 +77,7 @@ pub fn compress(mut response: Response, request: &Request<'_>) -> Response {
 
 /// Whether `response` is a 304 for an ETag that compression had made weak. Such a 304 must carry the
 /// weak tag and the Vary of the compressed response (RFC 9110, section 15.4.5).
-fn confirms_compressed_copy(response: &Response, request: &Request<'_>) -> bool {
+fn confirms_compressed_copy(response: &Response, request: &RequestHead<'_>) -> bool {
     let was_weakened = |tag: &[u8]| {
         let weak = [b"W/", tag].concat();
         let mut lists = request.fields.all(Known::IfNoneMatch);

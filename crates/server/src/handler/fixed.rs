@@ -1,7 +1,7 @@
 //! Responses that are written in the configuration: fixed texts and redirects.
 
 use bytes::Bytes;
-use highwater_http::{Refusal, Request, Status};
+use highwater_http::{Refusal, RequestHead, Status};
 
 use crate::config::{Fixed, Redirect, TemplateVariables, host_name};
 use crate::message::{Body, Response};
@@ -22,7 +22,7 @@ pub fn respond(fixed: &Fixed) -> Response {
     }
 }
 
-pub fn redirect(redirect: &Redirect, request: &Request<'_>, matched: &Matched<'_>) -> Response {
+pub fn redirect(redirect: &Redirect, request: &RequestHead<'_>, matched: &Matched<'_>) -> Response {
     let rest = matched.rest();
     let variables = TemplateVariables {
         host: host_name(request.host),

@@ -7,13 +7,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
-use highwater_http::{Request, Status};
+use highwater_http::{RequestHead, Status};
 
 use crate::message::{Stream, Trace};
 
-pub struct Call<'a> {
-    pub request: Request<'a>,
-    pub origin: Origin,
+pub struct RequestContext<'a> {
+    pub request: RequestHead<'a>,
+    pub client_info: ClientInfo,
     /// `None` if the request has none. It can still be read while the response goes out, and the
     /// first read sends any `100 Continue`. For a request that asks to upgrade, it is what the
     /// client sends after a 101, and must not be read before one is returned.
@@ -22,7 +22,7 @@ pub struct Call<'a> {
     pub trace: &'a RefCell<Trace>,
 }
 
-impl Call<'_> {
+impl RequestContext<'_> {
     /// The id that the log gives this request: a trusted proxy's, if it has our form, or a new one.
     pub fn request_id(&self) -> u128 {
         thread_local! {
@@ -37,7 +37,7 @@ impl Call<'_> {
         let next = || LAST.with(|last| last.replace(last.get().wrapping_add(1 << 64)));
         let id = &mut self.trace.borrow_mut().request_id;
         *id.get_or_insert_with(|| {
-            self.origin
+            self.client_info
                 .is_forwarded
                 .then(given)
                 .flatten()
@@ -48,7 +48,7 @@ impl Call<'_> {
 
 /// Where a request comes from.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Origin {
+pub struct ClientInfo {
     /// `None` on a Unix socket. A trusted proxy's word replaces the address of the connection.
     pub client: Option<IpAddr>,
     pub is_secure: bool,
@@ -56,7 +56,7 @@ pub struct Origin {
     pub is_forwarded: bool,
 }
 
-impl Origin {
+impl ClientInfo {
     /// Whether this is a forwarding field that the client may have written. A trusted proxy passes
     /// on those that it does not set, so only the route's `trusted-headers` are believed.
     #[inline]

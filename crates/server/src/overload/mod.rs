@@ -4,7 +4,7 @@
 pub mod episode;
 
 use highwater_admission::Shedding;
-use highwater_http::{Method, Request};
+use highwater_http::{Method, RequestHead};
 use highwater_io::task::BULK_BYTES;
 
 use crate::message::{Body, Response};
@@ -14,7 +14,7 @@ use crate::telemetry::counters::{Counter, Counters};
 /// never shed, because a back end has already done the work.
 pub fn shed_if_large(
     response: Response,
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     shedding: Shedding,
     counters: Counters,
 ) -> Response {

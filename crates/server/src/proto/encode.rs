@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use highwater_http::{FieldLines, Framing, Method, Request, Status, Version};
+use highwater_http::{FieldLines, Framing, Method, RequestHead, Status, Version};
 use highwater_io::Outgoing;
 
 use crate::message::{Body, Response};
@@ -37,7 +37,7 @@ impl ResponseStyle {
     };
 
     #[inline]
-    pub fn of(request: &Request<'_>) -> Self {
+    pub fn of(request: &RequestHead<'_>) -> Self {
         Self {
             keep_alive: request.keep_alive,
             version: request.version,

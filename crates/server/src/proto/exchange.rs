@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
-use highwater_http::{Request, RequestBuf, Status};
+use highwater_http::{RequestHead, RequestHeadBuf, Status};
 use highwater_io::now;
 
 use super::Context;
-use crate::message::{Call, Origin, Response, Sender, Stream, Trace};
+use crate::message::{ClientInfo, RequestContext, Response, Sender, Stream, Trace};
 use crate::overload;
 use crate::service::Outcome;
 use crate::telemetry::counters::Counter;
@@ -19,24 +19,29 @@ const CLIENT_CLOSED_REQUEST: Status = Status(499);
 
 pub struct Exchange {
     pub context: Rc<Context>,
-    head: RequestBuf,
-    origin: Origin,
+    head: RequestHeadBuf,
+    client_info: ClientInfo,
     arrived: Instant,
     trace: RefCell<Trace>,
 }
 
 impl Exchange {
-    pub fn new(request: &Request<'_>, origin: Origin, trace: Trace, context: &Rc<Context>) -> Self {
+    pub fn new(
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
+        trace: Trace,
+        context: &Rc<Context>,
+    ) -> Self {
         Self {
             context: Rc::clone(context),
-            head: RequestBuf::new(request),
-            origin,
+            head: RequestHeadBuf::new(request),
+            client_info,
             arrived: now(),
             trace: trace.into(),
         }
     }
 
-    pub fn request(&self) -> Request<'_> {
+    pub fn request(&self) -> RequestHead<'_> {
         self.head.get()
     }
 
@@ -47,19 +52,19 @@ impl Exchange {
         body: Option<Stream>,
         sender: &dyn Sender,
     ) -> Response {
-        let mut call = Call {
+        let mut ctx = RequestContext {
             request: self.request(),
-            origin: self.origin,
+            client_info: self.client_info,
             body,
             sender,
             trace: &self.trace,
         };
         let response = match outcome {
             Outcome::Ready(response) => response,
-            Outcome::Pending(pending) => pending.respond(&mut call).await,
+            Outcome::Pending(pending) => pending.respond(&mut ctx).await,
         };
         let (shedding, counters) = (self.context.shedding.get(), self.context.counters);
-        overload::shed_if_large(response, &call.request, shedding, counters)
+        overload::shed_if_large(response, &ctx.request, shedding, counters)
     }
 
     /// Call this as the response's head is written.
@@ -74,7 +79,7 @@ impl Exchange {
             context.counters.add(Counter::RefusedClientLeft, 1);
         }
         let status = status.unwrap_or(CLIENT_CLOSED_REQUEST);
-        let (client, trace) = (self.origin.client, self.trace.borrow());
+        let (client, trace) = (self.client_info.client, self.trace.borrow());
         context.record(client, Some(&self.request()), status, body_bytes, &trace);
     }
 }

@@ -24,7 +24,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use highwater_admission::Shedding;
-use highwater_http::{FieldIndex, Limits, Request, Status};
+use highwater_http::{FieldIndex, Limits, RequestHead, Status};
 use highwater_io::Socket;
 use highwater_transport::tls::{self, Protocol};
 
@@ -70,7 +70,7 @@ pub struct Context {
 impl Context {
     pub fn new(
         config: &Config,
-        shared: Arc<service::Shared>,
+        shared: Arc<service::SharedService>,
         files: Files,
         access_log: Option<AccessLog>,
         descriptor_slots: usize,
@@ -104,7 +104,7 @@ impl Context {
     pub fn reload(
         &self,
         config: &Config,
-        shared: Arc<service::Shared>,
+        shared: Arc<service::SharedService>,
         access_log: Option<AccessLog>,
     ) {
         self.tls.replace(shared.tls.clone());
@@ -132,7 +132,7 @@ impl Context {
     fn record(
         &self,
         peer: Option<IpAddr>,
-        request: Option<&Request<'_>>,
+        request: Option<&RequestHead<'_>>,
         status: Status,
         body_bytes: u64,
         trace: &Trace,

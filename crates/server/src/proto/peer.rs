@@ -4,11 +4,11 @@ use std::net::IpAddr;
 use std::sync::{MutexGuard, PoisonError};
 
 use highwater_admission::Clients;
-use highwater_http::{Request, forwarded};
+use highwater_http::{RequestHead, forwarded};
 
 use super::Context;
 use crate::config::Trust;
-use crate::message::Origin;
+use crate::message::ClientInfo;
 
 pub struct Peer {
     /// `None` on a Unix socket.
@@ -20,18 +20,18 @@ pub struct Peer {
 impl Peer {
     /// Where a request on this connection comes from.
     #[inline]
-    pub fn origin(&self, request: &Request<'_>, context: &Context) -> Origin {
+    pub fn client_info(&self, request: &RequestHead<'_>, context: &Context) -> ClientInfo {
         #[cfg(debug_assertions)]
         crate::telemetry::panics::inject(request.path);
-        let origin = Origin {
+        let client_info = ClientInfo {
             client: self.address,
             is_secure: self.is_secure,
             is_forwarded: false,
         };
         let trust = context.trust.borrow();
         match trust.proxies.has(self.address) {
-            true => as_forwarded(origin, request, &trust),
-            false => origin,
+            true => as_forwarded(client_info, request, &trust),
+            false => client_info,
         }
     }
 
@@ -58,13 +58,13 @@ impl Peer {
 }
 
 #[inline(never)]
-fn as_forwarded(origin: Origin, request: &Request<'_>, trust: &Trust) -> Origin {
+fn as_forwarded(client_info: ClientInfo, request: &RequestHead<'_>, trust: &Trust) -> ClientInfo {
     let word = forwarded::read(&request.fields, trust.field, |hop| {
         trust.proxies.has(Some(hop))
     });
-    Origin {
-        client: word.client.or(origin.client),
-        is_secure: word.is_secure.unwrap_or(origin.is_secure),
+    ClientInfo {
+        client: word.client.or(client_info.client),
+        is_secure: word.is_secure.unwrap_or(client_info.is_secure),
         is_forwarded: true,
     }
 }

@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use highwater_admission::{Allowances, Rate, client_of};
-use highwater_http::{Refusal, Request, Status};
+use highwater_admission::{Rate, RateLimiter, client_of};
+use highwater_http::{Refusal, RequestHead, Status};
 use highwater_io::fork;
 
 use super::password::Verified;
 use super::{Matched, path_confusion};
 use crate::config::{Auth, RateLimit};
-use crate::message::{Origin, Response};
+use crate::message::{ClientInfo, Response};
 
 /// 4 MiB, of which only the pages that clients touch take memory.
 const RATE_TABLE_WORDS: usize = 1 << 19;
@@ -27,7 +27,7 @@ const TOO_OFTEN: Refusal = Refusal::new(
 /// The tables behind the guards. They are in shared memory, so forked workers use the same ones.
 pub struct AccessControl {
     pub verified: Verified,
-    rates: Allowances<'static>,
+    rates: RateLimiter<'static>,
     hasher: RandomState,
     began: Instant,
 }
@@ -42,14 +42,14 @@ pub enum Access {
     Unverified(Vec<Arc<Auth>>),
 }
 
-/// [`Allowances::look`] or [`Allowances::charge`].
-type RateCheck = fn(Allowances<'static>, u64, Rate, Duration) -> Result<(), Duration>;
+/// [`RateLimiter::look`] or [`RateLimiter::charge`].
+type RateCheck = fn(RateLimiter<'static>, u64, Rate, Duration) -> Result<(), Duration>;
 
 impl Default for AccessControl {
     fn default() -> Self {
         Self {
             verified: Verified::default(),
-            rates: Allowances::new(fork::shared_atomics(RATE_TABLE_WORDS)),
+            rates: RateLimiter::new(fork::shared_atomics(RATE_TABLE_WORDS)),
             hasher: RandomState::new(),
             began: Instant::now(),
         }
@@ -60,19 +60,19 @@ impl AccessControl {
     /// Charges the request to its rate limits, unless it is refused. `space` is scratch.
     pub fn check(
         &self,
-        request: &Request<'_>,
-        origin: Origin,
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
         matched: &Matched<'_>,
         space: &mut Vec<u8>,
     ) -> Result<Access, Response> {
         let others =
             path_confusion::other_guards(request, matched, space).map_err(Response::refusal)?;
         let all = (matched.route.guards.as_deref().into_iter()).chain(others.iter().copied());
-        if !all.clone().all(|guards| guards.admits(origin.client)) {
+        if !all.clone().all(|guards| guards.admits(client_info.client)) {
             return Err(Response::refusal(DENIED));
         }
         let limits = all.clone().filter_map(|guards| guards.rate_limit);
-        self.check_rates(limits.clone(), origin.client, Allowances::look)?;
+        self.check_rates(limits.clone(), client_info.client, RateLimiter::look)?;
         let (mut has_auth, mut unverified) = (false, Vec::new());
         for auth in all.filter_map(|guards| guards.auth.as_ref()) {
             has_auth = true;
@@ -80,7 +80,7 @@ impl AccessControl {
                 unverified.push(Arc::clone(auth));
             }
         }
-        self.check_rates(limits, origin.client, Allowances::charge)?;
+        self.check_rates(limits, client_info.client, RateLimiter::charge)?;
         Ok(match (has_auth, unverified.is_empty()) {
             (false, _) => Access::Open,
             (true, true) => Access::Authenticated,

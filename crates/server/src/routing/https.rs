@@ -1,10 +1,10 @@
 //! What a site does about HTTPS before any route is looked at, and after.
 
 use bytes::Bytes;
-use highwater_http::{Method, Refusal, Request, Status};
+use highwater_http::{Method, Refusal, RequestHead, Status};
 
 use crate::config::{Certificate, Https, host_name};
-use crate::message::{Origin, Response};
+use crate::message::{ClientInfo, Response};
 use crate::tls::CertificateStore;
 
 const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
@@ -24,10 +24,10 @@ const NOT_SECURE: Refusal = Refusal::new(
 pub fn intercept(
     https: &Https,
     certificates: &CertificateStore,
-    request: &Request<'_>,
-    origin: Origin,
+    request: &RequestHead<'_>,
+    client_info: ClientInfo,
 ) -> Option<Response> {
-    if !request.target.starts_with(b"/") && is_misdirected(request.target, origin) {
+    if !request.target.starts_with(b"/") && is_misdirected(request.target, client_info) {
         return Some(Response::refusal(NOT_SECURE));
     }
     if matches!(https.certificate, Certificate::Managed)
@@ -36,15 +36,15 @@ pub fn intercept(
     {
         return Some(Response::text(Status::OK, text.into()));
     }
-    let port = https.redirect.filter(|_| !origin.is_secure)?;
+    let port = https.redirect.filter(|_| !client_info.is_secure)?;
     Some(redirect(request, port))
 }
 
 /// The field is for secure responses only (RFC 6797, section 7.2).
 #[inline]
-pub fn finish(https: &Https, origin: Origin, response: Response) -> Response {
+pub fn finish(https: &Https, client_info: ClientInfo, response: Response) -> Response {
     match &https.hsts {
-        Some(value) if origin.is_secure => {
+        Some(value) if client_info.is_secure => {
             response.with_field("Strict-Transport-Security", value.as_bytes())
         }
         _ => response,
@@ -52,12 +52,12 @@ pub fn finish(https: &Https, origin: Origin, response: Response) -> Response {
 }
 
 #[cold]
-fn is_misdirected(target: &[u8], origin: Origin) -> bool {
+fn is_misdirected(target: &[u8], client_info: ClientInfo) -> bool {
     let is_https = |start: &[u8]| start.eq_ignore_ascii_case(b"https://");
-    target.get(..8).is_some_and(is_https) && !origin.is_secure && !origin.is_forwarded
+    target.get(..8).is_some_and(is_https) && !client_info.is_secure && !client_info.is_forwarded
 }
 
-fn redirect(request: &Request<'_>, port: u16) -> Response {
+fn redirect(request: &RequestHead<'_>, port: u16) -> Response {
     let mut location = [b"https://", host_name(request.host)].concat();
     if location.ends_with(b"/") {
         return Response::refusal(NO_HOST);

@@ -1,7 +1,7 @@
 //! From a request's target to its route.
 
 use highwater_http::lenient_path::{self, Reading};
-use highwater_http::{Method, Refusal, Request, Status, path};
+use highwater_http::{Method, Refusal, RequestHead, Status, path};
 
 use super::path_confusion::{self, TRAVERSAL};
 use crate::config::{Route, Site, Sites, TemplateVariables, host_name};
@@ -48,7 +48,7 @@ impl<'a> Matched<'a> {
     #[inline]
     pub fn find(
         site: &'a Site,
-        request: &Request<'a>,
+        request: &RequestHead<'a>,
         paths: &'a mut Paths,
     ) -> Result<Self, Response> {
         if let Err(refusal) = path::decode_keeping_slashes(request.path, &mut paths.asked) {
@@ -91,7 +91,7 @@ impl<'a> Matched<'a> {
 
     /// Whether a page at `/app` would come from the back end's `/`, which breaks its relative
     /// links. A WebSocket client follows no redirect.
-    fn lacks_slash(&self, request: &Request<'_>) -> bool {
+    fn lacks_slash(&self, request: &RequestHead<'_>) -> bool {
         self.route.handler.strips_prefix()
             && self.rest().is_empty()
             && self.path == self.asked_path
@@ -138,7 +138,7 @@ impl MatchedBuf {
 
 impl Paths {
     /// Applies the first rule that matches, and says whether one did. A redirect is an error.
-    fn rewrite(&mut self, site: &Site, request: &Request<'_>) -> Result<bool, Response> {
+    fn rewrite(&mut self, site: &Site, request: &RequestHead<'_>) -> Result<bool, Response> {
         let mut rules = site.rewrites.iter();
         let Some((rule, captures)) =
             rules.find_map(|rule| Some((rule, rule.from.capture(&self.asked)?)))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use highwater_http::{Refusal, Request, Status};
+use highwater_http::{Refusal, RequestHead, Status};
 use highwater_io::{BlockingPool, fork};
 
 use crate::config::credentials;
@@ -59,14 +59,18 @@ impl Hasher {
         }
     }
 
-    pub async fn verify(&self, auths: &[Arc<Auth>], request: &Request<'_>) -> Result<(), Response> {
+    pub async fn verify(
+        &self,
+        auths: &[Arc<Auth>],
+        request: &RequestHead<'_>,
+    ) -> Result<(), Response> {
         for auth in auths {
             self.verify_one(auth, request).await?;
         }
         Ok(())
     }
 
-    async fn verify_one(&self, auth: &Auth, request: &Request<'_>) -> Result<(), Response> {
+    async fn verify_one(&self, auth: &Auth, request: &RequestHead<'_>) -> Result<(), Response> {
         let busy = || Response::refusal(BUSY).with_field("Retry-After", b"1");
         let space = &mut Vec::new();
         let claim = Claim::of(auth, request, space)?;
@@ -95,7 +99,11 @@ impl Hasher {
 }
 
 impl<'a> Claim<'a> {
-    fn of(auth: &'a Auth, request: &Request<'_>, space: &'a mut Vec<u8>) -> Result<Self, Response> {
+    fn of(
+        auth: &'a Auth,
+        request: &RequestHead<'_>,
+        space: &'a mut Vec<u8>,
+    ) -> Result<Self, Response> {
         let (name, given) = credentials(request, space).ok_or_else(|| challenge(auth))?;
         let own = auth.users.get(name);
         Ok(Self {
@@ -127,7 +135,7 @@ impl Verified {
     pub fn knows(
         &self,
         auth: &Auth,
-        request: &Request<'_>,
+        request: &RequestHead<'_>,
         space: &mut Vec<u8>,
     ) -> Result<bool, Response> {
         let claim = Claim::of(auth, request, space)?;

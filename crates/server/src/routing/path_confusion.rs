@@ -4,7 +4,7 @@
 //! so the request must also satisfy every route that a lenient reading could lead to.
 
 use highwater_http::lenient_path::{self, Reading};
-use highwater_http::{Refusal, Request, Status, path};
+use highwater_http::{Refusal, RequestHead, Status, path};
 
 use super::Matched;
 use crate::config::{Action, Guards, Route, Site};
@@ -14,7 +14,7 @@ pub const TRAVERSAL: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds
 /// Refuses a request whose application could take it for one outside its route, or for one that
 /// another route refuses. `space` is a scratch buffer.
 pub fn confine(
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     matched: &Matched<'_>,
     space: &mut Vec<u8>,
 ) -> Result<(), Refusal> {
@@ -45,7 +45,7 @@ pub fn confine(
 
 /// The guards of the routes, beside its own, that the request could be taken for.
 pub fn other_guards<'a>(
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     matched: &Matched<'a>,
     space: &mut Vec<u8>,
 ) -> Result<Vec<&'a Guards>, Refusal> {
@@ -54,7 +54,7 @@ pub fn other_guards<'a>(
 }
 
 fn other_routes<'a>(
-    request: &Request<'_>,
+    request: &RequestHead<'_>,
     matched: &Matched<'a>,
     space: &mut Vec<u8>,
 ) -> Result<Vec<&'a Route>, Refusal> {

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use highwater_http::hop::is_one_of;
-use highwater_http::{FieldsBuf, Limits, Method, Refusal, Request, Status};
+use highwater_http::{FieldsBuf, Limits, Method, Refusal, RequestHead, Status};
 
 use super::{Outcome, Service};
-use crate::message::{Body, Call, Response};
+use crate::message::{Body, RequestContext, Response};
 
 const MAX_REDIRECTS: usize = 10;
 /// The first request's body is gone, and its host may have been in its target.
@@ -45,8 +45,12 @@ pub fn target_of(response: &Response) -> Option<Bytes> {
     }
 }
 
-pub async fn follow(service: &Rc<Service>, mut target: Bytes, first: &Call<'_>) -> Response {
-    let Request { host, version, .. } = first.request;
+pub async fn follow(
+    service: &Rc<Service>,
+    mut target: Bytes,
+    first: &RequestContext<'_>,
+) -> Response {
+    let RequestHead { host, version, .. } = first.request;
     let method: &[u8] = match first.request.method {
         Method::Head => b"HEAD",
         _ => b"GET",
@@ -54,17 +58,18 @@ pub async fn follow(service: &Rc<Service>, mut target: Bytes, first: &Call<'_>) 
     let kept = (first.request.fields.iter()).filter(|(name, _)| !is_one_of(name, &DROPPED_FIELDS));
     let fields: FieldsBuf = [(&b"Host"[..], host)].into_iter().chain(kept).collect();
     for _ in 0..MAX_REDIRECTS {
-        let request = Request::new(method, &target, version, fields.fields(), false, &NO_LIMITS);
+        let request =
+            RequestHead::new(method, &target, version, fields.fields(), false, &NO_LIMITS);
         let Ok(request) = request else {
             return Response::refusal(NO_TARGET);
         };
-        let outcome = service.call(&request, first.origin, &mut first.trace.borrow_mut());
+        let outcome = service.call(&request, first.client_info, &mut first.trace.borrow_mut());
         let response = match outcome {
             Outcome::Ready(response) => response,
             Outcome::Pending(pending) => {
                 let body = None;
                 pending
-                    .resume(&mut Call {
+                    .resume(&mut RequestContext {
                         request,
                         body,
                         ..*first

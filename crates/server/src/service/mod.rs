@@ -15,28 +15,28 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use highwater_http::{Refusal, Request, Status};
+use highwater_http::{Refusal, RequestHead, Status};
 
-use crate::backend::Groups;
+use crate::backend::Balancers;
 use crate::config::{Action, Auth, Route, Site};
 use crate::filter::cache;
 use crate::filter::headers::HeaderFilter;
 use crate::handler::files::{self, Files};
 use crate::handler::fixed;
-use crate::message::{Origin, Response, Trace};
+use crate::message::{ClientInfo, Response, Trace};
 use crate::routing::access::Access;
 use crate::routing::{Matched, NO_ROUTE, Paths, https};
 use crate::telemetry::counters::Counters;
 pub use pending::Pending;
-pub use shared::{ServerState, Shared};
+pub use shared::{ServerState, SharedService};
 
 const NO_SITE: Refusal = Refusal::new(Status::MISDIRECTED_REQUEST, "no site has this host name");
 
 /// One worker's pipeline. Making one costs the same for any number of sites.
 pub struct Service {
-    shared: Arc<Shared>,
+    shared: Arc<SharedService>,
     files: Rc<Files>,
-    groups: Groups,
+    balancers: Balancers,
     counters: Counters,
     /// Scratch space, which no request keeps while it waits.
     paths: RefCell<Paths>,
@@ -59,10 +59,10 @@ enum Wait {
 
 impl Service {
     /// `files` is the worker's, and outlives a reload with what it has cached.
-    pub fn new(shared: Arc<Shared>, files: Rc<Files>, counters: Counters) -> Self {
+    pub fn new(shared: Arc<SharedService>, files: Rc<Files>, counters: Counters) -> Self {
         Self {
             counters,
-            groups: Groups::new(&shared.roster),
+            balancers: Balancers::new(&shared.route_backends),
             shared,
             files,
             paths: RefCell::default(),
@@ -74,35 +74,41 @@ impl Service {
     #[inline]
     pub fn call(
         self: &Rc<Self>,
-        request: &Request<'_>,
-        origin: Origin,
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
         trace: &mut Trace,
     ) -> Outcome {
         let Some(site) = self.shared.sites.find(request.host) else {
             return Outcome::Ready(Response::refusal(NO_SITE));
         };
         let certificates = &self.shared.state.certificates;
-        if let Some(response) = https::intercept(&site.https, certificates, request, origin) {
+        if let Some(response) = https::intercept(&site.https, certificates, request, client_info) {
             return Outcome::Ready(response);
         }
         let paths = &mut *self.paths.borrow_mut();
         let matched = match Matched::find(site, request, paths) {
             Ok(matched) => matched,
             Err(response) => {
-                return Outcome::Ready(self.filter(response, origin, site, None, &paths.asked));
+                return Outcome::Ready(self.filter(
+                    response,
+                    client_info,
+                    site,
+                    None,
+                    &paths.asked,
+                ));
             }
         };
-        let step = match self.check_access(request, origin, &matched) {
-            Ok(Access::Open) => self.handle(request, origin, &matched),
+        let step = match self.check_access(request, client_info, &matched) {
+            Ok(Access::Open) => self.handle(request, client_info, &matched),
             Ok(Access::Authenticated) => {
                 trace.is_authenticated = true;
-                self.handle(request, origin, &matched)
+                self.handle(request, client_info, &matched)
             }
             Ok(Access::Unverified(auths)) => Err(Wait::Password(auths)),
             Err(refusal) => Ok(refusal),
         };
         match step {
-            Ok(response) => Outcome::Ready(self.filter_routed(response, origin, &matched)),
+            Ok(response) => Outcome::Ready(self.filter_routed(response, client_info, &matched)),
             Err(wait) => Outcome::Pending(Pending::new(self, &matched, wait)),
         }
     }
@@ -110,8 +116,8 @@ impl Service {
     #[inline]
     fn check_access(
         &self,
-        request: &Request<'_>,
-        origin: Origin,
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
         matched: &Matched<'_>,
     ) -> Result<Access, Response> {
         if !matched.site.is_guarded {
@@ -121,7 +127,7 @@ impl Service {
         self.shared
             .state
             .access
-            .check(request, origin, matched, space)
+            .check(request, client_info, matched, space)
     }
 
     /// Gives a request to its route's files, and then to its action. Each request that has a route
@@ -129,8 +135,8 @@ impl Service {
     #[inline]
     fn handle(
         &self,
-        request: &Request<'_>,
-        origin: Origin,
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
         matched: &Matched<'_>,
     ) -> Result<Response, Wait> {
         if let Some(lookup) = files::Lookup::of(request, matched)
@@ -138,13 +144,13 @@ impl Service {
         {
             return Ok(response);
         }
-        self.run_action(request, origin, matched)
+        self.run_action(request, client_info, matched)
     }
 
     fn run_action(
         &self,
-        request: &Request<'_>,
-        origin: Origin,
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
         matched: &Matched<'_>,
     ) -> Result<Response, Wait> {
         let handler = &matched.route.handler;
@@ -158,7 +164,7 @@ impl Service {
                         &self.shared.state.response_cache,
                         caching,
                         request,
-                        origin,
+                        client_info,
                         self.counters,
                     )
                 })
@@ -167,10 +173,15 @@ impl Service {
     }
 
     #[inline]
-    fn filter_routed(&self, response: Response, origin: Origin, matched: &Matched<'_>) -> Response {
+    fn filter_routed(
+        &self,
+        response: Response,
+        client_info: ClientInfo,
+        matched: &Matched<'_>,
+    ) -> Response {
         self.filter(
             response,
-            origin,
+            client_info,
             matched.site,
             Some(matched.route),
             matched.asked_path,
@@ -182,7 +193,7 @@ impl Service {
     fn filter(
         &self,
         mut response: Response,
-        origin: Origin,
+        client_info: ClientInfo,
         site: &Site,
         route: Option<&Route>,
         path: &[u8],
@@ -195,6 +206,6 @@ impl Service {
             let filter = &mut *self.header_filter.borrow_mut();
             filter.apply(&mut response, site, route, path);
         }
-        https::finish(&site.https, origin, response)
+        https::finish(&site.https, client_info, response)
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Service, Wait, local_redirect};
 use crate::handler::files;
-use crate::message::{Call, Response};
+use crate::message::{RequestContext, Response};
 use crate::routing::{Matched, MatchedBuf};
 
 /// A request that has been routed, and the step at which it waits.
@@ -28,26 +28,26 @@ impl Pending {
         Self { routed, wait }
     }
 
-    pub async fn respond(self, call: &mut Call<'_>) -> Response {
+    pub async fn respond(self, ctx: &mut RequestContext<'_>) -> Response {
         let service = Rc::clone(&self.routed.service);
-        let response = self.resume(call).await;
+        let response = self.resume(ctx).await;
         match local_redirect::target_of(&response) {
             None => response,
-            Some(target) => Box::pin(local_redirect::follow(&service, target, call)).await,
+            Some(target) => Box::pin(local_redirect::follow(&service, target, ctx)).await,
         }
     }
 
-    pub(super) async fn resume(self, call: &mut Call<'_>) -> Response {
+    pub(super) async fn resume(self, ctx: &mut RequestContext<'_>) -> Response {
         let Self { routed, mut wait } = self;
         let (service, matched) = (&*routed.service, routed.matched());
-        let (request, origin) = (call.request, call.origin);
+        let (request, client_info) = (ctx.request, ctx.client_info);
         let response = loop {
             let step = match wait {
                 Wait::Password(auths) => {
                     match Box::pin(service.shared.passwords.verify(&auths, &request)).await {
                         Ok(()) => {
-                            call.trace.borrow_mut().is_authenticated = true;
-                            service.handle(&request, origin, &matched)
+                            ctx.trace.borrow_mut().is_authenticated = true;
+                            service.handle(&request, client_info, &matched)
                         }
                         Err(refusal) => Ok(refusal),
                     }
@@ -57,17 +57,17 @@ impl Pending {
                         files::Lookup::of(&request, &matched).expect("the route has files");
                     match service.files.resume(&lookup, need).await {
                         Some(response) => Ok(response),
-                        None => service.run_action(&request, origin, &matched),
+                        None => service.run_action(&request, client_info, &matched),
                     }
                 }
-                Wait::Application => Ok(routed.ask_through_cache(call).await),
+                Wait::Application => Ok(routed.ask_through_cache(ctx).await),
             };
             match step {
                 Ok(response) => break response,
                 Err(next) => wait = next,
             }
         };
-        service.filter_routed(response, origin, &matched)
+        service.filter_routed(response, client_info, &matched)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use highwater_admission::Clients;
 
-use crate::backend::Roster;
+use crate::backend::RouteBackends;
 use crate::config::{Config, Sites};
 use crate::filter::cache::ResponseCache;
 use crate::handler::cgi::Launcher;
@@ -28,16 +28,16 @@ pub struct ServerState {
 }
 
 /// What the pipelines of one process share, for one `Config`.
-pub struct Shared {
+pub struct SharedService {
     pub state: Arc<ServerState>,
     /// Present if any site has a certificate.
     pub tls: Option<highwater_transport::tls::Server>,
     pub(super) sites: Arc<Sites>,
-    pub(super) roster: Arc<Roster>,
+    pub(super) route_backends: Arc<RouteBackends>,
     pub(super) passwords: Hasher,
 }
 
-impl Shared {
+impl SharedService {
     pub fn new(config: &Config, state: Arc<ServerState>) -> Arc<Self> {
         state.response_cache.set_size(config.response_cache_bytes);
         state.spool.set_size(config.spool_bytes);
@@ -45,7 +45,7 @@ impl Shared {
         Arc::new(Self {
             sites: Arc::clone(&config.sites),
             tls: state.certificates.server(&config.sites),
-            roster: Roster::new(config),
+            route_backends: RouteBackends::new(config),
             passwords: Hasher::new(threads, state.access.verified.clone()),
             state,
         })

@@ -130,7 +130,7 @@ const READ_ATTEMPTS: usize = 1000;
 #[derive(Clone, Copy)]
 pub struct Counters {
     pub(super) row: &'static [AtomicU64; ROW_WORDS],
-    pub(super) origin: Instant,
+    pub(super) client_info: Instant,
     pub(super) has_many_writers: bool,
 }
 
@@ -219,7 +219,7 @@ impl Counters {
 
     #[inline]
     pub fn stamp(&self, time: Instant) -> Stamp {
-        let since = time.saturating_duration_since(self.origin);
+        let since = time.saturating_duration_since(self.client_info);
         Stamp(since.as_secs() * 1_000_000 + u64::from(since.subsec_micros()))
     }
 

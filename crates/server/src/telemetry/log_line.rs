@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use highwater_http::{Known, Request, Status};
+use highwater_http::{Known, RequestHead, Status};
 
 use crate::config::{LogFormat, credentials};
 
@@ -15,7 +15,7 @@ use crate::config::{LogFormat, credentials};
 pub struct Exchange<'a> {
     pub peer: Option<IpAddr>,
     /// `None` if it could not be understood.
-    pub request: Option<&'a Request<'a>>,
+    pub request: Option<&'a RequestHead<'a>>,
     pub status: Status,
     pub body_bytes: u64,
     pub trace: &'a Trace,

@@ -15,7 +15,7 @@ const HEADER_WORDS: usize = 16;
 #[derive(Clone, Copy)]
 pub struct Table {
     words: &'static [AtomicU64],
-    origin: Instant,
+    client_info: Instant,
 }
 
 impl Table {
@@ -28,7 +28,7 @@ impl Table {
     pub fn new(words: &'static [AtomicU64], tuning: Tuning) -> Self {
         let table = Self {
             words,
-            origin: Instant::now(),
+            client_info: Instant::now(),
         };
         table.set_tuning(tuning);
         table
@@ -55,7 +55,7 @@ impl Table {
     }
 
     pub fn started(&self) -> Instant {
-        self.origin
+        self.client_info
     }
 
     /// The settings in force: one load, for a worker to make every turn.
@@ -72,7 +72,7 @@ impl Table {
         let words = &self.words[HEADER_WORDS + position * ROW_WORDS..];
         Counters {
             row: words.first_chunk().expect("the table has this row"),
-            origin: self.origin,
+            client_info: self.client_info,
             has_many_writers,
         }
     }

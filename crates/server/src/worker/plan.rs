@@ -46,7 +46,7 @@ pub struct Plan {
 pub struct SharedPlan {
     plan: Plan,
     pub(super) files: Arc<files::SharedFiles>,
-    pub(super) service: Arc<service::Shared>,
+    pub(super) service: Arc<service::SharedService>,
     pub(super) access_log: Option<Sink>,
 }
 
@@ -85,7 +85,7 @@ impl Plan {
                 shares.cached_files,
                 self.digests,
             ),
-            service: service::Shared::new(&self.config, Arc::clone(&self.state)),
+            service: service::SharedService::new(&self.config, Arc::clone(&self.state)),
             access_log,
             plan: self,
         })

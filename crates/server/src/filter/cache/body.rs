@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_http::{Refusal, Request};
+use highwater_http::{Refusal, RequestHead};
 use highwater_io::{now, timeout_at};
 
 use super::entry::Entry;
@@ -120,7 +120,7 @@ async fn collect(
 
 impl PartialResponse {
     /// The response for a request that was collapsed onto this one's fetch.
-    pub fn serve(self: &Arc<Self>, request: &Request<'_>, how: &str) -> Response {
+    pub fn serve(self: &Arc<Self>, request: &RequestHead<'_>, how: &str) -> Response {
         with_body(&self.head, self.body(Overflow::default()), request, how)
     }
 
@@ -135,7 +135,7 @@ impl PartialResponse {
 }
 
 /// As [`Entry::serve`], for an entry whose body is `body`. The request must have no Range.
-pub fn with_body(head: &Entry, body: Stream, request: &Request<'_>, how: &str) -> Response {
+pub fn with_body(head: &Entry, body: Stream, request: &RequestHead<'_>, how: &str) -> Response {
     let mut response = head.serve(request, how);
     if response.status == head.status {
         response.body = Body::Stream(body);

@@ -8,7 +8,7 @@ use highwater_http::caching::Freshness;
 use highwater_http::condition::{self, Outcome, Validators};
 use highwater_http::hop::is_one_of;
 use highwater_http::range::{self, Selection};
-use highwater_http::{FieldLines, Known, Request, Status, date};
+use highwater_http::{FieldLines, Known, RequestHead, Status, date};
 use highwater_io::now;
 
 use super::key::{VariantKey, Vary, VaryInputs};
@@ -137,7 +137,7 @@ impl Entry {
 
     /// Answers a request's conditions, and one range. `how` goes into Cache-Status.
     #[inline]
-    pub fn serve(&self, request: &Request<'_>, how: &str) -> Response {
+    pub fn serve(&self, request: &RequestHead<'_>, how: &str) -> Response {
         let mut fields = Vec::with_capacity(self.fields.len() + 64);
         let mut digits = itoa::Buffer::new();
         fields.extend_from_slice(&self.fields);
@@ -157,7 +157,7 @@ impl Entry {
     }
 
     #[inline]
-    fn select(&self, request: &Request<'_>, fields: &mut Vec<u8>) -> (Status, Bytes) {
+    fn select(&self, request: &RequestHead<'_>, fields: &mut Vec<u8>) -> (Status, Bytes) {
         let etag = self.etag.as_deref().unwrap_or_default();
         let mut validators = Validators {
             etag: opaque(etag),
@@ -196,7 +196,7 @@ impl Entry {
 
 /// Turns an unstored response into a 304 if it matches the client's If-None-Match, which the
 /// application never saw. A date does not count, since it could be that of another user's page.
-pub fn not_modified_if_matched(mut response: Response, request: &Request<'_>) -> Response {
+pub fn not_modified_if_matched(mut response: Response, request: &RequestHead<'_>) -> Response {
     let is_held = |etag| {
         let validators = Validators {
             etag: opaque(etag),

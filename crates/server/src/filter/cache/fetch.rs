@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater_http::{FieldLines, FieldsBuf, Request, RequestBuf, Status};
+use highwater_http::{FieldLines, FieldsBuf, RequestHead, RequestHeadBuf, Status};
 use highwater_io::now;
 
 use super::entry::{Entry, not_modified_if_matched};
@@ -13,7 +13,7 @@ use super::key::VaryInputs;
 use super::store::{CacheLock, HIT_FOR_MISS, HIT_FOR_MISS_AFTER_ERROR};
 use super::{NextHandler, body, with_status};
 use crate::config::Caching;
-use crate::message::{Body, Call, Response, Sender, Stream};
+use crate::message::{Body, RequestContext, Response, Sender, Stream};
 
 /// A response that the cache keeps.
 struct Stored {
@@ -30,14 +30,14 @@ pub async fn for_client(
     lock: CacheLock,
     stale: Option<Arc<Entry>>,
     caching: &Caching,
-    call: &mut Call<'_>,
+    ctx: &mut RequestContext<'_>,
     next: &impl NextHandler,
 ) -> Response {
-    let head = head_for(&call.request, stale.as_deref());
-    let mut own = Call {
+    let head = head_for(&ctx.request, stale.as_deref());
+    let mut own = RequestContext {
         request: head.get(),
         body: None,
-        ..*call
+        ..*ctx
     };
     let why = if stale.is_some() {
         "fwd=stale"
@@ -48,8 +48,8 @@ pub async fn for_client(
         Ok(Stored { entry, arriving }) => {
             let how = &format!("{why}; stored");
             match arriving {
-                Some(stream) => body::with_body(&entry, stream, &call.request, how),
-                None => entry.serve(&call.request, how),
+                Some(stream) => body::with_body(&entry, stream, &ctx.request, how),
+                None => entry.serve(&ctx.request, how),
             }
         }
         Err(response) => {
@@ -59,10 +59,10 @@ pub async fn for_client(
                 .filter(|_| is_error(response.status))
             {
                 Some(stale) => stale.serve(
-                    &call.request,
+                    &ctx.request,
                     &format!("{why}; fwd-status={}", response.status.0),
                 ),
-                None => with_status(not_modified_if_matched(response, &call.request), why),
+                None => with_status(not_modified_if_matched(response, &ctx.request), why),
             }
         }
     }
@@ -72,21 +72,21 @@ pub fn in_background(
     lock: CacheLock,
     stale: Arc<Entry>,
     caching: &Caching,
-    call: &Call<'_>,
+    ctx: &RequestContext<'_>,
     next: &impl NextHandler,
 ) {
-    let head = head_for(&call.request, Some(&stale));
-    let (caching, origin, next) = (caching.clone(), call.origin, next.clone());
-    let sender = NoClient(call.sender.addresses());
+    let head = head_for(&ctx.request, Some(&stale));
+    let (caching, client_info, next) = (caching.clone(), ctx.client_info, next.clone());
+    let sender = NoClient(ctx.sender.addresses());
     highwater_io::spawn(async move {
-        let mut call = Call {
+        let mut ctx = RequestContext {
             request: head.get(),
-            origin,
+            client_info,
             body: None,
             sender: &sender,
             trace: &RefCell::default(),
         };
-        let _ = fetch(lock, Some(&stale), &caching, &mut call, &next).await;
+        let _ = fetch(lock, Some(&stale), &caching, &mut ctx, &next).await;
     });
 }
 
@@ -95,19 +95,19 @@ async fn fetch(
     lock: CacheLock,
     stale: Option<&Arc<Entry>>,
     caching: &Caching,
-    call: &mut Call<'_>,
+    ctx: &mut RequestContext<'_>,
     next: &impl NextHandler,
 ) -> Result<Stored, Response> {
-    let (request, began) = (call.request, now());
-    let inputs = VaryInputs::new(caching, &request, call.origin);
-    let mut response = next.ask(call).await;
+    let (request, began) = (ctx.request, now());
+    let inputs = VaryInputs::new(caching, &request, ctx.client_info);
+    let mut response = next.ask(ctx).await;
     if let Some(stale) = stale.filter(|_| response.status == Status::NOT_MODIFIED) {
         response = if stale.differs_from(&response) {
             let head = head_for(&request, None);
-            let mut unconditional = Call {
+            let mut unconditional = RequestContext {
                 request: head.get(),
                 body: None,
-                ..*call
+                ..*ctx
             };
             Box::pin(next.ask(&mut unconditional)).await
         } else {
@@ -139,7 +139,7 @@ async fn fetch(
 }
 
 /// The client's request, with the cache's conditions in place of its own.
-fn head_for(request: &Request<'_>, stale: Option<&Entry>) -> RequestBuf {
+fn head_for(request: &RequestHead<'_>, stale: Option<&Entry>) -> RequestHeadBuf {
     let is_condition = |name: &[u8]| {
         name.get(..3)
             .is_some_and(|start| start.eq_ignore_ascii_case(b"if-"))
@@ -158,7 +158,7 @@ fn head_for(request: &Request<'_>, stale: Option<&Entry>) -> RequestBuf {
             fields.push(condition.as_bytes(), value);
         }
     }
-    RequestBuf::new(&Request {
+    RequestHeadBuf::new(&RequestHead {
         fields: fields.fields(),
         ..*request
     })

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 
 use highwater_http::hop::is_same_name;
-use highwater_http::{FieldLines, Request, list};
+use highwater_http::{FieldLines, RequestHead, list};
 
 use crate::config::Caching;
-use crate::message::Origin;
+use crate::message::ClientInfo;
 
 /// A response that varies on any of these is not stored. The server itself sets these fields, to a
 /// different value for each client.
@@ -18,8 +18,8 @@ pub struct CacheKey(pub Vec<u8>);
 /// What selects one variant of a URL.
 pub struct VaryInputs<'a> {
     pub caching: &'a Caching,
-    pub request: &'a Request<'a>,
-    pub origin: Origin,
+    pub request: &'a RequestHead<'a>,
+    pub client_info: ClientInfo,
 }
 
 /// The names in a response's Vary, in lower case.
@@ -34,19 +34,23 @@ pub struct VariantKey {
 }
 
 impl CacheKey {
-    pub fn of(request: &Request<'_>, origin: Origin) -> Self {
-        Self(Self::with(request, origin, <[u8]>::to_vec))
+    pub fn of(request: &RequestHead<'_>, client_info: ClientInfo) -> Self {
+        Self(Self::with(request, client_info, <[u8]>::to_vec))
     }
 
     /// Calls `look` with a request's key, without allocating.
     #[inline]
-    pub fn with<T>(request: &Request<'_>, origin: Origin, look: impl FnOnce(&[u8]) -> T) -> T {
+    pub fn with<T>(
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
+        look: impl FnOnce(&[u8]) -> T,
+    ) -> T {
         thread_local! {
             static SPACE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
         SPACE.with_borrow_mut(|key| {
             key.clear();
-            key.extend_from_slice(if origin.is_secure {
+            key.extend_from_slice(if client_info.is_secure {
                 b"https://"
             } else {
                 b"http://"
@@ -63,21 +67,25 @@ impl CacheKey {
 
     /// The key of a path or URL in a response, unless that has another origin.
     pub fn resolve(&self, url: &[u8]) -> Option<Self> {
-        let origin = &self.0[..memchr::memchr_iter(b'/', &self.0).nth(2)?];
-        let target = url.strip_prefix(origin).unwrap_or(url);
+        let client_info = &self.0[..memchr::memchr_iter(b'/', &self.0).nth(2)?];
+        let target = url.strip_prefix(client_info).unwrap_or(url);
         let target = target.split(|&byte| byte == b'#').next()?;
         target
             .starts_with(b"/")
-            .then(|| Self([origin, target].concat()))
+            .then(|| Self([client_info, target].concat()))
     }
 }
 
 impl<'a> VaryInputs<'a> {
-    pub fn new(caching: &'a Caching, request: &'a Request<'a>, origin: Origin) -> Self {
+    pub fn new(
+        caching: &'a Caching,
+        request: &'a RequestHead<'a>,
+        client_info: ClientInfo,
+    ) -> Self {
         Self {
             caching,
             request,
-            origin,
+            client_info,
         }
     }
 
@@ -90,7 +98,7 @@ impl<'a> VaryInputs<'a> {
         // A trusted proxy's fields reach the application, which seldom lists them in Vary. The
         // client's address does not split the cache, since then nothing would be shared.
         let forwarded = (self.caching.trusted_headers.iter().map(String::as_str))
-            .filter(|name| self.origin.is_forwarded && !PER_CLIENT_FIELDS.contains(name));
+            .filter(|name| self.client_info.is_forwarded && !PER_CLIENT_FIELDS.contains(name));
         let mut values = Vec::new();
         for name in vary.0.iter().map(String::as_str).chain(forwarded) {
             // Many applications read `_` in a name as `-`.

@@ -13,11 +13,11 @@ mod store;
 use std::sync::Arc;
 
 use highwater_http::caching::Directives;
-use highwater_http::{FieldLines, Known, Method, Request};
+use highwater_http::{FieldLines, Known, Method, RequestHead};
 use highwater_io::now;
 
 use crate::config::Caching;
-use crate::message::{Call, Origin, Response};
+use crate::message::{ClientInfo, RequestContext, Response};
 use crate::telemetry::counters::{Counter, Counters};
 use entry::Entry;
 use key::{CacheKey, VaryInputs};
@@ -29,7 +29,7 @@ const MAX_WAITS: usize = 2;
 
 /// The handler that the cache asks on a miss.
 pub trait NextHandler: Clone + 'static {
-    async fn ask(&self, call: &mut Call<'_>) -> Response;
+    async fn ask(&self, ctx: &mut RequestContext<'_>) -> Response;
 }
 
 /// A fresh stored response, if there is one. It never waits.
@@ -37,38 +37,38 @@ pub trait NextHandler: Clone + 'static {
 pub fn fresh(
     cache: &ResponseCache,
     caching: &Caching,
-    request: &Request<'_>,
-    origin: Origin,
+    request: &RequestHead<'_>,
+    client_info: ClientInfo,
     counters: Counters,
 ) -> Option<Response> {
-    let inputs = VaryInputs::new(caching, request, origin);
+    let inputs = VaryInputs::new(caching, request, client_info);
     if !may_be_served(request) {
         return None;
     }
-    let entry = CacheKey::with(request, origin, |key| cache.fresh(key, &inputs))?;
+    let entry = CacheKey::with(request, client_info, |key| cache.fresh(key, &inputs))?;
     Some(hit(&entry, request, counters))
 }
 
 pub async fn respond(
     cache: &Arc<ResponseCache>,
     caching: &Caching,
-    call: &mut Call<'_>,
+    ctx: &mut RequestContext<'_>,
     next: &impl NextHandler,
     counters: Counters,
 ) -> Response {
-    let (request, origin) = (call.request, call.origin);
-    let key = CacheKey::of(&request, origin);
+    let (request, client_info) = (ctx.request, ctx.client_info);
+    let key = CacheKey::of(&request, client_info);
     if !may_be_served(&request) {
-        return bypass(cache, &key, call, next).await;
+        return bypass(cache, &key, ctx, next).await;
     }
-    let inputs = VaryInputs::new(caching, &request, origin);
+    let inputs = VaryInputs::new(caching, &request, client_info);
     let may_fill = request.method == Method::Get
         && !request.fields.has(Known::Range)
         && !Directives::of(request.fields.named("cache-control")).no_store;
     if !may_fill {
         return match cache.fresh(&key.0, &inputs) {
             Some(entry) => hit(&entry, &request, counters),
-            None => bypass(cache, &key, call, next).await,
+            None => bypass(cache, &key, ctx, next).await,
         };
     }
     let (mut waits, mut has_waited) = (0, false);
@@ -81,7 +81,7 @@ pub async fn respond(
             Lookup::Fresh(entry) => return hit(&entry, &request, counters),
             Lookup::Stale(entry, lock) => {
                 if let Some(lock) = lock {
-                    fetch::in_background(lock, Arc::clone(&entry), caching, call, next);
+                    fetch::in_background(lock, Arc::clone(&entry), caching, ctx, next);
                 }
                 return hit(&entry, &request, counters);
             }
@@ -96,7 +96,7 @@ pub async fn respond(
             },
             Lookup::Miss(stale, lock) => {
                 counters.add(Counter::ResponseCacheMisses, 1);
-                return fetch::for_client(lock, stale, caching, call, next).await;
+                return fetch::for_client(lock, stale, caching, ctx, next).await;
             }
         }
         has_waited = true;
@@ -104,7 +104,7 @@ pub async fn respond(
 }
 
 #[inline]
-fn hit(entry: &Arc<Entry>, request: &Request<'_>, counters: Counters) -> Response {
+fn hit(entry: &Arc<Entry>, request: &RequestHead<'_>, counters: Counters) -> Response {
     counters.add(Counter::ResponseCacheHits, 1);
     let is_fresh = entry.is_fresh(now());
     entry.serve(request, if is_fresh { "hit" } else { "hit; detail=stale" })
@@ -114,7 +114,7 @@ fn hit(entry: &Arc<Entry>, request: &Request<'_>, counters: Counters) -> Respons
 /// application, so it would select the wrong variant. Only the application may evaluate If-Match
 /// and If-Unmodified-Since (RFC 9111, section 4.3.2).
 #[inline]
-fn may_be_served(request: &Request<'_>) -> bool {
+fn may_be_served(request: &RequestHead<'_>) -> bool {
     let is_special = |(name, value): (&[u8], &[u8])| match name.len() {
         13 => name.eq_ignore_ascii_case(b"authorization"),
         10 if name.eq_ignore_ascii_case(b"connection") => {
@@ -134,11 +134,11 @@ fn may_be_served(request: &Request<'_>) -> bool {
 async fn bypass(
     cache: &ResponseCache,
     key: &CacheKey,
-    call: &mut Call<'_>,
+    ctx: &mut RequestContext<'_>,
     next: &impl NextHandler,
 ) -> Response {
-    let response = next.ask(call).await;
-    let request = &call.request;
+    let response = next.ask(ctx).await;
+    let request = &ctx.request;
     if request.method != Method::Other || request.method_name == "TRACE" {
         return with_status(response, "fwd=bypass");
     }

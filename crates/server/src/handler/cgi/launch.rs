@@ -17,7 +17,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::output::OutputPipe;
 use super::reaper::{Reaper, RunState};
-use crate::backend::{Blame, Failure, Place, Pool};
+use crate::backend::{Failure, FailureKind, Permit, Pool};
 use crate::handler::exchange::Exchange;
 use crate::handler::gateway::{ErrorLog, Script, ScriptOutput, ScriptRequest, Variables};
 use crate::message::spool::Spool;
@@ -52,7 +52,7 @@ impl Launcher {
     pub fn start(
         &self,
         request: ScriptRequest,
-        slot: Place,
+        slot: Permit,
         pool: Rc<Pool>,
         run_timeout: Duration,
     ) -> Process {
@@ -90,7 +90,7 @@ impl ScriptOutput for Process {
 async fn start(
     helpers: Arc<BlockingPool>,
     request: ScriptRequest,
-    slot: Place,
+    slot: Permit,
     pool: Rc<Pool>,
     run_timeout: Duration,
 ) -> Result<OutputPipe, Failure> {
@@ -107,7 +107,7 @@ async fn start(
                 }
                 _ => format!("cannot be started: {error}"),
             });
-            Failure::unsent(CANNOT_START, Blame::Backend, error)
+            Failure::unsent(CANNOT_START, FailureKind::Backend, error)
         })?;
     let run = Rc::new(RunState::new(now() + run_timeout));
     let reaper = Reaper {

@@ -11,29 +11,29 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::gateway::{self, ScriptRequest};
-use crate::backend::{Group, Place, Pool};
+use crate::backend::{Balancer, Permit, Pool};
 use crate::config::Cgi;
 use crate::message::spool::Storage;
-use crate::message::{Call, Response};
+use crate::message::{RequestContext, Response};
 pub use launch::Launcher;
 
 pub async fn respond(
     request: ScriptRequest,
     cgi: &Cgi,
-    group: &Group,
-    processes: &Group,
+    balancer: &Balancer,
+    processes: &Balancer,
     launcher: &Launcher,
     storage: &Arc<Storage>,
-    call: &Call<'_>,
+    ctx: &RequestContext<'_>,
 ) -> Response {
     let (run_timeout, is_head_request) = (cgi.run_timeout, request.is_head_request);
-    let attempt = async |place: Place, pool: Rc<Pool>| {
+    let attempt = async |permit: Permit, pool: Rc<Pool>| {
         let Some(process) = processes.admit().await else {
             return Ok(None);
         };
         let output = launcher.start(request, process, Rc::clone(&pool), run_timeout);
-        let response = gateway::relay(output, is_head_request, place, &pool, storage);
+        let response = gateway::relay(output, is_head_request, permit, &pool, storage);
         response.await.map(Some)
     };
-    group.dispatch_unconnected(call.trace, attempt).await
+    balancer.dispatch_unconnected(ctx.trace, attempt).await
 }

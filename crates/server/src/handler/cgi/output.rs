@@ -12,7 +12,7 @@ use highwater_io::{Watched, now, poll_deadline};
 use rustix::buffer::spare_capacity;
 
 use super::reaper::RunState;
-use crate::backend::{Blame, Failure, Pool};
+use crate::backend::{Failure, FailureKind, Pool};
 
 const PIPE_BYTES: usize = 64 * 1024;
 /// A crashing process closes its output just before its exit status is known. If there is no status
@@ -57,14 +57,14 @@ impl OutputPipe {
             *self.waiting_since.get_or_insert_with(now) + timeout
         ));
         self.run.close_output(now());
-        Poll::Ready(Failure::new(Failure::SILENT, Blame::Backend))
+        Poll::Ready(Failure::new(Failure::SILENT, FailureKind::Backend))
     }
 
     /// As [`ScriptOutput::poll_data`](crate::handler::gateway::ScriptOutput::poll_data).
     pub fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         self.run.reader.set(Some(cx.waker().clone()));
         if self.run.is_killed.get() {
-            return Poll::Ready(Err(Failure::new(RUN_TIMEOUT, Blame::Backend)));
+            return Poll::Ready(Err(Failure::new(RUN_TIMEOUT, FailureKind::Backend)));
         }
         let closed_at = match self.closed_at {
             Some(closed_at) => closed_at,

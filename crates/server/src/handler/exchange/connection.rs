@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use highwater_io::{now, poll_deadline};
 
 use super::Upload;
-use crate::backend::{Blame, Connection, Failure};
+use crate::backend::{Connection, Failure, FailureKind};
 
 pub struct Exchange {
     pub connection: Connection,
@@ -39,7 +39,7 @@ impl Exchange {
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<io::Result<bool>, Failure>> {
         let stream = &mut self.connection.stream;
         if let Poll::Ready(Err(refusal)) = self.upload.poll_send(stream, cx) {
-            return Poll::Ready(Err(Failure::new(refusal, Blame::Client)));
+            return Poll::Ready(Err(Failure::new(refusal, FailureKind::Client)));
         }
         if self.reads_bulk.get() {
             stream.socket().expect_bulk();
@@ -55,7 +55,7 @@ impl Exchange {
             return Poll::Pending;
         };
         poll_deadline(*self.waiting_since.get_or_insert_with(now) + timeout)
-            .map(|()| Err(Failure::new(Failure::SILENT, Blame::Backend)))
+            .map(|()| Err(Failure::new(Failure::SILENT, FailureKind::Backend)))
     }
 
     /// Ends an exchange whose response has been read to its end.

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use highwater_http::Status;
 use highwater_io::{now, poll_deadline, timeout_at};
 
-use crate::backend::{Failure, Place, Pool};
+use crate::backend::{Failure, Permit, Pool};
 use crate::message::buffered::BufferList;
 use crate::message::spool::{RESPONSE_MEMORY_BYTES, SMALL_BYTES, Storage, read_ahead, whole_body};
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
@@ -53,7 +53,7 @@ pub trait Download: 'static {
 
 /// Dropped when the client leaves. The back end does not know that and works on, so the request
 /// keeps its permit, in a task of its own, until the head arrives.
-struct InFlight<R: AwaitsHead>(Option<(R, Place)>);
+struct InFlight<R: AwaitsHead>(Option<(R, Permit)>);
 
 /// A body whose head has gone to the client, so that a failure can only be logged.
 struct Reported<D> {
@@ -67,9 +67,9 @@ struct Reported<D> {
 /// Calls `poll_head` until it has the response's head. Returns the request and its permit too.
 pub async fn await_head<R: AwaitsHead, T>(
     request: R,
-    permit: Place,
+    permit: Permit,
     mut poll_head: impl FnMut(&mut R, &mut Context<'_>) -> Poll<Result<T, Failure>>,
-) -> Result<(T, R, Place), Failure> {
+) -> Result<(T, R, Permit), Failure> {
     let mut in_flight = InFlight(Some((request, permit)));
     let (mut wait_left, mut lend_at) = (SLOW_UPLOAD_WAIT, None::<Instant>);
     let head = poll_fn(|cx| {
@@ -102,7 +102,7 @@ pub async fn relay_body(
     mut response: Response,
     len: Option<u64>,
     mut download: impl Download,
-    permit: Place,
+    permit: Permit,
     pool: &Rc<Pool>,
     storage: &Arc<Storage>,
 ) -> Result<Response, Failure> {
@@ -182,7 +182,7 @@ fn poll_frame(
 }
 
 /// Of all failures, only a timeout tells the limiter anything about the back end's latency.
-fn release_after(permit: Place, failure: Failure) -> Failure {
+fn release_after(permit: Permit, failure: Failure) -> Failure {
     if failure.refusal == Failure::SILENT {
         permit.timed_out();
     }
@@ -193,7 +193,7 @@ impl<R: AwaitsHead> Drop for InFlight<R> {
     fn drop(&mut self) {
         // Closing on an unfinished upload tells the back end that there is nothing to work on.
         let is_sent =
-            |(request, _): &(R, Place)| request.exchange().is_none_or(|it| it.upload.is_over());
+            |(request, _): &(R, Permit)| request.exchange().is_none_or(|it| it.upload.is_over());
         let Some((mut request, permit)) = self.0.take().filter(is_sent) else {
             return;
         };

@@ -9,23 +9,23 @@ use highwater_http::fastcgi;
 
 use super::exchange::{Encoding, Exchange, Upload, is_idempotent};
 use super::gateway::{self, ErrorLog, ScriptRequest};
-use crate::backend::{Group, Lease};
+use crate::backend::{Balancer, Lease};
 use crate::message::spool::Storage;
-use crate::message::{Call, Response};
+use crate::message::{RequestContext, Response};
 use records::RecordReader;
 
 pub async fn respond(
     mut request: ScriptRequest,
     keep_alive: bool,
-    group: &Group,
+    balancer: &Balancer,
     storage: &Arc<Storage>,
-    call: &Call<'_>,
+    ctx: &RequestContext<'_>,
 ) -> Response {
-    let may_retry = is_idempotent(call.request.method_name) && request.body.rest.is_none();
+    let may_retry = is_idempotent(ctx.request.method_name) && request.body.rest.is_none();
     let attempt = async |lease: Lease| {
         let Lease {
             mut connection,
-            place,
+            permit,
         } = lease;
         let pool = Rc::clone(&connection.pool);
         fastcgi::begin(
@@ -39,7 +39,7 @@ pub async fn respond(
             ErrorLog::new(&request.script),
         );
         let output = RecordReader::new(exchange, errors, keep_alive, may_retry);
-        gateway::relay(output, request.is_head_request, place, &pool, storage).await
+        gateway::relay(output, request.is_head_request, permit, &pool, storage).await
     };
-    group.dispatch(call.trace, attempt).await
+    balancer.dispatch(ctx.trace, attempt).await
 }

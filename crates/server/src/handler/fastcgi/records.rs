@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use highwater_http::fastcgi::{Decoder, Part};
 use highwater_io::{now, poll_deadline};
 
-use crate::backend::{Blame, Failure, Latecomer};
+use crate::backend::{Failure, FailureKind, PendingConnection};
 use crate::handler::exchange::Exchange;
 use crate::handler::gateway::{ErrorLog, ScriptOutput};
 
@@ -30,7 +30,7 @@ pub struct RecordReader {
 struct FirstByteWait {
     since: Instant,
     may_retry: bool,
-    latecomer: Option<Latecomer>,
+    pending_connection: Option<PendingConnection>,
 }
 
 impl RecordReader {
@@ -44,7 +44,7 @@ impl RecordReader {
             first_byte: Some(FirstByteWait {
                 since: now(),
                 may_retry,
-                latecomer: None,
+                pending_connection: None,
             }),
         }
     }
@@ -56,10 +56,10 @@ impl RecordReader {
             .first_byte
             .as_mut()
             .filter(|_| self.keep_alive && !is_reused)
-            && wait.latecomer.is_none()
+            && wait.pending_connection.is_none()
             && poll_deadline(wait.since + SLOW_ANSWER).is_ready()
         {
-            wait.latecomer = Some(exchange.connection.pool.backend.latecomer());
+            wait.pending_connection = Some(exchange.connection.pool.backend.pending_connection());
         }
         let filled = ready!(exchange.poll_fill(cx))?;
         let first_byte = self.first_byte.take();
@@ -78,7 +78,7 @@ impl RecordReader {
         let Some(exchange) = self.exchange.take() else {
             return;
         };
-        let is_awaited = exchange.connection.pool.backend.has_latecomers();
+        let is_awaited = exchange.connection.pool.backend.has_pending_connections();
         // Bytes past the end would be taken for the next request's response.
         exchange.finish(self.keep_alive && self.input.is_empty() && !is_awaited);
     }
@@ -91,7 +91,8 @@ impl ScriptOutput for RecordReader {
                 ready!(self.poll_input(cx))?;
             }
             let decoded = self.decoder.decode(&self.input);
-            let (used, part) = decoded.map_err(|refusal| Failure::new(refusal, Blame::Backend))?;
+            let (used, part) =
+                decoded.map_err(|refusal| Failure::new(refusal, FailureKind::Backend))?;
             let (mut data, is_end) = (None, part == Some(Part::End));
             match part {
                 Some(Part::Output(content)) => data = Some(self.input.slice_ref(content)),

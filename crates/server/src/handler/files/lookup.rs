@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use highwater_http::coding::Accepted;
-use highwater_http::{Method, Refusal, Request, Status, path};
+use highwater_http::{Method, Refusal, RequestHead, Status, path};
 
 use super::cache::Key;
 use super::disk::Miss;
@@ -20,7 +20,7 @@ const NOT_FOUND: Refusal = Refusal::new(Status::NOT_FOUND, "there is no such fil
 
 /// A request on a route that has files.
 pub struct Lookup<'a> {
-    pub(super) request: &'a Request<'a>,
+    pub(super) request: &'a RequestHead<'a>,
     pub(super) directory: &'a Directory,
     pub(super) matched: &'a Matched<'a>,
 }
@@ -37,7 +37,7 @@ type Decision = Result<Option<Response>, Need>;
 
 impl<'a> Lookup<'a> {
     #[inline]
-    pub fn of(request: &'a Request<'a>, matched: &'a Matched<'a>) -> Option<Self> {
+    pub fn of(request: &'a RequestHead<'a>, matched: &'a Matched<'a>) -> Option<Self> {
         Some(Self {
             request,
             directory: matched.route.handler.files.as_ref()?,

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use highwater_http::condition::{self, Outcome};
 use highwater_http::range::{self, Selection};
-use highwater_http::{Refusal, Request, Status};
+use highwater_http::{Refusal, RequestHead, Status};
 
 use super::entity::Entity;
 use crate::message::{Body, Response};
 
 #[inline]
-pub fn to(request: &Request<'_>, entity: &Entity, max_ranges: usize) -> Response {
+pub fn to(request: &RequestHead<'_>, entity: &Entity, max_ranges: usize) -> Response {
     let validators = entity.validators();
     match condition::evaluate(request, &validators) {
         Outcome::Proceed => {}

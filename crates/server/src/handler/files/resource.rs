@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use highwater_http::Request;
+use highwater_http::RequestHead;
 use highwater_http::coding::{Accepted, Coding};
 
 use super::digest::{MAX_VERIFIED_BYTES, checksum};
@@ -174,13 +174,13 @@ impl Resource {
 
     /// Whether it can answer `request` without another look at the disk.
     #[inline]
-    pub fn suffices_for(&self, request: &Request<'_>) -> bool {
+    pub fn suffices_for(&self, request: &RequestHead<'_>) -> bool {
         (self.stamps.precompressed.is_some() || !accepts_coding(request))
             && (matches!(self.plain.content, Content::Memory(_)) || self.is_intact_for(request))
     }
 
     /// An open file that has been rewritten would be sent with its old length and ETag.
-    fn is_intact_for(&self, request: &Request<'_>) -> bool {
+    fn is_intact_for(&self, request: &RequestHead<'_>) -> bool {
         let coding = self.choose(&Accepted::of(&request.fields));
         let coded = coding.and_then(|coding| {
             Some((
@@ -250,7 +250,7 @@ impl Resource {
 }
 
 #[inline]
-pub fn accepts_coding(request: &Request<'_>) -> bool {
+pub fn accepts_coding(request: &RequestHead<'_>) -> bool {
     Accepted::of(&request.fields).any()
 }
 

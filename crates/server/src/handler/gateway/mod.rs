@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::config::Gateway;
 use crate::handler::files::Files;
 use crate::message::spool::{RequestBody, Storage};
-use crate::message::{Call, Response};
+use crate::message::{RequestContext, Response};
 use crate::routing::Matched;
 pub use error_log::ErrorLog;
 pub use response::{ScriptOutput, relay};
@@ -31,12 +31,12 @@ impl ScriptRequest {
         gateway: &Gateway,
         files: &Files,
         storage: &Arc<Storage>,
-        call: &mut Call<'_>,
+        ctx: &mut RequestContext<'_>,
         matched: &Matched<'_>,
     ) -> Result<Self, Response> {
-        let request = call.request;
+        let request = ctx.request;
         let script = Script::find(gateway, files, &request, matched).await?;
-        let body = match call.body.take().filter(|_| !request.asks_upgrade) {
+        let body = match ctx.body.take().filter(|_| !request.asks_upgrade) {
             Some(body) => RequestBody::receive(body, gateway.buffering, storage).await?,
             None => RequestBody::empty(),
         };
@@ -44,7 +44,7 @@ impl ScriptRequest {
             .len
             .expect("a script's body is buffered unless it has a length");
         Ok(Self {
-            variables: Variables::of(gateway, &script, body_len, call, matched),
+            variables: Variables::of(gateway, &script, body_len, ctx, matched),
             script,
             body,
             is_head_request: request.method == highwater_http::Method::Head,

@@ -12,7 +12,7 @@ use highwater_http::hop::HopByHop;
 use highwater_http::{FieldLines, Refusal, Status};
 use highwater_io::{now, timeout_at};
 
-use crate::backend::{Failure, Place, Pool};
+use crate::backend::{Failure, Permit, Pool};
 use crate::handler::exchange::{self, AwaitsHead, Download, Exchange};
 use crate::message::spool::Storage;
 use crate::message::{Body, Frame, Response};
@@ -50,7 +50,7 @@ struct ResponseReader<O: ScriptOutput> {
 pub async fn relay(
     output: impl ScriptOutput,
     is_head_request: bool,
-    permit: Place,
+    permit: Permit,
     pool: &Rc<Pool>,
     storage: &Arc<Storage>,
 ) -> Result<Response, Failure> {

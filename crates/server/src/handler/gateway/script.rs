@@ -4,7 +4,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use highwater_http::{Method, Refusal, Request, Status, path};
+use highwater_http::{Method, Refusal, RequestHead, Status, path};
 
 use crate::config::{Gateway, Scripts};
 use crate::handler::files::{Files, Probed};
@@ -35,7 +35,7 @@ impl Script {
     pub async fn find(
         gateway: &Gateway,
         files: &Files,
-        request: &Request<'_>,
+        request: &RequestHead<'_>,
         matched: &Matched<'_>,
     ) -> Result<Self, Response> {
         let program = gateway.cgi().map(|cgi| cgi.path.as_os_str().as_bytes());
@@ -66,7 +66,7 @@ impl Script {
 
 impl Search<'_> {
     /// The script that the path names, or else its directory's index, or else the front controller.
-    async fn run(&self, request: &Request<'_>) -> Result<Script, Response> {
+    async fn run(&self, request: &RequestHead<'_>) -> Result<Script, Response> {
         let (matched, rest) = (self.matched, self.matched.rest());
         for file in self.scripts.candidates(rest) {
             match self.probe(file).await? {

@@ -8,7 +8,7 @@ use highwater_http::hop::{HopByHop, is_one_of};
 use super::Script;
 use crate::config::credentials;
 use crate::config::{Gateway, Protocol, host_name};
-use crate::message::Call;
+use crate::message::RequestContext;
 use crate::routing::Matched;
 
 const SOFTWARE: &str = concat!("highwater/", env!("CARGO_PKG_VERSION"));
@@ -32,13 +32,13 @@ impl Variables {
         gateway: &Gateway,
         script: &Script,
         body_len: u64,
-        call: &Call<'_>,
+        ctx: &RequestContext<'_>,
         matched: &Matched<'_>,
     ) -> Self {
         let mut variables = Self::default();
-        variables.add_fields(call, &matched.route.handler.trusted_headers);
-        variables.add_request(body_len, call, matched);
-        variables.add_addresses(call);
+        variables.add_fields(ctx, &matched.route.handler.trusted_headers);
+        variables.add_request(body_len, ctx, matched);
+        variables.add_addresses(ctx);
         variables.add_script(gateway, script, matched);
         for (name, value) in &gateway.variables {
             variables.set(name, value);
@@ -54,15 +54,15 @@ impl Variables {
         self.0.insert(name.into(), value.as_ref().into());
     }
 
-    fn add_fields(&mut self, call: &Call<'_>, trusted: &[String]) {
-        let fields = call.request.fields;
+    fn add_fields(&mut self, ctx: &RequestContext<'_>, trusted: &[String]) {
+        let fields = ctx.request.fields;
         let hop = HopByHop::of(fields.named("connection"));
         for (name, value) in fields.iter() {
             // `X_User` would pass for `X-User`, and so would `X.User` in PHP.
             let is_plain = name
                 .iter()
                 .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            let is_forged = call.origin.may_be_forged(name, trusted);
+            let is_forged = ctx.client_info.may_be_forged(name, trusted);
             if !is_plain || is_forged || hop.contains(name) || is_one_of(name, &LEFT_OUT) {
                 continue;
             }
@@ -80,14 +80,14 @@ impl Variables {
             }
             joined.extend_from_slice(value);
         }
-        if !call.request.host.is_empty() {
-            self.set("HTTP_HOST", call.request.host);
+        if !ctx.request.host.is_empty() {
+            self.set("HTTP_HOST", ctx.request.host);
         }
-        self.set("HTTP_X_REQUEST_ID", format!("{:032x}", call.request_id()));
+        self.set("HTTP_X_REQUEST_ID", format!("{:032x}", ctx.request_id()));
     }
 
-    fn add_request(&mut self, body_len: u64, call: &Call<'_>, matched: &Matched<'_>) {
-        let request = &call.request;
+    fn add_request(&mut self, body_len: u64, ctx: &RequestContext<'_>, matched: &Matched<'_>) {
+        let request = &ctx.request;
         self.set("GATEWAY_INTERFACE", "CGI/1.1");
         self.set("SERVER_SOFTWARE", SOFTWARE);
         self.set("SERVER_PROTOCOL", request.version.as_str());
@@ -122,15 +122,15 @@ impl Variables {
 
     /// The server's name and port are those that the client asked for, so scripts build right
     /// links.
-    fn add_addresses(&mut self, call: &Call<'_>) {
-        let (host, origin) = (call.request.host, call.origin);
-        let (scheme, usual_port) = if origin.is_secure {
+    fn add_addresses(&mut self, ctx: &RequestContext<'_>) {
+        let (host, client_info) = (ctx.request.host, ctx.client_info);
+        let (scheme, usual_port) = if client_info.is_secure {
             ("https", "443")
         } else {
             ("http", "80")
         };
         self.set("REQUEST_SCHEME", scheme);
-        if origin.is_secure {
+        if client_info.is_secure {
             self.set("HTTPS", "on");
         }
         let name = host_name(host);
@@ -144,12 +144,12 @@ impl Variables {
             port.filter(|port| !port.is_empty())
                 .unwrap_or(usual_port.as_bytes()),
         );
-        let client = origin.client.map(|address| address.to_canonical());
+        let client = client_info.client.map(|address| address.to_canonical());
         self.set(
             "REMOTE_ADDR",
             client.map_or("unix:".into(), |address| address.to_string()),
         );
-        if let Some((peer, ours)) = call.sender.addresses() {
+        if let Some((peer, ours)) = ctx.sender.addresses() {
             self.set("SERVER_ADDR", ours.ip().to_canonical().to_string());
             if client == Some(peer.ip().to_canonical()) {
                 self.set("REMOTE_PORT", peer.port().to_string());

@@ -9,7 +9,7 @@ use highwater_http::{BodyDecoder, FieldLines, Framing};
 use highwater_io::{now, timeout_at};
 
 use super::head::BodyInfo;
-use crate::backend::{Blame, Failure};
+use crate::backend::{Failure, FailureKind};
 use crate::handler::exchange::{Download, Exchange, Upload};
 use crate::message::{Frame, Stream};
 
@@ -109,7 +109,9 @@ impl Download for BodyReader {
                 Ok((!kept.is_empty()).then(|| Frame::Trailers(kept.into())))
             }
             // Either end of a tunnel may leave at any time, so that is no fault of the back end.
-            Err(failure) if self.is_tunnel => Err(Failure::new(failure.refusal, Blame::Client)),
+            Err(failure) if self.is_tunnel => {
+                Err(Failure::new(failure.refusal, FailureKind::Client))
+            }
             Err(failure) => Err(failure),
         })
     }

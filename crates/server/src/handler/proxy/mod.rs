@@ -13,10 +13,10 @@ use bytes::Bytes;
 use highwater_http::{Framing, Method, Refusal, ResponseHead, Status};
 
 use super::exchange::{self, Exchange, Upload};
-use crate::backend::{Failure, Group, Lease};
+use crate::backend::{Balancer, Failure, Lease};
 use crate::config::Proxy;
 use crate::message::spool::{RequestBody, Storage};
-use crate::message::{Body, Call, Response};
+use crate::message::{Body, RequestContext, Response};
 use crate::routing::Matched;
 use body::BodyReader;
 use head::{BodyInfo, HeadReader};
@@ -31,19 +31,19 @@ const NO_ECHO: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "the proxy does n
 
 pub async fn respond(
     proxy: &Proxy,
-    group: &Group,
+    balancer: &Balancer,
     storage: &Arc<Storage>,
-    call: &mut Call<'_>,
+    ctx: &mut RequestContext<'_>,
     matched: &Matched<'_>,
 ) -> Response {
-    let request = call.request;
+    let request = ctx.request;
     let max_forwards = fields::max_forwards(&request);
     if max_forwards == Some(0) {
         return answer_as_last_hop(request.method);
     }
     let upgrade = fields::upgrade_of(&request);
     let (mut tunnel, mut body) = (None, None);
-    match call.body.take() {
+    match ctx.body.take() {
         Some(stream) if request.asks_upgrade => tunnel = upgrade.and(Some(stream)),
         Some(stream) => {
             match Box::pin(RequestBody::receive(stream, proxy.buffering, storage)).await {
@@ -57,8 +57,8 @@ pub async fn respond(
         proxy,
         request: &request,
         matched,
-        origin: call.origin,
-        id: call.request_id(),
+        client_info: ctx.client_info,
+        id: ctx.request_id(),
         upgrade,
         max_forwards: max_forwards.map(|hops| hops - 1),
         body_len: body.as_ref().map(|body| body.len),
@@ -69,7 +69,7 @@ pub async fn respond(
     let attempt = async |lease: Lease| {
         let Lease {
             mut connection,
-            place,
+            permit,
         } = lease;
         let pool = Rc::clone(&connection.pool);
         head.write(pool.config.authority(), connection.stream.output());
@@ -87,7 +87,7 @@ pub async fn respond(
             let (status, fields) = (head.status, rewriter.fields(head));
             // The client's connection sends its own 100.
             if !head::is_final(status) && status != Status::CONTINUE {
-                call.sender.send_interim(status, fields.clone());
+                ctx.sender.send_interim(status, fields.clone());
             }
             let response = Response {
                 status,
@@ -102,7 +102,8 @@ pub async fn respond(
             may_retry,
         );
         let ((response, info), reader, permit) =
-            exchange::await_head(reader, place, |reader, cx| reader.poll_head(on_head, cx)).await?;
+            exchange::await_head(reader, permit, |reader, cx| reader.poll_head(on_head, cx))
+                .await?;
         let (len, tunnel) = match info.framing {
             _ if response.status == Status::SWITCHING_PROTOCOLS => {
                 let client = tunnel.take().ok_or(Failure::nonsense(UNASKED_SWITCH))?;
@@ -122,7 +123,7 @@ pub async fn respond(
         let download = BodyReader::new(reader.exchange, info, tunnel);
         exchange::relay_body(response, len, download, permit, &pool, storage).await
     };
-    group.dispatch(call.trace, attempt).await
+    balancer.dispatch(ctx.trace, attempt).await
 }
 
 #[cold]

@@ -4,12 +4,12 @@ use std::io::Write;
 
 use highwater_http::forwarded::is_forwarding_field;
 use highwater_http::hop::{HopByHop, is_one_of, is_same_name};
-use highwater_http::{FieldLines, Request, list, path};
+use highwater_http::{FieldLines, RequestHead, list, path};
 
 use super::fields;
 use crate::config::Proxy;
 use crate::handler::exchange::Encoding;
-use crate::message::Origin;
+use crate::message::ClientInfo;
 use crate::routing::Matched;
 
 /// The proxy writes or answers these itself. `Proxy` would become an application's `HTTP_PROXY`.
@@ -26,9 +26,9 @@ const REPLACED: [&[u8]; 8] = [
 
 pub struct BackendRequest<'a> {
     pub proxy: &'a Proxy,
-    pub request: &'a Request<'a>,
+    pub request: &'a RequestHead<'a>,
     pub matched: &'a Matched<'a>,
-    pub origin: Origin,
+    pub client_info: ClientInfo,
     pub id: u128,
     pub upgrade: Option<&'a [u8]>,
     /// Replaces the client's `Max-Forwards`.
@@ -128,13 +128,13 @@ impl BackendRequest<'_> {
     /// `X-Forwarded-For` is one address, so an application may read either end of the list.
     fn write_forwarding(&self, host: &[u8], out: &mut Vec<u8>) {
         if let Some(client) = self
-            .origin
+            .client_info
             .client
             .filter(|_| !self.is_set_by_route(b"x-forwarded-for"))
         {
             let _ = write!(out, "X-Forwarded-For: {}\r\n", client.to_canonical());
         }
-        let scheme = if self.origin.is_secure {
+        let scheme = if self.client_info.is_secure {
             "https"
         } else {
             "http"
@@ -193,7 +193,7 @@ impl BackendRequest<'_> {
     #[inline]
     fn may_be_forged(&self, name: &[u8]) -> bool {
         let trusted = &self.matched.route.handler.trusted_headers;
-        self.origin.may_be_forged(name, trusted)
+        self.client_info.may_be_forged(name, trusted)
     }
 
     /// Whether the route's `request-headers` set or remove this field.

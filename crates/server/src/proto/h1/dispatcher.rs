@@ -11,7 +11,7 @@ use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use highwater_http::{Refusal, Request, Status, Version};
+use highwater_http::{Refusal, RequestHead, Status, Version};
 use highwater_io::{Outgoing, now, poll_deadline};
 
 use super::BATCH_BYTES;
@@ -63,7 +63,7 @@ impl<'a> Dispatcher<'a> {
     pub fn new(
         socket: &'a mut ClientSocket,
         batch: &'a mut Option<Outgoing>,
-        request: &Request<'_>,
+        request: &RequestHead<'_>,
         request_body: Option<Rc<RefCell<RequestBody>>>,
     ) -> Self {
         let has_begun = request_body

@@ -8,7 +8,7 @@ mod pending;
 mod reply;
 mod request_body;
 
-use highwater_http::{HeadScanner, Refusal, Request};
+use highwater_http::{HeadScanner, Refusal, RequestHead};
 use highwater_io::Outgoing;
 use highwater_io::task::{BULK_BYTES, set_remaining};
 
@@ -156,22 +156,34 @@ impl<'a> Http1<'a> {
         let mut index = context.field_index.borrow_mut();
         let parsed = (self.scanner).request(&self.socket.input, &context.limits.get(), &mut index);
         let (request, head_len) = parsed?.ok_or(None)?;
-        let (origin, mut trace) = (self.socket.peer.origin(&request, context), Trace::default());
-        let outcome = context.service.borrow().call(&request, origin, &mut trace);
+        let (client_info, mut trace) = (
+            self.socket.peer.client_info(&request, context),
+            Trace::default(),
+        );
+        let outcome = context
+            .service
+            .borrow()
+            .call(&request, client_info, &mut trace);
         let next = match outcome {
             Outcome::Ready(response) if !request.has_body() && fits_batch(&response, context) => {
                 let (style, close) = style_of(&request, self.socket);
                 let (status, batch) = (response.status, self.batch.get_or_insert_default());
                 context.encoder.head(&response, style, batch.bytes());
                 let body = style.body_of(response);
-                context.record(origin.client, Some(&request), status, body.len(), &trace);
+                context.record(
+                    client_info.client,
+                    Some(&request),
+                    status,
+                    body.len(),
+                    &trace,
+                );
                 context.ready_responses.update(|count| count + 1);
                 context.encoder.body(body, batch);
                 let is_full = batch.len() >= BATCH_BYTES && self.socket.input.len() > head_len;
                 close.map(Next::Close).or(is_full.then_some(Next::Flush))
             }
             outcome => {
-                let exchange = Exchange::new(&request, origin, trace, context);
+                let exchange = Exchange::new(&request, client_info, trace, context);
                 Some(Next::Await(Box::new((exchange, outcome))))
             }
         };
@@ -240,7 +252,7 @@ fn fits_batch(response: &Response, context: &Context) -> bool {
 
 /// The style of the response to `request`, and how the connection closes after it, if it does.
 #[inline]
-fn style_of(request: &Request<'_>, socket: &ClientSocket) -> (ResponseStyle, Option<Close>) {
+fn style_of(request: &RequestHead<'_>, socket: &ClientSocket) -> (ResponseStyle, Option<Close>) {
     let mut style = ResponseStyle::of(request);
     if !style.keep_alive {
         return (style, Some(Close::Agreed));

@@ -4,7 +4,7 @@ use std::mem::replace;
 use std::task::{self, Poll, ready};
 
 use bytes::Bytes;
-use highwater_http::{Framing, Request, Status};
+use highwater_http::{Framing, RequestHead, Status};
 
 use super::dispatcher::{Dispatcher, Phase};
 use super::{BATCH_BYTES, Close};
@@ -18,7 +18,7 @@ use crate::proto::socket::Ended;
 /// A response from its head on.
 pub struct Reply<'a> {
     pub exchange: &'a Exchange,
-    pub request: &'a Request<'a>,
+    pub request: &'a RequestHead<'a>,
     /// `None` until the head is written.
     pub status: Option<Status>,
     pub close: Option<Close>,

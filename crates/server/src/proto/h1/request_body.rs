@@ -8,7 +8,7 @@ use std::mem::take;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use highwater_http::{BodyDecoder, Framing, Refusal, Request};
+use highwater_http::{BodyDecoder, Framing, Refusal, RequestHead};
 use highwater_io::Buffer;
 
 use crate::message::{Frame, Next, Source, Stream};
@@ -40,7 +40,7 @@ enum Kind {
 impl RequestBody {
     /// For a request that has a body or asks to upgrade.
     pub fn open(
-        request: &Request<'_>,
+        request: &RequestHead<'_>,
         input: Buffer,
         max_bytes: u64,
         connection: Waker,

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use base64::Engine;
 use highwater_http::h2::{ErrorCode, Event, Head, MAX_PAYLOAD_BYTES, StreamId};
-use highwater_http::{Refusal, Request, Status};
+use highwater_http::{Refusal, RequestHead, Status};
 use highwater_io::task::BULK_BYTES;
 
 use super::stream_task::StreamTask;
@@ -104,8 +104,11 @@ impl Session<'_> {
                 return self.streams.respond(id, response, !is_head);
             }
         };
-        let origin = peer.origin(&request, context);
-        let outcome = context.service.borrow().call(&request, origin, &mut trace);
+        let client_info = peer.client_info(&request, context);
+        let outcome = context
+            .service
+            .borrow()
+            .call(&request, client_info, &mut trace);
         let response = match outcome {
             Outcome::Ready(response) if needs_no_task(&response, &request, context) => {
                 match matches!(response.body, Body::File(..))
@@ -118,13 +121,19 @@ impl Session<'_> {
             _ if !self.streams.reserve_descriptor(id) => too_many_streams(),
             outcome => {
                 let addresses = *self.addresses.get_or_init(|| self.socket.addresses());
-                let exchange = Exchange::new(&request, origin, trace, context);
+                let exchange = Exchange::new(&request, client_info, trace, context);
                 return StreamTask::spawn(&self.streams, id, ends, exchange, outcome, addresses);
             }
         };
         let has_content = !is_head && response.status.has_body();
         let len = if has_content { response.body.len() } else { 0 };
-        context.record(origin.client, Some(&request), response.status, len, &trace);
+        context.record(
+            client_info.client,
+            Some(&request),
+            response.status,
+            len,
+            &trace,
+        );
         context.ready_responses.update(|count| count + 1);
         self.streams.respond(id, response, has_content);
     }
@@ -133,7 +142,7 @@ impl Session<'_> {
 /// The log says how much of a long body was really sent, and overload may refuse one. A stream's
 /// task does both.
 #[inline]
-fn needs_no_task(response: &Response, request: &Request<'_>, context: &Context) -> bool {
+fn needs_no_task(response: &Response, request: &RequestHead<'_>, context: &Context) -> bool {
     let may_be_long = !context.has_access_log() && !context.shedding.get().bulk;
     let max_len = if may_be_long { FILE_WINDOW } else { BULK_BYTES };
     !request.asks_upgrade

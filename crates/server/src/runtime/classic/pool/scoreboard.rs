@@ -30,21 +30,21 @@ pub enum ChildState {
 
 pub struct Scoreboard {
     words: &'static [AtomicU64],
-    origin: Instant,
+    client_info: Instant,
 }
 
 #[derive(Clone, Copy)]
 pub struct Slot {
     pub index: usize,
     words: &'static [AtomicU64],
-    origin: Instant,
+    client_info: Instant,
 }
 
 impl Scoreboard {
     pub fn new(slots: usize) -> Self {
         Self {
             words: fork::shared_atomics(slots * SLOT_WORDS),
-            origin: Instant::now(),
+            client_info: Instant::now(),
         }
     }
 
@@ -52,7 +52,7 @@ impl Scoreboard {
         Slot {
             index,
             words: &self.words[index * SLOT_WORDS..][..SLOT_WORDS],
-            origin: self.origin,
+            client_info: self.client_info,
         }
     }
 }
@@ -70,7 +70,7 @@ impl Slot {
     }
 
     pub fn publish(self, connections: usize, waiting_since: Option<Instant>) {
-        let micros = |since: Instant| (since - self.origin).as_micros() as u64 + 1;
+        let micros = |since: Instant| (since - self.client_info).as_micros() as u64 + 1;
         self.set(Word::Connections, connections as u64);
         self.set(Word::WaitingSince, waiting_since.map_or(0, micros));
     }
@@ -110,7 +110,7 @@ impl Slot {
     /// When the worker began waiting for its longest-idle client.
     pub fn waiting_since(self) -> Option<Instant> {
         let micros = self.get(Word::WaitingSince).checked_sub(1)?;
-        Some(self.origin + Duration::from_micros(micros))
+        Some(self.client_info + Duration::from_micros(micros))
     }
 
     pub fn request_eviction(self) {

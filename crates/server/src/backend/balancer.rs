@@ -7,20 +7,20 @@ use highwater_http::{Refusal, Status};
 use highwater_io::now;
 
 use super::pool::Pool;
-use super::{Blame, Connection, Failure, Place};
+use super::{Connection, Failure, FailureKind, Permit};
 use crate::message::{Response, Trace};
 
 /// Each request earns one credit and a retry costs ten, so retries add at most a tenth to the load.
 const RETRY_CREDITS: u32 = 10;
 /// Enough for the requests that are under way when a back end dies.
-const MOST_CREDITS: u32 = 100 * RETRY_CREDITS;
+const MAX_CREDITS: u32 = 100 * RETRY_CREDITS;
 
 const TOO_BUSY: Refusal = Refusal::new(
     Status::SERVICE_UNAVAILABLE,
     "the application has more requests than it can serve",
 );
 
-pub struct Group {
+pub struct Balancer {
     pub(super) pools: Vec<Rc<Pool>>,
     /// Where the next choice begins, so that equals take turns.
     next: Cell<usize>,
@@ -30,15 +30,15 @@ pub struct Group {
 /// What one attempt is made with.
 pub struct Lease {
     pub connection: Connection,
-    pub place: Place,
+    pub permit: Permit,
 }
 
-impl Group {
+impl Balancer {
     pub(super) fn new(pools: Vec<Rc<Pool>>) -> Self {
         Self {
             pools,
             next: Cell::new(0),
-            credits: Cell::new(MOST_CREDITS),
+            credits: Cell::new(MAX_CREDITS),
         }
     }
 
@@ -53,17 +53,17 @@ impl Group {
         trace: &RefCell<Trace>,
         mut attempt: impl AsyncFnMut(Lease) -> Result<Response, Failure>,
     ) -> Response {
-        self.credits.update(|credits| MOST_CREDITS.min(credits + 1));
+        self.credits.update(|credits| MAX_CREDITS.min(credits + 1));
         let (mut unreachable, mut may_reuse) = (0, true);
         let mut index = self.choose(unreachable).expect("a group is never empty");
         loop {
             let pool = &self.pools[index];
-            let Some(place) = wait_for_place(pool, trace).await else {
+            let Some(permit) = wait_for_permit(pool, trace).await else {
                 return Self::too_busy();
             };
             let began = now();
             let result = match pool.connection(may_reuse).await {
-                Ok(connection) => attempt(Lease { connection, place }).await,
+                Ok(connection) => attempt(Lease { connection, permit }).await,
                 Err(failure) => Err(failure),
             };
             trace.borrow_mut().backend_time = Some(now() - began);
@@ -71,9 +71,9 @@ impl Group {
                 Ok(response) => return note_answer(response, pool, trace),
                 Err(failure) => failure,
             };
-            let again = match failure.blame {
-                Blame::Stale { may_retry: true } => Some(index),
-                Blame::Unreachable | Blame::Local => {
+            let again = match failure.kind {
+                FailureKind::Stale { may_retry: true } => Some(index),
+                FailureKind::Unreachable | FailureKind::Local => {
                     unreachable |= 1 << index;
                     self.choose(unreachable)
                 }
@@ -95,14 +95,14 @@ impl Group {
     pub async fn dispatch_unconnected(
         &self,
         trace: &RefCell<Trace>,
-        attempt: impl AsyncFnOnce(Place, Rc<Pool>) -> Result<Option<Response>, Failure>,
+        attempt: impl AsyncFnOnce(Permit, Rc<Pool>) -> Result<Option<Response>, Failure>,
     ) -> Response {
         let pool = &self.pools[0];
-        let Some(place) = wait_for_place(pool, trace).await else {
+        let Some(permit) = wait_for_permit(pool, trace).await else {
             return Self::too_busy();
         };
         let began = now();
-        let result = attempt(place, Rc::clone(pool)).await;
+        let result = attempt(permit, Rc::clone(pool)).await;
         trace.borrow_mut().backend_time = Some(now() - began);
         match result {
             Ok(Some(response)) => note_answer(response, pool, trace),
@@ -115,7 +115,7 @@ impl Group {
     }
 
     /// A place at a group of one. `None` if it is too busy.
-    pub async fn admit(&self) -> Option<Place> {
+    pub async fn admit(&self) -> Option<Permit> {
         self.pools[0].backend.admit().await
     }
 
@@ -151,7 +151,7 @@ impl Group {
     }
 }
 
-async fn wait_for_place(pool: &Pool, trace: &RefCell<Trace>) -> Option<Place> {
+async fn wait_for_permit(pool: &Pool, trace: &RefCell<Trace>) -> Option<Permit> {
     let arrived = now();
     trace.borrow_mut().backend = Some(Rc::clone(&pool.name));
     let place = pool.backend.admit().await;

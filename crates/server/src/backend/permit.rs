@@ -13,7 +13,7 @@ use highwater_io::{now, poll_deadline};
 use super::{Backend, lock};
 use crate::telemetry::error_log;
 
-pub struct Place {
+pub struct Permit {
     backend: Arc<Backend>,
     /// `None` while the place is lent out.
     ticket: Option<Ticket>,
@@ -36,7 +36,7 @@ struct Waiter<'a> {
 
 impl Backend {
     /// `None` if the back end is too busy.
-    pub async fn admit(self: &Arc<Self>) -> Option<Place> {
+    pub async fn admit(self: &Arc<Self>) -> Option<Permit> {
         let entered = self.with_gate(|gate| {
             gate.enter(now()).ok_or_else(|| {
                 let seat = Arc::default();
@@ -61,7 +61,7 @@ impl Backend {
             &self.refused
         };
         count.fetch_add(1, Relaxed);
-        Some(Place {
+        Some(Permit {
             ticket: Some(ticket?),
             backend: Arc::clone(self),
         })
@@ -125,7 +125,7 @@ impl Drop for Waiter<'_> {
     }
 }
 
-impl Place {
+impl Permit {
     /// Gives the place back, with a measurement unless the answer is itself a refusal.
     pub fn answered(mut self, status: Status) {
         let is_refusal = matches!(status.0, 429 | 502 | 503);
@@ -160,7 +160,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.leave(Outcome::Unmeasured);
     }

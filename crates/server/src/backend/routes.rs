@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use highwater_admission::backend::Policy;
 
 use super::pool::Pool;
-use super::{Backend, Group, check};
+use super::{Backend, Balancer, check};
 use crate::config::{Action, BackendLimits, Backends, Config, Handler};
 
 /// With admission off for connections, back ends are still protected, at the usual target.
@@ -20,18 +20,18 @@ type Key = usize;
 
 /// For all workers. It is made before the one that it replaces is dropped, so it takes over the
 /// back ends that stay.
-pub struct Roster {
+pub struct RouteBackends {
     backends: HashMap<Key, Vec<Arc<Backend>>>,
     checked: Vec<Arc<Handler>>,
 }
 
 /// For one worker. A group is made when it is first needed.
-pub struct Groups {
-    roster: Arc<Roster>,
-    groups: RefCell<HashMap<Key, Rc<Group>>>,
+pub struct Balancers {
+    route_backends: Arc<RouteBackends>,
+    balancers: RefCell<HashMap<Key, Rc<Balancer>>>,
 }
 
-impl Roster {
+impl RouteBackends {
     pub fn new(config: &Config) -> Arc<Self> {
         super::forget_unused();
         let (mut backends, mut checked) = (HashMap::default(), Vec::new());
@@ -61,37 +61,37 @@ impl Roster {
     }
 }
 
-impl Groups {
+impl Balancers {
     /// Starts the health checks, which end when this is dropped.
-    pub fn new(roster: &Arc<Roster>) -> Self {
-        let groups = Self {
-            roster: Arc::clone(roster),
-            groups: RefCell::default(),
+    pub fn new(route_backends: &Arc<RouteBackends>) -> Self {
+        let balancers = Self {
+            route_backends: Arc::clone(route_backends),
+            balancers: RefCell::default(),
         };
-        for handler in &roster.checked {
+        for handler in &route_backends.checked {
             let Some(Action::Proxy(proxy)) = &handler.action else {
                 unreachable!("only a proxy has health checks");
             };
             let given = &proxy.backends;
-            let group = groups.of(given);
-            for index in 0..group.pools.len() {
+            let balancer = balancers.of(given);
+            for index in 0..balancer.pools.len() {
                 let how = given.health_check.clone().expect("it is checked");
                 let fields = proxy.request_fields.clone();
-                highwater_io::spawn(check::repeat(Rc::downgrade(&group), index, how, fields));
+                highwater_io::spawn(check::repeat(Rc::downgrade(&balancer), index, how, fields));
             }
         }
-        groups
+        balancers
     }
 
-    pub fn of(&self, given: &Backends) -> Rc<Group> {
+    pub fn of(&self, given: &Backends) -> Rc<Balancer> {
         let make = || {
-            let backends = self.roster.backends[&key_of(given)].iter().cloned();
+            let backends = self.route_backends.backends[&key_of(given)].iter().cloned();
             let pool = |(backend, member)| Pool::new(backend, member, given.limits);
             let pools = backends.zip(given.members.iter().cloned()).map(pool);
-            Rc::new(Group::new(pools.collect()))
+            Rc::new(Balancer::new(pools.collect()))
         };
         Rc::clone(
-            self.groups
+            self.balancers
                 .borrow_mut()
                 .entry(key_of(given))
                 .or_insert_with(make),
