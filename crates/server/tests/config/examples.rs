@@ -9,7 +9,14 @@ use crate::harness::Site;
 use crate::{SITE, command, complaint};
 
 /// Their TOML is the lab's.
-const OTHER_PAGES: &[&str] = &["capacity.md", "findings.md", "policies.md", "study.md"];
+const OTHER_PAGES: &[&str] = &[
+    "capacity.md",
+    "comparing.md",
+    "findings.md",
+    "policies.md",
+    "scenarios.md",
+    "study.md",
+];
 
 /// For each kind of table, its name and a file in which the next line would be one of its keys.
 const TABLES: &[(&str, &str)] = &[

@@ -122,8 +122,9 @@ fn confined(site: &Site, unit: &str, command: &Command) -> Command {
 fn the_server_works_under_the_filters_that_its_unit_implies() {
     let (site, command) = prepare("");
     let back_end = Mode("").serve(&site, "");
+    let user = cgi_user();
     let text = format!(
-        "listen = ['127.0.0.1:0', {{ address = '127.0.0.2:0', tls = true }}]
+        "{user}listen = ['127.0.0.1:0', {{ address = '127.0.0.2:0', tls = true }}]
         sandbox = true\naccess-log = '../log/access.log'\nadmin = 'unix:../log/admin'
         [[site]]\ntls = 'self-signed'\nroute = [
             {{ files = '../root' }},
