@@ -67,12 +67,12 @@ impl CacheKey {
 
     /// The key of a path or URL in a response, unless that has another origin.
     pub fn resolve(&self, url: &[u8]) -> Option<Self> {
-        let client_info = &self.0[..memchr::memchr_iter(b'/', &self.0).nth(2)?];
-        let target = url.strip_prefix(client_info).unwrap_or(url);
+        let origin = &self.0[..memchr::memchr_iter(b'/', &self.0).nth(2)?];
+        let target = url.strip_prefix(origin).unwrap_or(url);
         let target = target.split(|&byte| byte == b'#').next()?;
         target
             .starts_with(b"/")
-            .then(|| Self([client_info, target].concat()))
+            .then(|| Self([origin, target].concat()))
     }
 }
 

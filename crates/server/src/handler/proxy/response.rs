@@ -22,7 +22,7 @@ pub struct ResponseRewriter<'a> {
 /// A URL that names its host.
 struct Url<'a> {
     /// Up to the end of the host and port.
-    client_info: &'a [u8],
+    origin: &'a [u8],
     authority: &'a [u8],
     /// Such as `:80`. Empty for a URL without a scheme.
     default_port: &'static [u8],
@@ -60,9 +60,9 @@ impl ResponseRewriter<'_> {
 
     /// The client's form of the back end's `Location`. `None` if `given` needs no change.
     fn location(&self, given: &[u8]) -> Option<Vec<u8>> {
-        let (client_info, rest) = match Url::parse(given) {
+        let (origin, rest) = match Url::parse(given) {
             None if given.starts_with(b"/") => (&b""[..], given),
-            Some(url) if url.is_at(self.host) => (url.client_info, url.rest),
+            Some(url) if url.is_at(self.host) => (url.origin, url.rest),
             // Without its origin, a path that starts with two slashes would name another host.
             Some(url)
                 if url.is_at(self.authority.as_bytes())
@@ -72,11 +72,11 @@ impl ResponseRewriter<'_> {
             }
             _ => return None,
         };
-        let mut location = client_info.to_vec();
+        let mut location = origin.to_vec();
         path::encode(self.prefix, &mut location);
-        let after_prefix = rest.strip_prefix(&location[client_info.len()..]);
+        let after_prefix = rest.strip_prefix(&location[origin.len()..]);
         if self.is_prefix_sent && matches!(after_prefix, Some([] | [b'/' | b'?' | b'#', ..])) {
-            location.truncate(client_info.len());
+            location.truncate(origin.len());
         }
         if !rest.starts_with(b"/") {
             location.push(b'/');
@@ -97,9 +97,9 @@ impl<'a> Url<'a> {
         };
         let after = after.strip_prefix(b"//")?;
         let len = memchr::memchr3(b'/', b'?', b'#', after).unwrap_or(after.len());
-        let (client_info, rest) = url.split_at(url.len() - after.len() + len);
+        let (origin, rest) = url.split_at(url.len() - after.len() + len);
         Some(Self {
-            client_info,
+            origin,
             authority: &after[..len],
             default_port,
             rest,
