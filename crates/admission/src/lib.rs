@@ -12,6 +12,7 @@ mod clients;
 mod controller;
 mod cost;
 mod intake;
+pub mod queue;
 mod rate;
 mod standing;
 

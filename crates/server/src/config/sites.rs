@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use anyhow::Context;
 use bytes::Bytes;
 use foldhash::HashMap;
+use highwater_admission::queue::Priority;
 use highwater_http::Status;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
@@ -63,6 +64,8 @@ pub struct Route {
     pub is_exact: bool,
     pub handler: Arc<Handler>,
     pub guards: Option<Box<Guards>>,
+    /// Whose requests go first when not all can be served.
+    pub priority: Priority,
     pub headers: Vec<Header>,
 }
 

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use highwater_admission::queue::Priority;
 use highwater_http::{Status, path};
 
 use super::{Result, Table, Value, application, directory, guards, redirects, responses, scripts};
 use crate::config::{Action, Directory, Fixed, Handler, Route, Routes};
 
-const KEYS: &[&str] = &["path", "exact", "headers"];
+const KEYS: &[&str] = &["path", "exact", "headers", "priority"];
 
 /// Reads an action from the value of its key, and takes its other keys from the route.
 type ReadAction = fn(Value<'_>, &mut Table<'_>, Option<&Directory>) -> Result<Action>;
@@ -133,8 +134,10 @@ fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> 
         around.unwrap_or_default(),
         (host, &path, is_exact),
     )?;
+    let priority = table.get("priority", |value| value.parse(str::parse::<Priority>))?;
     table.finish()?;
     Ok(Route {
+        priority: (priority.or(outer.map(|outer| outer.priority))).unwrap_or_default(),
         path,
         is_exact,
         handler,

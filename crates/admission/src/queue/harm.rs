@@ -1,0 +1,131 @@
+//! Whether a queue is harmful, and so must be cut.
+//!
+//! A queue is fine while nobody leaves it and it has stopped growing, however long it is: users who
+//! each wait for their reply make such a queue, and all of them can be served.
+
+use std::time::{Duration, Instant};
+
+/// A long queue is harmful once it has grown by this share of a long wait. Noise in a closed loop stays below that.
+const GROWTH: f64 = 0.25;
+/// The share of requests below which losses are noise: some clients always leave, and a queue that
+/// is kept short overflows now and then below capacity too.
+const NEGLIGIBLE: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    /// Clients give up before they are answered.
+    Abandoned,
+    /// The wait is long and still growing.
+    Growing,
+}
+
+/// What the owner of a queue sees.
+#[derive(Clone, Copy, Debug)]
+pub struct QueueState {
+    pub waiting: usize,
+    /// Requests that may be waiting in other queues, such as one inside the resource.
+    pub elsewhere: usize,
+    /// Requests served a second.
+    pub throughput: f64,
+    /// The wait of the oldest, or the one that a newcomer must expect if that is longer.
+    pub wait: Duration,
+    /// The wait that counts as long.
+    pub long_wait: Duration,
+    /// False while the resource may turn out to have room.
+    pub is_saturated: bool,
+}
+
+#[derive(Debug)]
+pub struct HarmDetector {
+    harm: Option<Harm>,
+    /// While the queue is long: since when, and its length once any burst had arrived.
+    long: Option<(Instant, usize)>,
+    period: Period,
+}
+
+/// Counts over about one long wait.
+#[derive(Debug)]
+struct Period {
+    start: Instant,
+    served: u32,
+    refused: u32,
+    abandoned: u32,
+}
+
+impl HarmDetector {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            harm: None,
+            long: None,
+            period: Period::new(now),
+        }
+    }
+
+    /// Why the queue is being cut, if it is.
+    pub fn harm(&self) -> Option<Harm> {
+        self.harm
+    }
+
+    pub fn record_served(&mut self) {
+        self.period.served += 1;
+    }
+
+    pub fn record_refused(&mut self) {
+        self.period.refused += 1;
+    }
+
+    /// A client that had to queue left without its answer, or waited as long as anybody may.
+    pub fn record_abandoned(&mut self) {
+        self.period.abandoned += 1;
+    }
+
+    /// Call this many times within a long wait.
+    pub fn update(&mut self, now: Instant, queue: QueueState) {
+        let is_over = now - self.period.start >= queue.long_wait;
+        if self.harm.is_none() {
+            self.harm = self.detect(now, queue);
+            if is_over || self.harm.is_some() {
+                self.period = Period::new(now);
+            }
+        } else if is_over && !self.period.is_negligible(self.period.refused) {
+            self.period = Period::new(now);
+        } else if is_over && queue.waiting == 0 {
+            *self = Self::new(now);
+        }
+    }
+
+    fn detect(&mut self, now: Instant, queue: QueueState) -> Option<Harm> {
+        // One client that leaves is no evidence.
+        let abandoned = self.period.abandoned.saturating_sub(1);
+        let is_half_over = now - self.period.start >= queue.long_wait / 2;
+        if queue.waiting > 0 && is_half_over && !self.period.is_negligible(abandoned) {
+            return Some(Harm::Abandoned);
+        }
+        if queue.wait < queue.long_wait || queue.waiting == 0 {
+            self.long = None;
+            return None;
+        }
+        let total = queue.waiting + queue.elsewhere;
+        let (since, len) = self.long.get_or_insert((now, 0));
+        if now - *since < queue.long_wait.mul_f64(GROWTH) || !queue.is_saturated {
+            *len = total.max(*len);
+        }
+        let long_len = (queue.throughput * queue.long_wait.as_secs_f64()).min(*len as f64);
+        (total as f64 > (*len + 1) as f64 + GROWTH * long_len).then_some(Harm::Growing)
+    }
+}
+
+impl Period {
+    fn new(start: Instant) -> Self {
+        Self {
+            start,
+            served: 0,
+            refused: 0,
+            abandoned: 0,
+        }
+    }
+
+    fn is_negligible(&self, lost: u32) -> bool {
+        f64::from(lost) <= f64::from(self.served) * NEGLIGIBLE
+    }
+}
