@@ -12,7 +12,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::values::{self, ListenOn};
-use crate::config::{self, Config, SettingError, Settings, Sites, file};
+use crate::config::{self, Config, Opener, SettingError, Settings, Sites, file};
 use crate::telemetry::error_log;
 use crate::{supervisor, tls};
 
@@ -66,9 +66,9 @@ struct ServerArgs {
 }
 
 impl ServerArgs {
-    fn into_request(self, sites: Sites) -> anyhow::Result<Request> {
+    fn into_request(self, sites: Sites, opener: &Opener) -> anyhow::Result<Request> {
         let listen = self.listen.into_iter().flat_map(|on| on.0).collect();
-        let config = self.settings.into_config(listen, sites);
+        let config = self.settings.into_config(listen, sites, opener);
         let config = config.map_err(SettingError::with_flags)?;
         tls::warn(&config.sites);
         Ok(match self.print_config {
@@ -104,7 +104,7 @@ fn run() -> ExitCode {
             let written = args.write(Cli::command());
             return written.map_or_else(|error| fail(FAILED, &error), |()| ExitCode::SUCCESS);
         }
-        command => interpret(command),
+        command => interpret(command, &Opener::default()),
     };
     match request.map(carry_out) {
         Ok(Ok(())) => ExitCode::SUCCESS,
@@ -113,20 +113,22 @@ fn run() -> ExitCode {
     }
 }
 
-fn interpret(command: Command) -> anyhow::Result<Request> {
+fn interpret(command: Command, opener: &Opener) -> anyhow::Result<Request> {
     match command {
         Command::Tune(_) | Command::Manuals(_) => unreachable!("it needs no configuration"),
-        Command::Serve(args) => args.into_request(),
-        Command::Proxy(args) => args.into_request(),
-        Command::Run(args) => load(&args.file).map(|config| Request::Serve(Box::new(config))),
+        Command::Serve(args) => args.into_request(opener),
+        Command::Proxy(args) => args.into_request(opener),
+        Command::Run(args) => {
+            load(&args.file, opener).map(|config| Request::Serve(Box::new(config)))
+        }
         Command::Check(args) => {
-            load(&args.file).map(|config| Request::Print(summary(&args.file, &config)))
+            load(&args.file, opener).map(|config| Request::Print(summary(&args.file, &config)))
         }
     }
 }
 
-fn load(path: &Path) -> anyhow::Result<Config> {
-    let config = file::load(path)?;
+fn load(path: &Path, opener: &Opener) -> anyhow::Result<Config> {
+    let config = file::load(path, opener)?;
     tls::warn(&config.sites);
     Ok(config)
 }
@@ -143,8 +145,8 @@ fn summary(path: &Path, config: &Config) -> String {
 }
 
 /// For a reload: interprets the same command line again, with the files as they are now.
-fn configure_again() -> anyhow::Result<Config> {
-    match interpret(Cli::try_parse()?.command)? {
+fn configure_again(opener: &Opener) -> anyhow::Result<Config> {
+    match interpret(Cli::try_parse()?.command, opener)? {
         Request::Serve(config) => Ok(*config),
         Request::Print(_) => unreachable!("this command started a server"),
     }

@@ -10,7 +10,7 @@ use anyhow::{anyhow, ensure};
 use super::{Request, ServerArgs};
 use crate::config::{
     Action, Address, BackendConfig, BackendLimits, BackendTls, Backends, Endpoint, HealthCheck,
-    Proxy, RequestBuffering, Sites, TrustStores, health_target, values,
+    Opener, Proxy, RequestBuffering, Sites, TrustStores, health_target, values,
 };
 
 #[derive(clap::Args)]
@@ -54,10 +54,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn into_request(self) -> anyhow::Result<Request> {
+    pub fn into_request(self, opener: &Opener) -> anyhow::Result<Request> {
         let defaults = BackendLimits::default();
         let backends = Backends {
-            members: self.members()?,
+            members: self.members(opener)?,
             limits: BackendLimits {
                 max_in_flight: self.max_in_flight,
                 queue: self.queue_timeout.unwrap_or(defaults.queue),
@@ -77,7 +77,9 @@ impl Args {
             strips_prefix: false,
             request_fields: Vec::new(),
         });
-        let mut request = self.server.into_request(Sites::only(None, Some(action)))?;
+        let mut request = self
+            .server
+            .into_request(Sites::only(None, Some(action)), opener)?;
         if let Request::Serve(config) = &mut request {
             config.inputs.extend(self.backend_ca);
             for member in members {
@@ -94,12 +96,12 @@ impl Args {
         Ok(request)
     }
 
-    fn members(&self) -> anyhow::Result<Vec<BackendConfig>> {
+    fn members(&self, opener: &Opener) -> anyhow::Result<Vec<BackendConfig>> {
         let tls = BackendTls {
             ca: self.backend_ca.as_deref(),
             is_insecure: self.backend_insecure,
             name: self.backend_name.as_deref(),
-            trust_stores: &TrustStores::default(),
+            trust_stores: &TrustStores::new(opener),
         };
         let parse = |url: &String| {
             BackendConfig::from_url(url, Path::new(""), tls)

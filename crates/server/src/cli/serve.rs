@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 
 use super::{Request, ServerArgs};
-use crate::config::{Directory, Model, Root, Sites};
+use crate::config::{Directory, Model, Opener, Root, Sites};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn into_request(self) -> anyhow::Result<Request> {
+    pub fn into_request(self, opener: &Opener) -> anyhow::Result<Request> {
         ensure!(
             !(self.dir.extension().is_some_and(|end| end == "toml") && self.dir.is_file()),
             "cannot serve {}: it is not a directory (for a configuration file, use `highwater run`)",
@@ -38,7 +38,7 @@ impl Args {
             ..Directory::new(Root::new(self.dir, self.follow_symlinks))
         };
         let sites = Sites::only(Some(directory), None);
-        let request = self.server.into_request(sites)?;
+        let request = self.server.into_request(sites, opener)?;
         // Under inetd a client is already waiting, and is owed a response in any case.
         if let Request::Serve(config) = &request
             && config.dispatch.model != Model::Inetd

@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 use highwater_transport::tls::{self, ClientOptions, Protocol, Trust};
 
-use super::Text;
+use super::Opener;
 
 /// A route's back ends, over which its requests are balanced.
 #[derive(Debug)]
@@ -145,8 +145,19 @@ pub struct BackendTls<'a> {
 
 /// The sets of trusted certificates that one configuration has loaded, so that each is loaded once
 /// however many back ends use it. The key is a PEM file's path, or `None` for the system's set.
-#[derive(Default)]
-pub struct TrustStores(RefCell<HashMap<Option<PathBuf>, tls::Client>>);
+pub struct TrustStores {
+    loaded: RefCell<HashMap<Option<PathBuf>, tls::Client>>,
+    opener: Opener,
+}
+
+impl TrustStores {
+    pub fn new(opener: &Opener) -> Self {
+        Self {
+            loaded: RefCell::default(),
+            opener: opener.clone(),
+        }
+    }
+}
 
 impl BackendTls<'_> {
     fn client(&self, host: &str) -> io::Result<tls::Client> {
@@ -160,16 +171,17 @@ impl BackendTls<'_> {
             })
         };
         let load = || match self.ca {
-            Some(path) => {
-                (Text::read(path).and_then(|text| new(Trust::Pem(&text.lossy)))).map_err(|error| {
-                    io::Error::other(format!("cannot read {}: {error}", path.display()))
-                })
-            }
+            Some(path) => (self
+                .trust_stores
+                .opener
+                .text(path)
+                .and_then(|text| new(Trust::Pem(&text.lossy))))
+            .map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display()))),
             None => new(Trust::System),
         };
         match self
             .trust_stores
-            .0
+            .loaded
             .borrow_mut()
             .entry(self.ca.map(Path::to_owned))
         {

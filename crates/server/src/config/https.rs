@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use highwater_transport::tls::{Identity, PemError};
 
-use super::{Text, values};
+use super::{Opener, values};
 
 /// One site's HTTPS settings.
 #[derive(Debug, Default)]
@@ -81,9 +81,10 @@ pub struct IdentityError {
 }
 
 /// Reads a certificate chain and its private key. The two paths may be the same.
-pub fn load_identity(chain: &Path, key: &Path) -> Result<Identity, IdentityError> {
+pub fn load_identity(chain: &Path, key: &Path, opener: &Opener) -> Result<Identity, IdentityError> {
     let read = |path: &Path, in_key| {
-        Text::read(path)
+        opener
+            .text(path)
             .map(|text| text.lossy)
             .map_err(|error| IdentityError {
                 in_key,

@@ -16,7 +16,7 @@ pub struct Text {
 
 impl Text {
     pub fn read(path: &Path) -> io::Result<Self> {
-        read_bytes(path).map(|bytes| Self::decode(&bytes))
+        read_bytes(File::open(path)?).map(|bytes| Self::decode(&bytes))
     }
 
     /// UTF-8, or the encoding that a byte order mark names.
@@ -37,9 +37,9 @@ impl Text {
     }
 }
 
-pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read_bytes(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    let mut file = file.take(MAX_FILE_BYTES + 1);
     if file.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("it is larger than 64 MiB"));
     }

@@ -172,7 +172,7 @@ impl Supervisor {
     fn begin_reload(&mut self) -> anyhow::Result<()> {
         let old = &self.plan.config;
         reload::check_possible(&old.dispatch)?;
-        let mut config = (self.load)()?;
+        let mut config = (self.load)(&crate::config::Opener::default())?;
         if let Some(sandbox) = &self.sandbox {
             sandbox.admit(&config)?;
         }

@@ -20,7 +20,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::Context;
 
 use crate::admin::{Admin, ServerView};
-use crate::config::{Config, Model};
+use crate::config::{Config, Model, Opener};
 use crate::runtime;
 use crate::telemetry::access_log::Writer;
 use crate::telemetry::error_log;
@@ -32,7 +32,7 @@ use inherited::{Inherited, Label};
 use lifecycle::{Event, Stage, Supervisor};
 
 /// Builds the configuration anew, as the command line asks.
-pub type Load = fn() -> anyhow::Result<Config>;
+pub type Load = fn(&Opener) -> anyhow::Result<Config>;
 
 /// Serves until it is stopped or replaced, or until the model fails.
 pub fn run(config: Config, load: Load) -> anyhow::Result<()> {

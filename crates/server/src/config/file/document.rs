@@ -11,7 +11,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::Value;
-use crate::config::{Address, Text, TrustStores, text};
+use crate::config::{Address, Opener, TrustStores};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -28,13 +28,14 @@ pub struct Document {
     inputs: RefCell<BTreeMap<PathBuf, Option<Bytes>>>,
     /// The top-level keys, for a hint when one is written below a table by mistake.
     pub(super) top_keys: OnceCell<Vec<String>>,
+    pub(super) opener: Opener,
     pub(super) trust_stores: TrustStores,
 }
 
 impl Document {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, opener: &Opener) -> Result<Self> {
         let unreadable = |error| Error(format!("cannot read {}: {error}", path.display()));
-        let text = Text::read(path).map_err(unreadable)?;
+        let text = opener.document(path).map_err(unreadable)?;
         let mut directory = std::path::absolute(path).map_err(unreadable)?;
         directory.pop();
         let text = text.strict().map_err(|line| {
@@ -49,7 +50,8 @@ impl Document {
             text,
             inputs: RefCell::default(),
             top_keys: OnceCell::new(),
-            trust_stores: TrustStores::default(),
+            opener: opener.clone(),
+            trust_stores: TrustStores::new(opener),
         })
     }
 
@@ -95,7 +97,7 @@ impl Document {
         let mut inputs = self.inputs.borrow_mut();
         match inputs.entry(path.into()).or_default() {
             Some(bytes) => Ok(bytes.clone()),
-            unread => Ok(unread.insert(text::read_bytes(path)?.into()).clone()),
+            unread => Ok(unread.insert(self.opener.bytes(path)?.into()).clone()),
         }
     }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::{Document, Result, Value, site};
-use crate::config::{Address, Config, Listen, ListenerOptions, Settings, values};
+use crate::config::{Address, Config, Listen, ListenerOptions, Opener, Settings, values};
 
 const TOP_KEYS: &[&str] = &["listen", "response-cache-size", "site", "spool-size"];
 const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol", "tls"];
 
 /// Reads and validates the file, and binds nothing.
-pub fn load(path: &Path) -> Result<Config> {
-    let document = Document::read(path)?;
+pub fn load(path: &Path, opener: &Opener) -> Result<Config> {
+    let document = Document::read(path, opener)?;
     let mut config = document.parse(read_top)?;
     config.file = Some(path.into());
     config.inputs = document.inputs();
@@ -25,11 +25,13 @@ fn read_top(top: Value<'_>) -> Result<Config> {
     let spool_size = table.get("spool-size", |value| value.parse(values::size))?;
     let cache_size = table.get("response-cache-size", |value| value.parse(values::size))?;
     let settings = Settings::from_file(&table.into_untaken())?;
-    let mut config = settings.into_config(listen, sites).map_err(|error| {
-        let entries = top.entries().unwrap_or_default();
-        let at_fault = entries.iter().find(|value| value.key == error.key);
-        at_fault.unwrap_or(&top).blame(error.message)
-    })?;
+    let mut config = settings
+        .into_config(listen, sites, &top.document.opener)
+        .map_err(|error| {
+            let entries = top.entries().unwrap_or_default();
+            let at_fault = entries.iter().find(|value| value.key == error.key);
+            at_fault.unwrap_or(&top).blame(error.message)
+        })?;
     config.spool_bytes = spool_size.unwrap_or(config.spool_bytes);
     config.response_cache_bytes = cache_size.unwrap_or(config.response_cache_bytes);
     Ok(config)

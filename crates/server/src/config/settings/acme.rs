@@ -5,7 +5,7 @@ use std::path::{self, Path, PathBuf};
 
 use super::Settings;
 use super::error::{Result, refuse, require};
-use crate::config::{Acme, Certificate, Challenge, Listen, Model, Sites};
+use crate::config::{Acme, Certificate, Challenge, Listen, Model, Opener, Sites};
 
 impl Settings {
     /// ACME manages `hosts`, and the hosts of every site that configures no certificate.
@@ -15,6 +15,7 @@ impl Settings {
         sites: &mut Sites,
         listens: &[Listen],
         model: Model,
+        opener: &Opener,
     ) -> Result<Option<Acme>> {
         let Some((directory, storage)) = self.acme_directory.clone().zip(self.acme_storage.clone())
         else {
@@ -51,7 +52,7 @@ impl Settings {
             );
         }
         if let Some(path) = &self.acme_ca
-            && let Err(error) = std::fs::File::open(path)
+            && let Err(error) = opener.bytes(path)
         {
             refuse!(
                 "acme-ca",

@@ -8,8 +8,8 @@ use highwater_http::Limits;
 use super::Settings;
 use super::error::{Result, refuse, require};
 use crate::config::{
-    AccessLog, Address, AdminOptions, Config, Dispatch, Files, Listen, Model, Process, Sites,
-    Timeouts, Trust, values,
+    AccessLog, Address, AdminOptions, Config, Dispatch, Files, Listen, Model, Opener, Process,
+    Sites, Timeouts, Trust, values,
 };
 
 const DEFAULT_SPOOL_BYTES: u64 = 2 << 30;
@@ -18,12 +18,17 @@ const DEFAULT_DISK_HELPERS: usize = 16;
 const DEFAULT_PORT: &str = "8080";
 
 impl Settings {
-    pub fn into_config(self, listen: Vec<Listen>, mut sites: Sites) -> Result<Config> {
+    pub fn into_config(
+        self,
+        listen: Vec<Listen>,
+        mut sites: Sites,
+        opener: &Opener,
+    ) -> Result<Config> {
         let dispatch = self.dispatch()?;
         let files = self.files(&sites, dispatch.model)?;
         let process = self.process(&listen)?;
         let mut listen = listeners(listen, &dispatch)?;
-        let acme = self.apply_https(&mut listen, &mut sites, dispatch.model)?;
+        let acme = self.apply_https(&mut listen, &mut sites, dispatch.model, opener)?;
         let trust = self.trust(&mut listen)?;
         if dispatch.model == Model::Inetd {
             self.check_inetd(&sites)?;

@@ -9,7 +9,7 @@ use super::Settings;
 use super::error::{Result, refuse, require};
 use crate::config::values::{self, ListenOn};
 use crate::config::{
-    Acme, Address, Certificate, Https, Listen, Model, Sites, file, load_identity, max_age,
+    Acme, Address, Certificate, Https, Listen, Model, Opener, Sites, file, load_identity, max_age,
 };
 
 // Flags without a top-level key. In a file, these are keys of a listener or a site.
@@ -51,10 +51,16 @@ impl ListenerFlags {
         self.tls_cert.iter().chain(&self.tls_key).cloned().collect()
     }
 
-    fn apply(&self, listens: &mut Vec<Listen>, sites: &mut Sites, model: Model) -> Result<()> {
+    fn apply(
+        &self,
+        listens: &mut Vec<Listen>,
+        sites: &mut Sites,
+        model: Model,
+        opener: &Opener,
+    ) -> Result<()> {
         let certificate = match (&self.tls_cert, self.tls) {
             (Some(chain), _) => {
-                match load_identity(chain, self.tls_key.as_ref().unwrap_or(chain)) {
+                match load_identity(chain, self.tls_key.as_ref().unwrap_or(chain), opener) {
                     Ok(identity) => Certificate::Given(identity),
                     Err(error) => refuse!("tls-cert", "{}", error.message),
                 }
@@ -88,9 +94,16 @@ impl Settings {
         listens: &mut Vec<Listen>,
         sites: &mut Sites,
         model: Model,
+        opener: &Opener,
     ) -> Result<Option<Acme>> {
-        self.listener_flags.apply(listens, sites, model)?;
-        let acme = self.acme(self.listener_flags.acme_host.clone(), sites, listens, model)?;
+        self.listener_flags.apply(listens, sites, model, opener)?;
+        let acme = self.acme(
+            self.listener_flags.acme_host.clone(),
+            sites,
+            listens,
+            model,
+            opener,
+        )?;
         if model != Model::Inetd {
             check_pairing(listens, sites)?;
         }
