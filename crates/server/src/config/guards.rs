@@ -7,7 +7,7 @@ use std::sync::Arc;
 use argon2::{Argon2, PasswordHash, PasswordVerifier};
 use highwater_admission::Rate;
 
-use super::Networks;
+use super::{Condition, Networks};
 
 /// A route shares with the route around it each guard that it does not set.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +16,16 @@ pub struct Guards {
     pub deny: Option<Arc<Networks>>,
     pub auth: Option<Arc<Auth>>,
     pub rate_limit: Option<RateLimit>,
+    /// What the routes with `when` at or around this path add.
+    pub conditional: Vec<ConditionalGuards>,
+}
+
+/// Guards for the requests that meet a condition, whichever route then takes them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConditionalGuards {
+    pub condition: Arc<Condition>,
+    /// They have no conditional guards of their own.
+    pub guards: Guards,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -48,7 +58,17 @@ impl PartialEq for RateLimit {
 
 impl Guards {
     pub fn is_empty(&self) -> bool {
-        self.rate_limit.is_none() && self.admits_all_of(&Self::default())
+        *self == Self::default()
+    }
+
+    /// Whether they can keep a request out for more than its rate.
+    pub fn restrict(&self) -> bool {
+        !self.admits_all_of(&Self::default())
+    }
+
+    /// These guards, and those that a condition may add.
+    pub fn with_conditional(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.conditional.iter().map(|it| &it.guards))
     }
 
     /// Whether every request that passes `other` also passes these guards, ignoring rate limits.
@@ -61,6 +81,12 @@ impl Guards {
             && (self.deny.is_none() || self.deny == other.deny)
             && (self.auth.as_ref())
                 .is_none_or(|own| other.auth.as_ref().is_some_and(|it| has_users_of(own, it)))
+            && self.conditional.iter().all(|own| {
+                let mut alike =
+                    (other.conditional.iter()).filter(|it| it.condition == own.condition);
+                own.guards.admits_all_of(other)
+                    || alike.any(|it| own.guards.admits_all_of(&it.guards))
+            })
     }
 
     pub fn admits(&self, client: Option<IpAddr>) -> bool {

@@ -1,6 +1,7 @@
 //! Everything that the operator chose, validated. It never changes: a reload makes another.
 
 mod backends;
+mod condition;
 mod credentials;
 mod dispatch;
 pub mod file;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use backends::*;
+pub use condition::*;
 pub use credentials::credentials;
 pub use dispatch::*;
 pub use guards::*;

@@ -1,4 +1,4 @@
-//! A pattern for decoded paths: text in which `*` is any run of characters, or a regular expression.
+//! A pattern for decoded paths and values: text in which `*` is any run of characters, or a regular expression.
 
 use memchr::memmem;
 use regex_lite::Regex;
@@ -15,12 +15,20 @@ pub enum Pattern {
     Regex(Regex),
 }
 
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stars(one), Self::Stars(other)) => one == other,
+            (Self::Regex(one), Self::Regex(other)) => one.as_str() == other.as_str(),
+            _ => false,
+        }
+    }
+}
+
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.starts_with('^') {
-            return Regex::new(text)
-                .map(Self::Regex)
-                .map_err(|error| error.to_string());
+            return Self::for_value(text);
         }
         if !text.starts_with(['/', '*']) {
             return Err("a pattern starts with / or *, or with ^ for a regular expression".into());
@@ -32,9 +40,19 @@ impl Pattern {
                     .into(),
             );
         }
-        Ok(Self::Stars(
-            text.split('*').map(|part| part.as_bytes().into()).collect(),
-        ))
+        Ok(Self::stars(text))
+    }
+
+    /// For a value that is no path, and so may be any text.
+    pub fn for_value(text: &str) -> Result<Self, String> {
+        match text.starts_with('^') {
+            true => (Regex::new(text).map(Self::Regex)).map_err(|error| error.to_string()),
+            false => Ok(Self::stars(text)),
+        }
+    }
+
+    pub fn stars(text: &str) -> Self {
+        Self::Stars(text.split('*').map(|part| part.as_bytes().into()).collect())
     }
 
     pub fn capture_count(&self) -> usize {
@@ -49,6 +67,15 @@ impl Pattern {
         match self {
             Self::Stars(_) => self.capture(path).is_some(),
             Self::Regex(regex) => str::from_utf8(path).is_ok_and(|path| regex.is_match(path)),
+        }
+    }
+
+    /// As [`Self::matches`], but a byte that is not UTF-8 does not hide the rest from a regular
+    /// expression.
+    pub fn matches_lossily(&self, text: &[u8]) -> bool {
+        match self {
+            Self::Stars(_) => self.matches(text),
+            Self::Regex(regex) => regex.is_match(&String::from_utf8_lossy(text)),
         }
     }
 

@@ -1,6 +1,7 @@
 //! One site's routes. Finding one costs the same however many there are.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use foldhash::HashMap;
 
@@ -13,21 +14,30 @@ const MAX_SCANNED: usize = 8;
 pub struct Routes {
     /// The least specific first. The maps hold indices into it.
     all: Vec<Route>,
-    exact: HashMap<Box<[u8]>, usize>,
-    prefixes: HashMap<Box<[u8]>, usize>,
+    exact: HashMap<Box<[u8]>, Range<usize>>,
+    prefixes: HashMap<Box<[u8]>, Range<usize>>,
+    indexed: usize,
+    has_conditions: bool,
     /// By their paths in lower case, without a final slash.
     guarded: BTreeMap<Vec<u8>, Vec<usize>>,
 }
 
 impl Routes {
-    /// Routes come by the length of their paths, and an exact one after its prefix.
+    /// Routes come by the length of their paths, and an exact one after its prefix. Those of one
+    /// path come together, and the one to try first comes last.
     pub fn add(&mut self, mut route: Route) {
         route.index = self.all.len();
+        self.has_conditions |= route.condition.is_some();
         self.all.push(route);
-        let unindexed = self.exact.len() + self.prefixes.len()..self.all.len();
         if self.all.len() > MAX_SCANNED {
-            unindexed.for_each(|at| self.index(at));
+            (self.indexed..self.all.len()).for_each(|at| self.index(at));
+            self.indexed = self.all.len();
         }
+    }
+
+    #[inline]
+    pub fn has_conditions(&self) -> bool {
+        self.has_conditions
     }
 
     pub fn get(&self, index: usize) -> &Route {
@@ -38,13 +48,22 @@ impl Routes {
         self.all.iter().rev()
     }
 
-    /// The exact route for this path, or else the longest prefix of whole segments.
+    /// The exact route for this path, or else the longest prefix of whole segments. Routes with
+    /// `when` are left out.
     #[inline]
     pub fn find(&self, path: &[u8]) -> Option<&Route> {
+        let is_plain = |route: &&Route| route.condition.is_none();
         match self.all.len() {
-            ..=MAX_SCANNED => self.iter().find(|route| route.covers(path)),
-            _ => self.look_up(path),
+            ..=MAX_SCANNED => self.iter().filter(is_plain).find(|it| it.covers(path)),
+            _ => self.look_up(path).find(is_plain),
         }
+    }
+
+    /// The routes that cover this path, in the order in which they are tried.
+    pub fn covering<'a>(&'a self, path: &[u8]) -> impl Iterator<Item = &'a Route> {
+        let scanned = self.all[self.indexed..].iter().rev();
+        let indexed = (self.indexed > 0).then(|| self.look_up(path));
+        (scanned.filter(|route| route.covers(path))).chain(indexed.into_iter().flatten())
     }
 
     /// Visits the guarded routes, the most specific first. It may skip all but those that cover
@@ -74,10 +93,11 @@ impl Routes {
 
     fn index(&mut self, at: usize) {
         let route = &self.all[at];
-        match route.is_exact {
-            true => self.exact.insert(route.path.clone(), at),
-            false => self.prefixes.insert(route.path.clone(), at),
+        let by_path = match route.is_exact {
+            true => &mut self.exact,
+            false => &mut self.prefixes,
         };
+        by_path.entry(route.path.clone()).or_insert(at..at).end = at + 1;
         if route.is_restricted() {
             let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
             let alike = self.guarded.entry(path.to_ascii_lowercase()).or_default();
@@ -85,9 +105,10 @@ impl Routes {
         }
     }
 
-    fn look_up(&self, path: &[u8]) -> Option<&Route> {
-        let prefix = || self.starts(path).find_map(|start| self.prefixes.get(start));
-        Some(&self.all[*self.exact.get(path).or_else(prefix)?])
+    fn look_up<'a>(&'a self, path: &[u8]) -> impl Iterator<Item = &'a Route> {
+        let prefixes = self.starts(path).filter_map(|it| self.prefixes.get(it));
+        let places = self.exact.get(path).into_iter().chain(prefixes);
+        places.flat_map(|siblings| self.all[siblings.clone()].iter().rev())
     }
 
     /// The path's starts of whole segments, the longest first. None is longer than every route, so
@@ -147,6 +168,8 @@ mod tests {
             let (routes, path) = (routes_of(given), path.as_bytes());
             let scanned = routes.iter().find(|route| route.covers(path));
             assert_eq!(routes.find(path).map(std::ptr::from_ref), scanned.map(std::ptr::from_ref));
+            let scanned = routes.iter().filter(|route| route.covers(path));
+            assert!(routes.covering(path).map(|it| it.index).eq(scanned.map(|it| it.index)));
 
             let matters = |route: &&Route| {
                 let own = route.path.strip_suffix(b"/").unwrap_or(&route.path);

@@ -62,7 +62,10 @@ pub struct Route {
     /// Decoded. A prefix has no final slash, so that of the whole site is empty.
     pub path: Box<[u8]>,
     pub is_exact: bool,
+    pub condition: Option<Arc<super::Condition>>,
     pub handler: Arc<Handler>,
+    /// Of an application's responses.
+    pub caching: Option<super::Caching>,
     pub guards: Option<Box<Guards>>,
     /// Whose requests go first when not all can be served.
     pub priority: Priority,
@@ -77,8 +80,7 @@ pub struct Handler {
     pub files: Option<Directory>,
     /// Takes the requests for which there is no file.
     pub action: Option<Action>,
-    /// `caching` and `compresses` apply to an application's responses.
-    pub caching: Option<super::Caching>,
+    /// Applies to an application's responses.
     pub compresses: bool,
     /// The forwarding fields that a trusted proxy sets itself, and that may reach the application.
     pub trusted_headers: Arc<[String]>,
@@ -133,6 +135,13 @@ impl Directory {
             suffixes: Vec::new(),
             fallbacks: Vec::new(),
         }
+    }
+
+    /// What may be added to `path` to name the file that is sent for it.
+    pub fn endings(&self, path: &[u8]) -> impl Iterator<Item = &[u8]> + use<'_> {
+        let is_directory = path.ends_with(b"/");
+        let suffixes = self.suffixes.iter().filter(move |_| !is_directory);
+        (is_directory.then_some(&b"index.html"[..]).into_iter()).chain(suffixes.map(|it| &**it))
     }
 }
 
@@ -309,6 +318,7 @@ impl Site {
         pages.find(|page| page.statuses.contains(&status.0))
     }
 
+    /// The route for this path, leaving out those with `when`.
     #[inline]
     pub fn route(&self, path: &[u8]) -> Option<&Route> {
         self.routes.find(path)

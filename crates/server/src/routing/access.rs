@@ -10,9 +10,10 @@ use highwater_admission::{Rate, RateLimiter, client_of};
 use highwater_http::{Refusal, RequestHead, Status};
 use highwater_io::fork;
 
+use super::condition::{Readings, Subject};
 use super::password::Verified;
 use super::{Matched, path_confusion};
-use crate::config::{Auth, RateLimit};
+use crate::config::{Auth, Guards, RateLimit};
 use crate::message::{ClientInfo, Response};
 
 /// 4 MiB, of which only the pages that clients touch take memory.
@@ -65,9 +66,22 @@ impl AccessControl {
         matched: &Matched<'_>,
         space: &mut Vec<u8>,
     ) -> Result<Access, Response> {
-        let others =
-            path_confusion::other_guards(request, matched, space).map_err(Response::refusal)?;
-        let all = (matched.route.guards.as_deref().into_iter()).chain(others.iter().copied());
+        let subject = Subject {
+            request,
+            client: client_info.client,
+            matched,
+        };
+        let own = matched.route.guards.as_deref();
+        let mut others = path_confusion::other_guards(subject, space).map_err(Response::refusal)?;
+        if matched.site.routes.has_conditions() {
+            let added = conditional_guards(
+                subject,
+                own.into_iter().chain(others.iter().copied()),
+                space,
+            );
+            others.extend(added);
+        }
+        let all = own.into_iter().chain(others.iter().copied());
         if !all.clone().all(|guards| guards.admits(client_info.client)) {
             return Err(Response::refusal(DENIED));
         }
@@ -76,7 +90,7 @@ impl AccessControl {
         let (mut has_auth, mut unverified) = (false, Vec::new());
         for auth in all.filter_map(|guards| guards.auth.as_ref()) {
             has_auth = true;
-            if !self.verified.knows(auth, request, space)? {
+            if !self.verified.knows(auth, request, space)? && !unverified.contains(auth) {
                 unverified.push(Arc::clone(auth));
             }
         }
@@ -108,4 +122,33 @@ impl AccessControl {
         }
         Ok(())
     }
+}
+
+/// What conditions add to these guards for this request, as it was written or as it was rewritten.
+fn conditional_guards<'a>(
+    subject: Subject<'_>,
+    guards: impl Iterator<Item = &'a Guards>,
+    space: &mut Vec<u8>,
+) -> Vec<&'a Guards> {
+    let Subject {
+        request, matched, ..
+    } = subject;
+    let is_rewritten = (matched.raw_path, matched.query) != (request.path, request.query);
+    let asked = Matched {
+        path: matched.asked_path,
+        raw_path: request.path,
+        query: request.query,
+        ..*matched
+    };
+    let asked = is_rewritten.then_some(Subject {
+        matched: &asked,
+        ..subject
+    });
+    let applying = guards
+        .flat_map(|guards| &guards.conditional)
+        .filter(|added| {
+            let mut subjects = std::iter::once(subject).chain(asked);
+            subjects.any(|subject| subject.meets(&added.condition, Readings::Any, space))
+        });
+    applying.map(|added| &added.guards).collect()
 }

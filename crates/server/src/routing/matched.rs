@@ -1,8 +1,11 @@
 //! From a request's target to its route.
 
+use std::net::IpAddr;
+
 use highwater_http::lenient_path::{self, Reading};
 use highwater_http::{Method, Refusal, RequestHead, Status, path};
 
+use super::condition::{Readings, Subject};
 use super::path_confusion::{self, TRAVERSAL};
 use crate::config::{Route, Site, Sites, TemplateVariables, host_name};
 use crate::message::Response;
@@ -12,6 +15,7 @@ pub const NO_ROUTE: Refusal = Refusal::new(Status::NOT_FOUND, "no route has this
 const NO_TUNNELS: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "CONNECT opens no tunnel here");
 
 /// Where a request has been routed to.
+#[derive(Clone, Copy)]
 pub struct Matched<'a> {
     pub site: &'a Site,
     pub route: &'a Route,
@@ -49,6 +53,7 @@ impl<'a> Matched<'a> {
     pub fn find(
         site: &'a Site,
         request: &RequestHead<'a>,
+        client: Option<IpAddr>,
         paths: &'a mut Paths,
     ) -> Result<Self, Response> {
         if let Err(refusal) = path::decode_keeping_slashes(request.path, &mut paths.asked) {
@@ -65,13 +70,7 @@ impl<'a> Matched<'a> {
             } else {
                 (&paths.asked[..], request.path, request.query)
             };
-        let route = site
-            .route(path)
-            .ok_or_else(|| Response::refusal(NO_ROUTE))?;
-        if route.handler.action.is_some() && request.method_name == "CONNECT" {
-            return Err(Response::refusal(NO_TUNNELS));
-        }
-        let matched = Self {
+        let at = |route| Self {
             site,
             route,
             path,
@@ -79,9 +78,35 @@ impl<'a> Matched<'a> {
             raw_path,
             query,
         };
+        let mut route = site.route(path);
+        if site.routes.has_conditions() {
+            let plain = route;
+            route = site.routes.covering(path).find(|&candidate| {
+                let matched = &at(plain.unwrap_or(candidate));
+                let subject = Subject {
+                    request,
+                    client,
+                    matched,
+                };
+                let readings = candidate
+                    .refusal()
+                    .map_or(Readings::Ours, |_| Readings::Any);
+                (candidate.condition.as_ref())
+                    .is_none_or(|it| subject.meets(it, readings, &mut paths.lenient))
+            });
+        }
+        let route = route.ok_or_else(|| Response::refusal(NO_ROUTE))?;
+        if route.handler.action.is_some() && request.method_name == "CONNECT" {
+            return Err(Response::refusal(NO_TUNNELS));
+        }
+        let matched = at(route);
         if route.handler.has_application() {
-            path_confusion::confine(request, &matched, &mut paths.lenient)
-                .map_err(Response::refusal)?;
+            let subject = Subject {
+                request,
+                client,
+                matched: &matched,
+            };
+            path_confusion::confine(subject, &mut paths.lenient).map_err(Response::refusal)?;
             if matched.lacks_slash(request) {
                 return Err(Response::add_slash(matched.asked_path, request.query));
             }

@@ -1,6 +1,7 @@
 //! From a request to its site and route, and whether its client may use them.
 
 pub mod access;
+mod condition;
 pub mod https;
 mod matched;
 pub mod password;

@@ -4,24 +4,29 @@
 //! so the request must also satisfy every route that a lenient reading could lead to.
 
 use highwater_http::lenient_path::{self, Reading};
-use highwater_http::{Refusal, RequestHead, Status, path};
+use highwater_http::{Refusal, Status, path};
 
 use super::Matched;
-use crate::config::{Action, Guards, Route, Site};
+use super::condition::{Readings, Subject};
+use crate::config::protection::originals;
+use crate::config::{Action, Guards, Pattern, Route, Site};
+
+/// A path with more segments that could name a script is taken to match any pattern, and none.
+const MAX_SCRIPT_NAMES: usize = 8;
 
 pub const TRAVERSAL: Refusal = Refusal::new(Status::BAD_REQUEST, "the path holds a .. segment");
 
 /// Refuses a request whose application could take it for one outside its route, or for one that
 /// another route refuses. `space` is a scratch buffer.
-pub fn confine(
-    request: &RequestHead<'_>,
-    matched: &Matched<'_>,
-    space: &mut Vec<u8>,
-) -> Result<(), Refusal> {
+pub fn confine(subject: Subject<'_>, space: &mut Vec<u8>) -> Result<(), Refusal> {
+    let matched = subject.matched;
     let handler = &matched.route.handler;
     if matched.site.has_refusals {
-        let others = other_routes(request, matched, space)?;
-        let status = others.into_iter().find_map(Route::refusal);
+        let status = other_routes(subject, space)?.into_iter().find_map(|route| {
+            let condition = route.condition.as_ref();
+            (route.refusal())
+                .filter(|_| condition.is_none_or(|it| subject.meets(it, Readings::Any, space)))
+        });
         return status.map_or(Ok(()), |status| {
             Err(Refusal::new(status, "this path is not served"))
         });
@@ -45,31 +50,122 @@ pub fn confine(
 
 /// The guards of the routes, beside its own, that the request could be taken for.
 pub fn other_guards<'a>(
-    request: &RequestHead<'_>,
-    matched: &Matched<'a>,
+    subject: Subject<'a>,
     space: &mut Vec<u8>,
 ) -> Result<Vec<&'a Guards>, Refusal> {
-    let others = other_routes(request, matched, space)?.into_iter();
+    let others = other_routes(subject, space)?.into_iter();
     Ok(others.filter_map(|route| route.guards.as_deref()).collect())
 }
 
-fn other_routes<'a>(
-    request: &RequestHead<'_>,
-    matched: &Matched<'a>,
+/// Whether the route's files or application could take the path for one that matches `folded`.
+pub fn may_match(matched: &Matched<'_>, folded: &Pattern, space: &mut Vec<u8>) -> bool {
+    let handler = &matched.route.handler;
+    let mut is_file = |ending: &[u8]| {
+        space.clear();
+        space.extend(
+            matched
+                .path
+                .iter()
+                .chain(ending)
+                .map(u8::to_ascii_lowercase),
+        );
+        originals(space).any(|path| folded.matches_lossily(path))
+    };
+    if is_file(b"")
+        || handler
+            .files
+            .as_ref()
+            .is_some_and(|files| files.endings(matched.path).any(is_file))
+    {
+        return true;
+    }
+    let scripts = handler.gateway().and_then(|it| it.scripts.as_ref());
+    let indexes = scripts.iter().flat_map(|scripts| &scripts.suffixes);
+    let is_match = |reading: &mut Vec<u8>| {
+        reading.make_ascii_lowercase();
+        let len = reading.len();
+        let mut is_with = |parts: &[&[u8]]| {
+            reading.extend(parts.iter().copied().flatten());
+            let is_match = folded.matches_lossily(reading);
+            reading.truncate(len);
+            is_match
+        };
+        is_with(&[])
+            || is_with(&[b"/"])
+            || (indexes.clone()).any(|suffix| is_with(&[b"/index", suffix.as_bytes()]))
+    };
+    handler.action.is_some() && any_reading(matched, space, is_match).unwrap_or(true)
+}
+
+/// Whether the path matches `pattern` however the route's application reads it.
+pub fn must_match(matched: &Matched<'_>, pattern: &Pattern, space: &mut Vec<u8>) -> bool {
+    let differs = |reading: &mut Vec<u8>| {
+        !pattern.matches_lossily(reading) && {
+            reading.push(b'/');
+            let is_match = matched.path.ends_with(b"/") && pattern.matches_lossily(reading);
+            reading.pop();
+            !is_match
+        }
+    };
+    pattern.matches_lossily(matched.path)
+        && (matched.route.handler.action.is_none()
+            || any_reading(matched, space, differs) == Some(false))
+}
+
+/// Whether `test` holds for any lenient reading of the path, which it is given without a final
+/// slash. `None` if the path could mean anything.
+fn any_reading(
+    matched: &Matched<'_>,
     space: &mut Vec<u8>,
-) -> Result<Vec<&'a Route>, Refusal> {
+    mut test: impl FnMut(&mut Vec<u8>) -> bool,
+) -> Option<bool> {
+    let shorter = shorter_readings(matched);
+    for raw in std::iter::once(matched.raw_path).chain(shorter.iter().map(Vec::as_slice)) {
+        if lenient_path::normalise(raw, space) != Reading::Whole {
+            return None;
+        }
+        // `/a.php/b` runs the script `/a.php`.
+        for scripts_left in (0..=MAX_SCRIPT_NAMES).rev() {
+            if test(space) {
+                return Some(true);
+            }
+            match last_script_end(space) {
+                Some(_) if scripts_left == 0 => return None,
+                Some(end) => space.truncate(end),
+                None => break,
+            }
+        }
+    }
+    Some(false)
+}
+
+/// Where the last segment ends that has an extension such as `.php` and is followed by another.
+fn last_script_end(path: &[u8]) -> Option<usize> {
+    memchr::memrchr_iter(b'/', path).find(|&end| {
+        let name = path[..end]
+            .rsplit(|&byte| byte == b'/')
+            .next()
+            .unwrap_or_default();
+        let dot = memchr::memrchr(b'.', name).filter(|&at| at > 0);
+        dot.is_some_and(|at| name.get(at + 1).is_some_and(u8::is_ascii_alphabetic))
+    })
+}
+
+fn other_routes<'a>(subject: Subject<'a>, space: &mut Vec<u8>) -> Result<Vec<&'a Route>, Refusal> {
+    let Subject {
+        request, matched, ..
+    } = subject;
     let (site, mut others) = (matched.site, Vec::new());
     let has_action = matched.route.handler.action.is_some();
     if has_action {
-        reachable(
-            site,
-            matched.raw_path,
-            Some(matched.route),
-            space,
-            &mut others,
-        )?;
+        let own = match &matched.route.condition {
+            Some(it) if !subject.meets(it, Readings::All, space) => site.route(matched.path),
+            _ => Some(matched.route),
+        };
+        others.extend(own.filter(|own| own.index != matched.route.index));
+        reachable(site, matched.raw_path, own, space, &mut others)?;
         for shorter in shorter_readings(matched) {
-            reachable(site, &shorter, Some(matched.route), space, &mut others)?;
+            reachable(site, &shorter, own, space, &mut others)?;
         }
     }
     // A rewrite can pass the old path on, and scripts are told it.
@@ -87,7 +183,9 @@ fn other_routes<'a>(
 /// What is left of the path for a program that takes its first segment for a host or a script.
 fn shorter_readings(matched: &Matched<'_>) -> Vec<Vec<u8>> {
     let handler = &matched.route.handler;
-    let (raw, prefix, rest) = (matched.raw_path, &*handler.prefix, matched.rest());
+    let (raw, prefix) = (matched.raw_path, &*handler.prefix);
+    // The path from before a rewrite need not have the prefix.
+    let rest = matched.path.strip_prefix(prefix).unwrap_or_default();
     let mut readings = Vec::from_iter(after_authority(raw).map(Vec::from));
     let mut add = |tail: &[u8], is_raw: bool| {
         let mut reading = Vec::new();
@@ -155,7 +253,10 @@ fn reachable<'a>(
         // An inner route's guards replace these, but only if every program reads the path as its.
         let is_overruled = |own: &Route| {
             std::ptr::eq(own, route)
-                || (!route.is_exact && route.covers(&own.path) && is_plainly_in(raw, own))
+                || (own.index > route.index
+                    && (!route.is_exact || own.condition.is_some())
+                    && route.covers(&own.path)
+                    && is_plainly_in(raw, own))
         };
         if may_reach && !own.is_some_and(is_overruled) {
             found.push(route);

@@ -19,7 +19,7 @@ impl Routed {
     ) -> Response {
         let cache = &self.service.shared.state.response_cache;
         let counters = self.service.counters;
-        match &self.matched().route.handler.caching {
+        match &self.matched().route.caching {
             Some(caching) => Box::pin(cache::respond(cache, caching, ctx, self, counters)).await,
             None => Box::pin(self.ask(ctx)).await,
         }

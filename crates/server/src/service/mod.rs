@@ -86,7 +86,7 @@ impl Service {
             return Outcome::Ready(response);
         }
         let paths = &mut *self.paths.borrow_mut();
-        let matched = match Matched::find(site, request, paths) {
+        let matched = match Matched::find(site, request, client_info.client, paths) {
             Ok(matched) => matched,
             Err(response) => {
                 return Outcome::Ready(self.filter(
@@ -158,7 +158,7 @@ impl Service {
             None => Ok(Response::refusal(NO_ROUTE)),
             Some(Action::Redirect(to)) => Ok(fixed::redirect(to, request, matched)),
             Some(Action::Respond(fixed)) => Ok(fixed::respond(fixed)),
-            Some(Action::Proxy(_) | Action::Gateway(_)) => (handler.caching.as_ref())
+            Some(Action::Proxy(_) | Action::Gateway(_)) => (matched.route.caching.as_ref())
                 .and_then(|caching| {
                     cache::fresh(
                         &self.shared.state.response_cache,

@@ -29,6 +29,10 @@ const TABLES: &[(&str, &str)] = &[
         "[[site]]\n[[site.route]]\nrespond = ''\n[site.route.auth]",
     ),
     (
+        "site.route.when.",
+        "[[site]]\n[[site.route]]\nrespond = ''\n[site.route.when]",
+    ),
+    (
         "site.rewrite.",
         "[[site]]\nroute.respond = ''\n[[site.rewrite]]",
     ),

@@ -17,7 +17,7 @@ pub fn auth_of_a(cost: u32) -> String {
     format!("auth.users.a = '{}'", bcrypt::hash("right", cost).unwrap())
 }
 
-fn client_at(address: &str, server: &Server) -> Client {
+pub fn client_at(address: &str, server: &Server) -> Client {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket
         .bind(&SocketAddr::new(address.parse().unwrap(), 0).into())

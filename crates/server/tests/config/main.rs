@@ -9,6 +9,7 @@ mod harness;
 mod promised;
 
 mod compat;
+mod conditions;
 mod errors;
 mod examples;
 mod guards;

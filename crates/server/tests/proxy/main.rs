@@ -27,6 +27,7 @@ mod cache;
 mod cgi;
 mod choosing;
 mod compression;
+mod conditions;
 mod edges;
 mod failures;
 mod fastcgi;

@@ -7,7 +7,7 @@ use highwater_http::forwarded::is_forwarding_field;
 
 use super::{Result, Table, Value};
 use crate::config::values::{duration, unambiguous};
-use crate::config::{Action, Caching, Handler};
+use crate::config::{Action, Caching, Condition, Handler, Route};
 
 pub const KEYS: &[&str] = &["cache", "cache-lifetime", "compress", "trusted-headers"];
 
@@ -23,19 +23,36 @@ pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
     let names = route.list("trusted-headers");
     let names = names.iter().map(|name| trusted_header(name, is_proxy));
     handler.trusted_headers = names.collect::<Result<_>>()?;
-    if route.flag("cache")? {
-        let lifetime = route.get("cache-lifetime", |value| {
-            value.parse(|text| duration(unambiguous(text)?))
-        })?;
-        let mut hasher = DefaultHasher::new();
-        (format!("{handler:?}"), lifetime).hash(&mut hasher);
-        handler.caching = Some(Caching {
-            lifetime,
-            route_id: hasher.finish(),
-            trusted_headers: handler.trusted_headers.clone(),
-        });
-    }
     Ok(handler)
+}
+
+/// `inherited` is the route whose handler this one shares.
+pub fn caching(
+    route: &mut Table<'_>,
+    handler: &Handler,
+    condition: Option<&Condition>,
+    inherited: Option<&Route>,
+) -> Result<Option<Caching>> {
+    let outer = inherited.and_then(|outer| outer.caching.as_ref());
+    if !handler.has_application()
+        || !route
+            .get("cache", Value::boolean)?
+            .unwrap_or(outer.is_some())
+    {
+        return Ok(None);
+    }
+    let lifetime = route.get("cache-lifetime", |value| {
+        value.parse(|text| duration(unambiguous(text)?))
+    })?;
+    let lifetime = lifetime.or(outer.and_then(|outer| outer.lifetime));
+    // Only routes with different conditions can be asked for the same URL.
+    let mut hasher = DefaultHasher::new();
+    (format!("{handler:?} {condition:?}"), lifetime).hash(&mut hasher);
+    Ok(Some(Caching {
+        lifetime,
+        route_id: hasher.finish(),
+        trusted_headers: handler.trusted_headers.clone(),
+    }))
 }
 
 fn trusted_header(value: &Value<'_>, is_proxy: bool) -> Result<String> {

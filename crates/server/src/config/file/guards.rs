@@ -8,7 +8,9 @@ use std::time::Duration;
 use highwater_admission::Rate;
 
 use super::{Result, Table, Value};
-use crate::config::{Auth, Guards, Network, Networks, Password, RateLimit, Text, values};
+use crate::config::{
+    Auth, ConditionalGuards, Guards, Network, Networks, Password, RateLimit, Text, values,
+};
 
 pub const KEYS: &[&str] = &["allow", "deny", "auth", "rate-limit", "burst"];
 const AUTH_KEYS: &[&str] = &["realm", "users", "file"];
@@ -17,6 +19,16 @@ type Users = BTreeMap<Vec<u8>, Password>;
 
 /// `route_key` identifies the route across reloads.
 pub fn read(route: &mut Table<'_>, outer: Guards, route_key: impl Hash) -> Result<Guards> {
+    // A key that this route sets also replaces what a condition further out would add.
+    let mut conditional = outer.conditional;
+    for ConditionalGuards { guards, .. } in &mut conditional {
+        guards.allow.take_if(|_| route.has("allow"));
+        guards.deny.take_if(|_| route.has("deny"));
+        guards.auth.take_if(|_| route.has("auth"));
+        guards.rate_limit.take_if(|_| route.has("rate-limit"));
+    }
+    conditional.retain(|it| !it.guards.is_empty());
+    let networks = |value| networks(value).map(Arc::new);
     Ok(Guards {
         allow: or_outer(route.take("allow"), outer.allow, networks)?,
         deny: or_outer(route.take("deny"), outer.deny, networks)?,
@@ -24,7 +36,21 @@ pub fn read(route: &mut Table<'_>, outer: Guards, route_key: impl Hash) -> Resul
         rate_limit: or_outer(route.take("rate-limit"), outer.rate_limit, |value| {
             rate_limit(value, route, route_key)
         })?,
+        conditional,
     })
+}
+
+/// Takes the guards of a route with `when`. A client can meet most conditions at will, so these are
+/// added to the guards around the route, and can lift none.
+pub fn read_added(route: &mut Table<'_>, route_key: impl Hash) -> Result<Guards> {
+    let mut given = KEYS.iter().filter_map(|key| route.peek(key));
+    if let Some(lifted) = given.find(|value| value.as_bool() == Some(false)) {
+        return Err(lifted.error(
+            "a route with `when` cannot lift a guard \
+             (move the guard to a route with `when = { not = ... }`)",
+        ));
+    }
+    read(route, Guards::default(), route_key)
 }
 
 /// An absent key inherits the enclosing route's guard, and `false` removes it.
@@ -40,12 +66,12 @@ fn or_outer<'a, T>(
     }
 }
 
-fn networks(value: Value<'_>) -> Result<Arc<Networks>> {
+pub fn networks(value: Value<'_>) -> Result<Networks> {
     let networks = value
         .list()
         .into_iter()
         .map(|item| item.parse(Network::parse));
-    networks.collect::<Result<_>>().map(Arc::new)
+    networks.collect()
 }
 
 fn auth(value: Value<'_>) -> Result<Arc<Auth>> {

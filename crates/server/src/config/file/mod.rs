@@ -1,6 +1,7 @@
 //! The configuration file: TOML in, a `Config` out. Every error names a file and a line.
 
 mod application;
+mod condition;
 mod directory;
 mod document;
 mod environment;

@@ -1,15 +1,19 @@
 //! `[[site.route]]`.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use highwater_admission::queue::Priority;
 use highwater_http::{Status, path};
 
-use super::{Result, Table, Value, application, directory, guards, redirects, responses, scripts};
-use crate::config::{Action, Directory, Fixed, Handler, Route, Routes};
+use super::{
+    Result, Table, Value, application, condition, directory, guards, redirects, responses, scripts,
+};
+use crate::config::{
+    Action, Condition, ConditionalGuards, Directory, Fixed, Handler, Route, Routes,
+};
 
-const KEYS: &[&str] = &["path", "exact", "headers", "priority"];
+const KEYS: &[&str] = &["path", "exact", "when", "headers", "priority"];
 
 /// Reads an action from the value of its key, and takes its other keys from the route.
 type ReadAction = fn(Value<'_>, &mut Table<'_>, Option<&Directory>) -> Result<Action>;
@@ -29,54 +33,112 @@ const ACTIONS: &[(&[&str], ReadAction)] = &[
     }),
 ];
 
-/// A route whose path has been read, and whose other keys have not.
-struct Placed<'a> {
-    path: Box<[u8]>,
-    is_exact: bool,
-    table: Table<'a>,
+/// A route's path, and whether it is exact.
+type Place = (Box<[u8]>, bool);
+
+/// The routes of one place, whose other keys have not been read.
+#[derive(Default)]
+struct Siblings<'a> {
+    plain: Option<Table<'a>>,
+    /// In the order written.
+    conditional: Vec<(Arc<Condition>, Table<'a>)>,
 }
 
 /// Takes a site's routes.
 pub fn all(site: &mut Table<'_>, host: &str) -> Result<Routes> {
     let mut keys = vec![KEYS, application::KEYS, directory::KEYS, guards::KEYS];
     keys.extend(ACTIONS.iter().map(|(keys, _)| keys));
-    let (mut placed, mut taken) = (Vec::new(), HashMap::new());
+    let mut places = BTreeMap::<_, Siblings<'_>>::new();
     for value in site.list("route") {
-        let route = place(value.table(&keys)?)?;
-        if let Some(first) = taken.insert((route.path.clone(), route.is_exact), value) {
-            let line = first.line();
-            return Err(value.error(format_args!("the one on line {line} has the same path")));
-        }
-        placed.push(route);
+        let mut table = value.table(&keys)?;
+        let (path, is_exact) = place(&mut table)?;
+        // Enclosing routes are read first, since inner ones inherit from them.
+        let siblings = places.entry((path.len(), is_exact, path)).or_default();
+        siblings.add(table)?;
     }
-    if placed.is_empty() {
+    if places.is_empty() {
         return Err(site.whole.error("it has no [[site.route]]"));
     }
-    // Read enclosing routes first, since inner ones inherit from them.
-    placed.sort_by_key(|route| (route.path.len(), route.is_exact));
     let mut routes = Routes::default();
-    for route in placed {
-        let outer = routes.find(&route.path);
-        routes.add(read(route, outer, host)?);
+    for ((_, is_exact, path), siblings) in places {
+        siblings.read((path, is_exact), host, &mut routes)?;
     }
     Ok(routes)
 }
 
-fn place(mut table: Table<'_>) -> Result<Placed<'_>> {
+impl<'a> Siblings<'a> {
+    fn add(&mut self, mut table: Table<'a>) -> Result<()> {
+        let condition = table.get("when", condition::read)?;
+        let (twin, alike) = match &condition {
+            None => (self.plain.as_ref(), "path"),
+            Some(condition) => {
+                let twin = self.conditional.iter().find(|(it, _)| **it == *condition);
+                (twin.map(|(_, table)| table), "path and `when`")
+            }
+        };
+        if let Some(line) = twin.map(|twin| twin.whole.line()) {
+            let cause = format_args!("the one on line {line} has the same {alike}");
+            return Err(table.whole.error(cause));
+        }
+        match condition {
+            None => self.plain = Some(table),
+            Some(condition) => self.conditional.push((Arc::new(condition), table)),
+        }
+        Ok(())
+    }
+
+    /// All routes of a place get the same guards, so no condition leads a request round one.
+    fn read(mut self, place: Place, host: &str, routes: &mut Routes) -> Result<()> {
+        let route_key = (host, &place.0, place.1);
+        let around = routes.covering(&place.0).next();
+        let mut guards =
+            (around.and_then(|outer| outer.guards.as_deref()).cloned()).unwrap_or_default();
+        if let Some(table) = &mut self.plain {
+            guards = guards::read(table, guards, route_key)?;
+        }
+        for (condition, table) in &mut self.conditional {
+            let added = guards::read_added(table, (route_key, format!("{condition:?}")))?;
+            if added.is_empty() {
+                continue;
+            }
+            guards.conditional.push(ConditionalGuards {
+                condition: Arc::clone(condition),
+                guards: added,
+            });
+            // A request that does not meet the condition has still been checked against it.
+            if routes.find(&place.0).is_some() {
+                self.plain.get_or_insert(Table::empty(table.whole));
+            }
+        }
+        let plain = self.plain.map(|table| (None, table));
+        let conditional = self.conditional.into_iter().rev();
+        for (condition, table) in plain
+            .into_iter()
+            .chain(conditional.map(|(it, table)| (Some(it), table)))
+        {
+            let route = read(table, place.clone(), condition, routes.find(&place.0))?;
+            routes.add(Route {
+                guards: (!guards.is_empty()).then(|| Box::new(guards.clone())),
+                ..route
+            });
+        }
+        Ok(())
+    }
+}
+
+fn place(table: &mut Table<'_>) -> Result<Place> {
     let is_exact = table.flag("exact")?;
     let given = table.get("path", |value| value.parse(route_path))?;
     let mut path = given.unwrap_or_else(|| b"/".into());
     path.pop_if(|last| *last == b'/' && !is_exact);
-    Ok(Placed {
-        path: path.into(),
-        is_exact,
-        table,
-    })
+    Ok((path.into(), is_exact))
 }
 
 fn route_path(text: &str) -> std::result::Result<Vec<u8>, &'static str> {
     if text.contains(['*', '?', '#']) {
-        return Err("a route's path is a plain prefix, with no `*` and no query");
+        return Err(
+            "a route's path is a plain prefix, with no `*` and no query (`when` takes those)",
+        );
     }
     let mut decoded = Vec::new();
     path::decode(text.as_bytes(), &mut decoded).map_err(|refusal| refusal.reason)?;
@@ -88,12 +150,13 @@ fn route_path(text: &str) -> std::result::Result<Vec<u8>, &'static str> {
     Ok(decoded)
 }
 
-fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> {
-    let Placed {
-        path,
-        is_exact,
-        mut table,
-    } = placed;
+/// Reads all but the guards. `outer` is the nearest route without `when` that covers the path.
+fn read(
+    mut table: Table<'_>,
+    (path, is_exact): Place,
+    condition: Option<Arc<Condition>>,
+    outer: Option<&Route>,
+) -> Result<Route> {
     let files = directory::read(&mut table)?;
     let action = action(&mut table, files.as_ref())?;
     let mut headers = Vec::new();
@@ -128,12 +191,8 @@ fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> 
         headers.retain(|outer| outer.name != header.name);
         headers.push(header);
     }
-    let around = outer.and_then(|outer| outer.guards.as_deref()).cloned();
-    let guards = guards::read(
-        &mut table,
-        around.unwrap_or_default(),
-        (host, &path, is_exact),
-    )?;
+    let inherited = outer.filter(|outer| Arc::ptr_eq(&outer.handler, &handler));
+    let caching = application::caching(&mut table, &handler, condition.as_deref(), inherited)?;
     let priority = table.get("priority", |value| value.parse(str::parse::<Priority>))?;
     table.finish()?;
     Ok(Route {
@@ -141,7 +200,8 @@ fn read(placed: Placed<'_>, outer: Option<&Route>, host: &str) -> Result<Route> 
         path,
         is_exact,
         handler,
-        guards: (!guards.is_empty()).then(|| Box::new(guards)),
+        condition,
+        caching,
         headers,
         ..Route::default()
     })

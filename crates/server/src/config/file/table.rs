@@ -23,6 +23,20 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// A table with no keys, whose errors point at `whole`.
+    pub fn empty(whole: Value<'a>) -> Self {
+        let untaken = Vec::new();
+        Self { whole, untaken }
+    }
+
+    pub fn peek(&self, key: &str) -> Option<Value<'a>> {
+        self.untaken.iter().find(|entry| entry.key == key).copied()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.peek(key).is_some()
+    }
+
     pub fn take(&mut self, key: &str) -> Option<Value<'a>> {
         let at = self.untaken.iter().position(|entry| entry.key == key)?;
         Some(self.untaken.remove(at))

@@ -52,10 +52,11 @@ pub fn rules(site: &Site) -> Vec<Rule> {
     if !(site.routes.iter()).any(|route| admitted(route) != Some(Guards::default())) {
         return rules;
     }
-    let prefixes = site.routes.iter().filter(|route| !route.is_exact);
+    let prefixes = (site.routes.iter()).filter(|it| !it.is_exact && it.condition.is_none());
     let prefixes: HashMap<&[u8], &Route> = prefixes.map(|route| (&*route.path, route)).collect();
     for route in site.routes.iter() {
-        let outer = ancestors(&route.path).skip(usize::from(!route.is_exact));
+        let is_listed = !route.is_exact && route.condition.is_none();
+        let outer = ancestors(&route.path).skip(usize::from(is_listed));
         let mut around = Vec::from_iter(outer.filter_map(|path| prefixes.get(path).copied()));
         let guards = admitted(route);
         let changes_guards = around.first().is_none_or(|outer| admitted(outer) != guards);
@@ -63,6 +64,8 @@ pub fn rules(site: &Site) -> Vec<Rule> {
         // Of the routes that share a handler, the outermost mounts it.
         around.reverse();
         around.dedup_by(|inner, outer| Arc::ptr_eq(&inner.handler, &outer.handler));
+        // A route with `when` has the guards of its place, which the route without has marked.
+        let changes_guards = changes_guards && route.condition.is_none();
         around.retain(|&mounting| changes_guards || std::ptr::eq(mounting, route));
         for mounting in around {
             for root in mounting.handler.roots() {
@@ -83,9 +86,9 @@ pub fn rules(site: &Site) -> Vec<Rule> {
 }
 
 /// Who may have a route's content. An exact route that refuses hides only its URL, as is done
-/// for a front controller or for the `.html` form of a clean URL.
+/// for a front controller or for the `.html` form of a clean URL. One with `when` refuses only some.
 fn admitted(route: &Route) -> Option<Guards> {
-    (route.is_exact || route.refusal().is_none()).then(|| Guards {
+    (route.is_exact || route.condition.is_some() || route.refusal().is_none()).then(|| Guards {
         rate_limit: None,
         ..route.guards.as_deref().cloned().unwrap_or_default()
     })
@@ -95,8 +98,7 @@ fn admitted(route: &Route) -> Option<Guards> {
 fn places(route: &Route, mounting: &Route) -> impl Iterator<Item = (Vec<u8>, bool)> {
     let rest = &route.path[mounting.handler.prefix.len()..];
     let endings: Vec<&[u8]> = match &mounting.handler.files {
-        Some(_) if rest.ends_with(b"/") => vec![b"index.html"],
-        Some(files) if !rest.is_empty() => files.suffixes.iter().map(|it| &**it).collect(),
+        Some(files) if !rest.is_empty() => files.endings(rest).collect(),
         _ => Vec::new(),
     };
     let files = (endings.into_iter()).map(move |ending| ([rest, ending].concat(), true));

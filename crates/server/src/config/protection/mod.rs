@@ -5,6 +5,7 @@
 //! The configured paths are resolved into an [`Index`], which is rebuilt when one of them comes to
 //! name another file, as after a deploy or a log rotation.
 
+mod conditional;
 mod guarded;
 mod names;
 mod own;
@@ -20,6 +21,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::{Config, Guards, Handler, Root, Route, Site};
+pub use names::originals;
 pub use resolver::FileId;
 use resolver::{RealPath, Resolver};
 
@@ -36,6 +38,7 @@ struct Rules {
     own: own::Rules,
     sources: sources::Rules,
     guarded: Vec<guarded::Rule>,
+    conditional: Arc<[conditional::Rule]>,
     roots: Vec<Arc<Root>>,
 }
 
@@ -49,6 +52,7 @@ pub struct Index {
     own: own::Index,
     sources: sources::Index,
     guarded: guarded::Index,
+    conditional: Arc<[conditional::Rule]>,
 }
 
 /// Why a file is not served.
@@ -102,6 +106,12 @@ impl Config {
             own: own::Rules::of(self),
             sources: sources::Rules::of(&self.sites),
             guarded: self.sites.all().iter().flat_map(guarded::rules).collect(),
+            conditional: self
+                .sites
+                .all()
+                .iter()
+                .flat_map(conditional::rules)
+                .collect(),
             roots: Vec::new(),
         };
         if !(rules.own.is_empty() && rules.sources.is_empty() && rules.guarded.is_empty()) {
@@ -168,6 +178,7 @@ impl Rules {
             own: (self.own).resolve(earlier.map(|index| &index.own), &mut resolver),
             sources: self.sources.resolve(&mut resolver),
             guarded: guarded::Index::new(&self.guarded, &mut resolver),
+            conditional: Arc::clone(&self.conditional),
             watched: resolver.into_watched(),
         }
     }
@@ -198,6 +209,12 @@ impl Index {
                 return Err(Withheld::OwnFile);
             }
             if self.guarded.bars_id(requester, id) {
+                return Err(Withheld::Guarded);
+            }
+        }
+        if let Some(LinkTarget::InRoot(target)) = &location.link_target {
+            let (site, prefix) = (requester.site, &requester.handler.prefix);
+            if conditional::bar_link(&self.conditional, site, prefix, path, target) {
                 return Err(Withheld::Guarded);
             }
         }

@@ -162,7 +162,8 @@ impl Settings {
     }
 
     fn check_inetd(&self, sites: &Sites) -> Result<()> {
-        let mut guards = sites.routes().filter_map(|route| route.guards.as_ref());
+        let guards = sites.routes().filter_map(|route| route.guards.as_ref());
+        let mut guards = guards.flat_map(|guards| guards.with_conditional());
         require!(
             guards.all(|guards| guards.rate_limit.is_none()),
             "model",

@@ -104,11 +104,7 @@ impl Variables {
             self.set("CONTENT_TYPE", media_type);
         }
         // A password that the server has checked is not passed to the script (section 9.2).
-        if matched
-            .route
-            .guards
-            .as_ref()
-            .is_some_and(|guards| guards.auth.is_some())
+        if ctx.trace.borrow().is_authenticated
             && let Some((user, _)) = credentials(request, &mut Vec::new())
         {
             self.0.remove(&b"HTTP_AUTHORIZATION"[..]);

@@ -1,0 +1,75 @@
+//! Routes with `when` in front of an application.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::harness::Site;
+use crate::stage::{Driver, Script};
+
+/// Numbers its responses, from 1.
+fn counting() -> Script {
+    let (script, count) = (Script::new(), Arc::new(AtomicU32::new(1)));
+    script.answer_all(move |_| {
+        let number = count.fetch_add(1, Ordering::Relaxed);
+        format!(
+            "HTTP/1.1 200 OK\r\nCache-Control: max-age=600\r\nContent-Length: 1\r\n\r\n{number}"
+        )
+    });
+    script
+}
+
+#[test]
+fn the_cache_never_mixes_the_responses_of_two_routes() {
+    let (site, script) = (Site::new(), counting());
+    let url = script.url();
+    let server = Driver("epoll").run(
+        &site,
+        &format!(
+            "route = [
+                {{ proxy = '{url}', cache = true }},
+                {{ when.cookie.own = true, proxy = '{url}', cache = true }},
+                {{ when.cookie.shared = true }},
+                {{ when.cookie.session = true, cache = false }},
+             ]"
+        ),
+    );
+    for _ in 0..2 {
+        for (cookie, expected) in [("a", "1"), ("own", "2"), ("shared", "3")] {
+            let field = format!("Cookie: {cookie}=1");
+            server.ask("GET", "/", &field).holds(expected);
+        }
+    }
+    for expected in ["4", "5"] {
+        server.ask("GET", "/", "Cookie: session=1").holds(expected);
+    }
+}
+
+#[test]
+fn a_condition_excuses_from_a_refusal_only_in_every_reading() {
+    let (site, script) = (Site::new(), counting());
+    let url = script.url();
+    let server = Driver("epoll").run(
+        &site,
+        &format!(
+            "route = [
+                {{ proxy = '{url}' }},
+                {{ path = '/admin', when.path = '*.css', proxy = '{url}' }},
+                {{ path = '/admin', respond = '', status = 403 }},
+                {{ path = '/api', when.query.key = 'k' }},
+                {{ path = '/api', when.method = 'GET', respond = '', status = 403 }},
+             ]"
+        ),
+    );
+    for target in ["/admin/a.css", "/api/x?key=k"] {
+        server.get(target).is(200);
+    }
+    server.ask("PUT", "/API/x", "").is(200);
+    for target in [
+        "/admin/users;.css",
+        "/admin/a.php/b.css",
+        "/API/x",
+        "/api/x?key=k&key=j",
+    ] {
+        assert_eq!(server.get(target).status, 403, "{target}");
+    }
+}
