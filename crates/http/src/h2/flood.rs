@@ -1,11 +1,11 @@
 //! Limits the frames that cost us work and ask for no content.
 //!
-//! Each costs a credit. Credit comes back with time, and for all but resets also with useful work,
-//! so a busy peer has as many window updates and pings as its transfers call for.
+//! Each costs a credit. Credit comes back with time and with useful work, so a busy peer has as
+//! many window updates, pings and cancellations as its transfers call for.
 
 use std::time::Instant;
 
-use super::ErrorCode;
+use super::{ErrorCode, Role};
 
 /// Enough to cancel every stream of ten pages.
 const BURST: u64 = 1000;
@@ -15,11 +15,16 @@ const MILLISECONDS_PER_CREDIT: u64 = 10;
 /// A priority, two window updates and a ping.
 const CREDITS_PER_FRAME: u64 = 4;
 const CONTENT_BYTES_PER_CREDIT: u64 = 128;
+/// So at most a third of a client's requests can be cancelled before their answers.
+const ANSWERS_PER_RESET: u64 = 2;
 
 pub struct FloodGuard {
+    role: Role,
     began: Instant,
     /// The credit that useful work has earned so far.
     work: u64,
+    /// The streams whose sending half we have ended.
+    answers: u64,
     resets: Bucket,
     others: Bucket,
 }
@@ -31,14 +36,16 @@ struct Bucket {
 }
 
 impl FloodGuard {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(role: Role, now: Instant) -> Self {
         let full = || Bucket {
             credit: BURST,
             earned: 0,
         };
         Self {
+            role,
             began: now,
             work: 0,
+            answers: 0,
             resets: full(),
             others: full(),
         }
@@ -46,8 +53,9 @@ impl FloodGuard {
 
     /// Notes that we have sent a head or a piece of content.
     #[inline]
-    pub fn note_sent(&mut self, content_bytes: usize) {
+    pub fn note_sent(&mut self, content_bytes: usize, ends: bool) {
         self.work += CREDITS_PER_FRAME;
+        self.answers += u64::from(ends);
         self.note_received(content_bytes);
     }
 
@@ -56,9 +64,14 @@ impl FloodGuard {
         self.work += content_bytes as u64 / CONTENT_BYTES_PER_CREDIT;
     }
 
-    /// For a stream that the peer resets, or makes us reset.
+    /// For a stream that the peer resets, or makes us reset. A server may reset every stream that we
+    /// open, so that counts as any other frame.
     pub fn charge_reset(&mut self, now: Instant) -> Result<(), ErrorCode> {
-        self.resets.spend(self.earned_by_time(now), BURST)
+        let earned = self.earned_by_time(now) + self.answers / ANSWERS_PER_RESET;
+        match self.role {
+            Role::Server => self.resets.spend(earned, BURST),
+            Role::Client => self.charge(now),
+        }
     }
 
     pub fn charge(&mut self, now: Instant) -> Result<(), ErrorCode> {

@@ -21,8 +21,8 @@ use frame::{MAX_31_BITS, setting};
 pub use head::{Head, is_connection_specific};
 pub use priority::Priority;
 pub use receive::{Event, Scratch};
-pub use window::INITIAL_BYTES as INITIAL_WINDOW_BYTES;
 use window::ReceiveWindow;
+pub use window::{INITIAL_BYTES as INITIAL_WINDOW_BYTES, WindowGrowth};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -33,6 +33,7 @@ pub enum Role {
 /// What we allow the peer.
 #[derive(Clone, Copy)]
 pub struct Settings {
+    /// A client opens no more than this itself.
     pub max_streams: u32,
     /// Counted as HTTP/2 does: 32 bytes more for each field.
     pub max_head_bytes: u32,
@@ -147,7 +148,7 @@ impl<T: Default> Connection<T> {
             receive_window: ReceiveWindow::INITIAL,
             shutdown: Shutdown::NotBegun,
             owes_table_size: false,
-            flood_guard: FloodGuard::new(now),
+            flood_guard: FloodGuard::new(role, now),
         };
         connection.receive_window.size = settings.window_bytes;
         connection.update_window(out);
@@ -156,13 +157,20 @@ impl<T: Default> Connection<T> {
 
     /// A client's next stream, whose head must be sent at once. `None` if the server allows none now.
     pub fn open(&mut self) -> Option<StreamId> {
-        let id = (self.last_id + 1) | 1;
-        let has_room = self.streams.len() < self.peer.max_streams as usize && id <= MAX_31_BITS;
-        (self.role == Role::Client && has_room && self.shutdown == Shutdown::NotBegun).then(|| {
-            self.last_id = id;
-            self.add_stream(id);
-            id
+        self.can_open().then(|| {
+            self.last_id = (self.last_id + 1) | 1;
+            self.add_stream(self.last_id).id
         })
+    }
+
+    pub fn can_open(&self) -> bool {
+        let max_streams = self.peer.max_streams.min(self.settings.max_streams);
+        let has_room = self.streams.len() < max_streams as usize && self.last_id < MAX_31_BITS;
+        self.role == Role::Client && has_room && self.shutdown == Shutdown::NotBegun
+    }
+
+    pub fn has_peer_settings(&self) -> bool {
+        !matches!(self.expects, Expects::Preface | Expects::Settings)
     }
 
     #[inline]

@@ -153,7 +153,7 @@ impl<T: Default> Connection<T> {
 
     #[inline]
     fn note_sent(&mut self, at: usize, content_bytes: usize, ends: bool) {
-        self.flood_guard.note_sent(content_bytes);
+        self.flood_guard.note_sent(content_bytes, ends);
         let stream = &mut self.streams[at];
         stream.is_sent = ends;
         if ends && stream.is_received {

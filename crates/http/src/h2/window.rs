@@ -1,7 +1,22 @@
 //! Flow control for what we receive (RFC 9113 section 6.9).
 
+use std::time::{Duration, Instant};
+
 /// Every window's size at the start.
 pub const INITIAL_BYTES: u32 = 65_535;
+/// A window doubles when all of it has been read within this time, which is longer than any usual
+/// round trip. So it never grows past two seconds of the transfer's speed.
+const GROWTH_TIME: Duration = Duration::from_secs(1);
+/// Enough for 1 Gbit/s at a round trip of 80 ms.
+const MAX_BYTES: u32 = 16 << 20;
+
+/// Says how much to widen a stream's window, for as long as that is what limits a transfer.
+pub struct WindowGrowth {
+    window_bytes: u32,
+    /// When the reader began on the present window, and how much it has read since.
+    began: Instant,
+    read_bytes: usize,
+}
 
 /// The peer may send `size` bytes that the reader has not yet consumed.
 #[derive(Clone, Copy)]
@@ -36,5 +51,35 @@ impl ReceiveWindow {
             self.available += increment;
             increment
         })
+    }
+}
+
+impl WindowGrowth {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            window_bytes: INITIAL_BYTES,
+            began: now,
+            read_bytes: 0,
+        }
+    }
+
+    /// The growth that a read of `len` bytes calls for, up to `room`.
+    pub fn after_read(&mut self, len: usize, now: Instant, room: u32) -> u32 {
+        self.read_bytes += len;
+        if self.read_bytes < self.window_bytes as usize {
+            return 0;
+        }
+        let growth = match now - self.began < GROWTH_TIME {
+            true => (self.window_bytes.min(MAX_BYTES - self.window_bytes)).min(room),
+            false => 0,
+        };
+        (self.began, self.read_bytes) = (now, 0);
+        self.window_bytes += growth;
+        growth
+    }
+
+    /// All the growth so far.
+    pub fn total(&self) -> u32 {
+        self.window_bytes - INITIAL_BYTES
     }
 }

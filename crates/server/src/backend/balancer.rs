@@ -7,7 +7,7 @@ use highwater_http::{Refusal, Status};
 use highwater_io::now;
 
 use super::pool::Pool;
-use super::{Connection, Failure, FailureKind, Permit};
+use super::{Failure, FailureKind, Permit};
 use crate::message::{Response, Trace};
 
 /// Each request earns one credit and a retry costs ten, so retries add at most a tenth to the load.
@@ -29,8 +29,10 @@ pub struct Balancer {
 
 /// What one attempt is made with.
 pub struct Lease {
-    pub connection: Connection,
+    pub pool: Rc<Pool>,
     pub permit: Permit,
+    /// False on the attempt after one whose pooled connection had just been closed.
+    pub may_reuse: bool,
 }
 
 impl Balancer {
@@ -45,6 +47,11 @@ impl Balancer {
     /// The response to a request that got no place.
     pub fn too_busy() -> Response {
         Response::refusal(TOO_BUSY).with_field("Retry-After", b"1")
+    }
+
+    /// False if any of the back ends is known to speak only HTTP/1.1.
+    pub fn may_speak_http2(&self) -> bool {
+        self.pools.iter().all(|pool| pool.may_speak_http2())
     }
 
     /// `attempt` sends the request and returns once the response has begun.
@@ -62,10 +69,12 @@ impl Balancer {
                 return Self::too_busy();
             };
             let began = now();
-            let result = match pool.connection(may_reuse).await {
-                Ok(connection) => attempt(Lease { connection, permit }).await,
-                Err(failure) => Err(failure),
-            };
+            let result = attempt(Lease {
+                pool: Rc::clone(pool),
+                permit,
+                may_reuse,
+            })
+            .await;
             trace.borrow_mut().backend_time = Some(now() - began);
             let failure = match result {
                 Ok(response) => return note_answer(response, pool, trace),

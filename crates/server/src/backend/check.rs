@@ -6,12 +6,17 @@ use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use highwater_http::{HeadScanner, Limits};
+use highwater_http::h2::{hpack, is_connection_specific};
+use highwater_http::{HeadScanner, Limits, Status};
 use highwater_io::{now, sleep_until, timeout_at};
+use highwater_transport::ClientStream;
 
-use super::pool::Pool;
+use super::h2::Session;
+use super::pool::{HttpConnection, Pool};
 use super::{Balancer, FailureKind};
 use crate::config::HealthCheck;
+
+const NO_RESPONSE: &str = "closed without a response";
 
 type Field = (String, Option<String>);
 
@@ -67,29 +72,45 @@ async fn ask(
     target: &str,
     fields: &[Field],
 ) -> Result<(), String> {
-    let opened = (pool.open(address.as_slice(), now() + pool.limits.connect)).await;
-    let mut stream = match opened {
-        Ok(connection) => connection.stream,
+    let opened = (pool.open(address.as_slice(), true, now() + pool.limits.connect)).await;
+    let defaults = [
+        ("Host", pool.config.authority()),
+        ("User-Agent", "highwater-health"),
+    ];
+    let is_set = |name: &str| fields.iter().any(|(set, _)| set.eq_ignore_ascii_case(name));
+    let given =
+        (fields.iter()).filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
+    let fields: Vec<_> = (defaults
+        .into_iter()
+        .filter(|(name, _)| !is_set(name))
+        .chain(given))
+    .collect();
+    let status = match opened {
+        Ok(HttpConnection::Http1(connection)) => get(connection.stream, target, &fields).await?,
+        Ok(HttpConnection::Http2(session)) => {
+            get_over_http2(&session, pool.config.scheme(), target, &fields).await?
+        }
         // A check that could not be made leaves the verdict as it was.
         Err(failure) if failure.kind == FailureKind::Local && pool.backend.health.is_up() => {
             return Ok(());
         }
         Err(failure) => return Err(failure.to_string()),
     };
+    match status.0 {
+        ..400 => Ok(()),
+        status => Err(format!("status {status}")),
+    }
+}
+
+async fn get(
+    mut stream: ClientStream,
+    target: &str,
+    fields: &[(&str, &str)],
+) -> Result<Status, String> {
     let out = stream.output();
     let _ = write!(out, "GET {target} HTTP/1.1\r\n");
-    for (name, value) in [
-        ("Host", pool.config.authority()),
-        ("User-Agent", "highwater-health"),
-    ] {
-        if !fields.iter().any(|(set, _)| set.eq_ignore_ascii_case(name)) {
-            let _ = write!(out, "{name}: {value}\r\n");
-        }
-    }
     for (name, value) in fields {
-        if let Some(value) = value {
-            let _ = write!(out, "{name}: {value}\r\n");
-        }
+        let _ = write!(out, "{name}: {value}\r\n");
     }
     out.extend_from_slice(b"Connection: close\r\n\r\n");
     let mut scanner = HeadScanner::default();
@@ -97,13 +118,40 @@ async fn ask(
         let head = scanner.response(stream.input(), false, &Limits::default());
         match head.map_err(|refusal| refusal.reason)? {
             Some((head, len)) if head.status.is_interim() => stream.consume(len),
-            Some((head, _)) if head.status.0 < 400 => return Ok(()),
-            Some((head, _)) => return Err(format!("status {}", head.status.0)),
+            Some((head, _)) => return Ok(head.status),
             None => match poll_fn(|cx| stream.poll_fill(cx)).await {
                 Ok(true) => {}
-                Ok(false) => return Err("closed without a response".into()),
+                Ok(false) => return Err(NO_RESPONSE.into()),
                 Err(error) => return Err(error.to_string()),
             },
+        }
+    }
+}
+
+async fn get_over_http2(
+    session: &Rc<Session>,
+    scheme: &str,
+    target: &str,
+    fields: &[(&str, &str)],
+) -> Result<Status, String> {
+    let (hosts, others): (Vec<_>, Vec<_>) =
+        (fields.iter().copied()).partition(|(name, _)| name.eq_ignore_ascii_case("host"));
+    let pseudo = [(":method", "GET"), (":scheme", scheme), (":path", target)];
+    let authority = hosts.iter().map(|&(_, host)| (":authority", host));
+    let others = (others.into_iter()).filter(|(name, _)| !is_connection_specific(name.as_bytes()));
+    let stream = session.send_request(false, |out| {
+        for (name, value) in pseudo.into_iter().chain(authority).chain(others) {
+            hpack::encode_literal(name.as_bytes(), value.as_bytes(), out);
+        }
+    });
+    let stream = stream.ok_or("it takes no streams")?;
+    stream.retire_connection();
+    loop {
+        let head = poll_fn(|cx| stream.poll_head(cx))
+            .await
+            .or(Err(NO_RESPONSE))?;
+        if !head.status.is_interim() {
+            return Ok(head.status);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use highwater_http::{Refusal, Status};
 use highwater_io::{Socket, now, sleep_until, timeout_at};
 use highwater_transport::ClientStream;
+use highwater_transport::tls::Protocol;
 use socket2::{SockAddr, Type};
 
 use super::failure::is_shortage;
@@ -38,11 +39,12 @@ pub async fn resolve(
     }
 }
 
-/// Returns the stream, and the one of `candidates` that it leads to.
+/// Returns the stream, and the one of `candidates` that it leads to. TLS offers `protocols`.
 pub async fn connect(
     addresses: &Addresses,
     config: &BackendConfig,
     candidates: &[SocketAddr],
+    protocols: &[Protocol],
     deadline: Instant,
 ) -> Result<(ClientStream, Option<SocketAddr>), Failure> {
     let connected = async {
@@ -53,7 +55,9 @@ pub async fn connect(
             Endpoint::Program => return Err(io::ErrorKind::Unsupported.into()),
         };
         let stream = match &config.tls {
-            Some(client) => ClientStream::secure(socket, client.session()?).await?,
+            Some(client) => {
+                ClientStream::secure(socket, client.session_offering(protocols)?).await?
+            }
             None => ClientStream::plain(socket),
         };
         Ok((stream, address))
@@ -61,7 +65,7 @@ pub async fn connect(
     within(deadline, connected).await
 }
 
-async fn within<T>(
+pub async fn within<T>(
     deadline: Instant,
     step: impl Future<Output = io::Result<T>>,
 ) -> Result<T, Failure> {

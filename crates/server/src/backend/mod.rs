@@ -7,6 +7,7 @@ mod balancer;
 mod check;
 mod connect;
 mod failure;
+pub mod h2;
 mod health;
 mod pending;
 mod permit;
@@ -26,7 +27,7 @@ use health::Health;
 pub use pending::PendingConnection;
 pub use permit::Permit;
 use permit::Seat;
-pub use pool::{Connection, Pool};
+pub use pool::{Connection, HttpConnection, Pool};
 pub use routes::{Balancers, RouteBackends};
 
 /// So that routes share a back end's limit, and a reload keeps what was learnt.

@@ -12,8 +12,10 @@ use std::time::Instant;
 use foldhash::HashMap;
 use highwater_io::{now, sleep_until};
 use highwater_transport::ClientStream;
+use highwater_transport::tls::{self, Protocol};
 
-use super::connect::{connect, resolve};
+use super::connect::{connect, resolve, within};
+use super::h2::Session;
 use super::{Backend, Failure, FailureKind};
 use crate::config::{BackendConfig, BackendLimits, Endpoint};
 use crate::telemetry::error_log::{self, Throttle};
@@ -26,6 +28,10 @@ pub struct Pool {
     /// The longest idle first. Taking the newest lets the others expire.
     idle: RefCell<VecDeque<Idle>>,
     has_reaper: Cell<bool>,
+    /// The oldest first, so that the others expire. Each closes by itself.
+    sessions: RefCell<Vec<Rc<Session>>>,
+    /// What the back end speaks. Over TLS that is its last choice by ALPN, and at first unknown.
+    protocol: Cell<Option<Protocol>>,
     warnings: RefCell<HashMap<&'static str, Throttle>>,
 }
 
@@ -36,7 +42,13 @@ struct Idle {
     since: Instant,
 }
 
-/// Dropping it closes it.
+pub enum HttpConnection {
+    Http1(Connection),
+    /// It has room for the request, if that is sent before the next wait.
+    Http2(Rc<Session>),
+}
+
+/// A connection that carries one request at a time. Dropping it closes it.
 pub struct Connection {
     pub stream: ClientStream,
     pub is_reused: bool,
@@ -50,6 +62,8 @@ impl Pool {
     pub fn new(backend: Arc<Backend>, config: BackendConfig, limits: BackendLimits) -> Rc<Self> {
         Rc::new(Self {
             name: config.name.as_str().into(),
+            protocol: Cell::new(config.protocol),
+            sessions: RefCell::default(),
             backend,
             config,
             limits,
@@ -61,15 +75,35 @@ impl Pool {
 
     /// A connection for one request: an idle one if `may_reuse` allows that, or else a new one.
     pub async fn connection(self: &Rc<Self>, may_reuse: bool) -> Result<Connection, Failure> {
+        match self.http_connection(may_reuse, false).await? {
+            HttpConnection::Http1(connection) => Ok(connection),
+            HttpConnection::Http2(_) => unreachable!("HTTP/2 was not offered"),
+        }
+    }
+
+    /// As [`Self::connection`], but over HTTP/2 if that is allowed and the back end speaks it.
+    pub async fn http_connection(
+        self: &Rc<Self>,
+        may_reuse: bool,
+        allows_http2: bool,
+    ) -> Result<HttpConnection, Failure> {
         let (deadline, mut candidates) = (now() + self.limits.connect, Vec::new());
         if let Endpoint::Name(..) = self.config.endpoint {
             candidates = Box::pin(self.resolve(deadline)).await?;
         }
-        let reuse = || self.reuse(candidates.first().copied());
-        match may_reuse.then(reuse).flatten() {
+        let address = candidates.first().copied();
+        let reused = match allows_http2 && self.may_speak_http2() {
+            true => self.session_with_room(address).map(HttpConnection::Http2),
+            false => (may_reuse.then(|| self.reuse(address)).flatten()).map(HttpConnection::Http1),
+        };
+        match reused {
             Some(connection) => Ok(connection),
-            None => Box::pin(self.open(&candidates, deadline)).await,
+            None => Box::pin(self.open(&candidates, allows_http2, deadline)).await,
         }
+    }
+
+    pub(super) fn may_speak_http2(&self) -> bool {
+        self.protocol.get() != Some(Protocol::Http1)
     }
 
     pub(super) async fn resolve(&self, deadline: Instant) -> Result<Vec<SocketAddr>, Failure> {
@@ -79,17 +113,43 @@ impl Pool {
     pub(super) async fn open(
         self: &Rc<Self>,
         candidates: &[SocketAddr],
+        allows_http2: bool,
         deadline: Instant,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<HttpConnection, Failure> {
+        let offered = match allows_http2 {
+            true => &[Protocol::Http2, Protocol::Http1][..],
+            false => &[Protocol::Http1],
+        };
         let addresses = &self.backend.addresses;
-        let (stream, address) = connect(addresses, &self.config, candidates, deadline).await?;
-        Ok(Connection {
+        let (stream, address) =
+            connect(addresses, &self.config, candidates, offered, deadline).await?;
+        if let Some(agreed) = stream
+            .tls()
+            .filter(|_| allows_http2)
+            .map(tls::Session::protocol)
+        {
+            self.protocol.set(Some(agreed));
+        }
+        if allows_http2 && self.may_speak_http2() {
+            let started = Session::start(stream, address, self.limits.keep_alive);
+            let session = within(deadline, started).await?;
+            self.sessions.borrow_mut().push(Rc::clone(&session));
+            return Ok(HttpConnection::Http2(session));
+        }
+        Ok(HttpConnection::Http1(Connection {
             stream,
             is_reused: false,
             pool: Rc::clone(self),
             address,
             opened: now(),
-        })
+        }))
+    }
+
+    fn session_with_room(&self, address: Option<SocketAddr>) -> Option<Rc<Session>> {
+        let mut sessions = self.sessions.borrow_mut();
+        sessions.retain(|session| !session.is_retired());
+        let is_suitable = |session: &&Rc<Session>| session.address == address && session.has_room();
+        sessions.iter().find(is_suitable).cloned()
     }
 
     /// The newest idle connection to `address`. One to an address that the name has lost is never

@@ -16,7 +16,7 @@ use crate::config::{
 #[derive(clap::Args)]
 #[group(id = "proxy")]
 pub struct Args {
-    /// The back ends: http://HOST[:PORT], https://HOST[:PORT], HOST:PORT or unix:PATH
+    /// The back ends: http://HOST[:PORT], https://HOST[:PORT], h2c://HOST[:PORT], HOST:PORT or unix:PATH
     #[arg(required = true, value_name = "BACKEND", num_args = 1..=64)]
     members: Vec<String>,
     /// A fixed limit on the requests that each back end has at once [default: learnt]
@@ -31,9 +31,9 @@ pub struct Args {
     /// Time that a back end may be silent; then 504 [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     response_timeout: Option<Duration>,
-    /// Receive a request's body whole before a back end gets it
-    #[arg(long, value_name = "WHEN", default_value = "on", value_parser = ["on", "off"])]
-    buffer_requests: String,
+    /// Receive a request's body whole before a back end gets it [default: on for HTTP/1.1 back ends]
+    #[arg(long, value_name = "WHEN", value_parser = ["on", "off"])]
+    buffer_requests: Option<String>,
     /// Ask each back end for this path, and pass over one that fails
     #[arg(long, value_name = "PATH", value_parser = health_target)]
     health_path: Option<String>,
@@ -73,7 +73,8 @@ impl Args {
         let members = backends.members.clone();
         let action = Action::Proxy(Proxy {
             backends,
-            buffering: RequestBuffering::for_proxy(self.buffer_requests == "on"),
+            buffering: (self.buffer_requests.as_ref())
+                .map(|it| RequestBuffering::for_proxy(it == "on")),
             strips_prefix: false,
             request_fields: Vec::new(),
         });

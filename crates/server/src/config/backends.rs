@@ -108,7 +108,8 @@ impl RequestBuffering {
 #[derive(Debug)]
 pub struct Proxy {
     pub backends: Backends,
-    pub buffering: RequestBuffering,
+    /// `None` buffers for HTTP/1.1, and streams for HTTP/2.
+    pub buffering: Option<RequestBuffering>,
     pub strips_prefix: bool,
     /// `request-headers`. Each replaces the client's fields of that name, and `None` removes them.
     pub request_fields: Vec<(String, Option<String>)>,
@@ -120,6 +121,8 @@ pub struct BackendConfig {
     pub name: String,
     pub endpoint: Endpoint,
     pub tls: Option<tls::Client>,
+    /// `None` is whichever the back end chooses by ALPN.
+    pub protocol: Option<Protocol>,
 }
 
 #[derive(Clone, Debug)]
@@ -193,7 +196,8 @@ impl BackendTls<'_> {
 }
 
 impl BackendConfig {
-    /// `http://HOST[:PORT]`, `https://HOST[:PORT]`, or an address as [`Self::at`] takes it.
+    /// `http://HOST[:PORT]`, `https://HOST[:PORT]`, `h2c://HOST[:PORT]`, `h2c://unix:PATH`, or an
+    /// address as [`Self::at`] takes it.
     pub fn from_url(text: &str, base: &Path, tls: BackendTls<'_>) -> Result<Self, String> {
         let Some((scheme, rest)) = text
             .split_once("://")
@@ -201,14 +205,20 @@ impl BackendConfig {
         else {
             return Self::at(text, base);
         };
+        let scheme = scheme.to_ascii_lowercase();
+        if scheme == "h2c" && rest.starts_with("unix:") {
+            return Self::at(rest, base).map(Self::over_http2);
+        }
         let authority = rest.strip_suffix('/').unwrap_or(rest);
         if authority.contains(['/', '?', '#', '@']) {
             return Err("a back end's URL has only a scheme, a host and a port".into());
         }
-        match &*scheme.to_ascii_lowercase() {
+        match &*scheme {
             "http" => Ok(Self::plain(Endpoint::tcp(authority, Some(80))?)),
             "https" => Self::plain(Endpoint::tcp(authority, Some(443))?).secured(tls),
-            _ => Err("the scheme is http or https".into()),
+            "h2c" => Ok(Self::plain(Endpoint::tcp(authority, Some(80))?).over_http2()),
+            "grpc" | "grpcs" => Err("for gRPC write h2c://, or https:// with TLS".into()),
+            _ => Err("the scheme is http, https or h2c".into()),
         }
     }
 
@@ -243,6 +253,17 @@ impl BackendConfig {
         }
     }
 
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    fn over_http2(self) -> Self {
+        Self {
+            protocol: Some(Protocol::Http2),
+            ..self
+        }
+    }
+
     fn plain(endpoint: Endpoint) -> Self {
         let name = match &endpoint {
             Endpoint::Ip(address) => address.to_string(),
@@ -254,6 +275,7 @@ impl BackendConfig {
             name,
             endpoint,
             tls: None,
+            protocol: Some(Protocol::Http1),
         }
     }
 
@@ -262,6 +284,7 @@ impl BackendConfig {
         let client = tls.client(host.trim_matches(['[', ']']));
         Ok(Self {
             tls: Some(client.map_err(|error| error.to_string())?),
+            protocol: None,
             ..self
         })
     }

@@ -22,6 +22,9 @@ pub type Next = Result<Option<Frame>, Refusal>;
 pub trait Source {
     /// Not called again after the end or an error.
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next>;
+
+    /// Turns off the stall timeout of a request's body, whose reader then limits the wait itself.
+    fn allow_silence(&mut self) {}
 }
 
 pub struct Stream {
@@ -40,6 +43,10 @@ impl Stream {
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         self.source.poll_frame(cx)
+    }
+
+    pub fn allow_silence(&mut self) {
+        self.source.allow_silence();
     }
 
     pub async fn frame(&mut self) -> Next {

@@ -147,7 +147,7 @@ fn an_idle_connection_is_closed() {
 #[test]
 fn a_bad_address_is_refused_with_its_cause() {
     for (arguments, cause) in [
-        ("ftp://a", "http or https"),
+        ("ftp://a", "http, https or h2c"),
         ("http://a/path", "only a scheme"),
         ("a", "HOST:PORT"),
         ("a:0", "HOST:PORT"),

@@ -46,7 +46,7 @@ fn hop_by_hop_fields_stop_and_forwarding_cannot_be_forged(driver: Driver) {
         &format!("GET {target} HTTP/1.1"),
         "Host: localhost",
         "Cookie: a=1",
-        "Accept:  */*",
+        "Accept: */*",
         "X-Forwarded-For: 127.0.0.1",
         "X-Forwarded-Proto: http",
         "X-Forwarded-Host: localhost",

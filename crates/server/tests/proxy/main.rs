@@ -1,5 +1,8 @@
 //! The reverse proxy, FastCGI and CGI, through the built binary, in front of scripted and real back ends.
 
+#[path = "../http2/frames.rs"]
+#[allow(dead_code)]
+mod frames;
 #[path = "../server/harness/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod harness;
@@ -33,6 +36,7 @@ mod failures;
 mod fastcgi;
 mod fields;
 mod git;
+mod http2;
 mod limit;
 mod logging;
 mod migrating;

@@ -18,9 +18,9 @@ on_both_drivers! {
     a_tls_back_end_is_verified,
 }
 
-const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proxy");
+pub const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proxy");
 /// Debian's, which has its packages.
-const PYTHON: &str = "/usr/bin/python3";
+pub const PYTHON: &str = "/usr/bin/python3";
 
 /// Ends the program's children too.
 pub struct Program(Server);

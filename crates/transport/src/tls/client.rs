@@ -61,6 +61,14 @@ impl Client {
         let connection = ClientConnection::new(Arc::clone(&self.config), self.server_name.clone());
         Ok(Session::new(connection.map_err(invalid)?.into()))
     }
+
+    /// A session that offers these protocols, in place of the one in the options.
+    pub fn session_offering(&self, protocols: &[Protocol]) -> io::Result<Box<Session>> {
+        let names = protocols.iter().map(|it| it.alpn().to_vec()).collect();
+        let (config, server_name) = (Arc::clone(&self.config), self.server_name.clone());
+        let connection = ClientConnection::new_with_alpn(config, server_name, names);
+        Ok(Session::new(connection.map_err(invalid)?.into()))
+    }
 }
 
 /// The bare configuration, for an HTTP client that drives rustls itself.

@@ -82,6 +82,16 @@ pub fn encode(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
     write_string(value, out);
 }
 
+/// Appends a field without compressing it, which costs both ends least. The name may be in any case.
+#[inline]
+pub fn encode_literal(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
+    out.push(0);
+    write_integer(name.len(), 7, 0, out);
+    out.extend(name.iter().map(u8::to_ascii_lowercase));
+    write_integer(value.len(), 7, 0, out);
+    out.extend_from_slice(value);
+}
+
 /// Appends a field whose value changes too often to be worth compressing.
 #[inline]
 pub fn encode_plain(name: Name, value: &[u8], out: &mut Vec<u8>) {

@@ -66,7 +66,7 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
     let fields = route.get("request-headers", Value::entries)?;
     Ok(Action::Proxy(Proxy {
         backends,
-        buffering: RequestBuffering::for_proxy(buffers_requests(route)?),
+        buffering: buffers_requests(route)?.map(RequestBuffering::for_proxy),
         strips_prefix: route.flag("strip-prefix")?,
         request_fields: (fields.iter().flatten().map(request_field)).collect::<Result<_>>()?,
     }))
@@ -83,10 +83,8 @@ pub fn members(
     given.iter().map(|one| one.parse(&parse)).collect()
 }
 
-pub fn buffers_requests(route: &mut Table<'_>) -> Result<bool> {
-    Ok(route
-        .get("buffer-requests", Value::boolean)?
-        .unwrap_or(true))
+pub fn buffers_requests(route: &mut Table<'_>) -> Result<Option<bool>> {
+    route.get("buffer-requests", Value::boolean)
 }
 
 pub fn limits(route: &mut Table<'_>) -> Result<BackendLimits> {

@@ -60,7 +60,7 @@ pub fn fastcgi(
             limits,
             health_check: None,
         },
-        buffering: match proxy::buffers_requests(route)? {
+        buffering: match proxy::buffers_requests(route)?.unwrap_or(true) {
             true => RequestBuffering::UnlessFull,
             false => RequestBuffering::UnlessSized,
         },

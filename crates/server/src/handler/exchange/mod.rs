@@ -19,7 +19,7 @@ use crate::message::buffered::BufferList;
 use crate::message::spool::{RESPONSE_MEMORY_BYTES, SMALL_BYTES, Storage, read_ahead, whole_body};
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 pub use connection::Exchange;
-pub use upload::{Encoding, Upload};
+pub use upload::{Encoding, Upload, UploadProgress};
 
 /// A streamed upload lends its permit out once it has waited this long in all for its client.
 const SLOW_UPLOAD_WAIT: Duration = Duration::from_millis(100);
@@ -32,11 +32,13 @@ const MAX_BODY_PERMIT_TIME: Duration = Duration::from_secs(1);
 
 /// A request whose response head has not arrived yet.
 pub trait AwaitsHead: 'static {
+    /// Whether dropping it tells the back end to stop working on it.
+    const CAN_BE_CANCELLED: bool = false;
+
     /// Reads the head for a client that has left, and returns only its status.
     fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>>;
 
-    /// `None` for a CGI script, which has no connection.
-    fn exchange(&self) -> Option<&Exchange>;
+    fn upload_progress(&self) -> UploadProgress;
 }
 
 /// A response's body, as its back end sends it.
@@ -44,8 +46,13 @@ pub trait Download: 'static {
     /// As [`Source::poll_frame`].
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Failure>>;
 
-    /// `None` for a CGI script, and once the body has ended.
+    /// `None` if it has no connection of its own, or the body has ended.
     fn exchange(&self) -> Option<&Exchange>;
+
+    /// Whether it must pass at its client's pace, as an event stream does.
+    fn is_live(&self) -> bool {
+        false
+    }
 
     /// Turns the response timeout off. The client's connection has `quiet-timeout` in its place.
     fn allow_silence(&mut self);
@@ -78,14 +85,15 @@ pub async fn await_head<R: AwaitsHead, T>(
         }
         let (request, permit) = in_flight.0.as_mut().expect("taken only afterwards");
         let poll = poll_head(request, cx);
-        if let Some(Exchange { upload, .. }) = request.exchange().filter(|_| poll.is_pending()) {
-            if upload.is_over() {
-                permit.reclaim();
-            } else if upload.awaits_client
-                && poll_deadline(*lend_at.insert(now() + wait_left)).is_ready()
+        match request.upload_progress() {
+            _ if poll.is_ready() => {}
+            UploadProgress::Over => permit.reclaim(),
+            UploadProgress::AwaitsClient
+                if poll_deadline(*lend_at.insert(now() + wait_left)).is_ready() =>
             {
                 permit.lend();
             }
+            _ => {}
         }
         poll
     });
@@ -97,7 +105,7 @@ pub async fn await_head<R: AwaitsHead, T>(
     }
 }
 
-/// Gives `response` its body, which is spooled unless it is an event stream or a tunnel.
+/// Gives `response` its body, which is spooled unless it is an event stream, a gRPC call or a tunnel.
 pub async fn relay_body(
     mut response: Response,
     len: Option<u64>,
@@ -113,7 +121,8 @@ pub async fn relay_body(
         storage: Arc::clone(storage),
         first,
     };
-    if status == Status::SWITCHING_PROTOCOLS || (len.is_none() && response.is_event_stream()) {
+    let is_live = download.is_live() || (len.is_none() && response.is_event_stream());
+    if is_live || status == Status::SWITCHING_PROTOCOLS {
         download.allow_silence();
         permit.answered(status);
         response.body = Body::Stream(Stream::new(None, reported(download, None)));
@@ -192,9 +201,10 @@ fn release_after(permit: Permit, failure: Failure) -> Failure {
 impl<R: AwaitsHead> Drop for InFlight<R> {
     fn drop(&mut self) {
         // Closing on an unfinished upload tells the back end that there is nothing to work on.
-        let is_sent =
-            |(request, _): &(R, Permit)| request.exchange().is_none_or(|it| it.upload.is_over());
-        let Some((mut request, permit)) = self.0.take().filter(is_sent) else {
+        let goes_on = |(request, _): &(R, Permit)| {
+            !R::CAN_BE_CANCELLED && request.upload_progress() == UploadProgress::Over
+        };
+        let Some((mut request, permit)) = self.0.take().filter(goes_on) else {
             return;
         };
         highwater_io::spawn(async move {

@@ -31,6 +31,14 @@ pub struct Upload {
     pub has_moved: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UploadProgress {
+    AwaitsClient,
+    Sending,
+    /// The whole body has been queued, or has been given up.
+    Over,
+}
+
 /// How a body is framed for the back end.
 #[derive(Default)]
 pub enum Encoding {
@@ -79,6 +87,14 @@ impl Upload {
     /// Whether the whole body has been queued, or has been given up.
     pub fn is_over(&self) -> bool {
         self.rest.is_none() && !self.must_shut_down
+    }
+
+    pub fn progress(&self) -> UploadProgress {
+        match (self.is_over(), self.awaits_client) {
+            (true, _) => UploadProgress::Over,
+            (false, true) => UploadProgress::AwaitsClient,
+            (false, false) => UploadProgress::Sending,
+        }
     }
 
     /// Ready when [`Self::is_over`]. An error means that the client's body was faulty or truncated.

@@ -2,7 +2,6 @@
 
 mod records;
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use highwater_http::fastcgi;
@@ -24,10 +23,11 @@ pub async fn respond(
     let may_retry = is_idempotent(ctx.request.method_name) && request.body.rest.is_none();
     let attempt = async |lease: Lease| {
         let Lease {
-            mut connection,
+            pool,
             permit,
+            may_reuse,
         } = lease;
-        let pool = Rc::clone(&connection.pool);
+        let mut connection = pool.connection(may_reuse).await?;
         fastcgi::begin(
             keep_alive,
             request.variables.iter(),

@@ -13,7 +13,7 @@ use highwater_http::{FieldLines, Refusal, Status};
 use highwater_io::{now, timeout_at};
 
 use crate::backend::{Failure, Permit, Pool};
-use crate::handler::exchange::{self, AwaitsHead, Download, Exchange};
+use crate::handler::exchange::{self, AwaitsHead, Download, Exchange, UploadProgress};
 use crate::message::spool::Storage;
 use crate::message::{Body, Frame, Response};
 
@@ -138,8 +138,8 @@ impl<O: ScriptOutput> AwaitsHead for ResponseReader<O> {
         self.poll_head(cx).map_ok(|(response, _)| response.status)
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
-        self.output.as_ref()?.exchange()
+    fn upload_progress(&self) -> UploadProgress {
+        (self.exchange()).map_or(UploadProgress::Over, |it| it.upload.progress())
     }
 }
 

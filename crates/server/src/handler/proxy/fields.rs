@@ -32,9 +32,10 @@ pub fn max_forwards(request: &RequestHead<'_>) -> Option<u64> {
 }
 
 #[inline]
-pub fn write(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+pub fn write(out: &mut Vec<u8>, name: impl AsRef<[u8]>, value: &[u8]) {
+    let name = name.as_ref();
     out.reserve(name.len() + value.len() + 4);
-    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+    for part in [name, b": ", value, b"\r\n"] {
         out.extend_from_slice(part);
     }
 }

@@ -1,32 +1,25 @@
-//! The reverse proxy: HTTP/1.1 to a route's back ends.
+//! The reverse proxy: HTTP/1.1 or HTTP/2 to a route's back ends.
 
-mod body;
 mod fields;
-mod head;
+mod grpc;
+mod h1;
+mod h2;
 mod request;
 mod response;
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater_http::{Framing, Method, Refusal, ResponseHead, Status};
+use highwater_http::{Method, Refusal, Status};
+use highwater_io::now;
 
-use super::exchange::{self, Exchange, Upload};
-use crate::backend::{Balancer, Failure, Lease};
-use crate::config::Proxy;
+use crate::backend::{Balancer, HttpConnection, Lease};
+use crate::config::{Proxy, RequestBuffering};
 use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Body, RequestContext, Response};
 use crate::routing::Matched;
-use body::BodyReader;
-use head::{BodyInfo, HeadReader};
 use request::BackendRequest;
-use response::ResponseRewriter;
 
-const UNASKED_SWITCH: Refusal = Refusal::new(
-    Status::BAD_GATEWAY,
-    "the back end switched protocols unasked",
-);
 const NO_ECHO: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "the proxy does not echo a TRACE");
 
 pub async fn respond(
@@ -42,15 +35,18 @@ pub async fn respond(
         return answer_as_last_hop(request.method);
     }
     let upgrade = fields::upgrade_of(&request);
+    let may_be_http2 = upgrade.is_none() && balancer.may_speak_http2();
+    let buffering = proxy.buffering.unwrap_or(match may_be_http2 {
+        true => RequestBuffering::Never,
+        false => RequestBuffering::UnlessFull,
+    });
     let (mut tunnel, mut body) = (None, None);
     match ctx.body.take() {
         Some(stream) if request.asks_upgrade => tunnel = upgrade.and(Some(stream)),
-        Some(stream) => {
-            match Box::pin(RequestBody::receive(stream, proxy.buffering, storage)).await {
-                Ok(received) => body = Some(received),
-                Err(response) => return response,
-            }
-        }
+        Some(stream) => match Box::pin(RequestBody::receive(stream, buffering, storage)).await {
+            Ok(received) => body = Some(received),
+            Err(response) => return response,
+        },
         None => {}
     }
     let head = BackendRequest {
@@ -58,70 +54,37 @@ pub async fn respond(
         request: &request,
         matched,
         client_info: ctx.client_info,
+        sender: ctx.sender,
         id: ctx.request_id(),
+        arrived: now(),
         upgrade,
         max_forwards: max_forwards.map(|hops| hops - 1),
-        body_len: body.as_ref().map(|body| body.len),
     };
-    let may_retry = exchange::is_idempotent(request.method_name)
-        && body.as_ref().is_none_or(|body| body.rest.is_none());
-    let is_head_request = request.method == Method::Head;
-    let attempt = async |lease: Lease| {
-        let Lease {
-            mut connection,
-            permit,
-        } = lease;
-        let pool = Rc::clone(&connection.pool);
-        head.write(pool.config.authority(), connection.stream.output());
-        let upload = match &mut body {
-            Some(body) => Upload::begin(body, head.body_encoding(), &mut connection.stream),
-            None => Upload::default(),
-        };
-        let rewriter = ResponseRewriter {
-            host: request.host,
-            authority: pool.config.authority(),
-            prefix: head.stripped_prefix(),
-            is_prefix_sent: head.sends_prefix(),
-        };
-        let on_head = |head: &ResponseHead<'_>| {
-            let (status, fields) = (head.status, rewriter.fields(head));
-            // The client's connection sends its own 100.
-            if !head::is_final(status) && status != Status::CONTINUE {
-                ctx.sender.send_interim(status, fields.clone());
+    let mut must_buffer_for_http1 = may_be_http2 && proxy.buffering.is_none();
+    let attempt = async |mut lease: Lease| {
+        loop {
+            let connecting = (lease.pool).http_connection(lease.may_reuse, upgrade.is_none());
+            match (connecting.await?, &mut body) {
+                // Only ALPN has shown that the body should have been buffered.
+                (HttpConnection::Http1(connection), Some(body)) if must_buffer_for_http1 => {
+                    connection.recycle();
+                    lease.permit.lend();
+                    let buffering = RequestBuffering::UnlessFull;
+                    match Box::pin(RequestBody::receive(body.replay(), buffering, storage)).await {
+                        Ok(received) => (*body, must_buffer_for_http1) = (received, false),
+                        Err(response) => return Ok(response),
+                    }
+                    lease.permit.reclaim();
+                }
+                (HttpConnection::Http1(connection), body) => {
+                    let (body, permit) = (body.as_mut(), lease.permit);
+                    return h1::ask(&head, body, &mut tunnel, connection, permit, storage).await;
+                }
+                (HttpConnection::Http2(session), body) => {
+                    return Box::pin(h2::ask(&head, body.as_mut(), session, lease, storage)).await;
+                }
             }
-            let response = Response {
-                status,
-                fields,
-                body: Body::Empty,
-            };
-            (response, BodyInfo::of(head, is_head_request))
-        };
-        let reader = HeadReader::new(
-            Exchange::new(connection, upload),
-            is_head_request,
-            may_retry,
-        );
-        let ((response, info), reader, permit) =
-            exchange::await_head(reader, permit, |reader, cx| reader.poll_head(on_head, cx))
-                .await?;
-        let (len, tunnel) = match info.framing {
-            _ if response.status == Status::SWITCHING_PROTOCOLS => {
-                let client = tunnel.take().ok_or(Failure::nonsense(UNASKED_SWITCH))?;
-                (None, Some(client))
-            }
-            Framing::None => {
-                permit.answered(response.status);
-                reader.exchange.finish(info.keep_alive);
-                return Ok(match is_head_request {
-                    true => exchange::with_stated_len(response, info.stated_len),
-                    false => response,
-                });
-            }
-            Framing::Length(len) => (Some(len), None),
-            Framing::Chunked | Framing::UntilClose => (None, None),
-        };
-        let download = BodyReader::new(reader.exchange, info, tunnel);
-        exchange::relay_body(response, len, download, permit, &pool, storage).await
+        }
     };
     balancer.dispatch(ctx.trace, attempt).await
 }

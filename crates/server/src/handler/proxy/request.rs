@@ -1,17 +1,20 @@
-//! Writes the request head that a back end gets.
+//! The target and the fields that a back end gets, in either version of HTTP.
 
-use std::io::Write;
+use std::io::{Cursor, Write};
+use std::time::Instant;
 
 use highwater_http::forwarded::is_forwarding_field;
 use highwater_http::hop::{HopByHop, is_one_of, is_same_name};
-use highwater_http::{FieldLines, RequestHead, list, path};
+use highwater_http::{FieldLines, RequestHead, Status, list, path};
 
 use super::fields;
 use crate::config::Proxy;
-use crate::handler::exchange::Encoding;
-use crate::message::ClientInfo;
+use crate::message::spool::RequestBody;
+use crate::message::{ClientInfo, Response, Sender};
 use crate::routing::Matched;
 
+/// An IPv6 address as text.
+const MAX_ADDRESS_BYTES: usize = 45;
 /// The proxy writes or answers these itself. `Proxy` would become an application's `HTTP_PROXY`.
 const REPLACED: [&[u8]; 8] = [
     b"host",
@@ -29,13 +32,17 @@ pub struct BackendRequest<'a> {
     pub request: &'a RequestHead<'a>,
     pub matched: &'a Matched<'a>,
     pub client_info: ClientInfo,
+    pub sender: &'a dyn Sender,
     pub id: u128,
+    /// When the wait for a back end began.
+    pub arrived: Instant,
     pub upgrade: Option<&'a [u8]>,
     /// Replaces the client's `Max-Forwards`.
     pub max_forwards: Option<u64>,
-    /// `None` is no body, and `Some(None)` is a chunked body.
-    pub body_len: Option<Option<u64>>,
 }
+
+/// Says whether a client's trailer of this name may reach the back end.
+pub type TrailerFilter = Box<dyn Fn(&[u8]) -> bool>;
 
 impl BackendRequest<'_> {
     /// The decoded prefix that the back end does not see.
@@ -51,60 +58,79 @@ impl BackendRequest<'_> {
         !self.stripped_prefix().is_empty() && !self.is_set_by_route(b"x-forwarded-prefix")
     }
 
-    /// `authority` is sent as the Host if the client gave none.
-    pub fn write(&self, authority: &str, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.request.method_name.as_bytes());
-        out.push(b' ');
-        self.write_target(out);
-        out.extend_from_slice(b" HTTP/1.1\r\n");
+    /// Gives `put` each field that is not hop-by-hop, beginning with Host. That is `authority` if
+    /// the client gave none.
+    #[inline]
+    pub fn for_each_field(
+        &self,
+        authority: &str,
+        body: Option<&RequestBody>,
+        put: &mut impl FnMut(&[u8], &[u8]),
+    ) {
         let host = match self.request.host {
             b"" => authority.as_bytes(),
             host => host,
         };
-        self.write_unless_set(out, "Host", host);
-        let lines = self.request.fields;
-        let hop = HopByHop::of(lines.named("connection"));
-        lines.copy_if(out, |name, _| {
-            let is_forged = self.may_be_forged(name);
+        self.put_unless_set(put, "Host", host);
+        self.put_routes_fields(put, |name| name.eq_ignore_ascii_case("host"));
+        let hop = HopByHop::of(self.request.fields.named("connection"));
+        for (name, value) in self.request.fields.iter() {
             let is_replaced = is_one_of(name, &REPLACED)
                 || (self.max_forwards.is_some() && name.eq_ignore_ascii_case(b"max-forwards"));
-            !(hop.contains(name) || is_replaced || is_forged || self.is_set_by_route(name))
-        });
-        if let Some(hops) = self.max_forwards {
-            self.write_unless_set(out, "Max-Forwards", hops.to_string().as_bytes());
-        }
-        self.write_forwarding(host, out);
-        for (name, value) in &self.proxy.request_fields {
-            if let Some(value) = value {
-                fields::write(out, name, value.as_bytes());
+            if !(hop.contains(name)
+                || is_replaced
+                || self.may_be_forged(name)
+                || self.is_set_by_route(name))
+            {
+                put(name, value);
             }
         }
-        self.write_hop_by_hop(out);
-        out.extend_from_slice(b"\r\n");
+        if let Some(hops) = self.max_forwards {
+            self.put_unless_set(put, "Max-Forwards", hops.to_string().as_bytes());
+        }
+        self.put_forwarding(host, put);
+        self.put_routes_fields(put, |name| !name.eq_ignore_ascii_case("host"));
+        // RFC 9110, section 8.6: where a body is usual, an empty one says so.
+        let is_usual = || matches!(self.request.method_name, "POST" | "PUT" | "PATCH");
+        if let Some(len) = body.map_or_else(|| is_usual().then_some(0), |body| body.len) {
+            put(
+                b"Content-Length",
+                itoa::Buffer::new().format(len).as_bytes(),
+            );
+        }
     }
 
     /// An application may merge trailers into the head's fields, so a trailer passes only if the
     /// same field would.
-    pub fn body_encoding(&self) -> Encoding {
-        if self.body_len != Some(None) {
-            return Encoding::Identity;
-        }
+    pub fn trailer_filter(&self) -> TrailerFilter {
         let connection_lines = fields::connection_lines(self.request.fields.named("connection"));
         let set_by_route = self.proxy.request_fields.clone();
-        Encoding::Chunked(Box::new(move |trailers, out| {
+        Box::new(move |name| {
             let hop = HopByHop::of(FieldLines(&connection_lines).named("connection"));
-            FieldLines(trailers).copy_if(out, |name, _| {
-                let is_set_by_route =
-                    (set_by_route.iter()).any(|(set, _)| is_same_name(name, set.as_bytes()));
-                !(is_set_by_route
-                    || is_forwarding_field(name)
-                    || is_one_of(name, &REPLACED)
-                    || hop.contains(name))
-            });
-        }))
+            let is_set_by_route =
+                (set_by_route.iter()).any(|(set, _)| is_same_name(name, set.as_bytes()));
+            !(is_set_by_route
+                || is_forwarding_field(name)
+                || is_one_of(name, &REPLACED)
+                || hop.contains(name))
+        })
     }
 
-    fn write_target(&self, out: &mut Vec<u8>) {
+    pub fn accepts_trailers(&self) -> bool {
+        let mut codings = self.request.fields.named("te").flat_map(list);
+        codings.any(|coding| coding.eq_ignore_ascii_case(b"trailers"))
+    }
+
+    /// The client's connection sends its own 100.
+    pub fn pass_on_if_interim(&self, response: &Response) {
+        let status = response.status;
+        if status.is_interim() && !matches!(status, Status::CONTINUE | Status::SWITCHING_PROTOCOLS)
+        {
+            self.sender.send_interim(status, response.fields.clone());
+        }
+    }
+
+    pub fn write_target(&self, out: &mut Vec<u8>) {
         let (prefix, matched) = (self.stripped_prefix(), self.matched);
         let means_the_rest = |raw: &&[u8]| {
             let mut decoded = Vec::new();
@@ -125,68 +151,51 @@ impl BackendRequest<'_> {
         }
     }
 
+    fn put_routes_fields(&self, put: &mut impl FnMut(&[u8], &[u8]), is_wanted: fn(&str) -> bool) {
+        for (name, value) in &self.proxy.request_fields {
+            if let Some(value) = value.as_ref().filter(|_| is_wanted(name)) {
+                put(name.as_bytes(), value.as_bytes());
+            }
+        }
+    }
+
     /// `X-Forwarded-For` is one address, so an application may read either end of the list.
-    fn write_forwarding(&self, host: &[u8], out: &mut Vec<u8>) {
-        if let Some(client) = self
-            .client_info
-            .client
-            .filter(|_| !self.is_set_by_route(b"x-forwarded-for"))
-        {
-            let _ = write!(out, "X-Forwarded-For: {}\r\n", client.to_canonical());
+    fn put_forwarding(&self, host: &[u8], put: &mut impl FnMut(&[u8], &[u8])) {
+        if let Some(client) = self.client_info.client {
+            let mut text = Cursor::new([0; MAX_ADDRESS_BYTES]);
+            let _ = write!(text, "{}", client.to_canonical());
+            self.put_unless_set(
+                put,
+                "X-Forwarded-For",
+                &text.get_ref()[..text.position() as usize],
+            );
         }
         let scheme = if self.client_info.is_secure {
             "https"
         } else {
             "http"
         };
-        self.write_unless_set(out, "X-Forwarded-Proto", scheme.as_bytes());
+        self.put_unless_set(put, "X-Forwarded-Proto", scheme.as_bytes());
         let first_host = (!self.may_be_forged(b"x-forwarded-host"))
             .then(|| self.request.fields.named("x-forwarded-host").last());
-        self.write_unless_set(
-            out,
+        self.put_unless_set(
+            put,
             "X-Forwarded-Host",
             first_host.flatten().unwrap_or(host),
         );
         if self.sends_prefix() {
             let mut encoded = Vec::new();
             path::encode(self.stripped_prefix(), &mut encoded);
-            fields::write(out, "X-Forwarded-Prefix", &encoded);
+            put(b"X-Forwarded-Prefix", &encoded);
         }
         let digit = |at: usize| b"0123456789abcdef"[(self.id >> (124 - 4 * at)) as usize & 15];
-        self.write_unless_set(out, "X-Request-Id", &std::array::from_fn::<_, 32, _>(digit));
-    }
-
-    /// The fields that belong to the connection to the back end.
-    fn write_hop_by_hop(&self, out: &mut Vec<u8>) {
-        let request = self.request;
-        match self.body_len {
-            Some(Some(len)) => {
-                fields::write(
-                    out,
-                    "Content-Length",
-                    itoa::Buffer::new().format(len).as_bytes(),
-                );
-            }
-            Some(None) => fields::write(out, "Transfer-Encoding", b"chunked"),
-            // RFC 9110, section 8.6: where a body is usual, an empty one says so.
-            None if matches!(request.method_name, "POST" | "PUT" | "PATCH") => {
-                fields::write(out, "Content-Length", b"0");
-            }
-            None => {}
-        }
-        let mut codings = request.fields.named("te").flat_map(list);
-        if let Some(protocols) = self.upgrade {
-            fields::write(out, "Connection", b"upgrade");
-            fields::write(out, "Upgrade", protocols);
-        } else if codings.any(|coding| coding.eq_ignore_ascii_case(b"trailers")) {
-            out.extend_from_slice(b"Connection: te\r\nTE: trailers\r\n");
-        }
+        self.put_unless_set(put, "X-Request-Id", &std::array::from_fn::<_, 32, _>(digit));
     }
 
     #[inline]
-    fn write_unless_set(&self, out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    fn put_unless_set(&self, put: &mut impl FnMut(&[u8], &[u8]), name: &str, value: &[u8]) {
         if !self.is_set_by_route(name.as_bytes()) {
-            fields::write(out, name, value);
+            put(name.as_bytes(), value);
         }
     }
 

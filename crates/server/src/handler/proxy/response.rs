@@ -1,22 +1,23 @@
 //! Rewrites a back end's response fields for the client: drops hop-by-hop fields, and corrects
 //! `Location`.
 
-use bytes::Bytes;
 use highwater_http::hop::HopByHop;
-use highwater_http::{ResponseHead, Status, path};
+use highwater_http::{FieldLines, Status, path};
 
 use super::fields;
+use super::request::BackendRequest;
+use crate::message::{Body, Response};
 
 /// How the back end's URLs differ from the client's.
 pub struct ResponseRewriter<'a> {
     /// The Host that the client asked for.
-    pub host: &'a [u8],
+    host: &'a [u8],
     /// The back end's own host and port.
-    pub authority: &'a str,
+    authority: &'a str,
     /// The decoded path prefix that `strip-prefix` has removed.
-    pub prefix: &'a [u8],
+    prefix: &'a [u8],
     /// Whether `X-Forwarded-Prefix` was sent, so that the back end may have added the prefix itself.
-    pub is_prefix_sent: bool,
+    is_prefix_sent: bool,
 }
 
 /// A URL that names its host.
@@ -29,9 +30,18 @@ struct Url<'a> {
     rest: &'a [u8],
 }
 
-impl ResponseRewriter<'_> {
-    pub fn fields(&self, head: &ResponseHead<'_>) -> Bytes {
-        let lines = head.fields;
+impl<'a> ResponseRewriter<'a> {
+    pub fn new(request: &'a BackendRequest<'_>, authority: &'a str) -> Self {
+        Self {
+            host: request.request.host,
+            authority,
+            prefix: request.stripped_prefix(),
+            is_prefix_sent: request.sends_prefix(),
+        }
+    }
+
+    /// The client's form of a head, as yet without a body.
+    pub fn response(&self, status: Status, lines: FieldLines<'_>) -> Response {
         let (hop, mut out) = (
             HopByHop::of(lines.named("connection")),
             Vec::with_capacity(lines.0.len()),
@@ -39,7 +49,7 @@ impl ResponseRewriter<'_> {
         let mut corrected = Vec::new();
         // RFC 9110, section 7.8.
         let names_protocols = matches!(
-            head.status,
+            status,
             Status::SWITCHING_PROTOCOLS | Status::UPGRADE_REQUIRED
         );
         lines.copy_if(&mut out, |name, value| {
@@ -52,10 +62,14 @@ impl ResponseRewriter<'_> {
             !hop.contains(name) || (names_protocols && name.eq_ignore_ascii_case(b"upgrade"))
         });
         out.append(&mut corrected);
-        if head.status == Status::UPGRADE_REQUIRED && lines.has("upgrade") {
+        if status == Status::UPGRADE_REQUIRED && lines.has("upgrade") {
             fields::write(&mut out, "Connection", b"upgrade");
         }
-        out.into()
+        Response {
+            status,
+            fields: out.into(),
+            body: Body::Empty,
+        }
     }
 
     /// The client's form of the back end's `Location`. `None` if `given` needs no change.

@@ -8,6 +8,7 @@ use super::{
     BLOCK_BYTES, DISK_FAILED, Direction, DiskRead, MemoryCharge, SMALL_BYTES, Spool, Storage,
 };
 use crate::config::RequestBuffering;
+use crate::message::buffered::BufferList;
 use crate::message::{Frame, Next, Response, Source, Stream};
 
 pub struct RequestBody {
@@ -80,6 +81,11 @@ impl RequestBody {
             _memory: None,
         };
         Stream::new(self.len, Replay { body, read: None })
+    }
+
+    /// Undoes the replay of a streamed body, of which `start` has been read.
+    pub fn put_back(&mut self, start: BufferList, rest: Option<Stream>) {
+        (self.received.memory, self.rest) = (start, rest);
     }
 
     fn whole(received: Spool, memory: Option<MemoryCharge>) -> Self {

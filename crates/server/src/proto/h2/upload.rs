@@ -4,10 +4,10 @@
 use std::mem::take;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
-use highwater_http::h2::INITIAL_WINDOW_BYTES;
+use highwater_http::h2::WindowGrowth;
 use highwater_http::{BODY_TOO_LARGE, Fields, Status};
 use highwater_io::{now, poll_deadline};
 
@@ -16,11 +16,6 @@ use super::streams::Channel;
 use crate::message::{Frame, Next, Sender, Source};
 use crate::proto::refusal::{BODY_STALLED, CUT_SHORT};
 
-/// A window doubles when all of it has been read within this time, which is longer than any usual
-/// round trip. So it never grows past two seconds of the upload's speed.
-const GROWTH_TIME: Duration = Duration::from_secs(1);
-/// Enough for 1 Gbit/s at a round trip of 80 ms.
-const MAX_WINDOW_BYTES: u32 = 16 << 20;
 /// The most that all the windows of one worker grow by.
 const MAX_WORKER_GROWTH_BYTES: u32 = 64 << 20;
 
@@ -28,7 +23,7 @@ const MAX_WORKER_GROWTH_BYTES: u32 = 64 << 20;
 #[derive(Default)]
 pub struct Upload {
     pub has_reader: bool,
-    /// Since when the reader has waited for the client. Never set for a tunnel.
+    /// Since when the reader has waited for the client. Never set for a tunnel or a gRPC call.
     pub starved_since: Option<Instant>,
     pub received_bytes: u64,
     data: Vec<u8>,
@@ -39,12 +34,10 @@ pub struct Upload {
 
 pub struct Reader {
     responder: Rc<Responder>,
-    is_tunnel: bool,
+    may_be_silent: bool,
     /// Content that the body size limit still allows.
     allowed_bytes: u64,
-    window_bytes: u32,
-    /// When the reader began on the present window, and how much it has read since.
-    round: (Instant, usize),
+    growth: WindowGrowth,
 }
 
 impl Upload {
@@ -78,17 +71,18 @@ impl Reader {
         let limit = responder.streams.context.limits.get().body_bytes;
         Self {
             responder: Rc::clone(responder),
-            is_tunnel,
+            may_be_silent: is_tunnel,
             allowed_bytes: if is_tunnel { u64::MAX } else { limit },
-            window_bytes: INITIAL_WINDOW_BYTES,
-            round: (now(), 0),
+            growth: WindowGrowth::new(now()),
         }
     }
 
     /// Lets the client send `len` more bytes, or more than that if the window grows.
     fn consume(&mut self, len: usize) {
-        let growth = self.growth_after(len);
         let (streams, id) = (&self.responder.streams, self.responder.id);
+        let grown = &streams.context.h2.upload_window_bytes;
+        let growth = (self.growth).after_read(len, now(), MAX_WORKER_GROWTH_BYTES - grown.get());
+        grown.update(|grown| grown + growth);
         let has_update = streams.write(|connection, out| {
             let before = out.len();
             connection.widen_window(id, growth);
@@ -100,29 +94,10 @@ impl Reader {
         }
     }
 
-    fn growth_after(&mut self, len: usize) -> u32 {
-        self.round.1 += len;
-        if self.round.1 < self.window_bytes as usize {
-            return 0;
-        }
-        let (began, _) = std::mem::replace(&mut self.round, (now(), 0));
-        let grown = &self.responder.streams.context.h2.upload_window_bytes;
-        let room =
-            (MAX_WINDOW_BYTES - self.window_bytes).min(MAX_WORKER_GROWTH_BYTES - grown.get());
-        let growth = if now() - began < GROWTH_TIME {
-            self.window_bytes.min(room)
-        } else {
-            0
-        };
-        grown.update(|grown| grown + growth);
-        self.window_bytes += growth;
-        growth
-    }
-
     fn wait(&self, channel: &Channel, cx: &mut Context<'_>) -> Poll<Next> {
         let (upload, streams) = (&mut *channel.upload.borrow_mut(), &self.responder.streams);
         upload.reader = Some(cx.waker().clone());
-        if self.is_tunnel {
+        if self.may_be_silent {
             return Poll::Pending;
         }
         let since = *upload.starved_since.get_or_insert_with(|| {
@@ -158,6 +133,10 @@ impl Source for Reader {
         self.allowed_bytes = left.ok_or(BODY_TOO_LARGE)?;
         Poll::Ready(Ok(Some(Frame::Data(data.into()))))
     }
+
+    fn allow_silence(&mut self) {
+        self.may_be_silent = true;
+    }
 }
 
 /// The connection discards the rest of the body.
@@ -172,7 +151,7 @@ impl Drop for Reader {
         let unread = channel.upload.take().data.len();
         streams.write(|connection, out| connection.consume(*id, unread, out));
         streams.wake_connection();
-        let growth = self.window_bytes - INITIAL_WINDOW_BYTES;
+        let growth = self.growth.total();
         (streams.context.h2.upload_window_bytes).update(|grown| grown - growth);
     }
 }

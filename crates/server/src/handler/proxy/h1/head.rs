@@ -4,9 +4,9 @@ use std::task::{Context, Poll, ready};
 
 use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status, decimal, list};
 
-use super::fields::connection_lines;
 use crate::backend::Failure;
-use crate::handler::exchange::{AwaitsHead, Exchange};
+use crate::handler::exchange::{AwaitsHead, Exchange, UploadProgress};
+use crate::handler::proxy::fields::connection_lines;
 
 const LIMITS: Limits = Limits {
     head_bytes: 64 << 10,
@@ -89,8 +89,8 @@ impl AwaitsHead for HeadReader {
         self.poll_head(|head| head.status, cx)
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
-        Some(&self.exchange)
+    fn upload_progress(&self) -> UploadProgress {
+        self.exchange.upload.progress()
     }
 }
 
@@ -112,6 +112,6 @@ impl BodyInfo {
     }
 }
 
-pub fn is_final(status: Status) -> bool {
+fn is_final(status: Status) -> bool {
     !status.is_interim() || status == Status::SWITCHING_PROTOCOLS
 }
