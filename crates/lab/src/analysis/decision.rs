@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::finding::{Figures, Sample, samples};
 use super::summary;
-use crate::results::study::{CellKey, RateSpec, Role, StudyResult};
+use crate::results::study::{CellKey, RateSpec, StudyResult};
 use crate::stats::Estimate;
 
 /// With fewer, an interval rests on too poor an estimate of the spread.
@@ -46,6 +46,12 @@ impl Difference {
     }
 }
 
+impl summary::Comparison {
+    pub fn difference(&self, confidence: f64) -> Difference {
+        Difference::of(&self.ratios, confidence)
+    }
+}
+
 /// The geometric mean of ratios, which may be zero or infinite where a server collapsed.
 pub fn ratio_estimate(ratios: &[f64], confidence: f64) -> Option<Estimate> {
     let pair = |&ratio: &f64| match ratio {
@@ -70,16 +76,24 @@ pub fn open_cells(
                     CellKey::new(table.case, &cell.contender.name, RateSpec::of(step.rate))
                 };
                 let runs =
-                    |cell: &summary::Cell| cell.runs.len() < MAX_REPEATS && can_run(&key(cell));
-                let is_open = |it: &summary::Comparison| {
-                    runs(it.other)
-                        && Difference::of(&it.ratios, STOP_CONFIDENCE) == Difference::Undecided
+                    |cell: &&summary::Cell| cell.runs.len() < MAX_REPEATS && can_run(&key(cell));
+                let Some(subject) = step.subject().filter(runs) else {
+                    continue;
                 };
-                // The whole round is repeated, so that every repeat has the same conditions.
-                if step.best(Role::Subject).is_some_and(runs)
-                    && table.comparisons(step).iter().any(is_open)
-                {
-                    open.extend(step.cells.iter().map(key));
+                let mut undecided = table.comparisons(step);
+                undecided.retain(|it| it.difference(STOP_CONFIDENCE) == Difference::Undecided);
+                let is_open = |cell: &&summary::Cell| {
+                    runs(cell) && undecided.iter().any(|it| it.other == *cell.contender)
+                };
+                // A round that runs all at once is repeated whole, which takes no longer and keeps
+                // its conditions the same.
+                let is_one_batch = subject.runs[0].beside as usize + 1 == step.cells.len();
+                if step.cells.iter().any(|cell| is_open(&cell)) {
+                    let cells = step
+                        .cells
+                        .iter()
+                        .filter(|cell| is_one_batch || is_open(cell));
+                    open.extend(cells.chain([subject]).map(key));
                 }
             }
         }

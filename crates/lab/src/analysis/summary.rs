@@ -33,8 +33,10 @@ pub struct Cell<'a> {
 }
 
 /// The subject against one other contender in one step.
-pub struct Comparison<'a> {
-    pub other: &'a Cell<'a>,
+pub struct Comparison {
+    pub subject: String,
+    pub other: Contender,
+    pub rate: Option<Rate>,
     /// Whether it is of replies per CPU-second, and not of goodput.
     pub is_of_cost: bool,
     /// The subject's figure over the other's, for each pair of runs that counts. Above 1, the
@@ -85,14 +87,19 @@ impl<'a> Table<'a> {
     }
 
     /// The subject against each other contender. Goodput is compared at a rate. Cost is compared in
-    /// a closed loop, between generators, and behind a link at a rate that is no multiple of a
-    /// capacity.
-    pub fn comparisons<'s>(&self, step: &'s Step) -> Vec<Comparison<'s>> {
-        let Some(subject) = step.best(Role::Subject) else {
+    /// a closed loop, between generators, at a rate that all kept up with at full speed, and behind
+    /// a link at a rate that is no multiple of a capacity.
+    pub fn comparisons(&self, step: &Step) -> Vec<Comparison> {
+        let Some(subject) = step.subject() else {
             return Vec::new();
         };
         let load = subject.runs[0].measured.load.as_ref();
+        let kept_up = |run: &&Run| {
+            let mut outcomes = run.measured.load.iter().map(|load| &load.outcomes);
+            run.measured.cpu_share.is_none() && outcomes.all(|it| it.failed() <= it.total() / 1000)
+        };
         let is_of_cost = step.rate.is_none()
+            || step.cells.iter().flat_map(|cell| &cell.runs).all(kept_up)
             || load.is_none_or(|load| load.link.is_some() && self.capacity.is_none());
         let metric: Metric = match is_of_cost {
             true => |run| {
@@ -105,8 +112,10 @@ impl<'a> Table<'a> {
             false => |run| (!run.is_limited()).then(|| run.goodput()),
         };
         let others = step.cells.iter().filter(|&it| !std::ptr::eq(it, subject));
-        let comparison = |other| Comparison {
-            other,
+        let comparison = |other: &Cell| Comparison {
+            subject: subject.contender.name.clone(),
+            other: other.contender.clone(),
+            rate: step.rate,
             is_of_cost,
             ratios: subject.ratios_to(other, metric).collect(),
         };
@@ -141,11 +150,9 @@ impl<'a> Step<'a> {
         cells.min_by(|a, b| cost(a).total_cmp(&cost(b)))
     }
 
-    /// The median factor, 1 or more, by which the subject and its twin differ in CPU per request.
-    pub fn noise(&self) -> Option<f64> {
-        let (subject, twin) = (self.best(Role::Subject)?, self.best(Role::Twin)?);
-        let ratios = twin.ratios_to(subject, Run::cpu_per_request_s);
-        Some(MedianRange::of(&ratios.map(factor).collect::<Vec<_>>())?.median)
+    /// What the others are compared with: the subject, or else the first contender.
+    pub fn subject(&self) -> Option<&Cell<'a>> {
+        self.best(Role::Subject).or(self.cells.first())
     }
 }
 
@@ -172,10 +179,6 @@ impl Cell<'_> {
             Some(metric(run)? / metric(pair)?).filter(|ratio| !ratio.is_nan())
         })
     }
-}
-
-fn factor(ratio: f64) -> f64 {
-    ratio.max(ratio.recip())
 }
 
 fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {

@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         format!("{}{}-results", suite.name, profile.unwrap_or_default()).into()
     });
     let dirs = suite.directories(&out);
-    let plans = suite.each(|_, source| Plan::new(&source.file, &args.selection))?;
+    let plans = suite.each(|_, source| Plan::new(source, &args.selection))?;
     let mut studies = suite.each(|at, source| Study::new(source, &plans[at], &dirs[at]))?;
     for study in &mut studies {
         if !args.dry_run {

@@ -68,7 +68,7 @@ impl Target {
     }
 }
 
-/// One thread's way to a [`Target`].
+/// Opens one thread's connections to a [`Target`].
 pub struct Connector {
     target: Target,
     shard: Shard,

@@ -71,7 +71,7 @@ impl Connection {
         Poll::Ready(self.reply.take().ok_or(Failure::CLOSED))
     }
 
-    /// While no reply is awaited: ready when the server closes, or speaks out of turn.
+    /// While no reply is awaited: ready when the server closes, or sends unexpected bytes.
     pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while self.stream.input().is_empty() && ready!(self.stream.poll_fill(cx)).unwrap_or(false) {
         }

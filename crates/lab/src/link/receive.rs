@@ -43,7 +43,7 @@ impl Meter {
         )
     }
 
-    /// The kernel is asked, since packets do not report_once: a socket is in FIN_WAIT_1 from the moment
+    /// The kernel is asked, since packets do not show it: a socket is in FIN_WAIT_1 from the moment
     /// that it is closed, long before its FIN can follow the data.
     fn state_for(&self, bytes: &[u8]) -> Option<TcpState> {
         let packet = Packet::parse(bytes)?;

@@ -32,12 +32,8 @@ pub struct ScenarioFile {
     seed: u64,
 }
 
-pub fn plans(
-    path: &Path,
-    options: &Options,
-    spec: LoadSpec,
-    address: &SockAddr,
-) -> Result<Vec<Plan>> {
+/// Reads the scenario at `path`, whose requests take their defaults from `options`.
+pub fn read_scenario(path: &Path, options: &Options) -> Result<Scenario> {
     ensure!(options.urls.len() == 1, "--scenario takes one URL");
     let headers = options
         .request
@@ -53,11 +49,25 @@ pub fn plans(
         expect_status: &options.expect_status,
         seed: options.seed,
     };
+    match &options.scenario_text {
+        Some(text) => Scenario::parse(text, path, &defaults),
+        None => Scenario::read(path, &defaults),
+    }
+}
+
+pub fn plans(
+    path: &Path,
+    options: &Options,
+    spec: LoadSpec,
+    address: &SockAddr,
+) -> Result<Vec<Plan>> {
+    let scenario = read_scenario(path, options)?;
+    let specs = specs(&scenario, options, &spec)?;
     let Scenario {
         groups,
         digest,
         files,
-    } = Scenario::read(path, &defaults)?;
+    } = scenario;
     let file = Arc::new(ScenarioFile {
         digest,
         named_files: files,
@@ -65,18 +75,14 @@ pub fn plans(
     });
     // The steps carry the other headers.
     let mut options = options.clone();
-    options.request.headers = defaults
-        .host
-        .iter()
-        .map(|host| format!("Host: {host}"))
-        .collect();
+    let is_host = |(name, _): (&str, &str)| name.eq_ignore_ascii_case("host");
+    (options.request.headers).retain(|line| split_header(line).is_ok_and(is_host));
     ensure!(
         options.arrivals != Some(Spacing::Poisson)
             || groups.iter().any(|group| !group.is_closed_loop),
         "--arrivals needs a group with a rate"
     );
     let thinks = !matches!(spec, LoadSpec::Closed);
-    let specs = specs(&groups, &options, spec)?;
     let default_pool = options.connections.filter(|_| thinks);
 
     let plan = |(group, spec): (Group, LoadSpec)| {
@@ -166,7 +172,8 @@ pub fn sum(plan: &Plan, mut results: Vec<RunResult>) -> Result<RunResult> {
 }
 
 /// Each group's load under `--rate` or `--closed-loop`, or else as the file has it.
-fn specs(groups: &[Group], options: &Options, spec: LoadSpec) -> Result<Vec<LoadSpec>> {
+fn specs(scenario: &Scenario, options: &Options, spec: &LoadSpec) -> Result<Vec<LoadSpec>> {
+    let groups = &scenario.groups;
     let factor = match spec {
         LoadSpec::Closed => {
             let users = f64::from(options.connections.unwrap_or(CLOSED_LOOP_CONNECTIONS));
@@ -178,18 +185,10 @@ fn specs(groups: &[Group], options: &Options, spec: LoadSpec) -> Result<Vec<Load
             };
             return Ok(groups.iter().map(share).map(LoadSpec::Users).collect());
         }
-        LoadSpec::Rate(wanted) => {
-            let open = groups.iter().filter(|group| !group.is_closed_loop);
-            match open
-                .map(|group| group.shape.rate * group.requests_per_visit())
-                .sum::<f64>()
-            {
-                0.0 => {
-                    bail!("a rate scales the groups that have a `rate`, and the scenario has none")
-                }
-                written => wanted.rate / written,
-            }
-        }
+        LoadSpec::Rate(wanted) => match scenario.request_rate() {
+            0.0 => bail!("a rate scales the groups that have a `rate`, and the scenario has none"),
+            written => wanted.rate / written,
+        },
         _ => 1.0,
     };
     let spec = |group: &Group| match group.is_closed_loop {

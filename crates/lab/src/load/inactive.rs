@@ -21,9 +21,9 @@ use crate::results::{Limit, RunResult};
 use crate::schedule::Shard;
 use crate::workload::{Then, Workload};
 
-/// Between openings, over all lanes, so that they do not overflow the server's listen queue.
+/// The gap between new connections, over all threads, so that they do not overflow the server's listen queue.
 const OPENING_GAP: Duration = Duration::from_micros(50);
-/// From one opening of a client to its next, so that a server that closes them all at once does
+/// The least gap between one client's connections, so that a server that closes them all at once does
 /// not turn them into a load of their own.
 const REOPENING_GAP: Duration = Duration::from_secs(1);
 /// Small, or the kernel would read a whole reply on a slow reader's behalf.
@@ -49,12 +49,12 @@ enum Role {
     SlowReader,
 }
 
-/// One lane's inactive clients.
+/// One thread's inactive clients.
 pub struct InactiveClients {
     plan: Arc<Plan>,
     idle_connector: Connector,
     slow_connector: Connector,
-    /// Those whose first attempt has not come to an end.
+    /// The clients whose first attempt to connect has not ended.
     opening: Cell<u64>,
     established: Cell<u64>,
     peak: Cell<u64>,

@@ -23,7 +23,7 @@ pub fn thread_cpu() -> Duration {
         .unwrap_or_default()
 }
 
-/// Judges a lane by the CPU that it spent within the measured window.
+/// Judges a thread by the CPU that it spent within the measured window.
 pub fn judge_cpu(generator: &mut Generator, cpu: Duration, window: Duration) {
     let share = cpu.div_duration_f64(window).min(1.0);
     if window > TOLERATED_LATENESS && share >= SATURATED {

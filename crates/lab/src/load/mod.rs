@@ -30,6 +30,7 @@ use crate::interrupt::Interrupt;
 use crate::results::{Machine, RunResult};
 use crate::schedule::Shape;
 use crate::workload::is_credential;
+pub use groups::read_scenario;
 pub use options::{Args, Options};
 pub use output::Conclusion;
 use plan::{LoadSpec, Pacing, Plan};
@@ -39,7 +40,7 @@ use start::StartBarrier;
 
 /// Makes the run that the command line asks for, under its link and probe.
 pub fn run(args: &Args, shows_progress: bool) -> Result<RunResult> {
-    let probes = args.options.set_up(&args.instruments)?;
+    let probes = args.options.set_up(&args.probes)?;
     let plans = Plan::all(&args.options, args.spec())?;
     let named_files: Vec<_> = groups::named_files(&plans).collect();
     (args.conclusion.files.check(&named_files))

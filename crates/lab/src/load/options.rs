@@ -58,7 +58,7 @@ pub struct Args {
     pub options: Options,
 
     #[command(flatten)]
-    pub(super) instruments: crate::probe::Flags,
+    pub(super) probes: crate::probe::Flags,
 
     #[command(flatten)]
     pub conclusion: Conclusion,
@@ -214,6 +214,10 @@ pub struct Options {
     /// Run the groups of visitors in this TOML file. Their paths go under the URL
     #[arg(long, value_name = "FILE", conflicts_with_all = ["workload", "method", "body", "body_file", "data_file", "expect_body", "requests_per_conn"], help_heading = "Workload")]
     pub scenario: Option<PathBuf>,
+
+    /// Take the text of --scenario from this file, in which a study has filled its parameters
+    #[arg(long, hide = true, requires = "scenario", value_parser = |path: &str| std::fs::read_to_string(path))]
+    pub scenario_text: Option<String>,
 
     /// The statuses of a good reply
     #[arg(

@@ -15,7 +15,7 @@ const REDRAW: Duration = Duration::from_millis(100);
 /// The goodput shown is that of this many redraws.
 const SMOOTHING: usize = 10;
 
-/// A lane's counts so far, warm-up included.
+/// A thread's counts so far, warm-up included.
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
     pub good: u64,
@@ -23,7 +23,7 @@ pub struct Counters {
     pub open: u64,
 }
 
-/// One tally for each lane, or none if nothing is shown.
+/// The counters of each thread, or none if nothing is shown.
 pub struct Progress(Vec<Mutex<Counters>>);
 
 impl Progress {

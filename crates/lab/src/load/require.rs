@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::results::{GroupResult, Histogram, Outcomes, RunResult, StepResult};
+use crate::results::{Completions, GroupResult, Part, RunResult, StepResult};
 use crate::units::{
     format_count, format_duration, format_percent, format_rate, parse_count, parse_duration,
     parse_percent, parse_rate,
@@ -45,16 +45,6 @@ enum Counter {
     Completed,
 }
 
-/// The figures of a whole run, a group or a step.
-struct Figures<'a> {
-    outcomes: &'a Outcomes,
-    /// With the timeouts.
-    latency: Histogram,
-    retries: u64,
-    started: u64,
-    completed: u64,
-}
-
 impl Requirement {
     /// Whether it says how many requests may fail.
     pub fn bounds_failures(&self) -> bool {
@@ -87,10 +77,7 @@ impl Requirement {
 
     /// The value, as a number and as text.
     fn measure(&self, result: &RunResult) -> Result<(f64, String)> {
-        let figures = match &self.scope {
-            Some(scope) => Figures::of_part(find(scope, &result.groups)?),
-            None => Figures::of_run(result),
-        };
+        let figures = figures(result, self.scope.as_deref())?;
         let (good, requests) = (figures.outcomes.good, figures.outcomes.total());
         let time = |value: Option<Duration>| match value.filter(|_| good > 0) {
             Some(value) => Ok((value.as_secs_f64(), format_duration(value))),
@@ -99,7 +86,7 @@ impl Requirement {
         let part_and_whole = |counter| match counter {
             Counter::Errors => (figures.outcomes.failed(), requests),
             Counter::Retries => (figures.retries, requests),
-            Counter::Completed => (figures.completed, figures.started),
+            Counter::Completed => (figures.completions.completed, figures.completions.started),
         };
         match self.metric {
             _ if requests == 0 => bail!("no good reply"),
@@ -130,37 +117,29 @@ impl Requirement {
     }
 }
 
-impl<'a> Figures<'a> {
-    fn of_run(result: &'a RunResult) -> Self {
-        Self {
-            outcomes: &result.outcomes,
+/// The figures of the whole run, or of the group or step in `scope`. Latency includes the timeouts.
+fn figures(result: &RunResult, scope: Option<&str>) -> Result<Part> {
+    let Some(scope) = scope else {
+        return Ok(Part {
+            outcomes: result.outcomes.clone(),
             latency: result.latency_with_timeouts(),
             retries: result.groups.iter().map(|group| group.retries).sum(),
-            started: result.sessions.started,
-            completed: result.sessions.completed,
-        }
-    }
-
-    fn of_part((group, step): (&'a GroupResult, Option<&'a StepResult>)) -> Self {
-        let (outcomes, latency, retries, completions) = match step {
-            Some(step) => (&step.outcomes, &step.latency, step.retries, &step.runs),
-            None => (
-                &group.outcomes,
-                &group.latency,
-                group.retries,
-                &group.visits,
-            ),
-        };
-        let mut latency = latency.clone();
-        latency.record_timeouts(group.timeout_s, outcomes);
-        Self {
-            outcomes,
-            latency,
-            retries,
-            started: completions.started,
-            completed: completions.completed,
-        }
-    }
+            completions: Completions {
+                started: result.sessions.started,
+                completed: result.sessions.completed,
+                ..Completions::default()
+            },
+            ..Part::default()
+        });
+    };
+    let (group, step) = find(scope, &result.groups)?;
+    let mut part = match step {
+        Some(step) => Part::of_step(result, group, step),
+        None => Part::of_group(result, group),
+    };
+    part.latency
+        .record_timeouts(group.timeout_s, &part.outcomes);
+    Ok(part)
 }
 
 /// The group or the step that a requirement names. A group's name goes before a step's.
@@ -173,13 +152,7 @@ fn find<'a>(
     }
     let steps =
         || (groups.iter()).flat_map(|group| group.steps.iter().map(move |step| (group, step)));
-    let full_name = |(group, step): (&GroupResult, &StepResult)| {
-        format!(
-            "{}/{}",
-            group.name,
-            step.name.strip_prefix('/').unwrap_or(&step.name)
-        )
-    };
+    let full_name = |(group, step): (&GroupResult, &StepResult)| group.full_name(step);
     let found: Vec<_> = steps()
         .filter(|&part| part.1.name == scope || full_name(part) == scope)
         .collect();

@@ -12,7 +12,7 @@ pub const KUBERNETES_COUNT: &str = "HIGHWATER_SHARDS";
 /// The shard, if this process is one of several.
 pub fn shard() -> Result<Option<Shard>> {
     let is_set = |name| env::var_os(name).is_some();
-    // It has SLURM_PROCID and SLURM_NTASKS too, though it runs once.
+    // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it runs once.
     let is_batch_script = is_set("SLURM_JOB_ID") && !is_set("SLURM_STEP_ID");
     // Innermost first: mpirun may run within a Slurm step, and either within a pod.
     let [index, count] = if is_set("OMPI_COMM_WORLD_SIZE") {

@@ -1,4 +1,4 @@
-//! The common start of a run's lanes, and the signal to stop.
+//! The common start of a run's threads, and the signal to stop.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::plan::Plan;
 use crate::interrupt::Interrupt;
 
-/// From when the last lane is ready: time for the others to notice, and to set up their records.
+/// The time from the last thread being ready to the start, in which the others set up.
 const START_DELAY: Duration = Duration::from_millis(3);
 
 pub struct StartBarrier<'a> {
@@ -23,11 +23,11 @@ pub struct StartBarrier<'a> {
 pub struct Start {
     pub at: Instant,
     pub wall: SystemTime,
-    /// How long after `--start-at` the lanes were ready.
+    /// How long after `--start-at` the threads were ready.
     pub late_by: Duration,
 }
 
-/// Calls the run off if its lane ends before the start, so that the others do not wait for it.
+/// Calls the run off if its thread ends before the start, so that the others do not wait for it.
 pub struct AbortGuard<'a>(&'a StartBarrier<'a>);
 
 impl<'a> StartBarrier<'a> {
@@ -45,7 +45,7 @@ impl<'a> StartBarrier<'a> {
         AbortGuard(self)
     }
 
-    /// Each lane says so once. The last one sets the start.
+    /// Each thread calls this once, and the last one sets the start time.
     pub fn ready(&self) {
         if self.not_ready.fetch_sub(1, Ordering::Relaxed) == 1 {
             self.start.get_or_init(|| Start::at(self.start_at));

@@ -37,7 +37,7 @@ pub struct Args {
     /// Tiny N and no repeats, to see that everything runs
     #[arg(long, conflicts_with = "quick")]
     smoke: bool,
-    /// The N to climb to, for the benchmarks that are named
+    /// The largest N, for the benchmarks that are named
     #[arg(long, value_name = "N", requires = "benchmarks", value_parser = units::parse_nonzero_count)]
     up_to: Option<u32>,
     /// What `http` asks for. Its server gets thousands of connections

@@ -1,4 +1,4 @@
-//! `highwater-lab floor`: the yardstick for a server's CPU per request.
+//! `highwater-lab floor`: the least CPU per request that a server can spend.
 
 use std::net::SocketAddr;
 use std::os::fd::AsFd;

@@ -14,7 +14,7 @@ use crate::results::{RunResult, Usage};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Link and probe")]
-#[group(id = "instruments")]
+#[group(id = "probes")]
 pub struct Flags {
     /// Run behind an emulated network: modem, dsl, 3g, 4g, satellite, settings such as
     /// 'rtt=80ms loss=1%', or a mix such as '70% 4g, 30% modem'

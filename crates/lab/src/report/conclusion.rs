@@ -3,9 +3,10 @@
 use super::compare::matching;
 use super::compare::row::{Obstacle, Row, Verdict};
 use super::dataset::{Case, Cell, Contender, Dataset};
-use super::finding;
 use super::metric::Metric;
+use super::{finding, paired};
 use crate::analysis::curve::{self, Kept};
+use crate::analysis::decision::Difference;
 use crate::results::study::Role;
 use crate::results::{Outcomes, RunResult};
 use crate::stats::CONFIDENCE;
@@ -24,8 +25,8 @@ pub fn of_case(case: &Case) -> String {
     let Some(first) = case.contenders.first() else {
         return String::new();
     };
-    match best_rival(case) {
-        Some((rival, row)) => against(first, rival, &row),
+    match against_best_rival(case) {
+        Some((_, sentence)) => sentence,
         None if case.contenders.len() == 1 => alone(first),
         None => format!(
             "“{}” shares no load with the others. {}",
@@ -36,8 +37,11 @@ pub fn of_case(case: &Case) -> String {
 }
 
 fn of_cases(cases: &[Case]) -> String {
-    let verdicts = cases.iter().filter_map(best_rival);
-    let verdicts = Vec::from_iter(verdicts.map(|(_, row)| row.verdict(CONFIDENCE)));
+    let verdicts = Vec::from_iter(
+        cases
+            .iter()
+            .filter_map(|case| Some(against_best_rival(case)?.0)),
+    );
     let mut firsts = Vec::from_iter(
         cases
             .iter()
@@ -46,15 +50,13 @@ fn of_cases(cases: &[Case]) -> String {
     firsts.dedup();
     if let ([first], [_, ..]) = (&firsts[..], &verdicts[..]) {
         let count = |verdict| verdicts.iter().filter(|it| **it == verdict).count();
-        // A verdict is on the rival.
-        let [wins, losses, ties] =
-            [Verdict::Worse, Verdict::Better, Verdict::WithinNoise].map(count);
+        let [wins, losses, ties] = [Difference::More, Difference::Less, Difference::Tie].map(count);
         let undecided = match verdicts.len() - wins - losses - ties {
             0 => String::new(),
             count => format!(" Undecided: {count}."),
         };
         return format!(
-            "Against the best other contender, “{first}” is better in {wins} of {} cases, worse in {losses}, and within the noise in {ties}.{undecided}",
+            "Against the best other contender, “{first}” is better in {wins} of {} cases, worse in {losses}, and level in {ties}.{undecided}",
             verdicts.len()
         );
     }
@@ -67,34 +69,59 @@ fn of_cases(cases: &[Case]) -> String {
     format!("In {} cases, {}.", cases.len(), failures(&all))
 }
 
-/// The first contender against the best of its peers, or failing those, of its variants or its
-/// twin. Sweeps are ranked by their peaks, and anything else at its highest load.
+/// How the first contender does against the best other, and that as a sentence. A study takes the
+/// best of its peers, or failing those of its variants or its twin, at its highest rate.
+fn against_best_rival(case: &Case) -> Option<(Difference, String)> {
+    let Some(study) = &case.study else {
+        let (rival, row) = best_rival(case)?;
+        // A row's verdict is on the rival.
+        let difference = match row.verdict(CONFIDENCE) {
+            Verdict::Worse => Difference::More,
+            Verdict::Better => Difference::Less,
+            Verdict::WithinNoise => Difference::Tie,
+            Verdict::Unconfirmed | Verdict::Unknown(_) => Difference::Undecided,
+        };
+        return Some((difference, against(&case.contenders[0], rival, &row)));
+    };
+    let highest = study
+        .comparisons
+        .chunk_by(|a, b| a.rate == b.rate)
+        .next_back()?;
+    let roles = [
+        Role::Peer,
+        Role::Subject,
+        Role::Variant,
+        Role::Twin,
+        Role::Floor,
+    ];
+    let best = roles
+        .into_iter()
+        .find_map(|role| paired::best(highest, role))?;
+    let load = best
+        .rate
+        .map_or("In a closed loop".into(), |rate| format!("At {rate}"));
+    let sentence = format!("{load}, {}.", paired::sentence(best, true));
+    Some((best.difference(CONFIDENCE), sentence))
+}
+
+/// Among results that were measured apart, sweeps are ranked by their peaks, and loads by the
+/// case's headline figure.
 fn best_rival(case: &Case) -> Option<(&Contender, Row)> {
     let (first, others) = case.contenders.split_first()?;
     let ours = first.cells.last()?;
-    let row = |other: &Contender| match case.study {
-        None if case.has_curves() => matching::peak([first, other]),
-        _ => {
+    let row = |other: &Contender| match case.has_curves() {
+        true => matching::peak([first, other]),
+        false => {
             let theirs = other
                 .cells
                 .iter()
-                .find(|cell| case.is_same_load(ours, cell))?;
-            let metric = case.headline();
-            let name = match case.has_curves() {
-                true => format!("{} at {}", metric.name, ours.label),
-                false => metric.name.into(),
-            };
-            Row::of_cells(name, metric, [ours, theirs], case.pairing())
+                .find(|cell| matching::is_same_load(ours, cell))?;
+            Row::of_cells(case.headline().name.into(), case.headline(), [ours, theirs])
         }
     };
     let merit = |row: &Row| row.ratio() * if row.metric.more_is_better { 1.0 } else { -1.0 };
-    [Role::Peer, Role::Subject, Role::Variant, Role::Twin]
-        .into_iter()
-        .find_map(|role| {
-            let rivals = others.iter().filter(|other| other.role == role);
-            let rows = rivals.filter_map(|other| Some((other, row(other)?)));
-            rows.max_by(|a, b| merit(&a.1).total_cmp(&merit(&b.1)))
-        })
+    let rows = others.iter().filter_map(|other| Some((other, row(other)?)));
+    rows.max_by(|a, b| merit(&a.1).total_cmp(&merit(&b.1)))
 }
 
 fn against(first: &Contender, rival: &Contender, row: &Row) -> String {

@@ -4,13 +4,11 @@
 use std::collections::HashSet;
 
 use super::chart::SeriesStyle;
-use super::compare::matching;
-use super::compare::row::Pairing;
 use super::finding::Judged;
 use super::metric::Metric;
 use crate::analysis::curve::Step;
+use crate::analysis::summary::Comparison;
 use crate::load::Requirement;
-use crate::results::study::Role;
 use crate::results::{Breakdown, Outcomes, RunResult};
 use crate::stats::MedianRange;
 use crate::sweep::Threshold;
@@ -43,11 +41,12 @@ pub struct Case {
 pub struct Baselines {
     /// The best goodput of its subject.
     pub peak: Option<f64>,
+    /// Its subject against each other contender, by rising rate.
+    pub comparisons: Vec<Comparison>,
 }
 
 pub struct Contender {
     pub name: String,
-    pub role: Role,
     pub style: SeriesStyle,
     /// The conditions of `sweep --require`.
     pub requirements: Vec<Requirement>,
@@ -66,7 +65,6 @@ pub struct Cell {
 }
 
 pub struct Run {
-    pub repeat: u32,
     pub goodput: f64,
     /// Whether the generator could not offer the load.
     pub generator_saturated: bool,
@@ -169,21 +167,6 @@ impl Case {
         }
     }
 
-    pub fn pairing(&self) -> Pairing {
-        match self.study {
-            Some(_) => Pairing::ByRepeat,
-            None => Pairing::Independent,
-        }
-    }
-
-    /// Within a study, cells of one rate had the same load.
-    pub fn is_same_load(&self, a: &Cell, b: &Cell) -> bool {
-        match self.study {
-            Some(_) => a.rate == b.rate,
-            None => matching::is_same_load(a, b),
-        }
-    }
-
     /// Whether some contender was measured at several rates.
     pub fn has_curves(&self) -> bool {
         self.contenders
@@ -196,7 +179,6 @@ impl Contender {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.into(),
-            role: Role::Peer,
             style: SeriesStyle(0),
             requirements: Vec::new(),
             cells: Vec::new(),
@@ -297,7 +279,6 @@ impl Run {
         let server = load.server.as_ref();
         let breakdown = server.and_then(|usage| Breakdown::of(usage, &load));
         Self {
-            repeat: 0,
             goodput: load.goodput(),
             generator_saturated: Step::of(0.0, &load).generator_saturated,
             cpu_per_request_s: breakdown.as_ref().map(Breakdown::total_s),

@@ -232,13 +232,12 @@ fn soak_conclusion(record: &study::StudyResult) -> Option<String> {
 }
 
 fn study_case(record: &study::StudyResult, table: &summary::Table) -> Case {
-    let mut entrants: Vec<_> = record.contenders.iter().collect();
-    entrants.sort_by_key(|entrant| entrant.role != Role::Subject);
-    let contenders = entrants.into_iter().map(|entrant| {
-        let mut contender = Contender::new(&entrant.name);
-        contender.role = entrant.role;
+    let mut ranked: Vec<_> = record.contenders.iter().collect();
+    ranked.sort_by_key(|saved| saved.role != Role::Subject);
+    let contenders = ranked.into_iter().map(|saved| {
+        let mut contender = Contender::new(&saved.name);
         let runs = record.runs.iter();
-        for run in runs.filter(|run| run.case == *table.case && run.contender == entrant.name) {
+        for run in runs.filter(|run| run.case == *table.case && run.contender == saved.name) {
             let label = run.rate.map(|rate| rate.to_string());
             contender.add(run.rate.map(|rate| rate.per_second), label, study_run(run));
         }
@@ -249,7 +248,12 @@ fn study_case(record: &study::StudyResult, table: &summary::Table) -> Case {
         contenders: contenders
             .filter(|contender| !contender.cells.is_empty())
             .collect(),
-        study: Some(Baselines { peak: table.peak() }),
+        study: Some(Baselines {
+            peak: table.peak(),
+            comparisons: (table.steps.iter())
+                .flat_map(|step| table.comparisons(step))
+                .collect(),
+        }),
     }
 }
 
@@ -257,7 +261,6 @@ fn study_run(run: &study::Run) -> Run {
     let load = run.measured.load.clone();
     let memory_bytes = run.usage().peak_memory_bytes;
     Run {
-        repeat: run.repeat,
         goodput: run.goodput(),
         generator_saturated: load
             .as_ref()

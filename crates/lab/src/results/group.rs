@@ -44,6 +44,15 @@ pub struct Completions {
 }
 
 impl GroupResult {
+    /// `GROUP/STEP`.
+    pub fn full_name(&self, step: &StepResult) -> String {
+        format!(
+            "{}/{}",
+            self.name,
+            step.name.strip_prefix('/').unwrap_or(&step.name)
+        )
+    }
+
     pub(super) fn merge(&mut self, other: &Self) {
         self.outcomes.merge(&other.outcomes);
         self.latency.merge(&other.latency);

@@ -14,6 +14,7 @@ mod step;
 mod visit;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -64,6 +65,28 @@ impl Scenario {
             digest: format!("{:016x}", hash(text.bytes().map(u64::from))),
             files: document.into_named_files(),
         })
+    }
+
+    /// The requests a second of the open loops, without their spikes, redirects and retries.
+    pub fn request_rate(&self) -> f64 {
+        let open = self.groups.iter().filter(|group| !group.is_closed_loop);
+        open.map(|group| group.shape.rate * group.requests_per_visit())
+            .sum()
+    }
+
+    /// About how many connections are open if every request takes its whole timeout, when the open
+    /// loops' rates are multiplied by `factor`.
+    pub fn max_connections(&self, factor: f64, timeout: Duration) -> f64 {
+        let of_group = |group: &Group| match group.connections {
+            Some(Connections::Pool(Some(size))) => size.into(),
+            _ if group.is_closed_loop => group.shape.peak(),
+            _ => {
+                let waits = group.timeout.unwrap_or(timeout).as_secs_f64();
+                let thinks: f64 = group.stages.iter().map(|stage| stage.mean_think_s).sum();
+                factor * group.shape.peak() * (group.requests_per_visit() * waits + thinks)
+            }
+        };
+        self.groups.iter().map(of_group).sum()
     }
 }
 

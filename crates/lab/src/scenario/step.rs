@@ -51,6 +51,7 @@ pub struct Stage {
     /// How many times a visitor makes the choice.
     pub repeat: u32,
     pub(super) mean_requests: f64,
+    pub(super) mean_think_s: f64,
 }
 
 impl Step {
@@ -158,14 +159,23 @@ impl Parser<'_> {
             (steps.iter()).all(|step| step.captures.iter().any(|it| it.variable == *variable))
         };
         (self.captured).extend((0..self.variables.len()).filter(in_every_choice));
-        let requests = steps.iter().zip(&weights);
-        let requests = requests
-            .map(|(step, weight)| weight * f64::from(step.repeat) * f64::from(step.parallel));
         let repeat = repeat.unwrap_or(1);
+        let mean = |each_run: fn(&Step) -> f64| {
+            let weighted = steps.iter().zip(&weights);
+            let weighted =
+                weighted.map(|(step, weight)| weight * f64::from(step.repeat) * each_run(step));
+            f64::from(repeat) * weighted.sum::<f64>() / weights.iter().sum::<f64>()
+        };
         Ok(Stage {
             first_step,
             repeat,
-            mean_requests: f64::from(repeat) * requests.sum::<f64>() / weights.iter().sum::<f64>(),
+            mean_requests: mean(|step| step.parallel.into()),
+            mean_think_s: mean(|step| {
+                step.think
+                    .start()
+                    .as_secs_f64()
+                    .midpoint(step.think.end().as_secs_f64())
+            }),
             choice: (weights.len() > 1).then(|| Choice::new(weights)),
         })
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::soak;
 use super::testbed::dilation::Dilator;
-use super::testbed::job::{AT_BARRIER, Answer, Client, Cores, Crashed, Job, Order, Stage};
+use super::testbed::job::{AT_BARRIER, Client, Cores, Crashed, Job, JobRequest, JobResult, Stage};
 use super::testbed::server::Server;
 use super::testbed::{children, client, isolation};
 use crate::link::ServerEnd;
@@ -27,25 +27,25 @@ impl Stage {
                 Err(error) => Err(error),
             },
             Self::Application => return soak::backend::run(),
-            Self::Isolated | Self::Shared => self.carry_out_order(),
+            Self::Isolated | Self::Shared => self.run_job(),
         };
-        let answer: Answer =
+        let answer: JobResult =
             measured.map_err(|error| (format!("{error:#}"), error.is::<Crashed>()));
         // If this fails the study is gone, and nobody is left to tell.
         let sent = serde_json::to_writer(io::stdout().lock(), &answer);
         Ok(ExitCode::from(u8::from(sent.is_err())))
     }
 
-    fn carry_out_order(self) -> Result<Measured> {
+    fn run_job(self) -> Result<Measured> {
         let mut line = String::new();
         io::stdin().read_line(&mut line)?;
-        let order: Order = serde_json::from_str(&line).context("cannot read the point")?;
+        let request: JobRequest = serde_json::from_str(&line).context("cannot read the job")?;
         let mut server_end = None;
         if self == Self::Isolated {
             // `isolation::settle` drops the capability to change this network, so do this first.
-            let link = order.job.as_ref().and_then(|job| job.link.as_ref());
+            let link = request.job.as_ref().and_then(|job| job.link.as_ref());
             server_end = link.map(|(spec, _)| ServerEnd::create(spec)).transpose()?;
-            isolation::settle(&order.job.as_ref().map(Job::sysctls).unwrap_or_default())?;
+            isolation::settle(&request.job.as_ref().map(Job::sysctls).unwrap_or_default())?;
         }
         children::adopt_orphans()?;
         let (release, released) = channel();
@@ -57,13 +57,13 @@ impl Stage {
                 let _ = release.send(());
             }
             children::end_all_then(|| {
-                let _ = fs::remove_dir_all(order.scratch);
+                let _ = fs::remove_dir_all(request.scratch);
                 process::exit(1)
             })
         });
-        let measured = order
+        let measured = request
             .job
-            .map(|job| measure(&job, &order.cores, server_end, barrier));
+            .map(|job| measure(&job, &request.cores, server_end, barrier));
         children::end_all_then(|| measured.unwrap_or(Ok(Measured::default())))
     }
 }

@@ -233,6 +233,6 @@ fn a_seed_gives_the_same_files_and_requests_on_every_machine() {
     ];
     assert_eq!(
         digests.map(digest),
-        [3765077021, 4059281849, 1560913623, 4176149716]
+        [3765077021, 1145682579, 1560913623, 4176149716]
     );
 }

@@ -38,11 +38,11 @@ fn open(bytes: impl AsRef<[u8]>) -> anyhow::Result<Arc<Recording>> {
 
 /// Each request as `MILLISECONDS METHOD TARGET`, in the order of sending.
 fn read(bytes: impl AsRef<[u8]>) -> (Vec<String>, Reading) {
-    let tally = SharedReading::default();
-    let calls = InTimeOrder::new(&open(bytes).unwrap(), &tally);
+    let shared = SharedReading::default();
+    let calls = InTimeOrder::new(&open(bytes).unwrap(), &shared);
     let lines =
         calls.map(|(at, call)| format!("{} {} {}", at.as_millis(), call.method, call.target));
-    (lines.collect(), tally.take())
+    (lines.collect(), shared.take())
 }
 
 fn line(second: u32, request: &str, reply: &str) -> String {
@@ -140,12 +140,12 @@ fn a_long_log_is_read_only_a_little_ahead() {
     let request = format!("GET /{} HTTP/1.1", "x".repeat(30_000));
     let seconds = (1..=1500).chain([0]);
     let log: String = seconds.map(|at| line(at, &request, "200 1")).collect();
-    let tally = SharedReading::default();
-    let mut calls = InTimeOrder::new(&open(log).unwrap(), &tally);
+    let shared = SharedReading::default();
+    let mut calls = InTimeOrder::new(&open(log).unwrap(), &shared);
     calls.next();
-    assert!(tally.borrow().read < 1200);
+    assert!(shared.borrow().read < 1200);
     assert_eq!(calls.count(), 1500);
-    assert_eq!(tally.borrow().too_late, 1);
+    assert_eq!(shared.borrow().too_late, 1);
 }
 
 proptest! {
@@ -159,13 +159,13 @@ proptest! {
             bytes[at.index(text.len())] = byte;
         }
         if let Ok(recording) = open(bytes) {
-            let tally = SharedReading::default();
-            let calls: Vec<_> = InTimeOrder::new(&recording, &tally).collect();
+            let shared = SharedReading::default();
+            let calls: Vec<_> = InTimeOrder::new(&recording, &shared).collect();
             for (_, call) in &calls {
                 prop_assert!(call.target.starts_with('/'));
                 prop_assert!(call.target.bytes().all(|byte| byte.is_ascii_graphic()));
             }
-            let reading = tally.take();
+            let reading = shared.take();
             prop_assert_eq!(reading.read, calls.len() as u64 + reading.skipped.values().sum::<u64>());
         }
     }
@@ -233,7 +233,7 @@ fn a_form_that_a_har_file_gives_as_params_is_encoded() {
     load(&flags(&server.url(), &har, "--speed 100 --all-methods"));
     let all = server.requests().concat();
     assert!(
-        all.contains("Content-Length: 14\r\n\r\nq=a%26b&empty="),
+        all.contains("Content-Length: 14\r\n") && all.contains("urlencoded\r\n\r\nq=a%26b&empty="),
         "{all}"
     );
 }

@@ -209,7 +209,7 @@ fn different_conditions_are_pointed_out() {
         &[
             "loads differ: 100/s in A, 200/s in B",
             "timeouts differ",
-            "flags differ: --arrivals=even in A, --arrivals=poisson in B",
+            "flags differ: none in A, --arrivals=poisson in B",
             "Goodput 100 200 unknown (the loads differ)",
         ],
     );

@@ -125,9 +125,9 @@ fn a_study_gets_ratios_for_one_load_and_curves_for_several() {
         &words(&lab.read("out.html")),
         &[
             "peer listen_queue=8 30.0 µs",
-            "3.00× worse",
+            "peer listen_queue=8 3.00× (3.00 to 3.00), more",
             "“ours” is better in 2 of 2 cases",
-            "CPU per reply is 19.9 µs for “peer listen_queue=4” and 9.97 µs for “ours”, a ratio of 2.00×: “ours” is better.",
+            "At 1x, ours has 2.00× (2.00 to 2.00) the replies per CPU-second of the best peer, peer listen_queue=4, n=5: more.",
             "at 1x at 2x at 4x at 10x ours 100% 100% 100% 100%",
         ],
     );

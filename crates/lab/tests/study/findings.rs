@@ -46,7 +46,7 @@ fn quick_repeats_what_rules_read_and_the_verdicts_come_from_the_runs() {
     let table = study.read("study-results/findings.md");
     for words in [
         r"| more | A \<larger\> body \| is \*larger\*. | Ratio: 3.88×",
-        "n=3; needs over 3×: holds<br>Heat: not measurable: there is no thermometer | **holds** |",
+        "n=3, with floor rate=100 size=4000; needs over 3×: holds<br>Heat: not measurable: there is no thermometer | **holds** |",
         "Gap: 3.00 kB",
         "| **no** |",
     ] {

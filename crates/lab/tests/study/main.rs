@@ -9,5 +9,6 @@ mod harness;
 mod matrix;
 mod measuring;
 mod mistakes;
+mod scenarios;
 mod soak;
 mod together;

@@ -11,7 +11,7 @@ use crate::results::study::formula::{Formula, Operator, Reading};
 use crate::units::Unit;
 
 /// The parts of a run, with one of which every path begins.
-const ROOTS: [&str; 5] = ["run.", "load.", "server.", "counters.", "micro."];
+const ROOTS: [&str; 6] = ["run.", "load.", "group.", "server.", "counters.", "micro."];
 
 /// The lab's figures, and then the study's.
 pub struct Figures(Vec<(String, Figure, Formula)>);
@@ -46,12 +46,13 @@ impl Figures {
     /// Refuses a path to a field that no run has. Saved results skip this, since a newer lab may
     /// have written them.
     pub fn check_paths(&self) -> Result<()> {
-        let specimen = super::sample::specimen();
+        let example_run = super::sample::example_run();
         for (name, _, formula) in &self.0 {
             for Reading { name: path, .. } in formula.readings() {
                 // Only the server knows what it will count.
                 if path.contains('.') && !path.starts_with("counters.") {
-                    check_path(path, &specimen).with_context(|| format!("in the figure {name}"))?;
+                    check_path(path, &example_run)
+                        .with_context(|| format!("in the figure {name}"))?;
                 }
             }
         }
@@ -96,13 +97,14 @@ impl Figures {
     }
 }
 
-fn check_path(path: &str, specimen: &Value) -> Result<()> {
-    let mut value = specimen;
-    for part in path.split('.') {
-        let is_number = part.parse::<usize>().is_ok();
+fn check_path(path: &str, example_run: &Value) -> Result<()> {
+    let mut value = example_run;
+    for (depth, part) in path.split('.').enumerate() {
+        // The example has the one key 0 for any index, status or group.
+        let is_any = part.parse::<usize>().is_ok() || (depth == 1 && path.starts_with("group."));
         let found = match value {
-            Value::Array(items) if is_number => items.first(),
-            Value::Object(fields) => fields.get(if is_number { "0" } else { part }),
+            Value::Array(items) if is_any => items.first(),
+            Value::Object(fields) => fields.get(if is_any { "0" } else { part }),
             _ => None,
         };
         value = found.with_context(|| {
@@ -134,7 +136,7 @@ fn check_reading(reading: &Reading, built_in: Vec<&String>) -> Result<()> {
     }
     ensure!(
         ROOTS.iter().any(|root| name.starts_with(root)),
-        "the path {name} must begin with load., server. or counters."
+        "the path {name} must begin with load., group., server. or counters."
     );
     Ok(())
 }

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{CellKey, Figures};
 use crate::analysis::summary;
-use crate::results::Skip;
 use crate::results::micro::{Quantity, Series};
 use crate::results::study::{RateSpec, Run, StudyResult};
+use crate::results::{GroupResult, Part, Skip, StepResult};
 use crate::stats::MedianRange;
 
 pub struct Sample {
@@ -92,7 +92,7 @@ impl Repeat {
 
 /// A run with every optional field set, to check figures' paths against. Arrays and maps have the
 /// one key 0.
-pub fn specimen() -> Value {
+pub fn example_run() -> Value {
     let mut run = Run::default();
     run.measured.server.samples = Some(Default::default());
     let load = run.measured.load.insert(Default::default());
@@ -102,17 +102,32 @@ pub fn specimen() -> Value {
     load.intervals.rows.push(Default::default());
     load.urls.push(Default::default());
     load.urls[0].outcomes = load.outcomes.clone();
+    let steps = vec![StepResult::default()];
+    load.groups.push(GroupResult {
+        steps,
+        ..Default::default()
+    });
     load.link = Some(Default::default());
     let recording = load.recording.insert(Default::default());
     recording.skipped = Skip::ALL.map(|reason| (reason, 0)).into();
-    let mut specimen = fields(&run);
-    specimen["micro"] = json!({ "seconds": 0, "growth": 0 });
-    specimen
+    let mut example_run = fields(&run);
+    example_run["micro"] = json!({ "seconds": 0, "growth": 0 });
+    example_run["group"] = json!({ "0": part_fields(&Part::default()) });
+    example_run
 }
 
 fn fields(run: &Run) -> Value {
     let load = run.measured.load.as_ref();
+    // A path has only letters, digits and `_` between its dots.
+    let named = |part: Part| {
+        (
+            part.name.replace(|c: char| !c.is_alphanumeric(), "_"),
+            part_fields(&part),
+        )
+    };
+    let parts = load.into_iter().flat_map(Part::all_of).map(named);
     json!({
+        "group": Value::Object(parts.collect()),
         "run": {
             "goodput": run.goodput(),
             "errors": load.map(|load| load.error_share()),
@@ -121,6 +136,18 @@ fn fields(run: &Run) -> Value {
         "load": load,
         "server": run.usage(),
         "counters": run.measured.counters,
+    })
+}
+
+fn part_fields(part: &Part) -> Value {
+    json!({
+        "goodput": part.goodput(),
+        "errors": part.error_share(),
+        "p50": part.latency_s(50.0),
+        "p99": part.latency_s(99.0),
+        "retries": part.retries as f64 / part.duration_s,
+        "completed": part.completed_share(),
+        "completions": part.completions.completed as f64 / part.duration_s,
     })
 }
 

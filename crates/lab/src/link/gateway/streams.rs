@@ -40,7 +40,7 @@ struct Relay {
     listeners: HashMap<RawFd, Socket>,
     pairs: HashMap<RawFd, Pair>,
     chunk: Vec<u8>,
-    /// The kinds of failure that the user has been reported of.
+    /// The kinds of failure that have been reported to the user.
     reported: HashSet<ErrorKind>,
 }
 

@@ -1,4 +1,4 @@
-//! What a lane is to send and when: the plan's pace and its workload, put together.
+//! What a thread is to send and when: the plan's schedule with its workload.
 
 use std::cell::Cell;
 use std::iter::Peekable;
@@ -23,7 +23,7 @@ pub struct Scheduled {
     pub position: Option<SessionPosition>,
 }
 
-/// A lane's part of the load. Making it can take a while, so that is done before the start.
+/// A thread's part of the load. Making it can take a while, so that is done before the start.
 #[derive(Default)]
 pub struct Arrivals {
     /// In an open loop.

@@ -132,7 +132,7 @@ impl Pipeline<'_, '_> {
         })
     }
 
-    /// Whether the server has said more than it was asked, or answered what it has not read.
+    /// Whether the server sent extra bytes, or replied before it had the whole request.
     fn is_out_of_step(&self) -> bool {
         let stream = self.connection.stream();
         self.in_flight.is_empty() && (!stream.input().is_empty() || stream.is_backed_up())

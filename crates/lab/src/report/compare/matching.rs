@@ -1,14 +1,13 @@
 //! Finds the figures that two results have in common.
 
 use super::Group;
-use super::row::{Obstacle, Pairing, Row, Sample};
+use super::row::{Obstacle, Row, Sample};
 use crate::analysis::curve::{self, Step};
 use crate::load::flags::{self, Flag};
 use crate::report::dataset::{Case, Cell, Contender, Dataset};
 use crate::report::metric::Metric;
-use crate::report::part::Part;
 use crate::report::section;
-use crate::results::RunResult;
+use crate::results::{Part, RunResult};
 use crate::units::Unit;
 
 /// Two open loops offer the same load if their rates differ by no more than this share.
@@ -50,7 +49,7 @@ pub fn groups(a: &Dataset, b: &Dataset, notes: &mut Vec<String>) -> Vec<Group> {
 /// The figures of two contenders that were measured apart.
 pub fn rows(a: &Contender, b: &Contender) -> Vec<Row> {
     use Metric as M;
-    let row = |name, metric, cells| Row::of_cells(name, metric, cells, Pairing::Independent);
+    let row = Row::of_cells;
     if let ([a], [b]) = (&a.cells[..], &b.cells[..]) {
         let metrics = [
             M::GOODPUT,
@@ -100,28 +99,20 @@ fn part_rows(cells: [&Cell; 2]) -> Vec<Row> {
         let loads = cell.loads().filter(|load| !load.groups.is_empty());
         Vec::from_iter(loads.map(|load| (load, Part::all_of(load))))
     });
-    type Figure = fn(&RunResult, &Part) -> Option<f64>;
+    type Figure = fn(&Part) -> Option<f64>;
     let figures: [(Metric, Figure); 2] = [
-        (Metric::GOODPUT, |load, part| {
-            Some(load.per_second(part.outcomes.good))
-        }),
-        (Metric::P99, |_, part| part.latency_s(99.0)),
+        (Metric::GOODPUT, |part| Some(part.goodput())),
+        (Metric::P99, |part| part.latency_s(99.0)),
     ];
     let row = |name: &str, (metric, figure): (Metric, Figure)| {
         let sample = |(load, parts): &(&RunResult, Vec<Part>)| {
             Some(Sample {
-                repeat: 0,
-                value: figure(load, parts.iter().find(|part| part.name == name)?)?,
+                value: figure(parts.iter().find(|part| part.name == name)?)?,
                 generator_limited: load.generator_limited(),
             })
         };
         let samples = (runs.each_ref()).map(|runs| runs.iter().filter_map(sample).collect());
-        Row::new(
-            format!("{} of {name}", metric.name),
-            metric,
-            samples,
-            Pairing::Independent,
-        )
+        Row::new(format!("{} of {name}", metric.name), metric, samples)
     };
     let parts = runs[0].iter().take(1).flat_map(|(_, parts)| parts);
     parts
@@ -137,7 +128,7 @@ pub fn peak(sides: [&Contender; 2]) -> Option<Row> {
         key: "peak",
         ..Metric::GOODPUT
     };
-    let mut row = Row::new(name, metric, samples, Pairing::Independent)?;
+    let mut row = Row::new(name, metric, samples)?;
     row.obstacle = unsaturated(sides).or(row.obstacle);
     let [a, b] = sides.map(|side| side.rated().map(|(rate, _)| rate));
     if !a.eq(b) {
@@ -154,7 +145,6 @@ fn kept(sides: [&Contender; 2], times: f64) -> Option<Row> {
         let shares = cell.runs.iter().zip(peaks(side)).map(|(run, peak)| Sample {
             value: run.goodput / peak.value.max(f64::MIN_POSITIVE),
             generator_limited: peak.generator_limited || run.generator_limited(&Metric::GOODPUT),
-            ..peak
         });
         Some(shares.collect())
     };
@@ -164,12 +154,7 @@ fn kept(sides: [&Contender; 2], times: f64) -> Option<Row> {
         ..Metric::GOODPUT
     };
     let samples = [shares(sides[0])?, shares(sides[1])?];
-    let mut row = Row::new(
-        format!("Kept at {times}x"),
-        metric,
-        samples,
-        Pairing::Independent,
-    )?;
+    let mut row = Row::new(format!("Kept at {times}x"), metric, samples)?;
     // A peak that is too low makes the share too high.
     row.understated_by = peak(sides)?.understated_by;
     row.understated_by.reverse();

@@ -1,7 +1,7 @@
 //! The series that two results of `micro` have in common.
 
 use super::Group;
-use super::row::{Obstacle, Pairing, Row, Sample};
+use super::row::{Obstacle, Row, Sample};
 use crate::report::metric::Metric;
 use crate::results::micro::{MicroResult, Series, Trend};
 use crate::units::format_count;
@@ -24,14 +24,13 @@ pub fn group(a: &MicroResult, b: &MicroResult, notes: &mut Vec<String>) -> Group
 }
 
 fn row(sides @ [a, b]: [&Series; 2]) -> Option<Row> {
-    let sample = |(&value, repeat)| Sample {
-        repeat,
+    let sample = |&value| Sample {
         value,
         generator_limited: false,
     };
-    let samples = sides.map(|series| series.repeats.iter().zip(0..).map(sample).collect());
+    let samples = sides.map(|series| series.repeats.iter().map(sample).collect());
     let metric = Metric::cost("", "", a.unit.into(), |_| None);
-    let mut row = Row::new(a.name.clone(), metric, samples, Pairing::Independent)?;
+    let mut row = Row::new(a.name.clone(), metric, samples)?;
     // Over different N, two costs can be compared only if N makes no difference.
     if a.largest_n() != b.largest_n() && sides.iter().any(|it| it.verdict != Trend::Flat) {
         row.obstacle = Some(Obstacle::Incomparable("N differs".into()));

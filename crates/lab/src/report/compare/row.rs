@@ -18,9 +18,8 @@ const RESOLUTION: f64 = 0.01;
 pub struct Row {
     pub name: String,
     pub metric: Metric,
-    /// The values of A and of B. Where they are paired, equal indexes make a pair.
+    /// The values of A and of B.
     samples: [Vec<f64>; 2],
-    pairing: Pairing,
     /// Why the figures get no verdict.
     pub obstacle: Option<Obstacle>,
     /// The factor by which each side's true value may exceed what was measured.
@@ -30,16 +29,8 @@ pub struct Row {
 
 /// One run's value of a figure.
 pub struct Sample {
-    pub repeat: u32,
     pub value: f64,
     pub generator_limited: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pairing {
-    /// Runs with the same repeat number were made side by side, so the machine's drift cancels.
-    ByRepeat,
-    Independent,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +56,6 @@ impl Sample {
     /// `None` if the run lacks the figure.
     pub fn of(run: &Run, metric: &Metric) -> Option<Self> {
         Some(Self {
-            repeat: run.repeat,
             value: (metric.of)(run)?,
             generator_limited: run.generator_limited(metric),
         })
@@ -74,39 +64,20 @@ impl Sample {
 
 impl Row {
     /// `None` unless both sides have the figure.
-    pub fn of_cells(
-        name: String,
-        metric: Metric,
-        cells: [&Cell; 2],
-        pairing: Pairing,
-    ) -> Option<Self> {
+    pub fn of_cells(name: String, metric: Metric, cells: [&Cell; 2]) -> Option<Self> {
         let samples = |cell: &Cell| {
             cell.runs
                 .iter()
                 .filter_map(|run| Sample::of(run, &metric))
                 .collect()
         };
-        Self::new(name, metric, cells.map(samples), pairing)
+        Self::new(name, metric, cells.map(samples))
     }
 
     /// `None` unless both sides have a sample.
-    pub fn new(
-        name: String,
-        metric: Metric,
-        all: [Vec<Sample>; 2],
-        pairing: Pairing,
-    ) -> Option<Self> {
-        let select = |keep: fn(&&Sample) -> bool| match pairing {
-            Pairing::Independent => {
-                (all.each_ref()).map(|side| side.iter().filter(keep).map(|it| it.value).collect())
-            }
-            Pairing::ByRepeat => {
-                let pairs = all[0].iter().filter(keep).filter_map(|a| {
-                    let b = all[1].iter().filter(keep).find(|b| b.repeat == a.repeat)?;
-                    Some((a.value, b.value))
-                });
-                <[Vec<f64>; 2]>::from(pairs.unzip::<_, _, Vec<_>, Vec<_>>())
-            }
+    pub fn new(name: String, metric: Metric, all: [Vec<Sample>; 2]) -> Option<Self> {
+        let select = |keep: fn(&&Sample) -> bool| {
+            (all.each_ref()).map(|side| side.iter().filter(keep).map(|it| it.value).collect())
         };
         let fewest = |sides: &[Vec<f64>; 2]| sides[0].len().min(sides[1].len());
         let (every, usable) = (select(|_| true), select(|it| !it.generator_limited));
@@ -120,7 +91,6 @@ impl Row {
             name,
             metric,
             samples,
-            pairing,
             obstacle,
             understated_by: [1.0; 2],
             remark: String::new(),
@@ -147,11 +117,10 @@ impl Row {
 
     pub fn interval(&self, confidence: f64) -> Option<Estimate> {
         let [a, b] = self.samples.each_ref();
-        let pairs = Vec::from_iter(b.iter().copied().zip(a.iter().copied()));
-        let estimate = match self.pairing {
-            _ if self.obstacle.is_some() => None,
+        let estimate = match self.obstacle {
+            Some(_) => None,
             // Zero has no logarithm, so use the difference, as a share of A's mean.
-            _ if self.has_zero() => Estimate::difference(b, a, confidence).map(|difference| {
+            None if self.has_zero() => Estimate::difference(b, a, confidence).map(|difference| {
                 let ratio = |by: f64| match by {
                     0.0 => 1.0,
                     _ => (1.0 + by / self.means()[0]).max(0.0),
@@ -162,8 +131,7 @@ impl Row {
                     high: ratio(difference.high),
                 }
             }),
-            Pairing::ByRepeat => Estimate::paired_ratio(&pairs, confidence),
-            Pairing::Independent => Estimate::unpaired_ratio(b, a, confidence),
+            None => Estimate::unpaired_ratio(b, a, confidence),
         }?;
         Some(Estimate {
             low: estimate.low / self.understated_by[0],
@@ -265,44 +233,31 @@ mod tests {
     use super::*;
 
     /// A negative value stands for a run that the generator limited.
-    fn goodputs(a: &[f64], b: &[f64], pairing: Pairing) -> Row {
-        let sample = |(&value, repeat): (&f64, u32)| Sample {
-            repeat,
+    fn goodputs(a: &[f64], b: &[f64]) -> Row {
+        let sample = |&value: &f64| Sample {
             value: value.abs(),
             generator_limited: value < 0.0,
         };
-        let samples = [a, b].map(|values| values.iter().zip(0..).map(sample).collect());
-        Row::new(String::new(), Metric::GOODPUT, samples, pairing).unwrap()
+        let samples = [a, b].map(|values| values.iter().map(sample).collect());
+        Row::new(String::new(), Metric::GOODPUT, samples).unwrap()
     }
 
     #[test]
     fn verdicts_follow_the_evidence() {
         let [few, limited] = [Obstacle::TooFewRepeats, Obstacle::GeneratorLimited].map(Unknown);
-        let cases: [(&[f64], &[f64], _, _); 9] = [
-            (
-                &[10.0, 20.0, 30.0],
-                &[11.0, 22.0, 33.0],
-                Better,
-                WithinNoise,
-            ),
-            (
-                &[10.0, 20.0, 30.0],
-                &[11.0, 22.0, 29.0],
-                WithinNoise,
-                WithinNoise,
-            ),
-            (&[1.0; 2], &[9.0; 2], few.clone(), few),
-            (&[1.0; 3], &[9.0, 9.0, -9.0], limited.clone(), limited),
-            (&[9.0; 4], &[9.0, -1.0, 9.0, 9.0], WithinNoise, WithinNoise),
-            (&[1.0; 9], &[1.005; 9], WithinNoise, WithinNoise),
-            (&[0.0; 3], &[5.0; 3], Better, Better),
-            (&[5.0, 5.1, 4.9], &[0.0; 3], Worse, Worse),
-            (&[0.0; 3], &[0.0, 0.0, 1.0], WithinNoise, WithinNoise),
+        let cases: [(&[f64], &[f64], _); 9] = [
+            (&[10.0, 10.1, 10.2], &[11.0, 11.1, 11.2], Better),
+            (&[10.0, 20.0, 30.0], &[11.0, 22.0, 33.0], WithinNoise),
+            (&[1.0; 2], &[9.0; 2], few),
+            (&[1.0; 3], &[9.0, 9.0, -9.0], limited),
+            (&[9.0; 4], &[9.0, -1.0, 9.0, 9.0], WithinNoise),
+            (&[1.0; 9], &[1.005; 9], WithinNoise),
+            (&[0.0; 3], &[5.0; 3], Better),
+            (&[5.0, 5.1, 4.9], &[0.0; 3], Worse),
+            (&[0.0; 3], &[0.0, 0.0, 1.0], WithinNoise),
         ];
-        for (a, b, paired, independent) in cases {
-            let verdict = |pairing| goodputs(a, b, pairing).verdict(CONFIDENCE);
-            assert_eq!(verdict(Pairing::ByRepeat), paired, "{a:?} {b:?}");
-            assert_eq!(verdict(Pairing::Independent), independent, "{a:?} {b:?}");
+        for (a, b, verdict) in cases {
+            assert_eq!(goodputs(a, b).verdict(CONFIDENCE), verdict, "{a:?} {b:?}");
         }
     }
 
@@ -314,7 +269,7 @@ mod tests {
             let mut row = |factor: f64| {
                 let [a, b] =
                     [1.0, factor].map(|mean| [(); 5].map(|()| mean * rng.random_range(0.95..1.05)));
-                goodputs(&a, &b, Pairing::Independent)
+                goodputs(&a, &b)
             };
             let (equal, slower) = ([(); 10].map(|()| row(1.0)), row(0.8));
             let strict = strict_confidence(equal.iter());

@@ -1,6 +1,6 @@
 //! Goodput, latency and errors against offered load.
 
-use super::{Entry, cells, details, ratios, requests, titled, warnings};
+use super::{Entry, cells, details, requests, titled, warnings};
 use crate::analysis::curve::{self, Kept};
 use crate::report::chart::{self, Axis, Chart, Guide, Line, Lines, Plot, SeriesStyle};
 use crate::report::dataset::{Case, Cell, Contender};
@@ -90,7 +90,6 @@ fn tables(case: &Case) -> Vec<(String, Table)> {
         tables.push(requests::errors(&highest));
     }
     tables.extend(requests::parts(&highest));
-    tables.push(ratios::table(case, &rated, case.headline()));
     tables
 }
 

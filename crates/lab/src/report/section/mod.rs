@@ -15,7 +15,9 @@ use super::chart::Chart;
 use super::dataset::{Case, Cell, Contender};
 use super::metric::Metric;
 use super::page::Section;
+use super::paired;
 use super::table::Table;
+use crate::analysis::summary::Comparison;
 
 type Entry<'a> = (&'a Contender, &'a Cell);
 
@@ -25,14 +27,34 @@ pub fn sections(case: &Case) -> Vec<Section> {
     let rest: Vec<_> = cells(case)
         .filter(|(_, cell)| !curves || cell.rate.is_none())
         .collect();
-    let ranking = (!rest.is_empty()).then(|| ranking::section(case, &rest));
+    let ranking = (!rest.is_empty()).then(|| {
+        with_ratios(ranking::section(case, &rest), case, |it| {
+            !curves || it.rate.is_none()
+        })
+    });
     curves
-        .then(|| curves::section(case))
+        .then(|| with_ratios(curves::section(case), case, |it| it.rate.is_some()))
         .into_iter()
         .chain(ranking)
         .chain(ratios::sections(case))
         .chain(breakdown::section(case))
         .collect()
+}
+
+/// Adds a table and a chart of the study's ratios that `is_wanted` selects.
+fn with_ratios(
+    mut section: Section,
+    case: &Case,
+    is_wanted: impl Fn(&Comparison) -> bool,
+) -> Section {
+    let all = case.study.iter().flat_map(|study| &study.comparisons);
+    let comparisons = Vec::from_iter(all.filter(|it| is_wanted(it)));
+    section.tables.splice(..0, paired::table(&comparisons));
+    if let Some((title, plot)) = paired::plot(&comparisons) {
+        let subtitle = "Each ratio with its 95% confidence interval";
+        (section.charts).push(("ratios", titled(case, &title, subtitle, plot)));
+    }
+    section
 }
 
 /// A warning for each contender whose generator was the bottleneck.

@@ -1,8 +1,8 @@
 //! Contenders at one load: bars with their spread, and ratios to the first contender.
 
-use super::{Entry, details, ratios, requests, timeline, titled, warnings};
+use super::{Entry, details, requests, timeline, titled, warnings};
 use crate::report::chart::{Axis, Bar, Bars, Chart, Part, Plot};
-use crate::report::compare::row::Row;
+use crate::report::compare::matching::is_same_load;
 use crate::report::dataset::Case;
 use crate::report::metric::Metric;
 use crate::report::page::Section;
@@ -41,13 +41,8 @@ pub fn section(case: &Case, entries: &[Entry]) -> Section {
     if case.study.is_none() || entries.len() == 1 {
         charts.extend(timeline::charts(case, entries));
     }
-    let first = entries
-        .iter()
-        .filter(|(it, _)| it.name == case.contenders[0].name);
-    let first = Vec::from_iter(first.map(|(_, cell)| *cell));
     let mut tables = vec![requests::errors(entries)];
     tables.extend(requests::parts(entries));
-    tables.extend((!first.is_empty()).then(|| ratios::table(case, &first, case.headline())));
     Section {
         heading: match case.has_curves() {
             true => format!("{} (closed loop)", case.name).trim_start().into(),
@@ -85,9 +80,12 @@ fn bars(case: &Case, entries: &[Entry], metric: &Metric, title: &str, label: &st
     let baseline = entries[0].1;
     let bars = entries.iter().enumerate().map(|(row, (contender, cell))| {
         let (name, spread) = (contender.name.clone(), cell.spread(metric));
-        let ratio = Row::of_cells(String::new(), *metric, [baseline, cell], case.pairing());
-        let ratio = ratio.filter(|_| row > 0 && case.is_same_load(baseline, cell));
-        let ratio = ratio.map(|it| format!(" · {}", Unit::Ratio.show(it.ratio())));
+        let ratio = spread
+            .zip(baseline.spread(metric))
+            .map(|(own, first)| own.median / first.median);
+        let is_comparable = case.study.is_some() || is_same_load(baseline, cell);
+        let ratio = ratio.filter(|ratio| row > 0 && is_comparable && ratio.is_finite());
+        let ratio = ratio.map(|it| format!(" · {}", Unit::Ratio.show(it)));
         let value = spread.map_or(0.0, |spread| spread.median);
         Bar {
             parts: vec![Part {

@@ -1,10 +1,10 @@
 //! What became of the requests: errors by kind, and the figures of each URL, group and step.
 
 use super::Entry;
-use crate::report::part::Part;
+use crate::report::parts;
 use crate::report::table::Table;
-use crate::results::{Outcome, Outcomes};
-use crate::units::{Unit, format_count, format_percent};
+use crate::results::{Outcome, Outcomes, Part};
+use crate::units::{format_count, format_percent};
 
 /// A row for each entry that had failures, and a column for each kind.
 pub fn errors(entries: &[Entry]) -> (String, Table) {
@@ -39,31 +39,7 @@ pub fn errors(entries: &[Entry]) -> (String, Table) {
 /// A table for each entry whose load had a scenario or several URLs. Its repeats are added up.
 pub fn parts(entries: &[Entry]) -> Vec<(String, Table)> {
     let table = |entry @ (contender, cell): &Entry| {
-        let add = |mut sums: Vec<Part>, parts: Vec<Part>| {
-            for part in parts {
-                match sums.iter_mut().find(|sum| sum.name == part.name) {
-                    Some(sum) => sum.merge(&part),
-                    None => sums.push(part),
-                }
-            }
-            sums
-        };
-        let sums = cell.loads().map(Part::all_of).reduce(add);
-        let seconds: f64 = cell.loads().map(|load| load.duration_s).sum();
-        let figures = [
-            "",
-            "Requests",
-            "Goodput",
-            "p50",
-            "p99",
-            "Errors",
-            "Retries",
-            "Completed",
-        ];
-        let mut table = Table::new(&figures, &["Failed requests"]);
-        for sum in sums.iter().flatten() {
-            table.push(None, part_cells(sum, seconds));
-        }
+        let table = parts::table("", Part::sums_of(cell.loads()));
         let what = match cell.loads().any(|load| !load.groups.is_empty()) {
             true => "Groups and steps",
             false => "URLs",
@@ -74,39 +50,6 @@ pub fn parts(entries: &[Entry]) -> Vec<(String, Table)> {
         }
     };
     entries.iter().map(table).collect()
-}
-
-fn part_cells(part: &Part, seconds: f64) -> Vec<String> {
-    let Part {
-        outcomes,
-        completions,
-        ..
-    } = part;
-    let share = |part: u64, whole: u64| Unit::Share.show(part as f64 / whole as f64);
-    let latency = |percentile| Unit::Seconds.show(part.latency_s(percentile).unwrap_or(f64::NAN));
-    let failures =
-        (outcomes.failures()).map(|(kind, count)| format!("{kind}: {}", format_count(count)));
-    vec![
-        part.name.clone(),
-        format_count(outcomes.total()),
-        Unit::Plain.show(outcomes.good as f64 / seconds) + "/s",
-        latency(50.0),
-        latency(99.0),
-        share(outcomes.failed(), outcomes.total()),
-        match part.retries {
-            0 => String::new(),
-            retries => format_count(retries),
-        },
-        match completions.started {
-            0 => String::new(),
-            started => format!(
-                "{} of {}",
-                share(completions.completed, started),
-                format_count(started)
-            ),
-        },
-        Vec::from_iter(failures).join(", "),
-    ]
 }
 
 /// The contender's name and the rate, without the name if the entries are one contender's curve.

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use crate::report::table::Table;
-use crate::results::{Completions, Histogram, Outcome, Outcomes, RunResult};
+use crate::report::parts;
+use crate::results::{Histogram, Part, RunResult};
 use crate::units::{format_count, format_duration, format_percent, format_rate, format_size};
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 100.0];
@@ -17,8 +17,7 @@ impl Display for Summary<'_> {
         self.rates(f)?;
         self.outcomes(f)?;
         self.latency(f)?;
-        self.urls(f)?;
-        self.groups(f)?;
+        self.parts(f)?;
         self.resources(f)?;
         crate::results::Readings(self.0).fmt(f)?;
         if let Some(reading) = &self.0.recording {
@@ -144,90 +143,18 @@ impl Summary<'_> {
         Ok(())
     }
 
-    fn urls(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.0.urls.len() < 2 {
-            return Ok(());
-        }
-        writeln!(
-            f,
-            "\n{:>12}{:>12}{:>9}{:>9}  URL",
-            "good", "failed", "p50", "p99"
-        )?;
-        for url in &self.0.urls {
-            let [good, failed] = [url.outcomes.good, url.outcomes.failed()].map(format_count);
-            let [p50, p99] =
-                [50.0, 99.0].map(|percentile| time(url.latency.percentile(percentile)));
-            writeln!(
-                f,
-                "{good:>12}{failed:>12}{p50:>9}{p99:>9}  {}",
-                url.url.escape_debug()
-            )?;
-        }
-        Ok(())
-    }
-
-    /// A row for each group with its visits, and under it a row for each step with its runs.
-    fn groups(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.0.groups.is_empty() {
-            return Ok(());
-        }
-        let figures = [
-            "Group, step",
-            "completed",
-            "of",
-            "requests",
-            "retries",
-            "good/s",
-            "p50",
-            "p99",
-        ];
-        let mut table = Table::new(&figures, &["failed requests"]);
-        let mut push = |name: String,
-                        ends: &Completions,
-                        outcomes: &Outcomes,
-                        retries,
-                        latency: &Histogram| {
-            let counts =
-                [ends.completed, ends.started, outcomes.total(), retries].map(format_count);
-            let goodput = format_rate(self.0.per_second(outcomes.good));
-            let times = [50.0, 99.0].map(|percentile| time(latency.percentile(percentile)));
-            let failures = outcomes
-                .iter()
-                .filter(|(outcome, _)| *outcome != Outcome::Good);
-            let failures =
-                failures.map(|(outcome, count)| format!("{} {outcome}", format_count(count)));
-            let failures = failures.collect::<Vec<_>>().join(", ");
-            table.push(
-                None,
-                [&[name][..], &counts, &[goodput], &times, &[failures]].concat(),
-            );
+    fn parts(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let groups = &self.0.groups;
+        let corner = if groups.is_empty() {
+            "URL"
+        } else {
+            "Group/step"
         };
-        for group in &self.0.groups {
-            push(
-                group.name.clone(),
-                &group.visits,
-                &group.outcomes,
-                group.retries,
-                &group.latency,
-            );
-            for step in &group.steps {
-                push(
-                    format!("  {}", step.name),
-                    &step.runs,
-                    &step.outcomes,
-                    step.retries,
-                    &step.latency,
-                );
-            }
+        let table = parts::table(corner, Part::all_of(self.0));
+        if !table.is_empty() {
+            write!(f, "\n{table}")?;
         }
-        write!(f, "\n{table}")?;
-        match self
-            .0
-            .groups
-            .iter()
-            .map(|group| group.unfinished_visits)
-            .sum()
-        {
+        match groups.iter().map(|group| group.unfinished_visits).sum() {
             0 => Ok(()),
             count => writeln!(
                 f,

@@ -3,12 +3,12 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use crate::analysis::decision::{Difference, ratio_estimate};
-use crate::analysis::summary::{self, Cell, Comparison, Step, Table};
+use crate::analysis::summary::{self, Cell, Step, Table};
 use crate::report::table::Table as Grid;
-use crate::results::study::{Role, Run, StudyResult};
-use crate::results::{Breakdown, Histogram, RunResult};
-use crate::stats::{CONFIDENCE, MedianRange};
+use crate::report::{paired, parts};
+use crate::results::study::{Run, StudyResult};
+use crate::results::{Breakdown, Histogram, Part, RunResult};
+use crate::stats::MedianRange;
 use crate::units::{format_count, format_duration, format_percent, format_rate, format_size};
 
 /// A heading, and a cell's text under it. A column that no cell fills is left out.
@@ -186,7 +186,30 @@ fn write_step(f: &mut Formatter, table: &Table, step: &Step) -> fmt::Result {
         writeln!(f)?;
         write_grid(f, table, step, LINK_COLUMNS)?;
     }
+    write_groups(f, step)?;
     write_comparisons(f, table, step)
+}
+
+/// Each group and step of a scenario, with a row for each contender. Repeats are added up.
+fn write_groups(f: &mut Formatter, step: &Step) -> fmt::Result {
+    let mut rows = Vec::new();
+    for cell in &step.cells {
+        let loads = (cell.runs.iter()).filter_map(|run| run.measured.load.as_ref());
+        let sums = Part::sums_of(loads.filter(|load| !load.groups.is_empty()));
+        rows.extend(sums.into_iter().enumerate().map(|(index, part)| {
+            let name = format!("  {}: {}", part.name, cell.contender.name);
+            (index, Part { name, ..part })
+        }));
+    }
+    rows.sort_by_key(|(index, _)| *index);
+    match rows.is_empty() {
+        true => Ok(()),
+        false => write!(
+            f,
+            "\n{}",
+            parts::table("", rows.into_iter().map(|row| row.1))
+        ),
+    }
 }
 
 fn write_grid(f: &mut Formatter, table: &Table, step: &Step, columns: &[Column]) -> fmt::Result {
@@ -236,52 +259,12 @@ fn write_soak(f: &mut Formatter, run: &Run) -> fmt::Result {
 
 /// A line for each contender that the subject is compared with.
 fn write_comparisons(f: &mut Formatter, table: &Table, step: &Step) -> fmt::Result {
-    let best = |role| step.best(role).map(|cell| &cell.contender.name);
-    for Comparison {
-        other,
-        is_of_cost,
-        ratios,
-    } in table.comparisons(step)
-    {
-        let (subject, name) = (
-            best(Role::Subject).expect("it is compared"),
-            &other.contender.name,
-        );
-        let title = match other.contender.role {
-            Role::Twin => "its twin, ",
-            Role::Peer if is_of_cost && best(Role::Peer) == Some(name) => "the best peer, ",
-            Role::Floor if is_of_cost && best(Role::Floor) == Some(name) => "the better floor, ",
-            _ => "",
-        };
-        let ratio = match (ratio_estimate(&ratios, CONFIDENCE), ratios.first()) {
-            (Some(estimate), _) => estimate.to_string(),
-            (None, Some(&only)) => format!("{}×", format_rate(only)),
-            (None, None) => {
-                writeln!(
-                    f,
-                    "  no ratio to {name}: its runs were limited, or of another start"
-                )?;
-                continue;
-            }
-        };
-        let what = if is_of_cost {
-            "replies per CPU-second"
-        } else {
-            "goodput"
-        };
-        let word = match Difference::of(&ratios, CONFIDENCE) {
-            Difference::More => "more",
-            Difference::Less => "less",
-            Difference::Tie => "a tie",
-            Difference::Undecided => "undecided",
-        };
-        let count = ratios.len();
-        writeln!(
-            f,
-            "  {subject} has {ratio} the {what} of {title}{name}, n={count}: {word}"
-        )?;
-    }
-    Ok(())
+    let comparisons = table.comparisons(step);
+    comparisons.iter().try_for_each(|comparison| {
+        let best = paired::best(&comparisons, comparison.other.role);
+        let is_best = best.is_some_and(|best| std::ptr::eq(best, comparison));
+        writeln!(f, "  {}", paired::sentence(comparison, is_best))
+    })
 }
 
 fn of_loads(cell: &Cell, figure: impl Fn(&RunResult) -> Option<f64>) -> Option<f64> {

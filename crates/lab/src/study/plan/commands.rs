@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::load::parse_load_flags;
-use super::{Contender, Settings, Workload, programs};
+use super::{Contender, Plan, Settings, Workload, programs};
 use crate::fileset::Recipe;
 use crate::link::Spec;
 use crate::study::spec::Source;
@@ -48,6 +48,23 @@ pub struct Location {
 }
 
 impl<'a> RunSpec<'a> {
+    /// The first repeat of a closed loop.
+    pub fn new(
+        source: &'a Source,
+        plan: &'a Plan,
+        workload: &'a Workload,
+        contender: &'a Contender,
+    ) -> Self {
+        Self {
+            source,
+            workload,
+            contender,
+            target: plan.target.as_ref(),
+            load: LoadSpec::ClosedLoop,
+            repeat: 0,
+        }
+    }
+
     pub fn settings(&self) -> &'a Settings {
         self.workload.settings(self.contender)
     }
@@ -83,6 +100,7 @@ impl<'a> RunSpec<'a> {
         let link =
             (self.settings().link.clone()).filter(|_| !matches!(self.load, LoadSpec::Saturation));
         Ok(Job {
+            scenario: self.scenario(&values)?,
             link: link.map(|spec| (spec, self.seed())),
             server,
             client,
@@ -104,9 +122,10 @@ impl<'a> RunSpec<'a> {
             server,
             client,
             backend,
+            scenario,
             ..
         } = self.job(&Location::default())?;
-        let mut builds = programs::stamp(&server.program);
+        let mut builds = programs::stamp(&server.program) + &scenario.unwrap_or_default();
         if let Client::Generator { invocation, .. } = &client {
             builds += &programs::stamp(&invocation.program);
         }
@@ -133,7 +152,9 @@ impl<'a> RunSpec<'a> {
             );
         }
         if let Client::Load { arguments, .. } = client {
-            let options = parse_load_flags(&arguments)?;
+            let mut options = parse_load_flags(&arguments)?;
+            // It has been read already, and a built-in study's is no file.
+            options.scenario = None;
             for input in options
                 .inputs()
                 .into_iter()
@@ -161,9 +182,15 @@ impl<'a> RunSpec<'a> {
     /// As [`Self::fingerprint`], without the server.
     pub fn workload_fingerprint(&self) -> Result<String> {
         let Job {
-            client, backend, ..
+            client,
+            backend,
+            scenario,
+            ..
         } = self.job(&Location::default())?;
-        Ok(self.digest((client, backend)))
+        Ok(match scenario {
+            Some(text) => self.digest((client, backend, text)),
+            None => self.digest((client, backend)),
+        })
     }
 
     fn digest(&self, commands: impl Debug) -> String {
@@ -206,7 +233,7 @@ impl<'a> RunSpec<'a> {
         u64::from(self.repeat) + 1
     }
 
-    fn values(&self, location: &Location) -> Result<Values> {
+    pub(super) fn values(&self, location: &Location) -> Result<Values> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let seconds = self.settings().duration.as_secs_f64();
         let mut values = self.settings().values.clone();

@@ -5,51 +5,74 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
 
-use super::{LoadSpec, RunSpec};
+use super::{LoadSpec, Location, RateSpec, RunSpec};
+use crate::scenario::Scenario;
+use crate::study::spec::SETTINGS;
 use crate::study::spec::template::{self, Values};
 use crate::study::testbed::job::{Client, HEAD_START};
 use crate::workload::{Kind, Named};
 use crate::{load, probe};
 
+/// Enough that a slowed server always finds work when it is continued.
+const SATURATING_CONNECTIONS: u32 = 256;
+
 impl RunSpec<'_> {
     pub(super) fn load(&self, values: &Values) -> Result<Client> {
-        /// Enough that a slowed server always finds work when it is continued.
-        const SATURATING_CONNECTIONS: u32 = 256;
-        let workload = self.workload;
-        let mut arguments = vec![values["url"].clone()];
-        arguments.extend(template::fill_command(&workload.table.load, values)?);
-        refuse_reserved_flags(&arguments[1..], &[]).context("load")?;
+        let (settings, table) = (self.settings(), self.workload.table);
+        let mut arguments = self.written_flags(values)?;
+        let scenario = self.parse_scenario()?;
         let (warmup, timeout) = match self.load {
-            // No queue has to build up, and a slow server's replies must count however late.
+            // No queue has to build up, but the connections' TLS handshakes have to end. A slow
+            // server's replies must count however late.
             LoadSpec::Saturation => (
-                self.settings().warmup.min(Duration::from_millis(500)),
-                self.settings().timeout.max(Duration::from_secs(10)),
+                match values["url"].starts_with("https") {
+                    true => settings.warmup,
+                    false => settings.warmup.min(Duration::from_millis(500)),
+                },
+                settings.timeout.max(Duration::from_secs(10)),
             ),
-            _ => (self.warmup(), self.settings().timeout),
+            _ => (self.warmup(), settings.timeout),
         };
         arguments.extend(self.run_flags(warmup, timeout));
         match self.load {
             LoadSpec::PerSecond(rate) => arguments.push(format!("--rate={rate}")),
-            LoadSpec::Saturation => remove_schedule(&mut arguments),
-            LoadSpec::ClosedLoop => {}
+            LoadSpec::ClosedLoop => {
+                let has_rate = scenario.as_ref().is_some_and(|it| it.request_rate() > 0.0);
+                arguments.extend(has_rate.then(|| "--closed-loop".into()));
+            }
+            LoadSpec::Saturation => {
+                remove_flags(
+                    &mut arguments,
+                    &["--arrivals", "--ramp-to", "--spike", "--burst"],
+                );
+                arguments.extend(scenario.as_ref().map(|_| "--closed-loop".into()));
+                let stated = table.capacity_connections.map(u32::from);
+                if stated.is_some() || parse_load_flags(&arguments)?.connections.is_none() {
+                    let count = stated.unwrap_or(SATURATING_CONNECTIONS);
+                    remove_flags(&mut arguments, &["--connections", "-c"]);
+                    arguments.push(format!("--connections={count}"));
+                }
+            }
         }
         let options = parse_load_flags(&arguments)?;
-        let open_at_once = match (options.connections, self.load) {
-            (Some(pool), _) => pool,
-            (None, LoadSpec::PerSecond(rate)) => {
+        let open_at_once = match (scenario, options.connections, self.load) {
+            (Some(scenario), _, LoadSpec::PerSecond(rate)) => {
+                ensure!(
+                    scenario.request_rate() > 0.0,
+                    "the scenario has no group with a `rate` to scale: write rate = \"as-written\""
+                );
+                scenario.max_connections(rate / scenario.request_rate(), timeout) as u32
+            }
+            (_, Some(pool), _) => pool,
+            (Some(scenario), None, _) => scenario.max_connections(0.0, timeout) as u32,
+            (None, None, LoadSpec::PerSecond(rate)) => {
                 let sessions = rate / f64::from(options.requests_per_conn.unwrap_or(1));
                 // SURGE's users also keep their connections while they think.
                 let thinks = matches!(options.request.workload, Some(Named::Model(Kind::Surge)));
                 let thinking = if thinks { 2.0 * rate } else { 0.0 };
-                (sessions * self.settings().timeout.as_secs_f64() + thinking) as u32
+                (sessions * timeout.as_secs_f64() + thinking) as u32
             }
-            (None, LoadSpec::Saturation) => {
-                let given = workload.table.capacity_connections;
-                let count = given.map_or(SATURATING_CONNECTIONS, u32::from);
-                arguments.push(format!("--connections={count}"));
-                count
-            }
-            (None, LoadSpec::ClosedLoop) => 0,
+            (None, None, _) => 0,
         };
         let held = [open_at_once, options.idle, options.slow_readers];
         Ok(Client::Load {
@@ -57,6 +80,59 @@ impl RunSpec<'_> {
             descriptors: held.into_iter().map(u64::from).sum(),
             alongside: self.alongside(values)?,
         })
+    }
+
+    /// The requests a second of the scenario's open loops. Without any, it counts as a closed loop.
+    pub(super) fn written_rate(&self) -> Result<RateSpec> {
+        let scenario = self.parse_scenario()?;
+        Ok(
+            match scenario
+                .context("rate: as-written needs a `scenario`")?
+                .request_rate()
+            {
+                0.0 => RateSpec::ClosedLoop,
+                rate => RateSpec::PerSecond(rate),
+            },
+        )
+    }
+
+    /// The text of the case's scenario, with its parameters filled in.
+    pub(super) fn scenario(&self, values: &Values) -> Result<Option<String>> {
+        let text = |name: &String| {
+            let text = self.source.template(&template::fill(name, values)?)?;
+            // The names that the lab provides, such as `url` and `link`, stay free for captures.
+            let mut parameters = self.settings().values.clone();
+            parameters.retain(|name, _| !SETTINGS.contains(&name.as_str()));
+            template::fill_known(&text, &parameters)
+        };
+        self.workload.table.scenario.as_ref().map(text).transpose()
+    }
+
+    fn parse_scenario(&self) -> Result<Option<Scenario>> {
+        // Any port makes a valid URL.
+        let values = &self.values(&Location {
+            port: 1,
+            ..Location::default()
+        })?;
+        let Some(text) = self.scenario(values)? else {
+            return Ok(None);
+        };
+        let mut options = parse_load_flags(&self.written_flags(values)?)?;
+        options.scenario_text = Some(text);
+        let path = options.scenario.as_ref().expect("it is among the flags");
+        load::read_scenario(&self.source.here.join(path), &options).map(Some)
+    }
+
+    /// The URL and the flags that come from the study file.
+    fn written_flags(&self, values: &Values) -> Result<Vec<String>> {
+        let table = self.workload.table;
+        let mut arguments = vec![values["url"].clone()];
+        arguments.extend(template::fill_command(&table.load, values)?);
+        refuse_reserved_flags(&arguments[1..], &[]).context("load")?;
+        if let Some(name) = &table.scenario {
+            arguments.push(format!("--scenario={}", template::fill(name, values)?));
+        }
+        Ok(arguments)
     }
 
     /// The second load has the same window as the first, and no part in measuring the capacity.
@@ -88,15 +164,12 @@ impl RunSpec<'_> {
 /// Refuses the flags that the study sets itself, or whose effect it would discard.
 fn refuse_reserved_flags(words: &[String], allowed: &[&str]) -> Result<()> {
     for word in words {
-        let flag = match word.starts_with("--") {
-            true => word.split('=').next(),
-            false => word.get(..2),
-        };
-        let flag = flag.unwrap_or_default();
+        let flag = flag_of(word);
         let advice = match flag {
             _ if allowed.contains(&flag) => continue,
             "--rate" | "-R" => "use the key `rate`",
             "--duration" | "-d" => "use the key `duration`",
+            "--scenario" => "use the key `scenario`",
             "--warmup" => "use the key `warmup`",
             "--timeout" | "-T" => "use the key `timeout`",
             "--seed" => "each repeat has its own seed, so use the key `repeats`",
@@ -114,14 +187,22 @@ fn refuse_reserved_flags(words: &[String], allowed: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// A closed loop has no schedule, so it cannot take the flags that shape one.
-fn remove_schedule(arguments: &mut Vec<String>) {
-    const FLAGS: [&str; 4] = ["--arrivals", "--ramp-to", "--spike", "--burst"];
+/// Removes each of `flags` with its value, in the forms `--flag=1`, `--flag 1`, `-f 1` and `-f1`.
+fn remove_flags(arguments: &mut Vec<String>, flags: &[&str]) {
     let mut is_value = false;
     arguments.retain(|word| {
-        let is_flag = FLAGS.contains(&word.split('=').next().unwrap_or_default());
-        !std::mem::replace(&mut is_value, is_flag && !word.contains('=')) && !is_flag
+        let is_flag = flags.contains(&flag_of(word));
+        !std::mem::replace(&mut is_value, is_flag && flag_of(word) == word) && !is_flag
     });
+}
+
+/// The word without any value that is joined to it.
+fn flag_of(word: &str) -> &str {
+    match word.starts_with("--") {
+        true => word.split('=').next(),
+        false => word.get(..2),
+    }
+    .unwrap_or_default()
 }
 
 /// clap's error message, without the usage that follows it.

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::spec::template::{self, Values};
-use super::spec::{CaseTable, Choices, Parameters, Profile, Program, StudyFile};
+use super::spec::{CaseTable, Choices, Parameters, Profile, Program, Source};
 use crate::analysis::finding::MICRO;
 use crate::link::Spec;
 use crate::results::study::{Case, Role};
@@ -36,6 +36,7 @@ const DEFAULT_SETTINGS: [(&str, &str); 6] = [
     ("together", "auto"),
 ];
 const BASELINE: &str = "baseline";
+const AS_WRITTEN: &str = "as-written";
 const NO_LINK: &str = "none";
 
 /// Bounds the memory that a plan takes.
@@ -99,7 +100,8 @@ struct Combination {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(file: &'a StudyFile, selection: &Selection) -> Result<Self> {
+    pub fn new(source: &'a Source, selection: &Selection) -> Result<Self> {
+        let file = &source.file;
         let (profile, asked) = (selection.profile(), selection.overrides(file)?);
         let changed = |case| {
             let (everywhere, here) = (file.changes(profile, None), file.changes(profile, case));
@@ -153,7 +155,7 @@ impl<'a> Plan<'a> {
         };
         for table in &file.cases {
             if selection.cases.is_empty() || selection.cases.contains(&table.name) {
-                let expanded = plan.expand(table, &changed(Some(table)), selection);
+                let expanded = plan.expand(source, table, &changed(Some(table)), selection);
                 let expanded = expanded.with_context(|| format!("in the case {}", table.name))?;
                 plan.workloads.extend(expanded);
             }
@@ -170,6 +172,7 @@ impl<'a> Plan<'a> {
     /// One workload for each combination of a case's parameters.
     fn expand(
         &self,
+        source: &Source,
         table: &'a CaseTable,
         overrides: &Parameters,
         selection: &Selection,
@@ -180,15 +183,21 @@ impl<'a> Plan<'a> {
             parameters.entry(name.into()).or_insert(default);
         }
         let written = parameters.remove("rate");
-        let rates = match overrides.get("rate").or(written.as_ref()) {
-            Some(rates) => rates.0.iter().map(|rate| rate.parse()).collect(),
-            None => Ok(vec![RateSpec::ClosedLoop]),
-        }?;
+        // `None` stands for a scenario's own rate, which its parameters may change.
+        let parse = |rate: &String| {
+            (rate.trim() != AS_WRITTEN)
+                .then(|| rate.parse())
+                .transpose()
+        };
+        let rates: Vec<Option<RateSpec>> = match overrides.get("rate").or(written.as_ref()) {
+            Some(rates) => rates.0.iter().map(parse).collect::<Result<_>>()?,
+            None => vec![table.scenario.is_none().then_some(RateSpec::ClosedLoop)],
+        };
         let written = table.repeats.map_or(DEFAULT_REPEATS, u32::from);
         let repeats = (selection.repeats).map_or(selection.profile().repeats(written), u32::from);
         let needs_capacity = rates
             .iter()
-            .any(|it| matches!(it, RateSpec::TimesCapacity(_)));
+            .any(|it| matches!(it, Some(RateSpec::TimesCapacity(_))));
         let is_needed = |contender: &&Contender| {
             contender.takes_part_in(table)
                 || (needs_capacity && contender.name == self.reference().name)
@@ -209,7 +218,7 @@ impl<'a> Plan<'a> {
                 );
                 Ok((contender.name.clone(), settings))
             });
-            Ok(Workload {
+            let mut workload = Workload {
                 server_cores: table.server_cores.map_or(1, usize::from),
                 drain: table.drain.unwrap_or_default(),
                 case: Case {
@@ -218,9 +227,20 @@ impl<'a> Plan<'a> {
                 },
                 table,
                 repeats,
-                rates: rates.clone(),
+                rates: Vec::new(),
                 settings: settings.collect::<Result<_>>()?,
-            })
+            };
+            let Some(contender) = self.contenders.iter().find(is_needed) else {
+                return Ok(workload);
+            };
+            for rate in &rates {
+                let spec = RunSpec::new(source, self, &workload, contender);
+                let rate = rate.map_or_else(|| spec.written_rate(), Ok)?;
+                if !workload.rates.contains(&rate) {
+                    workload.rates.push(rate);
+                }
+            }
+            Ok(workload)
         };
         let combinations = combinations(&parameters, overrides)?;
         combinations.into_iter().map(workload).collect()

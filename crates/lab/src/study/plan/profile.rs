@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Contender, Plan, RateSpec, Selection, Workload};
 use crate::analysis::finding::{CellKey, MIN_REPEATS, Relevance};
-use crate::study::spec::{Profile, StudyFile};
+use crate::study::spec::{Profile, Source, StudyFile};
 
 /// Gives each cell its number of repeats. Ask in the plan's order, since `--smoke` runs only the
 /// first cell of each case and of each contender.
@@ -29,11 +29,12 @@ impl Profile {
 
     /// Checks the findings against the whole study and against this profile of it, whatever is
     /// selected.
-    pub fn check_findings(self, file: &StudyFile) -> Result<()> {
+    pub fn check_findings(self, source: &Source) -> Result<()> {
+        let file = &source.file;
         let profiles = [Self::Full].into_iter();
         let profiles = profiles.chain((self == Self::Quick).then_some(self));
         for profile in profiles.filter(|_| !file.findings.is_empty()) {
-            let keys = keys(&Plan::new(file, &Selection::whole(profile))?);
+            let keys = keys(&Plan::new(source, &Selection::whole(profile))?);
             for finding in &file.findings {
                 let (id, names) = (&finding.id, || finding.check_names(&keys));
                 match profile {
@@ -68,8 +69,8 @@ impl<'a> RepeatPolicy<'a> {
             Profile::Full => Relevance::Judged,
             Profile::Quick => {
                 let key = CellKey::new(&workload.case, &contender.name, rate_spec);
-                let interests = self.file.findings.iter().map(|one| one.relevance(&key));
-                interests.max().unwrap_or(Relevance::Judged)
+                let relevances = self.file.findings.iter().map(|one| one.relevance(&key));
+                relevances.max().unwrap_or(Relevance::Judged)
             }
             Profile::Smoke => {
                 let is_baseline = contender.executable.is_some();

@@ -42,7 +42,7 @@ pub struct Study<'a> {
 impl<'a> Study<'a> {
     /// Finds every mistake that can be found before a server starts.
     pub fn new(source: &'a Source, plan: &'a Plan<'a>, out: &'a Path) -> Result<Self> {
-        plan.profile.check_findings(&source.file)?;
+        plan.profile.check_findings(source)?;
         let queue = RunQueue::new(source, plan)?;
         let benchmarks =
             (plan.runs_micro).then(|| Benchmarks::new(&source.file.micro, plan.profile));

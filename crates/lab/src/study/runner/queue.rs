@@ -47,14 +47,7 @@ impl<'a> RunQueue<'a> {
                     contenders.filter(|e| e.selected && e.takes_part_in(workload.table));
                 let mut round = Vec::new();
                 for contender in contenders {
-                    let spec = RunSpec {
-                        source,
-                        workload,
-                        contender,
-                        target: plan.target.as_ref(),
-                        load: LoadSpec::ClosedLoop,
-                        repeat: 0,
-                    };
+                    let spec = RunSpec::new(source, plan, workload, contender);
                     if let repeats @ 1.. = policy.repeats(workload, contender, rate_spec) {
                         round.extend(queue.check(Cell {
                             spec,

@@ -82,6 +82,7 @@ pub struct StudyFile {
     server_cores: Option<NonZeroUsize>,
     drain: Option<bool>,
     url: Option<String>,
+    scenario: Option<String>,
     #[serde(default)]
     load: String,
     duration: Option<Choices>,
@@ -111,6 +112,8 @@ pub struct CaseTable {
     #[serde(default)]
     smoke: Parameters,
     pub url: Option<String>,
+    /// The name of a scenario file, which is a template.
+    pub scenario: Option<String>,
     #[serde(default)]
     pub load: String,
     /// The flags of a second load, which connects first.
@@ -265,6 +268,7 @@ impl StudyFile {
             case.server_cores = case.server_cores.or(self.server_cores);
             case.drain = case.drain.or(self.drain);
             case.url = case.url.take().or(self.url.clone());
+            case.scenario = case.scenario.take().or(self.scenario.clone());
             case.load = format!("{}\n{}", self.load, case.load);
             fill_gaps(&mut case.files, &self.files);
             fill_gaps(&mut case.parameters, &self.parameters);
@@ -277,13 +281,14 @@ impl StudyFile {
             ensure!(
                 !case.soak || (self.generators.is_empty() && !case.describes_a_load()),
                 "the case {} is a soak, which brings its own clients and back ends: leave out \
-                 `url`, `load`, `alongside`, `backend`, `capacity`, `drain` and generators",
+                 `url`, `load`, `scenario`, `alongside`, `backend`, `capacity`, `drain` and generators",
                 case.name
             );
-            let has_load = !case.load.trim().is_empty() || case.alongside.is_some();
+            let has_load =
+                !case.load.trim().is_empty() || case.alongside.is_some() || case.scenario.is_some();
             ensure!(
                 self.generators.is_empty() || !has_load,
-                "the case {} has a `load` or `alongside`, which no generator would get: put the \
+                "the case {} has a `load`, `scenario` or `alongside`, which no generator would get: put the \
                  flags in each generator's `command`",
                 case.name
             );
@@ -308,7 +313,7 @@ impl StudyFile {
 
 impl CaseTable {
     fn describes_a_load(&self) -> bool {
-        let texts = [&self.url, &self.alongside, &self.backend];
+        let texts = [&self.url, &self.scenario, &self.alongside, &self.backend];
         texts.iter().any(|text| text.is_some())
             || !self.load.trim().is_empty()
             || self.capacity.or(self.capacity_connections).is_some()

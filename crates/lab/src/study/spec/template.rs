@@ -13,6 +13,18 @@ use crate::results::study::is_name;
 pub type Values = BTreeMap<String, String>;
 
 pub fn fill(template: &str, values: &Values) -> Result<String> {
+    fill_with(template, |name| value(name, values).map(Some))
+}
+
+/// As [`fill`], but leaves unknown names in place, since a scenario's captures look the same.
+pub fn fill_known(template: &str, values: &Values) -> Result<String> {
+    fill_with(template, |name| Ok(values.get(name).map(String::as_str)))
+}
+
+fn fill_with<'a>(
+    template: &str,
+    value_of: impl Fn(&str) -> Result<Option<&'a str>>,
+) -> Result<String> {
     let mut filled = String::new();
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("{{") {
@@ -20,7 +32,8 @@ pub fn fill(template: &str, values: &Values) -> Result<String> {
         // Other doubled braces belong to the file's own language.
         match after.split_once("}}") {
             Some((name, after)) if is_name(name.trim()) => {
-                filled += value(name.trim(), values)?;
+                filled +=
+                    value_of(name.trim())?.unwrap_or(&rest[before.len()..rest.len() - after.len()]);
                 rest = after;
             }
             _ => {

@@ -50,10 +50,16 @@ pub fn run(
                 sleep(HEAD_START);
             }
             let count = shard_count(*descriptors, getrlimit(Resource::Nofile).current);
+            let mut arguments = arguments.clone();
+            if let Some(text) = &job.scenario {
+                let path = job.work.join("scenario.toml");
+                std::fs::write(&path, text)?;
+                arguments.push(format!("--scenario-text={}", path.display()));
+            }
             let start = |index| {
                 load(
                     &format!("load {index}"),
-                    arguments,
+                    &arguments,
                     format!("{index}/{count}"),
                 )
             };

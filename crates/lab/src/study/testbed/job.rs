@@ -20,6 +20,8 @@ use crate::study::spec::template::Values;
 pub struct Job {
     pub server: Invocation,
     pub client: Client,
+    /// The text of the load's `--scenario`, with the study's parameters filled in.
+    pub scenario: Option<String>,
     pub port: u16,
     /// The back end and its port. It runs on the client cores.
     pub backend: Option<(Invocation, u16)>,
@@ -87,7 +89,7 @@ pub const HEAD_START: Duration = Duration::from_secs(1);
 
 /// The first line of the child process's standard input.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct JobRequest {
     /// `None` only tests whether namespaces can be made.
     pub job: Option<Job>,
     pub cores: Cores,
@@ -123,7 +125,7 @@ impl std::error::Error for Crashed {}
 pub const AT_BARRIER: &str = "waiting";
 
 /// An error has its message, and whether it is [`Crashed`].
-pub type Answer = Result<Measured, (String, bool)>;
+pub type JobResult = Result<Measured, (String, bool)>;
 
 /// What a child process of the study is started to do.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

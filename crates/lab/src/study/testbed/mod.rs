@@ -29,7 +29,7 @@ use crate::probe::window_of;
 use crate::results::Limit;
 use crate::results::study::Measured;
 pub use job::Stage;
-use job::{AT_BARRIER, Answer, Client, Cores, Crashed, Job, Order};
+use job::{AT_BARRIER, Client, Cores, Crashed, Job, JobRequest, JobResult};
 
 pub struct Testbed {
     scratch: TempDir,
@@ -58,7 +58,7 @@ impl Testbed {
     pub fn new(server_cores: impl Iterator<Item = usize>) -> Result<Self> {
         children::adopt_orphans()?;
         highwater_io::process::raise_descriptor_limit()?;
-        cut_on_signals()?;
+        interrupt_on_signals()?;
         let cores = allowed_cores()?;
         let (found, wanted) = (cores.len(), server_cores.collect::<BTreeSet<_>>());
         let crowded = wanted.range(found..).map(|given| {
@@ -139,7 +139,7 @@ impl Testbed {
     }
 
     fn start(&self, job: Option<Job>, cores: &Cores) -> Result<Child> {
-        let order = serde_json::to_string(&Order {
+        let request = serde_json::to_string(&JobRequest {
             cores: cores.clone(),
             job,
             scratch: self.scratch().to_owned(),
@@ -153,7 +153,7 @@ impl Testbed {
             .context("cannot start the lab again")?;
         let mut pipe = child.stdin.take().expect("it is piped");
         // If the write fails, the child gives the reason in its answer.
-        let _ = writeln!(pipe, "{order}");
+        let _ = writeln!(pipe, "{request}");
         let mut parent_pipe = parent_pipe();
         if !parent_pipe.interrupted {
             parent_pipe.pipes.push(pipe);
@@ -186,7 +186,7 @@ fn finish(mut children: Vec<Result<Child>>) -> Vec<Result<Measured>> {
         children::end_all_then(|| ());
     }
     let parse =
-        |(answer, status): (String, Result<_>)| match serde_json::from_str::<Answer>(&answer) {
+        |(answer, status): (String, Result<_>)| match serde_json::from_str::<JobResult>(&answer) {
             Ok(Ok(measured)) => Ok(measured),
             Ok(Err((reason, true))) => Err(Crashed::from(reason)),
             Ok(Err((reason, false))) => Err(anyhow!(reason)),
@@ -216,7 +216,7 @@ pub fn interrupted() -> bool {
     parent_pipe().interrupted
 }
 
-fn cut_on_signals() -> Result<()> {
+fn interrupt_on_signals() -> Result<()> {
     if !std::mem::replace(&mut parent_pipe().watched, true) {
         let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
         thread::spawn(move || {
