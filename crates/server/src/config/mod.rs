@@ -1,5 +1,6 @@
 //! Everything that the operator chose, validated. It never changes: a reload makes another.
 
+mod access_logs;
 mod backends;
 mod condition;
 mod credentials;
@@ -29,6 +30,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use access_logs::*;
 pub use backends::*;
 pub use condition::*;
 pub use credentials::credentials;
@@ -56,6 +58,8 @@ pub struct Config {
     pub file: Option<PathBuf>,
     /// The other files that were read for it.
     pub inputs: Vec<PathBuf>,
+    /// Where `include` looked for files.
+    pub include_directories: Vec<PathBuf>,
     pub sites: Arc<Sites>,
     pub listen: Vec<Listen>,
     pub acme: Option<Acme>,
@@ -66,13 +70,29 @@ pub struct Config {
     pub response_cache_bytes: u64,
     /// Disk space for spooled requests, and as much again for responses.
     pub spool_bytes: u64,
-    pub access_log: Option<AccessLog>,
+    pub access_logs: Option<AccessLogs>,
     pub process: Process,
     pub trust: Trust,
     pub admin: AdminOptions,
 }
 
 impl Config {
+    /// The limits for a request whose route is not known yet: its body may be as long as any route
+    /// allows.
+    pub fn limits_before_routing(&self) -> Limits {
+        let of_sites = self.sites.all().iter().map(|site| site.max_body_bytes);
+        let of_routes = self.sites.routes().map(|route| route.max_body_bytes);
+        Limits {
+            body_bytes: (of_sites.chain(of_routes).flatten())
+                .fold(self.limits.body_bytes, u64::max),
+            ..self.limits
+        }
+    }
+
+    pub fn logs(&self) -> impl Iterator<Item = &AccessLog> {
+        self.access_logs.iter().flat_map(|logs| &logs.all)
+    }
+
     /// The file or the directory that the command named.
     pub fn subject(&self) -> String {
         let root = self.sites.roots().next().map(|root| &root.path);
@@ -170,17 +190,4 @@ pub struct AdminOptions {
     /// Other machines may read the interface, under any host name.
     pub is_open: bool,
     pub print_stats: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct AccessLog {
-    /// `None` is standard output.
-    pub path: Option<PathBuf>,
-    pub format: LogFormat,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum LogFormat {
-    Combined,
-    Json,
 }

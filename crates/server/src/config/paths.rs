@@ -82,7 +82,7 @@ impl Config {
         for path in self.file.iter().chain(&self.inputs) {
             add(path, Use::Load);
         }
-        if let Some(path) = self.access_log.as_ref().and_then(|log| log.path.as_ref()) {
+        for path in self.logs().filter_map(|log| log.path.as_ref()) {
             add(path, Use::Log);
         }
         if let Some(acme) = &self.acme {
@@ -95,7 +95,12 @@ impl Config {
                 add(path, Use::Listen);
             }
         }
-        for path in &self.process.sandbox_allow {
+        for path in self
+            .process
+            .sandbox_allow
+            .iter()
+            .chain(&self.include_directories)
+        {
             add(path, Use::Serve);
         }
         for path in SYSTEM {

@@ -41,6 +41,8 @@ pub struct Scripts {
     pub backend_root: Option<PathBuf>,
     /// With none, any file may be a script.
     pub suffixes: Vec<String>,
+    /// The names of the script that stands for a directory.
+    pub index: Vec<Box<[u8]>>,
     /// The path under the root of the script that takes what no other does.
     pub front_controller: Option<Vec<u8>>,
 }

@@ -39,12 +39,17 @@ pub struct Site {
     pub is_guarded: bool,
     /// Whether any route [refuses every request](Route::refusal).
     pub has_refusals: bool,
+    /// Whether any rewrite has `unless-file`.
+    pub checks_files: bool,
     pub(super) protection: OnceLock<Arc<Protection>>,
     pub rewrites: Vec<Rewrite>,
     pub headers: Vec<Header>,
     pub header_rules: Vec<HeaderRule>,
     /// The most specific first.
     pub error_pages: Vec<ErrorPage>,
+    /// `None` is the server's limit.
+    pub max_body_bytes: Option<u64>,
+    pub access_log: super::SiteLog,
 }
 
 #[derive(Debug)]
@@ -53,6 +58,8 @@ pub struct Rewrite {
     pub to: Template,
     /// Makes it a redirect.
     pub status: Option<Status>,
+    /// Whether it applies only where the path's route looks for a file or script, and finds none.
+    pub unless_file: bool,
 }
 
 #[derive(Debug, Default)]
@@ -69,6 +76,8 @@ pub struct Route {
     pub guards: Option<Box<Guards>>,
     /// Whose requests go first when not all can be served.
     pub priority: Priority,
+    /// `None` is the site's limit.
+    pub max_body_bytes: Option<u64>,
     pub headers: Vec<Header>,
 }
 
@@ -112,6 +121,10 @@ pub struct Directory {
     pub root: Arc<Root>,
     pub browse: bool,
     pub spa: bool,
+    /// The names of the file that stands for a directory.
+    pub index: Vec<Box<[u8]>>,
+    /// Whether the route's index scripts are looked for before those.
+    pub scripts_first: bool,
     /// Endings to try on a path that names no file.
     pub suffixes: Vec<Box<[u8]>>,
     /// Files to try after those.
@@ -132,6 +145,8 @@ impl Directory {
             root,
             browse: false,
             spa: false,
+            index: vec![b"index.html"[..].into()],
+            scripts_first: false,
             suffixes: Vec::new(),
             fallbacks: Vec::new(),
         }
@@ -139,9 +154,10 @@ impl Directory {
 
     /// What may be added to `path` to name the file that is sent for it.
     pub fn endings(&self, path: &[u8]) -> impl Iterator<Item = &[u8]> + use<'_> {
-        let is_directory = path.ends_with(b"/");
-        let suffixes = self.suffixes.iter().filter(move |_| !is_directory);
-        (is_directory.then_some(&b"index.html"[..]).into_iter()).chain(suffixes.map(|it| &**it))
+        match path.ends_with(b"/") {
+            true => self.index.iter().map(Box::as_ref),
+            false => self.suffixes.iter().map(Box::as_ref),
+        }
     }
 }
 
@@ -182,8 +198,7 @@ impl Handler {
     /// The directories of its files and of its scripts.
     pub fn roots(&self) -> impl Iterator<Item = &Arc<Root>> {
         let files = self.files.as_ref().map(|files| &files.root);
-        let scripts = self.gateway().and_then(|gateway| gateway.scripts.as_ref());
-        let scripts = scripts.map(|scripts| &scripts.root);
+        let scripts = self.scripts().map(|scripts| &scripts.root);
         let is_another = move |root: &&Arc<Root>| files.is_none_or(|files| files.id != root.id);
         files.into_iter().chain(scripts.filter(is_another))
     }
@@ -202,6 +217,10 @@ impl Handler {
         self.backends()
             .into_iter()
             .chain(cgi.map(|cgi| &cgi.processes))
+    }
+
+    pub fn scripts(&self) -> Option<&super::Scripts> {
+        self.gateway()?.scripts.as_ref()
     }
 
     pub fn gateway(&self) -> Option<&super::Gateway> {
@@ -236,6 +255,7 @@ impl Sites {
     pub fn add(&mut self, mut site: Site) {
         site.index = self.all.len();
         site.has_refusals = site.routes.iter().any(|route| route.refusal().is_some());
+        site.checks_files = site.rewrites.iter().any(|rule| rule.unless_file);
         for host in &site.hosts {
             match host.trim_start_matches('*') {
                 "" => self.default = Some(self.all.len()),

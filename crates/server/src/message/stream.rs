@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use highwater_http::Refusal;
+use highwater_http::{BODY_TOO_LARGE, Refusal};
 
 pub enum Frame {
     /// Never empty.
@@ -41,6 +41,11 @@ impl Stream {
         }
     }
 
+    /// Makes it fail once it has given more than `max_bytes`.
+    pub fn limited(self, max_bytes: u64) -> Self {
+        Self::new(self.len, Limited(self, max_bytes))
+    }
+
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         self.source.poll_frame(cx)
     }
@@ -51,5 +56,18 @@ impl Stream {
 
     pub async fn frame(&mut self) -> Next {
         poll_fn(|cx| self.poll_frame(cx)).await
+    }
+}
+
+/// A stream, and how many more bytes it may give.
+struct Limited(Stream, u64);
+
+impl Source for Limited {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
+        let next = std::task::ready!(self.0.poll_frame(cx))?;
+        if let Some(Frame::Data(data)) = &next {
+            self.1 = (self.1.checked_sub(data.len() as u64)).ok_or(BODY_TOO_LARGE)?;
+        }
+        Poll::Ready(Ok(next))
     }
 }

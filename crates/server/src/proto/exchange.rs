@@ -45,6 +45,10 @@ impl Exchange {
         self.head.get()
     }
 
+    pub fn max_body_bytes(&self) -> u64 {
+        (self.trace.borrow().max_body_bytes).unwrap_or(self.context.limits.get().body_bytes)
+    }
+
     /// Waits for the response, unless the pipeline has given it already.
     pub async fn respond(
         &self,

@@ -89,7 +89,7 @@ impl Context {
             ready_responses: Cell::new(0),
             field_index: RefCell::default(),
             h2: h2::WorkerState::default(),
-            limits: config.limits.into(),
+            limits: config.limits_before_routing().into(),
             timeouts: config.timeouts.into(),
             per_client: config.dispatch.max_connections_per_client.into(),
             trust: config.trust.clone().into(),
@@ -113,7 +113,7 @@ impl Context {
             Rc::clone(&self.files),
             self.counters,
         )));
-        self.limits.set(config.limits);
+        self.limits.set(config.limits_before_routing());
         self.timeouts.set(config.timeouts);
         self.per_client
             .set(config.dispatch.max_connections_per_client);

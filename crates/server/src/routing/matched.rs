@@ -28,6 +28,15 @@ pub struct Matched<'a> {
     pub query: Option<&'a [u8]>,
 }
 
+/// Which of a site's rewrites are tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rewrites {
+    All,
+    /// The path names a file, so those with `unless-file` are passed over.
+    Unconditional,
+    None,
+}
+
 /// A copy of a [`Matched`], for a request that waits.
 pub struct MatchedBuf {
     site: usize,
@@ -54,6 +63,7 @@ impl<'a> Matched<'a> {
         site: &'a Site,
         request: &RequestHead<'a>,
         client: Option<IpAddr>,
+        rewrites: Rewrites,
         paths: &'a mut Paths,
     ) -> Result<Self, Response> {
         if let Err(refusal) = path::decode_keeping_slashes(request.path, &mut paths.asked) {
@@ -64,7 +74,7 @@ impl<'a> Matched<'a> {
             });
         }
         let (path, raw_path, query) =
-            if !site.rewrites.is_empty() && paths.rewrite(site, request)? {
+            if !site.rewrites.is_empty() && paths.rewrite(site, request, rewrites)? {
                 let (raw_path, query) = split_target(&paths.rewritten_target);
                 (&paths.rewritten[..], raw_path, query)
             } else {
@@ -162,9 +172,29 @@ impl MatchedBuf {
 }
 
 impl Paths {
+    /// Whether the first rule that matches has `unless-file`, and the path has a route to ask.
+    pub fn needs_file_check(&mut self, site: &Site, request: &RequestHead<'_>) -> bool {
+        path::decode_keeping_slashes(request.path, &mut self.asked).is_ok()
+            && (site
+                .rewrites
+                .iter()
+                .find(|rule| rule.from.matches(&self.asked)))
+            .is_some_and(|rule| rule.unless_file)
+            && site.route(&self.asked).is_some()
+    }
+
     /// Applies the first rule that matches, and says whether one did. A redirect is an error.
-    fn rewrite(&mut self, site: &Site, request: &RequestHead<'_>) -> Result<bool, Response> {
-        let mut rules = site.rewrites.iter();
+    fn rewrite(
+        &mut self,
+        site: &Site,
+        request: &RequestHead<'_>,
+        rewrites: Rewrites,
+    ) -> Result<bool, Response> {
+        let mut rules = site.rewrites.iter().filter(|rule| match rewrites {
+            Rewrites::All => true,
+            Rewrites::Unconditional => !rule.unless_file,
+            Rewrites::None => false,
+        });
         let Some((rule, captures)) =
             rules.find_map(|rule| Some((rule, rule.from.capture(&self.asked)?)))
         else {

@@ -7,4 +7,4 @@ mod matched;
 pub mod password;
 mod path_confusion;
 
-pub use matched::{Matched, MatchedBuf, NO_ROUTE, Paths};
+pub use matched::{Matched, MatchedBuf, NO_ROUTE, Paths, Rewrites};

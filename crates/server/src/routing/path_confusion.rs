@@ -79,8 +79,7 @@ pub fn may_match(matched: &Matched<'_>, folded: &Pattern, space: &mut Vec<u8>) -
     {
         return true;
     }
-    let scripts = handler.gateway().and_then(|it| it.scripts.as_ref());
-    let indexes = scripts.iter().flat_map(|scripts| &scripts.suffixes);
+    let indexes = handler.scripts().into_iter().flat_map(|it| &it.index);
     let is_match = |reading: &mut Vec<u8>| {
         reading.make_ascii_lowercase();
         let len = reading.len();
@@ -92,7 +91,7 @@ pub fn may_match(matched: &Matched<'_>, folded: &Pattern, space: &mut Vec<u8>) -
         };
         is_with(&[])
             || is_with(&[b"/"])
-            || (indexes.clone()).any(|suffix| is_with(&[b"/index", suffix.as_bytes()]))
+            || (indexes.clone()).any(|name| is_with(&[b"/", &name.to_ascii_lowercase()]))
     };
     handler.action.is_some() && any_reading(matched, space, is_match).unwrap_or(true)
 }

@@ -15,7 +15,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use highwater_http::{Refusal, RequestHead, Status};
+use highwater_http::{BODY_TOO_LARGE, Refusal, RequestHead, Status};
 
 use crate::backend::Balancers;
 use crate::config::{Action, Auth, Route, Site};
@@ -25,7 +25,7 @@ use crate::handler::files::{self, Files};
 use crate::handler::fixed;
 use crate::message::{ClientInfo, Response, Trace};
 use crate::routing::access::Access;
-use crate::routing::{Matched, NO_ROUTE, Paths, https};
+use crate::routing::{Matched, NO_ROUTE, Paths, Rewrites, https};
 use crate::telemetry::counters::Counters;
 pub use pending::Pending;
 pub use shared::{ServerState, SharedService};
@@ -51,6 +51,8 @@ pub enum Outcome {
 
 /// What a step of the pipeline has to wait for.
 enum Wait {
+    /// Whether the path names a file, before the request is rewritten and routed.
+    FileCheck,
     /// The password must be hashed for each of these.
     Password(Vec<Arc<Auth>>),
     File(files::Need),
@@ -85,8 +87,49 @@ impl Service {
         if let Some(response) = https::intercept(&site.https, certificates, request, client_info) {
             return Outcome::Ready(response);
         }
+        let rewrites = match site.checks_files {
+            false => Rewrites::All,
+            true => match self.check_file(site, request, client_info) {
+                Ok(rewrites) => rewrites,
+                Err(pending) => return Outcome::Pending(pending),
+            },
+        };
+        self.route(site, request, client_info, rewrites, trace)
+    }
+
+    /// Decides whether the rewrites with `unless-file` apply, unless that takes the disk.
+    fn check_file(
+        self: &Rc<Self>,
+        site: &Site,
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
+    ) -> Result<Rewrites, Pending> {
         let paths = &mut *self.paths.borrow_mut();
-        let matched = match Matched::find(site, request, client_info.client, paths) {
+        if !paths.needs_file_check(site, request) {
+            return Ok(Rewrites::All);
+        }
+        match Matched::find(site, request, client_info.client, Rewrites::None, paths) {
+            Ok(asked)
+                if asked.route.handler.roots().next().is_some()
+                    && !self.files.has_at_once(request, &asked) =>
+            {
+                Err(Pending::new(self, &asked, Wait::FileCheck))
+            }
+            _ => Ok(Rewrites::Unconditional),
+        }
+    }
+
+    #[inline]
+    fn route(
+        self: &Rc<Self>,
+        site: &Site,
+        request: &RequestHead<'_>,
+        client_info: ClientInfo,
+        rewrites: Rewrites,
+        trace: &mut Trace,
+    ) -> Outcome {
+        let paths = &mut *self.paths.borrow_mut();
+        let matched = match Matched::find(site, request, client_info.client, rewrites, paths) {
             Ok(matched) => matched,
             Err(response) => {
                 return Outcome::Ready(self.filter(
@@ -98,7 +141,8 @@ impl Service {
                 ));
             }
         };
-        let step = match self.check_access(request, client_info, &matched) {
+        let allowed = self.check_body(request, &matched, trace);
+        let step = match allowed.and_then(|()| self.check_access(request, client_info, &matched)) {
             Ok(Access::Open) => self.handle(request, client_info, &matched),
             Ok(Access::Authenticated) => {
                 trace.is_authenticated = true;
@@ -111,6 +155,24 @@ impl Service {
             Ok(response) => Outcome::Ready(self.filter_routed(response, client_info, &matched)),
             Err(wait) => Outcome::Pending(Pending::new(self, &matched, wait)),
         }
+    }
+
+    /// The protocol holds a body without a stated length to the limit that is noted here.
+    #[inline]
+    fn check_body(
+        &self,
+        request: &RequestHead<'_>,
+        matched: &Matched<'_>,
+        trace: &mut Trace,
+    ) -> Result<(), Response> {
+        if request.has_body() {
+            let own = matched.route.max_body_bytes.or(matched.site.max_body_bytes);
+            trace.max_body_bytes = own.or(Some(self.shared.max_body_bytes));
+            if request.body_len > trace.max_body_bytes {
+                return Err(Response::refusal(BODY_TOO_LARGE));
+            }
+        }
+        Ok(())
     }
 
     #[inline]

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::{Service, Wait, local_redirect};
+use super::{Outcome, Service, Wait, local_redirect};
 use crate::handler::files;
 use crate::message::{RequestContext, Response};
-use crate::routing::{Matched, MatchedBuf};
+use crate::routing::{Matched, MatchedBuf, Rewrites};
 
 /// A request that has been routed, and the step at which it waits.
 pub struct Pending {
@@ -43,6 +43,7 @@ impl Pending {
         let (request, client_info) = (ctx.request, ctx.client_info);
         let response = loop {
             let step = match wait {
+                Wait::FileCheck => return Box::pin(routed.route_after_file_check(ctx)).await,
                 Wait::Password(auths) => {
                     match Box::pin(service.shared.passwords.verify(&auths, &request)).await {
                         Ok(()) => {
@@ -72,6 +73,27 @@ impl Pending {
 }
 
 impl Routed {
+    async fn route_after_file_check(&self, ctx: &mut RequestContext<'_>) -> Response {
+        let (service, asked) = (&self.service, self.matched());
+        let rewrites = match service.files.has(&asked).await {
+            true => Rewrites::Unconditional,
+            false => Rewrites::All,
+        };
+        let outcome = {
+            let trace = &mut *ctx.trace.borrow_mut();
+            let outcome = service.route(asked.site, &ctx.request, ctx.client_info, rewrites, trace);
+            // The body was opened before its limit was known.
+            if let Some(max_bytes) = trace.max_body_bytes {
+                ctx.body = ctx.body.take().map(|body| body.limited(max_bytes));
+            }
+            outcome
+        };
+        match outcome {
+            Outcome::Ready(response) => response,
+            Outcome::Pending(pending) => pending.resume(ctx).await,
+        }
+    }
+
     pub fn matched(&self) -> Matched<'_> {
         self.matched.get(&self.service.shared.sites)
     }

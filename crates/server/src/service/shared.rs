@@ -35,6 +35,8 @@ pub struct SharedService {
     pub(super) sites: Arc<Sites>,
     pub(super) route_backends: Arc<RouteBackends>,
     pub(super) passwords: Hasher,
+    /// Where neither the route nor the site has a limit.
+    pub(super) max_body_bytes: u64,
 }
 
 impl SharedService {
@@ -47,6 +49,7 @@ impl SharedService {
             tls: state.certificates.server(&config.sites),
             route_backends: RouteBackends::new(config),
             passwords: Hasher::new(threads, state.access.verified.clone()),
+            max_body_bytes: config.limits.body_bytes,
             state,
         })
     }

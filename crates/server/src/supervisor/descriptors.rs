@@ -12,7 +12,7 @@ use crate::config::{Config, Dispatch, Handler, Model};
 use crate::telemetry::error_log;
 use crate::worker::Shares;
 
-/// Standard streams, the log, signals.
+/// Standard streams, one log, signals.
 const FOR_PROCESS: usize = 8;
 /// The event loop, its wake-up eventfd, and the root directory, twice while it is reopened.
 const FOR_WORKER: usize = 4;
@@ -58,6 +58,7 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     let most = asked.unwrap_or(usize::MAX).min(MAX_DESCRIPTORS as usize);
     let wanted = dispatch.workers.get().min(most);
     let free = limit.saturating_sub(FOR_PROCESS + admin::descriptors(&config.admin));
+    let free = free.saturating_sub(config.logs().skip(1).count());
     // Reserve at most half for scripts: routes rarely all reach their process limits at once.
     let free = free - for_scripts(config).min(free / 2);
     let for_worker = for_worker(dispatch);

@@ -178,7 +178,7 @@ impl Supervisor {
         }
         let mut kept = reload::reconcile(old, &mut config)?;
         kept.extend(reload::check_room(&config, self.plan.shares)?);
-        let log = config.access_log.as_ref().map(|log| self.writer.open(log));
+        let log = config.access_logs.as_ref().map(|log| self.writer.open(log));
         let log = log.transpose()?;
         self.plan.state.certificates.configure(&config)?;
 

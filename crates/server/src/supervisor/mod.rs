@@ -73,7 +73,7 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let mut acme = acme::Manager::new(Arc::clone(&plan.state.certificates));
     acme.configure(config.acme.clone());
     let mut writer = Writer::new(plan.table.common_row());
-    let log = config.access_log.as_ref().map(|log| writer.open(log));
+    let log = config.access_logs.as_ref().map(|log| writer.open(log));
     let log = log.transpose()?;
     config.refresh_protection();
     let (events, inbox) = mpsc::channel();

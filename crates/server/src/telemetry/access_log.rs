@@ -1,4 +1,4 @@
-//! Writes the access log. Each worker buffers lines and sends them in chunks to one writer thread.
+//! Writes the access logs. Each worker buffers lines and sends them in chunks to one writer thread.
 //! Lines that cannot be written are dropped and counted, and serving goes on.
 
 use std::cell::RefCell;
@@ -15,6 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
+use foldhash::{HashMap, HashSet};
 use rustix::fs::{Mode, OFlags, fcntl_setfl, open};
 use rustix::io::Errno;
 
@@ -22,7 +23,7 @@ use super::counters::{Counter, Counters};
 use super::error_log::{self, Throttle};
 use super::log_line::Formatter;
 pub use super::log_line::{Exchange, Trace};
-use crate::config::{self, LogFormat};
+use crate::config::AccessLogs;
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// The most that is queued for a slow disk. It counts bytes, since a chunk can be a single line.
@@ -34,39 +35,46 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 /// One worker's lines.
 pub struct AccessLog {
     formatter: Formatter,
-    chunk: RefCell<Vec<u8>>,
+    /// By the index of their log.
+    chunks: RefCell<HashMap<usize, Vec<u8>>>,
     sink: Sink,
 }
 
 impl AccessLog {
     pub fn new(sink: Sink) -> Self {
         Self {
-            formatter: Formatter::new(sink.format),
-            chunk: RefCell::default(),
+            formatter: Formatter::default(),
+            chunks: RefCell::default(),
             sink,
         }
     }
 
     pub fn record(self: &Rc<Self>, exchange: &Exchange<'_>) {
-        let mut chunk = self.chunk.borrow_mut();
-        if chunk.is_empty() {
+        let logs = &self.sink.logs;
+        let Some(index) = logs.index_for(exchange.request.map(|request| request.host)) else {
+            return;
+        };
+        let mut chunks = self.chunks.borrow_mut();
+        if chunks.is_empty() {
             let log = Rc::clone(self);
             highwater_io::spawn(async move {
                 highwater_io::sleep_until(highwater_io::now() + FLUSH_DELAY).await;
                 log.flush();
             });
         }
-        self.formatter.write(exchange, &mut chunk);
+        let chunk = chunks.entry(index).or_default();
+        self.formatter
+            .write(logs.all[index].format, exchange, chunk);
         if chunk.len() >= CHUNK_BYTES {
-            drop(chunk);
-            self.flush();
+            self.sink.send(index, std::mem::take(chunk));
         }
     }
 
     fn flush(&self) {
-        let chunk = self.chunk.take();
-        if !chunk.is_empty() {
-            self.sink.send(chunk);
+        for (index, chunk) in self.chunks.borrow_mut().drain() {
+            if !chunk.is_empty() {
+                self.sink.send(index, chunk);
+            }
         }
     }
 }
@@ -80,20 +88,25 @@ impl Drop for AccessLog {
 /// Where workers send their chunks.
 #[derive(Clone)]
 pub struct Sink {
-    format: LogFormat,
-    send: Arc<dyn Fn(Vec<u8>) + Send + Sync>,
+    logs: Arc<AccessLogs>,
+    send: Arc<dyn Fn(usize, Vec<u8>) + Send + Sync>,
 }
 
 impl Sink {
     /// A custom sink, such as the socket from a forked worker to the supervisor.
-    pub fn through(format: LogFormat, send: impl Fn(Vec<u8>) + Send + Sync + 'static) -> Self {
-        let send = Arc::new(send);
-        Self { format, send }
+    pub fn through(
+        logs: &AccessLogs,
+        send: impl Fn(usize, Vec<u8>) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            logs: Arc::new(logs.clone()),
+            send: Arc::new(send),
+        }
     }
 
-    /// Takes whole lines.
-    pub fn send(&self, chunk: Vec<u8>) {
-        (self.send)(chunk);
+    /// Takes whole lines, for the log with this index.
+    pub fn send(&self, index: usize, chunk: Vec<u8>) {
+        (self.send)(index, chunk);
     }
 }
 
@@ -150,7 +163,7 @@ pub struct Writer {
     waiting: Option<Receiver<Option<Chunk>>>,
     /// Disconnects when the thread has ended.
     ended: Option<Receiver<()>>,
-    latest: Weak<Destination>,
+    opened: Vec<Weak<Destination>>,
 }
 
 impl Writer {
@@ -166,15 +179,16 @@ impl Writer {
             queue,
             waiting: Some(waiting),
             ended: None,
-            latest: Weak::new(),
+            opened: Vec::new(),
         }
     }
 
-    pub fn open(&mut self, config: &config::AccessLog) -> anyhow::Result<Sink> {
-        let file = match &config.path {
-            Some(path) => open_to_append(path)?,
-            None => Some(Arc::new(io::stdout().as_fd().try_clone_to_owned()?.into())),
-        };
+    pub fn open(&mut self, logs: &AccessLogs) -> anyhow::Result<Sink> {
+        let destinations = logs
+            .all
+            .iter()
+            .map(|log| Destination::open(log.path.clone()));
+        let destinations = destinations.collect::<anyhow::Result<Vec<_>>>()?;
         if let Some(waiting) = self.waiting.take() {
             let (queue, (running, ended)) = (Arc::clone(&self.queue), mpsc::channel());
             let write = move || {
@@ -187,27 +201,23 @@ impl Writer {
                 .context("cannot start a thread")?;
             self.ended = Some(ended);
         }
-        let destination = Arc::new(Destination {
-            path: config.path.clone(),
-            file: Mutex::new(file),
-        });
-        self.latest = Arc::downgrade(&destination);
+        self.opened.retain(|old| old.strong_count() > 0);
+        self.opened.extend(destinations.iter().map(Arc::downgrade));
         let queue = Arc::clone(&self.queue);
-        let send = move |lines| queue.push(&destination, lines);
-        Ok(Sink::through(config.format, send))
+        let send = move |index: usize, lines| queue.push(&destinations[index], lines);
+        Ok(Sink::through(logs, send))
     }
 
-    /// Reopens the log by its path, after rotation. If that fails, the old file stays in use.
+    /// Reopens each log by its path, after rotation. If that fails, the old file stays in use.
     pub fn reopen(&self) {
-        let Some(log) = self.latest.upgrade() else {
-            return;
-        };
-        match log.path.as_deref().map(open_to_append) {
-            Some(Ok(file)) => *log.file() = file,
-            Some(Err(error)) => {
-                error_log::post(format!("{error:#}; still writing to the old file"))
+        for log in self.opened.iter().filter_map(Weak::upgrade) {
+            match log.path.as_deref().map(open_to_append) {
+                Some(Ok(file)) => *log.file() = file,
+                Some(Err(error)) => {
+                    error_log::post(format!("{error:#}; still writing to the old file"))
+                }
+                None => {}
             }
-            None => {}
         }
     }
 
@@ -225,6 +235,14 @@ impl Writer {
 }
 
 impl Destination {
+    fn open(path: Option<PathBuf>) -> anyhow::Result<Arc<Self>> {
+        let file = Mutex::new(match &path {
+            Some(path) => open_to_append(path)?,
+            None => Some(Arc::new(io::stdout().as_fd().try_clone_to_owned()?.into())),
+        });
+        Ok(Arc::new(Self { path, file }))
+    }
+
     /// The file, after another try at a FIFO that had no reader.
     fn open_file(&self) -> Option<Arc<File>> {
         let mut file = self.file();
@@ -252,7 +270,7 @@ fn open_to_append(path: &Path) -> anyhow::Result<Option<Arc<File>>> {
 }
 
 fn write_chunks(waiting: &Receiver<Option<Chunk>>, queue: &Queue) {
-    let mut in_mid_line = false;
+    let mut cut_short = HashSet::default();
     while let Ok(Some((destination, chunk))) = waiting.recv() {
         queue.bytes.fetch_sub(chunk.capacity(), Ordering::Relaxed);
         let Some(mut file) = destination.open_file() else {
@@ -260,12 +278,14 @@ fn write_chunks(waiting: &Receiver<Option<Chunk>>, queue: &Queue) {
             continue;
         };
         // A line that a full disk cut short must not run into the next.
-        if in_mid_line && let Err(error) = file.write_all(b"\n") {
+        if cut_short.contains(&destination.path)
+            && let Err(error) = file.write_all(b"\n")
+        {
             queue.count_dropped(count_lines(&chunk), &error);
             continue;
         }
-        in_mid_line = false;
-        let mut rest = &chunk[..];
+        cut_short.remove(&destination.path);
+        let (mut in_mid_line, mut rest) = (false, &chunk[..]);
         while !rest.is_empty() {
             let error = match file.write(rest) {
                 Ok(0) => io::ErrorKind::WriteZero.into(),
@@ -277,6 +297,7 @@ fn write_chunks(waiting: &Receiver<Option<Chunk>>, queue: &Queue) {
                 Err(error) => error,
             };
             queue.count_dropped(count_lines(rest), &error);
+            cut_short.extend(in_mid_line.then(|| destination.path.clone()));
             break;
         }
     }

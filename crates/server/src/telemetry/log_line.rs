@@ -21,11 +21,13 @@ pub struct Exchange<'a> {
     pub trace: &'a Trace,
 }
 
-/// What a handler adds to the access log.
+/// What the pipeline has learnt about a request, for its later steps and for the access log.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     /// Whether the server has verified the request's password.
     pub is_authenticated: bool,
+    /// The route's `max-body-size`, which the protocol holds the body to.
+    pub max_body_bytes: Option<u64>,
     pub request_id: Option<u128>,
     pub backend: Option<Rc<str>>,
     pub backend_status: Option<Status>,
@@ -34,23 +36,16 @@ pub struct Trace {
     pub backend_time: Option<Duration>,
 }
 
+#[derive(Default)]
 pub struct Formatter {
-    format: LogFormat,
     /// The Combined form's time, and the second that it is for.
     stamp: RefCell<(u64, String)>,
 }
 
 impl Formatter {
-    pub fn new(format: LogFormat) -> Self {
-        Self {
-            format,
-            stamp: RefCell::new((u64::MAX, String::new())),
-        }
-    }
-
-    pub fn write(&self, exchange: &Exchange<'_>, out: &mut Vec<u8>) {
+    pub fn write(&self, format: LogFormat, exchange: &Exchange<'_>, out: &mut Vec<u8>) {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        match self.format {
+        match format {
             LogFormat::Combined => self.write_combined(exchange, time, out),
             LogFormat::Json => write_json(exchange, time, out),
         }

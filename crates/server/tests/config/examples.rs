@@ -125,6 +125,7 @@ impl Machine {
         let name = format!("{key}-{}", text.replace(['/', '$'], "-"));
         match (table, key) {
             ("", "user") => return Some("nobody".into()),
+            ("", "include") => return Some("root/*.toml".into()),
             (_, "cgi" | "scripts") => self.site.write(format!("{name}/index.php"), ""),
             (_, "files" | "sandbox-allow") => self.site.write(format!("{name}/index.html"), ""),
             (_, "cert" | "acme-ca" | "backend-ca") => {

@@ -13,6 +13,7 @@ mod conditions;
 mod errors;
 mod examples;
 mod guards;
+mod include;
 mod layers;
 mod protection;
 mod responses;

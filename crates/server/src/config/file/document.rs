@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use bytes::Bytes;
 use toml::Spanned;
@@ -24,18 +25,53 @@ pub struct Document {
     /// Absolute.
     directory: PathBuf,
     text: String,
-    /// The files that it names and that were read, each once however many sites name it.
+    pub(super) shared: Rc<Shared>,
+}
+
+/// What a file shares with those that it includes.
+pub(super) struct Shared {
+    /// The files that they name and that were read, each once however many sites name it.
     inputs: RefCell<BTreeMap<PathBuf, Option<Bytes>>>,
     /// The top-level keys, for a hint when one is written below a table by mistake.
-    pub(super) top_keys: OnceCell<Vec<String>>,
-    pub(super) opener: Opener,
-    pub(super) trust_stores: TrustStores,
+    pub top_keys: OnceCell<Vec<String>>,
+    pub opener: Opener,
+    pub trust_stores: TrustStores,
+}
+
+/// A document's parsed text.
+pub struct Tree<'a> {
+    document: &'a Document,
+    top: Spanned<DeValue<'a>>,
+}
+
+impl Tree<'_> {
+    pub fn top(&self) -> Value<'_> {
+        Value::new(self.document, "", &self.top)
+    }
 }
 
 impl Document {
     pub fn read(path: &Path, opener: &Opener) -> Result<Self> {
-        let unreadable = |error| Error(format!("cannot read {}: {error}", path.display()));
-        let text = opener.document(path).map_err(unreadable)?;
+        let shared = Rc::new(Shared {
+            inputs: RefCell::default(),
+            top_keys: OnceCell::new(),
+            opener: opener.clone(),
+            trust_stores: TrustStores::new(opener),
+        });
+        Self::open(path, shared, Error)
+    }
+
+    /// Reads a file that `by` names.
+    pub fn included(path: &Path, by: &Value<'_>) -> Result<Self> {
+        by.document.add_input(path);
+        Self::open(path, Rc::clone(&by.document.shared), |cause| {
+            by.error(cause)
+        })
+    }
+
+    fn open(path: &Path, shared: Rc<Shared>, blame: impl Fn(String) -> Error) -> Result<Self> {
+        let unreadable = |error| blame(format!("cannot read {}: {error}", path.display()));
+        let text = shared.opener.document(path).map_err(unreadable)?;
         let mut directory = std::path::absolute(path).map_err(unreadable)?;
         directory.pop();
         let text = text.strict().map_err(|line| {
@@ -48,15 +84,11 @@ impl Document {
             name: path.into(),
             directory,
             text,
-            inputs: RefCell::default(),
-            top_keys: OnceCell::new(),
-            opener: opener.clone(),
-            trust_stores: TrustStores::new(opener),
+            shared,
         })
     }
 
-    /// Parses the text, and gives `read` its top level.
-    pub fn parse<T>(&self, read: impl FnOnce(Value<'_>) -> Result<T>) -> Result<T> {
+    pub fn parse(&self) -> Result<Tree<'_>> {
         let table = toml::de::DeTable::parse(&self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
             match self.text.get(span.clone()) {
@@ -68,12 +100,18 @@ impl Document {
                 _ => self.error(span.start, error.message()),
             }
         })?;
-        let top = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-        read(Value::new(self, "", &top))
+        Ok(Tree {
+            document: self,
+            top: Spanned::new(0..0, DeValue::Table(table.into_inner())),
+        })
+    }
+
+    pub fn name(&self) -> &Path {
+        &self.name
     }
 
     pub fn inputs(&self) -> Vec<PathBuf> {
-        self.inputs.borrow().keys().cloned().collect()
+        self.shared.inputs.borrow().keys().cloned().collect()
     }
 
     pub fn resolve(&self, path: &str) -> PathBuf {
@@ -90,14 +128,20 @@ impl Document {
 
     /// Records a file that a reload will read again.
     pub(super) fn add_input(&self, path: &Path) {
-        self.inputs.borrow_mut().entry(path.into()).or_default();
+        self.shared
+            .inputs
+            .borrow_mut()
+            .entry(path.into())
+            .or_default();
     }
 
     pub(super) fn input(&self, path: &Path) -> io::Result<Bytes> {
-        let mut inputs = self.inputs.borrow_mut();
+        let mut inputs = self.shared.inputs.borrow_mut();
         match inputs.entry(path.into()).or_default() {
             Some(bytes) => Ok(bytes.clone()),
-            unread => Ok(unread.insert(self.opener.bytes(path)?.into()).clone()),
+            unread => Ok(unread
+                .insert(self.shared.opener.bytes(path)?.into())
+                .clone()),
         }
     }
 

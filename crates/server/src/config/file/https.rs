@@ -60,7 +60,7 @@ fn load(chain: Value<'_>, key: Value<'_>, loaded: &mut Loaded) -> Result<Certifi
     let paths = [chain.path()?, key.path()?];
     if !loaded.contains_key(&paths) {
         paths.iter().for_each(|path| chain.document.add_input(path));
-        let identity = load_identity(&paths[0], &paths[1], &chain.document.opener)
+        let identity = load_identity(&paths[0], &paths[1], &chain.document.shared.opener)
             .map_err(|error| if error.in_key { key } else { chain }.error(error.message))?;
         loaded.insert(paths.clone(), identity);
     }

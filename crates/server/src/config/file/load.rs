@@ -2,16 +2,22 @@
 
 use std::path::Path;
 
-use super::{Document, Result, Value, site};
+use super::{Document, Result, Value, include, site};
 use crate::config::{Address, Config, Listen, ListenerOptions, Opener, Settings, values};
 
-const TOP_KEYS: &[&str] = &["listen", "response-cache-size", "site", "spool-size"];
+const TOP_KEYS: &[&str] = &[
+    "include",
+    "listen",
+    "response-cache-size",
+    "site",
+    "spool-size",
+];
 const LISTEN_KEYS: &[&str] = &["address", "proxy-protocol", "tls"];
 
 /// Reads and validates the file, and binds nothing.
 pub fn load(path: &Path, opener: &Opener) -> Result<Config> {
     let document = Document::read(path, opener)?;
-    let mut config = document.parse(read_top)?;
+    let mut config = read_top(document.parse()?.top())?;
     config.file = Some(path.into());
     config.inputs = document.inputs();
     Ok(config)
@@ -21,12 +27,22 @@ fn read_top(top: Value<'_>) -> Result<Config> {
     let keys = Settings::keys();
     let mut table = top.table(&[TOP_KEYS, &Vec::from_iter(keys.iter().map(String::as_str))])?;
     let listen = listeners(&table.list("listen"))?;
-    let sites = site::sites(&mut table)?;
+    let included = include::read(&table.list("include"), top.document.name())?;
+    let trees = included.documents.iter().map(Document::parse);
+    let trees = trees.collect::<Result<Vec<_>>>()?;
+    let mut sites = table.list("site");
+    for tree in &trees {
+        sites.extend(tree.top().table(&[&["site"]])?.list("site"));
+    }
+    if sites.is_empty() {
+        return Err(top.error("there is no [[site]], so nothing to serve"));
+    }
+    let sites = site::sites(&sites)?;
     let spool_size = table.get("spool-size", |value| value.parse(values::size))?;
     let cache_size = table.get("response-cache-size", |value| value.parse(values::size))?;
     let settings = Settings::from_file(&table.into_untaken())?;
     let mut config = settings
-        .into_config(listen, sites, &top.document.opener)
+        .into_config(listen, sites, &top.document.shared.opener)
         .map_err(|error| {
             let entries = top.entries().unwrap_or_default();
             let at_fault = entries.iter().find(|value| value.key == error.key);
@@ -34,6 +50,7 @@ fn read_top(top: Value<'_>) -> Result<Config> {
         })?;
     config.spool_bytes = spool_size.unwrap_or(config.spool_bytes);
     config.response_cache_bytes = cache_size.unwrap_or(config.response_cache_bytes);
+    config.include_directories.clone_from(&included.directories);
     Ok(config)
 }
 

@@ -7,6 +7,8 @@ mod document;
 mod environment;
 mod guards;
 mod https;
+mod include;
+mod index;
 mod load;
 mod nginx;
 mod proxy;

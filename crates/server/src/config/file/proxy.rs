@@ -55,7 +55,7 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
         ca: authorities.as_deref(),
         is_insecure,
         name: name.as_deref(),
-        trust_stores: &value.document.trust_stores,
+        trust_stores: &value.document.shared.trust_stores,
     };
     let base = value.document.resolve("");
     let backends = Backends {

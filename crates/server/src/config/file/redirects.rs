@@ -5,7 +5,7 @@ use highwater_http::Status;
 use super::{Result, Table, Value};
 use crate::config::{Action, Pattern, Redirect, Rewrite, Scope, Template};
 
-const REWRITE_KEYS: &[&str] = &["from", "to", "status"];
+const REWRITE_KEYS: &[&str] = &["from", "to", "status", "unless-file"];
 
 pub fn action(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
     Ok(Action::Redirect(Box::new(Redirect {
@@ -23,7 +23,13 @@ pub fn rewrite(value: &Value<'_>) -> Result<Rewrite> {
     if status.is_none() && !to.is_local() {
         return Err(given.error("only a redirect can have a host or a # (add `status = 301`)"));
     }
-    Ok(Rewrite { from, to, status })
+    let unless_file = table.flag("unless-file")?;
+    Ok(Rewrite {
+        from,
+        to,
+        status,
+        unless_file,
+    })
 }
 
 fn status(value: &Value<'_>) -> Result<Status> {

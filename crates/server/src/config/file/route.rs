@@ -7,13 +7,22 @@ use highwater_admission::queue::Priority;
 use highwater_http::{Status, path};
 
 use super::{
-    Result, Table, Value, application, condition, directory, guards, redirects, responses, scripts,
+    Result, Table, Value, application, condition, directory, guards, index, redirects, responses,
+    scripts,
 };
 use crate::config::{
-    Action, Condition, ConditionalGuards, Directory, Fixed, Handler, Route, Routes,
+    Action, Condition, ConditionalGuards, Directory, Fixed, Handler, Route, Routes, values,
 };
 
-const KEYS: &[&str] = &["path", "exact", "when", "headers", "priority"];
+const KEYS: &[&str] = &[
+    "path",
+    "exact",
+    "when",
+    "headers",
+    "priority",
+    "max-body-size",
+    "index",
+];
 
 /// Reads an action from the value of its key, and takes its other keys from the route.
 type ReadAction = fn(Value<'_>, &mut Table<'_>, Option<&Directory>) -> Result<Action>;
@@ -157,8 +166,9 @@ fn read(
     condition: Option<Arc<Condition>>,
     outer: Option<&Route>,
 ) -> Result<Route> {
-    let files = directory::read(&mut table)?;
-    let action = action(&mut table, files.as_ref())?;
+    let mut files = directory::read(&mut table)?;
+    let mut action = action(&mut table, files.as_ref())?;
+    index::read(&mut table, &mut files, &mut action)?;
     let mut headers = Vec::new();
     let handler = match (&files, &action, outer) {
         (None, None, Some(outer)) => {
@@ -194,8 +204,10 @@ fn read(
     let inherited = outer.filter(|outer| Arc::ptr_eq(&outer.handler, &handler));
     let caching = application::caching(&mut table, &handler, condition.as_deref(), inherited)?;
     let priority = table.get("priority", |value| value.parse(str::parse::<Priority>))?;
+    let max_body_bytes = table.get("max-body-size", |value| value.parse(values::size_limit))?;
     table.finish()?;
     Ok(Route {
+        max_body_bytes: max_body_bytes.or(outer.and_then(|outer| outer.max_body_bytes)),
         priority: (priority.or(outer.map(|outer| outer.priority))).unwrap_or_default(),
         path,
         is_exact,

@@ -138,7 +138,7 @@ fn root(value: &Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -> 
 
 /// Where suffixes are usual, so is a front controller.
 fn scripts(root: Arc<Root>, default_suffixes: &[&str], route: &mut Table<'_>) -> Result<Scripts> {
-    let suffixes = match route.take("script-suffix") {
+    let suffixes: Vec<String> = match route.take("script-suffix") {
         Some(given) if given.list().is_empty() => return Err(given.error("the list is empty")),
         Some(given) => given
             .list()
@@ -152,6 +152,11 @@ fn scripts(root: Arc<Root>, default_suffixes: &[&str], route: &mut Table<'_>) ->
     };
     let mut scripts = Scripts {
         backend_root: None,
+        index: Vec::from_iter(
+            suffixes
+                .iter()
+                .map(|it| format!("index{it}").into_bytes().into()),
+        ),
         root,
         suffixes,
         front_controller: None,

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
 
+use clap::ValueEnum;
+
 use super::{Result, Table, Value, https, redirects, responses, route};
-use crate::config::{MAX_HOST_BYTES, Site, Sites};
+use crate::config::{LogFormat, MAX_HOST_BYTES, Site, SiteLog, Sites, values};
 
 const KEYS: &[&str] = &[
     "hosts",
@@ -13,13 +15,15 @@ const KEYS: &[&str] = &[
     "headers",
     "header",
     "error-pages",
+    "max-body-size",
+    "access-log",
+    "access-log-format",
 ];
 
-/// Takes the sites from the file's top level.
-pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
+pub fn sites(given: &[Value<'_>]) -> Result<Sites> {
     let (mut sites, mut claimed) = (Sites::default(), HashMap::new());
     let mut identities = https::Loaded::new();
-    for value in top.list("site") {
+    for value in given {
         let mut table = value.table(&[KEYS, https::KEYS])?;
         let hosts = hosts(&mut table, &mut claimed)?;
         let https = https::read(&mut table, &mut identities)?;
@@ -27,9 +31,6 @@ pub fn sites(top: &mut Table<'_>) -> Result<Sites> {
             https,
             ..site(table, hosts)?
         });
-    }
-    if sites.all().is_empty() {
-        return Err(top.whole.error("there is no [[site]], so nothing to serve"));
     }
     Ok(sites)
 }
@@ -49,10 +50,32 @@ fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
         error_pages: table
             .get("error-pages", responses::error_pages)?
             .unwrap_or_default(),
+        max_body_bytes: table.get("max-body-size", |value| value.parse(values::size_limit))?,
+        access_log: access_log(&mut table)?,
         ..Site::default()
     };
     table.finish()?;
     Ok(site)
+}
+
+fn access_log(site: &mut Table<'_>) -> Result<SiteLog> {
+    let path = match site.take("access-log") {
+        None => return Ok(SiteLog::OfServer),
+        Some(given) if given.as_bool() == Some(false) => return Ok(SiteLog::Off),
+        Some(given) => match &*given.string()? {
+            "-" => "-".into(),
+            "off" => {
+                return Err(given.error("write `false` for no log, or \"./off\" for that file"));
+            }
+            _ => given.path()?,
+        },
+    };
+    let format =
+        |text: &str| LogFormat::from_str(text, false).or(Err("give one of combined, json"));
+    Ok(SiteLog::Own(
+        path,
+        site.get("access-log-format", |value| value.parse(format))?,
+    ))
 }
 
 fn hosts<'a>(
@@ -62,10 +85,13 @@ fn hosts<'a>(
     let mut claim = |host: String, value: Value<'a>| match claimed.insert(host.clone(), value) {
         None => Ok(host),
         Some(first) if host == "*" => Err(value.error(format_args!(
-            "line {} already gives the default site (name this one's `hosts`)",
-            first.line()
+            "{} already gives the default site (name this one's `hosts`)",
+            first.place_from(&value)
         ))),
-        Some(first) => Err(value.error(format_args!("{host} is already on line {}", first.line()))),
+        Some(first) => Err(value.error(format_args!(
+            "{host} is already on {}",
+            first.place_from(&value)
+        ))),
     };
     let Some(given) = site.take("hosts") else {
         return Ok(vec![claim("*".into(), site.whole)?]);

@@ -14,7 +14,7 @@ impl<'a> Table<'a> {
     pub(super) fn new(whole: Value<'a>, keys: &[&[&str]]) -> Result<Self> {
         // The top level is the first table to be read.
         let owned = || keys.concat().into_iter().map(String::from).collect();
-        whole.document.top_keys.get_or_init(owned);
+        whole.document.shared.top_keys.get_or_init(owned);
         let untaken = whole.entries()?;
         let is_known = |entry: &&Value<'_>| keys.iter().any(|keys| keys.contains(&entry.key));
         match untaken.iter().find(|entry| !is_known(entry)) {
@@ -90,11 +90,12 @@ fn unknown(entry: &Value<'_>, table: &str, lists: &[&[&str]]) -> Error {
     keys.sort_unstable();
     keys.dedup();
     let key = entry.key;
-    let mut top_keys = entry.document.top_keys.get().into_iter().flatten();
+    let mut top_keys = entry.document.shared.top_keys.get().into_iter().flatten();
     if top_keys.any(|top| top == key) {
-        return entry.blame(format_args!(
-            "`{key}` belongs at the top of the file, before any [table]"
-        ));
+        return entry.blame(match table {
+            "" => format!("`{key}` belongs in the main file: an included one holds only sites"),
+            _ => format!("`{key}` belongs at the top of the file, before any [table]"),
+        });
     }
     let spelt = key.to_lowercase().replace('_', "-");
     let likeness = |known: &str| {

@@ -39,6 +39,14 @@ impl<'a> Value<'a> {
         self.document.line_at(self.raw.span().start)
     }
 
+    /// Its line, and its file if that is not the file of `from`.
+    pub fn place_from(&self, from: &Self) -> String {
+        match std::ptr::eq(self.document, from.document) {
+            true => format!("line {}", self.line()),
+            false => format!("line {} of {}", self.line(), self.document.name().display()),
+        }
+    }
+
     /// A string, with the environment's variables put in.
     pub fn string(&self) -> Result<String> {
         match self.raw.get_ref() {

@@ -1,6 +1,5 @@
 //! Checks the settings against each other and against the sites, and builds the `Config`.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use highwater_http::Limits;
@@ -8,7 +7,7 @@ use highwater_http::Limits;
 use super::Settings;
 use super::error::{Result, refuse, require};
 use crate::config::{
-    AccessLog, Address, AdminOptions, Config, Dispatch, Files, Listen, Model, Opener, Process,
+    AccessLogs, Address, AdminOptions, Config, Dispatch, Files, Listen, Model, Opener, Process,
     Sites, Timeouts, Trust, values,
 };
 
@@ -33,10 +32,17 @@ impl Settings {
         if dispatch.model == Model::Inetd {
             self.check_inetd(&sites)?;
         }
+        let sites = Arc::new(sites);
         Ok(Config {
             file: None,
             inputs: self.listener_flags.inputs(),
-            sites: Arc::new(sites),
+            include_directories: Vec::new(),
+            access_logs: AccessLogs::new(
+                self.access_log.as_deref(),
+                self.access_log_format,
+                &sites,
+            ),
+            sites,
             listen,
             acme,
             dispatch,
@@ -59,10 +65,6 @@ impl Settings {
             process,
             trust,
             admin: self.admin()?,
-            access_log: self.access_log.map(|path| AccessLog {
-                path: (path != Path::new("-")).then_some(path),
-                format: self.access_log_format,
-            }),
         })
     }
 

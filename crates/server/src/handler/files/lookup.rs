@@ -15,7 +15,6 @@ use crate::config::protection::Requester;
 use crate::message::{Response, media_type};
 use crate::routing::Matched;
 
-const INDEX: &[u8] = b"index.html";
 const NOT_FOUND: Refusal = Refusal::new(Status::NOT_FOUND, "there is no such file");
 
 /// A request on a route that has files.
@@ -55,9 +54,7 @@ impl<'a> Lookup<'a> {
 
     /// Whether the path may name one of the route's scripts, which no other file may stand in for.
     fn names_script(&self) -> bool {
-        let gateway = self.matched.route.handler.gateway();
-        let scripts = gateway.and_then(|gateway| gateway.scripts.as_ref());
-        scripts.is_some_and(|scripts| {
+        self.matched.route.handler.scripts().is_some_and(|scripts| {
             !scripts.suffixes.is_empty() && scripts.candidates(self.matched.rest()).next().is_some()
         })
     }
@@ -76,8 +73,17 @@ impl Attempt<'_> {
         if path::is_hidden(rest) {
             return self.unless_action(|| self.not_found());
         }
-        let index = if rest.ends_with(b"/") { INDEX } else { b"" };
-        match self.find(&[rest, index])? {
+        let found = match rest.strip_suffix(b"/") {
+            None => self.find(&[rest])?,
+            Some(_)
+                if lookup.directory.scripts_first
+                    && self.fetched.has_index_script.ok_or(Need::IndexScript)? =>
+            {
+                return Ok(None);
+            }
+            Some(directory) => self.find_index(directory)?,
+        };
+        match found {
             Ok(resource) => self.serve(&resource).map(Some),
             Err(miss @ (Miss::Absent | Miss::Directory)) => self.look_further(miss),
             Err(miss) => Ok(Some(self.answer_failure(miss))),
@@ -109,9 +115,8 @@ impl Attempt<'_> {
         }
         if miss == Miss::Directory && !rest.ends_with(b"/") && !matched.asked_path.ends_with(b"/") {
             // A directory with no page of its own is left to the action, without a redirect.
-            let has_page = !self.lookup.has_action()
-                || directory.browse
-                || self.find(&[rest, b"/", INDEX])?.is_ok();
+            let has_page =
+                !self.lookup.has_action() || directory.browse || self.find_index(rest)?.is_ok();
             if has_page {
                 return Ok(Some(Response::add_slash(matched.asked_path, request.query)));
             }
@@ -143,7 +148,7 @@ impl Attempt<'_> {
         let names_asset = media_type::known(path).is_some_and(|known| known != "text/html");
         let asks_for_html = |accept| memchr::memmem::find(accept, b"text/html").is_some();
         let index = match !names_asset || request.fields.named("accept").any(asks_for_html) {
-            true => self.find(&[b"/", INDEX])?,
+            true => self.find_index(b"")?,
             false => Err(Miss::Absent),
         };
         let response = match index {
@@ -222,6 +227,18 @@ impl Attempt<'_> {
             None if self.fetched.waited_for_compression => Ok(reply(&resource.plain)),
             None => Err(Need::Compression(Rc::clone(resource), coding)),
         }
+    }
+
+    /// `directory` has no final slash.
+    #[inline]
+    fn find_index(&self, directory: &[u8]) -> Result<Found, Need> {
+        for name in &self.lookup.directory.index {
+            match self.find(&[directory, b"/", name])? {
+                Err(Miss::Absent | Miss::Directory) => {}
+                found => return Ok(found),
+            }
+        }
+        Ok(Err(Miss::Absent))
     }
 
     /// The file whose path under the root is made of these parts.

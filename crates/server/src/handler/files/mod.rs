@@ -8,6 +8,7 @@ mod compress;
 mod digest;
 mod disk;
 mod entity;
+mod exists;
 mod fetch;
 mod listing;
 mod log;
@@ -106,6 +107,8 @@ pub enum Need {
     File(Vec<u8>),
     Compression(Rc<Resource>, Coding),
     Listing,
+    /// Whether the directory has an index script.
+    IndexScript,
 }
 
 /// What the blocking pool has already fetched for one request. The cache cannot be relied on to
@@ -114,6 +117,7 @@ pub enum Need {
 struct Fetched {
     files: Vec<(Vec<u8>, Found)>,
     listing: Option<Result<Bytes, Miss>>,
+    has_index_script: Option<bool>,
     waited_for_compression: bool,
 }
 
@@ -165,6 +169,10 @@ impl Files {
                     fetched.files.push((resource.key.to_vec(), Ok(resource)));
                     fetched.waited_for_compression = true;
                 }
+                Need::IndexScript => {
+                    fetched.has_index_script =
+                        Some(Box::pin(self.has_index_script(lookup.matched)).await);
+                }
                 Need::Listing => fetched.listing = Some(self.list(lookup).await),
             }
             need = match self.decide(lookup, &fetched) {
@@ -199,7 +207,7 @@ impl Files {
     /// so shedding disk reads must not refuse it.
     fn may_be_dynamic(&self, need: &Need, lookup: &Lookup<'_>) -> bool {
         let Need::File(key) = need else {
-            return false;
+            return matches!(need, Need::IndexScript);
         };
         let mut cache = self.cache.borrow_mut();
         let root = cache.roots.get(&lookup.directory.root);

@@ -79,8 +79,8 @@ impl Search<'_> {
             }
         }
         let directory = rest.strip_suffix(b"/").unwrap_or(rest);
-        for suffix in &self.scripts.suffixes {
-            let index = [directory, b"/index", suffix.as_bytes()].concat();
+        for name in &self.scripts.index {
+            let index = [directory, b"/", name].concat();
             if let Some(script) = self.script(self.probe(&index).await?, &index, b"") {
                 let has_slash = rest.ends_with(b"/") || matched.asked_path.ends_with(b"/");
                 if !has_slash && matches!(request.method, Method::Get | Method::Head) {

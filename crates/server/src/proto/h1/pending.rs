@@ -54,10 +54,7 @@ impl Http1<'_> {
         let (mut request_body, mut body) = (None, None);
         if request.has_body() || request.asks_upgrade {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-            let (input, limit) = (
-                take(&mut self.socket.input),
-                context.limits.get().body_bytes,
-            );
+            let (input, limit) = (take(&mut self.socket.input), exchange.max_body_bytes());
             (request_body, body) = Some(RequestBody::open(request, input, limit, waker)).unzip();
         }
         let (rest, is_sending) = {

@@ -46,6 +46,7 @@ impl Reply<'_> {
         }
         if is_left_unread(&response, dispatcher)
             && let Err(refusal) = dispatcher.finish_request().await?
+            && refusal.status != response.status
         {
             response = Response::refusal(refusal);
         }

@@ -8,7 +8,7 @@ use std::mem::take;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use highwater_http::{BodyDecoder, Framing, Refusal, RequestHead};
+use highwater_http::{BODY_TOO_LARGE, BodyDecoder, Framing, Refusal, RequestHead};
 use highwater_io::Buffer;
 
 use crate::message::{Frame, Next, Source, Stream};
@@ -58,7 +58,7 @@ impl RequestBody {
             decoder,
             trailers: Vec::new(),
             kind,
-            end: None,
+            end: (len > Some(max_bytes)).then_some(Err(BODY_TOO_LARGE)),
             is_touched: false,
             has_reader: true,
             starved: None,

@@ -75,7 +75,15 @@ impl StreamTask {
         });
         let body = (request.has_body() || request.asks_upgrade).then(|| {
             let len = request.body_len.filter(|_| !request.asks_upgrade);
-            Stream::new(len, Reader::new(&responder, request.asks_upgrade, ends))
+            Stream::new(
+                len,
+                Reader::new(
+                    &responder,
+                    exchange.max_body_bytes(),
+                    request.asks_upgrade,
+                    ends,
+                ),
+            )
         });
         let task = Self {
             responder,

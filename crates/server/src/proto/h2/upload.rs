@@ -65,14 +65,13 @@ impl Upload {
 
 impl Reader {
     /// `is_ended` says that the client has ended its half already.
-    pub fn new(responder: &Rc<Responder>, is_tunnel: bool, is_ended: bool) -> Self {
+    pub fn new(responder: &Rc<Responder>, max_bytes: u64, is_tunnel: bool, is_ended: bool) -> Self {
         let upload = &mut *responder.channel.upload.borrow_mut();
         (upload.has_reader, upload.is_ended) = (true, is_ended);
-        let limit = responder.streams.context.limits.get().body_bytes;
         Self {
             responder: Rc::clone(responder),
             may_be_silent: is_tunnel,
-            allowed_bytes: if is_tunnel { u64::MAX } else { limit },
+            allowed_bytes: if is_tunnel { u64::MAX } else { max_bytes },
             growth: WindowGrowth::new(now()),
         }
     }

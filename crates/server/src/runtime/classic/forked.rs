@@ -103,8 +103,8 @@ fn run_manager(
     // Wait until the supervisor has finished starting, since that can still fail.
     let _ = retry_on_intr(|| net::recv(&link, &mut [0; HEADER_BYTES], RecvFlags::empty()));
     let log_link = Arc::clone(&link);
-    let format = plan.config.access_log.as_ref().map(|log| log.format);
-    let log = format.map(|format| Sink::through(format, move |lines| send_log(&log_link, &lines)));
+    let send = move |index, lines: Vec<u8>| send_log(&log_link, index, &lines);
+    let log = (plan.config.access_logs.as_ref()).map(|logs| Sink::through(logs, send));
     let report: Reporter = Arc::new(move |report| send_report(&link, report));
     let reporter = Arc::clone(&report);
     let run = || pool::run_processes(plan.share(log), listeners, control, notifier, reporter);
@@ -124,8 +124,10 @@ fn send_report(link: &OwnedFd, report: Report) {
     send(link, kind, text.as_bytes());
 }
 
-fn send_log(link: &OwnedFd, lines: &[u8]) {
-    for (index, part) in lines.chunks(PAYLOAD_BYTES).enumerate() {
+/// Sends the index of the log, and then the lines.
+fn send_log(link: &OwnedFd, log: usize, lines: &[u8]) {
+    let whole = [&log.to_ne_bytes(), lines].concat();
+    for (index, part) in whole.chunks(PAYLOAD_BYTES).enumerate() {
         send(link, if index == 0 { LOG } else { MORE_LOG }, part);
     }
 }
@@ -165,8 +167,8 @@ fn relay(link: &OwnedFd, log: Option<&Sink>, report: &Reporter) {
                 lines.extend_from_slice(payload);
                 if !lines.ends_with(b"\n") {
                     unfinished_lines.insert(sender, lines);
-                } else if let Some(log) = log {
-                    log.send(lines);
+                } else if let Some((log, (index, lines))) = log.zip(lines.split_first_chunk()) {
+                    log.send(usize::from_ne_bytes(*index), lines.into());
                 }
             }
         }

@@ -26,7 +26,7 @@ pub fn take_connection(config: &Config) -> anyhow::Result<Accepted> {
              (use `stream nowait` with inetd, or Accept=yes with systemd)",
         )?;
     let is_connection = |stream| is_same_file(stream, socket.as_fd());
-    let logs_to_stdout = matches!(&config.access_log, Some(log) if log.path.is_none());
+    let logs_to_stdout = config.logs().any(|log| log.path.is_none());
     ensure!(
         !(logs_to_stdout && is_connection(stdio::stdout())),
         "--access-log - would write to the client under --model inetd (give a path)"
