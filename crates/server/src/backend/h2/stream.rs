@@ -106,6 +106,11 @@ impl BackendStream {
         state.task.wake();
     }
 
+    /// Whether its connection has carried an earlier request.
+    pub fn is_reused(&self) -> bool {
+        self.id > 1
+    }
+
     /// Whether the back end takes no more of the request.
     pub fn is_closed(&self) -> bool {
         let state = &mut *self.session.state.borrow_mut();

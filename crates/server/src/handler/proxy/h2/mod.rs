@@ -38,6 +38,7 @@ pub async fn ask(
     let encode = |out: &mut _| encode_head(request, body.as_deref(), pool, out);
     let stream = (session.send_request(body.is_some(), encode))
         .ok_or(Failure::new(REFUSED, FailureKind::Unreachable))?;
+    let may_be_stale = lease.may_reuse || stream.is_reused();
     let upload = (body.as_deref_mut()).map(|body| Upload::new(body, request, is_grpc));
     let call = Call::new(stream, upload, pool.limits.response, is_grpc);
     let rewriter = ResponseRewriter::new(request, pool.config.authority());
@@ -51,7 +52,7 @@ pub async fn ask(
     let head = match head {
         Ok(head) => head,
         Err(broken) => {
-            let can_repeat = lease.may_reuse && body.is_none_or(|body| call.rewind(body));
+            let can_repeat = may_be_stale && body.is_none_or(|body| call.rewind(body));
             return Err(unanswered(broken, can_repeat, request));
         }
     };
