@@ -49,6 +49,12 @@ impl Exchange {
         (self.trace.borrow().max_body_bytes).unwrap_or(self.context.limits.get().body_bytes)
     }
 
+    /// Gives the request to the pipeline, if it was not given as it arrived.
+    pub fn route(&self) -> Outcome {
+        let (service, trace) = (self.context.service.borrow(), &mut *self.trace.borrow_mut());
+        service.call(&self.request(), self.client_info, trace)
+    }
+
     /// Waits for the response, unless the pipeline has given it already.
     pub async fn respond(
         &self,

@@ -1,4 +1,5 @@
-//! Returns free memory to the system (`malloc_trim`) after most connections have closed.
+//! Returns free memory to the system (`malloc_trim`) after most connections have closed. An HTTP/2
+//! stream that holds descriptors counts as a connection.
 //!
 //! The allocator keeps whatever was freed below something still in use, so a server would
 //! otherwise stay as large as it was at its busiest.
@@ -29,7 +30,8 @@ pub struct MemoryTrim {
 }
 
 impl MemoryTrim {
-    pub fn rise_to(self: &Rc<Self>, open: usize) {
+    pub fn count_in(self: &Rc<Self>) {
+        let open = self.open.get() + 1;
         self.peak.set(self.peak.get().max(open));
         self.observe(open);
         if open >= MIN_PEAK && !self.is_watched.replace(true) {
@@ -37,7 +39,11 @@ impl MemoryTrim {
         }
     }
 
-    pub fn observe(&self, open: usize) {
+    pub fn count_out(&self) {
+        self.observe(self.open.get() - 1);
+    }
+
+    fn observe(&self, open: usize) {
         self.open.set(open);
         if self.peak.get() < MIN_PEAK || open * PEAK_TO_LOW > self.peak.get() {
             self.low_since.set(None);

@@ -45,9 +45,11 @@ struct Entry {
 #[derive(Clone, Copy)]
 pub struct Slot(u32);
 
-/// Lets an HTTP/2 stream hold as many descriptors as a connection may.
-pub struct StreamPermit {
+/// Lets an HTTP/2 stream, or a socket that waits to be refused, hold as many descriptors as a
+/// connection may.
+pub struct DescriptorPermit {
     _count: Rc<()>,
+    memory_trim: Rc<MemoryTrim>,
 }
 
 pub struct ConnectionTable {
@@ -56,7 +58,7 @@ pub struct ConnectionTable {
     open: Cell<usize>,
     /// How many connections the worker's descriptors are enough for.
     descriptor_slots: usize,
-    /// Cloned by each [`StreamPermit`].
+    /// Cloned by each [`DescriptorPermit`].
     streams: Rc<()>,
     memory_trim: Rc<MemoryTrim>,
     counters: Counters,
@@ -89,16 +91,25 @@ impl ConnectionTable {
         self.descriptor_slots.saturating_sub(self.open() + streams)
     }
 
-    /// Streams leave a quarter of the descriptors to new connections.
-    pub fn stream_permit(&self) -> Option<StreamPermit> {
-        (self.descriptor_room() > self.descriptor_slots / 4).then(|| StreamPermit {
-            _count: Rc::clone(&self.streams),
+    /// Permits leave a quarter of the descriptors to new connections.
+    #[inline]
+    pub fn spare_descriptors(&self) -> usize {
+        (self.descriptor_room()).saturating_sub(self.descriptor_slots / 4)
+    }
+
+    pub fn descriptor_permit(&self) -> Option<DescriptorPermit> {
+        (self.spare_descriptors() > 0).then(|| {
+            self.memory_trim.count_in();
+            DescriptorPermit {
+                _count: Rc::clone(&self.streams),
+                memory_trim: Rc::clone(&self.memory_trim),
+            }
         })
     }
 
     pub fn enter(&self) -> Slot {
         self.open.set(self.open.get() + 1);
-        self.memory_trim.rise_to(self.open());
+        self.memory_trim.count_in();
         let entry = Entry {
             state: State::Busy,
             since: now(),
@@ -121,7 +132,7 @@ impl ConnectionTable {
 
     pub fn leave(&self, slot: Slot) {
         self.open.set(self.open.get() - 1);
-        self.memory_trim.observe(self.open());
+        self.memory_trim.count_out();
         self.set_busy(slot);
         self.counters
             .closed(self.entries.borrow()[slot.0 as usize].opened, now());
@@ -211,6 +222,12 @@ impl ConnectionTable {
     #[inline]
     pub fn is_draining(&self) -> bool {
         self.is_draining.get()
+    }
+}
+
+impl Drop for DescriptorPermit {
+    fn drop(&mut self) {
+        self.memory_trim.count_out();
     }
 }
 

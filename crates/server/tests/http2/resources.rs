@@ -14,6 +14,8 @@ use crate::frames::*;
 use crate::harness::*;
 use crate::tls_client::Pem;
 
+const STATUS_200: u8 = 0x88;
+
 /// A back end that gives every request this reply, and keeps its connections open. It counts them.
 fn backend(reply: Vec<u8>) -> (String, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -123,11 +125,7 @@ fn event_streams_leave_descriptors_for_new_clients() {
         peer.send(&Vec::from_iter(
             (1..200).step_by(2).flat_map(|id| get(id, "/")),
         ));
-        // 0x88 is `:status: 200`.
-        let served = (0..100)
-            .filter(|_| peer.expect(HEADERS).payload[0] == 0x88)
-            .count();
-        assert!(served > 0);
+        assert_eq!(peer.expect(HEADERS).payload[0], STATUS_200);
         peer
     };
     let _peers: Vec<_> = (0..12).map(open).collect();
@@ -138,6 +136,28 @@ fn event_streams_leave_descriptors_for_new_clients() {
         .head()
         .is(200);
     assert!(!server.stderr().contains("down"), "{}", server.stderr());
+}
+
+#[test]
+fn requests_take_turns_when_descriptors_are_short() {
+    let (site, content) = (Site::new(), noise(300_000));
+    site.write("image", &content);
+    let server = run(&site, 256, "[[site.route]]\nfiles = 'root'");
+    let ask = |count: u32, window| {
+        let mut peer = Peer::connect(&server, window);
+        peer.send(&Vec::from_iter(
+            (0..count).flat_map(|it| get(2 * it + 1, "/image")),
+        ));
+        peer
+    };
+    let mut unread: Vec<_> = (0..12).map(|_| ask(100, 0)).collect();
+    unread
+        .iter_mut()
+        .for_each(|peer| drop(peer.expect(HEADERS)));
+    let mut visitor = ask(30, WIDEST);
+    for _ in 0..30 {
+        assert_eq!(visitor.expect(HEADERS).payload[0], STATUS_200);
+    }
 }
 
 #[test]
@@ -169,6 +189,10 @@ fn unread_replies_of_many_connections_hold_bounded_memory() {
     assert!(peer.content(179) == Some(noise(250_000)));
     let held = server.heap_bytes();
     assert!(held < 200 << 20, "{held} bytes");
+    drop(peers);
+    eventually("the memory is given back", || {
+        server.heap_bytes() < held / 2
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! that has to wait gets a `stream_task`.
 
 mod batch_size;
+mod descriptors;
 mod requests;
 mod response_head;
 mod stream_task;
@@ -98,6 +99,7 @@ impl Session<'_> {
         if self.send(cx)? | self.listen(cx)? {
             cx.waker().wake_by_ref();
         }
+        self.streams.serve_descriptor_queue();
         match ready!(self.timeouts.poll(self.socket, &self.streams)) {
             Expiry::GoAway => self.streams.go_away(),
             Expiry::Continue => {}

@@ -22,10 +22,6 @@ const ONLY_WEBSOCKETS: Refusal = Refusal::new(
     Status::NOT_IMPLEMENTED,
     "websocket is the only protocol for CONNECT",
 );
-const TOO_MANY_STREAMS: Refusal = Refusal::new(
-    Status::SERVICE_UNAVAILABLE,
-    "the server has too many requests in progress",
-);
 
 impl Session<'_> {
     pub(super) fn take_frames(&mut self) -> Result<(), End> {
@@ -105,21 +101,20 @@ impl Session<'_> {
             }
         };
         let client_info = peer.client_info(&request, context);
-        let outcome = context
-            .service
-            .borrow()
-            .call(&request, client_info, &mut trace);
+        let outcome = (self.streams.has_descriptor_room())
+            .then(|| (context.service.borrow()).call(&request, client_info, &mut trace));
         let response = match outcome {
-            Outcome::Ready(response) if needs_no_task(&response, &request, context) => {
-                match matches!(response.body, Body::File(..))
-                    && !self.streams.reserve_descriptor(id)
-                {
-                    true => too_many_streams(),
-                    false => response,
+            Some(Outcome::Ready(response)) if needs_no_task(&response, &request, context) => {
+                if let Body::File(..) = response.body {
+                    self.streams.grant_descriptors(id);
                 }
+                response
             }
-            _ if !self.streams.reserve_descriptor(id) => too_many_streams(),
             outcome => {
+                match outcome {
+                    Some(_) => self.streams.grant_descriptors(id),
+                    None => self.streams.queue_for_descriptors(id),
+                }
                 let addresses = *self.addresses.get_or_init(|| self.socket.addresses());
                 let exchange = Exchange::new(&request, client_info, trace, context);
                 return StreamTask::spawn(&self.streams, id, ends, exchange, outcome, addresses);
@@ -169,9 +164,4 @@ fn translate_upgrade(head: &mut Head) -> Result<(), Refusal> {
     head.add_field(b"upgrade", b"websocket");
     head.add_field(b"sec-websocket-key", key.as_bytes());
     Ok(())
-}
-
-#[cold]
-fn too_many_streams() -> Response {
-    Response::refusal(TOO_MANY_STREAMS).with_field("Retry-After", b"1")
 }

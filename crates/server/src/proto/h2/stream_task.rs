@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use highwater_http::h2::{ErrorCode, StreamId, hpack};
 use highwater_http::{Method, Refusal, Status};
-use highwater_io::{now, poll_deadline};
+use highwater_io::{now, poll_deadline, timeout_at};
 
 use super::response_head::encode_lines;
 use super::streams::{Channel, Streams};
@@ -24,6 +24,7 @@ use crate::proto::exchange::Exchange;
 use crate::proto::refusal::UNASKED_UPGRADE;
 use crate::proto::response_body::{Content, ResponseStream, Truncated};
 use crate::service::Outcome;
+use crate::telemetry::error_log::Throttle;
 
 /// Flow control does not hold heads back, so their number is limited.
 const MAX_INTERIM_HEADS: u8 = 8;
@@ -33,7 +34,12 @@ const WORKER_FETCHED_BYTES: usize = 32 << 20;
 const CONNECTION_FETCHED_BYTES: u64 = 256 << 10;
 /// How often a stream that waits for either looks again.
 const MEMORY_RETRY: Duration = Duration::from_millis(20);
+const MAX_DESCRIPTOR_WAIT: Duration = Duration::from_secs(10);
 
+const NO_DESCRIPTORS: Refusal = Refusal::new(
+    Status::SERVICE_UNAVAILABLE,
+    "the server has too many requests in progress",
+);
 const NO_WEBSOCKET: Refusal = Refusal::new(Status::BAD_REQUEST, "this path is not a WebSocket");
 
 pub struct StreamTask {
@@ -46,19 +52,22 @@ pub struct Responder {
     pub streams: Rc<Streams>,
     pub id: StreamId,
     pub channel: Rc<Channel>,
+    /// Content that the route's body size limit still allows.
+    pub body_bytes_left: Cell<u64>,
     is_owed_continue: Cell<bool>,
     interim_heads_left: Cell<u8>,
     addresses: Option<(SocketAddr, SocketAddr)>,
 }
 
 impl StreamTask {
-    /// `ends` says that the client has ended its half of the stream.
+    /// `ends` says that the client has ended its half of the stream. There is no `outcome` yet for a
+    /// request that waits for descriptors.
     pub fn spawn(
         streams: &Rc<Streams>,
         id: StreamId,
         ends: bool,
         exchange: Exchange,
-        outcome: Outcome,
+        outcome: Option<Outcome>,
         addresses: Option<(SocketAddr, SocketAddr)>,
     ) {
         let (channel, request) = (Rc::<Channel>::default(), exchange.request());
@@ -69,21 +78,14 @@ impl StreamTask {
             streams: Rc::clone(streams),
             id,
             channel,
+            body_bytes_left: u64::MAX.into(),
             is_owed_continue: request.expects_continue.into(),
             interim_heads_left: MAX_INTERIM_HEADS.into(),
             addresses,
         });
         let body = (request.has_body() || request.asks_upgrade).then(|| {
             let len = request.body_len.filter(|_| !request.asks_upgrade);
-            Stream::new(
-                len,
-                Reader::new(
-                    &responder,
-                    exchange.max_body_bytes(),
-                    request.asks_upgrade,
-                    ends,
-                ),
-            )
+            Stream::new(len, Reader::new(&responder, request.asks_upgrade, ends))
         });
         let task = Self {
             responder,
@@ -92,10 +94,21 @@ impl StreamTask {
         highwater_io::spawn_now(async move { task.run(outcome, body).await });
     }
 
-    async fn run(&self, outcome: Outcome, body: Option<Stream>) {
+    async fn run(&self, outcome: Option<Outcome>, body: Option<Stream>) {
         let (responder, channel) = (&*self.responder, &self.responder.channel);
         let response = {
-            let mut response = pin!(self.exchange.respond(outcome, body, responder));
+            let mut response = pin!(async {
+                let outcome = match outcome {
+                    Some(outcome) => outcome,
+                    None => self.route_with_descriptors().await,
+                };
+                if body.is_some() && !self.exchange.request().asks_upgrade {
+                    responder
+                        .body_bytes_left
+                        .set(self.exchange.max_body_bytes());
+                }
+                self.exchange.respond(outcome, body, responder).await
+            });
             self.until(|cx| response.as_mut().poll(cx)).await
         };
         let Ok(response) = response else {
@@ -103,6 +116,29 @@ impl StreamTask {
         };
         let status = self.send(response).await;
         self.exchange.record(Some(status), channel.sent_bytes.get());
+    }
+
+    async fn route_with_descriptors(&self) -> Outcome {
+        thread_local! {
+            static WARNINGS: Throttle = Throttle::default();
+        }
+        let Responder { streams, id, .. } = &*self.responder;
+        let granted = poll_fn(|_| match streams.has_descriptors(*id) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        });
+        if timeout_at(now() + MAX_DESCRIPTOR_WAIT, granted)
+            .await
+            .is_some()
+        {
+            return self.exchange.route();
+        }
+        WARNINGS.with(|it| {
+            it.post(format_args!(
+                "HTTP/2 requests get 503 for lack of descriptors (raise `ulimit -n`)"
+            ))
+        });
+        Outcome::Ready(Response::refusal(NO_DESCRIPTORS).with_field("Retry-After", b"1"))
     }
 
     /// Returns the status for the log.

@@ -14,11 +14,11 @@ use highwater_http::{Fields, Status};
 use highwater_io::task::{self, TaskId};
 use highwater_io::{Outgoing, now};
 
+use super::descriptors::{Descriptors, Grant};
 use super::upload::Upload;
 use super::{batch_size, response_head};
 use crate::message::{Body, Response};
 use crate::proto::Context;
-use crate::proto::table::StreamPermit;
 
 const MAX_STREAMS: u32 = 100;
 /// Request bodies that no handler has read yet, before any upload's window has grown.
@@ -36,6 +36,7 @@ pub struct Streams {
 
 pub struct State {
     pub connection: Connection<Slot>,
+    pub descriptors: Descriptors,
     output: Option<Outgoing>,
     /// The size of the last batch, up to which content is added to the output without queueing.
     batch_bytes: u64,
@@ -54,7 +55,7 @@ pub struct Slot {
     /// When the stream last sent anything.
     pub last_sent: Option<Instant>,
     pub channel: Option<Rc<Channel>>,
-    permit: Option<StreamPermit>,
+    pub grant: Option<Grant>,
 }
 
 /// What a stream's task shares with the connection. It outlives the stream.
@@ -82,6 +83,7 @@ impl Streams {
             connection_task: task::current(),
             state: RefCell::new(State {
                 connection: Connection::new(Role::Server, settings, now(), output.bytes()),
+                descriptors: Descriptors::default(),
                 output: Some(output),
                 batch_bytes: batch_size::INITIAL_BYTES,
                 has_queue: false,
@@ -187,18 +189,6 @@ impl Streams {
                 state.has_queue = true;
             }
         }
-    }
-
-    /// Whether a stream may hold a file or a connection to a back end. A connection's only stream
-    /// always may, as a request over HTTP/1 does.
-    pub fn reserve_descriptor(&self, id: StreamId) -> bool {
-        let connection = &mut self.state().connection;
-        let is_alone = connection.streams().len() == 1;
-        is_alone
-            || connection.stream(id).is_some_and(|stream| {
-                stream.data.permit = self.context.connections.stream_permit();
-                stream.data.permit.is_some()
-            })
     }
 
     pub fn reset(&self, id: StreamId, code: ErrorCode) {

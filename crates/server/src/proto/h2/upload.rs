@@ -35,8 +35,6 @@ pub struct Upload {
 pub struct Reader {
     responder: Rc<Responder>,
     may_be_silent: bool,
-    /// Content that the body size limit still allows.
-    allowed_bytes: u64,
     growth: WindowGrowth,
 }
 
@@ -65,13 +63,12 @@ impl Upload {
 
 impl Reader {
     /// `is_ended` says that the client has ended its half already.
-    pub fn new(responder: &Rc<Responder>, max_bytes: u64, is_tunnel: bool, is_ended: bool) -> Self {
+    pub fn new(responder: &Rc<Responder>, is_tunnel: bool, is_ended: bool) -> Self {
         let upload = &mut *responder.channel.upload.borrow_mut();
         (upload.has_reader, upload.is_ended) = (true, is_ended);
         Self {
             responder: Rc::clone(responder),
             may_be_silent: is_tunnel,
-            allowed_bytes: if is_tunnel { u64::MAX } else { max_bytes },
             growth: WindowGrowth::new(now()),
         }
     }
@@ -128,8 +125,8 @@ impl Source for Reader {
         }
         drop(upload);
         self.consume(data.len());
-        let left = self.allowed_bytes.checked_sub(data.len() as u64);
-        self.allowed_bytes = left.ok_or(BODY_TOO_LARGE)?;
+        let left = &self.responder.body_bytes_left;
+        left.set((left.get().checked_sub(data.len() as u64)).ok_or(BODY_TOO_LARGE)?);
         Poll::Ready(Ok(Some(Frame::Data(data.into()))))
     }
 
