@@ -164,6 +164,24 @@ fn attempts_and_outcomes_are_counted_apart() {
 }
 
 #[test]
+fn a_visit_that_is_told_to_retry_after_the_run_has_failed() {
+    let server =
+        Scripted::answering("HTTP/1.1 503 Busy\r\nRetry-After: 3600\r\nContent-Length: 0\r\n\r\n");
+    for (visitors, flags) in [("burst = 2", "-d 10m"), ("users = 2", "-d 500ms")] {
+        let text = format!(
+            "[[group]]\n{visitors}\nretry.attempts = 2\nstep = [{{ path = '/' }}]
+            [[group]]\nburst = 1\nstep = [{{ path = '/', expect-status = 503 }}]"
+        );
+        let group = &run(&server.url(), &text, flags).groups[0];
+        let visits = &group.visits;
+        assert_eq!(
+            [visits.started, visits.completed, group.unfinished_visits],
+            [2, 0, 0]
+        );
+    }
+}
+
+#[test]
 fn groups_have_their_own_protocols_connections_and_addresses() {
     let nginx = Nginx::start_with_http2("");
     let group = |name: &str, keys: &str| {

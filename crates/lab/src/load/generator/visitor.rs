@@ -1,6 +1,7 @@
 //! The task that runs a scenario's steps for one visitor.
 //!
-//! After the measured window no visitor sends another request. Its visit then stays unfinished.
+//! After the measured window no visitor sends another request. Its visit then stays unfinished, unless
+//! its last request failed.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -111,6 +112,9 @@ enum End {
     Completed,
     WindowOver,
     Failed,
+    /// It failed, and its retry would come after the window. Left unfinished, such a visit would
+    /// make a server that asks everyone to retry later look as if it completed every visit.
+    NoTimeToRetry,
 }
 
 impl<'a> Visitor<'a> {
@@ -154,6 +158,9 @@ impl<'a> Visitor<'a> {
             self.visits.result.borrow_mut().visits.record(took);
         }
         match outcome {
+            _ if end == End::NoTimeToRetry => {
+                self.group.window_end.get().saturating_duration_since(now())
+            }
             Outcome::Good | Outcome::Status(_) | Outcome::WrongBody => think_time,
             _ => think_time.max(RETRY_PAUSE),
         }
@@ -210,6 +217,9 @@ impl<'a> Visitor<'a> {
                     Next::Completed => break End::Completed,
                     Next::Failed => break End::Failed,
                     Next::Redirect => Duration::ZERO,
+                    Next::Retry(pause) if now() + pause >= self.group.window_end.get() => {
+                        break End::NoTimeToRetry;
+                    }
                     Next::Retry(pause) => pause,
                 };
                 if !self.pause(pause).await {
