@@ -364,6 +364,8 @@ fn comments_and_other_columns_of_a_list_are_no_part_of_its_paths() {
         ("/a 200 1.5\n/b  404\n", 0),
         ("URL,hits\n/a,5\n,\n\"http://x/b\",\"1,200\"\n", 0),
         ("hits;method;path\n5;get;/a\n7;;/b\n", 0),
+        ("\"url\"\r\n\"/a\"\r\n\"/b\"\r\n", 0),
+        ("/c,home\n/d?e=1,list\nGET /a\nGET /b\n", 2),
         ("/a\n/c d\n/chapter 1\n//old\n/b\n", 3),
     ] {
         let (calls, reading) = read(list);
@@ -375,6 +377,15 @@ fn comments_and_other_columns_of_a_list_are_no_part_of_its_paths() {
         read("/a,1\n/b\nGET //c\n").0,
         ["0 GET /a,1", "0 GET /b", "0 GET //c"]
     );
+}
+
+#[test]
+fn a_table_s_body_is_sent_whole_or_not_at_all() {
+    let table = "url,method,body\n/a,PUT,\"[1,\n2]\"\n/b,,\"[1,2]\"\n";
+    let (requests, reading) = sent(table, 1, "");
+    let head = "POST /b\r\nContent-Length: 5\r\ncontent-type: application/json";
+    assert_eq!(requests, format!("{head}\r\n\r\n[1,2]"));
+    assert_eq!(reading.skipped[&Skip::NoBody], 1);
 }
 
 #[test]
@@ -395,7 +406,10 @@ fn siege_s_lines_are_posts() {
 
 #[test]
 fn a_list_s_placeholders_are_filled_in() {
-    let (table, body) = (saved("id\na b\n\"c\"\"\"\n"), saved("[\"{{csv:id}}\"]"));
+    let (table, body) = (
+        saved("id\na b\n\"c\"\"\"\n"),
+        saved("\u{feff}[\"{{csv:id}}\"]"),
+    );
     let list = format!(
         "/u/{{{{csv:id}}}}\nPUT /{{{{seq}}}}\nContent-Type: text/json\nX: {{{{csv:id}}}}\n@{}\n",
         body.path().display()
@@ -414,6 +428,9 @@ fn a_har_file_s_body_is_rebuilt_or_its_request_is_left_out() {
     let multipart = "multipart/form-data; boundary=B";
     let entries = [
         json!({ "bodySize": 900 }),
+        json!({ "bodySize": 0, "headers": [{ "name": "Content-Length", "value": "900" }] }),
+        json!({ "bodySize": 900, "postData": { "mimeType": multipart, "text": "--B--" } }),
+        json!({ "postData": { "mimeType": "multipart/form-data", "params": [{ "name": "a" }] } }),
         json!({ "postData": { "mimeType": multipart, "params": [{ "name": "f", "fileName": "a.png" }] } }),
         json!({ "postData": { "mimeType": multipart, "text": "", "params": [
             { "name": "a\"", "value": "1" },
@@ -425,8 +442,11 @@ fn a_har_file_s_body_is_rebuilt_or_its_request_is_left_out() {
         (request["method"], request["url"]) = ("POST".into(), "http://x/".into());
         json!({ "startedDateTime": "2026-03-09T14:02:11Z", "request": request })
     });
-    let (requests, reading) = sent(&json!({ "log": { "entries": entries } }).to_string(), 2, "");
-    assert_eq!(reading.skipped, [(Skip::NoBody, 2)].into());
+    let (requests, reading) = sent(&json!({ "log": { "entries": entries } }).to_string(), 3, "");
+    assert_eq!(reading.skipped, [(Skip::NoBody, 4)].into());
+    let (_, added) = requests.split_once("boundary=").unwrap();
+    let (boundary, body) = added.split_once("\r\n\r\n").unwrap();
+    assert!(body.starts_with(&format!("--{boundary}\r\n")), "{body}");
     let form = "--B\r\nContent-Disposition: form-data; name=\"a%22\"\r\n\r\n1\r\n\
         --B\r\nContent-Disposition: form-data; name=\"f\"; filename=\"a.txt\"\r\n\
         Content-Type: text/plain\r\n\r\nhi\r\n--B--\r\n";

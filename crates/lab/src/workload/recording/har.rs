@@ -5,6 +5,7 @@ use std::io::Read;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -95,21 +96,44 @@ fn add_body(entry: &mut Entry, request: &Value) {
     let params = posted["params"].as_array().map_or(&[][..], Vec::as_slice);
     let lacks_file =
         |param: &Value| !text(&param["fileName"]).is_empty() && text(&param["value"]).is_empty();
-    let media_type = entry.content_type().unwrap_or_default();
+    let media_type = entry.content_type().unwrap_or_default().to_owned();
+    let is_multipart = media_type.starts_with("multipart/");
+    let len = recorded_len(request);
     let body = match text(&posted["text"]) {
-        "" if params.is_empty() => {
-            let had_body = log::count(&request["bodySize"]).is_some_and(|size| size > 0);
-            (!had_body).then(Vec::new)
-        }
+        "" if params.is_empty() => (len == 0).then(Vec::new),
         body if posted["encoding"] == "base64" => STANDARD.decode(body).ok(),
         _ if params.iter().any(|param| param["value"] == "(binary)") => None,
         "" if params.iter().any(lacks_file) => None,
         "" if media_type.contains("x-www-form-urlencoded") => Some(url_encoded(params)),
-        "" => multipart(params, media_type),
+        "" if is_multipart => Some(multipart(params, &boundary(entry, &media_type))),
+        "" => None,
+        body if is_multipart && (body.len() as u64) < len => None,
         body => Some(body.into()),
     };
     entry.lacks_body = body.is_none();
     entry.call.body = body.filter(|body| !body.is_empty()).map(Into::into);
+}
+
+/// The length of the body that was sent. A browser that leaves a body out may give its size as 0.
+fn recorded_len(request: &Value) -> u64 {
+    let headers = request["headers"].as_array().into_iter().flatten();
+    let declared = headers
+        .filter(|header| text(&header["name"]).eq_ignore_ascii_case("content-length"))
+        .filter(|_| !matches!(text(&request["method"]), "GET" | "HEAD"))
+        .find_map(|header| log::count(&header["value"]));
+    declared.or(log::count(&request["bodySize"])).unwrap_or(0)
+}
+
+/// The boundary that the request's `Content-Type` names. One is added to it if it names none.
+fn boundary(entry: &mut Entry, media_type: &str) -> String {
+    if let Some((_, rest)) = media_type.split_once("boundary=") {
+        let boundary = rest.split(';').next().unwrap_or(rest);
+        return boundary.trim().trim_matches('"').into();
+    }
+    let boundary = "highwater-lab-4f9c2b7e61d8a053";
+    entry.call.headers.retain(|(name, _)| name != CONTENT_TYPE);
+    entry.default_content_type(format!("{media_type}; boundary={boundary}").as_bytes());
+    boundary.into()
 }
 
 fn url_encoded(params: &[Value]) -> Vec<u8> {
@@ -124,10 +148,8 @@ fn url_encoded(params: &[Value]) -> Vec<u8> {
     form
 }
 
-/// RFC 7578, with the boundary that the request's `Content-Type` names.
-fn multipart(params: &[Value], media_type: &str) -> Option<Vec<u8>> {
-    let (_, boundary) = media_type.split_once("boundary=")?;
-    let boundary = boundary.split(';').next()?.trim().trim_matches('"');
+/// RFC 7578.
+fn multipart(params: &[Value], boundary: &str) -> Vec<u8> {
     let escaped = |name: &str| {
         name.replace('"', "%22")
             .replace('\r', "%0D")
@@ -145,7 +167,7 @@ fn multipart(params: &[Value], media_type: &str) -> Option<Vec<u8>> {
         }
         body += &format!("\r\n\r\n{}\r\n", text(&param["value"]));
     }
-    Some(format!("{body}--{boundary}--\r\n").into())
+    format!("{body}--{boundary}--\r\n").into()
 }
 
 fn text(value: &Value) -> &str {

@@ -23,14 +23,15 @@ pub enum Layout {
     Plain,
     /// Every URL is followed by a space and numbers, which are therefore no part of it.
     NumbersAfterSpace,
-    /// Every URL ends like `,12`, which may or may not be another column.
-    NumbersAfterComma,
+    /// Every URL ends like `,12` or `,home`, which may or may not be another column.
+    CellsAfterComma,
     /// The line of headings names the columns.
     Table {
         heading_line: u64,
         separator: u8,
         url_column: usize,
         method_column: Option<usize>,
+        body_column: Option<usize>,
     },
 }
 
@@ -47,7 +48,13 @@ impl Layout {
         match before_urls.find_map(Self::of_headings) {
             Some(table) => table,
             None if all(|text| is_numbers(split_word(text).1)) => Self::NumbersAfterSpace,
-            None if all(ends_like_a_column) => Self::NumbersAfterComma,
+            None if all(|text| last_cell(text).is_some_and(is_numbers_or_empty)) => {
+                Self::CellsAfterComma
+            }
+            // Words after a comma are usual in a query, as in `?fields=id,name`.
+            None if all(|text| last_cell(text).is_some()) && !all(|text| text.contains(&b'?')) => {
+                Self::CellsAfterComma
+            }
             None => Self::Plain,
         }
     }
@@ -59,11 +66,14 @@ impl Layout {
             let column = |names: &[&str]| {
                 (headings.iter()).position(|it| names.iter().any(|name| is(it, name)))
             };
-            (headings.len() > 1).then_some(Self::Table {
+            // A single column is a plain list, unless its cells are quoted.
+            let is_quoted = separator == b'\t' && line.text.starts_with(b"\"");
+            (headings.len() > 1 || is_quoted).then_some(Self::Table {
                 heading_line: line.number,
                 separator,
                 url_column: column(&URL_HEADINGS)?,
                 method_column: column(&["method"]),
+                body_column: column(&["body"]),
             })
         })
     }
@@ -105,17 +115,28 @@ fn request(line: &Line, layout: Layout) -> Parsed {
             separator,
             url_column,
             method_column,
+            body_column,
             ..
         } => {
             let cells = cells(&line.text, separator);
             let url = cells.get(url_column).filter(|url| is_url(url));
             let method = method_column.and_then(|column| cells.get(column));
-            let method = method.filter(|name| !name.is_empty()).unwrap_or(b"GET");
-            Entry::new(&method.to_ascii_uppercase(), url.ok_or(Skip::Unreadable)?)
+            let body = body_column.and_then(|column| cells.get(column));
+            let body = body.filter(|body| !body.is_empty());
+            let implied: &[u8] = if body.is_some() { b"POST" } else { b"GET" };
+            let method = method.filter(|name| !name.is_empty()).unwrap_or(implied);
+            let mut entry = Entry::new(&method.to_ascii_uppercase(), url.ok_or(Skip::Unreadable)?)?;
+            if let Some(body) = body {
+                entry.call.body = Some(body.to_vec().into());
+                entry.default_content_type(media_type_of(body));
+                // An open quote means that the cell goes on in the next line.
+                entry.lacks_body = memchr::memchr_iter(b'"', &line.text).count() % 2 == 1;
+            }
+            Ok(entry)
         }
         // A comment without its space, or a path with an empty segment?
         _ if first.starts_with(b"//") => Err(Skip::Ambiguous),
-        Layout::NumbersAfterComma if is_url(first) => Err(Skip::Ambiguous),
+        Layout::CellsAfterComma if is_url(first) => Err(Skip::Ambiguous),
         _ if is_url(first) => url_and_rest(b"GET", &line.text, layout),
         _ if is_url(after_first) => url_and_rest(first, after_first, layout),
         _ => Err(Skip::Unreadable),
@@ -155,13 +176,17 @@ fn with_siege_body(mut entry: Entry, mut body: &[u8]) -> Entry {
         }
         data => entry.call.body = Some(data.to_vec().into()),
     }
-    let is_json =
-        body.ends_with(b".json") || serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok();
-    entry.default_content_type(match is_json {
+    entry.default_content_type(media_type_of(body));
+    entry
+}
+
+/// From a body, or from the name of its file.
+fn media_type_of(body: &[u8]) -> &'static [u8] {
+    match body.ends_with(b".json") || serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok()
+    {
         true => b"application/json",
         false => b"application/x-www-form-urlencoded",
-    });
-    entry
+    }
 }
 
 /// Says whether the line is a header or a body.
@@ -194,10 +219,17 @@ fn is_numbers(text: &[u8]) -> bool {
     !text.is_empty() && (text.iter()).all(|byte| byte.is_ascii_digit() || b" \t.%".contains(byte))
 }
 
-fn ends_like_a_column(text: &[u8]) -> bool {
-    let last = text.iter().rposition(|byte| b",;".contains(byte));
-    last.map(|at| &text[at + 1..])
-        .is_some_and(|rest| rest.is_empty() || is_numbers(rest))
+fn is_numbers_or_empty(text: &[u8]) -> bool {
+    text.is_empty() || is_numbers(text)
+}
+
+/// What follows the last comma or semicolon, unless that reads as more of a URL or the line has
+/// another format.
+fn last_cell(text: &[u8]) -> Option<&[u8]> {
+    let is_separator = |byte: &u8| b",;".contains(byte);
+    let cell = &text[text.iter().rposition(is_separator)? + 1..];
+    let is_in_url = split_word(text).0.iter().any(is_separator);
+    (is_in_url && !cell.iter().any(|byte| b"/=".contains(byte))).then_some(cell)
 }
 
 /// The first word, and the rest without the space before it.

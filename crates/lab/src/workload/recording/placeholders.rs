@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::HeaderValue;
 
 use super::Entry;
+use crate::text;
 use crate::workload::table::Table;
 use crate::workload::template::{Escape, Template, Values};
 
@@ -45,8 +46,13 @@ impl Placeholders {
                 *value = HeaderValue::from_maybe_shared(filled)?;
             }
         }
+        let Some(body) = &entry.call.body else {
+            return Ok(reads_table);
+        };
         let escape = Escape::for_media_type(entry.content_type().unwrap_or_default());
-        if let Some(body) = render(entry.call.body.as_deref().unwrap_or_default(), escape)? {
+        // A body with no placeholder stays as it is, whatever its encoding.
+        let text = text::read_bytes(&body[..])?;
+        if let Some(body) = render(&text, escape)? {
             entry.call.body = Some(body);
         }
         Ok(reads_table)
