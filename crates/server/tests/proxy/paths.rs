@@ -15,7 +15,8 @@ fn run(site: &Site, routes: &str) -> (crate::harness::Server, Script) {
 
 #[test]
 fn no_spelling_leads_out_of_a_route() {
-    let routes = "{ path = '/api/', APP }, { path = '/bare/', APP, strip-prefix = true }";
+    let routes = "{ path = '/api/', APP }, { path = '/bare/', APP, strip-prefix = true }, \
+                  { path = '/health', exact = true, APP }";
     let (proxy, _script) = run(&Site::new(), routes);
     for prefix in ["/api", "/bare"] {
         for rest in [
@@ -33,6 +34,8 @@ fn no_spelling_leads_out_of_a_route() {
     }
     proxy.get("/internal//../../api/a").is(400);
     proxy.get("/internal/../api/a").is(400);
+    proxy.get("/internal/../health").is(400);
+    proxy.get("/health").holds("ok");
 }
 
 #[test]
