@@ -40,7 +40,7 @@ use highwater_http::Limits;
 pub use https::*;
 pub use networks::{Network, Networks};
 pub use opener::Opener;
-pub use paths::Use;
+pub use paths::{Use, spool_directory};
 pub use pattern::*;
 pub use process::{Process, User};
 pub use responses::*;

@@ -4,6 +4,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, access, statfs};
+
 use super::{Address, Config};
 
 /// What the C library and the standard library read: names of hosts and users, the authorities
@@ -55,6 +57,24 @@ pub enum Use {
     Run,
 }
 
+/// Where long bodies are spooled.
+pub fn spool_directory() -> PathBuf {
+    match env::var_os("TMPDIR").filter(|path| !path.is_empty()) {
+        Some(path) => path.into(),
+        None => prefer_disk("/tmp", "/var/tmp").into(),
+    }
+}
+
+/// Many systems keep `/tmp` in memory, where gigabytes of bodies do not belong.
+fn prefer_disk<'a>(usual: &'a str, other: &'a str) -> &'a str {
+    const TMPFS_MAGIC: i64 = 0x0102_1994;
+    let is_in_memory = statfs(usual).is_ok_and(|it| it.f_type == TMPFS_MAGIC);
+    match is_in_memory && access(other, Access::WRITE_OK).is_ok() {
+        true => other,
+        false => usual,
+    }
+}
+
 impl Config {
     pub fn paths(&self) -> Vec<(PathBuf, Use)> {
         let mut paths = Vec::new();
@@ -63,7 +83,7 @@ impl Config {
             add(&root.path, Use::Serve);
         }
         if self.sites.handlers().any(|it| it.backends().is_some()) {
-            add(&env::temp_dir(), Use::Spool);
+            add(&spool_directory(), Use::Spool);
         }
         for gateway in self.sites.gateways() {
             if let Some(scripts) = &gateway.scripts {
@@ -114,5 +134,17 @@ impl Config {
         paths.sort();
         paths.dedup();
         paths
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::prefer_disk;
+
+    #[test]
+    fn a_directory_in_memory_is_passed_over_for_one_that_can_be_written() {
+        assert_eq!(prefer_disk("/dev/shm", "/var/tmp"), "/var/tmp");
+        assert_eq!(prefer_disk("/dev/shm", "/no/such/directory"), "/dev/shm");
+        assert_eq!(prefer_disk("/proc", "/var/tmp"), "/proc");
     }
 }

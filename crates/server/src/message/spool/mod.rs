@@ -143,7 +143,7 @@ fn warn(error: &io::Error) {
         static WARNINGS: Throttle = Throttle::default();
     }
     WARNINGS.with(|warnings| {
-        let directory = std::env::temp_dir();
+        let directory = crate::config::spool_directory();
         let directory = directory.display();
         warnings.post(format_args!("cannot spool a body in {directory}: {error}"));
     });

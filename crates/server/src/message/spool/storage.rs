@@ -13,6 +13,8 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use highwater_io::BlockingPool;
 
+use crate::config::spool_directory;
+
 /// The unit in which spool files grow, and the most that is written or read at a time.
 pub const BLOCK_BYTES: usize = 128 * 1024;
 /// A body or a piece up to this size may always stay in memory, and is not counted.
@@ -167,7 +169,7 @@ impl Block {
         let Self { file, offset } = self.clone();
         let write = move || {
             if file.file.get().is_none() {
-                let _ = file.file.set(tempfile::tempfile()?);
+                let _ = file.file.set(tempfile::tempfile_in(spool_directory())?);
             }
             file.handle().write_all_at(&bytes, offset + at as u64)
         };
