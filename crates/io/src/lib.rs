@@ -40,7 +40,7 @@ pub use buffer::Buffer;
 pub use event_loop::{EventLoop, eagerly, reads_eagerly};
 pub use listener::Listener;
 pub use options::{DriverKind, Eagerness, Options, SendMethod};
-pub use outgoing::Outgoing;
+pub use outgoing::{Outgoing, SentFile};
 pub use socket::Socket;
 pub use task::{spawn, spawn_now, yield_now};
 pub use timer::{now, poll_deadline, sleep_until, timeout_at};

@@ -25,6 +25,25 @@ thread_local! {
 /// The bytes of one send, in order.
 pub struct Outgoing(Option<Box<Storage>>);
 
+/// A file whose bytes are read as they are sent.
+pub trait SentFile {
+    fn file(&self) -> &File;
+
+    /// Whether it still has the content that the send began with. If not, the send fails before
+    /// its end, so that a mix of two versions never looks complete.
+    fn is_intact(&self) -> bool;
+}
+
+impl SentFile for File {
+    fn file(&self) -> &File {
+        self
+    }
+
+    fn is_intact(&self) -> bool {
+        true
+    }
+}
+
 struct Storage {
     own: Vec<u8>,
     own_sent: usize,
@@ -45,7 +64,7 @@ struct Insert {
 
 enum Source {
     Shared(Bytes),
-    File(Arc<File>, Range<u64>),
+    File(Arc<dyn SentFile>, Range<u64>),
 }
 
 /// The unsent memory at the front of an [`Outgoing`]. The pointers hold until that is next changed.
@@ -77,9 +96,10 @@ impl Outgoing {
         self.insert(bytes.len() as u64, Source::Shared(bytes));
     }
 
-    /// Adds part of a file. The send fails with `UnexpectedEof` if the file is shorter by then.
-    /// Pages that are not in the page cache block the loop: read them on the blocking pool first.
-    pub fn push_file(&mut self, file: Arc<File>, range: Range<u64>) {
+    /// Adds part of a file. The send fails with `UnexpectedEof` if the file is shorter by then,
+    /// or not intact. Pages that are not in the page cache block the loop: read them on the
+    /// blocking pool first.
+    pub fn push_file(&mut self, file: Arc<dyn SentFile>, range: Range<u64>) {
         self.insert(range.end - range.start, Source::File(file, range));
     }
 
@@ -98,7 +118,15 @@ impl Outgoing {
     pub fn take_into(&mut self, mut places: &mut [IoSliceMut<'_>]) -> io::Result<()> {
         while !places.is_empty() {
             let count = match self.next_file() {
-                Some((file, range)) => read_range(file, range, places)?,
+                Some((sent, range)) => {
+                    let count = read_range(sent.file(), range.clone(), places)?;
+                    let is_last = count as u64 == range.end - range.start;
+                    if is_last && !sent.is_intact() {
+                        0
+                    } else {
+                        count
+                    }
+                }
                 None => {
                     let memory = self.storage().next_memory();
                     let count = memory.len().min(places[0].len());
@@ -128,19 +156,19 @@ impl Outgoing {
     }
 
     /// The file range that goes out next, unless memory comes first.
-    pub(crate) fn next_file(&self) -> Option<(&File, Range<u64>)> {
+    pub(crate) fn next_file(&self) -> Option<(&dyn SentFile, Range<u64>)> {
         let storage = self.storage();
         match storage.inserts.get(storage.inserts_sent)? {
             Insert {
                 at,
                 source: Source::File(file, range),
-            } if *at == storage.own_sent => Some((file, range.clone())),
+            } if *at == storage.own_sent => Some((&**file, range.clone())),
             _ => None,
         }
     }
 
     /// The first file range, if one call can write the memory before it and some of the range.
-    pub(crate) fn file_after_memory(&self) -> Option<(&File, Range<u64>)> {
+    pub(crate) fn file_after_memory(&self) -> Option<(&dyn SentFile, Range<u64>)> {
         let storage = self.storage();
         // Each insert takes at most two vectors.
         let mut within_reach = storage.inserts[storage.inserts_sent..]

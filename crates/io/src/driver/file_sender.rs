@@ -17,8 +17,8 @@ use super::direct::{MAX_SEND_BYTES, send_memory};
 use super::slot::Slot;
 use crate::{Outgoing, SendMethod};
 
-/// Stands for a file that ended before its range did. No socket call gives this error.
-pub const FILE_SHRANK: Errno = Errno::NODATA;
+/// Stands for a file that shrank or was rewritten. No socket call gives this error.
+pub const FILE_CHANGED: Errno = Errno::NODATA;
 
 /// A pipe's default capacity, and so the buffer's as well.
 const CHUNK: usize = 64 * 1024;
@@ -47,10 +47,15 @@ impl FileSender {
     #[inline]
     pub fn send(&mut self, slot: &mut Slot) -> Option<Result<usize, Errno>> {
         let outgoing = slot.outgoing.as_ref()?;
-        let (file, range) = match self {
+        let (source, range) = match self {
             Self::Writev(_) | Self::Mmap => outgoing.file_after_memory()?,
             _ => outgoing.next_file()?,
         };
+        // Any write may be the last. At the file's start, no other version has been sent yet.
+        if range.start > 0 && !source.is_intact() {
+            return Some(Err(FILE_CHANGED));
+        }
+        let file = source.file();
         let sent = match self {
             Self::Sendfile => {
                 let (mut offset, count) = (range.start, len_within(&range, MAX_SEND_BYTES));
@@ -73,7 +78,7 @@ impl FileSender {
         };
         Some(match sent {
             // The kernel faults on mapped pages that the file has lost.
-            Ok(0) | Err(Errno::FAULT) => Err(FILE_SHRANK),
+            Ok(0) | Err(Errno::FAULT) => Err(FILE_CHANGED),
             sent => sent,
         })
     }

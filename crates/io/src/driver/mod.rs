@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use file_sender::{FILE_SHRANK, FileSender};
+use file_sender::{FILE_CHANGED, FileSender};
 use readiness::{Epoll, Hybrid, Readiness, Rtsig, Select, Trigger};
 pub(crate) use slot::Token;
 use slot::{FirstAck, Interest, Slot, Slots};
@@ -387,10 +387,10 @@ impl Driver {
 }
 
 fn send_failure(errno: Errno) -> io::Error {
-    if errno == FILE_SHRANK {
+    if errno == FILE_CHANGED {
         io::Error::new(
             io::ErrorKind::UnexpectedEof,
-            "the file shrank while it was being sent",
+            "the file changed while it was being sent",
         )
     } else {
         errno.into()

@@ -190,7 +190,7 @@ fn a_blocked_file_send_leaves_nothing_for_the_next_socket() {
         file.set_len(1 << 30).unwrap();
         let file = Arc::new(file);
         let [mut large, mut small] = [Outgoing::new(), Outgoing::new()];
-        large.push_file(Arc::clone(&file), 4..1 << 30);
+        large.push_file(file.clone(), 4..1 << 30);
         small.push_file(file, 0..4);
         stalled.start_send(large);
         highwater_io::meter::take();

@@ -9,7 +9,7 @@ mod response;
 pub mod spool;
 mod stream;
 
-pub use open_file::{FILE_WINDOW, OpenFile, read_resident};
+pub use open_file::{FILE_WINDOW, OpenFile, Version, read_resident};
 pub use request::*;
 pub use response::{Body, Response};
 pub use stream::{Frame, Next, Source, Stream};

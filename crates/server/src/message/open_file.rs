@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use bytes::Bytes;
-use highwater_io::BlockingPool;
+use highwater_io::{BlockingPool, SentFile};
 use rustix::buffer::spare_capacity;
+use rustix::fs::{AtFlags, Statx, StatxFlags, StatxTimestamp, statx};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 /// A file that is not known to be in the page cache is read ahead this much at a time.
@@ -23,10 +24,47 @@ const MAX_RESIDENT_BYTES: u64 = 16 << 20;
 const PROBE_STRIDE: usize = 256 * 1024;
 /// How long a file that was found in the page cache is taken to stay there.
 const RESIDENT_FOR_MS: u64 = 250;
+/// How much of a file's end is compared to tell an append from a rewrite.
+const TAIL_BYTES: u64 = 256;
+
+/// What a write to a file changes. No program can set the change time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    pub len: u64,
+    pub modified_nanos: i128,
+    pub changed_nanos: i128,
+}
+
+impl Version {
+    pub fn of(status: &Statx) -> Self {
+        let nanos = |time: StatxTimestamp| {
+            i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec)
+        };
+        Self {
+            len: status.stx_size,
+            modified_nanos: nanos(status.stx_mtime),
+            changed_nanos: nanos(status.stx_ctime),
+        }
+    }
+
+    /// It never waits for a network file system.
+    pub fn of_file(file: &File) -> Option<Self> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let status = statx(file, c"", flags, StatxFlags::BASIC_STATS).ok()?;
+        Some(Self::of(&status))
+    }
+
+    /// The range whose bytes [`OpenFile::new`] needs.
+    pub fn tail(&self) -> Range<u64> {
+        self.len.saturating_sub(TAIL_BYTES)..self.len
+    }
+}
 
 pub struct OpenFile {
     file: Arc<File>,
-    len: u64,
+    version: Version,
+    /// The bytes that were at [`Version::tail`].
+    tail: Vec<u8>,
     pool: Arc<BlockingPool>,
     opened: Instant,
     /// Until when, counted from `opened`, all of it is taken to be in the page cache.
@@ -36,10 +74,11 @@ pub struct OpenFile {
 }
 
 impl OpenFile {
-    pub fn new(file: File, len: u64, pool: Arc<BlockingPool>) -> Self {
+    pub fn new(file: File, version: Version, tail: Vec<u8>, pool: Arc<BlockingPool>) -> Self {
         Self {
             file: Arc::new(file),
-            len,
+            version,
+            tail,
             pool,
             opened: Instant::now(),
             resident_until_ms: AtomicU64::new(0),
@@ -47,17 +86,9 @@ impl OpenFile {
         }
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
-    }
-
     /// Its length when it was opened.
     pub fn len(&self) -> u64 {
-        self.len
-    }
-
-    pub fn handle(&self) -> Arc<File> {
-        Arc::clone(&self.file)
+        self.version.len
     }
 
     /// Brings `range` into the page cache. A failure is left for the send to meet.
@@ -65,7 +96,7 @@ impl OpenFile {
         if self.is_resident(&range) {
             return;
         }
-        let (file, Range { start, end }) = (self.handle(), range.clone());
+        let (file, Range { start, end }) = (Arc::clone(&self.file), range.clone());
         let read = move || {
             let mut scratch = vec![0; PROBE_STRIDE];
             for offset in range.clone().step_by(PROBE_STRIDE) {
@@ -81,7 +112,7 @@ impl OpenFile {
         let continues = start == 0 || start == self.read_up_to.load(Ordering::Relaxed);
         self.read_up_to
             .store(if continues { end } else { 0 }, Ordering::Relaxed);
-        if continues && end == self.len && end <= MAX_RESIDENT_BYTES {
+        if continues && end == self.len() && end <= MAX_RESIDENT_BYTES {
             self.resident_until_ms
                 .store(self.age_ms() + RESIDENT_FOR_MS, Ordering::Relaxed);
         }
@@ -111,11 +142,26 @@ impl OpenFile {
             .chain(range.end.checked_sub(1));
         let resident = range.end - range.start <= MAX_RESIDENT_BYTES
             && probes.all(|offset| read_resident(&self.file, &mut [0], offset).is_ok());
-        if resident && *range == (0..self.len) {
+        if resident && *range == (0..self.len()) {
             self.resident_until_ms
                 .store(age_ms + RESIDENT_FOR_MS, Ordering::Relaxed);
         }
         resident
+    }
+}
+
+impl SentFile for OpenFile {
+    fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// A rename, a `chmod` and an append change the version too, and leave the content as it was.
+    fn is_intact(&self) -> bool {
+        let then = self.version;
+        Version::of_file(&self.file).is_some_and(|now| {
+            let may_be_intact = now.modified_nanos == then.modified_nanos || now.len > then.len;
+            now == then || may_be_intact && self.read(then.tail()).unwrap_or_default() == self.tail
+        })
     }
 }
 

@@ -132,7 +132,7 @@ impl Encoder {
                 out.bytes().extend_from_slice(&bytes)
             }
             Body::Bytes(bytes) | Body::Refusal(bytes) => out.push_shared(bytes),
-            Body::File(file, range) => out.push_file(file.handle(), range),
+            Body::File(file, range) => out.push_file(file, range),
             Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
             Body::Stream(_) | Body::LocalRedirect(_) => unreachable!("the body is not in memory"),
         }

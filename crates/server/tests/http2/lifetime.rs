@@ -69,6 +69,17 @@ fn a_paused_stream_holds_up_no_other() {
 }
 
 #[test]
+fn a_file_that_is_overwritten_resets_its_stream() {
+    let site = Site::new();
+    let server = DEFAULT.serve(site.write("a.bin", [1; 100_000]), "");
+    let mut peer = Peer::connect(&server, 100);
+    peer.send(&get(1, "/a.bin")).expect(DATA);
+    site.write("a.bin", [2; 150_000]);
+    peer.send(&frame(WINDOW_UPDATE, 0, 1, &(WIDEST - 100).to_be_bytes()));
+    assert_eq!(peer.content(1), None);
+}
+
+#[test]
 fn a_file_that_shrinks_resets_its_stream() {
     let site = Site::new();
     let file = site.sparse("long.bin", UNBUFFERABLE);

@@ -1,6 +1,7 @@
 //! The cache follows the disk, keeps to its bounds, and never changes what is served.
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{Advice, fadvise};
 
@@ -13,6 +14,7 @@ on_every_mode![
     the_root_may_vanish_and_return,
     a_file_that_shrinks_in_mid_response_closes_only_that_connection,
     a_download_outlives_the_replacement_of_its_file,
+    a_download_outlives_an_append_and_is_cut_by_a_rewrite,
     cached_files_leave_descriptors_for_clients,
     files_that_are_not_in_memory_arrive_intact,
 ];
@@ -139,6 +141,21 @@ fn a_download_outlives_the_replacement_of_its_file(mode: Mode) {
     });
     assert!(client.bytes(UNBUFFERABLE as usize) == vec![0; UNBUFFERABLE as usize]);
     client.is_usable();
+}
+
+fn a_download_outlives_an_append_and_is_cut_by_a_rewrite(mode: Mode) {
+    let site = Site::new();
+    let server = mode.serve(&site, "");
+    let len = 12 << 20;
+    for (at, is_append) in [(len, true), (len - 1, false), (len / 2, false)] {
+        let file = site.sparse(&at.to_string(), len);
+        let mut client = server.begin_download(&format!("/{at}"));
+        file.write_all_at(b"new", at).unwrap();
+        match is_append {
+            true => assert!(client.bytes(len as usize) == vec![0; len as usize]),
+            false => assert!((client.rest_until_cut().len() as u64) < len),
+        }
+    }
 }
 
 fn the_cache_keeps_to_its_size(mode: Mode) {

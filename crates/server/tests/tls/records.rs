@@ -262,6 +262,19 @@ fn an_idle_connection_is_closed_cleanly_and_a_file_that_shrinks_is_not() {
 }
 
 #[test]
+fn a_download_whose_file_is_rewritten_is_cut() {
+    let site = Site::new();
+    let (pem, file) = (Pem::new(&site, "localhost"), site.sparse("large", 12 << 20));
+    let server = pem.serve(DRIVERS[0], &site, "");
+    let mut stream = pem.trust().connect(&server);
+    let request = request("GET", "/large", "Connection: close");
+    stream.write_all(request.as_bytes()).unwrap();
+    head(&mut stream);
+    (&file).write_all(b"new").unwrap();
+    stream.read_to_end(&mut Vec::new()).unwrap_err();
+}
+
+#[test]
 fn a_reader_that_stalls_holds_one_piece_and_is_cut_in_time() {
     let site = Site::new();
     site.sparse("large", UNBUFFERABLE);

@@ -13,6 +13,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use highwater_http::coding::Coding;
+use highwater_io::SentFile;
 use highwater_io::task::{self, TaskId};
 
 use super::SharedFiles;
@@ -91,7 +92,7 @@ async fn run(
         coding,
         compressed
             .ok()
-            .filter(|bytes| (bytes.len() as u64) < stamp.len),
+            .filter(|bytes| (bytes.len() as u64) < stamp.version.len),
     );
     cache.borrow_mut().recount(&resource);
     let mut under_way = resource.compressions.0.borrow_mut();
@@ -106,7 +107,7 @@ fn compress(content: &Content, stamp: &Stamp, coding: Coding) -> io::Result<Vec<
     let text: &[u8] = match content {
         Content::Memory(bytes) => bytes,
         Content::File(file) => {
-            read.resize(stamp.len as usize, 0);
+            read.resize(stamp.version.len as usize, 0);
             file.file().read_exact_at(&mut read, 0)?;
             if !stamp.describes(file.file()) {
                 return Err(io::Error::other("the file has been rewritten"));

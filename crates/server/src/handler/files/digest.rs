@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::quality::FixedState;
 use highwater_http::coding::Coding;
-use highwater_io::fork;
+use highwater_io::{SentFile, fork};
 
 use super::disk::{Miss, Stamp, Wait};
 use super::entity::Content;
@@ -46,11 +46,11 @@ impl Digests {
             Content::File(file) => file.file(),
         };
         let from_stamp = || hash(stamp);
-        if stamp.len > MAX_CHECKSUMMED_BYTES {
+        if stamp.version.len > MAX_CHECKSUMMED_BYTES {
             return Ok(from_stamp());
         }
         let tag = self.remember(stamp, || {
-            let sum = checksum_of_file(file, stamp.len, wait)?;
+            let sum = checksum_of_file(file, stamp.version.len, wait)?;
             Ok(stamp.describes(file).then_some(sum))
         })?;
         Ok(tag.unwrap_or_else(from_stamp))

@@ -3,10 +3,12 @@
 
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -19,7 +21,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::config;
 use crate::config::protection::{FileId, LinkTarget, Location, Withheld};
-use crate::message::read_resident;
+use crate::message::{Version, read_resident};
 
 /// How long a check against the disk stays valid. It leaves a margin under the promised 100 ms.
 pub const REVALIDATE_AFTER: Duration = Duration::from_millis(80);
@@ -77,13 +79,11 @@ impl From<io::Error> for Miss {
     }
 }
 
-/// One version of one file. No program can set the change time, so any change gives a new stamp.
+/// One version of one file. Any change gives a new stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
     id: FileId,
-    pub len: u64,
-    pub modified_secs: i64,
-    changed_nanos: i128,
+    pub version: Version,
     /// A hash of the real path, if a symlink led to the file.
     link_target: Option<u64>,
 }
@@ -103,38 +103,26 @@ impl Stamp {
         };
         Ok(Self {
             id: FileId::of(&status),
-            len: status.stx_size,
-            modified_secs: status.stx_mtime.tv_sec,
-            changed_nanos: changed_nanos(&status),
+            version: Version::of(&status),
             link_target: opened.is_linked.then(hash).transpose()?,
         })
     }
 
-    /// Whether an open file is still this version. It never waits for a network file system.
+    /// Whether an open file is still this version.
     pub fn describes(&self, file: &File) -> bool {
-        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-        statx(file, c"", flags, FileId::FIELDS)
-            .is_ok_and(|now| (now.stx_size, changed_nanos(&now)) == (self.len, self.changed_nanos))
+        Version::of_file(file) == Some(self.version)
     }
 
     /// Whether a further write could get the same change time, the clock not having ticked since.
     fn is_racy(&self) -> bool {
         let now = clock_gettime(ClockId::RealtimeCoarse);
-        (0..STAMP_TICK.as_nanos() as i128)
-            .contains(&(self.changed_nanos - nanos(now.tv_sec, now.tv_nsec)))
+        let now = i128::from(now.tv_sec) * 1_000_000_000 + i128::from(now.tv_nsec);
+        (0..STAMP_TICK.as_nanos() as i128).contains(&(self.version.changed_nanos - now))
     }
 }
 
 pub fn file_type(status: &Statx) -> FileType {
     FileType::from_raw_mode(status.stx_mode.into())
-}
-
-fn changed_nanos(status: &Statx) -> i128 {
-    nanos(status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec.into())
-}
-
-fn nanos(secs: i64, nanos: i64) -> i128 {
-    i128::from(secs) * 1_000_000_000 + i128::from(nanos)
 }
 
 /// Keeps one root open for [`REVALIDATE_AFTER`]: the first that is asked for in that time. Others
@@ -385,16 +373,22 @@ fn open_directory(config: &config::Root, resolve: ResolveFlags) -> Result<OwnedF
     )
 }
 
-/// The first `len` bytes of a file that has just been opened, or as many as it now has.
-pub fn read(file: &File, len: u64, wait: Wait) -> Result<Vec<u8>, Miss> {
-    if wait == Wait::Allowed {
-        let mut bytes = Vec::with_capacity(len as usize);
-        file.take(len).read_to_end(&mut bytes)?;
-        return Ok(bytes);
+/// The bytes of `range`, or as many of them as the file now has.
+pub fn read(file: &File, range: Range<u64>, wait: Wait) -> Result<Vec<u8>, Miss> {
+    let (mut bytes, mut filled) = (vec![0; (range.end - range.start) as usize], 0);
+    while filled < bytes.len() {
+        let (rest, offset) = (&mut bytes[filled..], range.start + filled as u64);
+        filled += match wait {
+            Wait::Allowed => match file.read_at(rest, offset)? {
+                0 => break,
+                count => count,
+            },
+            Wait::Never => match read_resident(file, rest, offset) {
+                Ok(count) if count == rest.len() => count,
+                _ => return Err(Miss::WouldBlock),
+            },
+        };
     }
-    let mut bytes = vec![0; len as usize];
-    match read_resident(file, &mut bytes, 0) {
-        Ok(count) if count == bytes.len() => Ok(bytes),
-        _ => Err(Miss::WouldBlock),
-    }
+    bytes.truncate(filled);
+    Ok(bytes)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use highwater_http::RequestHead;
 use highwater_http::coding::{Accepted, Coding};
+use highwater_io::SentFile;
 
 use super::digest::{MAX_VERIFIED_BYTES, checksum};
 use super::disk::{self, Miss, RootDir, Stamp, Wait};
@@ -70,20 +71,18 @@ impl Loaded {
     ) -> Result<Self, Miss> {
         let load = |path: &[u8]| -> Result<(Content, Stamp, Location), Miss> {
             let (file, stamp, location) = root.open_file(path, wait)?;
-            let content = if stamp.len <= MAX_IN_MEMORY_BYTES && shared.keeps_bytes {
-                Content::Memory(disk::read(&file, stamp.len, wait)?.into())
+            let content = if stamp.version.len <= MAX_IN_MEMORY_BYTES && shared.keeps_bytes {
+                Content::Memory(disk::read(&file, 0..stamp.version.len, wait)?.into())
             } else {
-                Content::File(Arc::new(OpenFile::new(
-                    file,
-                    stamp.len,
-                    Arc::clone(&shared.disk),
-                )))
+                let tail = disk::read(&file, stamp.version.tail(), wait)?;
+                let pool = Arc::clone(&shared.disk);
+                Content::File(Arc::new(OpenFile::new(file, stamp.version, tail, pool)))
             };
             Ok((content, stamp, location))
         };
         let (content, stamp, location) = load(path)?;
         let media_type = MediaType::of(path);
-        let can_verify = stamp.len <= MAX_VERIFIED_BYTES && media_type.coding().is_none();
+        let can_verify = stamp.version.len <= MAX_VERIFIED_BYTES && media_type.coding().is_none();
         let mut precompressed_stamps = [None; Coding::ALL.len()];
         let (mut found, mut mismatch) = ([const { None }; Coding::ALL.len()], None);
         for coding in Coding::ALL.into_iter().filter(|_| wants_coding) {
@@ -108,7 +107,7 @@ impl Loaded {
         let varies = is_any_precompressed || !wants_coding || media_type.is_compressible();
         let metadata = Metadata {
             media_type,
-            modified_secs: stamp.modified_secs,
+            modified_secs: (stamp.version.modified_nanos / 1_000_000_000) as i64,
             varies,
         };
         Ok(Self {
@@ -124,7 +123,7 @@ impl Loaded {
                 found.map(|(coding, coded, tag)| Entity::new(coded, tag, Some(coding), metadata))
             }),
             compressible: media_type.is_compressible()
-                && compress::is_worthwhile(stamp.len, shared),
+                && compress::is_worthwhile(stamp.version.len, shared),
         })
     }
 }

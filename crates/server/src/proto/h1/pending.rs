@@ -92,7 +92,7 @@ impl Http1<'_> {
                 file.read_ahead(window.clone()).await;
                 self.batch
                     .get_or_insert_default()
-                    .push_file(file.handle(), window);
+                    .push_file(file.clone(), window);
                 self.send_batch();
                 let later = range.end - range.start;
                 self.socket.flush_before(later).await?;

@@ -12,7 +12,7 @@ use highwater_http::h2::{
 };
 use highwater_http::{Fields, Status};
 use highwater_io::task::{self, TaskId};
-use highwater_io::{Outgoing, now};
+use highwater_io::{Outgoing, SentFile, now};
 
 use super::descriptors::{Descriptors, Grant};
 use super::upload::Upload;
@@ -291,7 +291,9 @@ impl State {
             }
             Some(Body::File(file, range)) => {
                 let end = range.end.min(range.start + room.min(MAX_READ_BYTES));
-                (file.read(range.start..end)).inspect(|piece| range.start += piece.len() as u64)
+                (file.read(range.start..end))
+                    .inspect(|piece| range.start += piece.len() as u64)
+                    .filter(|_| !range.is_empty() || file.is_intact())
             }
             _ => None,
         };
