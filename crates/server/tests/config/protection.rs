@@ -38,11 +38,13 @@ fn the_servers_own_files_are_not_served_under_any_name() {
         .write("other/account.json", "key");
     site.link("acme", storage.root());
     let copies = "/key.pem.gz /site.toml~ /site.toml.bak /access.log.1 /access.log-20300101.gz \
-                  /access.2.log /keys/key1.pem";
+                  /access.2.log /site.bak /site-old.toml /keys/key1.pem";
     let others = "/404.html /keynote.pem /access.log.html /root/key.pem /root/site.toml";
     for name in copies.split(' ').chain(others.split(' ')) {
         site.write(format!("..{name}"), "content");
     }
+    site.write("../#site.toml#", "")
+        .write("../site copy.toml", "");
     site.link("soft.txt", "../site.toml").link("up", "..");
     fs::hard_link(site.outside("staff.htpasswd"), site.path("hard.txt")).unwrap();
     fs::hard_link(storage.path(&issued), site.path("issued.txt")).unwrap();
@@ -100,6 +102,25 @@ fn own_files_stay_withheld_after_a_rotation_and_a_reload() {
     server.signal(Signal::HUP);
     eventually("it has reloaded", || server.get("/a").status == 401);
     answers(&server, 404, "/users /root/first.txt /root/second.txt");
+}
+
+#[test]
+fn an_exact_refusal_covers_copies_and_links_and_leaves_a_clean_url() {
+    let site = Site::new();
+    for name in ["dump.sql", "dump.sql.gz", "about.html"] {
+        site.write(name, "content");
+    }
+    site.link("d.txt", "dump.sql");
+    let routes = "[[site]]
+        route = [
+            { files = 'root', try-files = '{path}.html' },
+            { path = '/dump.sql', exact = true, respond = '', status = 403 },
+            { path = '/about.html', exact = true, respond = '', status = 403 },
+        ]";
+    let server = run(&site, routes);
+    answers(&server, 403, "/dump.sql /about.html");
+    answers(&server, 404, "/dump.sql.gz /d.txt");
+    answers(&server, 200, "/about /hello.txt");
 }
 
 #[test]

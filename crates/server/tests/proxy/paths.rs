@@ -80,6 +80,7 @@ fn source_beside_an_application_is_left_to_it() {
     let sources = [
         "wp-config.php",
         "wp-config.php.bak",
+        "wp-config.old",
         "a.phtml",
         "settings.py",
         "app.rb~",

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Requester;
 use super::names::{ancestors, originals};
@@ -25,7 +25,8 @@ pub struct Rule {
     site: usize,
     root: PathBuf,
     rest: Vec<u8>,
-    mark: Mark,
+    /// `None` for the file of an exact route that refuses.
+    mark: Option<Mark>,
 }
 
 #[derive(Clone)]
@@ -45,11 +46,15 @@ struct Marks {
     by_path: HashMap<RealPath, Vec<Mark>>,
     /// For the hard links of single files.
     by_id: HashMap<FileId, Vec<Mark>>,
+    /// Files whose copies and links are withheld.
+    refused: HashSet<RealPath>,
 }
 
 pub fn rules(site: &Site) -> Vec<Rule> {
     let mut rules = Vec::new();
-    if !(site.routes.iter()).any(|route| admitted(route) != Some(Guards::default())) {
+    if !(site.routes.iter())
+        .any(|route| admitted(route) != Some(Guards::default()) || route.refusal().is_some())
+    {
         return rules;
     }
     let prefixes = (site.routes.iter()).filter(|it| !it.is_exact && it.condition.is_none());
@@ -60,6 +65,16 @@ pub fn rules(site: &Site) -> Vec<Rule> {
         let mut around = Vec::from_iter(outer.filter_map(|path| prefixes.get(path).copied()));
         let guards = admitted(route);
         let changes_guards = around.first().is_none_or(|outer| admitted(outer) != guards);
+        if route.is_exact && route.condition.is_none() && route.refusal().is_some() {
+            for Route { handler, .. } in &around {
+                rules.extend(handler.roots().map(|root| Rule {
+                    site: site.index,
+                    root: root.path.clone(),
+                    rest: route.path[handler.prefix.len()..].into(),
+                    mark: None,
+                }));
+            }
+        }
         around.insert(0, route);
         // Of the routes that share a handler, the outermost mounts it.
         around.reverse();
@@ -73,11 +88,11 @@ pub fn rules(site: &Site) -> Vec<Rule> {
                     site: site.index,
                     root: root.path.clone(),
                     rest,
-                    mark: Mark {
+                    mark: Some(Mark {
                         mount: Mount::of(&mounting.handler, root),
                         is_exact,
                         guards: guards.clone(),
-                    },
+                    }),
                 }));
             }
         }
@@ -85,8 +100,9 @@ pub fn rules(site: &Site) -> Vec<Rule> {
     rules
 }
 
-/// Who may have a route's content. An exact route that refuses hides only its URL, as is done
-/// for a front controller or for the `.html` form of a clean URL. One with `when` refuses only some.
+/// Who may have a route's content. An exact route that refuses leaves its file within reach as a
+/// front controller, an index, or the `.html` form of a clean URL.
+/// One with `when` refuses only some requests.
 fn admitted(route: &Route) -> Option<Guards> {
     (route.is_exact || route.condition.is_some() || route.refusal().is_none()).then(|| Guards {
         rate_limit: None,
@@ -119,15 +135,19 @@ impl Index {
         let mut sites = HashMap::<usize, Marks>::default();
         for rule in rules {
             let marks = sites.entry(rule.site).or_default();
+            let Some(mark) = &rule.mark else {
+                marks.refused.insert(resolver.join(&rule.root, &rule.rest));
+                continue;
+            };
             let whole = [rule.root.as_os_str().as_bytes(), &rule.rest].concat();
             let (real, id) = resolver.resolve(OsStr::from_bytes(&whole).as_ref());
             let mut paths = vec![resolver.join(&rule.root, &rule.rest), real];
             paths.dedup();
             for path in paths {
-                (marks.by_path.entry(path).or_default()).push(rule.mark.clone());
+                (marks.by_path.entry(path).or_default()).push(mark.clone());
             }
             if let Some(id) = id.filter(|id| id.is_regular) {
-                marks.by_id.entry(id).or_default().push(rule.mark.clone());
+                marks.by_id.entry(id).or_default().push(mark.clone());
             }
         }
         Self(sites)
@@ -136,6 +156,13 @@ impl Index {
     pub fn bars_id(&self, requester: Requester<'_>, id: FileId) -> bool {
         let marks = self.0.get(&requester.site);
         (marks.and_then(|marks| marks.by_id.get(&id))).is_some_and(|marks| bar(marks, requester))
+    }
+
+    /// Whether `real` is a copy of a file that an exact route refuses or, if a symlink led to it,
+    /// that file itself.
+    pub fn is_alias_of_refused(&self, site: usize, real: &[u8], is_linked: bool) -> bool {
+        let mut names = originals(real).skip(usize::from(!is_linked));
+        (self.0.get(&site)).is_some_and(|marks| names.any(|name| marks.refused.contains(name)))
     }
 
     /// `root_len` is the length of the requester's root within `real`, if the file lies under it.

@@ -224,13 +224,24 @@ impl Index {
         };
         self.check_path(requester, Some(root), path, scratch)?;
         match &location.link_target {
-            None => Ok(()),
-            Some(LinkTarget::InRoot(path)) => self.check_path(requester, Some(root), path, scratch),
-            Some(LinkTarget::Elsewhere(path)) => self.check_path(requester, None, path, scratch),
+            None => {}
+            Some(LinkTarget::InRoot(path)) => {
+                self.check_path(requester, Some(root), path, scratch)?
+            }
+            Some(LinkTarget::Elsewhere(path)) => self.check_path(requester, None, path, scratch)?,
+        }
+        let (real, is_linked) = (&scratch.path, location.link_target.is_some());
+        match !requester.runs_file
+            && self
+                .guarded
+                .is_alias_of_refused(requester.site, real, is_linked)
+        {
+            true => Err(Withheld::Guarded),
+            false => Ok(()),
         }
     }
 
-    /// `path` follows `root`, or is absolute if there is none.
+    /// `path` follows `root`, or is absolute if there is none. Leaves the real path in `scratch`.
     fn check_path(
         &self,
         requester: Requester<'_>,

@@ -7,6 +7,9 @@ use std::iter::successors;
 const COPY_ENDINGS: &str = ".gz .br .zst .bz2 .xz .zip .bak .backup .old .orig .save .swp .swo \
                             .tmp .dpkg-old .rpmsave ~ # .";
 
+/// What people add to the name of a backup, before its extension or in place of it.
+const BACKUP_WORDS: [&str; 6] = ["bak", "backup", "copy", "old", "orig", "save"];
+
 /// A name with one of these endings is a web asset, whatever comes before: `mode.php.js`.
 const ASSET_ENDINGS: &str = ".js .mjs .map .css .html .htm .svg .png .jpg .jpeg .gif .webp .avif \
                              .ico .woff .woff2 .mp4 .webm .pdf";
@@ -46,9 +49,18 @@ pub fn is_copy_after(name: &[u8], len: usize) -> bool {
     (name.get(len)).is_none_or(|next| !next.is_ascii_alphabetic() && !is_asset())
 }
 
+/// Whether `name` ends as a backup's does, which may have lost its extension: `wp-config.bak`.
+pub fn is_backup(name: &[u8]) -> bool {
+    let mut extensions =
+        originals(name).filter_map(|name| Some(&name[memchr::memrchr(b'.', name)? + 1..]));
+    extensions.any(is_backup_word)
+}
+
 /// Whether `name` is `original` or another version of it: `access.log.1`, `access.log-20300101.gz`,
-/// `access.2.log`, or `privkey3.pem` beside `privkey4.pem`.
+/// `access.2.log`, `site-old.toml`, `site.bak`, `#site.toml#`, or `privkey3.pem` beside
+/// `privkey4.pem`.
 pub fn is_version_of(name: &[u8], original: &[u8]) -> bool {
+    let name = name.strip_prefix(b"#").unwrap_or(name);
     if name.starts_with(original) {
         return is_copy_after(name, original.len());
     }
@@ -56,10 +68,19 @@ pub fn is_version_of(name: &[u8], original: &[u8]) -> bool {
         return false;
     };
     let (stem, extension) = (without_digits(&original[..dot]), &original[dot..]);
-    let is_number = |byte: &u8| byte.is_ascii_digit() || b".-_".contains(byte);
-    let mut numbers =
-        originals(name).filter_map(|name| name.strip_prefix(stem)?.strip_suffix(extension));
-    !stem.is_empty() && numbers.any(|number| number.iter().all(is_number))
+    let is_number = |byte: &u8| byte.is_ascii_digit() || b".-_ ()".contains(byte);
+    let is_mark =
+        |mark: &[u8]| (mark.split(is_number)).all(|word| word.is_empty() || is_backup_word(word));
+    let mut rests = originals(name).filter_map(|name| name.strip_prefix(stem));
+    !stem.is_empty()
+        && rests.any(|rest| match rest.strip_suffix(extension) {
+            Some(mark) => is_mark(mark),
+            None => is_backup(rest) && is_mark(rest),
+        })
+}
+
+fn is_backup_word(word: &[u8]) -> bool {
+    BACKUP_WORDS.iter().any(|known| known.as_bytes() == word)
 }
 
 fn without_digits(name: &[u8]) -> &[u8] {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashSet};
 use memchr::memmem;
 
-use super::names::{ancestors, is_copy_after, originals, split};
+use super::names::{ancestors, is_backup, is_copy_after, originals, split};
 use super::resolver::{RealPath, Resolver};
 use crate::config::{Handler, Sites};
 
@@ -24,7 +24,7 @@ enum Sources {
     /// Names with this suffix, and anything after it that a copy's name may have.
     Suffix(Box<str>),
     /// Names with one of [`SERVER_SUFFIXES`]. These are also found within the names of documents,
-    /// as in `terms.pl.txt`, so only the usual endings of copies may follow.
+    /// as in `terms.pl.txt`, so only the usual endings of copies may follow. Also any backup.
     ServerSide,
 }
 
@@ -99,6 +99,7 @@ impl Index {
             Sources::All => true,
             Sources::Suffix(suffix) => memmem::find_iter(name, suffix.as_bytes())
                 .any(|at| is_copy_after(name, at + suffix.len())),
+            Sources::ServerSide if is_backup(name) => true,
             Sources::ServerSide => originals(name).any(|name| {
                 SERVER_SUFFIXES
                     .iter()
