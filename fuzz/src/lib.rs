@@ -16,6 +16,7 @@ pub const LIMITS: Limits = Limits {
 pub const CURRENT: Validators = Validators {
     etag: b"\"v\"",
     modified: 784_111_777,
+    current_since: 784_111_777,
 };
 
 /// Scans `input` whole and a byte at a time, and returns the head that both ways must agree on.

@@ -12,6 +12,9 @@ pub struct Validators<'a> {
     pub etag: &'a [u8],
     /// Last-Modified, in seconds since the Unix epoch.
     pub modified: u64,
+    /// Since when it is known to have had this content. That is after `modified` where an old file
+    /// has been put back, and a date between the two is that of the version it replaced.
+    pub current_since: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +52,9 @@ pub fn evaluate(request: &RequestHead, current: &Validators) -> Outcome {
         })
     } else {
         let since = fields.only(Known::IfModifiedSince).and_then(date);
-        reads && since.is_some_and(|since| current.modified <= since)
+        reads
+            && since
+                .is_some_and(|since| since == current.modified || since >= current.current_since)
     };
     match (client_has_it, reads) {
         (false, _) => Outcome::Proceed,

@@ -6,6 +6,7 @@ use crate::{damaged, seeded, with_request};
 pub const CURRENT: Validators = Validators {
     etag: b"\"v,1\"",
     modified: 784_111_777,
+    current_since: 784_111_777,
 };
 
 /// Fills in the current tag, and dates a second before, at and after the modification.

@@ -12,7 +12,10 @@ on_every_mode![
     last_modified_is_never_in_the_future,
     a_file_from_before_1970_is_served,
 ];
-on_the_default_drivers![copies_on_two_servers_have_the_same_etags];
+on_the_default_drivers![
+    copies_on_two_servers_have_the_same_etags,
+    no_date_validates_a_rollback_or_a_builds_fixed_time,
+];
 
 const MODIFIED: u64 = 784_111_777;
 
@@ -107,6 +110,43 @@ fn a_changed_file_never_matches_its_old_etag(mode: Mode) {
                     .etag(),
             );
         }
+    }
+}
+
+fn no_date_validates_a_rollback_or_a_builds_fixed_time(mode: Mode) {
+    let site = Site::new();
+    site.write("old", "old").set_modified("old", MODIFIED);
+    site.write("built", "built").set_modified("built", 1);
+    let server = mode.serve(&site, "");
+    for (target, field, date, status) in [
+        (
+            "/old",
+            "If-Modified-Since",
+            "Sat, 01 Jan 2000 00:00:00",
+            200,
+        ),
+        (
+            "/old",
+            "If-Modified-Since",
+            "Fri, 01 Jan 2100 00:00:00",
+            304,
+        ),
+        (
+            "/built",
+            "If-Modified-Since",
+            "Thu, 01 Jan 1970 00:00:01",
+            200,
+        ),
+        (
+            "/built",
+            "Range: bytes=1-\nIf-Range",
+            "Thu, 01 Jan 1970 00:00:01",
+            200,
+        ),
+    ] {
+        server
+            .ask("GET", target, &format!("{field}: {date} GMT"))
+            .is(status);
     }
 }
 

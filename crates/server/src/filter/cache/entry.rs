@@ -162,6 +162,7 @@ impl Entry {
         let mut validators = Validators {
             etag: opaque(etag),
             modified: self.modified,
+            current_since: self.modified,
         };
         if condition::evaluate(request, &validators) == Outcome::NotModified {
             return (Status::NOT_MODIFIED, Bytes::new());
@@ -201,6 +202,7 @@ pub fn not_modified_if_matched(mut response: Response, request: &RequestHead<'_>
         let validators = Validators {
             etag: opaque(etag),
             modified: NO_DATE,
+            current_since: NO_DATE,
         };
         condition::evaluate(request, &validators) == Outcome::NotModified
     };

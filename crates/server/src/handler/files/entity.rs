@@ -10,7 +10,12 @@ use highwater_http::coding::Coding;
 use highwater_http::condition::Validators;
 
 use crate::message::media_type::MediaType;
-use crate::message::{Body, OpenFile};
+use crate::message::{Body, OpenFile, Version};
+
+/// Reproducible builds give every file a time up to the first day of ZIP's calendar, 1980-01-01,
+/// and npm gives them one in 1985. Such a time says nothing of the content.
+const LAST_PLACEHOLDER_SECS: u64 = 315_619_200;
+const NPM_PLACEHOLDER_SECS: u64 = 499_162_500;
 
 #[derive(Clone)]
 pub enum Content {
@@ -31,7 +36,7 @@ impl Content {
 #[derive(Clone, Copy)]
 pub struct Metadata {
     pub media_type: MediaType,
-    pub modified_secs: i64,
+    pub version: Version,
     /// Whether a request with another `Accept-Encoding` could get other bytes.
     pub varies: bool,
 }
@@ -45,6 +50,7 @@ pub struct Entity {
     validators_end: usize,
     content_start: usize,
     modified: u64,
+    current_since: u64,
 }
 
 impl Entity {
@@ -54,7 +60,12 @@ impl Entity {
             .elapsed()
             .unwrap_or_default()
             .as_secs();
-        let modified = u64::try_from(metadata.modified_secs).unwrap_or(0).min(now);
+        let secs = |nanos: i128| u64::try_from(nanos / 1_000_000_000).unwrap_or(0).min(now);
+        let changed = secs(metadata.version.changed_nanos);
+        let modified = match secs(metadata.version.modified_nanos) {
+            ..=LAST_PLACEHOLDER_SECS | NPM_PLACEHOLDER_SECS => changed,
+            modified => modified,
+        };
         let date = httpdate::HttpDate::from(SystemTime::UNIX_EPOCH + Duration::from_secs(modified));
         let len = content.len();
 
@@ -81,6 +92,7 @@ impl Entity {
             validators_end,
             content_start,
             modified,
+            current_since: changed.max(modified),
         }
     }
 
@@ -89,6 +101,7 @@ impl Entity {
         Validators {
             etag: &self.fields[self.etag.clone()],
             modified: self.modified,
+            current_since: self.current_since,
         }
     }
 

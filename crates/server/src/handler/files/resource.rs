@@ -107,7 +107,7 @@ impl Loaded {
         let varies = is_any_precompressed || !wants_coding || media_type.is_compressible();
         let metadata = Metadata {
             media_type,
-            modified_secs: (stamp.version.modified_nanos / 1_000_000_000) as i64,
+            version: stamp.version,
             varies,
         };
         Ok(Self {
