@@ -70,6 +70,7 @@ fn a_chain_is_sent_whole_however_its_parts_were_joined_or_else_refused() {
         format!("\u{feff}{first}\u{feff}{second}").into(),
         format!("{first} {}", second.replace('\n', "\n  ")).into(),
         format!("{first}{second}").replace('\n', " ").into(),
+        format!("{first}{}", second.replace(' ', "\u{a0}")).into(),
         format!("{first}{second}#{}", second.replace('\n', "\n#")).into(),
         format!(
             "{first}{}",
@@ -100,6 +101,15 @@ fn a_chain_is_sent_whole_however_its_parts_were_joined_or_else_refused() {
         let mut server = start(&[first.as_bytes(), damaged].concat());
         assert_eq!(server.wait().code(), Some(2), "{}", damaged.escape_ascii());
         assert!(server.stderr().contains("chain: a certificate is damaged"));
+    }
+    let bundle = second.replace("CERTIFICATE", "PKCS7");
+    for (chain, reason) in [
+        ([utf16(&first), second.into()].concat(), "is damaged"),
+        ((first + &bundle).into(), "openssl pkcs7"),
+    ] {
+        let mut server = start(&chain);
+        assert_eq!(server.wait().code(), Some(2));
+        assert!(server.stderr().contains(reason), "{}", server.stderr());
     }
 }
 

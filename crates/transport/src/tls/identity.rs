@@ -20,6 +20,7 @@ pub struct Identity(pub(super) Arc<CertifiedKey>);
 pub enum PemError {
     NoCertificate,
     BadCertificate,
+    Pkcs7,
     NoKey,
     EncryptedKey,
     UnsupportedKey,
@@ -59,7 +60,10 @@ impl Identity {
 
 impl PemError {
     pub fn concerns_key(self) -> bool {
-        !matches!(self, Self::NoCertificate | Self::BadCertificate)
+        !matches!(
+            self,
+            Self::NoCertificate | Self::BadCertificate | Self::Pkcs7
+        )
     }
 }
 
@@ -68,6 +72,7 @@ impl fmt::Display for PemError {
         f.write_str(match self {
             Self::NoCertificate => "there is no certificate in PEM form (BEGIN CERTIFICATE)",
             Self::BadCertificate => "a certificate is damaged or cut short, or is not X.509 version 3",
+            Self::Pkcs7 => "a part is a PKCS #7 bundle (`openssl pkcs7 -print_certs` converts it)",
             Self::NoKey => "there is no private key in PEM form (BEGIN PRIVATE KEY)",
             Self::EncryptedKey => "the key has a passphrase (`openssl pkey` removes it)",
             Self::UnsupportedKey => {

@@ -11,14 +11,20 @@ use super::PemError;
 /// The second is an old name for the first.
 const CERTIFICATE_LABELS: [&str; 2] = ["CERTIFICATE", "X509 CERTIFICATE"];
 
+/// What UTF-16 gives when it is read as UTF-8, and what two dashes give the other way round.
+const MISDECODED: [char; 2] = ['\0', '\u{2d2d}'];
+
 /// Every certificate of `text`, in order. There is at least one.
 pub fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, PemError> {
     let text = without_comments(text);
+    if sections(&text).any(|(label, _)| matches!(label, "PKCS7" | "CMS")) {
+        return Err(PemError::Pkcs7);
+    }
     let is_certificate = |(label, _): &(&str, &str)| CERTIFICATE_LABELS.contains(label);
     let parse = |(_, body)| CertificateDer::from_pem_slice(&section("CERTIFICATE", body)).ok();
     let found: Option<Vec<_>> = sections(&text).filter(is_certificate).map(parse).collect();
     let found = found.ok_or(PemError::BadCertificate)?;
-    // A marker outside a whole section, or a NUL from a part in UTF-16, shows a lost certificate.
+    // A marker outside a whole section, or a part in another encoding, shows a lost certificate.
     let count = |marker| {
         let words = text
             .split(marker)
@@ -30,7 +36,7 @@ pub fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>, PemError
     };
     match count("BEGIN ").max(count("END ")) {
         0 => Err(PemError::NoCertificate),
-        markers if markers == found.len() && !text.contains('\0') => Ok(found),
+        markers if markers == found.len() && !text.contains(MISDECODED) => Ok(found),
         _ => Err(PemError::BadCertificate),
     }
 }
@@ -60,7 +66,9 @@ fn section(label: &str, body: &str) -> Vec<u8> {
     format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n").into()
 }
 
+/// It also replaces the no-break spaces of text that was copied from a web page.
 fn without_comments(text: &str) -> String {
+    let text = text.replace('\u{a0}', " ");
     let lines = text.split_inclusive(['\n', '\r']);
     lines.filter(|line| !line.starts_with('#')).collect()
 }
