@@ -31,7 +31,20 @@ pub struct ForwardedClient {
 #[inline]
 pub fn is_forwarding_field(name: &[u8]) -> bool {
     const PREFIX: &[u8] = b"x-forwarded-";
-    is_one_of(name, &[b"forwarded", b"x-real-ip"])
+    // Frameworks such as Rails, Laminas and PHP's usual snippets believe the unusual ones too.
+    const OTHERS: [&[u8]; 10] = [
+        b"forwarded",
+        b"x-real-ip",
+        b"client-ip",
+        b"x-client-ip",
+        b"x-cluster-client-ip",
+        b"x-forwarded",
+        b"front-end-https",
+        b"x-url-scheme",
+        b"x-original-url",
+        b"x-rewrite-url",
+    ];
+    is_one_of(name, &OTHERS)
         || (name.get(..PREFIX.len())).is_some_and(|start| is_same_name(start, PREFIX))
 }
 

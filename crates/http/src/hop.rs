@@ -43,11 +43,11 @@ pub fn is_one_of(name: &[u8], known: &[&[u8]]) -> bool {
     known.iter().any(|known| is_same_name(name, known))
 }
 
-/// Compares field names as many applications do: without case, and with `_` equal to `-`.
+/// Compares field names as many applications do: without case, and with `_` and `.` equal to `-`.
 #[inline]
 pub fn is_same_name(name: &[u8], known: &[u8]) -> bool {
     let fold = |byte: &u8| match byte {
-        b'_' => b'-',
+        b'_' | b'.' => b'-',
         _ => byte.to_ascii_lowercase(),
     };
     name.len() == known.len() && name.iter().map(fold).eq(known.iter().map(fold))

@@ -202,7 +202,7 @@ fn a_first_segment_that_reads_as_a_host_or_a_front_controller_hides_no_guard() {
 const TRUSTING: &str = "workers = 1\ntrusted-proxy = ['127.0.0.1']";
 const FORWARDED: &str = "X-Forwarded-For: 192.0.2.9, 192.0.2.1\nX-Forwarded-Proto: https\n\
     X-Forwarded-Host: other.test\nX-Real-IP: 192.0.2.9\nForwarded: for=192.0.2.9\n\
-    X-Forwarded-User: ann\nX_Forwarded_User: root";
+    X-Forwarded-User: ann\nX_Forwarded_User: root\nX.Forwarded.Host: a\nClient-IP: 192.0.2.9";
 
 #[test]
 fn only_the_forwarding_fields_that_a_trusted_proxy_is_known_to_set_pass() {
