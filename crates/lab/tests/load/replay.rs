@@ -366,6 +366,7 @@ fn comments_and_other_columns_of_a_list_are_no_part_of_its_paths() {
         ("hits;method;path\n5;get;/a\n7;;/b\n", 0),
         ("\"url\"\r\n\"/a\"\r\n\"/b\"\r\n", 0),
         ("/c,home\n/d?e=1,list\nGET /a\nGET /b\n", 2),
+        ("/a\u{a0}\n/${HOST}/c\n\u{feff}/b\u{200b}\n", 1),
         ("/a\n/c d\n/chapter 1\n//old\n/b\n", 3),
     ] {
         let (calls, reading) = read(list);
@@ -428,6 +429,7 @@ fn a_har_file_s_body_is_rebuilt_or_its_request_is_left_out() {
     let multipart = "multipart/form-data; boundary=B";
     let entries = [
         json!({ "bodySize": 900 }),
+        json!({ "postData": { "mimeType": multipart, "text": "--B\r\n; filename=\"a\"\r\n\r\n\r\n--B--" } }),
         json!({ "bodySize": 0, "headers": [{ "name": "Content-Length", "value": "900" }] }),
         json!({ "bodySize": 900, "postData": { "mimeType": multipart, "text": "--B--" } }),
         json!({ "postData": { "mimeType": "multipart/form-data", "params": [{ "name": "a" }] } }),
@@ -443,7 +445,7 @@ fn a_har_file_s_body_is_rebuilt_or_its_request_is_left_out() {
         json!({ "startedDateTime": "2026-03-09T14:02:11Z", "request": request })
     });
     let (requests, reading) = sent(&json!({ "log": { "entries": entries } }).to_string(), 3, "");
-    assert_eq!(reading.skipped, [(Skip::NoBody, 4)].into());
+    assert_eq!(reading.skipped, [(Skip::NoBody, 5)].into());
     let (_, added) = requests.split_once("boundary=").unwrap();
     let (boundary, body) = added.split_once("\r\n\r\n").unwrap();
     assert!(body.starts_with(&format!("--{boundary}\r\n")), "{body}");

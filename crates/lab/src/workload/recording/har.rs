@@ -108,6 +108,7 @@ fn add_body(entry: &mut Entry, request: &Value) {
         "" if is_multipart => Some(multipart(params, &boundary(entry, &media_type))),
         "" => None,
         body if is_multipart && (body.len() as u64) < len => None,
+        body if is_multipart && body.len() as u64 != len && has_empty_file(body) => None,
         body => Some(body.into()),
     };
     entry.lacks_body = body.is_none();
@@ -122,6 +123,18 @@ fn recorded_len(request: &Value) -> u64 {
         .filter(|_| !matches!(text(&request["method"]), "GET" | "HEAD"))
         .find_map(|header| log::count(&header["value"]));
     declared.or(log::count(&request["bodySize"])).unwrap_or(0)
+}
+
+/// Whether a part of this multipart form names a file and holds no bytes.
+fn has_empty_file(form: &str) -> bool {
+    let mut files = form
+        .split("filename=\"")
+        .skip(1)
+        .filter(|rest| !rest.starts_with('"'));
+    files.any(|rest| {
+        rest.split_once("\r\n\r\n")
+            .is_some_and(|(_, content)| content.starts_with("\r\n--"))
+    })
 }
 
 /// The boundary that the request's `Content-Type` names. One is added to it if it names none.

@@ -65,7 +65,7 @@ impl Lines {
             if ending.is_none() && !at_the_end {
                 continue;
             }
-            match text.trim_ascii() {
+            match trim(&text) {
                 [] if at_the_end => return Ok(None),
                 [] => text.clear(),
                 trimmed => {
@@ -78,6 +78,14 @@ impl Lines {
             }
         }
     }
+}
+
+/// Also takes off the invisible characters that copying text and joining files leave behind.
+fn trim(text: &[u8]) -> &[u8] {
+    let is_invisible = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
+    str::from_utf8(text).map_or(text.trim_ascii(), |text| {
+        text.trim_matches(is_invisible).as_bytes()
+    })
 }
 
 impl Iterator for Lines {

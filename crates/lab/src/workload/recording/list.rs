@@ -147,6 +147,12 @@ fn request(line: &Line, layout: Layout) -> Parsed {
 fn url_and_rest(method: &[u8], text: &[u8], layout: Layout) -> Parsed {
     let (url, rest) = split_word(text);
     let (word, body) = split_word(rest);
+    // One of siege's variables, or text?
+    let is_variable =
+        |three: &[u8]| matches!(three, [b'$', b'{' | b'(', name] if name.is_ascii_uppercase());
+    if url.windows(3).any(is_variable) {
+        return Err(Skip::Ambiguous);
+    }
     if SIEGE_METHODS.contains(&word) {
         return Ok(with_siege_body(Entry::new(word, url)?, body));
     }
