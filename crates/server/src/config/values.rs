@@ -89,8 +89,10 @@ pub fn size_limit(text: &str) -> Result<u64, String> {
     size(text).map(|bytes| if bytes == 0 { u64::MAX } else { bytes })
 }
 
+/// A bare `k`, `m` or `g` is a power of 1024, as in nginx and PHP.
 pub fn size(text: &str) -> Result<u64, String> {
-    let size: ByteSize = text
+    let is_bare = text.ends_with(['k', 'K', 'm', 'M', 'g', 'G']);
+    let size: ByteSize = format!("{text}{}", if is_bare { "iB" } else { "" })
         .parse()
         .map_err(|_| "give a size such as 512B, 64KiB or 1GiB")?;
     Ok(size.as_u64())

@@ -27,6 +27,7 @@ fn a_bad_setting_is_named_with_its_line() {
         wrokers = 1 => 1: unknown key `wrokers` at the top level (did you mean `workers`?)
         print-config = true => 1: unknown key
         workers = 1|idle-timeout = 5 => 2: idle-timeout: "5" is not valid: give a time
+        access-log = '$Host.log' => 1: access-log: $Host is a variable of nginx
         access-log = '$host.log' => 1: access-log: $host is a variable of nginx
         workers = 0 => 1: workers: "0" is not valid: 0 is not in 1..=4096
         workers = [1] => 1: workers: give a string in quotes or a whole number, not a list

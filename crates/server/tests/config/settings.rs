@@ -35,6 +35,18 @@ fn a_body_limit_of_zero_is_none_and_units_have_any_case() {
 }
 
 #[test]
+fn a_size_and_a_log_that_is_off_mean_what_they_do_in_nginx() {
+    let (site, settings) = (Site::new(), "max-body-size = '1k'\naccess-log = 'off'");
+    let server = run_with(&site, settings, "[[site]]\nroute.respond = 'ok'");
+    for (len, status) in [(1024, 200), (1025, 413)] {
+        let mut client = server.connect();
+        client.send(request("POST", "/", &format!("Content-Length: {len}")) + &"a".repeat(len));
+        client.reply().is(status);
+    }
+    assert!(!site.outside("off").exists());
+}
+
+#[test]
 fn every_dispatch_setting_is_a_key() {
     let printed = highwater()
         .args(["serve", "--print-config"])

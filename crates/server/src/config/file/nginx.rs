@@ -22,7 +22,7 @@ const VARIABLES: [(&str, &str); 5] = [
     ),
     (
         "hostname proxy_host proxy_port request_time time_iso8601 time_local nginx_version \
-         http_ sent_http_ upstream_ cookie_ arg_ ssl_",
+         http_ sent_http_ upstream_ cookie_ arg_ ssl_ geoip_",
         "write the value itself, or ${NAME} for an environment variable",
     ),
 ];
@@ -34,7 +34,7 @@ pub fn refuse_variables(text: &str) -> Result<String, String> {
     for piece in pieces {
         let mut words = piece.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         let name = words.next().unwrap_or_default();
-        match advice(name) {
+        match advice(&name.to_ascii_lowercase()) {
             Some(_) if plain.ends_with('$') => {}
             Some(advice) => {
                 return Err(format!(

@@ -64,9 +64,7 @@ fn access_log(site: &mut Table<'_>) -> Result<SiteLog> {
         Some(given) if given.as_bool() == Some(false) => return Ok(SiteLog::Off),
         Some(given) => match &*given.string()? {
             "-" => "-".into(),
-            "off" => {
-                return Err(given.error("write `false` for no log, or \"./off\" for that file"));
-            }
+            "off" => return Ok(SiteLog::Off),
             _ => given.path()?,
         },
     };

@@ -38,7 +38,7 @@ impl Settings {
             inputs: self.listener_flags.inputs(),
             include_directories: Vec::new(),
             access_logs: AccessLogs::new(
-                self.access_log.as_deref(),
+                (self.access_log.as_deref()).filter(|path| path.as_os_str() != "off"),
                 self.access_log_format,
                 &sites,
             ),

@@ -148,14 +148,14 @@ impl<T: Copy + PartialEq + Send + Sync> TypedValueParser for Keywords<T> {
 
 type Parsed<T> = std::result::Result<T, clap::Error>;
 
-/// A path, or `-` for standard output.
+/// A path, `-` for standard output, or `off`.
 #[derive(Clone)]
 pub struct PathOrStdout;
 
 impl FromFile<PathBuf> for PathOrStdout {
     fn read(&self, value: &Value<'_>) -> Result<PathBuf> {
         match &*value.string()? {
-            "-" => Ok("-".into()),
+            word @ ("-" | "off") => Ok(word.into()),
             _ => value.path(),
         }
     }
