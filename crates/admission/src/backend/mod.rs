@@ -1,49 +1,73 @@
-//! Who gets to one back end: a limit on the requests in flight, and a queue in front of it.
+//! Who gets to one back end. Three rules decide:
 //!
-//! Two decisions are kept apart. The limit keeps the back end busy with little queue of its own.
-//! The queue here refuses nobody until the back end is known to be saturated and the queue stands.
+//! 1. A limit on the requests in flight keeps the back end busy with little queue of its own
+//!    (`limit`). The rest wait here.
+//! 2. Nobody is refused until that queue is harmful ([`HarmDetector`]). Then it is kept short.
+//! 3. The order of service and of refusal is fair ([`FairQueue`]) among classes of request (`class`)
+//!    and among clients.
 
+mod base;
+mod class;
 mod flight;
-mod search;
-mod window;
+mod limit;
+mod load;
+mod shape;
 
-use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use crate::standing::Watch;
-use flight::Flight;
-pub use flight::Ticket;
-use search::Search;
+use crate::queue::{ClientKind, FairQueue, HarmDetector, Priority, QueueState, WaiterId};
+use class::{Class, Classes};
+use limit::AdaptiveLimit;
+pub use limit::Permit;
 
-/// Random arrivals at 80% of capacity queue this deep about once in 30,000.
-const LONG_QUEUE: usize = 24;
-/// A queue of any length is long when its oldest has waited this long.
-const LONG_WAIT: Duration = Duration::from_secs(2);
-/// Past this many waiters a late queue is cut, whatever is known of the back end.
-const MOST_WAITING: usize = 1024;
-/// While shedding, a request may wait for this many answers, so that the queue rarely runs dry.
-const SHORTEST_QUEUE: u32 = 6;
-/// In targets: the least time between reviews, and the wait at which a queue is deep.
-const REVIEW: u32 = 6;
-const DEEP: u32 = 8;
-/// Shedding ends when nobody has been refused for this long, or for this many patiences.
-const CALM: Duration = Duration::from_secs(1);
-const CALM_PATIENCES: u32 = 4;
-/// Or when this many in a row have been let in.
-const CALM_STREAK: usize = 200;
-/// How often a waiter has the gate look at the clock, when nothing else does.
-const TICK: Duration = Duration::from_millis(250);
+/// The wait at which people notice, and impatient clients leave.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+/// Like TCP's initial window: what even one worker can be given before anything is known.
+const INITIAL_LIMIT: f64 = 10.0;
+/// How fast the limit grows while the back end shows no queue, as in BBR's startup.
+const SLOW_START: f64 = 3.0;
+/// The limit over the busy workers. The excess waits in the back end, where it covers the round trip
+/// and an error of 30% in a base latency.
+const HEADROOM: f64 = 1.4;
+/// A delay that is no queue, but the scheduler and the batches of an event loop. It is also the
+/// control interval.
+const SLACK: Duration = Duration::from_millis(5);
+/// Two measurements are alike unless one is this many times the other.
+const TOLERANCE: f64 = 1.15;
+/// A difference of this many standard errors is not chance.
+const SIGNIFICANT: f64 = 2.0;
+/// How many requests make an average: within about 20% for a heavy-tailed latency.
+const SAMPLES: f64 = 32.0;
+/// How many make a rough one, where more would take too long.
+const MIN_SAMPLES: f64 = 4.0;
+/// A queue that is cut keeps this many typical requests, so that it rarely runs dry and a burst of a
+/// cheap class fits. A wait of half as many service times is never long.
+const MIN_QUEUE: f64 = 6.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     /// `None` learns the limit.
     pub limit: Option<NonZeroUsize>,
-    /// The wait that is allowed once the queue stands.
-    pub target: Duration,
+    /// The wait that a harmful queue is cut to.
+    pub target_delay: Duration,
     /// The wait that is never exceeded.
-    pub longest_wait: Duration,
+    pub queue_timeout: Duration,
 }
+
+/// What decides a request's class.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub site: &'a str,
+    /// Tells the site's routes apart.
+    pub route: usize,
+    /// Without the query.
+    pub path: &'a [u8],
+    pub priority: Priority,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClassId(usize);
 
 /// How a request's time at the back end came to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,240 +78,311 @@ pub enum Outcome {
     Unmeasured,
 }
 
-/// A waiter's place in the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Number(u64);
+/// Why a waiter was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    QueueTimeout,
+    LowPriority,
+    HeavyClient,
+    /// A new client, in a class that asks for more than its share.
+    NewClient,
+    /// A returning client, in a class that asks for more than its share.
+    BusyClass,
+}
 
-/// `W` is whatever the caller needs to tell a waiter its fate.
+/// One class, as operators see it.
+#[derive(Clone, Debug)]
+pub struct ClassStats {
+    pub site: String,
+    pub shape: String,
+    pub priority: Priority,
+    pub base_latency: Option<Duration>,
+    /// The back end's workers that it has kept busy of late.
+    pub busy_workers: f64,
+    pub in_flight: usize,
+    pub waiting: usize,
+    pub admitted: u64,
+    pub refused: u64,
+}
+
+/// The concurrency limiter of one back end. `W` is whatever the caller needs to wake a waiter.
+///
+/// Call [`Self::poll`] until it returns `None` after every other call, and at
+/// [`Self::next_poll`] while anybody waits.
 #[derive(Debug)]
-pub struct Gate<W> {
+pub struct Limiter<W> {
     policy: Policy,
-    search: Search,
-    flight: Flight,
-    queue: VecDeque<Waiter<W>>,
-    numbered: u64,
-    state: State,
-    /// What [`Self::take_change`] last said.
-    was_shedding: bool,
+    classes: Classes,
+    limit: AdaptiveLimit,
+    queue: FairQueue<W>,
+    detector: HarmDetector,
+    updated: Instant,
+    backlog_elsewhere: usize,
+    /// The worst rank that has been refused lately, and when it last was.
+    worst_refused: (Rank, Instant),
+    admitted: u64,
+    /// By [`Refusal`].
+    refused: [u64; Refusal::ALL.len()],
 }
 
-#[derive(Debug)]
-struct Waiter<W> {
-    number: Number,
-    since: Instant,
-    who: W,
+/// The better first.
+type Rank = (Priority, ClientKind);
+
+impl Refusal {
+    pub const ALL: [Self; 5] = [
+        Self::QueueTimeout,
+        Self::LowPriority,
+        Self::HeavyClient,
+        Self::NewClient,
+        Self::BusyClass,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::QueueTimeout => "queue_timeout",
+            Self::LowPriority => "low_priority",
+            Self::HeavyClient => "heavy_client",
+            Self::NewClient => "new_client",
+            Self::BusyClass => "busy_class",
+        }
+    }
 }
 
-#[derive(Debug)]
-enum State {
-    Calm,
-    Watching {
-        watch: Watch,
-        reviewed: Instant,
-        served: usize,
-    },
-    Shedding {
-        last_refusal: Instant,
-        streak: usize,
-    },
-}
-
-impl<W> Gate<W> {
-    pub fn new(policy: Policy) -> Self {
+impl<W> Limiter<W> {
+    /// `seed` keys the hash of paths, and must be unknown to clients.
+    pub fn new(now: Instant, policy: Policy, seed: u64) -> Self {
+        let classes = Classes::new(now, seed);
+        let mut limit = AdaptiveLimit::new(now, policy.limit.map(NonZeroUsize::get));
+        limit.reset_class(classes.all.len() - 1);
         Self {
             policy,
-            search: Search::new(),
-            flight: Flight::default(),
-            queue: VecDeque::new(),
-            numbered: 0,
-            state: State::Calm,
-            was_shedding: false,
+            classes,
+            limit,
+            queue: FairQueue::default(),
+            detector: HarmDetector::new(now),
+            updated: now,
+            backlog_elsewhere: 0,
+            worst_refused: ((Priority::High, ClientKind::Returning), now),
+            admitted: 0,
+            refused: Default::default(),
         }
     }
 
-    /// Whether it sheds, if that has changed since this was last asked.
-    pub fn take_change(&mut self, now: Instant) -> Option<bool> {
-        let is_shedding = self.is_shedding(now);
-        (std::mem::replace(&mut self.was_shedding, is_shedding) != is_shedding)
-            .then_some(is_shedding)
-    }
-
     pub fn limit(&self) -> usize {
-        self.policy
-            .limit
-            .map_or(self.search.limit(), NonZeroUsize::get)
+        self.limit.limit()
     }
 
     pub fn in_flight(&self) -> usize {
-        self.flight.all()
+        self.limit.flight().total()
     }
 
     pub fn waiting(&self) -> usize {
         self.queue.len()
     }
 
-    fn is_shedding(&self, now: Instant) -> bool {
-        let State::Shedding {
-            last_refusal,
-            streak,
-        } = self.state
-        else {
-            return false;
-        };
-        streak < CALM_STREAK.max(2 * self.limit())
-            && now - last_refusal < CALM.max(self.brief_wait() * CALM_PATIENCES)
+    /// How long the oldest waiter has waited.
+    pub fn wait(&self, now: Instant) -> Duration {
+        (self.queue.oldest()).map_or(Duration::ZERO, |id| now - id.since)
     }
 
-    /// A place at once, if there is one and nobody waits for it.
-    pub fn enter(&mut self, now: Instant) -> Option<Ticket> {
-        (self.queue.is_empty() && self.has_room(now)).then(|| self.admit(now))
+    pub fn admitted(&self) -> u64 {
+        self.admitted
     }
 
-    /// A place whatever the limit, for a request that was admitted earlier.
-    pub fn reenter(&mut self, now: Instant) -> Ticket {
-        self.flight.begin(now)
+    pub fn refused(&self, refusal: Refusal) -> u64 {
+        self.refused[refusal as usize]
     }
 
-    /// Joins the queue. Call [`Self::decide`] after this, after [`Self::leave`], and at each
-    /// waiter's [`Self::next_look`].
-    pub fn wait(&mut self, now: Instant, who: W) -> Number {
-        self.numbered += 1;
-        let number = Number(self.numbered);
-        self.queue.push_back(Waiter {
-            number,
-            since: now,
-            who,
-        });
-        number
+    /// The requests that it has, and all that it has refused.
+    pub fn backlog(&self) -> usize {
+        self.in_flight() + self.waiting() + self.refused.iter().sum::<u64>() as usize
     }
 
-    pub fn stop_waiting(&mut self, number: Number) {
-        let found = self
-            .queue
-            .binary_search_by_key(&number, |waiter| waiter.number);
-        if let Ok(index) = found {
-            self.queue.remove(index);
+    pub fn classify(&mut self, now: Instant, request: &Request<'_>) -> ClassId {
+        let is_idle = |class| self.limit.flight().of_class(class) + self.queue.len_of(class) == 0;
+        let (class, is_new) = self.classes.find(now, request, is_idle);
+        if is_new {
+            self.limit.reset_class(class);
+        }
+        ClassId(class)
+    }
+
+    /// What one request counts for in its client's history: its cost over the mean, and at
+    /// most 1.
+    pub fn weight(&self, class: ClassId) -> f32 {
+        (self.limit.cost(class.0) / self.limit.load().mean_cost).min(1.0) as f32
+    }
+
+    /// A permit at once, if there is room and nobody waits.
+    pub fn try_acquire(&mut self, now: Instant, class: ClassId) -> Option<Permit> {
+        (self.queue.is_empty() && self.has_room()).then(|| self.admit(now, class.0))
+    }
+
+    /// A permit whatever the limit, for a request that was admitted earlier.
+    pub fn reacquire(&mut self, now: Instant, class: ClassId) -> Permit {
+        self.limit.begin(now, class.0)
+    }
+
+    pub fn release(&mut self, now: Instant, permit: Permit, outcome: Outcome) {
+        self.limit.end(now, permit, outcome == Outcome::Answered);
+    }
+
+    pub fn enqueue(
+        &mut self,
+        now: Instant,
+        class: ClassId,
+        client: ClientKind,
+        waiter: W,
+    ) -> WaiterId {
+        let priority = self.classes.all[class.0].priority;
+        self.queue.push(now, class.0, priority, client, waiter)
+    }
+
+    /// The sum of [`Self::backlog`] over the balancer's other back ends. A queue that only takes over
+    /// from theirs is not growing.
+    pub fn set_backlog_elsewhere(&mut self, requests: usize) {
+        self.backlog_elsewhere = requests;
+    }
+
+    /// Takes a waiter whose client has left out of the queue.
+    pub fn cancel(&mut self, id: WaiterId) {
+        self.queue.remove(id);
+    }
+
+    /// A client left without its answer, after `queue_wait` in the queue.
+    pub fn record_abandoned(&mut self, queue_wait: Duration) {
+        if queue_wait > self.policy.target_delay {
+            self.detector.record_abandoned();
         }
     }
 
-    pub fn leave(&mut self, now: Instant, ticket: Ticket, outcome: Outcome) {
-        if let Some(answer) = self.flight.end(now, ticket, outcome)
-            && self.policy.limit.is_none()
-        {
-            self.search.record(now, answer, self.policy.target);
+    /// The next waiter that is admitted or refused.
+    pub fn poll(&mut self, now: Instant) -> Option<(W, Result<Permit, Refusal>)> {
+        if now >= self.updated + SLACK {
+            self.update(now);
         }
-    }
-
-    /// The next waiter whose fate is settled, with its ticket unless it is refused.
-    pub fn decide(&mut self, now: Instant) -> Option<(W, Option<Ticket>)> {
-        let Some(oldest) = self.queue.front() else {
-            if matches!(self.state, State::Watching { .. }) {
-                self.state = State::Calm;
-            }
+        if self.queue.is_empty() {
             return None;
-        };
-        let waited = now - oldest.since;
-        let is_long = waited > LONG_WAIT
-            || (self.queue.len() >= LONG_QUEUE && waited > self.policy.target * 2);
-        let is_deep = waited > self.policy.target * DEEP;
-        self.review(now, is_long, is_deep);
-        if waited >= self.patience(now) || (is_deep && self.queue.len() > MOST_WAITING) {
-            if let State::Shedding {
-                last_refusal,
-                streak,
-            } = &mut self.state
-            {
-                (*last_refusal, *streak) = (now, 0);
-            }
-            return Some((self.queue.pop_front()?.who, None));
         }
-        if !self.has_room(now) {
+        if let Some((id, refusal)) = self.next_refusal(now) {
+            self.classes.all[id.class].refused += 1;
+            self.refused[refusal as usize] += 1;
+            self.detector.record_refused();
+            return Some((self.queue.remove(id)?, Err(refusal)));
+        }
+        if !self.has_room() {
             return None;
         }
-        // A burst drains in either order. If this is overload, the newest are the likeliest to be
-        // there for their answers.
-        let waiter = if is_long && !self.is_shedding(now) {
-            self.queue.pop_back()
-        } else {
-            self.queue.pop_front()
+        let cost = |class| self.limit.cost(class);
+        let (id, waiter) = match self.detector.is_on_trial() {
+            true => self.queue.pop_newest(cost),
+            false => self.queue.pop(self.detector.harm().is_some(), cost),
         }?;
-        Some((waiter.who, Some(self.admit(now))))
+        Some((waiter, Ok(self.admit(now, id.class))))
     }
 
-    pub fn next_look(&self, now: Instant, waiting_since: Instant) -> Instant {
-        (waiting_since + self.patience(now)).min(now + TICK)
+    /// When to poll for the sake of a waiter, if nothing else happens.
+    pub fn next_poll(&self, now: Instant, id: WaiterId) -> Instant {
+        (id.since + self.policy.queue_timeout).min(now + LONG_WAIT / 4)
     }
 
-    fn has_room(&mut self, now: Instant) -> bool {
-        self.counted(now) < self.limit()
-    }
-
-    fn counted(&mut self, now: Instant) -> usize {
-        match self.policy.limit {
-            Some(_) => self.flight.all(),
-            None => self.flight.active(now),
-        }
-    }
-
-    fn admit(&mut self, now: Instant) -> Ticket {
-        match &mut self.state {
-            State::Calm => {}
-            State::Watching { watch, served, .. } => {
-                watch.count_served(1);
-                *served += 1;
+    /// The classes that have had a request.
+    pub fn class_stats(&self) -> impl Iterator<Item = ClassStats> {
+        let flight = self.limit.flight();
+        let stats = move |(index, class): (usize, &Class)| {
+            let base = self.limit.base_latency(index);
+            let work = base.filter(|_| !flight.is_long_poll(index));
+            ClassStats {
+                site: class.site.clone(),
+                shape: class.shape.clone(),
+                priority: class.priority,
+                base_latency: base.map(Duration::from_secs_f64),
+                busy_workers: flight.rate(index) * work.unwrap_or(0.0),
+                in_flight: flight.of_class(index),
+                waiting: self.queue.len_of(index),
+                admitted: class.admitted,
+                refused: class.refused,
             }
-            State::Shedding { streak, .. } => *streak += 1,
-        }
-        let ticket = self.flight.begin(now);
-        if !self.is_shedding(now) {
-            let wanted = self.counted(now) + self.queue.len();
-            self.search.note_demand(wanted);
-        }
-        ticket
+        };
+        let all = self.classes.all.iter().enumerate().map(stats);
+        all.filter(|class| class.admitted + class.refused + class.waiting as u64 > 0)
     }
 
-    fn patience(&self, now: Instant) -> Duration {
-        if self.is_shedding(now) {
-            self.brief_wait().min(self.policy.longest_wait)
-        } else {
-            self.policy.longest_wait
-        }
+    pub fn debug(&self) -> String {
+        format!("{:?} {}", self.detector.harm(), self.limit.debug())
     }
 
-    fn brief_wait(&self) -> Duration {
-        let between_answers = self.flight.usual_latency() / self.limit() as u32;
-        self.policy.target.max(between_answers * SHORTEST_QUEUE)
+    fn has_room(&self) -> bool {
+        self.in_flight() < self.limit()
     }
 
-    fn review(&mut self, now: Instant, is_long: bool, is_deep: bool) {
-        let is_shedding = self.is_shedding(now);
-        let is_saturated = self.policy.limit.is_some() || self.search.is_saturated();
-        match &mut self.state {
-            _ if is_shedding => {}
-            _ if !is_long => self.state = State::Calm,
-            State::Calm | State::Shedding { .. } => {
-                self.state = State::Watching {
-                    watch: Watch::begin(self.queue.len()),
-                    reviewed: now,
-                    served: 0,
-                };
-            }
-            State::Watching {
-                watch,
-                reviewed,
-                served,
-            } => {
-                if *served < LONG_QUEUE || now - *reviewed < self.policy.target * REVIEW {
-                    return;
-                }
-                (*reviewed, *served) = (now, 0);
-                if watch.review(self.queue.len(), is_deep) && is_saturated {
-                    self.state = State::Shedding {
-                        last_refusal: now,
-                        streak: 0,
-                    };
-                }
-            }
+    fn admit(&mut self, now: Instant, class: usize) -> Permit {
+        self.admitted += 1;
+        self.classes.all[class].admitted += 1;
+        self.detector.record_served();
+        self.limit.begin(now, class)
+    }
+
+    fn waiting_work(&self) -> f64 {
+        self.queue.work(|class| self.limit.cost(class))
+    }
+
+    fn update(&mut self, now: Instant) {
+        let elapsed = now - std::mem::replace(&mut self.updated, now);
+        // A probe must not make a harmless queue time out.
+        let is_urgent =
+            self.detector.harm().is_none() && self.wait(now) > self.policy.queue_timeout / 2;
+        self.limit
+            .update(now, elapsed, !self.queue.is_empty() && !is_urgent);
+        let load = self.limit.load();
+        let expected_wait = Duration::try_from_secs_f64(self.waiting_work() / load.busy_workers());
+        let queue = QueueState {
+            waiting: self.queue.len(),
+            elsewhere: self.limit.flight().counted() + self.backlog_elsewhere,
+            throughput: load.busy_workers() / load.mean_cost,
+            wait: self.wait(now).max(expected_wait.unwrap_or_default()),
+            long_wait: Duration::from_secs_f64(MIN_QUEUE / 2.0 * load.mean_cost).max(LONG_WAIT),
+            is_saturated: self.limit.is_saturated(),
+        };
+        self.detector.update(now, queue);
+    }
+
+    fn next_refusal(&mut self, now: Instant) -> Option<(WaiterId, Refusal)> {
+        let oldest = self.queue.oldest()?;
+        if now - oldest.since >= self.policy.queue_timeout {
+            self.detector.record_abandoned();
+            return Some((oldest, Refusal::QueueTimeout));
         }
+        let is_cut = self.detector.harm().is_some() && !self.detector.is_on_trial();
+        if !is_cut || self.queue.len() as f64 <= MIN_QUEUE {
+            return None;
+        }
+        let excess = self.waiting_work() / self.allowed_work();
+        if excess <= 1.0 {
+            return None;
+        }
+        let id = self.queue.next_to_refuse(|class| self.limit.cost(class))?;
+        let rank = (self.classes.all[id.class].priority, id.client);
+        let (worst, when) = self.worst_refused;
+        if rank >= worst || now - when > LONG_WAIT {
+            self.worst_refused = (rank, now);
+        } else if excess <= SLOW_START {
+            // Worse ones cause the overload, so this is only a burst.
+            return None;
+        }
+        let refusal = match rank {
+            (Priority::Low, _) => Refusal::LowPriority,
+            (_, ClientKind::Heavy) => Refusal::HeavyClient,
+            (_, ClientKind::New) => Refusal::NewClient,
+            (_, ClientKind::Returning) => Refusal::BusyClass,
+        };
+        Some((id, refusal))
+    }
+
+    /// The seconds of work that a harmful queue is cut to.
+    fn allowed_work(&self) -> f64 {
+        let cost = self.limit.load().typical_cost;
+        let delay = self.policy.target_delay.as_secs_f64().max(cost / 2.0);
+        (delay * self.limit.flight().counted() as f64).max(MIN_QUEUE * cost)
     }
 }

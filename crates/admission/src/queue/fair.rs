@@ -158,6 +158,26 @@ impl<W> FairQueue<W> {
 
     /// The waiter to serve next.
     pub fn pop(&mut self, is_harmful: bool, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
+        let (class, lane) = self.take_turn(is_harmful, cost)?;
+        let waiter = self.classes[class].lanes[lane].pop_front()?;
+        self.len -= 1;
+        Some(waiter)
+    }
+
+    /// As [`Self::pop`] for a harmful queue, but LIFO among equals.
+    pub fn pop_newest(&mut self, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
+        let (class, lane) = self.take_turn(true, cost)?;
+        let waiter = self.classes[class].lanes[lane].pop_back()?;
+        self.len -= 1;
+        Some(waiter)
+    }
+
+    /// The class and the lane whose turn it is. They are charged for it.
+    fn take_turn(
+        &mut self,
+        is_harmful: bool,
+        cost: impl Fn(usize) -> f64,
+    ) -> Option<(usize, usize)> {
         let priority = self.priorities().min()?;
         let clock = self.clocks[priority as usize];
         // For each kind of client, the start and the cost of the class that is due first.
@@ -184,13 +204,19 @@ impl<W> FairQueue<W> {
             clock.due[kind] = start + cost(index);
         }
         (self.classes[index].started, self.classes[index].served) = (start, kind);
-        self.pop_lane(index, kind)
+        Some((index, kind))
+    }
+
+    /// Removes [`Self::next_to_refuse`].
+    pub fn pop_to_refuse(&mut self, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
+        let id = self.next_to_refuse(cost)?;
+        Some((id, self.remove(id)?))
     }
 
     /// The waiter to refuse next: of the lowest priority, in the class that has the most work
     /// waiting, the oldest of the worst kind of client. Here too the new clients together, and the
     /// heavy ones, count as a class.
-    pub fn pop_to_refuse(&mut self, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
+    pub fn next_to_refuse(&self, cost: impl Fn(usize) -> f64) -> Option<WaiterId> {
         let priority = self.priorities().max()?;
         let fullest = |waiters: &dyn Fn(&Class<W>) -> usize| {
             let classes = self.classes_of(priority);
@@ -208,14 +234,7 @@ impl<W> FairQueue<W> {
             .or_else(|| of_kind(ClientKind::New))
             .unwrap_or(fullest_class);
         let lanes = &self.classes[index].lanes;
-        let worst = lanes.iter().rposition(|lane| !lane.is_empty())?;
-        self.pop_lane(index, worst)
-    }
-
-    fn pop_lane(&mut self, class: usize, lane: usize) -> Option<(WaiterId, W)> {
-        let waiter = self.classes[class].lanes[lane].pop_front()?;
-        self.len -= 1;
-        Some(waiter)
+        lanes.iter().rev().find_map(|lane| Some(lane.front()?.0))
     }
 
     fn waiting_classes(&self) -> impl Iterator<Item = (usize, &Class<W>)> {

@@ -2,6 +2,10 @@
 //!
 //! A queue is fine while nobody leaves it and it has stopped growing, however long it is: users who
 //! each wait for their reply make such a queue, and all of them can be served.
+//!
+//! If such a queue is cut once, its users come straight back, and it would be cut for ever. So a
+//! queue with many refusals is put on trial, ever more rarely: refusals pause for a moment, and it is
+//! harmless again if it then stops growing.
 
 use std::time::{Duration, Instant};
 
@@ -10,6 +14,8 @@ const GROWTH: f64 = 0.25;
 /// The share of requests below which losses are noise: some clients always leave, and a queue that
 /// is kept short overflows now and then below capacity too.
 const NEGLIGIBLE: f64 = 0.05;
+/// With fewer refusals in a period, a trial could not tell a queue's growth from chance.
+const MIN_REFUSALS_FOR_TRIAL: u32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {
@@ -23,7 +29,8 @@ pub enum Harm {
 #[derive(Clone, Copy, Debug)]
 pub struct QueueState {
     pub waiting: usize,
-    /// Requests that may be waiting in other queues, such as one inside the resource.
+    /// Requests that may be waiting in other queues, such as one inside the resource, and all that
+    /// those have refused.
     pub elsewhere: usize,
     /// Requests served a second.
     pub throughput: f64,
@@ -41,6 +48,21 @@ pub struct HarmDetector {
     /// While the queue is long: since when, and its length once any burst had arrived.
     long: Option<(Instant, usize)>,
     period: Period,
+    /// The periods of many refusals since the queue was last empty and harmless.
+    busy_periods: u32,
+    trial: Option<Trial>,
+    created: Instant,
+}
+
+/// It takes a quarter of a long wait, and the second half of that is measured.
+#[derive(Debug)]
+struct Trial {
+    start: Instant,
+    has_begun: bool,
+    /// The refusals of an earlier period.
+    refused: u32,
+    /// The requests that waited or had been lost at half-time.
+    backlog: Option<usize>,
 }
 
 /// Counts over about one long wait.
@@ -58,12 +80,20 @@ impl HarmDetector {
             harm: None,
             long: None,
             period: Period::new(now),
+            busy_periods: 0,
+            trial: None,
+            created: now,
         }
     }
 
     /// Why the queue is being cut, if it is.
     pub fn harm(&self) -> Option<Harm> {
         self.harm
+    }
+
+    /// Whether refusals should pause. Serve the newest first meanwhile.
+    pub fn is_on_trial(&self) -> bool {
+        self.trial.as_ref().is_some_and(|trial| trial.has_begun)
     }
 
     pub fn record_served(&mut self) {
@@ -84,13 +114,54 @@ impl HarmDetector {
         let is_over = now - self.period.start >= queue.long_wait;
         if self.harm.is_none() {
             self.harm = self.detect(now, queue);
+            if queue.waiting == 0 {
+                self.busy_periods = 0;
+            }
             if is_over || self.harm.is_some() {
                 self.period = Period::new(now);
             }
+        } else if self.trial.as_ref().is_some_and(|trial| now >= trial.start) {
+            self.judge_trial(now, queue);
         } else if is_over && !self.period.is_negligible(self.period.refused) {
+            if self.period.refused >= MIN_REFUSALS_FOR_TRIAL.max(self.period.served) {
+                self.busy_periods += 1;
+                self.plan_trial(now);
+            }
             self.period = Period::new(now);
         } else if is_over && queue.waiting == 0 {
-            *self = Self::new(now);
+            (self.harm, self.long, self.trial) = (None, None, None);
+            self.period = Period::new(now);
+        }
+    }
+
+    /// Trials begin at round times, so the queues behind one balancer have theirs together.
+    fn plan_trial(&mut self, now: Instant) {
+        let interval_secs = u64::from(self.busy_periods).next_power_of_two().max(2);
+        let start_secs = ((now - self.created).as_secs() + 1).next_multiple_of(interval_secs);
+        self.trial.get_or_insert(Trial {
+            start: self.created + Duration::from_secs(start_secs),
+            has_begun: false,
+            refused: self.period.refused,
+            backlog: None,
+        });
+    }
+
+    fn judge_trial(&mut self, now: Instant, queue: QueueState) {
+        let Some(trial) = &mut self.trial else { return };
+        trial.has_begun = true;
+        if now < trial.start + queue.long_wait / 8 {
+            return;
+        }
+        let lost = (self.period.refused + self.period.abandoned) as usize;
+        let backlog = queue.waiting + queue.elsewhere + lost;
+        let is_measured = trial.backlog.is_some();
+        let growth = backlog.saturating_sub(*trial.backlog.get_or_insert(backlog));
+        if is_measured && now >= trial.start + queue.long_wait / 4 {
+            let open_loop_growth = f64::from(trial.refused) / 8.0;
+            if growth as f64 <= NEGLIGIBLE * open_loop_growth && queue.waiting > 0 {
+                (self.harm, self.long) = (None, None);
+            }
+            (self.trial, self.period) = (None, Period::new(now));
         }
     }
 

@@ -37,9 +37,18 @@ impl Exposition {
         values: impl IntoIterator<Item = (impl Display, impl Display)>,
     ) {
         for (key, value) in values {
-            let key = escaped(&key.to_string());
-            self.sample(&format!(r#"{{{label}="{key}"}}"#), value);
+            self.labelled([(label, &*key.to_string())], value);
         }
+    }
+
+    pub fn labelled<'a>(
+        &mut self,
+        labels: impl IntoIterator<Item = (&'a str, &'a str)>,
+        value: impl Display,
+    ) {
+        let label = |(name, text)| format!(r#"{name}="{}""#, escaped(text));
+        let labels = Vec::from_iter(labels.into_iter().map(label)).join(",");
+        self.sample(&format!("{{{labels}}}"), value);
     }
 
     /// `suffix` follows the name as it is.

@@ -5,7 +5,6 @@
 
 use super::ServerView;
 use super::exposition::Exposition;
-use crate::backend::{self, Standing};
 use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
 use crate::telemetry::status::{ServerStatus, State};
 use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
@@ -45,7 +44,7 @@ pub fn text(view: &ServerView) -> String {
     overload(&mut out, watch, &total);
     // A process has back ends of its own, which this one would not see.
     if !watch.dispatch.model.forks() {
-        backends(&mut out, &backend::standings());
+        super::backend_metrics::write(&mut out, &view.state.backends);
         out.gauge("response_cache_bytes", "Memory that stored responses take.")
             .value(view.state.response_cache.bytes_held());
     }
@@ -199,29 +198,6 @@ fn overload(out: &mut Exposition, watch: &ServerStatus, total: &Sum) {
         "SYNs and ACKs that the kernel dropped at a full queue.",
     )
     .value(queue.drops);
-}
-
-fn backends(out: &mut Exposition, all: &[Standing]) {
-    type Family = (&'static str, fn(&Standing) -> u64, &'static str);
-    #[rustfmt::skip]
-    const FAMILIES: [Family; 7] = [
-        ("backend_up", |it| it.is_up.into(), "0 while it is ejected, or fails its health check."),
-        ("backend_limit", |it| it.limit, "The limit on its requests in flight."),
-        ("backend_in_flight", |it| it.in_flight, "Requests that it has and has not answered."),
-        ("backend_waiting", |it| it.waiting, "Requests that wait for a place under its limit."),
-        ("backend_admitted_total", |it| it.admitted, "Requests that got a place."),
-        ("backend_refusals_total", |it| it.refused, "Requests that got none, and 503."),
-        ("backend_failures_total", |it| it.failed, "Attempts that it failed."),
-    ];
-    for (name, read, help) in FAMILIES.into_iter().filter(|_| !all.is_empty()) {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        out.family(name, kind, help)
-            .by("backend", all.iter().map(|it| (&it.name, read(it))));
-    }
 }
 
 fn expiries(out: &mut Exposition, view: &ServerView) {

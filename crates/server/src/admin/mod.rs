@@ -3,6 +3,7 @@
 //! It has its own thread and event loop, so it answers however busy the workers are.
 
 mod access;
+mod backend_metrics;
 pub mod client;
 mod endpoint;
 mod exchange;
@@ -149,9 +150,9 @@ impl Admin {
     }
 
     /// Prints the counters, if they were asked for.
-    pub fn finish(self, watch: &ServerStatus) {
+    pub fn finish(self, view: &ServerView) {
         if self.options.print_stats
-            && let Err(error) = output::print(stats::document(watch).to_string())
+            && let Err(error) = output::print(stats::document(view).to_string())
         {
             error_log::post(format!("cannot print the counters: {error}"));
         }

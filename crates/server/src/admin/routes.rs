@@ -124,6 +124,8 @@ impl Route {
                 Self::File("text/css; charset=utf-8", include_str!("page/status.css"))
             }
             b"/status.js" => Self::File(SCRIPT, include_str!("page/status.js")),
+            b"/backends.js" => Self::File(SCRIPT, include_str!("page/backends.js")),
+            b"/table.js" => Self::File(SCRIPT, include_str!("page/table.js")),
             b"/chart.js" => Self::File(SCRIPT, include_str!("page/chart.js")),
             b"/units.js" => Self::File(SCRIPT, include_str!("page/units.js")),
             _ => return None,
@@ -140,7 +142,7 @@ impl Route {
                 State::Draining => Reply::new(Status::SERVICE_UNAVAILABLE, TEXT, "draining\n"),
             },
             Self::Metrics => Reply::new(Status::OK, PROMETHEUS, metrics::text(view)),
-            Self::Stats => json(stats::document(&view.watch)),
+            Self::Stats => json(stats::document(view)),
             Self::Settings => json(settings::in_force(&view.watch).into_iter().collect()),
             Self::File(media_type, text) => Reply::new(Status::OK, media_type, text),
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::settings;
+use super::{ServerView, settings};
 use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
 use crate::telemetry::status::ServerStatus;
 use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
@@ -10,7 +10,16 @@ use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS,
 /// Rises when a key changes its meaning or goes away. New keys leave it as it is.
 const VERSION: u32 = 1;
 
-pub fn document(watch: &ServerStatus) -> Value {
+pub fn document(view: &ServerView) -> Value {
+    let watch = &*view.watch;
+    // A forked process has back ends of its own, which this one would not see.
+    let (backends, heavy_clients) = match watch.dispatch.model.forks() {
+        true => Default::default(),
+        false => (
+            view.state.backends.stats(),
+            view.state.backends.heavy_clients(),
+        ),
+    };
     let (total, workers) = (watch.total(), watch.workers());
     let uptime_s = watch.table.started().elapsed().as_secs_f64();
     json!({
@@ -31,6 +40,8 @@ pub fn document(watch: &ServerStatus) -> Value {
             "refused": total.count(Counter::ReloadsRefused),
         },
         "latency_bounds_s": LATENCY_BOUNDS.map(|bound| bound.as_secs_f64()),
+        "backends": backends,
+        "heavy_clients": heavy_clients,
         "total": figures(watch, &total, uptime_s),
         "workers": workers.iter().map(|worker| figures(watch, worker, uptime_s)).collect::<Value>(),
     })

@@ -1,8 +1,11 @@
 //! Takes a request to one of a route's back ends: the choice, the wait, and any second attempt.
 
 use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use highwater_admission::backend::Request;
 use highwater_http::{Refusal, Status};
 use highwater_io::now;
 
@@ -14,6 +17,8 @@ use crate::message::{Response, Trace};
 const RETRY_CREDITS: u32 = 10;
 /// Enough for the requests that are under way when a back end dies.
 const MAX_CREDITS: u32 = 100 * RETRY_CREDITS;
+/// `Retry-After` is from 1 to this many seconds, so that refused clients do not return together.
+const MAX_RETRY_AFTER_SECS: u64 = 3;
 
 const TOO_BUSY: Refusal = Refusal::new(
     Status::SERVICE_UNAVAILABLE,
@@ -25,6 +30,15 @@ pub struct Balancer {
     /// Where the next choice begins, so that equals take turns.
     next: Cell<usize>,
     credits: Cell<u32>,
+}
+
+/// What a balancer knows of a request.
+#[derive(Clone, Copy)]
+pub struct RequestInfo<'a> {
+    pub class: Request<'a>,
+    /// `None` on a Unix socket.
+    pub client: Option<IpAddr>,
+    pub trace: &'a RefCell<Trace>,
 }
 
 /// What one attempt is made with.
@@ -44,11 +58,6 @@ impl Balancer {
         }
     }
 
-    /// The response to a request that got no place.
-    pub fn too_busy() -> Response {
-        Response::refusal(TOO_BUSY).with_field("Retry-After", b"1")
-    }
-
     /// False if any of the back ends is known to speak only HTTP/1.1.
     pub fn may_speak_http2(&self) -> bool {
         self.pools.iter().all(|pool| pool.may_speak_http2())
@@ -57,16 +66,17 @@ impl Balancer {
     /// `attempt` sends the request and returns once the response has begun.
     pub async fn dispatch(
         &self,
-        trace: &RefCell<Trace>,
+        request: &RequestInfo<'_>,
         mut attempt: impl AsyncFnMut(Lease) -> Result<Response, Failure>,
     ) -> Response {
+        let trace = request.trace;
         self.credits.update(|credits| MAX_CREDITS.min(credits + 1));
         let (mut unreachable, mut may_reuse) = (0, true);
         let mut index = self.choose(unreachable).expect("a group is never empty");
         loop {
             let pool = &self.pools[index];
-            let Some(permit) = wait_for_permit(pool, trace).await else {
-                return Self::too_busy();
+            let Some(permit) = self.wait_for_permit(index, request).await else {
+                return too_busy();
             };
             let began = now();
             let result = attempt(Lease {
@@ -103,19 +113,19 @@ impl Balancer {
     /// if the back end is too busy after all.
     pub async fn dispatch_unconnected(
         &self,
-        trace: &RefCell<Trace>,
+        request: &RequestInfo<'_>,
         attempt: impl AsyncFnOnce(Permit, Rc<Pool>) -> Result<Option<Response>, Failure>,
     ) -> Response {
-        let pool = &self.pools[0];
-        let Some(permit) = wait_for_permit(pool, trace).await else {
-            return Self::too_busy();
+        let (pool, trace) = (&self.pools[0], request.trace);
+        let Some(permit) = self.wait_for_permit(0, request).await else {
+            return too_busy();
         };
         let began = now();
         let result = attempt(permit, Rc::clone(pool)).await;
         trace.borrow_mut().backend_time = Some(now() - began);
         match result {
             Ok(Some(response)) => note_answer(response, pool, trace),
-            Ok(None) => Self::too_busy(),
+            Ok(None) => too_busy(),
             Err(failure) => {
                 pool.report(&failure);
                 Response::refusal(failure.refusal)
@@ -123,9 +133,34 @@ impl Balancer {
         }
     }
 
-    /// A place at a group of one. `None` if it is too busy.
-    pub async fn admit(&self) -> Option<Permit> {
-        self.pools[0].backend.admit().await
+    /// A second permit, at a group of one, for a request that is in its client's history already.
+    /// `None` if the group is too busy.
+    pub async fn admit(&self, request: &RequestInfo<'_>) -> Option<Permit> {
+        let decision = self.pools[0]
+            .backend
+            .admit(&request.class, None, || 0)
+            .await;
+        request.trace.borrow_mut().refusal = decision.as_ref().err().map(|it| it.name());
+        decision.ok()
+    }
+
+    async fn wait_for_permit(&self, index: usize, request: &RequestInfo<'_>) -> Option<Permit> {
+        let (pool, arrived) = (&self.pools[index], now());
+        request.trace.borrow_mut().backend = Some(Rc::clone(&pool.name));
+        let backlog_elsewhere = || {
+            let others = self.pools.iter().filter(|other| !Rc::ptr_eq(other, pool));
+            others
+                .map(|other| other.backend.backlog.load(Relaxed))
+                .sum()
+        };
+        let admit = pool
+            .backend
+            .admit(&request.class, request.client, backlog_elsewhere);
+        let decision = admit.await;
+        let trace = &mut *request.trace.borrow_mut();
+        *trace.queue_wait.get_or_insert_default() += now() - arrived;
+        trace.refusal = decision.as_ref().err().map(|it| it.name());
+        decision.ok()
     }
 
     /// The least loaded of those that are up, leaving out the bits of `excluded`. If none is up,
@@ -160,12 +195,10 @@ impl Balancer {
     }
 }
 
-async fn wait_for_permit(pool: &Pool, trace: &RefCell<Trace>) -> Option<Permit> {
-    let arrived = now();
-    trace.borrow_mut().backend = Some(Rc::clone(&pool.name));
-    let place = pool.backend.admit().await;
-    *trace.borrow_mut().queue_wait.get_or_insert_default() += now() - arrived;
-    place
+fn too_busy() -> Response {
+    let secs = 1 + super::random() % MAX_RETRY_AFTER_SECS;
+    Response::refusal(TOO_BUSY)
+        .with_field("Retry-After", itoa::Buffer::new().format(secs).as_bytes())
 }
 
 fn note_answer(response: Response, pool: &Pool, trace: &RefCell<Trace>) -> Response {

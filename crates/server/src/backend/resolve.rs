@@ -5,7 +5,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -22,11 +22,11 @@ const MAX_STALE_AGE: Duration = Duration::from_secs(60);
 /// A lookup that takes longer than this counts as hanging.
 const SLOW_LOOKUP: Duration = Duration::from_secs(2);
 
-static RESOLVERS: LazyLock<BlockingPool> = LazyLock::new(|| BlockingPool::new("resolver", 16));
-
 /// What one host name resolves to. All workers share it.
-#[derive(Default)]
-pub struct Addresses(Arc<Mutex<State>>);
+pub struct Addresses {
+    state: Arc<Mutex<State>>,
+    resolvers: Arc<BlockingPool>,
+}
 
 #[derive(Default)]
 struct State {
@@ -48,27 +48,34 @@ struct Record {
 }
 
 impl Addresses {
+    pub fn new(resolvers: Arc<BlockingPool>) -> Self {
+        Self {
+            state: Arc::default(),
+            resolvers,
+        }
+    }
+
     /// Every current address, in the order in which one request should try them.
     pub async fn candidates(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
         self.look_up_if_due(host, port);
-        poll_fn(|cx| lock(&self.0).poll_candidates(cx)).await
+        poll_fn(|cx| lock(&self.state).poll_candidates(cx)).await
     }
 
     /// Records that `address` has taken a connection.
     pub fn on_connect(&self, address: SocketAddr) {
-        lock(&self.0).is_ipv4 = Some(address.is_ipv4());
+        lock(&self.state).is_ipv4 = Some(address.is_ipv4());
     }
 
     /// Has `address` tried last for this long from now. A time of zero takes it back.
     pub fn avoid(&self, address: SocketAddr, time: Duration) {
-        let records = &mut lock(&self.0).records;
+        let records = &mut lock(&self.state).records;
         if let Some(record) = records.iter_mut().find(|it| it.address == address) {
             record.failed_until = Some(now() + time);
         }
     }
 
     fn look_up_if_due(&self, host: &str, port: u16) {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         let is_due = match &state.last_lookup {
             None => true,
             Some((ended, None)) => now() >= *ended + (TTL - PREFETCH),
@@ -79,8 +86,8 @@ impl Addresses {
         }
         state.running = Some((now(), Vec::new()));
         drop(state);
-        let (shared, host) = (Arc::clone(&self.0), host.to_owned());
-        RESOLVERS.run_detached(move || {
+        let (shared, host) = (Arc::clone(&self.state), host.to_owned());
+        self.resolvers.run_detached(move || {
             let found = (host, port).to_socket_addrs().map(Vec::from_iter);
             lock(&shared).finish_lookup(found, Instant::now());
         });

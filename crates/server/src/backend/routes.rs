@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use highwater_admission::backend::Policy;
 
 use super::pool::Pool;
-use super::{Backend, Balancer, check};
+use super::{Backend, BackendRegistry, Balancer, check};
 use crate::config::{Action, BackendLimits, Backends, Config, Handler};
 
 /// With admission off for connections, back ends are still protected, at the usual target.
@@ -32,8 +32,8 @@ pub struct Balancers {
 }
 
 impl RouteBackends {
-    pub fn new(config: &Config) -> Arc<Self> {
-        super::forget_unused();
+    pub fn new(config: &Config, registry: &BackendRegistry) -> Arc<Self> {
+        registry.forget_unused();
         let (mut backends, mut checked) = (HashMap::default(), Vec::new());
         let of_handler = |handler| {
             Handler::all_backends(Arc::as_ref(handler)).map(move |given| (handler, given))
@@ -43,7 +43,7 @@ impl RouteBackends {
             let named = given
                 .members
                 .iter()
-                .map(|one| Backend::named(&one.name, policy));
+                .map(|one| registry.get(&one.name, policy));
             let is_new = backends.insert(key_of(given), named.collect()).is_none();
             if is_new && given.health_check.is_some() {
                 checked.push(Arc::clone(handler));
@@ -55,8 +55,8 @@ impl RouteBackends {
     pub fn policy(config: &Config, limits: BackendLimits) -> Policy {
         Policy {
             limit: limits.max_in_flight,
-            target: config.dispatch.admission.unwrap_or(USUAL_TARGET),
-            longest_wait: limits.queue,
+            target_delay: config.dispatch.admission.unwrap_or(USUAL_TARGET),
+            queue_timeout: limits.queue,
         }
     }
 }

@@ -2,8 +2,11 @@
 
 use std::rc::Rc;
 
+use highwater_admission::backend::Request;
+
 use super::Service;
 use super::pending::Routed;
+use crate::backend::RequestInfo;
 use crate::config::{Action, Gateway, Protocol};
 use crate::filter::cache::{self, NextHandler};
 use crate::filter::compress;
@@ -34,7 +37,8 @@ impl NextHandler for Rc<Routed> {
         let response = match &handler.action {
             Some(Action::Proxy(to)) => {
                 let balancer = service.balancers.of(&to.backends);
-                proxy::respond(to, &balancer, &service.shared.state.spool, ctx, matched).await
+                let (spool, info) = (&service.shared.state.spool, request_info(ctx, matched));
+                proxy::respond(to, &balancer, spool, ctx, matched, &info).await
             }
             Some(Action::Gateway(to)) => Box::pin(service.ask_script(to, ctx, matched)).await,
             _ => unreachable!("the route has an application"),
@@ -58,10 +62,10 @@ impl Service {
             Ok(request) => request,
             Err(response) => return response,
         };
-        let balancer = self.balancers.of(&to.backends);
+        let (balancer, info) = (self.balancers.of(&to.backends), request_info(ctx, matched));
         match &to.protocol {
             &Protocol::FastCgi { keep_alive } => {
-                fastcgi::respond(request, keep_alive, &balancer, spool, ctx).await
+                fastcgi::respond(request, keep_alive, &balancer, spool, ctx, &info).await
             }
             Protocol::Cgi(cgi) => {
                 let processes = self.balancers.of(&cgi.processes);
@@ -72,10 +76,23 @@ impl Service {
                     &processes,
                     &self.shared.state.cgi,
                     spool,
-                    ctx,
+                    &info,
                 )
                 .await
             }
         }
+    }
+}
+
+fn request_info<'a>(ctx: &RequestContext<'a>, matched: &Matched<'a>) -> RequestInfo<'a> {
+    RequestInfo {
+        class: Request {
+            site: &matched.site.hosts[0],
+            route: matched.route.index,
+            path: matched.asked_path,
+            priority: matched.route.priority,
+        },
+        client: ctx.client_info.client,
+        trace: ctx.trace,
     }
 }

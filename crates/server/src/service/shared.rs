@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use highwater_admission::Clients;
 
-use crate::backend::RouteBackends;
+use crate::backend::{BackendRegistry, RouteBackends};
 use crate::config::{Config, Sites};
 use crate::filter::cache::ResponseCache;
 use crate::handler::cgi::Launcher;
@@ -20,6 +20,7 @@ pub struct ServerState {
     pub(super) access: AccessControl,
     /// Each client's open connections, for `--max-conns-per-client`.
     pub clients: Mutex<Clients>,
+    pub backends: BackendRegistry,
     pub certificates: Arc<CertificateStore>,
     pub response_cache: Arc<ResponseCache>,
     pub(super) cgi: Launcher,
@@ -47,7 +48,7 @@ impl SharedService {
         Arc::new(Self {
             sites: Arc::clone(&config.sites),
             tls: state.certificates.server(&config.sites),
-            route_backends: RouteBackends::new(config),
+            route_backends: RouteBackends::new(config, &state.backends),
             passwords: Hasher::new(threads, state.access.verified.clone()),
             max_body_bytes: config.limits.body_bytes,
             state,

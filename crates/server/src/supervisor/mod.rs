@@ -98,7 +98,7 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let outcome = supervisor.supervise(&inbox);
     drop(supervisor.running);
     supervisor.writer.finish();
-    supervisor.admin.finish(&watch);
+    supervisor.admin.finish(&supervisor.view);
     outcome
 }
 

@@ -31,6 +31,8 @@ pub struct Trace {
     pub request_id: Option<u128>,
     pub backend: Option<Rc<str>>,
     pub backend_status: Option<Status>,
+    /// Why the back end's queue refused it.
+    pub refusal: Option<&'static str>,
     pub queue_wait: Option<Duration>,
     /// From the end of the wait to the response's head.
     pub backend_time: Option<Duration>,
@@ -141,6 +143,9 @@ impl Exchange<'_> {
         }
         if let Some(Status(code)) = trace.backend_status {
             write("backend_status", Traced::Number(format_args!("{code}")));
+        }
+        if let Some(reason) = trace.refusal {
+            write("refused", Traced::Text(reason));
         }
         for (key, time) in [
             ("queue_wait_s", trace.queue_wait),

@@ -1,8 +1,10 @@
 //! The status page, in a real browser.
 
+use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::thread;
 
+use crate::harness::{Site, highwater, request};
 use crate::observed::*;
 
 /// The page after five seconds of the browser's virtual time, which stands still during a fetch.
@@ -66,6 +68,57 @@ fn it_draws_a_server_under_load() {
     let lines: Vec<&str> = page.split(r#"class="line blue" d="M"#).skip(1).collect();
     assert!(lines.len() >= 5, "{page}");
     assert!(lines[0].split('"').next().unwrap().contains('L'), "{page}");
+    assert!(
+        !page.contains("NaN") && !page.contains("undefined"),
+        "{page}"
+    );
+}
+
+#[test]
+fn a_back_ends_overload_shows_everywhere_and_paths_stay_text() {
+    const PATH: &str = "/<i>'x\"";
+    let back_end = TcpListener::bind("127.0.0.1:0").unwrap();
+    let name = back_end.local_addr().unwrap().to_string();
+    let mut command = highwater();
+    command.args([
+        "proxy",
+        &name,
+        "--max-in-flight",
+        "1",
+        "--queue-timeout",
+        "5ms",
+    ]);
+    let observed = Observed::of(command, Site::new());
+    let (mut held, mut client) = (observed.server.connect(), observed.server.connect());
+    held.send(request("GET", "/%3Ci%3E'x%22", ""));
+    observed.shows("/backends/0/in_flight", 1);
+    for _ in 0..70 {
+        client.get("/%3Ci%3E'x%22").is(503);
+    }
+
+    let stats = observed.shows("/backends/0/refused/queue_timeout", 70);
+    assert_eq!(stats["backends"][0]["classes"][0]["path"], PATH);
+    assert_eq!(stats["heavy_clients"][0]["client"], "127.0.0.1");
+    let metrics = observed.get("/metrics").text().into_owned();
+    for sample in [
+        format!(
+            r#"backend_refusals_by_reason_total{{backend="{name}",reason="queue_timeout"}} 70"#
+        ),
+        format!(
+            r#"backend_class_refusals_total{{backend="{name}",site="*",path="/<i>'x\"",priority="normal"}} 70"#
+        ),
+        format!(r#"backend_overload_episodes_total{{backend="{name}"}} 1"#),
+    ] {
+        assert!(metrics.contains(&sample), "{sample} is not in\n{metrics}");
+    }
+    let page = render(&observed, &observed.url);
+    for part in [
+        "<th>Overload episodes</th><td>1</td>",
+        "<th>Queue timeout</th><td>70</td>",
+        &format!("<th>/&lt;i&gt;'x\"</th><td>{name}</td>"),
+    ] {
+        assert!(page.contains(part), "{part} is not in\n{page}");
+    }
     assert!(
         !page.contains("NaN") && !page.contains("undefined"),
         "{page}"

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::harness::{Server, Site, cgi_user, eventually, highwater, noise, request};
 use crate::limit::saturate;
-use crate::stage::{Driver, logs, post_in_chunks, shows, vanish};
+use crate::stage::{Driver, is_refused, logs, post_in_chunks, shows, vanish};
 
 on_both_drivers! {
     bodies_pass_both_ways,
@@ -348,7 +348,7 @@ fn processes_are_limited_even_when_they_hold_no_place(driver: Driver) {
         &format!("{ROUTE}max-processes = 1\nqueue-timeout = '20ms'"),
     );
     let client = server.begin_download("/stream");
-    server.get("/quick").is(503).has("retry-after", "1");
+    is_refused(&server.get("/quick"));
     vanish(client);
     let pid = written(&site, "pid");
     eventually("it is reaped", || !exists(&pid));
@@ -368,7 +368,7 @@ fn a_script_keeps_its_place_after_its_client_has_left_and_ends_with_the_server()
     client.send(request("GET", "/slow", ""));
     let pid = written(&site, "pid");
     vanish(client);
-    server.get("/slow").is(503).has("retry-after", "1");
+    is_refused(&server.get("/slow"));
     server.stop();
     assert!(!exists(&pid));
     let log = server.stdout();

@@ -1,7 +1,7 @@
 //! FastCGI in front of a back end whose every record the test writes.
 
 use crate::harness::{Client, Server, Site, eventually, noise, request};
-use crate::stage::{Driver, Script, logs, shows, vanish};
+use crate::stage::{Driver, Script, is_refused, logs, shows, vanish};
 
 on_both_drivers! {
     every_failure_is_named_and_gives_its_place_back,
@@ -110,7 +110,7 @@ fn a_request_keeps_its_place_after_its_client_has_left(driver: Driver) {
     let (server, _site) = start(driver, &script, "queue-timeout = '20ms'");
     let (client, mut back_end) = begin(&server, &script);
     vanish(client);
-    server.get("/").is(503).has("retry-after", "1");
+    is_refused(&server.get("/"));
     script.has_no_caller(&server);
     back_end.send(whole("\n"));
     shows(&server, "in_flight", 0);

@@ -1,11 +1,12 @@
 //! The limit on requests in flight. The policy itself is tested in a simulation.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::harness::{Server, Site, request};
-use crate::stage::{Driver, OK, Script, begin, hear, logs, shows, vanish};
+use crate::harness::{Server, Site, eventually, request};
+use crate::stage::{Driver, OK, Script, begin, hear, is_refused, logs, shows, vanish};
 
 on_both_drivers! {
     workers_share_one_limit_and_the_excess_gets_503,
@@ -21,11 +22,10 @@ fn workers_share_one_limit_and_the_excess_gets_503(driver: Driver) {
     let (proxy, script) =
         driver.before_a_script(&format!("{ONE_PLACE} --workers 2 --queue-timeout 20ms"));
     let _held = begin(&proxy, &script, "GET", "");
-    for _ in 0..10 {
-        proxy.get("/").is(503).has("retry-after", "1");
-    }
+    let pauses = BTreeSet::from_iter((0..20).map(|_| is_refused(&proxy.get("/"))));
+    assert!(pauses.len() > 1, "Retry-After has no jitter");
     script.has_no_caller(&proxy);
-    shows(&proxy, "refusals_total", 10);
+    shows(&proxy, "refusals_total", 20);
 }
 
 fn a_request_keeps_its_place_after_its_client_has_left(driver: Driver) {
@@ -104,6 +104,57 @@ fn an_upload_holds_its_place_unless_its_client_is_the_slow_end(driver: Driver) {
     let _next = begin(&proxy, &script, "GET", "");
 }
 
+#[test]
+fn a_route_of_higher_priority_goes_first() {
+    let (site, script) = (Site::new(), Script::new());
+    let routes = format!(
+        "[[site.route]]\nproxy = '{}'\nmax-in-flight = 1\n\
+         [[site.route]]\npath = '/low'\npriority = 'low'\n\
+         [[site.route]]\npath = '/high'\npriority = 'high'\n\
+         [[site.route]]\npath = '/high/inner'",
+        script.url()
+    );
+    let proxy = Driver("auto").run_with(&site, "workers = 2\nadmin = '127.0.0.1:0'", &routes);
+    let (_first, mut back_end) = begin(&proxy, &script, "GET", "");
+    let (paths, mut clients) = (["/low", "/normal", "/high/inner"], Vec::new());
+    for (path, waiting) in paths.into_iter().zip(1..) {
+        clients.push(proxy.connect());
+        clients.last_mut().unwrap().send(request("GET", path, ""));
+        shows(&proxy, "waiting", waiting);
+    }
+    for path in paths.into_iter().rev() {
+        back_end.send("HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n");
+        back_end = script.accept();
+        assert_eq!(hear(&mut back_end)[0], format!("GET {path} HTTP/1.1"));
+    }
+}
+
+#[test]
+fn a_refusal_has_the_sites_error_page_and_is_logged_with_its_reason() {
+    let (site, script) = (Site::new(), Script::new());
+    site.write("busy.html", "<p>Soon");
+    let routes = format!(
+        "error-pages = {{ 503 = 'root/busy.html' }}\n\
+         [[site.route]]\nproxy = '{}'\nmax-in-flight = 1\nqueue-timeout = '20ms'",
+        script.url()
+    );
+    let settings = "workers = 1\naccess-log = '-'\naccess-log-format = 'json'";
+    let proxy = Driver("auto").run_with(&site, settings, &routes);
+    let _held = begin(&proxy, &script, "GET", "");
+    is_refused(proxy.get("/").holds("<p>Soon"));
+    eventually("the reason is logged", || {
+        proxy.stdout().contains(r#""refused":"queue_timeout""#)
+    });
+    logs(
+        &proxy,
+        "is overloaded: answering 503 past 1 requests in flight",
+    );
+    logs(
+        &proxy,
+        "is no longer overloaded: in 0.0 s it refused 1 queue_timeout",
+    );
+}
+
 /// A back end of one worker, which takes requests in their order.
 fn serial(service: Duration) -> Script {
     let (script, free_at) = (Script::new(), Arc::new(Mutex::new(Instant::now())));
@@ -142,13 +193,15 @@ fn a_saturated_back_end_is_noticed_with_no_setting() {
 /// off, or on a busy machine the server would turn the clients away first.
 pub fn saturate(server: &Server, name: &str) {
     let words = format!("back end {name} is overloaded: answering 503");
-    thread::scope(|scope| {
-        for _ in 0..200 {
-            let (mut client, words) = (server.connect(), &words);
-            let is_noticed = move || server.stderr().contains(words);
-            scope.spawn(move || (0..30).any(|_| client.get("/").status == 503 || is_noticed()));
+    let mut clients = VecDeque::new();
+    // Each client gives up once 200 more have come.
+    eventually(&words, || {
+        for _ in 0..20 {
+            clients.push_back(server.connect());
+            clients.back_mut().unwrap().send(request("GET", "/", ""));
         }
+        let left = clients.len().saturating_sub(200);
+        clients.drain(..left).for_each(vanish);
+        server.stderr().contains(&words)
     });
-    // The load is a number of requests, so a slow machine only takes longer to offer it.
-    logs(server, &words);
 }

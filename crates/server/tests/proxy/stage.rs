@@ -193,3 +193,11 @@ pub fn shows(server: &Server, metric: &str, value: u64) {
         line.is_some_and(|line| line.ends_with(&format!("}} {value}")))
     });
 }
+
+/// Checks that a back end's queue refused the request, and returns the seconds of `Retry-After`.
+#[track_caller]
+pub fn is_refused(reply: &Reply) -> u32 {
+    let secs = reply.is(503).field("retry-after").unwrap().parse().unwrap();
+    assert!((1..=3).contains(&secs), "{secs}");
+    secs
+}

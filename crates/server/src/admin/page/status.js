@@ -1,7 +1,9 @@
 // Asks for the counters once a second, and shows them. Rates come from the server's own clock, so
 // a late answer does not bend them.
 
+import { backendEpisodes, backendRefusals, isBackendOverloaded, refusalRows, showBackends } from "./backends.js";
 import { Chart, SPAN_S } from "./chart.js";
+import { fill } from "./table.js";
 import { amount, count, share, time } from "./units.js";
 
 const INTERVAL_MS = 1000;
@@ -10,6 +12,8 @@ const PATIENCE_MS = 5000;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const responses = (figures, from = 100, to = 600) =>
   sum(Object.entries(figures.responses).map(([status, n]) => (status >= from && status < to ? n : 0)));
+const episodes = (stats) => stats.total.overload.episodes + backendEpisodes(stats);
+const isOverloaded = (stats) => stats.total.overload.active || isBackendOverloaded(stats);
 // An automatic limit is not known until a worker's first turn.
 const limit = (figures, { settings }) =>
   settings["accept-count"] === "0" ? "none" : count(figures.accept.limit || NaN);
@@ -23,12 +27,12 @@ function stepBetween(before, now) {
   return {
     end: now.uptime_s,
     seconds,
-    overloaded: overload.active || growth(({ total }) => total.overload.episodes) > 0,
+    overloaded: isOverloaded(now) || growth(episodes) > 0,
     good: rate(({ total }) => responses(total, 100, 400)),
     clientErrors: rate(({ total }) => responses(total, 400, 500)),
     serverErrors: rate(({ total }) => responses(total, 500)),
     dropped: rate((stats) => stats.listen_queue.drops),
-    refused: rate(({ total }) => sum(Object.values(total.refused))),
+    refused: rate(({ total }) => sum(Object.values(total.refused))) + rate(backendRefusals),
     evicted: rate(({ total }) => sum(Object.values(total.evicted))),
     accepted: rate(({ total }) => total.accept.connections),
     median: quantile(before, now, 0.5),
@@ -75,16 +79,6 @@ const charts = [
 ].map(([title, format, least, series]) =>
   new Chart(document.getElementById("charts"), { title, format, least, series }));
 
-function fill(id, rows) {
-  const body = document.createElement("tbody");
-  for (const [name, ...cells] of rows) {
-    const row = body.insertRow();
-    row.appendChild(document.createElement("th")).textContent = name;
-    for (const cell of cells) row.insertCell().textContent = cell;
-  }
-  document.getElementById(id).tBodies[0].replaceWith(body);
-}
-
 function showTables(stats, step) {
   const { total, listen_queue: queue } = stats;
   const { accept, file_cache: cache, connections, reads, writes } = total;
@@ -96,11 +90,12 @@ function showTables(stats, step) {
     ...Object.entries(stats.settings).map(([key, value]) => [`--${key}`, value]),
   ]);
   fill("refusals", [
-    ["Overload episodes", count(total.overload.episodes)],
+    ["Overload episodes", count(episodes(stats))],
     ["SYNs dropped", count(queue.drops)],
     ["Waited too long", count(total.refused.waited_too_long)],
     ["Client had left", count(total.refused.client_left)],
     ["Per-client limit", count(total.refused.per_client_limit)],
+    ...refusalRows(stats),
     ["Closed, stalled", count(total.evicted.stalled)],
     ["Closed, idle", count(total.evicted.idle)],
   ]);
@@ -157,11 +152,12 @@ function show(stats) {
   steps = isSameServer ? [...steps, stepBetween(previous, stats)] : [];
   steps = steps.filter((step) => step.end >= stats.uptime_s - SPAN_S);
   previous = stats;
-  showState(stats.state === "serving" && stats.total.overload.active ? "overloaded" : stats.state);
+  showState(stats.state === "serving" && isOverloaded(stats) ? "overloaded" : stats.state);
   const about = [stats.server_version, `${stats.model} model`, stats.driver, `up ${time(Math.floor(stats.uptime_s) || 1)}`];
   document.getElementById("about").textContent = about.filter(Boolean).join(" · ");
   charts.forEach((chart) => chart.draw(steps));
   showTables(stats, steps.at(-1));
+  showBackends(stats);
 }
 
 async function poll() {

@@ -11,10 +11,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::gateway::{self, ScriptRequest};
-use crate::backend::{Balancer, Permit, Pool};
+use crate::backend::{Balancer, Permit, Pool, RequestInfo};
 use crate::config::Cgi;
+use crate::message::Response;
 use crate::message::spool::Storage;
-use crate::message::{RequestContext, Response};
 pub use launch::Launcher;
 
 pub async fn respond(
@@ -24,16 +24,16 @@ pub async fn respond(
     processes: &Balancer,
     launcher: &Launcher,
     storage: &Arc<Storage>,
-    ctx: &RequestContext<'_>,
+    request_info: &RequestInfo<'_>,
 ) -> Response {
     let (run_timeout, is_head_request) = (cgi.run_timeout, request.is_head_request);
     let attempt = async |permit: Permit, pool: Rc<Pool>| {
-        let Some(process) = processes.admit().await else {
+        let Some(process) = processes.admit(request_info).await else {
             return Ok(None);
         };
         let output = launcher.start(request, process, Rc::clone(&pool), run_timeout);
         let response = gateway::relay(output, is_head_request, permit, &pool, storage);
         response.await.map(Some)
     };
-    balancer.dispatch_unconnected(ctx.trace, attempt).await
+    balancer.dispatch_unconnected(request_info, attempt).await
 }

@@ -207,6 +207,7 @@ impl<R: AwaitsHead> Drop for InFlight<R> {
         let Some((mut request, permit)) = self.0.take().filter(goes_on) else {
             return;
         };
+        permit.abandoned();
         highwater_io::spawn(async move {
             match poll_fn(|cx| request.poll_status(cx)).await {
                 Ok(status) => permit.answered(status),

@@ -8,7 +8,7 @@ use highwater_http::fastcgi;
 
 use super::exchange::{Encoding, Exchange, Upload, is_idempotent};
 use super::gateway::{self, ErrorLog, ScriptRequest};
-use crate::backend::{Balancer, Lease};
+use crate::backend::{Balancer, Lease, RequestInfo};
 use crate::message::spool::Storage;
 use crate::message::{RequestContext, Response};
 use records::RecordReader;
@@ -19,6 +19,7 @@ pub async fn respond(
     balancer: &Balancer,
     storage: &Arc<Storage>,
     ctx: &RequestContext<'_>,
+    request_info: &RequestInfo<'_>,
 ) -> Response {
     let may_retry = is_idempotent(ctx.request.method_name) && request.body.rest.is_none();
     let attempt = async |lease: Lease| {
@@ -41,5 +42,5 @@ pub async fn respond(
         let output = RecordReader::new(exchange, errors, keep_alive, may_retry);
         gateway::relay(output, request.is_head_request, permit, &pool, storage).await
     };
-    balancer.dispatch(ctx.trace, attempt).await
+    balancer.dispatch(request_info, attempt).await
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use highwater_http::{Method, Refusal, Status};
 use highwater_io::now;
 
-use crate::backend::{Balancer, HttpConnection, Lease};
+use crate::backend::{Balancer, HttpConnection, Lease, RequestInfo};
 use crate::config::{Proxy, RequestBuffering};
 use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Body, RequestContext, Response};
@@ -28,6 +28,7 @@ pub async fn respond(
     storage: &Arc<Storage>,
     ctx: &mut RequestContext<'_>,
     matched: &Matched<'_>,
+    request_info: &RequestInfo<'_>,
 ) -> Response {
     let request = ctx.request;
     let max_forwards = fields::max_forwards(&request);
@@ -86,7 +87,7 @@ pub async fn respond(
             }
         }
     };
-    balancer.dispatch(ctx.trace, attempt).await
+    balancer.dispatch(request_info, attempt).await
 }
 
 #[cold]

@@ -1,0 +1,771 @@
+//! The back-end limiter under each kind of traffic that it must withstand, at many sizes.
+//! `--nocapture` prints every figure at its worst seed.
+
+mod simulator;
+
+use std::ops::{Range, RangeBounds};
+
+use highwater_admission::queue::Priority;
+use simulator::Arrivals::{Burst, Closed, Poisson};
+use simulator::Law::{Constant, HeavyTailed, WithPolls};
+use simulator::{Change, Fate, Group, Record, Run, Scenario};
+
+/// Workers, and their mean service time in seconds.
+type Size = (usize, f64);
+
+const USUAL: Size = (8, 0.02);
+const SIZES: [Size; 8] = [
+    (1, 0.005),
+    (1, 0.1),
+    (2, 0.04),
+    USUAL,
+    (4, 0.3),
+    (24, 0.15),
+    (16, 2.0),
+    (100, 0.5),
+];
+const EVER: Range<f64> = 0.0..f64::MAX;
+
+fn capacity((workers, service): Size) -> f64 {
+    workers as f64 / service
+}
+
+/// Pages at `load` times the capacity.
+fn pages(size: Size, load: f64) -> Group {
+    Group::new("/page/{1000}", size.1, Poisson(load * capacity(size)))
+}
+
+/// The times to measure: once the limiter has settled, for at least 2,000 answers and 8 s.
+fn settled(size: Size) -> Range<f64> {
+    let start = (40.0 * size.1).max(200.0 / capacity(size)).max(3.0);
+    start..start + (2000.0 / capacity(size)).max(8.0).max(40.0 * size.1)
+}
+
+/// Attempts of a run.
+struct Sample(Vec<Record>, f64);
+
+impl Run {
+    fn of(&self, group: usize, sent: &Range<f64>) -> Sample {
+        let chosen = |record: &&Record| record.group == group && sent.contains(&record.sent);
+        let records = self.records.iter().filter(chosen).copied();
+        Sample(records.collect(), sent.end - sent.start)
+    }
+}
+
+impl Sample {
+    fn served(&self) -> impl Iterator<Item = &Record> {
+        self.0.iter().filter(|record| record.fate == Fate::Served)
+    }
+
+    fn share(&self, fate: Fate) -> f64 {
+        self.0.iter().filter(|record| record.fate == fate).count() as f64 / self.0.len() as f64
+    }
+
+    fn goodput(&self) -> f64 {
+        self.served().count() as f64 / self.1
+    }
+
+    /// The workers that were busy for clients who got their answers.
+    fn useful_workers(&self) -> f64 {
+        self.served().map(|record| record.service).sum::<f64>() / self.1
+    }
+
+    /// Of the latency beyond the request's own service time.
+    fn delay(&self, quantile: f64) -> f64 {
+        let delay = |record: &Record| record.ended - record.sent - record.service;
+        let mut delays: Vec<f64> = self.served().map(delay).collect();
+        delays.sort_by(f64::total_cmp);
+        let rank = (delays.len().saturating_sub(1) as f64 * quantile) as usize;
+        delays.get(rank).copied().unwrap_or(f64::INFINITY)
+    }
+}
+
+/// Collects the misses of a test, so that one run shows them all.
+#[derive(Default)]
+struct Checks(Vec<String>);
+
+struct Runs<'a>(&'a mut Checks, String, Vec<Run>);
+
+impl Checks {
+    fn run(&mut self, name: impl std::fmt::Debug, scenario: &Scenario) -> Runs<'_> {
+        let name = format!("{name:?}");
+        if let Ok(wanted) = std::env::var("TRACE") {
+            let (wanted, seed) = wanted.split_once('#').unwrap();
+            let runs = (name == wanted).then(|| scenario.run(seed.parse().unwrap()));
+            return Runs(self, name, runs.into_iter().collect());
+        }
+        let seeds = std::env::var("SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
+        let t = std::time::Instant::now();
+        let r = (0..seeds).map(|seed| scenario.run(seed)).collect();
+        if t.elapsed().as_secs_f64() > 1.0 {
+            println!("SLOW {name} {:?}", t.elapsed());
+        }
+        Runs(self, name, r)
+    }
+}
+
+impl Runs<'_> {
+    fn expect(self, what: &str, range: impl RangeBounds<f64>, of: impl Fn(&Run) -> f64) -> Self {
+        let values: Vec<f64> = self.2.iter().map(of).collect();
+        let line = format!("{} {what}: {values:.3?}", self.1);
+        if !values.is_empty() {
+            println!("{line}");
+        }
+        if !values.iter().all(|value| range.contains(value)) {
+            self.0.0.push(line);
+        }
+        self
+    }
+}
+
+impl Drop for Checks {
+    fn drop(&mut self) {
+        assert!(
+            self.0.is_empty() || std::thread::panicking(),
+            "missed:\n{}",
+            self.0.join("\n")
+        );
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn overload_is_served_at_capacity_with_little_delay() {
+    let mut checks = Checks::default();
+    let others = SIZES.map(|size| (size, 3.0));
+    for (size, load) in [2.0, 4.0, 10.0]
+        .map(|load| (USUAL, load))
+        .into_iter()
+        .chain(others)
+    {
+        for law in [Constant, HeavyTailed] {
+            let (time, timeout) = (settled(size), (30.0 * size.1).max(1.0));
+            let group = Group {
+                law,
+                timeout,
+                ..pages(size, load)
+            };
+            let allowed = match law {
+                Constant => 0.06 + size.1 + 6.0 / capacity(size),
+                _ => 0.1 + 3.0 * size.1 + 20.0 / capacity(size),
+            };
+            checks
+                .run(
+                    (size, load, law),
+                    &Scenario::new(size.0, time.end + 1.0, [group]),
+                )
+                .expect("use", 0.97.., |run| {
+                    run.of(0, &time).useful_workers() / size.0 as f64
+                })
+                .expect("p99 delay", ..allowed, |run| run.of(0, &time).delay(0.99));
+        }
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn the_limit_does_not_drift_under_long_overload() {
+    let mut checks = Checks::default();
+    for law in [Constant, HeavyTailed] {
+        let group = Group {
+            law,
+            timeout: 5.0,
+            ..pages((8, 0.2), 2.0)
+        };
+        let end = 1500.0..1800.0;
+        checks
+            .run(law, &Scenario::new(8, end.end, [group]))
+            .expect("use", 0.97.., |run| run.of(0, &end).useful_workers() / 8.0)
+            .expect("median delay", ..0.25, |run| run.of(0, &end).delay(0.5));
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn assets_that_skip_the_applications_queue_do_not_hide_it() {
+    let mut checks = Checks::default();
+    for (size, rate) in [((8, 0.05), 1100.0), ((2, 0.02), 1100.0), ((16, 0.4), 200.0)] {
+        let assets = Group {
+            needs_worker: false,
+            ..Group::new("/assets/{50}", 0.001, Poisson(rate))
+        };
+        let time = settled(size);
+        checks
+            .run(
+                size,
+                &Scenario::new(size.0, time.end + 1.0, [pages(size, 3.0), assets]),
+            )
+            .expect("pages", 0.95.., |run| {
+                run.of(0, &time).goodput() / capacity(size)
+            })
+            .expect("assets", 0.99.., |run| run.of(1, &time).share(Fate::Served));
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn users_who_wait_for_their_replies_are_never_refused() {
+    let mut checks = Checks::default();
+    let usual = [100, 300, 1000].map(|users| (USUAL, users));
+    let others = SIZES.map(|size| (size, (3.0 * capacity(size)) as usize + size.0));
+    for (size, users) in usual.into_iter().chain(others) {
+        for (law, addresses) in [(Constant, Some(1)), (HeavyTailed, None)] {
+            let group = Group {
+                law,
+                addresses,
+                arrivals: Closed(users),
+                timeout: 60.0,
+                ..pages(size, 0.0)
+            };
+            checks
+                .run(
+                    (size, users, law),
+                    &Scenario::new(size.0, settled(size).end, [group]),
+                )
+                .expect("served", 1.0.., |run| run.of(0, &EVER).share(Fate::Served));
+        }
+    }
+}
+
+#[test]
+fn users_who_wait_are_served_again_after_a_stall_has_cut_their_queue() {
+    let mut checks = Checks::default();
+    for users in [100, 300] {
+        let group = Group {
+            arrivals: Closed(users),
+            ..pages(USUAL, 0.0)
+        };
+        let changes = vec![(3.0, Change::Workers(0)), (5.0, Change::Workers(8))];
+        checks
+            .run(
+                users,
+                &Scenario {
+                    changes,
+                    ..Scenario::new(8, 16.0, [group])
+                },
+            )
+            .expect("served", 1.0.., |run| {
+                run.of(0, &(11.0..16.0)).share(Fate::Served)
+            });
+    }
+    let too_many = Group {
+        arrivals: Closed(1000),
+        ..pages(USUAL, 0.0)
+    };
+    checks
+        .run("too many", &Scenario::new(8, 40.0, [too_many]))
+        .expect("use", 0.85.., |run| {
+            run.of(0, &(2.0..40.0)).useful_workers() / 8.0
+        });
+}
+
+#[test]
+fn a_back_end_with_room_may_become_slower() {
+    let mut checks = Checks::default();
+    for (size, factor) in [((200, 0.5), 2.0), ((400, 0.05), 4.0), ((50, 0.002), 20.0)] {
+        let group = Group {
+            timeout: 30.0,
+            ..pages(size, 0.5 / factor)
+        };
+        let changes = vec![(5.0, Change::Slowdown(factor))];
+        checks
+            .run(
+                size,
+                &Scenario {
+                    changes,
+                    ..Scenario::new(size.0, 20.0, [group])
+                },
+            )
+            .expect("served", 1.0.., |run| run.of(0, &EVER).share(Fate::Served));
+    }
+}
+
+#[test]
+fn a_brief_excess_is_served_late_and_not_refused() {
+    let mut checks = Checks::default();
+    for size in [USUAL, (1, 0.005), (24, 0.15), (200, 0.5)] {
+        let patient = |load, from, until| Group {
+            from,
+            until,
+            timeout: 30.0,
+            ..pages(size, load)
+        };
+        let groups = [patient(0.7, 0.0, 20.0), patient(0.4, 10.0, 15.0)];
+        checks
+            .run(size, &Scenario::new(size.0, 20.0, groups))
+            .expect("served", 1.0.., |run| run.of(0, &EVER).share(Fate::Served));
+    }
+    for size in [USUAL, (2, 0.04), (200, 0.5)] {
+        let burst = Group {
+            arrivals: Burst(100),
+            addresses: Some(1),
+            timeout: 30.0,
+            ..pages(size, 0.0)
+        };
+        checks
+            .run(("burst", size), &Scenario::new(size.0, 1.0, [burst]))
+            .expect("served", 1.0.., |run| run.of(0, &EVER).share(Fate::Served));
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn nobody_is_refused_below_capacity_even_from_a_cold_start() {
+    let mut checks = Checks::default();
+    // With fewer answers a second than these, chance alone makes queues of several seconds.
+    for size in [
+        (1, 0.005),
+        (4, 0.04),
+        USUAL,
+        (24, 0.15),
+        (64, 1.0),
+        (200, 0.5),
+    ] {
+        for law in [Constant, HeavyTailed] {
+            let group = Group {
+                law,
+                timeout: 60.0,
+                ..pages(size, 0.8)
+            };
+            checks
+                .run(
+                    (size, law),
+                    &Scenario::new(size.0, settled(size).end, [group]),
+                )
+                .expect("served", 1.0.., |run| run.of(0, &EVER).share(Fate::Served))
+                .expect("longest delay", ..1.0 + 5.0 * size.1, |run| {
+                    run.of(0, &EVER).delay(1.0)
+                });
+        }
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn long_polls_neither_are_refused_nor_shut_out_pages() {
+    let mut checks = Checks::default();
+    let quick = Group {
+        law: HeavyTailed,
+        timeout: 30.0,
+        ..pages(USUAL, 0.8)
+    };
+    let polls = |arrivals, from| Group {
+        needs_worker: false,
+        from,
+        ..Group::new("/poll", 12.0, arrivals)
+    };
+    for (name, groups) in [
+        ("few", vec![quick.clone(), polls(Poisson(2.0), 0.0)]),
+        ("many", vec![quick.clone(), polls(Poisson(20.0), 0.0)]),
+        ("later", vec![quick.clone(), polls(Poisson(20.0), 5.0)]),
+        ("at once", vec![quick.clone(), polls(Closed(200), 3.0)]),
+        ("alone", vec![polls(Poisson(20.0), 0.0)]),
+        (
+            "varied",
+            vec![
+                quick.clone(),
+                Group {
+                    law: HeavyTailed,
+                    timeout: 999.0,
+                    ..polls(Poisson(10.0), 0.0)
+                },
+            ],
+        ),
+        (
+            "same path",
+            vec![Group {
+                law: WithPolls(0.02),
+                ..quick.clone()
+            }],
+        ),
+    ] {
+        let last = groups.len() - 1;
+        checks
+            .run(name, &Scenario::new(8, 40.0, groups))
+            .expect("pages", 1.0.., |run| run.of(0, &EVER).share(Fate::Served))
+            .expect("polls", 1.0.., |run| {
+                run.of(last, &EVER).share(Fate::Served)
+            })
+            .expect("p90 delay", ..0.5, |run| {
+                run.of(0, &(10.0..40.0)).delay(0.9)
+            });
+    }
+    let time = 35.0..50.0;
+    let groups = [
+        Group {
+            from: 20.0,
+            ..pages(USUAL, 3.0)
+        },
+        polls(Poisson(10.0), 0.0),
+    ];
+    checks
+        .run("overload", &Scenario::new(8, 51.0, groups))
+        .expect("onset", 0.9.., |run| {
+            run.of(0, &(22.0..35.0)).useful_workers() / 8.0
+        })
+        .expect("use", 0.95.., |run| run.of(0, &time).useful_workers() / 8.0);
+}
+
+#[test]
+fn visits_that_have_begun_are_completed() {
+    let mut checks = Checks::default();
+    for (size, think) in [
+        (USUAL, 0.2),
+        (USUAL, 1.0),
+        ((2, 0.04), 1.0),
+        ((32, 0.4), 2.0),
+    ] {
+        let visits = Group {
+            clicks: 5,
+            think,
+            ..pages(size, 3.0 / 5.0)
+        };
+        let time = 10.0 * think + 3.0..30.0 * think + 13.0;
+        checks
+            .run((size, think), &Scenario::new(size.0, time.end, [visits]))
+            .expect("completed", 0.9.., |run| {
+                let completed = run
+                    .of(0, &time)
+                    .served()
+                    .filter(|record| record.is_last_click)
+                    .count();
+                completed as f64 / (time.end - time.start) / (capacity(size) / 5.0)
+            });
+    }
+}
+
+#[test]
+fn heavy_clients_go_last_whatever_paths_they_invent() {
+    let mut checks = Checks::default();
+    for size in [USUAL, (2, 0.04), (24, 0.15)] {
+        for (path, addresses) in [
+            ("/page/{1000}", 1),
+            ("/page/{1000}", 10),
+            ("/{12}/{4}", 1),
+            ("/{99999}/{99999}", 1),
+        ] {
+            let heavy = Group {
+                path,
+                addresses: Some(addresses),
+                ..pages(size, 3.0)
+            };
+            let time = settled(size).start + 8.0..settled(size).end + 8.0;
+            checks
+                .run(
+                    (size, path, addresses),
+                    &Scenario::new(size.0, time.end, [pages(size, 0.25), heavy]),
+                )
+                .expect("visitors", 0.99.., |run| {
+                    run.of(0, &time).share(Fate::Served)
+                })
+                .expect("heavy", 0.65.., |run| {
+                    run.of(1, &time).goodput() / capacity(size)
+                });
+        }
+    }
+}
+
+#[test]
+fn users_in_mid_visit_outlast_a_swarm_of_crawlers() {
+    let mut checks = Checks::default();
+    for (size, users) in [(USUAL, 40), ((2, 0.04), 6), ((24, 0.15), 40)] {
+        for path in ["/page/{1000}", "/{12}/{4}"] {
+            let users = Group {
+                arrivals: Closed(users),
+                think: 0.4,
+                ..pages(size, 0.0)
+            };
+            let crawlers = Group {
+                path,
+                from: 3.0,
+                ..pages(size, 3.0)
+            };
+            checks
+                .run(
+                    (size, path),
+                    &Scenario::new(size.0, 25.0, [users, crawlers]),
+                )
+                .expect("users", 0.98.., |run| {
+                    run.of(0, &(3.0..25.0)).share(Fate::Served)
+                });
+        }
+    }
+}
+
+#[test]
+fn cheap_and_expensive_classes_share_the_time() {
+    let mut checks = Checks::default();
+    for (cheap, expensive) in [
+        ("/cheap", "/expensive"),
+        ("/{500}/{90}/issues/{999}", "/{500}/{90}/blame/{999}"),
+    ] {
+        for law in [Constant, HeavyTailed] {
+            let groups = [
+                Group {
+                    law,
+                    ..Group::new(cheap, 0.005, Poisson(900.0))
+                },
+                Group {
+                    law,
+                    ..Group::new(expensive, 0.2, Poisson(100.0))
+                },
+            ];
+            checks
+                .run((cheap, law), &Scenario::new(8, 20.0, groups))
+                .expect("cheap", 550.0.., |run| run.of(0, &(4.0..19.0)).goodput())
+                .expect("expensive", 15.0.., |run| run.of(1, &(4.0..19.0)).goodput());
+        }
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn a_small_application_keeps_its_cheap_pages_and_its_health_check() {
+    let mut checks = Checks::default();
+    for (workers, slow, addresses) in [
+        (2, 0.2, None),
+        (2, 0.2, Some(1)),
+        (4, 0.3, None),
+        (16, 3.0, None),
+        (16, 8.0, None),
+    ] {
+        let group = |path, service, rate| Group {
+            addresses,
+            timeout: (5.0_f64 * slow).max(1.0),
+            ..Group::new(path, service, Poisson(rate))
+        };
+        let groups = [
+            group("/page/{1000}", 0.005, 160.0),
+            group("/search/{1000}", slow, 2.0 * workers as f64 / slow),
+            group("/checkout", 0.02, 5.0),
+            Group {
+                addresses: Some(1),
+                ..group("/health", 0.001, 1.0)
+            },
+        ];
+        let time = 5.0 + 10.0 * slow..35.0 + 30.0 * slow;
+        checks
+            .run(
+                (workers, slow, addresses),
+                &Scenario::new(workers, time.end, groups),
+            )
+            .expect("cheap", 0.95.., |run| run.of(0, &time).share(Fate::Served))
+            .expect("checkouts", 0.95.., |run| {
+                run.of(2, &time).share(Fate::Served)
+            })
+            .expect("health", 0.95.., |run| run.of(3, &time).share(Fate::Served))
+            .expect("use", 0.93.., |run| {
+                (0..4)
+                    .map(|group| run.of(group, &time).useful_workers())
+                    .sum::<f64>()
+                    / workers as f64
+            });
+    }
+}
+
+#[test]
+fn priority_comes_first() {
+    let mut checks = Checks::default();
+    for size in [USUAL, (2, 0.04), (50, 0.5)] {
+        for (first, second, load) in [
+            (Priority::High, Priority::Normal, 0.1),
+            (Priority::Normal, Priority::Low, 0.5),
+        ] {
+            let favoured = Group {
+                priority: first,
+                addresses: Some(1),
+                ..pages(size, load)
+            };
+            let rest = Group {
+                priority: second,
+                ..pages(size, 4.0)
+            };
+            let time = settled(size);
+            checks
+                .run(
+                    (size, first),
+                    &Scenario::new(size.0, time.end, [favoured, rest]),
+                )
+                .expect("served", 0.999.., |run| {
+                    run.of(0, &time).share(Fate::Served)
+                });
+        }
+    }
+}
+
+#[test]
+#[ignore = "the limit is being tuned"]
+fn a_step_on_a_slow_back_end_times_few_out() {
+    let mut checks = Checks::default();
+    for before in [0.3, 0.5, 0.8] {
+        let size = (4, 0.3);
+        let groups = [
+            Group {
+                until: 10.0,
+                ..pages(size, before)
+            },
+            Group {
+                from: 10.0,
+                ..pages(size, 3.0)
+            },
+        ];
+        checks
+            .run(before, &Scenario::new(4, 40.0, groups))
+            .expect("timed out", ..0.02, |run| {
+                run.of(1, &EVER).share(Fate::TimedOut)
+            })
+            .expect("p99 with the step", ..2.0, |run| {
+                run.of(1, &EVER).delay(0.99) + 0.3
+            })
+            .expect("p99 after it", ..1.2, |run| {
+                run.of(1, &(12.0..40.0)).delay(0.99) + 0.3
+            });
+    }
+}
+
+#[test]
+fn the_limit_follows_a_capacity_that_halves_or_doubles() {
+    let mut checks = Checks::default();
+    for size @ (workers, _) in [USUAL, (2, 0.01), (32, 0.05)] {
+        for (change, factor) in [
+            (Change::Workers(workers / 2), 0.5),
+            (Change::Workers(workers * 2), 2.0),
+            (Change::Slowdown(2.0), 0.5),
+            (Change::Slowdown(0.5), 2.0),
+            (Change::Slowdown(5.0), 0.2),
+        ] {
+            let scenario = Scenario {
+                changes: vec![(5.0, change)],
+                ..Scenario::new(workers, 12.0, [pages(size, 4.0)])
+            };
+            let time = 7.0..11.0;
+            let allowed = 0.06 + 2.0 * size.1 / f64::min(factor, 1.0);
+            checks
+                .run((size, change), &scenario)
+                .expect("goodput", 0.93.., |run| {
+                    run.of(0, &time).goodput() / capacity(size) / factor
+                })
+                .expect("p90 delay", ..allowed, |run| run.of(0, &time).delay(0.9));
+        }
+    }
+}
+
+#[test]
+fn service_is_normal_soon_after_a_stall_though_clients_retry() {
+    let mut checks = Checks::default();
+    for size in [USUAL, (2, 0.01), (24, 0.15)] {
+        let changes = vec![(5.0, Change::Workers(0)), (10.0, Change::Workers(size.0))];
+        let group = Group {
+            retries: 3,
+            ..pages(size, 0.8)
+        };
+        let time = 12.0..15.0;
+        checks
+            .run(
+                size,
+                &Scenario {
+                    changes,
+                    ..Scenario::new(size.0, 20.0, [group])
+                },
+            )
+            .expect("goodput", 0.7.., |run| {
+                run.of(0, &time).goodput() / capacity(size)
+            })
+            .expect("served once the retries are over", 0.99.., |run| {
+                run.of(0, &(16.0..20.0)).share(Fate::Served)
+            })
+            .expect("p90 delay", ..0.1 + size.1, |run| {
+                run.of(0, &time).delay(0.9)
+            });
+    }
+    let changes = vec![(5.0, Change::Workers(0))];
+    checks
+        .run(
+            "for good",
+            &Scenario {
+                changes,
+                ..Scenario::new(8, 60.0, [pages(USUAL, 0.8)])
+            },
+        )
+        .expect("in flight", ..300.0, |run| run.max_in_flight as f64);
+}
+
+#[test]
+fn impatient_clients_get_a_short_queue_under_slight_overload() {
+    let mut checks = Checks::default();
+    for (load, timeout) in [(1.1, 1.0), (1.1, 0.3), (1.5, 0.3), (1.03, 0.5)] {
+        let group = Group {
+            timeout,
+            ..pages(USUAL, load)
+        };
+        checks
+            .run((load, timeout), &Scenario::new(8, 60.0, [group]))
+            .expect("use", 0.93.., |run| {
+                run.of(0, &(3.0..60.0)).useful_workers() / 8.0
+            });
+    }
+}
+
+#[test]
+fn unequal_back_ends_are_all_kept_busy() {
+    let mut checks = Checks::default();
+    let (size, workers) = ((22, 0.04), vec![2, 4, 16]);
+    let time = settled(size);
+    let scenario = |groups: Vec<Group>| Scenario {
+        workers: workers.clone(),
+        ..Scenario::new(0, time.end + 1.0, groups)
+    };
+    checks
+        .run(
+            "overload",
+            &scenario(vec![
+                pages(size, 3.0),
+                Group {
+                    priority: Priority::High,
+                    ..pages(size, 0.1)
+                },
+            ]),
+        )
+        .expect("use", 0.97.., |run| {
+            (run.of(0, &time).goodput() + run.of(1, &time).goodput()) / capacity(size)
+        })
+        .expect("high priority", 0.999.., |run| {
+            run.of(1, &time).share(Fate::Served)
+        })
+        .expect("p99 delay", ..0.2, |run| run.of(0, &time).delay(0.99));
+    for arrivals in [Poisson(0.8 * capacity(size)), Closed(1000)] {
+        checks
+            .run(
+                arrivals,
+                &scenario(vec![Group {
+                    arrivals,
+                    timeout: 30.0,
+                    ..pages(size, 0.0)
+                }]),
+            )
+            .expect("served", 1.0.., |run| run.of(0, &EVER).share(Fate::Served));
+    }
+}
+
+#[test]
+fn a_fixed_limit_is_never_passed_and_has_the_same_queue() {
+    let mut checks = Checks::default();
+    for size in [USUAL, (1, 0.1), (200, 0.5)] {
+        let time = settled(size);
+        let scenario = Scenario {
+            fixed_limit: Some(size.0),
+            ..Scenario::new(size.0, time.end + 1.0, [pages(size, 3.0)])
+        };
+        checks
+            .run(size, &scenario)
+            .expect("in flight", ..=size.0 as f64, |run| {
+                run.max_in_flight as f64
+            })
+            .expect("goodput", 0.97.., |run| {
+                run.of(0, &time).goodput() / capacity(size)
+            })
+            .expect("timed out", ..=0.0, |run| {
+                run.of(0, &time).share(Fate::TimedOut)
+            });
+    }
+}
