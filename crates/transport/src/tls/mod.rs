@@ -6,6 +6,7 @@
 mod client;
 mod identity;
 mod pem;
+mod record_key;
 mod records;
 mod server;
 mod session;

@@ -6,12 +6,12 @@
 use std::io;
 use std::ops::Range;
 
-use aws_lc_rs::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use rustls::kernel::KernelConnection;
 use rustls::server::ServerConnectionData;
 use rustls::{ConnectionTrafficSecrets as Secrets, ExtractedSecrets, SupportedCipherSuite};
 
 use super::invalid;
+use super::record_key::{Cipher, NONCE_BYTES, RecordKey};
 
 pub const MAX_PLAINTEXT: usize = 1 << 14;
 const MAX_CIPHERTEXT: usize = MAX_PLAINTEXT + 2048;
@@ -68,8 +68,8 @@ pub enum Opened {
 }
 
 struct Direction {
-    key: LessSafeKey,
-    iv: [u8; NONCE_LEN],
+    key: RecordKey,
+    iv: [u8; NONCE_BYTES],
     sequence: u64,
 }
 
@@ -191,7 +191,7 @@ impl Records {
         let (front, rest) = record.split_at_mut(HEADER + self.explicit_nonce);
         let (text, tag) = rest.split_at_mut(rest.len() - TAG);
         front[..HEADER].copy_from_slice(&outer);
-        front[HEADER..].copy_from_slice(&nonce[NONCE_LEN - self.explicit_nonce..]);
+        front[HEADER..].copy_from_slice(&nonce[NONCE_BYTES - self.explicit_nonce..]);
         let tls12_aad = tls12_associated(sequence, &outer, text.len());
         let associated: &[u8] = if self.is_tls13 {
             text[text.len() - 1] = kind;
@@ -199,11 +199,8 @@ impl Records {
         } else {
             &tls12_aad
         };
-        let nonce = Nonce::assume_unique_for_key(nonce);
-        let made =
-            (self.sending.key).seal_in_place_separate_tag(nonce, Aad::from(associated), text);
-        tag.copy_from_slice(made.map_err(|_| invalid("cannot seal a record"))?.as_ref());
-        Ok(())
+        (self.sending.key.seal(nonce, associated, text, tag))
+            .ok_or_else(|| invalid("cannot seal a record"))
     }
 
     /// The record's kind and where its content lies, or the alert to send.
@@ -217,12 +214,10 @@ impl Records {
             return Err(UNEXPECTED_MESSAGE);
         }
         let (sequence, mut nonce) = self.receiving.next();
-        nonce[NONCE_LEN - self.explicit_nonce..].copy_from_slice(&front[HEADER..]);
+        nonce[NONCE_BYTES - self.explicit_nonce..].copy_from_slice(&front[HEADER..]);
         let tls12_aad = tls12_associated(sequence, front, len);
         let associated: &[u8] = if self.is_tls13 { front } else { &tls12_aad };
-        let nonce = Nonce::assume_unique_for_key(nonce);
-        let text = (self.receiving.key).open_in_place(nonce, Aad::from(associated), sealed);
-        let text = text.map_err(|_| BAD_RECORD_MAC)?;
+        let text = (self.receiving.key.open(nonce, associated, sealed)).ok_or(BAD_RECORD_MAC)?;
         if !self.is_tls13 {
             return Ok((front[0], start..start + len));
         }
@@ -272,14 +267,13 @@ impl Records {
 impl Direction {
     fn new((sequence, secrets): (u64, Secrets)) -> io::Result<Self> {
         let (cipher, key, iv) = match secrets {
-            Secrets::Aes128Gcm { key, iv } => (&aead::AES_128_GCM, key, iv),
-            Secrets::Aes256Gcm { key, iv } => (&aead::AES_256_GCM, key, iv),
-            Secrets::Chacha20Poly1305 { key, iv } => (&aead::CHACHA20_POLY1305, key, iv),
+            Secrets::Aes128Gcm { key, iv } => (Cipher::Aes128Gcm, key, iv),
+            Secrets::Aes256Gcm { key, iv } => (Cipher::Aes256Gcm, key, iv),
+            Secrets::Chacha20Poly1305 { key, iv } => (Cipher::ChaCha20Poly1305, key, iv),
             _ => return Err(invalid("an unknown cipher was agreed")),
         };
-        let key = UnboundKey::new(cipher, key.as_ref()).map_err(|_| invalid("a bad key"))?;
         Ok(Self {
-            key: LessSafeKey::new(key),
+            key: RecordKey::new(cipher, key.as_ref())?,
             iv: iv.as_ref().try_into().map_err(invalid)?,
             sequence,
         })
@@ -287,7 +281,7 @@ impl Direction {
 
     /// The next record's sequence number and nonce.
     #[inline]
-    fn next(&mut self) -> (u64, [u8; NONCE_LEN]) {
+    fn next(&mut self) -> (u64, [u8; NONCE_BYTES]) {
         let (sequence, mut nonce) = (self.sequence, self.iv);
         self.sequence += 1;
         for (byte, count) in nonce[4..].iter_mut().zip(sequence.to_be_bytes()) {
