@@ -14,6 +14,7 @@ pub struct Directives {
     /// Also for `private`, with or without a list of fields.
     pub no_store: bool,
     pub no_cache: bool,
+    pub public: bool,
     pub must_revalidate: bool,
     pub must_understand: bool,
     pub no_transform: bool,
@@ -29,6 +30,8 @@ pub struct Freshness {
     pub lifetime: Duration,
     /// Whether the response stated no lifetime, so that this is the route's default.
     pub is_assumed: bool,
+    /// Whether it says `public`, which lets a response to an authorised request be shared.
+    pub is_public: bool,
     /// The response's age on arrival.
     pub age: Duration,
     /// `stale-while-revalidate`.
@@ -77,6 +80,7 @@ impl Directives {
         let name = parts.next().unwrap_or_default().trim_ascii();
         let time = match &name.to_ascii_lowercase()[..] {
             b"no-store" | b"private" => return self.no_store = true,
+            b"public" => return self.public = true,
             b"no-cache" => return self.no_cache = true,
             b"must-revalidate" | b"proxy-revalidate" => return self.must_revalidate = true,
             b"must-understand" => return self.must_understand = true,
@@ -146,6 +150,7 @@ impl Freshness {
         let freshness = Self {
             lifetime: named.or(assumed)?,
             is_assumed: named.is_none(),
+            is_public: directives.public,
             age: age.map_or(Duration::ZERO, |age| age + delay),
             while_revalidating: grace(directives.stale_while_revalidate),
             if_error: grace(directives.stale_if_error),

@@ -87,12 +87,14 @@ fn confirms_compressed_copy(response: &Response, request: &RequestHead<'_>) -> b
         && FieldLines(&response.fields).named("etag").any(was_weakened)
 }
 
+/// Whether this `Content-Type` is worth compressing.
+pub fn is_text(value: &[u8]) -> bool {
+    let value = String::from_utf8_lossy(value).to_lowercase();
+    is_compressible(value.split(';').next().unwrap_or_default().trim())
+}
+
 fn should_compress(response: &Response) -> bool {
     let lines = FieldLines(&response.fields);
-    let is_text = |value: &[u8]| {
-        let value = String::from_utf8_lossy(value).to_lowercase();
-        is_compressible(value.split(';').next().unwrap_or_default().trim())
-    };
     response.status.has_body()
         && response.status != Status::PARTIAL_CONTENT
         && response

@@ -18,9 +18,9 @@ on_both_drivers! {
     the_cache_is_bounded,
 }
 
-const FRESH: &str = "Cache-Control: max-age=1000";
+pub const FRESH: &str = "Cache-Control: max-age=1000";
 
-fn caching(driver: Driver, top: &str, keys: &str) -> (Server, Script, Site) {
+pub fn caching(driver: Driver, top: &str, keys: &str) -> (Server, Script, Site) {
     let (site, script) = (Site::new(), Script::new());
     let top = format!("admin = '127.0.0.1:0'\nworkers = 2\n{top}");
     let route = format!(
@@ -47,7 +47,7 @@ fn counting(driver: Driver, top: &str, keys: &str) -> (Server, Script, Site) {
     staged
 }
 
-fn answer(back_end: &mut Client, status: u16, fields: &str, body: &str) {
+pub fn answer(back_end: &mut Client, status: u16, fields: &str, body: &str) {
     let fields = fields.replace('\n', "\r\n");
     back_end.send(format!(
         "HTTP/1.1 {status} X\r\n{fields}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
@@ -69,13 +69,14 @@ fn metric(server: &Server, name: &str) -> u64 {
         .unwrap()
 }
 
-fn is_hit(reply: &Reply) -> bool {
+pub fn is_hit(reply: &Reply) -> bool {
     reply.field("cache-status") == Some("highwater; hit")
 }
 
 fn only_what_may_be_shared_is_stored(driver: Driver) {
     let (proxy, _script, _site) = counting(driver, "", "cache-lifetime = '1h'");
     let fresh = format!("Give: {FRESH}");
+    let public = "Give: Cache-Control: public, max-age=1000";
     let varying = format!("{fresh}\nGive: Vary: Accept-Language, X-A\nAccept-Language: en");
     let cases = [
         (&*fresh, "", true),
@@ -95,6 +96,50 @@ fn only_what_may_be_shared_is_stored(driver: Driver) {
         (
             "Authorization: a\nGive: Cache-Control: public, max-age=1000",
             "",
+            true,
+        ),
+        (
+            &format!("Authorization: a\n{public}"),
+            "Authorization: b",
+            true,
+        ),
+        (&format!("Authorization: a\n{fresh}"), "", false),
+        (
+            &format!("Authorization: a\n{fresh}"),
+            "Authorization: a",
+            false,
+        ),
+        ("Authorization: a\nGive: Cache-Control: public", "", false),
+        (&format!("Authorization: a\n{public}, private"), "", false),
+        (
+            &format!("Authorization: a\n{public}\nGive: Vary: Authorization"),
+            "Authorization: b",
+            false,
+        ),
+        (public, "Authorization: a", false),
+        (
+            &format!("{varying}, de;q=0.5"),
+            "Accept-Language: en ,de; q=0.5",
+            true,
+        ),
+        (
+            &format!("{varying}\nX-A: 1,2"),
+            "Accept-Language: en\nX-A: 1 ,\t2",
+            true,
+        ),
+        (
+            &format!("{varying}\nX-A: 12"),
+            "Accept-Language: en\nX-A: 1 2",
+            false,
+        ),
+        (
+            &format!("{varying}\nX-A: \"1,2\""),
+            "Accept-Language: en\nX-A: \"1, 2\"",
+            false,
+        ),
+        (
+            &format!("{fresh}\nGive: Vary: Cookie\nCookie: a=1,2"),
+            "Cookie: a=1, 2",
             false,
         ),
         ("Give: Cache-Control: private, max-age=1000", "", false),

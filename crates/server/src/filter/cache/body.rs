@@ -45,14 +45,17 @@ struct Progress {
 /// these, and only a body of unknown length can have them.
 type Overflow = Rc<RefCell<Option<(Option<Frame>, Stream)>>>;
 
-struct Reader {
+/// One client's way through a [`PartialResponse`].
+pub struct Reader {
     response: Arc<PartialResponse>,
     offset: usize,
+    /// Where the range that it serves ends.
+    end: usize,
     overflow: Overflow,
 }
 
 /// Stores `head` once `stream` has given all of its body. Returns that body, for the first client.
-pub fn tee(stream: Stream, head: Entry, charge: Charge, cache_lock: CacheLock) -> Stream {
+pub fn tee(stream: Stream, head: Entry, charge: Charge, cache_lock: CacheLock) -> Reader {
     let response = Arc::new(PartialResponse {
         head,
         len: stream.len,
@@ -65,7 +68,7 @@ pub fn tee(stream: Stream, head: Entry, charge: Charge, cache_lock: CacheLock) -
         cache_lock.share(&response);
     }
     let overflow = Overflow::default();
-    let body = response.body(Rc::clone(&overflow));
+    let body = response.reader(Rc::clone(&overflow));
     highwater_io::spawn_now(collect(stream, response, overflow, charge, cache_lock));
     body
 }
@@ -121,32 +124,39 @@ async fn collect(
 impl PartialResponse {
     /// The response for a request that was collapsed onto this one's fetch.
     pub fn serve(self: &Arc<Self>, request: &RequestHead<'_>, how: &str) -> Response {
-        with_body(&self.head, self.body(Overflow::default()), request, how)
+        self.reader(Overflow::default()).serve(request, how)
     }
 
-    fn body(self: &Arc<Self>, overflow: Overflow) -> Stream {
-        let reader = Reader {
+    fn reader(self: &Arc<Self>, overflow: Overflow) -> Reader {
+        Reader {
             response: Arc::clone(self),
             offset: 0,
+            end: usize::MAX,
             overflow,
-        };
-        Stream::new(self.len, reader)
+        }
     }
 }
 
-/// As [`Entry::serve`], for an entry whose body is `body`. The request must have no Range.
-pub fn with_body(head: &Entry, body: Stream, request: &RequestHead<'_>, how: &str) -> Response {
-    let mut response = head.serve(request, how);
-    if response.status == head.status {
-        response.body = Body::Stream(body);
+impl Reader {
+    /// As [`Entry::serve`]. A range is served only from a body of known length.
+    pub fn serve(mut self, request: &RequestHead<'_>, how: &str) -> Response {
+        let (head, len) = (&self.response.head, self.response.len);
+        let (mut response, range) = head.serve_head(request, how, len);
+        if let Some(range) = range {
+            (self.offset, self.end) = (range.start as usize, range.end as usize);
+            response.body = Body::Stream(Stream::new(Some(range.end - range.start), self));
+        } else if response.status == head.status {
+            response.body = Body::Stream(Stream::new(len, self));
+        }
+        response
     }
-    response
 }
 
 impl Source for Reader {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         let progress = &mut *lock(&self.response.progress);
-        let data = match &progress.ended {
+        let mut data = match &progress.ended {
+            _ if self.offset == self.end => return Poll::Ready(Ok(None)),
             Some((body, _)) if self.offset < body.len() => body.slice(self.offset..),
             Some((_, outcome)) => {
                 return match &mut *self.overflow.borrow_mut() {
@@ -164,6 +174,7 @@ impl Source for Reader {
                 return Poll::Pending;
             }
         };
+        data.truncate(self.end - self.offset);
         self.offset += data.len();
         Poll::Ready(Ok(Some(Frame::Data(data))))
     }

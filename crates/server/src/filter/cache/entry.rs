@@ -1,6 +1,7 @@
 //! One stored response.
 
 use std::io::Write;
+use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -23,6 +24,9 @@ pub struct Entry {
     pub vary: Vary,
     pub variant_key: VariantKey,
     pub freshness: Freshness,
+    /// Whether it answered an authorised request. Only then does it answer others: an application
+    /// may give a stranger a `public` page that is not the one for its users.
+    serves_authorised: bool,
     arrived: Instant,
     etag: Option<Bytes>,
     /// Last-Modified, or else Date (RFC 9111, section 4.3.2).
@@ -39,11 +43,14 @@ impl Entry {
     /// from the request to the response.
     pub fn new(head: &Response, inputs: &VaryInputs<'_>, delay: Duration) -> Option<Self> {
         let (lines, clock) = (FieldLines(&head.fields), SystemTime::now());
-        // A response to a request with a cookie may be personal, so it gets no default lifetime.
-        let assumed = inputs.caching.lifetime.filter(|_| !inputs.has_cookie());
+        // A response to a request with credentials may be personal, so it gets no default lifetime.
+        let has_credentials = inputs.has_cookie() || inputs.is_authorised();
+        let assumed = inputs.caching.lifetime.filter(|_| !has_credentials);
         let freshness = Freshness::of(head.status, lines, clock, delay, assumed)?;
         // If such a response is never fresh, its date would revalidate it for the next user.
-        let is_personal = inputs.has_cookie() && freshness.lifetime.is_zero();
+        let is_personal = (has_credentials && freshness.lifetime.is_zero())
+            // RFC 9111, section 3.5.
+            || (inputs.is_authorised() && !freshness.is_public);
         if is_personal || lines.has("set-cookie") || head.is_event_stream() {
             return None;
         }
@@ -65,6 +72,7 @@ impl Entry {
             variant_key: inputs.variant_key(&vary),
             vary,
             freshness,
+            serves_authorised: inputs.is_authorised(),
             arrived: now(),
             etag: lines.named("etag").next().map(Bytes::copy_from_slice),
             is_date_strong: modified + Duration::from_secs(1) <= made,
@@ -81,7 +89,9 @@ impl Entry {
 
     #[inline]
     pub fn matches(&self, inputs: &VaryInputs<'_>, variant_key: &VariantKey) -> bool {
-        self.variant_key == *variant_key && !(self.freshness.is_assumed && inputs.has_cookie())
+        self.variant_key == *variant_key
+            && !(self.freshness.is_assumed && inputs.has_cookie())
+            && (self.serves_authorised || !inputs.is_authorised())
     }
 
     #[inline]
@@ -138,6 +148,23 @@ impl Entry {
     /// Answers a request's conditions, and one range. `how` goes into Cache-Status.
     #[inline]
     pub fn serve(&self, request: &RequestHead<'_>, how: &str) -> Response {
+        let (mut response, range) = self.serve_head(request, how, Some(self.body.len() as u64));
+        response.body = Body::Bytes(match range {
+            Some(range) => self.body.slice(range.start as usize..range.end as usize),
+            None if response.status == self.status => self.body.clone(),
+            None => Bytes::new(),
+        });
+        response
+    }
+
+    /// The response without its body, which is `len` long, and the range of that body for a 206.
+    #[inline]
+    pub fn serve_head(
+        &self,
+        request: &RequestHead<'_>,
+        how: &str,
+        len: Option<u64>,
+    ) -> (Response, Option<Range<u64>>) {
         let mut fields = Vec::with_capacity(self.fields.len() + 64);
         let mut digits = itoa::Buffer::new();
         fields.extend_from_slice(&self.fields);
@@ -145,19 +172,28 @@ impl Entry {
         for part in ["Age: ", age, "\r\nCache-Status: highwater; ", how, "\r\n"] {
             fields.extend_from_slice(part.as_bytes());
         }
-        let (status, body) = match self.status {
-            Status::OK => self.select(request, &mut fields),
-            status => (status, self.body.clone()),
+        let (status, range) = match self.status {
+            Status::OK => self.select(request, len, &mut fields),
+            status => (status, None),
         };
-        Response {
-            status,
-            fields: fields.into(),
-            body: Body::Bytes(body),
-        }
+        let (fields, body) = (fields.into(), Body::Empty);
+        (
+            Response {
+                status,
+                fields,
+                body,
+            },
+            range,
+        )
     }
 
     #[inline]
-    fn select(&self, request: &RequestHead<'_>, fields: &mut Vec<u8>) -> (Status, Bytes) {
+    fn select(
+        &self,
+        request: &RequestHead<'_>,
+        len: Option<u64>,
+        fields: &mut Vec<u8>,
+    ) -> (Status, Option<Range<u64>>) {
         let etag = self.etag.as_deref().unwrap_or_default();
         let mut validators = Validators {
             etag: opaque(etag),
@@ -165,14 +201,14 @@ impl Entry {
             current_since: self.modified,
         };
         if condition::evaluate(request, &validators) == Outcome::NotModified {
-            return (Status::NOT_MODIFIED, Bytes::new());
+            return (Status::NOT_MODIFIED, None);
         }
         validators.etag = if etag.starts_with(b"W/") { b"" } else { etag };
         if !self.is_date_strong {
             validators.modified = NO_DATE;
         }
-        let len = self.body.len() as u64;
         if request.fields.has(Known::Range)
+            && let Some(len) = len
             && let Selection::One(range) = range::select(request, &validators, len, 1)
         {
             let _ = write!(
@@ -181,12 +217,9 @@ impl Entry {
                 range.start,
                 range.end - 1
             );
-            return (
-                Status::PARTIAL_CONTENT,
-                self.body.slice(range.start as usize..range.end as usize),
-            );
+            return (Status::PARTIAL_CONTENT, Some(range));
         }
-        (Status::OK, self.body.clone())
+        (Status::OK, None)
     }
 
     #[inline]

@@ -5,21 +5,31 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater_http::{FieldLines, FieldsBuf, RequestHead, RequestHeadBuf, Status};
+use highwater_http::{FieldLines, FieldsBuf, Method, RequestHead, RequestHeadBuf, Status};
 use highwater_io::now;
 
+use super::body::Reader;
 use super::entry::{Entry, not_modified_if_matched};
 use super::key::VaryInputs;
+use super::memory::Charge;
 use super::store::{CacheLock, HIT_FOR_MISS, HIT_FOR_MISS_AFTER_ERROR};
 use super::{NextHandler, body, with_status};
 use crate::config::Caching;
-use crate::message::{Body, RequestContext, Response, Sender, Stream};
+use crate::message::{Body, RequestContext, Response, Sender};
 
 /// A response that the cache keeps.
-struct Stored {
-    entry: Arc<Entry>,
-    /// The body, if it is still arriving. `entry` then has none.
-    arriving: Option<Stream>,
+pub enum Stored {
+    Whole(Arc<Entry>),
+    Arriving(Reader),
+}
+
+impl Stored {
+    pub fn serve(self, request: &RequestHead<'_>, how: &str) -> Response {
+        match self {
+            Self::Whole(entry) => entry.serve(request, how),
+            Self::Arriving(reader) => reader.serve(request, how),
+        }
+    }
 }
 
 /// Stands in for the client of a background fetch. It keeps the addresses of the request that
@@ -45,13 +55,7 @@ pub async fn for_client(
         "fwd=miss"
     };
     match fetch(lock, stale.as_ref(), caching, &mut own, next).await {
-        Ok(Stored { entry, arriving }) => {
-            let how = &format!("{why}; stored");
-            match arriving {
-                Some(stream) => body::with_body(&entry, stream, &ctx.request, how),
-                None => entry.serve(&ctx.request, how),
-            }
-        }
+        Ok(stored) => stored.serve(&ctx.request, &format!("{why}; stored")),
         Err(response) => {
             let is_allowed = |stale: &Arc<Entry>| stale.is_within(now(), stale.freshness.if_error);
             match stale
@@ -70,12 +74,12 @@ pub async fn for_client(
 
 pub fn in_background(
     lock: CacheLock,
-    stale: Arc<Entry>,
+    stale: Option<Arc<Entry>>,
     caching: &Caching,
     ctx: &RequestContext<'_>,
     next: &impl NextHandler,
 ) {
-    let head = head_for(&ctx.request, Some(&stale));
+    let head = head_for(&ctx.request, stale.as_deref());
     let (caching, client_info, next) = (caching.clone(), ctx.client_info, next.clone());
     let sender = NoClient(ctx.sender.addresses());
     highwater_io::spawn(async move {
@@ -86,7 +90,7 @@ pub fn in_background(
             sender: &sender,
             trace: &RefCell::default(),
         };
-        let _ = fetch(lock, Some(&stale), &caching, &mut ctx, &next).await;
+        let _ = fetch(lock, stale.as_ref(), &caching, &mut ctx, &next).await;
     });
 }
 
@@ -119,16 +123,8 @@ async fn fetch(
     if let Some(entry) = Entry::new(&response, &inputs, now() - began).filter(|_| !keeps_stale)
         && let Some(charge) = lock.cache.memory.charge(len)
     {
-        let (entry, arriving) = match response.body {
-            Body::Stream(stream) => {
-                let head = Arc::new(entry.clone());
-                (head, Some(body::tee(stream, entry, charge, lock)))
-            }
-            Body::Bytes(bytes) => (lock.store(entry, charge.hold(bytes.to_vec())), None),
-            Body::Empty => (lock.store(entry, Bytes::new()), None),
-            _ => return Err(response),
-        };
-        return Ok(Stored { entry, arriving });
+        return store(lock, entry, charge, response.body)
+            .map_err(|body| Response { body, ..response });
     }
     if is_error(response.status) {
         lock.give_up(HIT_FOR_MISS_AFTER_ERROR, None);
@@ -138,7 +134,17 @@ async fn fetch(
     Err(response)
 }
 
-/// The client's request, with the cache's conditions in place of its own.
+/// The error gives back a body of a kind that is never stored.
+pub fn store(lock: CacheLock, head: Entry, charge: Charge, body: Body) -> Result<Stored, Body> {
+    Ok(match body {
+        Body::Stream(stream) => Stored::Arriving(body::tee(stream, head, charge, lock)),
+        Body::Bytes(bytes) => Stored::Whole(lock.store(head, charge.hold(bytes.to_vec()))),
+        Body::Empty => Stored::Whole(lock.store(head, Bytes::new())),
+        other => return Err(other),
+    })
+}
+
+/// The client's request as a GET of the whole, with the cache's conditions in place of its own.
 fn head_for(request: &RequestHead<'_>, stale: Option<&Entry>) -> RequestHeadBuf {
     let is_condition = |name: &[u8]| {
         name.get(..3)
@@ -147,7 +153,7 @@ fn head_for(request: &RequestHead<'_>, stale: Option<&Entry>) -> RequestHeadBuf 
     let kept = request
         .fields
         .iter()
-        .filter(|(name, _)| !is_condition(name));
+        .filter(|(name, _)| !is_condition(name) && !name.eq_ignore_ascii_case(b"range"));
     let mut fields: FieldsBuf = kept.collect();
     let stored = FieldLines(stale.map_or(b"", |entry| &entry.fields));
     for (validator, condition) in [
@@ -159,6 +165,8 @@ fn head_for(request: &RequestHead<'_>, stale: Option<&Entry>) -> RequestHeadBuf 
         }
     }
     RequestHeadBuf::new(&RequestHead {
+        method: Method::Get,
+        method_name: "GET",
         fields: fields.fields(),
         ..*request
     })

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use highwater_http::hop::is_same_name;
+use highwater_http::hop::{is_one_of, is_same_name};
 use highwater_http::{FieldLines, RequestHead, list};
 
 use crate::config::Caching;
@@ -94,6 +94,16 @@ impl<'a> VaryInputs<'a> {
     }
 
     #[inline]
+    pub fn is_authorised(&self) -> bool {
+        self.request.fields.contains("authorization")
+    }
+
+    /// Requests are collapsed only with those that carry the same kinds of credentials. Below 4.
+    pub fn credentials_index(&self) -> usize {
+        usize::from(self.has_cookie()) + 2 * usize::from(self.is_authorised())
+    }
+
+    #[inline]
     pub fn variant_key(&self, vary: &Vary) -> VariantKey {
         // A trusted proxy's fields reach the application, which seldom lists them in Vary. The
         // client's address does not split the cache, since then nothing would be shared.
@@ -111,7 +121,7 @@ impl<'a> VaryInputs<'a> {
             {
                 values.extend(name.iter().map(u8::to_ascii_lowercase));
                 values.push(b':');
-                values.extend_from_slice(value);
+                push_normalised(name, value, &mut values);
                 values.push(b'\n');
             }
         }
@@ -120,6 +130,28 @@ impl<'a> VaryInputs<'a> {
             values,
         }
     }
+}
+
+/// Appends a field's value without the optional white space of its list (RFC 9111, section 4.1):
+/// that around commas, and in the `Accept` fields around semicolons too. Credentials are no lists.
+fn push_normalised(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
+    let separators: &[u8] = match name.get(..6) {
+        _ if is_one_of(name, &[b"cookie", b"authorization"]) => b"",
+        Some(start) if start.eq_ignore_ascii_case(b"accept") => b",;",
+        _ => b",",
+    };
+    // Quoted text is left as it is, and so is all that follows it.
+    let (list, quoted) = value.split_at(memchr::memchr(b'"', value).unwrap_or(value.len()));
+    for item in list.split_inclusive(|byte| separators.contains(byte)) {
+        match item.trim_ascii_start().split_last() {
+            Some((last, text)) if separators.contains(last) => {
+                out.extend_from_slice(text.trim_ascii_end());
+                out.push(*last);
+            }
+            _ => out.extend_from_slice(item.trim_ascii_start()),
+        }
+    }
+    out.extend_from_slice(quoted);
 }
 
 impl Vary {

@@ -1,13 +1,14 @@
 //! A shared cache in front of an application, by RFC 9111.
 //!
-//! Whatever may belong to one user bypasses it: a request with credentials, and a response that is
-//! private or sets a cookie.
+//! Whatever may belong to one user bypasses it: a response that is private or sets a cookie, and one
+//! to an authorised request that does not say `public`.
 
 mod body;
 mod entry;
 mod fetch;
 mod key;
 mod memory;
+mod probe;
 mod store;
 
 use std::sync::Arc;
@@ -62,10 +63,7 @@ pub async fn respond(
         return bypass(cache, &key, ctx, next).await;
     }
     let inputs = VaryInputs::new(caching, &request, client_info);
-    let may_fill = request.method == Method::Get
-        && !request.fields.has(Known::Range)
-        && !Directives::of(request.fields.named("cache-control")).no_store;
-    if !may_fill {
+    if Directives::of(request.fields.named("cache-control")).no_store {
         return match cache.fresh(&key.0, &inputs) {
             Some(entry) => hit(&entry, &request, counters),
             None => bypass(cache, &key, ctx, next).await,
@@ -81,7 +79,7 @@ pub async fn respond(
             Lookup::Fresh(entry) => return hit(&entry, &request, counters),
             Lookup::Stale(entry, lock) => {
                 if let Some(lock) = lock {
-                    fetch::in_background(lock, Arc::clone(&entry), caching, ctx, next);
+                    fetch::in_background(lock, Some(Arc::clone(&entry)), caching, ctx, next);
                 }
                 return hit(&entry, &request, counters);
             }
@@ -96,7 +94,10 @@ pub async fn respond(
             },
             Lookup::Miss(stale, lock) => {
                 counters.add(Counter::ResponseCacheMisses, 1);
-                return fetch::for_client(lock, stale, caching, ctx, next).await;
+                return match stale.is_none() && probe::is_needed(&inputs) {
+                    true => Box::pin(probe::ask(lock, caching, ctx, next)).await,
+                    false => fetch::for_client(lock, stale, caching, ctx, next).await,
+                };
             }
         }
         has_waited = true;
@@ -115,18 +116,14 @@ fn hit(entry: &Arc<Entry>, request: &RequestHead<'_>, counters: Counters) -> Res
 /// and If-Unmodified-Since (RFC 9111, section 4.3.2).
 #[inline]
 fn may_be_served(request: &RequestHead<'_>) -> bool {
-    let is_special = |(name, value): (&[u8], &[u8])| match name.len() {
-        13 => name.eq_ignore_ascii_case(b"authorization"),
-        10 if name.eq_ignore_ascii_case(b"connection") => {
-            !(value.eq_ignore_ascii_case(b"keep-alive") || value.eq_ignore_ascii_case(b"close"))
-        }
-        _ => false,
+    let names_fields = |value: &[u8]| {
+        !(value.eq_ignore_ascii_case(b"keep-alive") || value.eq_ignore_ascii_case(b"close"))
     };
     matches!(request.method, Method::Get | Method::Head)
         && !request.has_body()
         && !request.fields.has(Known::IfMatch)
         && !request.fields.has(Known::IfUnmodifiedSince)
-        && !request.fields.iter().any(is_special)
+        && !request.fields.named("connection").any(names_fields)
 }
 
 /// Asks the application directly. An unsafe request that succeeds invalidates

@@ -29,7 +29,7 @@ pub const HIT_FOR_MISS_AFTER_ERROR: Duration = Duration::from_secs(1);
 const SHARDS: usize = 16;
 const MAX_VARIANTS: usize = 32;
 /// The tables' overhead for each URL.
-const SLOT_BYTES: usize = 256;
+const SLOT_BYTES: usize = 288;
 
 /// One process's cache, which all its workers and routes share.
 #[derive(Default)]
@@ -58,9 +58,9 @@ struct Slot {
     vary: Vary,
     entries: Vec<Arc<Entry>>,
     fetches: Vec<(VariantKey, Arc<PendingFetch>)>,
-    /// Until then requests are not collapsed, since the last response was uncacheable. Requests
-    /// without a cookie (index 0) and with one (index 1) are collapsed separately.
-    hit_for_miss_until: [Option<Instant>; 2],
+    /// Until then requests are not collapsed, since the last response was uncacheable. By
+    /// [`VaryInputs::credentials_index`].
+    hit_for_miss_until: [Option<Instant>; 4],
 }
 
 pub enum Lookup {
@@ -76,6 +76,8 @@ pub enum Lookup {
 /// The right to store one response. Dropping it wakes the requests that wait for that response.
 pub struct CacheLock {
     pub cache: Arc<ResponseCache>,
+    /// No other request is fetching this, and the last response was not uncacheable.
+    pub is_sole: bool,
     key: Vec<u8>,
     pending: Arc<PendingFetch>,
 }
@@ -84,7 +86,7 @@ pub struct CacheLock {
 pub struct PendingFetch {
     /// `None` once the fetch has finished.
     waiters: Mutex<Option<Vec<Waker>>>,
-    has_cookie: bool,
+    credentials: usize,
     was_answered: AtomicBool,
     /// Set when a response of known length has begun.
     partial: OnceLock<Arc<PartialResponse>>,
@@ -142,22 +144,25 @@ impl ResponseCache {
         let slot = shard.slot(key, &self.memory);
         let variant_key = inputs.variant_key(&slot.vary);
         let entry = slot.entry_for(inputs, &variant_key);
-        let has_cookie = inputs.has_cookie();
+        let credentials = inputs.credentials_index();
         let pending = (slot.fetches.iter())
-            .find(|(other, pending)| *other == variant_key && pending.has_cookie == has_cookie);
+            .find(|(other, pending)| *other == variant_key && pending.credentials == credentials);
         let pending = pending.map(|(_, pending)| Arc::clone(pending));
-        let hit_for_miss_until = slot.hit_for_miss_until[usize::from(has_cookie)];
-        let is_shared = may_wait && hit_for_miss_until.is_none_or(|until| now() >= until);
+        let is_cacheable = slot.hit_for_miss_until[credentials].is_none_or(|until| now() >= until);
+        // An authorised request waits for another user's only where that was `public` before.
+        let is_shared = may_wait && is_cacheable && (entry.is_some() || !inputs.is_authorised());
+        let is_sole = is_cacheable && pending.is_none();
         let new_lock = || {
             let pending = Arc::new(PendingFetch {
                 waiters: Mutex::new(Some(Vec::new())),
-                has_cookie,
+                credentials,
                 was_answered: AtomicBool::new(false),
                 partial: OnceLock::new(),
             });
             slot.fetches.push((variant_key, Arc::clone(&pending)));
             CacheLock {
                 cache: Arc::clone(self),
+                is_sole,
                 key: key.to_vec(),
                 pending,
             }
@@ -290,8 +295,8 @@ impl CacheLock {
         self.pending.was_answered.store(true, Relaxed);
         self.change(|slot| {
             change(slot);
-            let kind = usize::from(self.pending.has_cookie);
-            slot.hit_for_miss_until[kind] = hit_for_miss.map(|time| now() + time);
+            slot.hit_for_miss_until[self.pending.credentials] =
+                hit_for_miss.map(|time| now() + time);
         });
     }
 
