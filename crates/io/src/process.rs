@@ -6,6 +6,7 @@ use std::mem::{self, MaybeUninit};
 use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
@@ -78,6 +79,31 @@ pub fn become_user(user: u32, group: u32, groups: &[u32]) -> io::Result<()> {
     // SAFETY: as above.
     check(unsafe { libc::setresuid(user, user, user) }.into())?;
     Ok(rustix::thread::set_no_new_privs(true)?)
+}
+
+/// The user id of the process at the other end. rustix's call assumes a process id other than 0,
+/// which is what the kernel reports for a peer in another namespace.
+pub fn peer_user(stream: &UnixStream) -> io::Result<u32> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
+    let mut len = mem::size_of_val(&peer) as libc::socklen_t;
+    let (fd, value) = (stream.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: the call writes at most `len` bytes, which is the size of `peer`.
+    let status =
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len) };
+    check(status.into())?;
+    Ok(peer.uid)
+}
+
+/// Reaps the calling thread's children that have ended, and no other thread's. The kernel gives
+/// orphans to the main thread of process 1.
+pub fn reap_children_of_thread() {
+    let options = libc::WNOHANG | libc::__WNOTHREAD;
+    // SAFETY: with a null pointer, the call stores no status.
+    while unsafe { libc::waitpid(-1, std::ptr::null_mut(), options) } > 0 {}
 }
 
 /// Copies of the first `count` descriptors after the standard streams, which is where a service

@@ -2,6 +2,9 @@
 
 use std::fmt::{Display, Write};
 
+use crate::telemetry::counters::LATENCY_BOUNDS;
+use crate::telemetry::sum::Histogram;
+
 /// Writes samples under the family that was declared last.
 #[derive(Default)]
 pub struct Exposition {
@@ -51,6 +54,21 @@ impl Exposition {
         self.sample(&format!("{{{labels}}}"), value);
     }
 
+    /// `labels` is empty, or pairs that are separated by commas.
+    pub fn latencies(&mut self, labels: &str, latency: &Histogram) {
+        let (before_bound, alone) = match labels {
+            "" => Default::default(),
+            _ => (format!("{labels},"), format!("{{{labels}}}")),
+        };
+        let bounds = LATENCY_BOUNDS.map(|bound| bound.as_secs_f64().to_string());
+        let bounds = bounds.into_iter().chain(["+Inf".into()]);
+        for (bound, count) in bounds.zip(latency.cumulative) {
+            self.sample(&format!(r#"_bucket{{{before_bound}le="{bound}"}}"#), count);
+        }
+        self.sample(&format!("_sum{alone}"), latency.sum_s);
+        self.sample(&format!("_count{alone}"), latency.count());
+    }
+
     /// `suffix` follows the name as it is.
     pub fn sample(&mut self, suffix: &str, value: impl Display) {
         let _ = writeln!(self.text, "highwater_{}{suffix} {value}", self.family);
@@ -61,7 +79,7 @@ impl Exposition {
     }
 }
 
-fn escaped(label_value: &str) -> String {
+pub fn escaped(label_value: &str) -> String {
     label_value
         .replace('\\', r"\\")
         .replace('"', "\\\"")

@@ -4,8 +4,9 @@
 //! imbalance are also given for each worker, under names of their own.
 
 use super::ServerView;
-use super::exposition::Exposition;
-use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use super::exposition::{Exposition, escaped};
+use crate::telemetry::counters::{Counter, Gauge};
+use crate::telemetry::routes::{RouteSum, STATUS_CLASSES};
 use crate::telemetry::status::{ServerStatus, State};
 use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
 
@@ -30,8 +31,8 @@ const PLAIN_COUNTERS: &[(&str, Counter, &str)] = &[
     ("response_cache_misses_total", Counter::ResponseCacheMisses, "Requests that the cache took to an application."),
     ("overload_episodes_total", Counter::OverloadEpisodes, "Times that overload has begun."),
     ("panics_total", Counter::Panics, "Internal errors, each of which ended one connection or stream."),
-    ("reloads_total", Counter::Reloads, "Configurations taken at a SIGHUP."),
-    ("reloads_refused_total", Counter::ReloadsRefused, "Configurations refused at a SIGHUP."),
+    ("reloads_total", Counter::Reloads, "Configurations taken at a reload."),
+    ("reloads_refused_total", Counter::ReloadsRefused, "Configurations refused at a reload."),
     ("access_log_dropped_lines_total", Counter::LogLinesDropped, "Access-log lines not written."),
 ];
 
@@ -40,6 +41,7 @@ pub fn text(view: &ServerView) -> String {
     let (mut out, total) = (Exposition::default(), watch.total());
     server(&mut out, watch);
     responses(&mut out, &total);
+    routes(&mut out, &view.state.routes.sums());
     connections(&mut out, &total);
     overload(&mut out, watch, &total);
     // A process has back ends of its own, which this one would not see.
@@ -101,16 +103,35 @@ fn responses(out: &mut Exposition, total: &Sum) {
         "histogram",
         "Time from a request to its response.",
     );
-    let bounds = LATENCY_BOUNDS.map(|bound| bound.as_secs_f64().to_string());
-    for (bound, count) in bounds
-        .into_iter()
-        .chain(["+Inf".into()])
-        .zip(latency.cumulative)
-    {
-        out.sample(&format!(r#"_bucket{{le="{bound}"}}"#), count);
+    out.latencies("", &latency);
+}
+
+fn routes(out: &mut Exposition, all: &[RouteSum]) {
+    let labels = |RouteSum { row, .. }: &RouteSum| {
+        format!(
+            r#"site="{}",route="{}""#,
+            escaped(&row.site),
+            escaped(&row.route)
+        )
+    };
+    out.counter(
+        "route_responses_total",
+        "Responses, by site, route and class of status.",
+    );
+    for sum in all {
+        let labels = labels(sum);
+        for (class, count) in STATUS_CLASSES.iter().zip(sum.responses) {
+            out.sample(&format!(r#"{{{labels},class="{class}"}}"#), count);
+        }
     }
-    out.sample("_sum", latency.sum_s);
-    out.sample("_count", latency.count());
+    out.family(
+        "route_response_duration_seconds",
+        "histogram",
+        "Time from a request to its response, or until its client left, by site and route.",
+    );
+    for sum in all {
+        out.latencies(&labels(sum), &sum.latency);
+    }
 }
 
 fn connections(out: &mut Exposition, total: &Sum) {

@@ -4,11 +4,14 @@ use serde_json::{Value, json};
 
 use super::{ServerView, settings};
 use crate::telemetry::counters::{Counter, Gauge, LATENCY_BOUNDS};
+use crate::telemetry::routes::{RouteSum, STATUS_CLASSES};
 use crate::telemetry::status::ServerStatus;
-use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, OPERATIONS, PHASES, REFUSALS, Sum};
+use crate::telemetry::sum::{EVICTIONS, HANDSHAKES, Histogram, OPERATIONS, PHASES, REFUSALS, Sum};
 
 /// Rises when a key changes its meaning or goes away. New keys leave it as it is.
 const VERSION: u32 = 1;
+/// The status page reads the document every second. `/metrics` has every route.
+const MAX_ROUTES: usize = 50;
 
 pub fn document(view: &ServerView) -> Value {
     let watch = &*view.watch;
@@ -42,8 +45,31 @@ pub fn document(view: &ServerView) -> Value {
         "latency_bounds_s": LATENCY_BOUNDS.map(|bound| bound.as_secs_f64()),
         "backends": backends,
         "heavy_clients": heavy_clients,
+        "routes": routes(view.state.routes.sums()),
         "total": figures(watch, &total, uptime_s),
         "workers": workers.iter().map(|worker| figures(watch, worker, uptime_s)).collect::<Value>(),
+    })
+}
+
+/// The routes that have taken the most time, in that order.
+fn routes(mut all: Vec<RouteSum>) -> Value {
+    all.sort_by(|one, other| other.latency.sum_s.total_cmp(&one.latency.sum_s));
+    let route = |sum: &RouteSum| {
+        json!({
+            "site": sum.row.site,
+            "route": sum.row.route,
+            "responses": Value::from_iter(STATUS_CLASSES.into_iter().zip(sum.responses)),
+            "latency": latency(&sum.latency),
+        })
+    };
+    all.iter().take(MAX_ROUTES).map(route).collect()
+}
+
+fn latency(histogram: &Histogram) -> Value {
+    json!({
+        "count": histogram.count(),
+        "sum_s": histogram.sum_s,
+        "at_most": histogram.cumulative[..LATENCY_BOUNDS.len()],
     })
 }
 
@@ -61,7 +87,7 @@ fn figures(watch: &ServerStatus, sum: &Sum, uptime_s: f64) -> Value {
             .map(|&(name, counter)| (name, sum.seconds(counter)))
             .collect()
     };
-    let (occupancy, latency) = (sum.occupancy, sum.latency());
+    let occupancy = sum.occupancy;
     json!({
         "turns": count(Counter::Turns),
         "events": count(Counter::Events),
@@ -90,11 +116,7 @@ fn figures(watch: &ServerStatus, sum: &Sum, uptime_s: f64) -> Value {
         "file_cache": counts(&[("hits", Counter::CacheHits), ("misses", Counter::CacheMisses)]),
         "http2": counts(&[("connections", Counter::Http2Connections), ("floods", Counter::Http2Floods)]),
         "responses": sum.responses(),
-        "latency": {
-            "count": latency.count(),
-            "sum_s": latency.sum_s,
-            "at_most": latency.cumulative[..LATENCY_BOUNDS.len()],
-        },
+        "latency": latency(&sum.latency()),
         "overload": {
             "active": sum.is_overloaded(),
             "episodes": count(Counter::OverloadEpisodes),

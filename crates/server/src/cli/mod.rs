@@ -1,6 +1,7 @@
 //! The command line: picks a subcommand, and turns its outcome into an exit status.
 
 mod proxy;
+mod reload;
 mod serve;
 mod tune;
 
@@ -39,6 +40,8 @@ enum Command {
     Run(FileArgs),
     /// Validate a configuration file, and bind nothing
     Check(FileArgs),
+    /// Have a running server read its configuration again, and report whether it was taken
+    Reload(reload::Args),
     /// Change a running server's dispatch settings, through its admin interface
     Tune(tune::Args),
     #[command(hide = true)]
@@ -98,13 +101,26 @@ fn run() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage_error(&error),
     };
-    let request = match cli.command {
+    let command = match cli.command {
+        Command::Reload(args) => return args.run(),
         Command::Tune(args) => return args.run(),
         Command::Manuals(args) => {
             let written = args.write(Cli::command());
             return written.map_or_else(|error| fail(FAILED, &error), |()| ExitCode::SUCCESS);
         }
-        command => interpret(command, &Opener::default()),
+        command => command,
+    };
+    // In an upgrade, the configuration may need the predecessor's file broker.
+    let (predecessor, inheritance) = match supervisor::inherit() {
+        Ok(inherited) => inherited,
+        Err(error) => return fail(FAILED, &error.context("cannot take over")),
+    };
+    let request = interpret(command, &inheritance.opener());
+    let carry_out = |request| match request {
+        Request::Serve(config) => {
+            supervisor::run(*config, configure_again, predecessor, inheritance)
+        }
+        Request::Print(text) => Ok(io::stdout().write_all(text.as_bytes())?),
     };
     match request.map(carry_out) {
         Ok(Ok(())) => ExitCode::SUCCESS,
@@ -115,7 +131,9 @@ fn run() -> ExitCode {
 
 fn interpret(command: Command, opener: &Opener) -> anyhow::Result<Request> {
     match command {
-        Command::Tune(_) | Command::Manuals(_) => unreachable!("it needs no configuration"),
+        Command::Reload(_) | Command::Tune(_) | Command::Manuals(_) => {
+            unreachable!("it needs no configuration")
+        }
         Command::Serve(args) => args.into_request(opener),
         Command::Proxy(args) => args.into_request(opener),
         Command::Run(args) => {
@@ -149,13 +167,6 @@ fn configure_again(opener: &Opener) -> anyhow::Result<Config> {
     match interpret(Cli::try_parse()?.command, opener)? {
         Request::Serve(config) => Ok(*config),
         Request::Print(_) => unreachable!("this command started a server"),
-    }
-}
-
-fn carry_out(request: Request) -> anyhow::Result<()> {
-    match request {
-        Request::Serve(config) => supervisor::run(*config, configure_again),
-        Request::Print(text) => Ok(io::stdout().write_all(text.as_bytes())?),
     }
 }
 

@@ -1,18 +1,15 @@
 //! What the operator chose about HTTPS.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_transport::tls::{Identity, PemError};
-
-use super::{Opener, values};
+use super::{CertificateFiles, values};
 
 /// One site's HTTPS settings.
 #[derive(Debug, Default)]
 pub struct Https {
     pub certificate: Certificate,
-    /// Where the key of a given certificate was read.
-    pub key_file: Option<PathBuf>,
     /// The port to which plain HTTP requests are redirected.
     pub redirect: Option<u16>,
     /// The value of `Strict-Transport-Security`.
@@ -25,7 +22,7 @@ pub enum Certificate {
     #[default]
     Unspecified,
     Off,
-    Given(Identity),
+    Given(Arc<CertificateFiles>),
     /// Generated at start, for the site's hosts and for loopback.
     SelfSigned,
     /// By ACME, one for each host.
@@ -36,6 +33,9 @@ pub enum Certificate {
 pub struct Acme {
     pub directory: String,
     pub email: Option<String>,
+    /// The key identifier and MAC key for external account binding (RFC 8555, section 7.3.4).
+    pub external_account: Option<(String, Vec<u8>)>,
+    pub profile: Option<String>,
     pub storage: PathBuf,
     /// A PEM file to trust for the directory's server, in place of the system's authorities.
     pub ca: Option<PathBuf>,
@@ -72,32 +72,4 @@ impl Https {
 /// Zero is allowed: it has browsers forget the site.
 pub fn max_age(text: &str) -> Result<Duration, &'static str> {
     values::time(values::unambiguous(text)?).ok_or("give a time with its unit: 5m, 30d, 1y")
-}
-
-pub struct IdentityError {
-    /// Whether the key's file is at fault, and not the chain's.
-    pub in_key: bool,
-    pub message: String,
-}
-
-/// Reads a certificate chain and its private key. The two paths may be the same.
-pub fn load_identity(chain: &Path, key: &Path, opener: &Opener) -> Result<Identity, IdentityError> {
-    let read = |path: &Path, in_key| {
-        opener
-            .text(path)
-            .map(|text| text.lossy)
-            .map_err(|error| IdentityError {
-                in_key,
-                message: format!("cannot read {}: {error}", path.display()),
-            })
-    };
-    Identity::from_pem(&read(chain, false)?, &read(key, true)?).map_err(|fault| {
-        let (chain, key, in_key) = (chain.display(), key.display(), fault.concerns_key());
-        let message = match fault {
-            PemError::Mismatch => format!("cannot use {key} with {chain}: {fault}"),
-            _ if in_key => format!("cannot use {key}: {fault}"),
-            _ => format!("cannot use {chain}: {fault}"),
-        };
-        IdentityError { in_key, message }
-    })
 }

@@ -2,6 +2,7 @@
 
 mod access_logs;
 mod backends;
+mod certificate_files;
 mod condition;
 mod credentials;
 mod dispatch;
@@ -32,6 +33,7 @@ use std::time::Duration;
 
 pub use access_logs::*;
 pub use backends::*;
+pub use certificate_files::{CertificateFiles, FileVersions};
 pub use condition::*;
 pub use credentials::credentials;
 pub use dispatch::*;
@@ -39,7 +41,7 @@ pub use guards::*;
 use highwater_http::Limits;
 pub use https::*;
 pub use networks::{Network, Networks};
-pub use opener::Opener;
+pub use opener::{FileRole, Opener};
 pub use paths::{Use, spool_directory};
 pub use pattern::*;
 pub use process::{Process, User};

@@ -40,7 +40,6 @@ impl Opener {
     }
 
     /// Opens the file only if its directory is closed to this process.
-    #[expect(dead_code)]
     pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
         match fs::metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {

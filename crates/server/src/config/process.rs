@@ -5,6 +5,7 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
     pub user: Option<User>,
+    pub pid_file: Option<PathBuf>,
     pub sandbox: bool,
     /// What the sandbox lets the server read, beside what the configuration names.
     pub sandbox_allow: Vec<PathBuf>,

@@ -29,9 +29,10 @@ impl Exchange {
     pub fn new(
         request: &RequestHead<'_>,
         client_info: ClientInfo,
-        trace: Trace,
+        mut trace: Trace,
         context: &Rc<Context>,
     ) -> Self {
+        trace.arrived = Some(now());
         Self {
             context: Rc::clone(context),
             head: RequestHeadBuf::new(request),
@@ -79,7 +80,11 @@ impl Exchange {
 
     /// Call this as the response's head is written.
     pub fn record_latency(&self) {
-        self.context.counters.latency(self.arrived.elapsed(), 1);
+        let latency = self.arrived.elapsed();
+        self.context.counters.latency(latency, 1);
+        if let Some(route) = &self.trace.borrow().route {
+            route.latency(latency, 1);
+        }
     }
 
     /// Counts and logs the request. `status` is `None` if the client left before a head was written.
@@ -88,8 +93,12 @@ impl Exchange {
         if status.is_none() && context.shedding.get().cold {
             context.counters.add(Counter::RefusedClientLeft, 1);
         }
-        let status = status.unwrap_or(CLIENT_CLOSED_REQUEST);
         let (client, trace) = (self.client_info.client, self.trace.borrow());
+        // A route that is so slow that its clients give up must not look idle.
+        if let (None, Some(route)) = (status, &trace.route) {
+            route.latency(self.arrived.elapsed(), 1);
+        }
+        let status = status.unwrap_or(CLIENT_CLOSED_REQUEST);
         context.record(client, Some(&self.request()), status, body_bytes, &trace);
     }
 }

@@ -34,6 +34,7 @@ use crate::message::Trace;
 use crate::service::{self, ServerState, Service};
 use crate::telemetry::access_log::{AccessLog, Exchange};
 use crate::telemetry::counters::{Counter, Counters};
+use crate::telemetry::routes::ReadyResponses;
 use encode::Encoder;
 use h1::Http1;
 use handshake_limiter::HandshakeLimiter;
@@ -52,8 +53,7 @@ pub struct Context {
     pub handshakes: HandshakeLimiter,
     pub counters: Counters,
     pub shedding: Cell<Shedding>,
-    /// How many responses were ready in this turn. Their latency is recorded as the turn's length.
-    pub ready_responses: Cell<u64>,
+    pub ready_responses: ReadyResponses,
     /// Scratch space for the HTTP/1 request that is being parsed.
     field_index: RefCell<FieldIndex>,
     h2: h2::WorkerState,
@@ -86,7 +86,7 @@ impl Context {
             files,
             counters,
             shedding: Cell::default(),
-            ready_responses: Cell::new(0),
+            ready_responses: ReadyResponses::default(),
             field_index: RefCell::default(),
             h2: h2::WorkerState::default(),
             limits: config.limits_before_routing().into(),
@@ -138,6 +138,9 @@ impl Context {
         trace: &Trace,
     ) {
         self.counters.response(status);
+        if let Some(route) = &trace.route {
+            route.response(status);
+        }
         if let Some(log) = &*self.access_log.borrow() {
             log.record(&Exchange {
                 peer,

@@ -70,7 +70,7 @@ pub fn write_for(
         text.len() as u64,
         &Trace::default(),
     );
-    context.ready_responses.update(|count| count + 1);
+    context.ready_responses.add(None);
     context
         .encoder
         .head(&response, ResponseStyle::CLOSING, out.bytes());

@@ -27,6 +27,7 @@ use crate::message::{ClientInfo, Response, Trace};
 use crate::routing::access::Access;
 use crate::routing::{Matched, NO_ROUTE, Paths, Rewrites, https};
 use crate::telemetry::counters::Counters;
+use crate::telemetry::routes::RouteCounters;
 pub use pending::Pending;
 pub use shared::{ServerState, SharedService};
 
@@ -38,6 +39,7 @@ pub struct Service {
     files: Rc<Files>,
     balancers: Balancers,
     counters: Counters,
+    route_counters: Rc<RouteCounters>,
     /// Scratch space, which no request keeps while it waits.
     paths: RefCell<Paths>,
     access_space: RefCell<Vec<u8>>,
@@ -64,6 +66,7 @@ impl Service {
     pub fn new(shared: Arc<SharedService>, files: Rc<Files>, counters: Counters) -> Self {
         Self {
             counters,
+            route_counters: RouteCounters::new(Arc::clone(&shared.route_table), counters),
             balancers: Balancers::new(&shared.route_backends),
             shared,
             files,
@@ -85,6 +88,7 @@ impl Service {
         };
         let certificates = &self.shared.state.certificates;
         if let Some(response) = https::intercept(&site.https, certificates, request, client_info) {
+            self.count_under(site, None, trace);
             return Outcome::Ready(response);
         }
         let rewrites = match site.checks_files {
@@ -95,6 +99,12 @@ impl Service {
             },
         };
         self.route(site, request, client_info, rewrites, trace)
+    }
+
+    /// After an internal redirect, the request still counts under its first route.
+    #[inline]
+    fn count_under(&self, site: &Site, route: Option<&Route>, trace: &mut Trace) {
+        (trace.route).get_or_insert_with(|| self.route_counters.row(site, route));
     }
 
     /// Decides whether the rewrites with `unless-file` apply, unless that takes the disk.
@@ -132,6 +142,7 @@ impl Service {
         let matched = match Matched::find(site, request, client_info.client, rewrites, paths) {
             Ok(matched) => matched,
             Err(response) => {
+                self.count_under(site, None, trace);
                 return Outcome::Ready(self.filter(
                     response,
                     client_info,
@@ -141,6 +152,7 @@ impl Service {
                 ));
             }
         };
+        self.count_under(site, Some(matched.route), trace);
         let allowed = self.check_body(request, &matched, trace);
         let step = match allowed.and_then(|()| self.check_access(request, client_info, &matched)) {
             Ok(Access::Open) => self.handle(request, client_info, &matched),

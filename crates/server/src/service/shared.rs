@@ -12,6 +12,7 @@ use crate::message::spool::Storage;
 use crate::overload::episode::EpisodeLog;
 use crate::routing::access::AccessControl;
 use crate::routing::password::Hasher;
+use crate::telemetry::routes::{RouteMetrics, RouteTable};
 use crate::tls::CertificateStore;
 
 /// What all workers share, and what outlives a reload. It is made before any worker is forked.
@@ -25,6 +26,7 @@ pub struct ServerState {
     pub response_cache: Arc<ResponseCache>,
     pub(super) cgi: Launcher,
     pub(super) spool: Arc<Storage>,
+    pub routes: RouteMetrics,
     pub episodes: EpisodeLog,
 }
 
@@ -35,6 +37,7 @@ pub struct SharedService {
     pub tls: Option<highwater_transport::tls::Server>,
     pub(super) sites: Arc<Sites>,
     pub(super) route_backends: Arc<RouteBackends>,
+    pub(super) route_table: Arc<RouteTable>,
     pub(super) passwords: Hasher,
     /// Where neither the route nor the site has a limit.
     pub(super) max_body_bytes: u64,
@@ -49,6 +52,7 @@ impl SharedService {
             sites: Arc::clone(&config.sites),
             tls: state.certificates.server(&config.sites),
             route_backends: RouteBackends::new(config, &state.backends),
+            route_table: state.routes.table(),
             passwords: Hasher::new(threads, state.access.verified.clone()),
             max_body_bytes: config.limits.body_bytes,
             state,

@@ -12,8 +12,11 @@ use crate::config::{Config, Dispatch, Handler, Model};
 use crate::telemetry::error_log;
 use crate::worker::Shares;
 
-/// Standard streams, one log, signals.
-const FOR_PROCESS: usize = 8;
+/// Standard streams, one log, signals, and the reload socket with one client.
+const FOR_PROCESS: usize = 10;
+const FOR_PID_FILE: usize = 1;
+/// The socket to the file broker, and a pair for its reply.
+const FOR_BROKER: usize = 3;
 /// The event loop, its wake-up eventfd, and the root directory, twice while it is reopened.
 const FOR_WORKER: usize = 4;
 /// A connection, the file that it is being sent, and one in the cache.
@@ -57,7 +60,10 @@ fn within(limit: usize, config: &Config) -> anyhow::Result<Shares> {
     let asked = dispatch.max_connections.map(usize::from);
     let most = asked.unwrap_or(usize::MAX).min(MAX_DESCRIPTORS as usize);
     let wanted = dispatch.workers.get().min(most);
-    let free = limit.saturating_sub(FOR_PROCESS + admin::descriptors(&config.admin));
+    let for_process = FOR_PROCESS
+        + FOR_PID_FILE * usize::from(config.process.pid_file.is_some())
+        + FOR_BROKER * usize::from(config.process.user.is_some());
+    let free = limit.saturating_sub(for_process + admin::descriptors(&config.admin));
     let free = free.saturating_sub(config.logs().skip(1).count());
     // Reserve at most half for scripts: routes rarely all reach their process limits at once.
     let free = free - for_scripts(config).min(free / 2);

@@ -6,9 +6,8 @@
 //! different versions, so a message may gain fields with defaults, and must never lose one.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Arc;
@@ -16,19 +15,17 @@ use std::time::Duration;
 use std::{env, process};
 
 use anyhow::{Context, bail};
-use rustix::io::retry_on_intr;
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use serde::{Deserialize, Serialize};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
+use super::broker::Broker;
+use super::fd_passing;
 use super::inherited::{Inherited, Label};
 use super::sandbox::{Rule, Sandbox};
+use crate::config::Opener;
 
 /// Holds the predecessor's process id.
 const VARIABLE: &str = "HIGHWATER_PREDECESSOR";
-/// Far more than a label with the longest path.
-const MESSAGE_BYTES: usize = 16 * 1024;
 
 #[derive(Serialize, Deserialize)]
 enum Message {
@@ -37,6 +34,9 @@ enum Message {
     /// Comes with one more socket of the last address.
     Socket,
     Rule(Rule),
+    /// Comes with the open `pid-file`.
+    PidFile,
+    /// Comes with the socket to the file broker, if there is one.
     End,
 }
 
@@ -45,6 +45,17 @@ enum Message {
 pub struct Handover {
     pub addresses: Vec<(Label, Vec<Arc<OwnedFd>>)>,
     pub sandbox: Option<Sandbox>,
+    pub pid_file: Option<File>,
+    pub broker: Option<Broker>,
+}
+
+/// A [`Handover`], as the successor receives it.
+#[derive(Default)]
+pub struct Inheritance {
+    pub(super) sockets: Vec<Inherited>,
+    pub(super) sandbox: Option<Sandbox>,
+    pub(super) pid_file: Option<File>,
+    pub(super) broker: Option<Broker>,
 }
 
 /// The predecessor's end.
@@ -53,7 +64,7 @@ pub struct Successor(Socket);
 impl Successor {
     /// Runs `program` with the arguments that we were given.
     pub fn start(program: &Path, timeout: Duration) -> io::Result<(Child, Self)> {
-        let (link, far_end) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
+        let (link, far_end) = fd_passing::pair()?;
         link.set_read_timeout(Some(timeout))?;
         link.set_write_timeout(Some(timeout))?;
         let process = Command::new(program)
@@ -69,76 +80,67 @@ impl Successor {
         for (label, sockets) in handover.addresses {
             let mut first = Some(Message::Address(label));
             for socket in sockets {
-                self.send(&first.take().unwrap_or(Message::Socket), Some(&socket))?;
+                self.send(
+                    &first.take().unwrap_or(Message::Socket),
+                    Some(socket.as_fd()),
+                )?;
             }
         }
         for rule in handover.sandbox.into_iter().flat_map(|sandbox| sandbox.0) {
             self.send(&Message::Rule(rule), None)?;
         }
-        self.send(&Message::End, None)?;
+        if let Some(file) = &handover.pid_file {
+            self.send(&Message::PidFile, Some(file.as_fd()))?;
+        }
+        self.send(&Message::End, handover.broker.as_ref().map(Broker::socket))?;
         (&self.0).read_exact(&mut [0])
     }
 
-    fn send(&self, message: &Message, socket: Option<&OwnedFd>) -> io::Result<()> {
-        let bytes = serde_json::to_vec(message)?;
-        let sockets = Vec::from_iter(socket.map(AsFd::as_fd));
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&sockets));
-        let parts = [IoSlice::new(&bytes)];
-        retry_on_intr(|| net::sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL))?;
-        Ok(())
+    fn send(&self, message: &Message, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        fd_passing::send(&self.0, &serde_json::to_vec(message)?, fd)
     }
 }
 
 /// The successor's end.
 pub struct Predecessor(Socket);
 
-impl Predecessor {
-    /// `None` unless a running server has started this process.
-    pub fn find() -> anyhow::Result<Option<Self>> {
-        if env::var(VARIABLE) != Ok(std::os::unix::process::parent_id().to_string()) {
-            return Ok(None);
-        }
-        let link = io::stdin().as_fd().try_clone_to_owned()?;
-        rustix::stdio::dup2_stdin(File::open("/dev/null").context("cannot open /dev/null")?)?;
-        Ok(Some(Self(link.into())))
+/// Takes all that a predecessor hands over. There is none unless a running server has started this
+/// process.
+pub fn inherit() -> anyhow::Result<(Option<Predecessor>, Inheritance)> {
+    if env::var(VARIABLE) != Ok(std::os::unix::process::parent_id().to_string()) {
+        return Ok((None, Inheritance::default()));
     }
-
-    pub fn inherit(&self) -> anyhow::Result<(Vec<Inherited>, Option<Sandbox>)> {
-        let (mut all, mut rules) = (Vec::new(), Vec::new());
-        loop {
-            match (self.receive()?, all.last_mut()) {
-                ((Message::Address(label), Some(socket)), _) => {
-                    all.push(Inherited::new(socket, label)?);
-                }
-                ((Message::Socket, Some(socket)), Some(last)) => last.sockets.push(socket),
-                ((Message::Rule(rule), _), _) => rules.push(rule),
-                ((Message::End, _), _) => break,
-                _ => bail!("a socket did not arrive (is the limit on open files too low?)"),
+    let link = Socket::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(File::open("/dev/null").context("cannot open /dev/null")?)?;
+    let (mut all, mut rules) = (Inheritance::default(), Vec::new());
+    all.broker = loop {
+        let (bytes, fd) = fd_passing::receive(&link)?;
+        match (serde_json::from_slice(&bytes)?, fd, all.sockets.last_mut()) {
+            (Message::Address(label), Some(socket), _) => {
+                all.sockets.push(Inherited::new(socket.into(), label)?);
             }
+            (Message::Socket, Some(socket), Some(last)) => last.sockets.push(socket.into()),
+            (Message::Rule(rule), _, _) => rules.push(rule),
+            (Message::PidFile, Some(file), _) => all.pid_file = Some(file.into()),
+            (Message::End, broker, _) => break broker.map(Broker::adopt),
+            _ => bail!("a socket did not arrive (is the limit on open files too low?)"),
         }
-        Ok((all, (!rules.is_empty()).then_some(Sandbox(rules))))
-    }
+    };
+    all.sandbox = (!rules.is_empty()).then_some(Sandbox(rules));
+    Ok((Some(Predecessor(link)), all))
+}
 
+impl Inheritance {
+    pub fn opener(&self) -> Opener {
+        Broker::opener(self.broker.as_ref())
+    }
+}
+
+impl Predecessor {
     /// Returns when the predecessor has let go of the listeners, or has gone.
     pub fn take_over(self) {
         if self.0.send(&[0]).is_ok() {
             let _ = (&self.0).read_exact(&mut [0]);
         }
-    }
-
-    fn receive(&self) -> anyhow::Result<(Message, Option<Socket>)> {
-        let mut bytes = [0; MESSAGE_BYTES];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let (parts, flags) = (&mut [IoSliceMut::new(&mut bytes)], RecvFlags::CMSG_CLOEXEC);
-        let len = retry_on_intr(|| net::recvmsg(&self.0, parts, &mut control, flags))?.bytes;
-        let socket = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
-            _ => None,
-        });
-        let message = serde_json::from_slice(&bytes[..len])?;
-        Ok((message, socket.map(Socket::from)))
     }
 }

@@ -11,9 +11,12 @@ use std::{io, mem, thread};
 use anyhow::{Context, anyhow};
 
 use super::announce::announce;
+use super::broker::Broker;
 use super::handover::{Handover, Predecessor, Successor};
 use super::inherited::Label;
 use super::listeners::Bound;
+use super::pid_file::PidFile;
+use super::reload_socket::{ReloadOutcome, Requester};
 use super::sandbox::Sandbox;
 use super::signals::Request;
 use super::{Load, reload, systemd, upgrade};
@@ -22,7 +25,7 @@ use crate::runtime::{self, Report, Running};
 use crate::telemetry::access_log::Writer;
 use crate::telemetry::counters::Counter;
 use crate::telemetry::error_log::{self, Throttle};
-use crate::tls::acme;
+use crate::tls::{self, acme};
 use crate::worker::Plan;
 
 /// How long the workers get to let go of their listeners.
@@ -38,8 +41,8 @@ pub enum Event {
 pub enum Stage {
     Starting(Option<Predecessor>),
     Serving,
-    /// Until every worker has the new configuration.
-    Reloading,
+    /// Until every worker has the new configuration. `highwater reload` then gets this answer.
+    Reloading(Option<(Requester, ReloadOutcome)>),
     /// Until the successor serves or has failed.
     Upgrading(Child),
     /// The successor has the listeners, and open connections finish without a deadline.
@@ -55,7 +58,10 @@ pub struct Supervisor {
     pub program: PathBuf,
     pub sandbox: Option<Sandbox>,
     pub bound: Vec<Bound>,
+    pub broker: Option<Broker>,
+    pub pid_file: Option<PidFile>,
     pub acme: acme::Manager,
+    pub certificate_watcher: tls::Watcher,
     pub admin: Admin,
     pub admin_label: Label,
     pub view: Arc<ServerView>,
@@ -70,7 +76,7 @@ impl Supervisor {
         loop {
             let is_busy = matches!(
                 self.stage,
-                Stage::Starting(_) | Stage::Reloading | Stage::Upgrading(_)
+                Stage::Starting(_) | Stage::Reloading(_) | Stage::Upgrading(_)
             );
             let due = if is_busy { None } else { deferred.pop_front() };
             match due.map_or_else(|| inbox.recv(), Ok)? {
@@ -97,12 +103,16 @@ impl Supervisor {
                     self.writer.reopen();
                     self.plan.config.refresh_protection();
                 }
+                // Scripts are the children of other threads, which wait for them.
+                Event::Request(Request::ReapOrphans) => {
+                    highwater_io::process::reap_children_of_thread()
+                }
                 Event::Request(Request::Stop) => self.stop(),
                 event @ Event::Request(_) if is_busy => deferred.push_back(event),
                 Event::Request(_) if !matches!(self.stage, Stage::Serving) => {
                     error_log::post("a signal was ignored: this process is on its way out".into());
                 }
-                Event::Request(Request::Reload) => self.reload(),
+                Event::Request(Request::Reload(requester)) => self.reload(requester),
                 Event::Request(Request::Upgrade) => {
                     if let Err(error) = self.begin_upgrade() {
                         self.on_upgrade_failed(&error);
@@ -117,6 +127,7 @@ impl Supervisor {
     fn on_ready(&mut self, drivers: String, uring_refusal: Option<String>) -> anyhow::Result<()> {
         self.view.watch.set_ready(drivers.clone());
         self.admin.start(&self.view)?;
+        self.pid_file.iter().for_each(PidFile::claim);
         announce(
             &self.plan,
             &self.bound,
@@ -154,10 +165,16 @@ impl Supervisor {
         self.running.stop();
     }
 
-    fn reload(&mut self) {
+    fn reload(&mut self, requester: Option<Requester>) {
         systemd::reloading();
-        match runtime::attempt(|| self.begin_reload()) {
-            Ok(()) => self.stage = Stage::Reloading,
+        let mut kept = Vec::new();
+        match runtime::attempt(|| self.begin_reload().map(|lines| kept = lines)) {
+            Ok(()) => {
+                kept.iter().cloned().for_each(error_log::post);
+                let subject = self.plan.config.subject();
+                self.stage =
+                    Stage::Reloading(requester.zip(Some(ReloadOutcome::Taken { subject, kept })));
+            }
             Err(mut reason) => {
                 if self.sandbox.is_some() && reason.to_lowercase().contains("permission denied") {
                     reason += " (is it outside the sandbox? only a restart can widen that)";
@@ -165,14 +182,18 @@ impl Supervisor {
                 self.plan.table.common_row().add(Counter::ReloadsRefused, 1);
                 error_log::post(format!("reload refused, and nothing has changed: {reason}"));
                 systemd::ready("serving; the last reload was refused");
+                if let Some(requester) = requester {
+                    requester.answer(&ReloadOutcome::Refused { reason });
+                }
             }
         }
     }
 
-    fn begin_reload(&mut self) -> anyhow::Result<()> {
+    /// Returns a line for each setting that keeps its old value.
+    fn begin_reload(&mut self) -> anyhow::Result<Vec<String>> {
         let old = &self.plan.config;
         reload::check_possible(&old.dispatch)?;
-        let mut config = (self.load)(&crate::config::Opener::default())?;
+        let mut config = (self.load)(&Broker::opener(self.broker.as_ref()))?;
         if let Some(sandbox) = &self.sandbox {
             sandbox.admit(&config)?;
         }
@@ -190,19 +211,27 @@ impl Supervisor {
             &config.dispatch,
         ));
         self.acme.configure(config.acme.clone());
+        self.certificate_watcher.configure(&config.sites);
+        self.plan
+            .state
+            .routes
+            .configure(&config, self.plan.shares.workers);
         config.protect(Some(old));
         self.plan.config = config;
         self.running.reload(self.plan.clone().share(log));
-        kept.into_iter().for_each(error_log::post);
-        Ok(())
+        Ok(kept)
     }
 
     fn on_reloaded(&mut self) {
-        if matches!(self.stage, Stage::Reloading) {
+        if let Stage::Reloading(answer) = &mut self.stage {
+            let answer = answer.take();
             self.stage = Stage::Serving;
             self.plan.table.common_row().add(Counter::Reloads, 1);
             error_log::post("reloaded".into());
             systemd::ready("serving");
+            if let Some((requester, outcome)) = answer {
+                requester.answer(&outcome);
+            }
         }
     }
 
@@ -216,6 +245,12 @@ impl Supervisor {
         let handover = Handover {
             addresses: listeners.chain([admin]).collect(),
             sandbox: self.sandbox.clone(),
+            pid_file: self
+                .pid_file
+                .as_ref()
+                .map(|it| it.file.try_clone())
+                .transpose()?,
+            broker: self.broker.clone(),
         };
         let (mut process, successor) = upgrade::start(&self.program)?;
         // Return the socket with the event: closing it tells the successor that this process has
@@ -248,6 +283,7 @@ impl Supervisor {
 
     fn on_upgrade_failed(&mut self, error: &anyhow::Error) {
         self.stage = Stage::Serving;
+        self.pid_file.iter().for_each(PidFile::claim);
         self.reset_listeners();
         error_log::post(format!(
             "upgrade failed, and this process goes on serving: {error:#}"

@@ -3,13 +3,17 @@
 
 mod announce;
 mod bind;
+mod broker;
 mod descriptors;
+mod fd_passing;
 mod handover;
 mod inherited;
 mod lifecycle;
 mod listeners;
+mod pid_file;
 mod privileges;
 mod reload;
+mod reload_socket;
 mod sandbox;
 mod signals;
 mod systemd;
@@ -25,24 +29,40 @@ use crate::runtime;
 use crate::telemetry::access_log::Writer;
 use crate::telemetry::error_log;
 use crate::telemetry::status::ServerStatus;
-use crate::tls::acme;
+use crate::tls::{self, acme};
 use crate::worker::Plan;
-use handover::Predecessor;
+use broker::Broker;
+pub use handover::inherit;
+use handover::{Inheritance, Predecessor};
 use inherited::{Inherited, Label};
 use lifecycle::{Event, Stage, Supervisor};
+use pid_file::PidFile;
+pub use reload_socket::{ReloadOutcome, request_reload};
+use signals::Request;
 
 /// Builds the configuration anew, as the command line asks.
 pub type Load = fn(&Opener) -> anyhow::Result<Config>;
 
 /// Serves until it is stopped or replaced, or until the model fails.
-pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
+pub fn run(
+    config: Config,
+    load: Load,
+    predecessor: Option<Predecessor>,
+    inheritance: Inheritance,
+) -> anyhow::Result<()> {
     let shares = descriptors::divide_limit(&config)?;
-    let predecessor = Predecessor::find()?;
-    let (mut inherited, sandbox) = match &predecessor {
-        Some(predecessor) => predecessor.inherit().context("cannot take over")?,
-        None if config.dispatch.model == Model::Inetd => (Vec::new(), None),
-        None => (systemd::sockets()?, None),
+    let mut inherited = match &predecessor {
+        None if config.dispatch.model != Model::Inetd => systemd::sockets()?,
+        _ => inheritance.sockets,
     };
+    let broker = match inheritance.broker {
+        // A forked broker would keep the predecessor's listeners open.
+        None if predecessor.is_none() => {
+            Broker::start(&config, load).context("cannot start the file broker")?
+        }
+        inherited => inherited,
+    };
+    let opener = Broker::opener(broker.as_ref());
     let plan = Plan::new(config, shares);
     let config = &plan.config;
     plan.state.certificates.configure(config)?;
@@ -52,11 +72,15 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let sockets = sets.iter().flatten().map(|listener| &listener.socket);
     let watch = ServerStatus::new(plan.table, sockets, &config.dispatch);
     let view = Arc::new(ServerView {
-        watch: Arc::clone(&watch),
+        watch,
         state: Arc::clone(&plan.state),
     });
     let program = upgrade::program();
-    let sandbox = privileges::drop_privileges(config, &program, sandbox)?;
+    let pid_file = config.process.pid_file.as_ref();
+    let pid_file = pid_file
+        .map(|path| PidFile::open(path, inheritance.pid_file))
+        .transpose()?;
+    let sandbox = privileges::drop_privileges(config, &program, inheritance.sandbox, &opener)?;
     let prepared = runtime::prepare(plan.clone(), sets, || {
         error_log::start_in_child();
         admin.close();
@@ -70,8 +94,13 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     if predecessor.is_none() {
         admin.start(&view)?;
     }
-    let mut acme = acme::Manager::new(Arc::clone(&plan.state.certificates));
+    let mut acme = acme::Manager::new(Arc::clone(&plan.state.certificates), opener.clone());
     acme.configure(config.acme.clone());
+    let mut certificate_watcher = tls::Watcher::new(opener);
+    // Forked workers have their own copies of the certificates.
+    if !config.dispatch.model.forks() && config.dispatch.model != Model::Inetd {
+        certificate_watcher.configure(&config.sites);
+    }
     let mut writer = Writer::new(plan.table.common_row());
     let log = config.access_logs.as_ref().map(|log| writer.open(log));
     let log = log.transpose()?;
@@ -79,6 +108,9 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     let (events, inbox) = mpsc::channel();
     let (requests, reports) = (events.clone(), events.clone());
     signals::forward(move |request| drop(requests.send(Event::Request(request))))?;
+    if config.dispatch.model == Model::Event {
+        listen_for_reloads(events.clone());
+    }
     let report = Arc::new(move |report| drop(reports.send(Event::Report(report))));
     let mut supervisor = Supervisor {
         running: prepared.start(log, report)?,
@@ -88,7 +120,10 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
         program,
         sandbox,
         bound,
+        broker,
+        pid_file,
         acme,
+        certificate_watcher,
         admin,
         admin_label,
         view,
@@ -100,6 +135,15 @@ pub fn run(config: Config, load: Load) -> anyhow::Result<()> {
     supervisor.writer.finish();
     supervisor.admin.finish(&supervisor.view);
     outcome
+}
+
+fn listen_for_reloads(events: mpsc::Sender<Event>) {
+    let take = move |requester| drop(events.send(Event::Request(Request::Reload(Some(requester)))));
+    if let Err(error) = reload_socket::listen(take) {
+        error_log::post(format!(
+            "`highwater reload` will not reach this server, though SIGHUP will: {error}"
+        ));
+    }
 }
 
 /// Removes the admin interface's sockets from `inherited`, and returns the one that is still

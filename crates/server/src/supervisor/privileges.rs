@@ -10,7 +10,7 @@ use rustix::fs::{Access, Mode, OFlags, access, open};
 use rustix::process::geteuid;
 
 use super::sandbox::Sandbox;
-use crate::config::{Config, Use, User};
+use crate::config::{Config, Opener, Use, User};
 use crate::telemetry::error_log;
 
 /// The process must have no threads. `inherited` is the sandbox that a predecessor was in.
@@ -18,6 +18,7 @@ pub fn drop_privileges(
     config: &Config,
     program: &Path,
     inherited: Option<Sandbox>,
+    opener: &Opener,
 ) -> anyhow::Result<Option<Sandbox>> {
     let user = config.process.user.as_ref();
     if let Some(user) = user.filter(|user| user.id != geteuid().as_raw()) {
@@ -26,7 +27,7 @@ pub fn drop_privileges(
                 .with_context(|| format!("cannot create {}", acme.storage.display()))?;
         }
         become_user(user)?;
-        check_access(config, user)?;
+        check_access(config, user, opener)?;
     }
     check_cgi_user(config)?;
     match inherited {
@@ -80,16 +81,20 @@ fn become_user(user: &User) -> anyhow::Result<()> {
 }
 
 /// The configuration was checked as root, who can read anything.
-fn check_access(config: &Config, user: &User) -> anyhow::Result<()> {
+fn check_access(config: &Config, user: &User, opener: &Opener) -> anyhow::Result<()> {
     for (path, what) in config.paths() {
         let (name, shown) = (&user.name, path.display());
         match what {
             Use::Serve if !path.is_file() && access(&path, Access::EXEC_OK).is_err() => {
                 bail!("cannot serve {shown}: the user {name} may not enter it");
             }
-            Use::Load if access(&path, Access::READ_OK).is_err() => error_log::post(format!(
-                "the user {name} cannot read {shown}, so a reload or an upgrade will fail"
-            )),
+            Use::Load if access(&path, Access::READ_OK).is_err() => {
+                if let Err(error) = opener.bytes(&path) {
+                    error_log::post(format!(
+                        "the user {name} cannot read {shown}, so a reload or an upgrade will fail: {error}"
+                    ));
+                }
+            }
             Use::Spool if access(&path, Access::WRITE_OK).is_err() => error_log::post(format!(
                 "the user {name} cannot write in {shown}, so no body over 128 KiB can be spooled (set TMPDIR)"
             )),

@@ -40,6 +40,7 @@ pub fn reconcile(old: &Config, new: &mut Config) -> anyhow::Result<Vec<String>> 
         "sandbox-allow" => process.sandbox_allow,
     );
     keep!("an upgrade (SIGUSR2) or a restart":
+        "pid-file" => process.pid_file,
         "admin" => admin.address,
         "admin-open" => admin.is_open,
         "stats" => admin.print_stats,

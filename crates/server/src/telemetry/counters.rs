@@ -122,7 +122,7 @@ const FIRST_STATUS: usize = FIRST_BUCKET + BUCKETS;
 pub(super) const ROW_WORDS: usize =
     (FIRST_STATUS + (STATUSES.end - STATUSES.start) as usize).next_multiple_of(16);
 
-const LATENCY_SUM_UNIT_NS: u64 = 100;
+pub(super) const LATENCY_SUM_UNIT_NS: u64 = 100;
 /// Bounds a reader's retries, since a writer that was killed never finishes its update.
 const READ_ATTEMPTS: usize = 1000;
 
@@ -132,6 +132,8 @@ pub struct Counters {
     pub(super) row: &'static [AtomicU64; ROW_WORDS],
     pub(super) client_info: Instant,
     pub(super) has_many_writers: bool,
+    /// The index of the row, if it is a worker's.
+    pub(super) worker: u32,
 }
 
 /// When a connection was accepted, in half the room of an `Instant`.
@@ -208,12 +210,8 @@ impl Counters {
     /// Counts `responses` that each took `latency`, so that one reading of the clock can serve many.
     #[inline]
     pub fn latency(&self, latency: Duration, responses: u64) {
-        let bucket = LATENCY_BOUNDS
-            .iter()
-            .take_while(|&&bound| bound < latency)
-            .count();
+        let (bucket, units) = latency_bucket(latency);
         self.bump(FIRST_BUCKET + bucket, responses);
-        let units = (latency.as_nanos() as u64).div_ceil(LATENCY_SUM_UNIT_NS);
         self.bump(LATENCY_SUM, units.wrapping_mul(responses));
     }
 
@@ -277,19 +275,34 @@ impl Counters {
     /// Returns the new value.
     #[inline]
     fn bump(&self, index: usize, by: u64) -> u64 {
-        let word = &self.row[index];
-        if self.has_many_writers {
-            return word.fetch_add(by, Relaxed).wrapping_add(by);
-        }
-        let value = word.load(Relaxed).wrapping_add(by);
-        word.store(value, Relaxed);
-        value
+        bump(&self.row[index], by, self.has_many_writers)
     }
 
     #[inline]
     fn word(&self, index: usize) -> u64 {
         self.row[index].load(Relaxed)
     }
+}
+
+/// Returns the new value.
+#[inline]
+pub(super) fn bump(word: &AtomicU64, by: u64, has_many_writers: bool) -> u64 {
+    if has_many_writers {
+        return word.fetch_add(by, Relaxed).wrapping_add(by);
+    }
+    let value = word.load(Relaxed).wrapping_add(by);
+    word.store(value, Relaxed);
+    value
+}
+
+/// A latency's bucket, and its length in the units of a histogram's sum.
+#[inline]
+pub(super) fn latency_bucket(latency: Duration) -> (usize, u64) {
+    let below = LATENCY_BOUNDS.iter().take_while(|&&bound| bound < latency);
+    (
+        below.count(),
+        (latency.as_nanos() as u64).div_ceil(LATENCY_SUM_UNIT_NS),
+    )
 }
 
 /// The connections of a row, at one moment.

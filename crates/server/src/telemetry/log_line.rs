@@ -5,10 +5,11 @@ use std::fmt;
 use std::io::Write;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use highwater_http::{Known, RequestHead, Status};
 
+use super::routes::RouteRow;
 use crate::config::{LogFormat, credentials};
 
 /// One request and its response.
@@ -24,6 +25,10 @@ pub struct Exchange<'a> {
 /// What the pipeline has learnt about a request, for its later steps and for the access log.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
+    /// The route that the request was first given to.
+    pub route: Option<RouteRow>,
+    /// `None` for a request that is answered in the turn in which it arrived.
+    pub arrived: Option<Instant>,
     /// Whether the server has verified the request's password.
     pub is_authenticated: bool,
     /// The route's `max-body-size`, which the protocol holds the body to.
@@ -198,6 +203,23 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         ",\"status\":{},\"bytes\":{}",
         exchange.status.0, exchange.body_bytes
     );
+    let took = exchange
+        .trace
+        .arrived
+        .unwrap_or_else(highwater_io::now)
+        .elapsed();
+    let _ = write!(
+        out,
+        ",\"duration_s\":{}.{:06}",
+        took.as_secs(),
+        took.subsec_micros()
+    );
+    if let Some(row) = exchange.trace.route.as_ref().map(RouteRow::get) {
+        for (key, name) in [(",\"site\":", &row.site), (",\"route\":", &row.route)] {
+            out.extend_from_slice(key.as_bytes());
+            write_json_string(name.as_bytes(), out);
+        }
+    }
     if let Some(user) = exchange.user() {
         out.extend_from_slice(b",\"user\":");
         write_json_string(&user, out);

@@ -74,6 +74,7 @@ impl Table {
             row: words.first_chunk().expect("the table has this row"),
             client_info: self.client_info,
             has_many_writers,
+            worker: position.saturating_sub(1) as u32,
         }
     }
 }

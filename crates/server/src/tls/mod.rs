@@ -5,6 +5,7 @@ mod resolver;
 mod self_signed;
 mod store;
 mod warnings;
+mod watch;
 
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -12,6 +13,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use highwater_transport::tls::Identity;
 pub use store::CertificateStore;
 pub use warnings::warn;
+pub use watch::Watcher;
 use x509_parser::time::ASN1Time;
 
 /// From the certificate's `notBefore` to its `notAfter`.

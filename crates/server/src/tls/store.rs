@@ -107,7 +107,7 @@ impl CertificateStore {
     /// The site's own certificate for `host`.
     pub(super) fn certificate(&self, site: &Site, host: &str) -> Option<Identity> {
         match &site.https.certificate {
-            Certificate::Given(identity) => Some(identity.clone()),
+            Certificate::Given(files) => Some(files.identity()),
             Certificate::SelfSigned => self.read().self_signed.get(&site.hosts).cloned(),
             Certificate::Managed => self.read().issued.get(host).cloned(),
             Certificate::Unspecified | Certificate::Off => None,

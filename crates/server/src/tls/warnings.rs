@@ -13,12 +13,11 @@ use crate::telemetry::error_log;
 pub fn warn(sites: &Sites) {
     let mut warned = BTreeSet::new();
     for site in sites.all() {
-        if let (Certificate::Given(identity), Some(file)) =
-            (&site.https.certificate, &site.https.key_file)
-            && !warned.contains(file)
-            && let Some(fault) = unfitness(identity, &site.hosts)
+        if let Certificate::Given(files) = &site.https.certificate
+            && !warned.contains(&files.key)
+            && let Some(fault) = unfitness(&files.identity(), &site.hosts)
         {
-            warned.insert(file);
+            warned.insert(&files.key);
             let site = match &*site.hosts[0] {
                 "*" => "the default site",
                 host => host,
@@ -30,7 +29,8 @@ pub fn warn(sites: &Sites) {
     }
 }
 
-fn unfitness(identity: &Identity, hosts: &[String]) -> Option<String> {
+/// Why clients of these hosts would refuse the certificate.
+pub(super) fn unfitness(identity: &Identity, hosts: &[String]) -> Option<String> {
     let (validity, now) = (validity(identity).ok()?, SystemTime::now());
     let date = humantime::format_rfc3339_seconds;
     if now > validity.end {

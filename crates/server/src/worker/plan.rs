@@ -59,9 +59,11 @@ impl Plan {
         };
         config.protect(None);
         let words = fork::shared_atomics(Table::words_for(rows));
+        let state = Arc::<service::ServerState>::default();
+        state.routes.configure(&config, shares.workers);
         Self {
             table: Table::new(words, Tuning::of(&config.dispatch)),
-            state: Arc::default(),
+            state,
             digests: files::Digests::new(),
             config,
             shares,

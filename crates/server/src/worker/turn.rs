@@ -166,9 +166,9 @@ impl Turns {
         counters.add_time(Counter::AcceptTime, times.accepted - times.got_events);
         counters.add_time(Counter::WorkTime, times.worked - times.accepted);
         counters.add_activity(meter::take());
-        if let answered @ 1.. = self.context.ready_responses.take() {
-            counters.latency(times.worked - times.got_events, answered);
-        }
+        self.context
+            .ready_responses
+            .end_turn(times.worked - times.got_events, counters);
         self.last_ended = times.worked;
         let accepted = self.acceptor.take_served();
         // Connections served in the accept phase leave their closes for the next wait to submit.

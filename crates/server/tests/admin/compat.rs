@@ -8,7 +8,7 @@ use crate::promised;
 
 /// The values of these depend on the run.
 const OPEN_LABELS: &[&str] = &[
-    "backend", "code", "driver", "host", "model", "path", "site", "version", "worker",
+    "backend", "code", "driver", "host", "model", "path", "route", "site", "version", "worker",
 ];
 
 /// A proxy that has passed on one request, and its back end.

@@ -16,4 +16,5 @@ mod observed;
 mod overload;
 mod page;
 mod probes;
+mod routes;
 mod tune;

@@ -62,6 +62,7 @@ fn it_draws_a_server_under_load() {
         "<th>Waited too long</th><td>0</td>",
         "<th>1</th><td>serving</td>",
         "<b>1</b>open",
+        "<th>* /</th><td>",
     ] {
         assert!(page.contains(part), "{part} is not in\n{page}");
     }

@@ -48,6 +48,16 @@ pub fn install(site: &Site, program: &Path) {
     fs::rename(site.outside("bin/new"), site.outside("bin/highwater")).unwrap();
 }
 
+/// For a user who may not be able to reach the build directory.
+pub fn install_copy(site: &Site) {
+    // A file that this process had open for writing could be busy in another test's child.
+    let mut copy = Command::new("install");
+    copy.arg(highwater().get_program())
+        .arg(site.outside("bin/copy"));
+    assert!(copy.status().unwrap().success());
+    install(site, &site.outside("bin/copy"));
+}
+
 impl Deployed {
     pub fn start(keys: &str) -> Self {
         let (site, command) = prepare(keys);

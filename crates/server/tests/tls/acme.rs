@@ -19,6 +19,9 @@ struct Authority<'a> {
     address: SocketAddr,
     management: SocketAddr,
     pem: Pem,
+    program: &'static str,
+    /// More keys for its configuration.
+    options: serde_json::Value,
 }
 
 impl<'a> Authority<'a> {
@@ -27,6 +30,8 @@ impl<'a> Authority<'a> {
         Self {
             pem: Pem::with_key(site, &address.ip().to_string(), &key),
             management: free_address(),
+            program: "pebble",
+            options: json!({}),
             address,
             site,
         }
@@ -53,12 +58,15 @@ impl<'a> Authority<'a> {
         let resolver = Server::spawn(resolver);
         eventually("names are served", || TcpStream::connect(names).is_ok());
 
-        let config = json!({"pebble": {
+        let mut config = json!({"pebble": {
             "listenAddress": self.address, "managementListenAddress": self.management,
             "certificate": self.pem.0, "privateKey": self.pem.0,
             "tlsPort": tls_port, "httpPort": http_port,
         }});
-        let (path, mut pebble) = (self.site.outside("pebble.json"), Command::new("pebble"));
+        for (key, value) in self.options.as_object().unwrap() {
+            config["pebble"][key] = value.clone();
+        }
+        let (path, mut pebble) = (self.site.outside("pebble.json"), Command::new(self.program));
         fs::write(&path, config.to_string()).unwrap();
         pebble
             .envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")])
@@ -217,6 +225,102 @@ fn an_old_certificate_serves_while_renewal_fails_and_the_other_challenge_is_trie
         fs::read_to_string(authority.stored("a.test.pem")).unwrap(),
         old
     );
+}
+
+/// Debian's Pebble has neither profiles nor renewal information.
+const NEW_PEBBLE: &str = "pebble-2.10";
+
+#[test]
+fn an_account_is_bound_to_an_external_one_and_orders_the_profile() {
+    let (site, address) = (Site::new(), free_address());
+    let key = "-_-_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxw";
+    let authority = Authority {
+        program: NEW_PEBBLE,
+        options: json!({
+            "externalAccountBindingRequired": true, "externalAccountMACKeys": { "id": key },
+            "profiles": { "long": { "validityPeriod": 9_000_000 }, "short": { "validityPeriod": 500_000 } },
+        }),
+        ..Authority::new(&site)
+    };
+    let _pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
+    let command = |more: &str| {
+        let _ = fs::remove_file(authority.stored("a.test.order.json"));
+        let flags = format!(
+            "--listen {address} --acme-host a.test --acme-directory {} --acme-ca {} \
+             --acme-storage {} --admin 127.0.0.1:0 {more}",
+            authority.directory(),
+            authority.pem.0.display(),
+            site.outside("acme").display(),
+        );
+        Server::spawn(DRIVERS[0].command(&site.root(), &flags))
+    };
+    let bound = format!("--acme-eab-id id --acme-eab-key {key}=");
+    for (flags, advice) in [
+        (
+            "--acme-eab-id id --acme-eab-key secret!",
+            "is not in base64url",
+        ),
+        ("", "set `acme-eab-id` and `acme-eab-key`"),
+        (
+            &format!("{bound} --acme-profile shrot"),
+            r#"one of ["long", "short"]"#,
+        ),
+    ] {
+        let server = command(flags);
+        await_line(&server, advice);
+        assert!(!server.stderr().contains("secret!"));
+    }
+    let server = command(&format!("{bound} --acme-profile short")).ready();
+    await_line(&server, "obtained a certificate for a.test");
+    assert!(authority.vouches_for(address, "a.test"));
+    let left = expiry(&server, "a.test") - UNIX_EPOCH.elapsed().unwrap().as_secs();
+    assert!((490_000..=500_000).contains(&left), "{left}");
+}
+
+#[test]
+fn a_certificate_is_replaced_when_its_authority_advises_it() {
+    let (site, address) = (Site::new(), free_address());
+    let authority = Authority {
+        program: NEW_PEBBLE,
+        ..Authority::new(&site)
+    };
+    let pebble = authority.start(&address.ip().to_string(), address.port(), address.port());
+    let flags = format!(
+        "--listen {address} --acme-host a.test --acme-directory {} --acme-ca {} --acme-storage {}",
+        authority.directory(),
+        authority.pem.0.display(),
+        site.outside("acme").display(),
+    );
+    let stored = || fs::read_to_string(authority.stored("a.test.pem")).unwrap();
+    let server = DRIVERS[0].serve(&site, &flags);
+    await_line(&server, "on its authority's advice");
+    assert_eq!(server.stderr().matches("obtained a").count(), 1);
+    drop(server);
+
+    let old = stored();
+    let advise = |answer: &str| {
+        let body = json!({ "Certificate": old, "ARIResponse": answer });
+        fs::write(site.outside("advice"), body.to_string()).unwrap();
+        let words = "-kf --data-binary @advice https://pebble.test/set-renewal-info/";
+        assert_eq!(curl(&site, authority.management, words), "");
+    };
+    advise("{}");
+    await_line(
+        &DRIVERS[0].serve(&site, &flags),
+        "no renewal information for a.test",
+    );
+    assert_eq!(stored(), old);
+
+    let past = json!({ "start": "2020-01-01T00:00:00Z", "end": "2020-01-02T00:00:00Z" });
+    advise(&json!({ "suggestedWindow": past }).to_string());
+    // The second time, the authority holds that the certificate has been replaced already.
+    for _ in 0..2 {
+        fs::write(authority.stored("a.test.pem"), &old).unwrap();
+        let server = DRIVERS[0].serve(&site, &flags);
+        await_line(&server, "obtained a certificate for a.test");
+        assert!(stored() != old && authority.vouches_for(address, "a.test"));
+        assert_eq!(pebble[1].stdout().matches("is a replacement of").count(), 1);
+    }
 }
 
 /// A server that stands in front of Pebble, and can answer some paths in its place.

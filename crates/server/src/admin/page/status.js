@@ -35,8 +35,8 @@ function stepBetween(before, now) {
     refused: rate(({ total }) => sum(Object.values(total.refused))) + rate(backendRefusals),
     evicted: rate(({ total }) => sum(Object.values(total.evicted))),
     accepted: rate(({ total }) => total.accept.connections),
-    median: quantile(before, now, 0.5),
-    p99: quantile(before, now, 0.99),
+    median: quantile(now.total.latency, now.latency_bounds_s, 0.5, before.total.latency),
+    p99: quantile(now.total.latency, now.latency_bounds_s, 0.99, before.total.latency),
     listenDelay: overload.listen_queue_delay_s,
     loopDelay: overload.loop_delay_s,
     target: targetDelay(now.settings["target-delay"]),
@@ -47,11 +47,10 @@ function stepBetween(before, now) {
 }
 
 // Interpolates within a bucket, as Prometheus does. Past the last bound it gives that bound.
-function quantile(before, now, fraction) {
-  const [old, fresh, bounds] = [before.total.latency, now.total.latency, now.latency_bounds_s];
+function quantile(fresh, bounds, fraction, old = { count: 0, at_most: [] }) {
   const rank = (fresh.count - old.count) * fraction;
   if (rank <= 0) return NaN;
-  const atMost = fresh.at_most.map((n, index) => n - old.at_most[index]);
+  const atMost = fresh.at_most.map((n, index) => n - (old.at_most[index] ?? 0));
   const bucket = atMost.findIndex((n) => n >= rank);
   if (bucket < 0) return bounds.at(-1);
   const [low, below] = [bounds[bucket - 1] ?? 0, atMost[bucket - 1] ?? 0];
@@ -136,6 +135,21 @@ function showTables(stats, step) {
   ]));
 }
 
+function showRoutes({ routes, latency_bounds_s: bounds }) {
+  const spent = sum(routes.map(({ latency }) => latency.sum_s));
+  document.getElementById("by-route").hidden = routes.length === 0;
+  fill("routes", routes.map(({ site, route, responses, latency }) => [
+    `${site} ${route}`,
+    time(latency.sum_s),
+    share(latency.sum_s / spent),
+    count(sum(Object.values(responses))),
+    count(responses["4xx"]),
+    count(responses["5xx"]),
+    time(latency.sum_s / latency.count),
+    time(quantile(latency, bounds, 0.99)),
+  ]));
+}
+
 function showState(state) {
   const name = state[0].toUpperCase() + state.slice(1);
   if (document.body.dataset.state === state) return;
@@ -158,6 +172,7 @@ function show(stats) {
   charts.forEach((chart) => chart.draw(steps));
   showTables(stats, steps.at(-1));
   showBackends(stats);
+  showRoutes(stats);
 }
 
 async function poll() {

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-
-use highwater_transport::tls::Identity;
+use std::sync::Arc;
 
 use super::{Result, Table, Value};
-use crate::config::{Certificate, Https, load_identity, max_age};
+use crate::config::{Certificate, CertificateFiles, Https, max_age};
 
 pub const KEYS: &[&str] = &[
     "cert",
@@ -18,7 +17,7 @@ pub const KEYS: &[&str] = &[
 ];
 
 /// By the paths of the chain and the key, since many sites may share them.
-pub type Loaded = HashMap<[PathBuf; 2], Identity>;
+pub type Loaded = HashMap<[PathBuf; 2], Arc<CertificateFiles>>;
 
 pub fn read(site: &mut Table<'_>, loaded: &mut Loaded) -> Result<Https> {
     let hsts = match site.get("hsts", |value| value.parse(max_age))? {
@@ -28,7 +27,6 @@ pub fn read(site: &mut Table<'_>, loaded: &mut Loaded) -> Result<Https> {
     let (chain, key) = (site.take("cert"), site.take("key"));
     Ok(Https {
         certificate: certificate(chain, key, site.take("tls"), loaded)?,
-        key_file: key.or(chain).map(|value| value.path()).transpose()?,
         redirect: site.get("redirect-to-https", redirect)?.flatten(),
         hsts,
     })
@@ -60,9 +58,9 @@ fn load(chain: Value<'_>, key: Value<'_>, loaded: &mut Loaded) -> Result<Certifi
     let paths = [chain.path()?, key.path()?];
     if !loaded.contains_key(&paths) {
         paths.iter().for_each(|path| chain.document.add_input(path));
-        let identity = load_identity(&paths[0], &paths[1], &chain.document.shared.opener)
+        let files = CertificateFiles::load(&paths[0], &paths[1], &chain.document.shared.opener)
             .map_err(|error| if error.in_key { key } else { chain }.error(error.message))?;
-        loaded.insert(paths.clone(), identity);
+        loaded.insert(paths.clone(), Arc::new(files));
     }
     Ok(Certificate::Given(loaded[&paths].clone()))
 }

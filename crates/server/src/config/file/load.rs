@@ -1,6 +1,6 @@
 //! The file's top level: the settings, the listeners and the sites.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Document, Result, Value, include, site};
 use crate::config::{Address, Config, Listen, ListenerOptions, Opener, Settings, values};
@@ -21,6 +21,16 @@ pub fn load(path: &Path, opener: &Opener) -> Result<Config> {
     config.file = Some(path.into());
     config.inputs = document.inputs();
     Ok(config)
+}
+
+/// The file's `pid-file`, whatever faults its other values have.
+pub fn pid_file(path: &Path) -> Result<PathBuf> {
+    let document = Document::read(path, &Opener::default())?;
+    let tree = document.parse()?;
+    let entries = tree.top().entries()?;
+    let given = entries.iter().find(|value| value.key == "pid-file");
+    let missing = "there is no `pid-file` (give the server's process id with --pid)";
+    given.ok_or_else(|| tree.top().error(missing))?.path()
 }
 
 fn read_top(top: Value<'_>) -> Result<Config> {

@@ -21,7 +21,7 @@ mod table;
 mod value;
 
 pub use document::{Document, Error, Result};
-pub use load::load;
+pub use load::{load, pid_file};
 pub use site::host;
 pub use table::Table;
 pub use value::Value;

@@ -3,6 +3,9 @@
 use std::net::IpAddr;
 use std::path::{self, Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
 use super::Settings;
 use super::error::{Result, refuse, require};
 use crate::config::{Acme, Certificate, Challenge, Listen, Model, Opener, Sites};
@@ -19,6 +22,11 @@ impl Settings {
     ) -> Result<Option<Acme>> {
         let Some((directory, storage)) = self.acme_directory.clone().zip(self.acme_storage.clone())
         else {
+            require!(
+                self.acme_eab_id.is_none(),
+                "acme-eab-id",
+                "`acme-eab-id` has no meaning without `acme-directory`"
+            );
             return Ok(None);
         };
         for site in sites.all_mut() {
@@ -67,11 +75,29 @@ impl Settings {
         Ok(Some(Acme {
             directory,
             email: self.acme_email.clone(),
+            external_account: self.external_account()?,
+            profile: self.acme_profile.clone(),
             storage,
             ca: self.acme_ca.clone(),
             hosts,
             challenges,
         }))
+    }
+
+    /// The key is checked here, and not by a parser, whose error would show the secret.
+    fn external_account(&self) -> Result<Option<(String, Vec<u8>)>> {
+        let (Some(id), Some(key)) = (&self.acme_eab_id, &self.acme_eab_key) else {
+            return Ok(None);
+        };
+        // Some authorities give it with padding, or in the standard alphabet.
+        let key = key.trim().replace('+', "-").replace('/', "_");
+        match URL_SAFE_NO_PAD.decode(key.trim_end_matches('=')) {
+            Ok(key) if !key.is_empty() => Ok(Some((id.trim().into(), key))),
+            _ => refuse!(
+                "acme-eab-key",
+                "`acme-eab-key` is not in base64url (give it as the authority does)"
+            ),
+        }
     }
 }
 

@@ -113,6 +113,7 @@ impl Settings {
         }
         Ok(Process {
             user: self.user.clone(),
+            pid_file: self.pid_file.clone(),
             sandbox: self.sandbox,
             sandbox_allow: self.sandbox_allow.clone(),
             listens_by_default: given.is_empty(),
@@ -175,6 +176,11 @@ impl Settings {
             self.admin.is_none(),
             "admin",
             "`admin` has no meaning with `model` inetd: the process lasts for one connection"
+        );
+        require!(
+            self.pid_file.is_none(),
+            "pid-file",
+            "`pid-file` has no meaning with `model` inetd: the process lasts for one connection"
         );
         require!(
             !self.stats,

@@ -9,7 +9,8 @@ use super::Settings;
 use super::error::{Result, refuse, require};
 use crate::config::values::{self, ListenOn};
 use crate::config::{
-    Acme, Address, Certificate, Https, Listen, Model, Opener, Sites, file, load_identity, max_age,
+    Acme, Address, Certificate, CertificateFiles, Https, Listen, Model, Opener, Sites, file,
+    max_age,
 };
 
 // Flags without a top-level key. In a file, these are keys of a listener or a site.
@@ -60,8 +61,9 @@ impl ListenerFlags {
     ) -> Result<()> {
         let certificate = match (&self.tls_cert, self.tls) {
             (Some(chain), _) => {
-                match load_identity(chain, self.tls_key.as_ref().unwrap_or(chain), opener) {
-                    Ok(identity) => Certificate::Given(identity),
+                match CertificateFiles::load(chain, self.tls_key.as_ref().unwrap_or(chain), opener)
+                {
+                    Ok(files) => Certificate::Given(files.into()),
                     Err(error) => refuse!("tls-cert", "{}", error.message),
                 }
             }
@@ -80,7 +82,6 @@ impl ListenerFlags {
         // A command line has exactly one site.
         sites.all_mut()[0].https = Https {
             certificate,
-            key_file: self.tls_key.clone().or(self.tls_cert.clone()),
             redirect: redirects.then_some(Https::LISTENERS_PORT),
             hsts: self.hsts.map(|age| Https::hsts_value(age, false)),
         };

@@ -74,6 +74,9 @@ settings! {
         /// The form of those lines
         #[arg(value_name = "FORMAT", default_value = "combined")]
         access_log_format: LogFormat = EnumValueParser::<LogFormat>::new(), needs access_log;
+        /// Keep the server's process id in this file, for `highwater reload` and for signals
+        #[arg(value_name = "PATH")]
+        pid_file: Option<PathBuf> = PathBufValueParser::new();
     }
     "File cache" => {
         /// Keep small files in memory, large ones open, and text compressed [default: on]
@@ -156,6 +159,15 @@ settings! {
         /// An address at which the authority can reach you
         #[arg(value_name = "ADDRESS")]
         acme_email: Option<String> = str::parse::<String>, needs acme_directory;
+        /// For an authority that requires external account binding: the key identifier
+        #[arg(value_name = "ID", allow_hyphen_values = true)]
+        acme_eab_id: Option<String> = str::parse::<String>, needs acme_eab_key;
+        /// The MAC key that goes with it, in base64url
+        #[arg(value_name = "KEY", allow_hyphen_values = true)]
+        acme_eab_key: Option<String> = str::parse::<String>, needs acme_eab_id;
+        /// The kind of certificate to order, among the profiles that the authority offers
+        #[arg(value_name = "NAME")]
+        acme_profile: Option<String> = str::parse::<String>, needs acme_directory;
         /// For a private authority: the certificates, in PEM form, that vouch for its server
         #[arg(value_name = "PATH")]
         acme_ca: Option<PathBuf> = PathBufValueParser::new(), needs acme_directory;

@@ -177,7 +177,7 @@ impl<'a> Http1<'a> {
                     body.len(),
                     &trace,
                 );
-                context.ready_responses.update(|count| count + 1);
+                context.ready_responses.add(trace.route);
                 context.encoder.body(body, batch);
                 let is_full = batch.len() >= BATCH_BYTES && self.socket.input.len() > head_len;
                 close.map(Next::Close).or(is_full.then_some(Next::Flush))

@@ -129,7 +129,7 @@ impl Session<'_> {
             len,
             &trace,
         );
-        context.ready_responses.update(|count| count + 1);
+        context.ready_responses.add(trace.route);
         self.streams.respond(id, response, has_content);
     }
 }

@@ -5,18 +5,18 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use highwater_transport::tls::{self, Trust};
-use http::header::RETRY_AFTER;
+use http::header::{RETRY_AFTER, USER_AGENT};
 use http::response::Parts;
 use http::{Request, StatusCode};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use instant_acme::{Account, AccountBuilder, BodyWrapper, BytesResponse, Error, HttpClient};
+use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
 
-use crate::config::{Acme, Text};
+use crate::config::{Acme, Opener};
 
 /// The wait after a 429 that names none.
 const RATE_LIMIT_WAIT: Duration = Duration::from_secs(3600);
@@ -79,18 +79,39 @@ impl HttpClient for Recording {
     }
 }
 
-/// An account builder whose requests are recorded in `last`.
-pub fn account_builder(acme: &Acme, last: &LastResponse) -> anyhow::Result<AccountBuilder> {
+/// A client whose requests are recorded in `last`.
+pub fn new(
+    acme: &Acme,
+    opener: &Opener,
+    last: &LastResponse,
+) -> anyhow::Result<Box<dyn HttpClient>> {
     let config = match &acme.ca {
-        Some(path) => Text::read(path)
+        Some(path) => (opener.text(path))
             .and_then(|text| tls::client_config(Trust::Pem(&text.lossy)))
             .with_context(|| format!("cannot use {}", path.display()))?,
         None => tls::client_config(Trust::System)?,
     };
     let connector = HttpsConnectorBuilder::new().with_tls_config(config);
     let connector = connector.https_only().enable_http1().build();
-    Ok(Account::builder_with_http(Box::new(Recording {
+    Ok(Box::new(Recording {
         client: Box::new(Client::builder(TokioExecutor::new()).build(connector)),
         last: last.clone(),
-    })))
+    }))
+}
+
+/// For the resources that need no account.
+pub async fn get_json(client: &dyn HttpClient, url: &str) -> anyhow::Result<serde_json::Value> {
+    let agent = concat!("highwater/", env!("CARGO_PKG_VERSION"));
+    let request = Request::get(url).header(USER_AGENT, agent);
+    let mut response = client
+        .request(request.body(BodyWrapper::default())?)
+        .await?;
+    let status = response.parts.status;
+    ensure!(status.is_success(), "{url} answered {status}");
+    let body = response
+        .body
+        .into_bytes()
+        .await
+        .map_err(|error| anyhow!(error))?;
+    Ok(serde_json::from_slice(&body)?)
 }

@@ -3,16 +3,17 @@
 use std::sync::PoisonError;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use highwater_transport::tls::Identity;
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeHandle, ChallengeStatus, ChallengeType, Error,
-    Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, CertificateIdentifier, ChallengeHandle, ChallengeStatus,
+    ChallengeType, Error, ExternalAccountKey, Identifier, NewAccount, NewOrder, Order, OrderStatus,
+    RetryPolicy,
 };
 use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
 
 use super::Issuer;
-use super::client::{LastResponse, account_builder};
+use super::client::{self, LastResponse};
 use super::schedule::{PendingOrder, Progress};
 use super::storage::Issued;
 use crate::config::Challenge;
@@ -25,18 +26,17 @@ const MAX_ORDER_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 const UNKNOWN_ACCOUNT: &str = "urn:ietf:params:acme:error:accountDoesNotExist";
 
 impl Issuer {
+    /// `replaces` identifies the certificate that is being renewed.
     pub fn obtain(
         &self,
         host: &str,
+        replaces: Option<&CertificateIdentifier<'_>>,
         progress: &mut Progress,
         last: &LastResponse,
     ) -> anyhow::Result<Issued> {
         self.storage.check_writable()?;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let steps = async {
-            let (mut order, pending) = self.resume_or_place(host, progress, last).await?;
+        run(ATTEMPT_TIMEOUT, async {
+            let (mut order, pending) = self.resume_or_place(host, replaces, progress, last).await?;
             if order.state().status == OrderStatus::Pending {
                 let challenges = &self.acme.challenges;
                 let kind = challenges[pending.attempt as usize % challenges.len()];
@@ -51,16 +51,13 @@ impl Issuer {
             }
             let chain = order.poll_certificate(&POLLING).await?;
             Issued::parse(format!("{chain}\n{}", pending.key))
-        };
-        match runtime.block_on(async { tokio::time::timeout(ATTEMPT_TIMEOUT, steps).await }) {
-            Ok(outcome) => outcome.map_err(with_advice),
-            Err(_) => bail!("the authority took over {} s", ATTEMPT_TIMEOUT.as_secs()),
-        }
+        })
     }
 
     async fn resume_or_place(
         &self,
         host: &str,
+        replaces: Option<&CertificateIdentifier<'_>>,
         progress: &mut Progress,
         last: &LastResponse,
     ) -> anyhow::Result<(Order, PendingOrder)> {
@@ -79,11 +76,11 @@ impl Issuer {
                 return Ok((found?, pending));
             }
         }
-        let names = [Identifier::Dns(host.into())];
-        let order = match account.new_order(&NewOrder::new(&names)).await {
+        self.check_profile(&account)?;
+        let order = match self.place(&account, host, replaces, last).await {
             Err(error) if is_unknown_account(&error) => {
                 let account = self.account(Some(&account), last).await?;
-                account.new_order(&NewOrder::new(&names)).await?
+                self.place(&account, host, None, last).await?
             }
             order => order?,
         };
@@ -98,6 +95,43 @@ impl Issuer {
         Ok((order, pending))
     }
 
+    async fn place(
+        &self,
+        account: &Account,
+        host: &str,
+        replaces: Option<&CertificateIdentifier<'_>>,
+        last: &LastResponse,
+    ) -> Result<Order, Error> {
+        let names = [Identifier::Dns(host.into())];
+        let plain = || match &self.acme.profile {
+            Some(profile) => NewOrder::new(&names).profile(profile),
+            None => NewOrder::new(&names),
+        };
+        if let Some(id) = replaces {
+            let outcome = account.new_order(&plain().replaces(id.clone())).await;
+            // The authority may not know the field or the certificate, or may hold that an earlier
+            // order has replaced it (RFC 9773, section 5).
+            let is_rate_limited = last.status() == Some(http::StatusCode::TOO_MANY_REQUESTS);
+            if outcome.is_ok() || is_rate_limited {
+                return outcome;
+            }
+        }
+        account.new_order(&plain()).await
+    }
+
+    /// An authority without profiles would ignore the field, and issue its usual certificate.
+    fn check_profile(&self, account: &Account) -> anyhow::Result<()> {
+        let mut offered = Vec::from_iter(account.profiles().map(|profile| profile.name));
+        offered.sort_unstable();
+        if let Some(profile) = self.acme.profile.as_deref() {
+            ensure!(
+                offered.contains(&profile),
+                "the authority has no profile {profile:?} (`acme-profile` may be one of {offered:?})"
+            );
+        }
+        Ok(())
+    }
+
     /// The stored account. Registers one if there is none, or if the stored one is `forgotten`.
     #[expect(clippy::await_holding_lock, reason = "each order has its own thread")]
     async fn account(
@@ -106,7 +140,8 @@ impl Issuer {
         last: &LastResponse,
     ) -> anyhow::Result<Account> {
         let _turn = (self.registering.lock()).unwrap_or_else(PoisonError::into_inner);
-        let (acme, builder) = (&self.acme, || account_builder(&self.acme, last));
+        let acme = &self.acme;
+        let builder = || client::new(acme, &self.opener, last).map(Account::builder_with_http);
         let unreachable = || format!("cannot use the authority at {}", acme.directory);
         if let Some(credentials) = self.storage.account()? {
             let account = builder()?.from_credentials(credentials).await;
@@ -121,7 +156,9 @@ impl Issuer {
             terms_of_service_agreed: true,
             only_return_existing: false,
         };
-        let created = builder()?.create(&application, acme.directory.clone(), None);
+        let binding = acme.external_account.as_ref();
+        let binding = binding.map(|(id, key)| ExternalAccountKey::new(id.clone(), key));
+        let created = builder()?.create(&application, acme.directory.clone(), binding.as_ref());
         let (account, credentials) = created.await.with_context(unreachable)?;
         self.storage.keep_account(&credentials)?;
         Ok(account)
@@ -156,6 +193,20 @@ impl Issuer {
     }
 }
 
+/// Runs a dialogue with the authority on this thread.
+pub fn run<T>(
+    timeout: Duration,
+    steps: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    match runtime.block_on(async { tokio::time::timeout(timeout, steps).await }) {
+        Ok(outcome) => outcome.map_err(with_advice),
+        Err(_) => bail!("the authority took over {} s", timeout.as_secs()),
+    }
+}
+
 fn is_unknown_account(error: &Error) -> bool {
     matches!(error, Error::Api(problem) if problem.r#type.as_deref() == Some(UNKNOWN_ACCOUNT))
 }
@@ -167,6 +218,9 @@ fn with_advice(error: anyhow::Error) -> anyhow::Error {
         true => anyhow!(
             "{cause} (`acme-ca` must name the authority that signed its server's certificate)"
         ),
+        false if cause.contains("externalAccountRequired") => {
+            anyhow!("{cause} (set `acme-eab-id` and `acme-eab-key`)")
+        }
         false => error,
     }
 }

@@ -1,6 +1,5 @@
 //! When to order a host's next certificate.
 
-use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -33,22 +32,19 @@ pub struct PendingOrder {
 }
 
 impl Progress {
-    pub fn after_success(validity: Range<SystemTime>, now: SystemTime) -> Self {
+    pub fn after_success(renewal: SystemTime, now: SystemTime) -> Self {
         // With a clock that is far ahead, a new certificate is already due for renewal.
-        let is_due = Self::default().due(Some(validity)) <= now;
         Self {
-            not_before: is_due.then(|| now + MAX_BACK_OFF),
+            not_before: (renewal <= now).then(|| now + MAX_BACK_OFF),
             ..Self::default()
         }
     }
 
-    /// When to order, given the stored certificate. It is renewed with a third of its life left.
-    pub fn due(&self, validity: Option<Range<SystemTime>>) -> SystemTime {
-        let renewal = |Range { start, end }: Range<SystemTime>| {
-            end - end.duration_since(start).unwrap_or_default() / 3
-        };
-        let due = validity.map(renewal).max(self.not_before);
-        due.unwrap_or(SystemTime::UNIX_EPOCH)
+    /// When to order, given when the stored certificate is to be renewed.
+    pub fn due(&self, renewal: Option<SystemTime>) -> SystemTime {
+        renewal
+            .max(self.not_before)
+            .unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
     /// Records a failure, and returns the wait: the back-off, or the authority's `retry_after` if
@@ -73,19 +69,19 @@ mod tests {
     #[test]
     fn failures_back_off_to_once_a_day_until_a_success() {
         let mut progress = Progress::default();
-        assert_eq!(progress.due(Some(day(0)..day(90))), day(60));
+        assert_eq!(progress.due(Some(day(60))), day(60));
         let fail = |_| progress.fail(day(60), Duration::ZERO).as_secs();
         let waits: Vec<_> = (0..99).map(fail).collect();
         assert_eq!(waits[..8], [2, 10, 50, 250, 1250, 6250, 31_250, 86_400]);
-        assert_eq!(progress.due(Some(day(0)..day(90))), day(61));
+        assert_eq!(progress.due(Some(day(60))), day(61));
         progress.fail(day(61), 7 * MAX_BACK_OFF);
         assert_eq!(progress.due(None), day(68));
-        assert!(Progress::after_success(day(68)..day(74), day(68)) == Progress::default());
+        assert!(Progress::after_success(day(72), day(68)) == Progress::default());
     }
 
     #[test]
     fn a_certificate_that_is_due_when_it_comes_is_not_ordered_again_at_once() {
-        let progress = Progress::after_success(day(0)..day(90), day(400));
-        assert_eq!(progress.due(Some(day(0)..day(90))), day(401));
+        let progress = Progress::after_success(day(60), day(400));
+        assert_eq!(progress.due(Some(day(60))), day(401));
     }
 }
