@@ -126,6 +126,11 @@ pub struct Options {
     #[arg(long, value_enum, help_heading = "Schedule")]
     pub arrivals: Option<Spacing>,
 
+    /// The least time between two releases of requests. A wake-up costs as much as a request, so
+    /// above 5,000 a second they go out in small batches. The wait counts in their latency
+    #[arg(long, hide = true, default_value = "200us", value_parser = parse_duration)]
+    pub batch_gap: Duration,
+
     /// Decides Poisson arrivals, random placeholders and a model's files and requests
     #[arg(long, default_value_t = 1, help_heading = "Schedule")]
     pub seed: u64,

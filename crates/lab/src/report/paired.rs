@@ -55,7 +55,9 @@ pub fn table(comparisons: &[&Comparison]) -> Option<(String, Table)> {
     for (index, Comparison { other, .. }) in comparisons.iter().enumerate() {
         let text = |at: &&[&Comparison]| {
             let own = at.iter().find(|it| it.other == *other)?;
-            Some(format!("{}, {}", ratio(own)?, verdict(own)))
+            Some(ratio(own).map_or("no runs that count".into(), |ratio| {
+                format!("{ratio}, {}", verdict(own))
+            }))
         };
         if comparisons[..index].iter().all(|it| it.other != *other) {
             let texts = rates.iter().map(|at| text(at).unwrap_or_default());

@@ -84,7 +84,7 @@ fn measure(
     let mut probe = Probe::new(server.pid());
     barrier();
     let dilate = |share| Dilator::start(server.pid(), share, cores.server.len() as u32);
-    let dilator = job.cpu_share.map(dilate);
+    let dilator = job.cpu_share.map(dilate).transpose()?;
     barrier();
     thread::sleep(job.delay);
     let mut measured = match &job.client {

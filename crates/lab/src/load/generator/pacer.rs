@@ -1,7 +1,7 @@
 //! Releases the schedule's arrivals as they fall due.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::arrivals::{Scheduled, Timetable};
 use super::group::Requests;
@@ -12,9 +12,6 @@ use crate::load::limits;
 use crate::load::plan::Pacing;
 use crate::results::{Limit, Outcome};
 
-/// The least time between releases. A wake-up costs as much as a request, so above 5,000 arrivals
-/// a second they go out in small batches. The wait counts as lateness, and in the latency.
-const BATCH_GAP: Duration = Duration::from_micros(200);
 /// The most arrivals in one turn, so that replies are still read and timed during a burst.
 const BATCH_LIMIT: usize = 64;
 /// The most arrivals that may wait for a connection, and the most visits in progress.
@@ -131,7 +128,7 @@ impl Pacer {
             .peek()
             .map(|next| match self.start + next.arrival.due {
                 due if due <= now => now,
-                due => due.max(now + BATCH_GAP),
+                due => due.max(now + group.plan.options.batch_gap),
             });
     }
 }

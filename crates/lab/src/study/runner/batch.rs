@@ -6,16 +6,16 @@
 use std::time::Duration;
 
 use super::queue::Cell;
-use crate::results::study::RateSpec;
+use crate::results::study::{RateSpec, StudyResult};
 use crate::study::plan::RunSpec;
 
 /// The part of a core that a batch may plan to use, for its servers or for its loads. The rest is for
 /// the dilators, the probes and bursts of arrivals.
 const USABLE: f64 = 0.6;
-/// About what a request on a new connection costs the generator.
-const GENERATOR_COST_S: f64 = 30e-6;
+/// About what a request on a new connection costs a generator that shares its core.
+const GENERATOR_COST_S: f64 = 50e-6;
 
-/// Cells of one case and rate, which run at the same time.
+/// Cells of one case and rate: a whole round, or after [`Batch::split`] those that run at once.
 pub struct Batch<'q, 'a> {
     pub cells: Vec<&'q Cell<'a>>,
     pub repeat: u32,
@@ -24,8 +24,9 @@ pub struct Batch<'q, 'a> {
 impl<'q, 'a> Batch<'q, 'a> {
     /// Splits a round into the fewest batches that fit, of about equal size. Each repeat puts
     /// another contender first.
-    pub fn split(mut cells: Vec<&'q Cell<'a>>, repeat: u32) -> Vec<Self> {
-        let Some(most) = cells.iter().map(|cell| max_together(cell)).min() else {
+    pub fn split(self, record: &StudyResult) -> Vec<Self> {
+        let Self { mut cells, repeat } = self;
+        let Some(most) = cells.iter().map(|cell| max_together(cell, record)).min() else {
             return Vec::new();
         };
         let count = cells.len();
@@ -57,17 +58,17 @@ fn fitting(demand: f64) -> usize {
     ((USABLE / demand + 1e-9) as usize).max(1)
 }
 
-fn max_together(cell: &Cell) -> usize {
+fn max_together(cell: &Cell, record: &StudyResult) -> usize {
     let settings = cell.spec.settings();
     match (settings.together, settings.cpu_share) {
         (Some(count), share) => share.map_or(count, |share| count.min(fitting(share))),
         // At full speed, a server's goodput depends on having the core to itself.
         (None, None) => 1,
-        // A request costs the generator about as much as it costs a fast server.
-        (None, Some(share)) => fitting(share.max(match cell.rate_spec {
-            RateSpec::ClosedLoop => share,
-            RateSpec::PerSecond(rate) => rate * GENERATOR_COST_S,
-            RateSpec::TimesCapacity(times) => share * times,
+        (None, Some(share)) => fitting(share.max(match (cell.resolve(record), cell.rate_spec) {
+            (Some((_, Some(rate))), _) => rate.per_second * GENERATOR_COST_S,
+            // Until the capacity is known, take the generator to be as costly as the server.
+            (_, RateSpec::TimesCapacity(times)) => share * times,
+            _ => share,
         })),
     }
 }

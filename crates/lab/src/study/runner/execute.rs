@@ -86,10 +86,14 @@ impl<'a> Runner<'a> {
             let saved = self.record.runs.len();
             self.progress
                 .add(pending.iter().map(|it| it.cells.len()).sum());
-            for batch in pending {
-                if !interrupted() {
-                    self.run_batch(queue, batch);
-                    journal.write(self.record, self.path)?;
+            for round in pending {
+                // How many contenders fit on the cores depends on the rate.
+                let calibrated = self.calibrate(queue, &round);
+                for batch in round.split(self.record) {
+                    if !interrupted() {
+                        self.run_batch(batch, &calibrated);
+                        journal.write(self.record, self.path)?;
+                    }
                 }
             }
             if interrupted() {
@@ -103,16 +107,19 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn run_batch(&mut self, queue: &RunQueue, Batch { mut cells, repeat }: Batch) {
+    fn run_batch(&mut self, Batch { mut cells, repeat }: Batch, calibrated: &Result<()>) {
         let (began, planned) = (Instant::now(), cells.len());
         cells.retain(|cell| !self.failed.contains(&failure_prefix(cell)));
         (cells.len()..planned).for_each(|_| self.progress.advance());
-        let runs = self
-            .make_runs(queue, &cells, repeat)
-            .unwrap_or_else(|error| {
-                // Only its text is kept: a crash here is the reference server's, not these contenders'.
-                cells.iter().map(|_| Err(anyhow!("{error:#}"))).collect()
-            });
+        // Only the text is kept: a crash in calibrating is the reference server's, not these contenders'.
+        let fail_all =
+            |error: &anyhow::Error| cells.iter().map(|_| Err(anyhow!("{error:#}"))).collect();
+        let runs = match calibrated {
+            Ok(()) => self
+                .make_runs(&cells, repeat)
+                .unwrap_or_else(|error| fail_all(&error)),
+            Err(error) => fail_all(error),
+        };
         for (cell, run) in cells.iter().zip(runs) {
             let prefix = failure_prefix(cell);
             if run.is_err() && interrupted() {
@@ -159,18 +166,9 @@ impl<'a> Runner<'a> {
         passed
     }
 
-    fn make_runs(
-        &mut self,
-        queue: &RunQueue,
-        cells: &[&Cell],
-        repeat: u32,
-    ) -> Result<Vec<Result<Run>>> {
+    fn make_runs(&mut self, cells: &[&Cell], repeat: u32) -> Result<Vec<Result<Run>>> {
         let (mut specs, mut runs) = (Vec::new(), Vec::new());
         for cell in cells {
-            if cell.resolve(self.record).is_none() {
-                let capacity = self.find_capacity(queue.calibration(cell)?);
-                (self.record.capacities).push(capacity.context("cannot measure the capacity")?);
-            }
             let (spec, rate) = cell.resolve(self.record).context("no capacity")?;
             runs.push(Run {
                 case: spec.workload.case.clone(),
@@ -188,6 +186,20 @@ impl<'a> Runner<'a> {
         }
         let results = runs.into_iter().zip(self.measure(&specs)?);
         Ok((results.map(|(run, result)| result.map(|measured| Run { measured, ..run }))).collect())
+    }
+
+    /// Measures the capacity that the round's rate rests on, unless it is known or of no use.
+    fn calibrate(&mut self, queue: &RunQueue, round: &Batch) -> Result<()> {
+        let mut alive = round
+            .cells
+            .iter()
+            .filter(|cell| !self.failed.contains(&failure_prefix(cell)));
+        if let Some(cell) = alive.find(|cell| cell.resolve(self.record).is_none() && !interrupted())
+        {
+            let capacity = self.find_capacity(queue.calibration(cell)?);
+            (self.record.capacities).push(capacity.context("cannot measure the capacity")?);
+        }
+        Ok(())
     }
 
     fn find_capacity(&mut self, calibration: RunSpec) -> Result<Capacity> {

@@ -85,7 +85,8 @@ impl<'a> Study<'a> {
     }
 
     pub fn estimate(&self) -> String {
-        let pending = self.queue.pending(&self.record);
+        let rounds = self.queue.pending(&self.record).into_iter();
+        let pending = Vec::from_iter(rounds.flat_map(|round| round.split(&self.record)));
         let length: Duration = pending.iter().map(Batch::length).sum();
         let length = humantime::format_duration(Duration::from_secs(length.as_secs()));
         let (left, saved) = (
@@ -139,30 +140,36 @@ impl<'a> Study<'a> {
     }
 }
 
-/// Names each contender that did not get its share, or that could be slowed only in long slices.
+/// Names the contenders that did not get their share, and those that got it only in long slices.
 fn dilation_notices(record: &StudyResult) -> Vec<String> {
     const LONG_SLICE_S: f64 = 1e-3;
-    let mut notices = Vec::new();
+    let (mut missed, mut bursty) = (Vec::new(), Vec::new());
     for Contender { name, .. } in &record.contenders {
         let runs = record.runs.iter().filter(|run| run.contender == *name);
         let slowed: Vec<_> = runs.filter_map(|run| run.measured.dilation).collect();
-        if let missed @ 1.. = slowed.iter().filter(|it| !it.as_asked).count() {
-            notices.push(format!(
-                "{DILATION}{name} did not get its cpu_share in {missed} of {} runs, which enter no \
-                 verdict. Something else may have used its core.",
-                slowed.len()
-            ));
+        if let count @ 1.. = slowed.iter().filter(|it| !it.as_asked).count() {
+            missed.push(format!("{name} in {count} of {} runs", slowed.len()));
         }
         let slice_s = median(&Vec::from_iter(slowed.iter().map(|it| it.slice_s)));
         if let Some(slice_s) = slice_s.filter(|&it| it > LONG_SLICE_S) {
-            notices.push(format!(
-                "{DILATION}{name} has many threads or long system calls, so it got its cpu_share in \
-                 bursts of {}.",
+            bursty.push(format!(
+                "{name} ({})",
                 format_duration(Duration::from_secs_f64(slice_s))
             ));
         }
     }
-    notices
+    let notices = [
+        (
+            missed,
+            "these did not get their cpu_share, perhaps because something else used the core",
+        ),
+        (
+            bursty,
+            "these have many threads or long system calls, so they got their cpu_share in bursts",
+        ),
+    ];
+    let notices = notices.into_iter().filter(|(names, _)| !names.is_empty());
+    (notices.map(|(names, what)| format!("{DILATION}{what}: {}.", names.join(", ")))).collect()
 }
 
 fn saved_or_new(path: &Path, source: &Source) -> Result<StudyResult> {

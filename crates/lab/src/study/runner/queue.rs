@@ -174,12 +174,12 @@ impl<'a> RunQueue<'a> {
         record.contenders.sort_by_key(|known| key(&known.name));
     }
 
-    /// The missing runs of the plan's own repeats. Every cell has one repeat before any has the
+    /// The missing runs of the plan's own repeats, in whole rounds. Every cell has one repeat before any has the
     /// next.
     pub fn pending(&self, record: &StudyResult) -> Vec<Batch<'_, 'a>> {
         let repeats = self.cells().map(|cell| cell.repeats).max().unwrap_or(0);
         let of_repeat = |repeat| {
-            self.batches(record, repeat, |cell| {
+            self.rounds_of(record, repeat, |cell| {
                 let is_it = |run: &Run| run.repeat == repeat && cell.made(run);
                 repeat < cell.repeats && !record.runs.iter().any(is_it)
             })
@@ -208,12 +208,12 @@ impl<'a> RunQueue<'a> {
         let cost_s: f64 = last_runs.clone().map(|run| run.elapsed_s).sum();
         let repeat = last_runs.map(|run| run.repeat + 1).max();
         Ok(match repeat.filter(|_| cost_s <= left_s) {
-            Some(repeat) => self.batches(record, repeat, |cell| open.contains(&cell.key())),
+            Some(repeat) => self.rounds_of(record, repeat, |cell| open.contains(&cell.key())),
             None => Vec::new(),
         })
     }
 
-    fn batches(
+    fn rounds_of(
         &self,
         record: &StudyResult,
         repeat: u32,
@@ -221,12 +221,12 @@ impl<'a> RunQueue<'a> {
     ) -> Vec<Batch<'_, 'a>> {
         let is_wanted =
             |cell: &&Cell| is_wanted(cell) && !record.crashes.iter().any(|it| cell.had(it));
-        let of_round = |round| Batch::split(<[_]>::iter(round).filter(is_wanted).collect(), repeat);
-        self.rounds
-            .iter()
-            .map(Vec::as_slice)
-            .flat_map(of_round)
-            .collect()
+        let of_round = |round| Batch {
+            cells: <[_]>::iter(round).filter(is_wanted).collect(),
+            repeat,
+        };
+        let rounds = self.rounds.iter().map(Vec::as_slice).map(of_round);
+        rounds.filter(|round| !round.cells.is_empty()).collect()
     }
 
     /// Whether a run is of something that is selected.

@@ -17,6 +17,7 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "peers.toml",
     "overload.toml",
     "generators.toml",
+    "twins.toml",
     "wan-peers.toml",
     "soak.toml",
     "papers.toml",

@@ -51,6 +51,8 @@ pub fn run(
             }
             let count = shard_count(*descriptors, getrlimit(Resource::Nofile).current);
             let mut arguments = arguments.clone();
+            // A slowed server runs at most once a millisecond, so finer arrivals would be wasted CPU.
+            arguments.extend(job.cpu_share.map(|_| "--batch-gap=1ms".into()));
             if let Some(text) = &job.scenario {
                 let path = job.work.join("scenario.toml");
                 std::fs::write(&path, text)?;

@@ -5,14 +5,20 @@
 //! the server's CPU clocks. So it reaches any program, whichever way that makes its system calls,
 //! and servers that share a core each keep their own speed.
 
+use std::io;
 use std::num::NonZeroU64;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle, sleep};
 use std::time::{Duration, Instant};
 
 use highwater_io::process::{cpu_time, schedule_as_batch, signal_thread, wake_promptly};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
 
 use crate::probe::tree::{self, ProcessTree};
 use crate::results::study::Dilation;
@@ -27,6 +33,8 @@ const MIN_PERIOD_S: f64 = 1e-3;
 const SLICE_PER_PAUSE_COST: f64 = 4.0;
 /// The slices that a server may save up, to recover from a wait for its core.
 const MAX_SAVED_SLICES: f64 = 4.0;
+/// A longer debt is paid in steps of this length, which bounds the wait for the dilator to end.
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 /// How far the measured share may be from the one asked for.
 const TOLERANCE: f64 = 0.05;
 
@@ -38,9 +46,10 @@ pub struct Dilator {
 
 impl Dilator {
     /// Call it while the server is idle, from a thread that is pinned to the server's `cores`.
-    pub fn start(root: Pid, share: f64, cores: u32) -> Self {
+    pub fn start(root: Pid, share: f64, cores: u32) -> io::Result<Self> {
         let done = Arc::new(AtomicBool::new(false));
         let (ready, is_ready) = mpsc::channel::<()>();
+        let resumer = Resumer::start()?;
         let thread = thread::spawn({
             let done = done.clone();
             move || {
@@ -50,12 +59,12 @@ impl Dilator {
                 let mut target = Target::of(root, cores);
                 let thread_cost_s = target.measure_pause() / target.threads.len().max(1) as f64;
                 drop(ready);
-                dilate(target, share, thread_cost_s, &done)
+                dilate(target, &resumer, share, thread_cost_s, &done)
             }
         });
         let _ = is_ready.recv();
         let thread = Some(thread);
-        Self { done, thread }
+        Ok(Self { done, thread })
     }
 
     /// Returns the share of its cores that the server had, used or not, and how it was slowed.
@@ -72,6 +81,71 @@ impl Dilator {
 impl Drop for Dilator {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+/// A thread that continues the server when a timer expires.
+///
+/// The thread that ends a slice cannot also begin it. It would run while the server's threads wait
+/// for the core, and the scheduler would then keep it from preempting them until the next tick:
+/// slices took 2 to 4 ms in place of 0.1 ms. For the same reason this thread has no short time slice.
+struct Resumer(Arc<ResumeRequest>);
+
+struct ResumeRequest {
+    timer: OwnedFd,
+    /// The processes that are still to be continued.
+    processes: Mutex<Vec<Pid>>,
+}
+
+impl Resumer {
+    fn start() -> io::Result<Self> {
+        let request = Arc::new(ResumeRequest {
+            timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
+            processes: Mutex::default(),
+        });
+        let shared = Arc::clone(&request);
+        // It ends with the run's process.
+        thread::spawn(move || {
+            while rustix::io::retry_on_intr(|| rustix::io::read(&shared.timer, &mut [0; 8])).is_ok()
+            {
+                let processes = std::mem::take(&mut *shared.processes());
+                resume(&processes);
+            }
+        });
+        Ok(Self(request))
+    }
+
+    fn resume_after(&self, wait: Duration, processes: &[Pid]) {
+        *self.0.processes() = processes.to_vec();
+        let expiry = Itimerspec {
+            it_interval: Timespec::default(),
+            // Zero would disarm the timer.
+            it_value: Timespec::try_from(wait.max(Duration::from_nanos(1))).unwrap_or_default(),
+        };
+        timerfd_settime(&self.0.timer, TimerfdTimerFlags::empty(), &expiry)
+            .expect("the time is valid");
+    }
+
+    fn is_pending(&self) -> bool {
+        !self.0.processes().is_empty()
+    }
+}
+
+impl ResumeRequest {
+    fn processes(&self) -> std::sync::MutexGuard<'_, Vec<Pid>> {
+        self.processes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The first of `processes` leads a group, which covers any that are newer than the list.
+fn resume(processes: &[Pid]) {
+    if let [leader, others @ ..] = processes {
+        let _ = kill_process_group(*leader, Signal::CONT);
+        others
+            .iter()
+            .for_each(|&process| _ = kill_process(process, Signal::CONT));
     }
 }
 
@@ -106,6 +180,7 @@ impl Bucket {
 
 fn dilate(
     mut target: Target,
+    resumer: &Resumer,
     share: f64,
     thread_cost_s: f64,
     done: &AtomicBool,
@@ -117,37 +192,32 @@ fn dilate(
         pause_cost_s = thread_cost_s * target.threads.len() as f64;
         let slice_s = (pause_cost_s * SLICE_PER_PAUSE_COST).max(share * MIN_PERIOD_S);
         let slice_s = slice_s.max(MIN_SLICE_S);
-        let period = seconds(slice_s / share);
-
-        target.resume();
-        let run = seconds(bucket.credit_s.clamp(slice_s, 2.0 * slice_s) + pause_cost_s);
-        let mut used_s = 0.0;
-        // Continuing takes some CPU time, so a server that has used none still waits for its core.
-        while used_s == 0.0 && !done.load(Ordering::Relaxed) {
-            sleep(run);
-            used_s = target.used_s();
-        }
-        target.stop();
-
-        // The first wait keeps an idle server to one slice a period. Further ones pay off a debt.
-        let mut wait = period.saturating_sub(updated.elapsed());
-        let (mut planned, mut free_s) = (period, pause_cost_s);
-        loop {
-            sleep(wait);
-            let elapsed = std::mem::replace(&mut updated, Instant::now()).elapsed();
-            let [earned_s, overdue_s] =
-                [elapsed, elapsed.saturating_sub(planned)].map(|it| it.as_secs_f64() * share);
-            let charge_s = (used_s + target.used_s() - free_s).max(0.0);
-            bucket.update(earned_s, overdue_s, charge_s, MAX_SAVED_SLICES * slice_s);
-            if bucket.credit_s >= 0.0 || done.load(Ordering::Relaxed) {
-                break;
+        // A debt from a long slice lengthens the cycle, and savings lengthen the slice.
+        let cycle = seconds((slice_s - bucket.credit_s.min(0.0)) / share);
+        let run = seconds(slice_s + bucket.credit_s.clamp(0.0, slice_s) + pause_cost_s);
+        let (pause, mut used_s) = (cycle.saturating_sub(run), 0.0);
+        let mut planned = pause + run;
+        if -bucket.credit_s / share > MAX_PAUSE.as_secs_f64() {
+            planned = MAX_PAUSE;
+            sleep(planned);
+        } else {
+            let mut wait = pause.saturating_sub(updated.elapsed());
+            resumer.resume_after(wait, target.tree.members());
+            // Continuing takes some CPU time, so a server that has used none waits for its core.
+            while (used_s == 0.0 || resumer.is_pending()) && !done.load(Ordering::Relaxed) {
+                sleep(std::mem::take(&mut wait) + run);
+                used_s += target.used_s();
             }
-            wait = seconds((slice_s / 2.0 - bucket.credit_s) / share).min(10 * period);
-            (planned, used_s, free_s) = (wait, 0.0, 0.0);
+            target.stop();
         }
+        let elapsed = std::mem::replace(&mut updated, Instant::now()).elapsed();
+        let [earned_s, overdue_s] =
+            [elapsed, elapsed.saturating_sub(planned)].map(|it| it.as_secs_f64() * share);
+        let charge_s = (used_s - pause_cost_s).max(0.0);
+        bucket.update(earned_s, overdue_s, charge_s, MAX_SAVED_SLICES * slice_s);
         target.refresh();
     }
-    target.resume();
+    resume(target.tree.members());
     // Lets the server reach its usual wait, which the signal to end is sure to interrupt.
     sleep(Duration::from_millis(5));
     let dilation = Dilation {
@@ -195,7 +265,7 @@ impl Target {
         const SAMPLES: usize = 25;
         const SETTLE: Duration = Duration::from_micros(500);
         let mut cost_of_run = |length| {
-            self.resume();
+            resume(self.tree.members());
             sleep(length);
             self.stop();
             sleep(2 * SETTLE);
@@ -241,13 +311,6 @@ impl Target {
             let _ = signal_thread(process, thread, Signal::STOP);
         }
         let _ = kill_process_group(self.tree.members()[0], Signal::STOP);
-    }
-
-    fn resume(&self) {
-        let _ = kill_process_group(self.tree.members()[0], Signal::CONT);
-        for process in self.tree.members() {
-            let _ = kill_process(*process, Signal::CONT);
-        }
     }
 }
 
