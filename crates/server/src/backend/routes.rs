@@ -76,7 +76,7 @@ impl Balancers {
             let balancer = balancers.of(given);
             for index in 0..balancer.pools.len() {
                 let how = given.health_check.clone().expect("it is checked");
-                let fields = proxy.request_fields.clone();
+                let fields = proxy.fixed_request_fields();
                 highwater_io::spawn(check::repeat(Rc::downgrade(&balancer), index, how, fields));
             }
         }

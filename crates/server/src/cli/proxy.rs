@@ -72,11 +72,9 @@ impl Args {
         };
         let members = backends.members.clone();
         let action = Action::Proxy(Proxy {
-            backends,
             buffering: (self.buffer_requests.as_ref())
                 .map(|it| RequestBuffering::for_proxy(it == "on")),
-            strips_prefix: false,
-            request_fields: Vec::new(),
+            ..Proxy::new(backends)
         });
         let mut request = self
             .server

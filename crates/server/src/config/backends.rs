@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 use highwater_transport::tls::{self, ClientOptions, Protocol, Trust};
 
-use super::Opener;
+use super::{FieldTemplate, Opener};
 
 /// A route's back ends, over which its requests are balanced.
 #[derive(Debug)]
@@ -81,6 +81,8 @@ pub struct Caching {
     pub route_id: u64,
     /// The route's `trusted-headers`.
     pub trusted_headers: Arc<[String]>,
+    /// The `request-headers` that differ for each client, in lower case.
+    pub per_client_fields: Arc<[String]>,
 }
 
 /// When a request's body is received whole before the back end is given any of it.
@@ -112,7 +114,33 @@ pub struct Proxy {
     pub buffering: Option<RequestBuffering>,
     pub strips_prefix: bool,
     /// `request-headers`. Each replaces the client's fields of that name, and `None` removes them.
-    pub request_fields: Vec<(String, Option<String>)>,
+    pub request_fields: Vec<(String, Option<FieldTemplate>)>,
+    /// Whether a cookie's `Path` stays as it is under a stripped prefix or a base path.
+    pub keeps_cookie_path: bool,
+}
+
+impl Proxy {
+    pub fn new(backends: Backends) -> Self {
+        Self {
+            backends,
+            buffering: None,
+            strips_prefix: false,
+            request_fields: Vec::new(),
+            keeps_cookie_path: false,
+        }
+    }
+
+    /// The `request-headers` for a request that has no client, such as a health check.
+    pub fn fixed_request_fields(&self) -> Vec<(String, Option<String>)> {
+        let fixed = self
+            .request_fields
+            .iter()
+            .filter_map(|(name, value)| match value {
+                Some(value) => Some((name.clone(), Some(value.as_text()?.into()))),
+                None => Some((name.clone(), None)),
+            });
+        fixed.collect()
+    }
 }
 
 #[derive(Clone)]
@@ -120,6 +148,8 @@ pub struct BackendConfig {
     /// As logs and metrics give it.
     pub name: String,
     pub endpoint: Endpoint,
+    /// Goes before each request's path. It is percent-encoded, and has no final slash.
+    pub base_path: String,
     pub tls: Option<tls::Client>,
     /// `None` is whichever the back end chooses by ALPN.
     pub protocol: Option<Protocol>,
@@ -197,7 +227,7 @@ impl BackendTls<'_> {
 
 impl BackendConfig {
     /// `http://HOST[:PORT]`, `https://HOST[:PORT]`, `h2c://HOST[:PORT]`, `h2c://unix:PATH`, or an
-    /// address as [`Self::at`] takes it.
+    /// address as [`Self::at`] takes it. A base path may follow a host and port.
     pub fn from_url(text: &str, base: &Path, tls: BackendTls<'_>) -> Result<Self, String> {
         let Some((scheme, rest)) = text
             .split_once("://")
@@ -209,17 +239,27 @@ impl BackendConfig {
         if scheme == "h2c" && rest.starts_with("unix:") {
             return Self::at(rest, base).map(Self::over_http2);
         }
-        let authority = rest.strip_suffix('/').unwrap_or(rest);
-        if authority.contains(['/', '?', '#', '@']) {
-            return Err("a back end's URL has only a scheme, a host and a port".into());
+        let (authority, base_path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if rest.contains(['?', '#']) || authority.contains('@') {
+            return Err("a back end's URL has only a scheme, a host, a port and a path".into());
         }
-        match &*scheme {
+        let is_odd = |byte: u8| !byte.is_ascii_graphic() || b"{$".contains(&byte);
+        if base_path.bytes().any(is_odd) || base_path.contains("/.") || base_path.contains("//") {
+            return Err(
+                "give a plain, percent-encoded path, which goes before each request's".into(),
+            );
+        }
+        let backend = match &*scheme {
             "http" => Ok(Self::plain(Endpoint::tcp(authority, Some(80))?)),
             "https" => Self::plain(Endpoint::tcp(authority, Some(443))?).secured(tls),
             "h2c" => Ok(Self::plain(Endpoint::tcp(authority, Some(80))?).over_http2()),
             "grpc" | "grpcs" => Err("for gRPC write h2c://, or https:// with TLS".into()),
             _ => Err("the scheme is http, https or h2c".into()),
-        }
+        }?;
+        Ok(Self {
+            base_path: base_path.trim_end_matches('/').into(),
+            ..backend
+        })
     }
 
     /// `HOST:PORT` or `unix:PATH`. A relative path starts from `base`.
@@ -274,6 +314,7 @@ impl BackendConfig {
         Self {
             name,
             endpoint,
+            base_path: String::new(),
             tls: None,
             protocol: Some(Protocol::Http1),
         }
@@ -292,7 +333,7 @@ impl BackendConfig {
 
 impl fmt::Debug for BackendConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        write!(f, "{}{}", self.name, self.base_path)
     }
 }
 

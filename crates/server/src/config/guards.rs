@@ -7,7 +7,7 @@ use std::sync::Arc;
 use argon2::{Argon2, PasswordHash, PasswordVerifier};
 use highwater_admission::Rate;
 
-use super::{Condition, Networks};
+use super::{Condition, Networks, Route};
 
 /// A route shares with the route around it each guard that it does not set.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,7 +15,10 @@ pub struct Guards {
     pub allow: Option<Arc<Networks>>,
     pub deny: Option<Arc<Networks>>,
     pub auth: Option<Arc<Auth>>,
+    pub forward_auth: Option<Arc<ForwardAuth>>,
     pub rate_limit: Option<RateLimit>,
+    /// Only an application's `X-Accel-Redirect` passes.
+    pub is_internal: bool,
     /// What the routes with `when` at or around this path add.
     pub conditional: Vec<ConditionalGuards>,
 }
@@ -34,6 +37,27 @@ pub struct Auth {
     pub challenge: String,
     /// Never empty.
     pub users: BTreeMap<Vec<u8>, Password>,
+}
+
+/// A service that decides which requests may go on.
+#[derive(Debug)]
+pub struct ForwardAuth {
+    pub url: String,
+    /// A proxy to the service. It is in no site's routes.
+    pub route: Route,
+    /// The Host and the target of the requests to it.
+    pub host: String,
+    pub target: String,
+    /// The fields of its response that the application gets.
+    pub copied_fields: Vec<String>,
+    /// Where a client is sent that it does not know.
+    pub sign_in: Option<String>,
+}
+
+impl PartialEq for ForwardAuth {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.url, &self.copied_fields) == (&other.url, &other.copied_fields)
+    }
 }
 
 /// A well-formed hash of a password.
@@ -79,6 +103,13 @@ impl Guards {
         };
         (self.allow.is_none() || self.allow == other.allow)
             && (self.deny.is_none() || self.deny == other.deny)
+            && (!self.is_internal || other.is_internal)
+            && (self.forward_auth.as_ref()).is_none_or(|own| {
+                other
+                    .forward_auth
+                    .as_ref()
+                    .is_some_and(|it| it.url == own.url)
+            })
             && (self.auth.as_ref())
                 .is_none_or(|own| other.auth.as_ref().is_some_and(|it| has_users_of(own, it)))
             && self.conditional.iter().all(|own| {

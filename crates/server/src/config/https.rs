@@ -14,6 +14,15 @@ pub struct Https {
     pub redirect: Option<u16>,
     /// The value of `Strict-Transport-Security`.
     pub hsts: Option<String>,
+    pub client_auth: Option<ClientAuth>,
+}
+
+/// A site's demand for client certificates.
+#[derive(Debug)]
+pub struct ClientAuth {
+    pub verifier: highwater_transport::tls::ClientVerifier,
+    /// Whether a client without one is served too.
+    pub is_optional: bool,
 }
 
 #[derive(Debug, Default)]

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use super::Pattern;
+use super::{FieldTemplate, Pattern};
 
 #[derive(Clone, Debug)]
 pub struct Header {
     /// In lower case.
     pub name: Box<str>,
-    /// Serialised field lines. If empty, the header is only removed.
-    pub lines: Box<str>,
+    /// Each of its lines up to the value.
+    pub start: Box<str>,
+    /// If there is none, the header is only removed.
+    pub values: Vec<FieldTemplate>,
     /// Whether it replaces the response's own fields of this name, instead of adding to them.
     pub replaces: bool,
     /// Whether it describes the requested content, and so is left off error responses.

@@ -1,7 +1,9 @@
 //! Sites and their routes. Finding a site costs the same however many there are.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::iter::once;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -10,6 +12,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use highwater_admission::queue::Priority;
 use highwater_http::Status;
+use highwater_http::hop::{is_one_of, is_same_name};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
@@ -39,6 +42,10 @@ pub struct Site {
     pub is_guarded: bool,
     /// Whether any route [refuses every request](Route::refusal).
     pub has_refusals: bool,
+    /// The fields that authentication services set, which no client may send to any route.
+    pub copied_fields: Vec<String>,
+    /// Whether a service or a certificate may tell who a client is.
+    pub has_principals: bool,
     /// Whether any rewrite has `unless-file`.
     pub checks_files: bool,
     pub(super) protection: OnceLock<Arc<Protection>>,
@@ -191,8 +198,20 @@ impl Handler {
         self.backends().is_some()
     }
 
+    pub fn proxy(&self) -> Option<&super::Proxy> {
+        match self.action.as_ref()? {
+            Action::Proxy(proxy) => Some(proxy),
+            _ => None,
+        }
+    }
+
     pub fn strips_prefix(&self) -> bool {
-        matches!(&self.action, Some(Action::Proxy(proxy)) if proxy.strips_prefix)
+        self.proxy().is_some_and(|proxy| proxy.strips_prefix)
+    }
+
+    pub fn has_base_path(&self) -> bool {
+        let mut members = self.proxy().into_iter().flat_map(|it| &it.backends.members);
+        members.any(|member| !member.base_path.is_empty())
     }
 
     /// The directories of its files and of its scripts.
@@ -256,6 +275,15 @@ impl Sites {
         site.index = self.all.len();
         site.has_refusals = site.routes.iter().any(|route| route.refusal().is_some());
         site.checks_files = site.rewrites.iter().any(|rule| rule.unless_file);
+        let services = || site.routes.iter().flat_map(Route::auth_services);
+        site.has_principals = site.https.client_auth.is_some() || services().next().is_some();
+        // A client's own credentials are for the application to judge.
+        let is_vouched =
+            |name: &&String| !is_one_of(name.as_bytes(), &[b"authorization", b"cookie"]);
+        let copied = services()
+            .flat_map(|auth| &auth.copied_fields)
+            .filter(is_vouched);
+        site.copied_fields = BTreeSet::from_iter(copied).into_iter().cloned().collect();
         for host in &site.hosts {
             match host.trim_start_matches('*') {
                 "" => self.default = Some(self.all.len()),
@@ -289,9 +317,13 @@ impl Sites {
         self.all.iter().flat_map(|site| site.routes.iter())
     }
 
-    /// Every handler, once for each route that it answers.
+    /// Every handler, once for each route that it answers or guards.
     pub fn handlers(&self) -> impl Iterator<Item = &Arc<Handler>> {
-        self.routes().map(|route| &route.handler)
+        let with_services =
+            |route| once(route).chain(Route::auth_services(route).map(|it| &it.route));
+        self.routes()
+            .flat_map(with_services)
+            .map(|route| &route.handler)
     }
 
     pub fn roots(&self) -> impl Iterator<Item = &Root> {
@@ -333,6 +365,11 @@ pub fn host_name(host: &[u8]) -> &[u8] {
 }
 
 impl Site {
+    #[inline]
+    pub fn is_copied_field(&self, name: &[u8]) -> bool {
+        (self.copied_fields.iter()).any(|own| is_same_name(name, own.as_bytes()))
+    }
+
     pub fn error_page(&self, status: Status) -> Option<&ErrorPage> {
         let mut pages = self.error_pages.iter();
         pages.find(|page| page.statuses.contains(&status.0))
@@ -346,6 +383,18 @@ impl Site {
 }
 
 impl Route {
+    pub fn is_internal(&self) -> bool {
+        self.guards
+            .as_ref()
+            .is_some_and(|guards| guards.is_internal)
+    }
+
+    /// The services that may be asked about its requests.
+    pub fn auth_services(&self) -> impl Iterator<Item = &Arc<super::ForwardAuth>> {
+        let all = self.guards.iter().flat_map(|it| it.with_conditional());
+        all.filter_map(|guards| guards.forward_auth.as_ref())
+    }
+
     /// The error status with which it answers every request, if it does.
     pub fn refusal(&self) -> Option<Status> {
         match (&self.handler.files, &self.handler.action) {

@@ -2,11 +2,12 @@
 //! is never touched, so a stream passes through.
 
 use bytes::BytesMut;
+use highwater_http::hop::is_one_of;
 use highwater_http::{FieldLines, Status};
 
 use crate::config::{Action, Header, Route, Site};
 use crate::message::media_type::MediaType;
-use crate::message::{Body, Response};
+use crate::message::{Body, Placeholders, Response};
 
 /// Responses share blocks of this size. A block is used again once all of them have been sent.
 const BLOCK: usize = 4096;
@@ -27,6 +28,7 @@ impl HeaderFilter {
         site: &Site,
         route: Option<&Route>,
         path: &[u8],
+        placeholders: &mut Placeholders<'_>,
     ) {
         let is_spelt_out = matches!(
             route.and_then(|route| route.handler.action.as_ref()),
@@ -39,6 +41,13 @@ impl HeaderFilter {
             response.status == Status::PARTIAL_CONTENT && matches!(response.body, Body::Parts(_));
         self.fields.clear();
         self.fields.extend_from_slice(&response.fields);
+        if !placeholders.trace.carried_fields.is_empty() {
+            self.carry(
+                FieldLines(&placeholders.trace.carried_fields),
+                is_error,
+                has_parts,
+            );
+        }
         if let Some(page) = site.error_page(response.status).filter(|_| is_refusal) {
             self.remove(|name| name.eq_ignore_ascii_case(b"content-type"));
             let media_type = MediaType::of(page.path.as_os_str().as_encoded_bytes());
@@ -56,7 +65,7 @@ impl HeaderFilter {
             .into_iter()
             .chain(rules.map(|rule| &*rule.headers))
         {
-            self.set(headers.iter().filter(applies));
+            self.set(headers.iter().filter(applies), placeholders);
         }
         if !self.block.try_reclaim(self.fields.len()) {
             self.block = BytesMut::with_capacity(BLOCK.max(self.fields.len()));
@@ -65,7 +74,27 @@ impl HeaderFilter {
         response.fields = self.block.split().freeze();
     }
 
-    fn set<'a>(&mut self, headers: impl Iterator<Item = &'a Header> + Clone) {
+    /// An error keeps only the cookies, since the rest describes what could not be sent.
+    fn carry(&mut self, carried: FieldLines<'_>, is_error: bool, has_parts: bool) {
+        let applies = |name: &[u8]| {
+            name.eq_ignore_ascii_case(b"set-cookie")
+                || !(is_error || has_parts && name.eq_ignore_ascii_case(b"content-type"))
+        };
+        self.remove(|name| {
+            applies(name)
+                && !is_one_of(name, &[b"link", b"set-cookie", b"vary"])
+                && carried
+                    .iter()
+                    .any(|(other, _)| other.eq_ignore_ascii_case(name))
+        });
+        carried.copy_if(&mut self.fields, |name, _| applies(name));
+    }
+
+    fn set<'a>(
+        &mut self,
+        headers: impl Iterator<Item = &'a Header> + Clone,
+        placeholders: &mut Placeholders<'_>,
+    ) {
         let replacing = headers.clone().filter(|header| header.replaces);
         if replacing.clone().next().is_some() {
             self.remove(|name| {
@@ -75,7 +104,14 @@ impl HeaderFilter {
             });
         }
         for header in headers {
-            self.fields.extend_from_slice(header.lines.as_bytes());
+            for value in &header.values {
+                let len = self.fields.len();
+                self.fields.extend_from_slice(header.start.as_bytes());
+                match placeholders.fill(value, &mut self.fields) {
+                    true => self.fields.extend_from_slice(b"\r\n"),
+                    false => self.fields.truncate(len),
+                }
+            }
         }
     }
 

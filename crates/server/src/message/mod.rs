@@ -3,6 +3,7 @@
 pub mod buffered;
 pub mod media_type;
 mod open_file;
+mod placeholders;
 mod redirect;
 mod request;
 mod response;
@@ -10,8 +11,10 @@ pub mod spool;
 mod stream;
 
 pub use open_file::{FILE_WINDOW, OpenFile, Version, read_resident};
+pub use placeholders::{Placeholders, write_uri};
 pub use request::*;
-pub use response::{Body, Response};
+pub use response::{AccelRedirect, Body, Response};
 pub use stream::{Frame, Next, Source, Stream};
 
 pub use crate::telemetry::access_log::Trace;
+pub use crate::telemetry::principal::{ClientCertificate, Principal};

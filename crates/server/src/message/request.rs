@@ -23,27 +23,29 @@ pub struct RequestContext<'a> {
 }
 
 impl RequestContext<'_> {
-    /// The id that the log gives this request: a trusted proxy's, if it has our form, or a new one.
     pub fn request_id(&self) -> u128 {
-        thread_local! {
-            static LAST: Cell<u128> = Cell::new(RandomState::new().hash_one(std::process::id()).into());
-        }
-        let given = || {
-            let text = self.request.fields.named("x-request-id").last()?;
-            let is_ours = text.len() == 32 && text.iter().all(u8::is_ascii_hexdigit);
-            u128::from_str_radix(str::from_utf8(text).ok().filter(|_| is_ours)?, 16).ok()
-        };
-        // Each thread has a random lower half, and counts in the upper.
-        let next = || LAST.with(|last| last.replace(last.get().wrapping_add(1 << 64)));
-        let id = &mut self.trace.borrow_mut().request_id;
-        *id.get_or_insert_with(|| {
-            self.client_info
-                .is_forwarded
-                .then(given)
-                .flatten()
-                .unwrap_or_else(next)
-        })
+        request_id(
+            &self.request,
+            self.client_info,
+            &mut self.trace.borrow_mut(),
+        )
     }
+}
+
+/// The id that the log gives a request: a trusted proxy's, if it has our form, or a new one.
+pub fn request_id(request: &RequestHead<'_>, client_info: ClientInfo, trace: &mut Trace) -> u128 {
+    thread_local! {
+        static LAST: Cell<u128> = Cell::new(RandomState::new().hash_one(std::process::id()).into());
+    }
+    let given = || {
+        let text = request.fields.named("x-request-id").last()?;
+        let is_ours = text.len() == 32 && text.iter().all(u8::is_ascii_hexdigit);
+        u128::from_str_radix(str::from_utf8(text).ok().filter(|_| is_ours)?, 16).ok()
+    };
+    // Each thread has a random lower half, and counts in the upper.
+    let next = || LAST.with(|last| last.replace(last.get().wrapping_add(1 << 64)));
+    let given = || client_info.is_forwarded.then(given).flatten();
+    *(trace.request_id).get_or_insert_with(|| given().unwrap_or_else(next))
 }
 
 /// Where a request comes from.
@@ -57,6 +59,10 @@ pub struct ClientInfo {
 }
 
 impl ClientInfo {
+    pub fn scheme(&self) -> &'static str {
+        if self.is_secure { "https" } else { "http" }
+    }
+
     /// Whether this is a forwarding field that the client may have written. A trusted proxy passes
     /// on those that it does not set, so only the route's `trusted-headers` are believed.
     #[inline]

@@ -30,6 +30,14 @@ pub enum Body {
     Stream(Stream),
     /// A script's request that this target be served in its place. It never leaves the pipeline.
     LocalRedirect(Bytes),
+    /// The same by an application's `X-Accel-Redirect`.
+    AccelRedirect(Box<AccelRedirect>),
+}
+
+pub struct AccelRedirect {
+    pub target: String,
+    /// The application's lines that go into the response.
+    pub fields: Vec<u8>,
 }
 
 impl Response {
@@ -95,7 +103,7 @@ impl Body {
     #[inline]
     pub fn len(&self) -> u64 {
         match self {
-            Self::Empty | Self::LocalRedirect(_) => 0,
+            Self::Empty | Self::LocalRedirect(_) | Self::AccelRedirect(_) => 0,
             Self::Bytes(bytes) | Self::Refusal(bytes) => bytes.len() as u64,
             Self::File(_, range) => range.end - range.start,
             Self::Parts(parts) => parts.iter().map(Self::len).sum(),
@@ -119,7 +127,7 @@ impl Body {
             Self::Empty | Self::Bytes(_) | Self::Refusal(_) => true,
             Self::File(file, range) => file.is_resident(range),
             Self::Parts(parts) => parts.iter().all(Self::is_in_memory),
-            Self::Stream(_) | Self::LocalRedirect(_) => false,
+            Self::Stream(_) | Self::LocalRedirect(_) | Self::AccelRedirect(_) => false,
         }
     }
 

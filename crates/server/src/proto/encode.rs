@@ -134,7 +134,9 @@ impl Encoder {
             Body::Bytes(bytes) | Body::Refusal(bytes) => out.push_shared(bytes),
             Body::File(file, range) => out.push_file(file, range),
             Body::Parts(parts) => parts.into_iter().for_each(|part| self.body(part, out)),
-            Body::Stream(_) | Body::LocalRedirect(_) => unreachable!("the body is not in memory"),
+            Body::Stream(_) | Body::LocalRedirect(_) | Body::AccelRedirect(_) => {
+                unreachable!("the body is not in memory")
+            }
         }
     }
 

@@ -1,5 +1,5 @@
-//! Checks a request against its guards: addresses first, then rate limits, then the password, which
-//! costs most.
+//! Checks a request against its guards: addresses first, then rate limits, then the password
+//! and the authentication service, which cost most.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
@@ -12,8 +12,8 @@ use highwater_io::fork;
 
 use super::condition::{Readings, Subject};
 use super::password::Verified;
-use super::{Matched, path_confusion};
-use crate::config::{Auth, Guards, RateLimit};
+use super::{Matched, NO_ROUTE, path_confusion};
+use crate::config::{Auth, ForwardAuth, Guards, RateLimit, Route};
 use crate::message::{ClientInfo, Response};
 
 /// 4 MiB, of which only the pages that clients touch take memory.
@@ -39,8 +39,15 @@ pub enum Access {
     Open,
     /// Its password has been verified before.
     Authenticated,
-    /// Its password has yet to be verified for these.
-    Unverified(Vec<Arc<Auth>>),
+    Pending(Box<Checks>),
+}
+
+/// What has to be waited for before a request may go on.
+pub struct Checks {
+    pub has_password: bool,
+    /// Those for which its password has yet to be verified.
+    pub passwords: Vec<Arc<Auth>>,
+    pub services: Vec<Arc<ForwardAuth>>,
 }
 
 /// [`RateLimiter::look`] or [`RateLimiter::charge`].
@@ -58,12 +65,14 @@ impl Default for AccessControl {
 }
 
 impl AccessControl {
-    /// Charges the request to its rate limits, unless it is refused. `space` is scratch.
+    /// Charges the request to its rate limits, unless it is refused. `redirected_by` is the route
+    /// whose application has sent the request here, and `space` is scratch.
     pub fn check(
         &self,
         request: &RequestHead<'_>,
         client_info: ClientInfo,
         matched: &Matched<'_>,
+        redirected_by: Option<&Route>,
         space: &mut Vec<u8>,
     ) -> Result<Access, Response> {
         let subject = Subject {
@@ -82,24 +91,42 @@ impl AccessControl {
             others.extend(added);
         }
         let all = own.into_iter().chain(others.iter().copied());
+        if redirected_by.is_none() && all.clone().any(|guards| guards.is_internal) {
+            return Err(Response::refusal(NO_ROUTE));
+        }
         if !all.clone().all(|guards| guards.admits(client_info.client)) {
             return Err(Response::refusal(DENIED));
         }
+        let passed = redirected_by.and_then(|route| route.guards.as_deref());
         let limits = all.clone().filter_map(|guards| guards.rate_limit);
+        let limits = limits.filter(|&limit| passed.is_none_or(|it| it.rate_limit != Some(limit)));
         self.check_rates(limits.clone(), client_info.client, RateLimiter::look)?;
         let (mut has_auth, mut unverified) = (false, Vec::new());
-        for auth in all.filter_map(|guards| guards.auth.as_ref()) {
+        for auth in all.clone().filter_map(|guards| guards.auth.as_ref()) {
             has_auth = true;
             if !self.verified.knows(auth, request, space)? && !unverified.contains(auth) {
                 unverified.push(Arc::clone(auth));
             }
         }
         self.check_rates(limits, client_info.client, RateLimiter::charge)?;
-        Ok(match (has_auth, unverified.is_empty()) {
-            (false, _) => Access::Open,
-            (true, true) => Access::Authenticated,
-            (true, false) => Access::Unverified(unverified),
-        })
+        let mut services = Vec::new();
+        for auth in all.filter_map(|guards| guards.forward_auth.as_ref()) {
+            let is_passed = passed.is_some_and(|it| it.forward_auth.as_ref() == Some(auth));
+            if !is_passed && !services.contains(auth) {
+                services.push(Arc::clone(auth));
+            }
+        }
+        Ok(
+            match (has_auth, unverified.is_empty() && services.is_empty()) {
+                (false, true) => Access::Open,
+                (true, true) => Access::Authenticated,
+                (_, false) => Access::Pending(Box::new(Checks {
+                    has_password: has_auth,
+                    passwords: unverified,
+                    services,
+                })),
+            },
+        )
     }
 
     fn check_rates(

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use highwater_http::{Method, Refusal, RequestHead, Status};
 
-use crate::config::{Certificate, Https, host_name};
-use crate::message::{ClientInfo, Response};
+use crate::config::{Certificate, ClientAuth, Https, host_name};
+use crate::message::{ClientInfo, Response, Trace};
 use crate::tls::CertificateStore;
 
 const CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
@@ -17,6 +17,13 @@ const NO_HOST: Refusal = Refusal::new(
 const NOT_SECURE: Refusal = Refusal::new(
     Status::MISDIRECTED_REQUEST,
     "the target is an https URL, and the connection is not secure",
+);
+const NO_CERTIFICATE: Refusal =
+    Refusal::new(Status::FORBIDDEN, "this site needs a client certificate");
+/// A browser that has reused another site's connection then opens a new one.
+const OTHER_HANDSHAKE: Refusal = Refusal::new(
+    Status::MISDIRECTED_REQUEST,
+    "this site asks for client certificates, and the connection was made for another",
 );
 
 /// The answer to an ACME challenge, a redirect, or a refusal.
@@ -38,6 +45,22 @@ pub fn intercept(
     }
     let port = https.redirect.filter(|_| !client_info.is_secure)?;
     Some(redirect(request, port))
+}
+
+/// Accepts the connection's certificate as the request's principal, if the site asks for one.
+pub fn check_certificate(
+    auth: &ClientAuth,
+    client_info: ClientInfo,
+    trace: &mut Trace,
+) -> Result<(), Refusal> {
+    match &trace.certificate {
+        Some(it) if it.verifier_id == auth.verifier.id => trace.principal = it.principal.clone(),
+        None if !client_info.is_secure || client_info.is_forwarded => {}
+        _ => return Err(OTHER_HANDSHAKE),
+    }
+    (auth.is_optional || trace.principal.is_some())
+        .then_some(())
+        .ok_or(NO_CERTIFICATE)
 }
 
 /// The field is for secure responses only (RFC 6797, section 7.2).

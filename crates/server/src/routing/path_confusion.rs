@@ -31,7 +31,7 @@ pub fn confine(subject: Subject<'_>, space: &mut Vec<u8>) -> Result<(), Refusal>
             Err(Refusal::new(status, "this path is not served"))
         });
     }
-    if handler.prefix.is_empty() && !matched.route.is_exact {
+    if handler.prefix.is_empty() && !matched.route.is_exact && !handler.has_base_path() {
         return Ok(());
     }
     // Where the prefix is stripped, the `..` segments that we resolve do not lead out of it.

@@ -1,11 +1,13 @@
 //! The actions that ask an application, with the cache and compression in front of them.
 
+use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use highwater_admission::backend::Request;
 
-use super::Service;
 use super::pending::Routed;
+use super::{Service, accel_redirect};
 use crate::backend::RequestInfo;
 use crate::config::{Action, Gateway, Protocol};
 use crate::filter::cache::{self, NextHandler};
@@ -22,28 +24,24 @@ impl Routed {
     ) -> Response {
         let cache = &self.service.shared.state.response_cache;
         let counters = self.service.counters;
-        match &self.matched().route.caching {
-            Some(caching) => Box::pin(cache::respond(cache, caching, ctx, self, counters)).await,
-            None => Box::pin(self.ask(ctx)).await,
+        let Some(mut caching) = self.matched().route.caching.as_ref().map(Cow::Borrowed) else {
+            return Box::pin(self.ask(ctx)).await;
+        };
+        // The application is told who asks, and seldom says in Vary that it cares.
+        if let Some(principal) = &ctx.trace.borrow().principal {
+            let hasher = &self.service.shared.state.principal_hasher;
+            caching.to_mut().route_id = hasher.hash_one((caching.route_id, principal));
         }
+        Box::pin(cache::respond(cache, &caching, ctx, self, counters)).await
     }
 }
 
 /// The handler that the cache is given.
 impl NextHandler for Rc<Routed> {
     async fn ask(&self, ctx: &mut RequestContext<'_>) -> Response {
-        let (service, matched) = (&self.service, &self.matched());
-        let handler = &matched.route.handler;
-        let response = match &handler.action {
-            Some(Action::Proxy(to)) => {
-                let balancer = service.balancers.of(&to.backends);
-                let (spool, info) = (&service.shared.state.spool, request_info(ctx, matched));
-                proxy::respond(to, &balancer, spool, ctx, matched, &info).await
-            }
-            Some(Action::Gateway(to)) => Box::pin(service.ask_script(to, ctx, matched)).await,
-            _ => unreachable!("the route has an application"),
-        };
-        match handler.compresses {
+        let matched = &self.matched();
+        let response = accel_redirect::intercept(self.service.ask_application(ctx, matched).await);
+        match matched.route.handler.compresses {
             true => compress::compress(response, &ctx.request),
             false => response,
         }
@@ -51,6 +49,22 @@ impl NextHandler for Rc<Routed> {
 }
 
 impl Service {
+    pub(super) async fn ask_application(
+        &self,
+        ctx: &mut RequestContext<'_>,
+        matched: &Matched<'_>,
+    ) -> Response {
+        match &matched.route.handler.action {
+            Some(Action::Proxy(to)) => {
+                let balancer = self.balancers.of(&to.backends);
+                let (spool, info) = (&self.shared.state.spool, request_info(ctx, matched));
+                proxy::respond(to, &balancer, spool, ctx, matched, &info).await
+            }
+            Some(Action::Gateway(to)) => Box::pin(self.ask_script(to, ctx, matched)).await,
+            _ => unreachable!("the route has an application"),
+        }
+    }
+
     async fn ask_script(
         &self,
         to: &Gateway,

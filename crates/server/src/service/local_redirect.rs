@@ -1,13 +1,11 @@
-//! A script's local redirect (RFC 3875, section 6.2.2). The new request goes through the whole
-//! pipeline, guards included, and outside the cache of the route that redirected.
+//! A script's local redirect (RFC 3875, section 6.2.2), or an application's `X-Accel-Redirect`. The
+//! new request passes its route's guards, and is outside the cache of the route that redirected.
 
-use std::rc::Rc;
-
-use bytes::Bytes;
 use highwater_http::hop::is_one_of;
 use highwater_http::{FieldsBuf, Limits, Method, Refusal, RequestHead, Status};
 
-use super::{Outcome, Service};
+use super::pending::Routed;
+use super::{Outcome, Source, accel_redirect};
 use crate::message::{Body, RequestContext, Response};
 
 const MAX_REDIRECTS: usize = 10;
@@ -22,7 +20,7 @@ const DROPPED_FIELDS: [&[u8]; 7] = [
     b"upgrade",
 ];
 /// The fields were within the limits when they came, and a script's head has a limit of its own.
-const NO_LIMITS: Limits = Limits {
+pub const NO_LIMITS: Limits = Limits {
     head_bytes: usize::MAX,
     fields: usize::MAX,
     target_bytes: usize::MAX,
@@ -38,18 +36,21 @@ const NO_TARGET: Refusal = Refusal::new(
     "the script's Location is not a valid path",
 );
 
-pub fn target_of(response: &Response) -> Option<Bytes> {
-    match &response.body {
-        Body::LocalRedirect(target) => Some(target.clone()),
-        _ => None,
-    }
+#[inline]
+pub fn is_asked(response: &Response) -> bool {
+    matches!(
+        response.body,
+        Body::LocalRedirect(_) | Body::AccelRedirect(_)
+    )
 }
 
+/// `routed` is where `first` went, and `response` is what it got there.
 pub async fn follow(
-    service: &Rc<Service>,
-    mut target: Bytes,
+    routed: &Routed,
+    mut response: Response,
     first: &RequestContext<'_>,
 ) -> Response {
+    let (service, matched) = (&routed.service, routed.matched());
     let RequestHead { host, version, .. } = first.request;
     let method: &[u8] = match first.request.method {
         Method::Head => b"HEAD",
@@ -58,13 +59,36 @@ pub async fn follow(
     let kept = (first.request.fields.iter()).filter(|(name, _)| !is_one_of(name, &DROPPED_FIELDS));
     let fields: FieldsBuf = [(&b"Host"[..], host)].into_iter().chain(kept).collect();
     for _ in 0..MAX_REDIRECTS {
-        let request =
-            RequestHead::new(method, &target, version, fields.fields(), false, &NO_LIMITS);
-        let Ok(request) = request else {
-            return Response::refusal(NO_TARGET);
+        let head =
+            |target| RequestHead::new(method, target, version, fields.fields(), false, &NO_LIMITS);
+        let (request, outcome) = {
+            let trace = &mut *first.trace.borrow_mut();
+            match &response.body {
+                Body::LocalRedirect(target) => match head(target) {
+                    Ok(request) => (request, service.call(&request, first.client_info, trace)),
+                    Err(_) => return Response::refusal(NO_TARGET),
+                },
+                Body::AccelRedirect(redirect) => {
+                    let target = redirect.target.as_bytes();
+                    let request = head(target)
+                        .ok()
+                        .filter(|_| accel_redirect::is_confined(target));
+                    let Some(mut request) = request else {
+                        return service.refuse_redirect(target);
+                    };
+                    // `{uri}` must not show the internal path.
+                    request.target = first.request.target;
+                    accel_redirect::carry(&redirect.fields, trace);
+                    let source = Source::Application(matched.route);
+                    (
+                        request,
+                        service.route(matched.site, &request, first.client_info, source, trace),
+                    )
+                }
+                _ => return response,
+            }
         };
-        let outcome = service.call(&request, first.client_info, &mut first.trace.borrow_mut());
-        let response = match outcome {
+        response = match outcome {
             Outcome::Ready(response) => response,
             Outcome::Pending(pending) => {
                 let body = None;
@@ -77,10 +101,9 @@ pub async fn follow(
                     .await
             }
         };
-        match target_of(&response) {
-            Some(next) => target = next,
-            None => return response,
-        }
     }
-    Response::refusal(ENDLESS)
+    match is_asked(&response) {
+        true => Response::refusal(ENDLESS),
+        false => response,
+    }
 }

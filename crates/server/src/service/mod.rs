@@ -1,12 +1,14 @@
 //! The request pipeline, which is the same for every protocol:
 //!
-//! site → HTTPS redirect → rewrite → route → access → handler → error page and headers
+//! site → HTTPS and client certificate → rewrite → route → access → handler → error page and headers
 //!
 //! [`Service::call`] runs the steps without waiting, and allocates nothing for a cached file. A step
 //! that has to wait returns what it waits for, and [`Pending::respond`] goes on from that step. So a
 //! request is routed once, and charged to a rate limit once.
 
+mod accel_redirect;
 mod application;
+mod forward_auth;
 mod local_redirect;
 mod pending;
 mod shared;
@@ -18,15 +20,16 @@ use std::sync::Arc;
 use highwater_http::{BODY_TOO_LARGE, Refusal, RequestHead, Status};
 
 use crate::backend::Balancers;
-use crate::config::{Action, Auth, Route, Site};
+use crate::config::{Action, Route, Site};
 use crate::filter::cache;
 use crate::filter::headers::HeaderFilter;
 use crate::handler::files::{self, Files};
 use crate::handler::fixed;
-use crate::message::{ClientInfo, Response, Trace};
-use crate::routing::access::Access;
+use crate::message::{ClientInfo, Placeholders, Response, Trace};
+use crate::routing::access::{Access, Checks};
 use crate::routing::{Matched, NO_ROUTE, Paths, Rewrites, https};
 use crate::telemetry::counters::Counters;
+use crate::telemetry::error_log::Throttle;
 use crate::telemetry::routes::RouteCounters;
 pub use pending::Pending;
 pub use shared::{ServerState, SharedService};
@@ -44,6 +47,8 @@ pub struct Service {
     paths: RefCell<Paths>,
     access_space: RefCell<Vec<u8>>,
     header_filter: RefCell<HeaderFilter>,
+    auth_failures: Throttle,
+    bad_redirects: Throttle,
 }
 
 pub enum Outcome {
@@ -51,12 +56,19 @@ pub enum Outcome {
     Pending(Pending),
 }
 
+/// Where a request's path has come from.
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Client(Rewrites),
+    /// The application of this route, by `X-Accel-Redirect`.
+    Application(&'a Route),
+}
+
 /// What a step of the pipeline has to wait for.
 enum Wait {
     /// Whether the path names a file, before the request is rewritten and routed.
     FileCheck,
-    /// The password must be hashed for each of these.
-    Password(Vec<Arc<Auth>>),
+    Access(Box<Checks>),
     File(files::Need),
     Application,
 }
@@ -73,6 +85,8 @@ impl Service {
             paths: RefCell::default(),
             access_space: RefCell::default(),
             header_filter: RefCell::default(),
+            auth_failures: Throttle::default(),
+            bad_redirects: Throttle::default(),
         }
     }
 
@@ -91,6 +105,17 @@ impl Service {
             self.count_under(site, None, trace);
             return Outcome::Ready(response);
         }
+        if let Some(auth) = &site.https.client_auth
+            && let Err(refusal) = https::check_certificate(auth, client_info, trace)
+        {
+            self.count_under(site, None, trace);
+            let about = &mut Placeholders {
+                request,
+                client_info,
+                trace,
+            };
+            return Outcome::Ready(self.filter(Response::refusal(refusal), about, site, None, b""));
+        }
         let rewrites = match site.checks_files {
             false => Rewrites::All,
             true => match self.check_file(site, request, client_info) {
@@ -98,7 +123,7 @@ impl Service {
                 Err(pending) => return Outcome::Pending(pending),
             },
         };
-        self.route(site, request, client_info, rewrites, trace)
+        self.route(site, request, client_info, Source::Client(rewrites), trace)
     }
 
     /// After an internal redirect, the request still counts under its first route.
@@ -135,36 +160,45 @@ impl Service {
         site: &Site,
         request: &RequestHead<'_>,
         client_info: ClientInfo,
-        rewrites: Rewrites,
+        source: Source<'_>,
         trace: &mut Trace,
     ) -> Outcome {
+        let (rewrites, redirected_by) = match source {
+            Source::Client(rewrites) => (rewrites, None),
+            Source::Application(route) => (Rewrites::None, Some(route)),
+        };
         let paths = &mut *self.paths.borrow_mut();
-        let matched = match Matched::find(site, request, client_info.client, rewrites, paths) {
+        let mut found = Matched::find(site, request, client_info.client, rewrites, paths);
+        if redirected_by.is_some() && !found.as_ref().is_ok_and(|it| it.route.is_internal()) {
+            found = Err(self.refuse_redirect(request.path));
+        }
+        let about = &mut Placeholders {
+            request,
+            client_info,
+            trace,
+        };
+        let matched = match found {
             Ok(matched) => matched,
             Err(response) => {
-                self.count_under(site, None, trace);
-                return Outcome::Ready(self.filter(
-                    response,
-                    client_info,
-                    site,
-                    None,
-                    &paths.asked,
-                ));
+                self.count_under(site, None, about.trace);
+                return Outcome::Ready(self.filter(response, about, site, None, &paths.asked));
             }
         };
-        self.count_under(site, Some(matched.route), trace);
-        let allowed = self.check_body(request, &matched, trace);
-        let step = match allowed.and_then(|()| self.check_access(request, client_info, &matched)) {
+        self.count_under(site, Some(matched.route), about.trace);
+        let allowed = self.check_body(request, &matched, about.trace);
+        let access =
+            allowed.and_then(|()| self.check_access(request, client_info, &matched, redirected_by));
+        let step = match access {
             Ok(Access::Open) => self.handle(request, client_info, &matched),
             Ok(Access::Authenticated) => {
-                trace.is_authenticated = true;
+                about.trace.is_authenticated = true;
                 self.handle(request, client_info, &matched)
             }
-            Ok(Access::Unverified(auths)) => Err(Wait::Password(auths)),
+            Ok(Access::Pending(checks)) => Err(Wait::Access(checks)),
             Err(refusal) => Ok(refusal),
         };
         match step {
-            Ok(response) => Outcome::Ready(self.filter_routed(response, client_info, &matched)),
+            Ok(response) => Outcome::Ready(self.filter_routed(response, about, &matched)),
             Err(wait) => Outcome::Pending(Pending::new(self, &matched, wait)),
         }
     }
@@ -193,6 +227,7 @@ impl Service {
         request: &RequestHead<'_>,
         client_info: ClientInfo,
         matched: &Matched<'_>,
+        redirected_by: Option<&Route>,
     ) -> Result<Access, Response> {
         if !matched.site.is_guarded {
             return Ok(Access::Open);
@@ -201,7 +236,7 @@ impl Service {
         self.shared
             .state
             .access
-            .check(request, client_info, matched, space)
+            .check(request, client_info, matched, redirected_by, space)
     }
 
     /// Gives a request to its route's files, and then to its action. Each request that has a route
@@ -233,6 +268,8 @@ impl Service {
             Some(Action::Redirect(to)) => Ok(fixed::redirect(to, request, matched)),
             Some(Action::Respond(fixed)) => Ok(fixed::respond(fixed)),
             Some(Action::Proxy(_) | Action::Gateway(_)) => (matched.route.caching.as_ref())
+                // A principal has responses of its own, which `ask_through_cache` finds.
+                .filter(|_| !matched.site.has_principals)
                 .and_then(|caching| {
                     cache::fresh(
                         &self.shared.state.response_cache,
@@ -250,12 +287,12 @@ impl Service {
     fn filter_routed(
         &self,
         response: Response,
-        client_info: ClientInfo,
+        about: &mut Placeholders<'_>,
         matched: &Matched<'_>,
     ) -> Response {
         self.filter(
             response,
-            client_info,
+            about,
             matched.site,
             Some(matched.route),
             matched.asked_path,
@@ -267,19 +304,20 @@ impl Service {
     fn filter(
         &self,
         mut response: Response,
-        client_info: ClientInfo,
+        about: &mut Placeholders<'_>,
         site: &Site,
         route: Option<&Route>,
         path: &[u8],
     ) -> Response {
         let is_unchanged = site.headers.is_empty()
             && site.header_rules.is_empty()
+            && about.trace.carried_fields.is_empty()
             && route.is_none_or(|route| route.headers.is_empty())
             && (response.status.0 < 400 || site.error_pages.is_empty());
         if !is_unchanged {
             let filter = &mut *self.header_filter.borrow_mut();
-            filter.apply(&mut response, site, route, path);
+            filter.apply(&mut response, site, route, path, about);
         }
-        https::finish(&site.https, client_info, response)
+        https::finish(&site.https, about.client_info, response)
     }
 }

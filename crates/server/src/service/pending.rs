@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use super::{Outcome, Service, Wait, local_redirect};
+use super::{Outcome, Service, Source, Wait, local_redirect};
 use crate::handler::files;
-use crate::message::{RequestContext, Response};
+use crate::message::{Placeholders, RequestContext, Response};
+use crate::routing::access::Checks;
 use crate::routing::{Matched, MatchedBuf, Rewrites};
 
 /// A request that has been routed, and the step at which it waits.
@@ -29,11 +30,11 @@ impl Pending {
     }
 
     pub async fn respond(self, ctx: &mut RequestContext<'_>) -> Response {
-        let service = Rc::clone(&self.routed.service);
+        let first = Rc::clone(&self.routed);
         let response = self.resume(ctx).await;
-        match local_redirect::target_of(&response) {
-            None => response,
-            Some(target) => Box::pin(local_redirect::follow(&service, target, ctx)).await,
+        match local_redirect::is_asked(&response) {
+            false => response,
+            true => Box::pin(local_redirect::follow(&first, response, ctx)).await,
         }
     }
 
@@ -44,15 +45,10 @@ impl Pending {
         let response = loop {
             let step = match wait {
                 Wait::FileCheck => return Box::pin(routed.route_after_file_check(ctx)).await,
-                Wait::Password(auths) => {
-                    match Box::pin(service.shared.passwords.verify(&auths, &request)).await {
-                        Ok(()) => {
-                            ctx.trace.borrow_mut().is_authenticated = true;
-                            service.handle(&request, client_info, &matched)
-                        }
-                        Err(refusal) => Ok(refusal),
-                    }
-                }
+                Wait::Access(checks) => match Box::pin(routed.pass(&checks, ctx)).await {
+                    Ok(()) => service.handle(&request, client_info, &matched),
+                    Err(refusal) => Ok(refusal),
+                },
                 Wait::File(need) => {
                     let lookup =
                         files::Lookup::of(&request, &matched).expect("the route has files");
@@ -68,11 +64,30 @@ impl Pending {
                 Err(next) => wait = next,
             }
         };
-        service.filter_routed(response, client_info, &matched)
+        let about = &mut Placeholders {
+            request: &request,
+            client_info,
+            trace: &mut ctx.trace.borrow_mut(),
+        };
+        service.filter_routed(response, about, &matched)
     }
 }
 
 impl Routed {
+    async fn pass(&self, checks: &Checks, ctx: &RequestContext<'_>) -> Result<(), Response> {
+        let service = &self.service;
+        (service
+            .shared
+            .passwords
+            .verify(&checks.passwords, &ctx.request))
+        .await?;
+        ctx.trace.borrow_mut().is_authenticated |= checks.has_password;
+        for auth in &checks.services {
+            service.authenticate(auth, ctx, &self.matched()).await?;
+        }
+        Ok(())
+    }
+
     async fn route_after_file_check(&self, ctx: &mut RequestContext<'_>) -> Response {
         let (service, asked) = (&self.service, self.matched());
         let rewrites = match service.files.has(&asked).await {
@@ -81,7 +96,13 @@ impl Routed {
         };
         let outcome = {
             let trace = &mut *ctx.trace.borrow_mut();
-            let outcome = service.route(asked.site, &ctx.request, ctx.client_info, rewrites, trace);
+            let outcome = service.route(
+                asked.site,
+                &ctx.request,
+                ctx.client_info,
+                Source::Client(rewrites),
+                trace,
+            );
             // The body was opened before its limit was known.
             if let Some(max_bytes) = trace.max_body_bytes {
                 ctx.body = ctx.body.take().map(|body| body.limited(max_bytes));

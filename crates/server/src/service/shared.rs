@@ -1,5 +1,6 @@
 //! The state that pipelines share.
 
+use std::hash::RandomState;
 use std::sync::{Arc, Mutex};
 
 use highwater_admission::Clients;
@@ -24,6 +25,8 @@ pub struct ServerState {
     pub backends: BackendRegistry,
     pub certificates: Arc<CertificateStore>,
     pub response_cache: Arc<ResponseCache>,
+    /// Keyed, so that no user can choose a name that shares another's cached responses.
+    pub(super) principal_hasher: RandomState,
     pub(super) cgi: Launcher,
     pub(super) spool: Arc<Storage>,
     pub routes: RouteMetrics,

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use highwater_http::{Known, RequestHead, Status};
 
+use super::principal::{ClientCertificate, Principal};
 use super::routes::RouteRow;
 use crate::config::{LogFormat, credentials};
 
@@ -31,6 +32,12 @@ pub struct Trace {
     pub arrived: Option<Instant>,
     /// Whether the server has verified the request's password.
     pub is_authenticated: bool,
+    /// Of the request's connection. It counts only once the site has accepted it as `principal`.
+    pub certificate: Option<Rc<ClientCertificate>>,
+    pub principal: Option<Rc<Principal>>,
+    /// Lines for the response: an authentication service's cookies, and the fields of an application
+    /// that has redirected the request.
+    pub carried_fields: Vec<u8>,
     /// The route's `max-body-size`, which the protocol holds the body to.
     pub max_body_bytes: Option<u64>,
     pub request_id: Option<u128>,
@@ -41,6 +48,27 @@ pub struct Trace {
     pub queue_wait: Option<Duration>,
     /// From the end of the wait to the response's head.
     pub backend_time: Option<Duration>,
+}
+
+impl Trace {
+    /// The user whom the server or a service has verified, or else the subject of the client's
+    /// certificate. An unverified name may be a secret: some APIs take their token there.
+    pub fn user(&self, request: &RequestHead<'_>) -> Option<Vec<u8>> {
+        if self.is_authenticated {
+            return credentials(request, &mut Vec::new()).map(|(name, _)| name.to_vec());
+        }
+        let principal = self.principal.as_ref()?;
+        (principal.user.clone()).or_else(|| principal.subject.clone().map(String::into_bytes))
+    }
+
+    /// For another request that the server makes on this client's behalf.
+    pub fn of_same_client(&self) -> Self {
+        Self {
+            is_authenticated: self.is_authenticated,
+            principal: self.principal.clone(),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Default)]
@@ -130,11 +158,8 @@ enum Traced<'a> {
 }
 
 impl Exchange<'_> {
-    /// The user whose password the server verified. An unverified name may be a secret: some APIs
-    /// take their token there.
     fn user(&self) -> Option<Vec<u8>> {
-        let request = self.request.filter(|_| self.trace.is_authenticated)?;
-        credentials(request, &mut Vec::new()).map(|(name, _)| name.to_vec())
+        self.trace.user(self.request?)
     }
 
     /// Gives the name and value of all that a handler has added. Times are seconds.

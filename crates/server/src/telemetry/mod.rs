@@ -7,6 +7,7 @@ mod listeners;
 mod log_line;
 pub mod output;
 pub mod panics;
+pub mod principal;
 pub mod routes;
 pub mod status;
 pub mod sum;

@@ -1,6 +1,7 @@
 //! Where certificates come from, and which one a client is shown.
 
 pub mod acme;
+mod client_certificate;
 mod resolver;
 mod self_signed;
 mod store;
@@ -10,6 +11,7 @@ mod watch;
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use client_certificate::client_certificate;
 use highwater_transport::tls::Identity;
 pub use store::CertificateStore;
 pub use warnings::warn;

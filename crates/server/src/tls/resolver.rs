@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use highwater_transport::tls::{CertificateResolver, Hello, Identity};
+use highwater_transport::tls::{CertificateResolver, ClientVerifier, Hello, Identity};
 
 use super::CertificateStore;
 use crate::config::{Certificate, Sites};
@@ -28,6 +28,22 @@ impl Resolver {
 }
 
 impl CertificateResolver for Resolver {
+    fn verifies_clients(&self) -> bool {
+        (self.sites.all().iter()).any(|site| site.https.client_auth.is_some())
+    }
+
+    fn client_verifier(&self, hello: Hello<'_>) -> Option<&ClientVerifier> {
+        let site = match hello.name {
+            _ if hello.is_challenge => return None,
+            Some(name) => self.sites.find(name.as_bytes())?,
+            None => self
+                .sites
+                .find(b"")
+                .unwrap_or(&self.sites.all()[self.first]),
+        };
+        Some(&site.https.client_auth.as_ref()?.verifier)
+    }
+
     fn resolve(&self, hello: Hello<'_>) -> Option<Identity> {
         let of_default_site = || self.store.certificate(self.sites.find(b"")?, "");
         let Some(name) = hello.name else {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use crate::examples::all_keys;
+use crate::examples::{all_keys, revocation_list};
 use crate::harness::Site;
 use crate::{command, promised};
 
@@ -31,6 +31,7 @@ fn the_kept_configurations_pass_check_and_use_every_key() {
     let hash = bcrypt::hash("", 4).unwrap();
     site.write("../cert.pem", certified.cert.pem())
         .write("../key.pem", certified.signing_key.serialize_pem())
+        .write("../crl.pem", revocation_list())
         .write("../htpasswd", format!("reader:{hash}"))
         .write("../scripts/index.php", "");
     let mut unused = BTreeSet::from_iter(all_keys());

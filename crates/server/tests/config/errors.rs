@@ -99,7 +99,13 @@ fn a_bad_route_is_named_with_its_line() {
         path = '/a'|respond = 'from $http_x_real_ip' => 6: respond: $http_x_real_ip is a variable of nginx
         path = '/a'|proxy = 'a:1'|request-headers.Host = '$http_host' => 7: Host: $http_host is a variable of nginx
         path = '/a'|fastcgi = 'a:1'|env.A = '$document_root$fastcgi_script_name' => 7: A: $document_root is a variable of nginx
-        path = '/a'|proxy = 'a:1'|request-headers.A = '{remote_host}' => 7: A: only `redirect` and `rewrite` have placeholders
+        path = '/a'|proxy = 'a:1'|request-headers.A = '{remote_host}' => 7: A: a header's placeholders are {client}, {host}
+        path = '/a'|auth.forward = 'a:1' => 6: forward: "a:1" is not valid: give a URL
+        path = '/a'|auth.forward = 'http://a/'|auth.realm = 'b' => 7: `realm` has no meaning
+        path = '/a'|auth.forward = 'http://a/'|auth.copy-headers = 'Host' => 7: copy-headers: the server sets Host itself
+        path = '/a'|auth.forward = 'http://a/'|auth.sign-in = '/a/in' => 1: site: nobody can reach the sign-in page /a/in
+        path = '/a'|proxy = 'http://a/b/../c' => 6: proxy: "http://a/b/../c" is not valid: give a plain
+        path = '/a'|files = 'root'|index = 'a.html b.html' => 7: index: "a.html b.html" is not valid
         path = '/a'|auth = {} => 6: auth: it has no user
         path = '/a'|auth.users.a = 'plain' => 6: a: give a bcrypt or argon2 hash
         path = '/a'|auth.users.a = '$2y$10$short' => 6: a: this bcrypt hash is malformed

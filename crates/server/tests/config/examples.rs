@@ -97,6 +97,20 @@ fn whole(example: &str) -> String {
     text
 }
 
+/// An empty one, in PEM form.
+pub fn revocation_list() -> String {
+    let list = rcgen::CertificateRevocationListParams {
+        this_update: rcgen::date_time_ymd(2020, 1, 1),
+        next_update: rcgen::date_time_ymd(2999, 1, 1),
+        crl_number: 1.into(),
+        issuing_distribution_point: None,
+        revoked_certs: Vec::new(),
+        key_identifier_method: rcgen::KeyIdMethod::Sha256,
+    };
+    let issuer = rcgen::Issuer::new(Default::default(), rcgen::KeyPair::generate().unwrap());
+    list.signed_by(&issuer).unwrap().pem().unwrap()
+}
+
 /// What a reader would have on their machine.
 struct Machine {
     site: Site,
@@ -128,13 +142,14 @@ impl Machine {
             ("", "include") => return Some("root/*.toml".into()),
             (_, "cgi" | "scripts") => self.site.write(format!("{name}/index.php"), ""),
             (_, "files" | "sandbox-allow") => self.site.write(format!("{name}/index.html"), ""),
-            (_, "cert" | "acme-ca" | "backend-ca") => {
+            (_, "cert" | "client-ca" | "acme-ca" | "backend-ca") => {
                 self.site.write(&name, self.certified.cert.pem())
             }
             (_, "key") => self
                 .site
                 .write(&name, self.certified.signing_key.serialize_pem()),
             ("auth", "file") => self.site.write(&name, format!("reader:{}", self.hash)),
+            (_, "client-crl") => self.site.write(&name, revocation_list()),
             ("error-pages", _) => self.site.write(&name, ""),
             _ => return None,
         };

@@ -148,7 +148,7 @@ fn an_idle_connection_is_closed() {
 fn a_bad_address_is_refused_with_its_cause() {
     for (arguments, cause) in [
         ("ftp://a", "http, https or h2c"),
-        ("http://a/path", "only a scheme"),
+        ("http://a/path?query", "only a scheme"),
         ("a", "HOST:PORT"),
         ("a:0", "HOST:PORT"),
         ("a:1 --backend-insecure", "no meaning"),

@@ -26,6 +26,7 @@ macro_rules! on_both_drivers {
     )*};
 }
 
+mod accel_redirect;
 mod cache;
 mod cache_fill;
 mod cgi;
@@ -36,6 +37,7 @@ mod edges;
 mod failures;
 mod fastcgi;
 mod fields;
+mod forward_auth;
 mod git;
 mod http2;
 mod limit;
@@ -43,6 +45,7 @@ mod logging;
 mod migrating;
 mod paths;
 mod php;
+mod placeholders;
 mod programs;
 mod sloppy;
 mod spool;

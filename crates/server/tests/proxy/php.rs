@@ -31,6 +31,7 @@ pub fn php_fpm_at(socket: &Path, processes: usize) -> Program {
     let text = format!(
         "[global]\nerror_log = /dev/null\n[www]\nlisten = {}\npm = static\n\
          pm.max_children = {processes}\nsecurity.limit_extensions =\n\
+         php_admin_value[extension] = ctype.so\n\
          php_admin_flag[log_errors] = on\nphp_admin_flag[display_errors] = off",
         socket.display()
     );

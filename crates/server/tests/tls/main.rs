@@ -7,6 +7,7 @@ mod harness;
 mod acme;
 mod certificates;
 mod client;
+mod client_certificates;
 mod handshakes;
 mod records;
 mod sites;

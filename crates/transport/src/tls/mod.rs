@@ -4,6 +4,7 @@
 //! then encrypts and decrypts its own [`Records`] in place, so a connection keeps no buffer.
 
 mod client;
+mod client_auth;
 mod identity;
 mod pem;
 mod record_key;
@@ -16,6 +17,7 @@ mod verifier;
 use std::io;
 
 pub use client::{Client, ClientOptions, client_config};
+pub use client_auth::ClientVerifier;
 pub use identity::{Identity, PemError};
 pub(crate) use records::{MAX_PLAINTEXT, Opened, Records};
 pub use server::{CertificateResolver, Established, Handshake, Hello, Server};

@@ -12,7 +12,8 @@ use rustls::sign::CertifiedKey;
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData};
 use rustls::{HandshakeKind, ServerConfig, crypto};
 
-use super::{Identity, Protocol, Records, Tickets, invalid};
+use super::client_auth::HelloReader;
+use super::{ClientVerifier, Identity, Protocol, Records, Tickets, invalid};
 
 /// The protocol of an authority that checks a challenge (RFC 8737).
 const ACME_ALPN: &[u8] = b"acme-tls/1";
@@ -32,17 +33,34 @@ pub struct Hello<'a> {
 pub trait CertificateResolver: fmt::Debug + Send + Sync + 'static {
     /// `None` refuses the handshake.
     fn resolve(&self, hello: Hello<'_>) -> Option<Identity>;
+
+    /// Whether [`Self::client_verifier`] ever gives one.
+    fn verifies_clients(&self) -> bool {
+        false
+    }
+
+    /// `None` asks the client for no certificate.
+    fn client_verifier(&self, _: Hello<'_>) -> Option<&ClientVerifier> {
+        None
+    }
 }
 
 /// Starts handshakes.
 #[derive(Clone, Debug)]
-pub struct Server(Arc<ServerConfig>);
+pub struct Server {
+    config: Arc<ServerConfig>,
+    /// Present if it may ask for client certificates.
+    verifiers: Option<Arc<dyn CertificateResolver>>,
+}
 
 pub struct Handshake {
     connection: UnbufferedServerConnection,
     /// The bytes at the front of the input that rustls has seen and still needs.
     held: usize,
     flights: u8,
+    /// Until the ClientHello has told whether to ask for a certificate.
+    undecided: Option<Box<(HelloReader, Server)>>,
+    verifier_id: Option<u64>,
 }
 
 /// The keys and the protocol that a handshake agreed on.
@@ -58,6 +76,7 @@ impl Server {
         protocols: &[Protocol],
         tickets: Arc<Tickets>,
     ) -> Self {
+        let resolver = Arc::new(resolver);
         let mut provider = crypto::aws_lc_rs::default_provider();
         // Given P-384, rustls prefers it to the X25519 that a client has already sent. That costs
         // a round trip, and doubles the CPU of a handshake.
@@ -70,7 +89,7 @@ impl Server {
             .with_safe_default_protocol_versions()
             .expect("the provider has both versions")
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(Resolver(resolver)));
+            .with_cert_resolver(Arc::new(Resolver(Arc::clone(&resolver))));
         let names = protocols.iter().map(|protocol| protocol.alpn());
         // rustls refuses a client that offers none of these ALPN names.
         let names = names.chain([&b"http/1.0"[..], ACME_ALPN]);
@@ -79,14 +98,38 @@ impl Server {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 1;
         config.enable_secret_extraction = true;
-        Self(Arc::new(config))
+        Self {
+            config: Arc::new(config),
+            verifiers: resolver.verifies_clients().then_some(resolver),
+        }
+    }
+
+    /// No session is resumed under it, since its certificate would not be checked again.
+    fn config_with(&self, client: &ClientVerifier) -> Arc<ServerConfig> {
+        let mut config =
+            ServerConfig::builder_with_provider(Arc::clone(self.config.crypto_provider()))
+                .with_safe_default_protocol_versions()
+                .expect("the provider has both versions")
+                .with_client_cert_verifier(Arc::clone(&client.verifier))
+                .with_cert_resolver(Arc::clone(&self.config.cert_resolver));
+        config
+            .alpn_protocols
+            .clone_from(&self.config.alpn_protocols);
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        config.enable_secret_extraction = true;
+        Arc::new(config)
     }
 
     pub fn handshake(&self) -> io::Result<Handshake> {
         Ok(Handshake {
-            connection: UnbufferedServerConnection::new(Arc::clone(&self.0)).map_err(invalid)?,
+            connection: UnbufferedServerConnection::new(Arc::clone(&self.config))
+                .map_err(invalid)?,
             held: 0,
             flights: 0,
+            undecided: (self.verifiers.is_some())
+                .then(|| Box::new((HelloReader::default(), self.clone()))),
+            verifier_id: None,
         })
     }
 }
@@ -107,9 +150,22 @@ impl Handshake {
         self.connection.alpn_protocol() == Some(ACME_ALPN)
     }
 
+    /// The [`ClientVerifier::id`], if the client was asked for a certificate.
+    pub fn verifier_id(&self) -> Option<u64> {
+        self.verifier_id
+    }
+
+    /// The client's own certificate in DER. Once the handshake is complete, it has been verified.
+    pub fn client_certificate(&self) -> Option<&[u8]> {
+        Some(self.connection.peer_certificates()?.first()?)
+    }
+
     /// Consumes the handshake's records and no others, and says whether it is complete. What it
     /// adds to `reply` is to be sent even after an error.
     pub fn advance(&mut self, input: &mut Buffer, reply: &mut Vec<u8>) -> io::Result<bool> {
+        if !self.choose_verifier(input)? {
+            return Ok(false);
+        }
         while self.connection.is_handshaking() {
             let Some(len) = Records::first_len(&input[self.held..])? else {
                 return Ok(false);
@@ -136,6 +192,29 @@ impl Handshake {
             records: Records::new(secrets, key_schedule)?,
             alpn,
         })
+    }
+
+    /// False while the ClientHello is incomplete. A faulty one is left for the connection to refuse.
+    fn choose_verifier(&mut self, input: &[u8]) -> io::Result<bool> {
+        let Some(mut undecided) = self.undecided.take() else {
+            return Ok(true);
+        };
+        let (reader, server) = &mut *undecided;
+        match reader.advance(input) {
+            Ok(None) if input.len() <= MAX_HELD_BYTES => self.undecided = Some(undecided),
+            Ok(Some(accepted)) => {
+                let hello = accepted.client_hello();
+                let verifiers = server.verifiers.as_ref();
+                if let Some(client) = verifiers.and_then(|it| it.client_verifier(Hello::of(&hello)))
+                {
+                    let config = server.config_with(client);
+                    self.connection = UnbufferedServerConnection::new(config).map_err(invalid)?;
+                    self.verifier_id = Some(client.id);
+                }
+            }
+            _ => {}
+        }
+        Ok(self.undecided.is_none())
     }
 
     fn process(&mut self, input: &mut Buffer, reply: &mut Vec<u8>) -> io::Result<()> {
@@ -172,14 +251,20 @@ fn encode<T>(data: &mut EncodeTlsData<'_, T>, reply: &mut Vec<u8>) -> bool {
 }
 
 #[derive(Debug)]
-struct Resolver<C>(C);
+struct Resolver<C>(Arc<C>);
 
 impl<C: CertificateResolver> ResolvesServerCert for Resolver<C> {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let hello = Hello {
+        let identity = self.0.resolve(Hello::of(&hello))?;
+        Some(identity.0)
+    }
+}
+
+impl<'a> Hello<'a> {
+    fn of(hello: &'a ClientHello<'_>) -> Self {
+        Self {
             name: hello.server_name(),
             is_challenge: hello.alpn().is_some_and(|names| names.eq([ACME_ALPN])),
-        };
-        self.0.resolve(hello).map(|identity| identity.0)
+        }
     }
 }

@@ -48,7 +48,16 @@ pub fn caching(
     // Only routes with different conditions can be asked for the same URL.
     let mut hasher = DefaultHasher::new();
     (format!("{handler:?} {condition:?}"), lifetime).hash(&mut hasher);
+    let fields = handler
+        .proxy()
+        .into_iter()
+        .flat_map(|it| &it.request_fields);
+    let per_client =
+        fields.filter(|(_, value)| value.as_ref().is_some_and(|it| it.is_per_client()));
     Ok(Some(Caching {
+        per_client_fields: per_client
+            .map(|(name, _)| name.to_ascii_lowercase())
+            .collect(),
         lifetime,
         route_id: hasher.finish(),
         trusted_headers: handler.trusted_headers.clone(),

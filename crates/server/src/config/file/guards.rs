@@ -1,4 +1,4 @@
-//! A route's `allow`, `deny`, `auth` and `rate-limit`.
+//! A route's `allow`, `deny`, `auth`, `rate-limit` and `internal`.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use highwater_admission::Rate;
 
-use super::{Result, Table, Value};
+use super::{Result, Table, Value, forward_auth};
 use crate::config::{
-    Auth, ConditionalGuards, Guards, Network, Networks, Password, RateLimit, Text, values,
+    Auth, ConditionalGuards, ForwardAuth, Guards, Network, Networks, Password, RateLimit, Text,
+    values,
 };
 
-pub const KEYS: &[&str] = &["allow", "deny", "auth", "rate-limit", "burst"];
+pub const KEYS: &[&str] = &["allow", "deny", "auth", "rate-limit", "burst", "internal"];
 const AUTH_KEYS: &[&str] = &["realm", "users", "file"];
 
+type EitherAuth = (Option<Arc<Auth>>, Option<Arc<ForwardAuth>>);
 type Users = BTreeMap<Vec<u8>, Password>;
 
 /// `route_key` identifies the route across reloads.
@@ -25,14 +27,20 @@ pub fn read(route: &mut Table<'_>, outer: Guards, route_key: impl Hash) -> Resul
         guards.allow.take_if(|_| route.has("allow"));
         guards.deny.take_if(|_| route.has("deny"));
         guards.auth.take_if(|_| route.has("auth"));
+        guards.forward_auth.take_if(|_| route.has("auth"));
+        guards.is_internal &= !route.has("internal");
         guards.rate_limit.take_if(|_| route.has("rate-limit"));
     }
     conditional.retain(|it| !it.guards.is_empty());
     let networks = |value| networks(value).map(Arc::new);
+    let inherited = Some((outer.auth, outer.forward_auth));
+    let (auth, forward_auth) = or_outer(route.take("auth"), inherited, auth)?.unwrap_or_default();
     Ok(Guards {
+        is_internal: (route.get("internal", Value::boolean)?).unwrap_or(outer.is_internal),
         allow: or_outer(route.take("allow"), outer.allow, networks)?,
         deny: or_outer(route.take("deny"), outer.deny, networks)?,
-        auth: or_outer(route.take("auth"), outer.auth, auth)?,
+        auth,
+        forward_auth,
         rate_limit: or_outer(route.take("rate-limit"), outer.rate_limit, |value| {
             rate_limit(value, route, route_key)
         })?,
@@ -74,8 +82,16 @@ pub fn networks(value: Value<'_>) -> Result<Networks> {
     networks.collect()
 }
 
-fn auth(value: Value<'_>) -> Result<Arc<Auth>> {
-    let mut table = value.table(&[AUTH_KEYS])?;
+fn auth(value: Value<'_>) -> Result<EitherAuth> {
+    let mut table = value.table(&[AUTH_KEYS, forward_auth::KEYS])?;
+    let either = match table.take("forward") {
+        Some(url) => (None, Some(forward_auth::read(url, &mut table)?)),
+        None => (Some(passwords(&mut table)?), None),
+    };
+    table.finish().and(Ok(either))
+}
+
+fn passwords(table: &mut Table<'_>) -> Result<Arc<Auth>> {
     let realm = table.get("realm", |value| value.parse(quoted))?;
     let mut users = Users::new();
     for entry in table.get("users", Value::entries)?.unwrap_or_default() {
@@ -85,7 +101,9 @@ fn auth(value: Value<'_>) -> Result<Arc<Auth>> {
         add_users_of(file, &mut users)?;
     }
     if users.is_empty() {
-        return Err(value.error("it has no user (give `users` or `file`)"));
+        return Err(table
+            .whole
+            .error("it has no user (give `users`, `file` or `forward`)"));
     }
     let realm = realm.as_deref().unwrap_or("Restricted");
     Ok(Arc::new(Auth {

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use highwater_transport::tls::ClientVerifier;
+
 use super::{Result, Table, Value};
-use crate::config::{Certificate, CertificateFiles, Https, max_age};
+use crate::config::{Certificate, CertificateFiles, ClientAuth, Https, Text, max_age};
 
 pub const KEYS: &[&str] = &[
     "cert",
@@ -14,6 +16,9 @@ pub const KEYS: &[&str] = &[
     "redirect-to-https",
     "hsts",
     "hsts-subdomains",
+    "client-ca",
+    "client-crl",
+    "client-cert-optional",
 ];
 
 /// By the paths of the chain and the key, since many sites may share them.
@@ -29,6 +34,7 @@ pub fn read(site: &mut Table<'_>, loaded: &mut Loaded) -> Result<Https> {
         certificate: certificate(chain, key, site.take("tls"), loaded)?,
         redirect: site.get("redirect-to-https", redirect)?.flatten(),
         hsts,
+        client_auth: client_auth(site)?,
     })
 }
 
@@ -63,6 +69,28 @@ fn load(chain: Value<'_>, key: Value<'_>, loaded: &mut Loaded) -> Result<Certifi
         loaded.insert(paths.clone(), Arc::new(files));
     }
     Ok(Certificate::Given(loaded[&paths].clone()))
+}
+
+fn client_auth(site: &mut Table<'_>) -> Result<Option<ClientAuth>> {
+    let Some(authorities) = site.take("client-ca") else {
+        return Ok(None);
+    };
+    let text = |file: &Value<'_>| Ok(Text::decode(&file.contents()?).lossy);
+    let load = |file: &Value<'_>, revocations: Option<&str>| {
+        let (path, loaded) = (
+            file.path()?,
+            ClientVerifier::from_pem(&text(&authorities)?, revocations),
+        );
+        loaded.map_err(|cause| file.error(format_args!("cannot use {}: {cause}", path.display())))
+    };
+    let mut verifier = load(&authorities, None)?;
+    if let Some(revocations) = site.take("client-crl") {
+        verifier = load(&revocations, Some(&text(&revocations)?))?;
+    }
+    Ok(Some(ClientAuth {
+        verifier,
+        is_optional: site.flag("client-cert-optional")?,
+    }))
 }
 
 /// A switch, or the port by which clients reach HTTPS.

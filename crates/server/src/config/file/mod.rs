@@ -5,6 +5,7 @@ mod condition;
 mod directory;
 mod document;
 mod environment;
+mod forward_auth;
 mod guards;
 mod https;
 mod include;

@@ -1,24 +1,29 @@
 //! Refuses nginx's `$variables`, which would otherwise be sent to clients as they are written.
 
 /// Variables, and what to write in their place. A name that ends in `_` is a prefix.
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 6] = [
     (
         "host http_host server_name",
-        "write {host} in a redirect; a back end gets the client's Host without a setting",
+        "write {host} in a redirect or a header; a back end gets the client's Host without a setting",
     ),
     (
         "request_uri uri document_uri args is_args query_string",
-        "write {path} in a redirect or rewrite, which keeps the query by itself",
+        "write {path} in a redirect or rewrite, which keeps the query by itself, and {uri} in a header",
     ),
     (
         "remote_addr binary_remote_addr realip_remote_addr proxy_add_x_forwarded_for scheme \
          request_id http_upgrade connection_upgrade",
-        "a back end gets X-Forwarded-For, X-Forwarded-Proto, X-Request-Id and Upgrade without a setting",
+        "a back end gets X-Forwarded-For, X-Forwarded-Proto, X-Request-Id and Upgrade without a setting, \
+         and a header can hold {client}, {scheme} and {request-id}",
     ),
     (
         "document_root realpath_root request_filename request_method content_type content_length \
-         path_info remote_port remote_user server_addr server_port server_protocol https fastcgi_",
+         path_info remote_port server_addr server_port server_protocol https fastcgi_",
         "a script gets the usual CGI variables without a setting",
+    ),
+    (
+        "remote_user ssl_client_s_dn",
+        "write {user} in a header; a script gets REMOTE_USER without a setting",
     ),
     (
         "hostname proxy_host proxy_port request_time time_iso8601 time_local nginx_version \

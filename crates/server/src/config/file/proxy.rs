@@ -6,13 +6,14 @@ use std::time::Duration;
 use super::{Result, Table, Value};
 use crate::config::values::duration;
 use crate::config::{
-    Action, BackendConfig, BackendLimits, BackendTls, Backends, HealthCheck, Proxy,
+    Action, BackendConfig, BackendLimits, BackendTls, Backends, FieldTemplate, HealthCheck, Proxy,
     RequestBuffering, health_target,
 };
 
 pub const KEYS: &[&str] = &[
     "proxy",
     "strip-prefix",
+    "keep-cookie-path",
     "buffer-requests",
     "request-headers",
     "max-in-flight",
@@ -64,10 +65,13 @@ pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
         health_check: health_check(route)?,
     };
     let fields = route.get("request-headers", Value::entries)?;
+    let strips_prefix = route.flag("strip-prefix")?;
+    let moves_paths = strips_prefix || backends.members.iter().any(|it| !it.base_path.is_empty());
     Ok(Action::Proxy(Proxy {
+        keeps_cookie_path: moves_paths && route.flag("keep-cookie-path")?,
         backends,
         buffering: buffers_requests(route)?.map(RequestBuffering::for_proxy),
-        strips_prefix: route.flag("strip-prefix")?,
+        strips_prefix,
         request_fields: (fields.iter().flatten().map(request_field)).collect::<Result<_>>()?,
     }))
 }
@@ -115,7 +119,7 @@ fn health_check(route: &mut Table<'_>) -> Result<Option<HealthCheck>> {
     }))
 }
 
-fn request_field(entry: &Value<'_>) -> Result<(String, Option<String>)> {
+fn request_field(entry: &Value<'_>) -> Result<(String, Option<FieldTemplate>)> {
     let name = http::HeaderName::try_from(entry.key)
         .map_err(|_| entry.error("this is not a field's name"))?;
     if RESERVED_FIELDS.contains(&name.as_str()) {
@@ -127,8 +131,5 @@ fn request_field(entry: &Value<'_>) -> Result<(String, Option<String>)> {
             _ => Ok((entry.key.into(), None)),
         };
     }
-    let text = entry.literal()?;
-    http::HeaderValue::try_from(&text)
-        .map_err(|_| entry.error("a field's value has no line break or control character"))?;
-    Ok((entry.key.into(), Some(text)))
+    Ok((entry.key.into(), Some(entry.field_template()?)))
 }

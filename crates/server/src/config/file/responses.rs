@@ -51,23 +51,16 @@ fn header(entry: &Value<'_>) -> Result<Header> {
     if FRAMING.contains(&name) {
         return Err(entry.error("only the server sets this header"));
     }
-    let mut lines = String::new();
-    if entry.as_bool() != Some(false) {
-        for item in entry.list() {
-            let text = item.literal()?;
-            if text.contains(|c: char| c.is_control() && c != '\t') {
-                return Err(
-                    item.error("a header's value cannot hold a line break or control character")
-                );
-            }
-            lines.extend([entry.key, ": ", text.trim(), "\r\n"]);
-        }
-    }
+    let values = match entry.as_bool() {
+        Some(false) => Vec::new(),
+        _ => (entry.list().iter().map(Value::field_template)).collect::<Result<_>>()?,
+    };
     Ok(Header {
         name: name.into(),
-        replaces: lines.is_empty() || !CUMULATIVE.contains(&name),
+        replaces: values.is_empty() || !CUMULATIVE.contains(&name),
         is_of_content: OF_CONTENT.contains(&name),
-        lines: lines.into(),
+        start: format!("{}: ", entry.key).into(),
+        values,
     })
 }
 

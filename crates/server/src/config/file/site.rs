@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use clap::ValueEnum;
 
-use super::{Result, Table, Value, https, redirects, responses, route};
+use super::{Result, Table, Value, forward_auth, https, redirects, responses, route};
 use crate::config::{LogFormat, MAX_HOST_BYTES, Site, SiteLog, Sites, values};
 
 const KEYS: &[&str] = &[
@@ -37,6 +37,11 @@ pub fn sites(given: &[Value<'_>]) -> Result<Sites> {
 
 fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
     let routes = route::all(&mut table, &hosts[0])?;
+    if let Some(page) = forward_auth::guarded_sign_in(&routes) {
+        return Err(table.whole.error(format_args!(
+            "nobody can reach the sign-in page {page} (give it a route with `auth = false`)"
+        )));
+    }
     let is_guarded = routes.iter().any(|route| route.guards.is_some());
     let site = Site {
         hosts,

@@ -9,6 +9,7 @@ use toml::Spanned;
 use toml::de::DeValue;
 
 use super::{Document, Error, Result, Table, environment, nginx};
+use crate::config::{FieldTemplate, is_one_placeholder};
 
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
@@ -72,19 +73,15 @@ impl<'a> Value<'a> {
     /// `{remote_host}` would not be filled in, and is refused.
     pub fn literal(&self) -> Result<String> {
         let text = self.text()?;
-        let is_name = |name: &str| {
-            !name.is_empty()
-                && name
-                    .chars()
-                    .all(|c| c.is_ascii_lowercase() || "._".contains(c))
-        };
-        match text.strip_prefix('{').and_then(|it| it.strip_suffix('}')) {
-            Some(name) if is_name(name) => Err(self.error(
-                "only `redirect` and `rewrite` have placeholders \
-                 (a back end gets Host and the X-Forwarded fields without a setting)",
-            )),
-            _ => Ok(text),
+        match is_one_placeholder(&text) {
+            true => Err(self.error("only redirects, rewrites and headers have placeholders")),
+            false => Ok(text),
         }
+    }
+
+    /// A header's value.
+    pub fn field_template(&self) -> Result<FieldTemplate> {
+        FieldTemplate::parse(&self.text()?).map_err(|cause| self.error(cause))
     }
 
     /// Reads it with the parser of a flag.

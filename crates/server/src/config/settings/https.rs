@@ -81,6 +81,7 @@ impl ListenerFlags {
         listens.extend(self.redirect_http.iter().flat_map(|on| on.0.clone()));
         // A command line has exactly one site.
         sites.all_mut()[0].https = Https {
+            client_auth: None,
             certificate,
             redirect: redirects.then_some(Https::LISTENERS_PORT),
             hsts: self.hsts.map(|age| Https::hsts_value(age, false)),

@@ -54,7 +54,7 @@ impl Entry {
         if is_personal || lines.has("set-cookie") || head.is_event_stream() {
             return None;
         }
-        let vary = Vary::of(lines)?;
+        let vary = Vary::of(lines, inputs.caching)?;
         let mut fields = Vec::new();
         lines.copy_if(&mut fields, |name, _| {
             !is_one_of(name, &[b"age", b"proxy-authentication-info"])

@@ -82,13 +82,14 @@ pub fn in_background(
     let head = head_for(&ctx.request, stale.as_deref());
     let (caching, client_info, next) = (caching.clone(), ctx.client_info, next.clone());
     let sender = NoClient(ctx.sender.addresses());
+    let trace = RefCell::new(ctx.trace.borrow().of_same_client());
     highwater_io::spawn(async move {
         let mut ctx = RequestContext {
             request: head.get(),
             client_info,
             body: None,
             sender: &sender,
-            trace: &RefCell::default(),
+            trace: &trace,
         };
         let _ = fetch(lock, stale.as_ref(), &caching, &mut ctx, &next).await;
     });

@@ -156,16 +156,16 @@ fn push_normalised(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
 
 impl Vary {
     /// `None` if the response varies on something that differs for each client.
-    pub fn of(lines: FieldLines<'_>) -> Option<Self> {
+    pub fn of(lines: FieldLines<'_>, caching: &Caching) -> Option<Self> {
         let names = lines.named("vary").flat_map(list);
         let mut names: Vec<String> = names
             .map(|name| String::from_utf8_lossy(name).to_lowercase())
             .collect();
         names.sort();
         names.dedup();
-        let is_per_client = names
-            .iter()
-            .any(|name| PER_CLIENT_FIELDS.contains(&name.as_str()));
+        let is_per_client = names.iter().any(|name| {
+            PER_CLIENT_FIELDS.contains(&name.as_str()) || caching.per_client_fields.contains(name)
+        });
         (!is_per_client).then_some(Self(names))
     }
 }

@@ -8,7 +8,7 @@ use highwater_http::hop::{HopByHop, is_one_of};
 use super::Script;
 use crate::config::credentials;
 use crate::config::{Gateway, Protocol, host_name};
-use crate::message::RequestContext;
+use crate::message::{Principal, RequestContext};
 use crate::routing::Matched;
 
 const SOFTWARE: &str = concat!("highwater/", env!("CARGO_PKG_VERSION"));
@@ -36,7 +36,9 @@ impl Variables {
         matched: &Matched<'_>,
     ) -> Self {
         let mut variables = Self::default();
-        variables.add_fields(ctx, &matched.route.handler.trusted_headers);
+        let principal = ctx.trace.borrow().principal.clone();
+        variables.add_fields(ctx, matched, principal.as_deref());
+        principal.inspect(|principal| variables.add_principal(principal));
         variables.add_request(body_len, ctx, matched);
         variables.add_addresses(ctx);
         variables.add_script(gateway, script, matched);
@@ -54,7 +56,13 @@ impl Variables {
         self.0.insert(name.into(), value.as_ref().into());
     }
 
-    fn add_fields(&mut self, ctx: &RequestContext<'_>, trusted: &[String]) {
+    fn add_fields(
+        &mut self,
+        ctx: &RequestContext<'_>,
+        matched: &Matched<'_>,
+        principal: Option<&Principal>,
+    ) {
+        let trusted = &matched.route.handler.trusted_headers;
         let fields = ctx.request.fields;
         let hop = HopByHop::of(fields.named("connection"));
         for (name, value) in fields.iter() {
@@ -62,28 +70,45 @@ impl Variables {
             let is_plain = name
                 .iter()
                 .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            let is_forged = ctx.client_info.may_be_forged(name, trusted);
+            let is_forged = ctx.client_info.may_be_forged(name, trusted)
+                || matched.site.is_copied_field(name)
+                || principal.is_some_and(|it| it.sets(name));
             if !is_plain || is_forged || hop.contains(name) || is_one_of(name, &LEFT_OUT) {
                 continue;
             }
-            let upper = name.iter().map(|&byte| match byte {
-                b'-' => b'_',
-                _ => byte.to_ascii_uppercase(),
-            });
-            let joined = self
-                .0
-                .entry(b"HTTP_".iter().copied().chain(upper).collect())
-                .or_default();
-            if !joined.is_empty() {
-                let is_cookie = name.eq_ignore_ascii_case(b"cookie");
-                joined.extend_from_slice(if is_cookie { b"; " } else { b", " });
-            }
-            joined.extend_from_slice(value);
+            self.add_field(name, value);
         }
         if !ctx.request.host.is_empty() {
             self.set("HTTP_HOST", ctx.request.host);
         }
         self.set("HTTP_X_REQUEST_ID", format!("{:032x}", ctx.request_id()));
+    }
+
+    fn add_field(&mut self, name: &[u8], value: &[u8]) {
+        let upper = name.iter().map(|&byte| match byte {
+            b'-' => b'_',
+            _ => byte.to_ascii_uppercase(),
+        });
+        let variable = b"HTTP_".iter().copied().chain(upper).collect();
+        let joined = self.0.entry(variable).or_default();
+        if !joined.is_empty() {
+            let is_cookie = name.eq_ignore_ascii_case(b"cookie");
+            joined.extend_from_slice(if is_cookie { b"; " } else { b", " });
+        }
+        joined.extend_from_slice(value);
+    }
+
+    fn add_principal(&mut self, principal: &Principal) {
+        for (name, value) in principal.values() {
+            self.add_field(name.as_bytes(), value);
+        }
+        if let Some(user) = &principal.user {
+            self.set("REMOTE_USER", user);
+        }
+        if let Some(subject) = &principal.subject {
+            self.set("SSL_CLIENT_VERIFY", "SUCCESS");
+            self.set("SSL_CLIENT_S_DN", subject);
+        }
     }
 
     fn add_request(&mut self, body_len: u64, ctx: &RequestContext<'_>, matched: &Matched<'_>) {

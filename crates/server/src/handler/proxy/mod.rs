@@ -50,13 +50,16 @@ pub async fn respond(
         },
         None => {}
     }
+    let id = ctx.request_id();
     let head = BackendRequest {
         proxy,
         request: &request,
         matched,
         client_info: ctx.client_info,
         sender: ctx.sender,
-        id: ctx.request_id(),
+        trace: ctx.trace,
+        principal: ctx.trace.borrow().principal.clone(),
+        id,
         arrived: now(),
         upgrade,
         max_forwards: max_forwards.map(|hops| hops - 1),

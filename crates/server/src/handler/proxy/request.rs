@@ -1,6 +1,8 @@
 //! The target and the fields that a back end gets, in either version of HTTP.
 
+use std::cell::RefCell;
 use std::io::{Cursor, Write};
+use std::rc::Rc;
 use std::time::Instant;
 
 use highwater_http::forwarded::is_forwarding_field;
@@ -8,9 +10,9 @@ use highwater_http::hop::{HopByHop, is_one_of, is_same_name};
 use highwater_http::{FieldLines, RequestHead, Status, list, path};
 
 use super::fields;
-use crate::config::Proxy;
+use crate::config::{BackendConfig, Proxy};
 use crate::message::spool::RequestBody;
-use crate::message::{ClientInfo, Response, Sender};
+use crate::message::{ClientInfo, Placeholders, Principal, Response, Sender, Trace};
 use crate::routing::Matched;
 
 /// An IPv6 address as text.
@@ -33,6 +35,8 @@ pub struct BackendRequest<'a> {
     pub matched: &'a Matched<'a>,
     pub client_info: ClientInfo,
     pub sender: &'a dyn Sender,
+    pub trace: &'a RefCell<Trace>,
+    pub principal: Option<Rc<Principal>>,
     pub id: u128,
     /// When the wait for a back end began.
     pub arrived: Instant,
@@ -71,8 +75,9 @@ impl BackendRequest<'_> {
             b"" => authority.as_bytes(),
             host => host,
         };
-        self.put_unless_set(put, "Host", host);
-        self.put_routes_fields(put, |name| name.eq_ignore_ascii_case("host"));
+        if !self.put_routes_fields(put, |name| name.eq_ignore_ascii_case("host")) {
+            put(b"Host", host);
+        }
         let hop = HopByHop::of(self.request.fields.named("connection"));
         for (name, value) in self.request.fields.iter() {
             let is_replaced = is_one_of(name, &REPLACED)
@@ -80,6 +85,8 @@ impl BackendRequest<'_> {
             if !(hop.contains(name)
                 || is_replaced
                 || self.may_be_forged(name)
+                || self.matched.site.is_copied_field(name)
+                || self.principal.as_ref().is_some_and(|it| it.sets(name))
                 || self.is_set_by_route(name))
             {
                 put(name, value);
@@ -89,6 +96,9 @@ impl BackendRequest<'_> {
             self.put_unless_set(put, "Max-Forwards", hops.to_string().as_bytes());
         }
         self.put_forwarding(host, put);
+        for (name, value) in self.principal.iter().flat_map(|it| it.values()) {
+            self.put_unless_set(put, name, value);
+        }
         self.put_routes_fields(put, |name| !name.eq_ignore_ascii_case("host"));
         // RFC 9110, section 8.6: where a body is usual, an empty one says so.
         let is_usual = || matches!(self.request.method_name, "POST" | "PUT" | "PATCH");
@@ -104,11 +114,17 @@ impl BackendRequest<'_> {
     /// same field would.
     pub fn trailer_filter(&self) -> TrailerFilter {
         let connection_lines = fields::connection_lines(self.request.fields.named("connection"));
-        let set_by_route = self.proxy.request_fields.clone();
+        let of_route = self.proxy.request_fields.iter().map(|(name, _)| name);
+        let of_principal =
+            (self.principal.iter()).flat_map(|it| it.fields.iter().map(|(name, _)| name));
+        let names = of_route
+            .chain(of_principal)
+            .chain(&self.matched.site.copied_fields);
+        let set_by_route = Vec::from_iter(names.cloned());
         Box::new(move |name| {
             let hop = HopByHop::of(FieldLines(&connection_lines).named("connection"));
             let is_set_by_route =
-                (set_by_route.iter()).any(|(set, _)| is_same_name(name, set.as_bytes()));
+                (set_by_route.iter()).any(|set| is_same_name(name, set.as_bytes()));
             !(is_set_by_route
                 || is_forwarding_field(name)
                 || is_one_of(name, &REPLACED)
@@ -130,7 +146,8 @@ impl BackendRequest<'_> {
         }
     }
 
-    pub fn write_target(&self, out: &mut Vec<u8>) {
+    pub fn write_target(&self, backend: &BackendConfig, out: &mut Vec<u8>) {
+        out.extend_from_slice(backend.base_path.as_bytes());
         let (prefix, matched) = (self.stripped_prefix(), self.matched);
         let means_the_rest = |raw: &&[u8]| {
             let mut decoded = Vec::new();
@@ -151,12 +168,31 @@ impl BackendRequest<'_> {
         }
     }
 
-    fn put_routes_fields(&self, put: &mut impl FnMut(&[u8], &[u8]), is_wanted: fn(&str) -> bool) {
-        for (name, value) in &self.proxy.request_fields {
-            if let Some(value) = value.as_ref().filter(|_| is_wanted(name)) {
-                put(name.as_bytes(), value.as_bytes());
+    /// Returns whether it has put any.
+    fn put_routes_fields(
+        &self,
+        put: &mut impl FnMut(&[u8], &[u8]),
+        is_wanted: fn(&str) -> bool,
+    ) -> bool {
+        let (mut has_put, mut value) = (false, Vec::new());
+        for (name, template) in &self.proxy.request_fields {
+            let Some(template) = template.as_ref().filter(|_| is_wanted(name)) else {
+                continue;
+            };
+            let mut placeholders = Placeholders {
+                request: self.request,
+                client_info: self.client_info,
+                trace: &mut self.trace.borrow_mut(),
+            };
+            value.clear();
+            match template.as_text() {
+                Some(text) => put(name.as_bytes(), text.as_bytes()),
+                None if placeholders.fill(template, &mut value) => put(name.as_bytes(), &value),
+                None => continue,
             }
+            has_put = true;
         }
+        has_put
     }
 
     /// `X-Forwarded-For` is one address, so an application may read either end of the list.
@@ -170,11 +206,7 @@ impl BackendRequest<'_> {
                 &text.get_ref()[..text.position() as usize],
             );
         }
-        let scheme = if self.client_info.is_secure {
-            "https"
-        } else {
-            "http"
-        };
+        let scheme = self.client_info.scheme();
         self.put_unless_set(put, "X-Forwarded-Proto", scheme.as_bytes());
         let first_host = (!self.may_be_forged(b"x-forwarded-host"))
             .then(|| self.request.fields.named("x-forwarded-host").last());

@@ -17,7 +17,7 @@ use super::encode::ResponseStyle;
 use super::exchange::Exchange;
 use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
 use super::socket::{Awaiting, ClientSocket, Ended};
-use crate::message::{Response, Trace};
+use crate::message::Response;
 use crate::service::Outcome;
 use crate::telemetry::counters::Counter;
 
@@ -158,7 +158,7 @@ impl<'a> Http1<'a> {
         let (request, head_len) = parsed?.ok_or(None)?;
         let (client_info, mut trace) = (
             self.socket.peer.client_info(&request, context),
-            Trace::default(),
+            self.socket.peer.trace(),
         );
         let outcome = context
             .service

@@ -3,6 +3,7 @@
 //! A new section needs a test here that names its title, makes the files and back ends that its
 //! snippets mention, and says what a client should see.
 
+mod applications;
 mod section;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::forward_auth::answer;
 use crate::harness::{eventually, prose};
 use crate::php::php_fpm_at;
 use crate::stage::{OK, Script, hear};
@@ -21,16 +23,12 @@ use section::Section;
 
 const APPLICATION: &str = "127.0.0.1:3000";
 
-fn answer(status: u16, fields: &str, body: &str) -> String {
-    let len = body.len();
-    format!("HTTP/1.1 {status} X\r\n{fields}Content-Length: {len}\r\n\r\n{body}")
-}
-
 #[test]
 fn every_section_has_a_test() {
     for (title, _) in section::all() {
         let call = format!("Section::titled({title:?})");
-        assert!(include_str!("mod.rs").contains(&call), "{title}");
+        let tests = [include_str!("mod.rs"), include_str!("applications.rs")];
+        assert!(tests.concat().contains(&call), "{title}");
     }
 }
 

@@ -69,7 +69,8 @@ impl Section {
     pub fn check(&self, expectations: impl Fn(Front)) {
         for (language, start) in SERVERS {
             let Some((_, rest)) = self.text.split_once(&format!("```{language}\n")) else {
-                assert!(language == "caddyfile" && self.text.contains("Caddy needs a plug-in"));
+                let reasons = ["Caddy needs a plug-in", "There is no Caddyfile"];
+                assert!(language == "caddyfile" && reasons.iter().any(|it| self.text.contains(it)));
                 continue;
             };
             eprintln!("running the {language} snippet");
@@ -136,6 +137,14 @@ impl Front {
     #[track_caller]
     pub fn ask(self, url: &str, fields: &str) -> Reply {
         self.begin(Ipv4Addr::LOCALHOST, url, fields).reply()
+    }
+
+    #[track_caller]
+    pub fn post(self, path: &str, fields: &str, body: &str) -> Reply {
+        let fields = format!("Content-Length: {}\n{fields}", body.len());
+        let head = request("POST", path, &fields).replacen("localhost", "example.com", 1);
+        let mut client = Client::new(TcpStream::connect(self.plain).unwrap());
+        client.send(head + body).reply()
     }
 
     /// Sends a GET from this address of loopback. `url` is a path of example.com, or a host and a path.

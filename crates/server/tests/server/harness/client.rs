@@ -193,6 +193,14 @@ impl Reply {
     }
 
     #[track_caller]
+    pub fn cookies(&self) -> String {
+        let set = self.fields.iter().filter(|(name, _)| name == "set-cookie");
+        let pairs = set.filter_map(|(_, value)| value.split(';').next());
+        Vec::from_iter(pairs.filter(|pair| !matches!(pair.split_once('='), Some((_, "")))))
+            .join("; ")
+    }
+
+    #[track_caller]
     pub fn etag(&self) -> String {
         assert!(self.field("etag").is_some(), "expected an ETag: {self}");
         self.field("etag").unwrap().to_owned()

@@ -12,6 +12,7 @@ use super::fields;
 use super::request::BackendRequest;
 use super::response::ResponseRewriter;
 use crate::backend::{Connection, Failure, Permit};
+use crate::config::BackendConfig;
 use crate::handler::exchange::{self, Encoding, Exchange, Upload};
 use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Response, Stream};
@@ -33,21 +34,20 @@ pub async fn ask(
     storage: &Arc<Storage>,
 ) -> Result<Response, Failure> {
     let pool = Rc::clone(&connection.pool);
-    let authority = pool.config.authority();
     let is_head_request = request.request.method == Method::Head;
     let may_retry = exchange::is_idempotent(request.request.method_name)
         && body.as_ref().is_none_or(|body| body.rest.is_none());
     write_head(
         request,
         body.as_deref(),
-        authority,
+        &pool.config,
         connection.stream.output(),
     );
     let upload = match body {
         Some(body) => Upload::begin(body, encoding(request, body.len), &mut connection.stream),
         None => Upload::default(),
     };
-    let rewriter = ResponseRewriter::new(request, authority);
+    let rewriter = ResponseRewriter::new(request, &pool.config);
     let on_head = |head: &ResponseHead<'_>| {
         let response = rewriter.response(head.status, head.fields);
         request.pass_on_if_interim(&response);
@@ -83,14 +83,14 @@ pub async fn ask(
 fn write_head(
     request: &BackendRequest<'_>,
     body: Option<&RequestBody>,
-    authority: &str,
+    backend: &BackendConfig,
     out: &mut Vec<u8>,
 ) {
     out.extend_from_slice(request.request.method_name.as_bytes());
     out.push(b' ');
-    request.write_target(out);
+    request.write_target(backend, out);
     out.extend_from_slice(b" HTTP/1.1\r\n");
-    request.for_each_field(authority, body, &mut |name, value| {
+    request.for_each_field(backend.authority(), body, &mut |name, value| {
         fields::write(out, name, value)
     });
     if body.is_some_and(|body| body.len.is_none()) {

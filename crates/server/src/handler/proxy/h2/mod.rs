@@ -41,7 +41,7 @@ pub async fn ask(
     let may_be_stale = lease.may_reuse || stream.is_reused();
     let upload = (body.as_deref_mut()).map(|body| Upload::new(body, request, is_grpc));
     let call = Call::new(stream, upload, pool.limits.response, is_grpc);
-    let rewriter = ResponseRewriter::new(request, pool.config.authority());
+    let rewriter = ResponseRewriter::new(request, &pool.config);
     let on_interim = |status, lines: &[u8]| {
         request.pass_on_if_interim(&rewriter.response(status, FieldLines(lines)));
     };
@@ -86,7 +86,7 @@ fn encode_head(
 ) {
     let mut put = |name: &[u8], value: &[u8]| hpack::encode_literal(name, value, out);
     let mut target = Vec::new();
-    request.write_target(&mut target);
+    request.write_target(&pool.config, &mut target);
     put(b":method", request.request.method_name.as_bytes());
     put(b":scheme", pool.config.scheme().as_bytes());
     put(b":path", &target);
