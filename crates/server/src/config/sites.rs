@@ -69,7 +69,7 @@ pub struct Rewrite {
     pub unless_file: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Route {
     /// Its position in the site's [`Routes`].
     pub index: usize,

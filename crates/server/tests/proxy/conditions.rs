@@ -73,3 +73,32 @@ fn a_condition_excuses_from_a_refusal_only_in_every_reading() {
         assert_eq!(server.get(target).status, 403, "{target}");
     }
 }
+
+#[test]
+fn a_guard_on_an_inner_path_hides_no_outer_condition() {
+    let (site, script) = (Site::new(), counting());
+    let url = script.url();
+    let server = Driver("epoll").run(
+        &site,
+        &format!(
+            "route = [
+                {{ proxy = '{url}', cache = true }},
+                {{ when.header.User-Agent = 'bot', respond = '', status = 403 }},
+                {{ when.cookie.session = true, cache = false }},
+                {{ path = '/api/', when.query.do = 'delete', allow = [] }},
+             ]"
+        ),
+    );
+    for (fields, expected) in [
+        ("Cookie: session=a", "1"),
+        ("", "2"),
+        ("Cookie: session=b", "3"),
+        ("", "2"),
+    ] {
+        server.ask("GET", "/api/me", fields).holds(expected);
+    }
+    server.ask("GET", "/api/me", "User-Agent: bot").is(403);
+    server
+        .ask("GET", "/api/me?do=view&do=delete", "Cookie: session=a")
+        .is(403);
+}

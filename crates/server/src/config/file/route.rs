@@ -105,6 +105,7 @@ impl<'a> Siblings<'a> {
         if let Some(table) = &mut self.plain {
             guards = guards::read(table, guards, route_key)?;
         }
+        let mut adds_guards = false;
         for (condition, table) in &mut self.conditional {
             let added = guards::read_added(table, (route_key, format!("{condition:?}")))?;
             if added.is_empty() {
@@ -114,9 +115,19 @@ impl<'a> Siblings<'a> {
                 condition: Arc::clone(condition),
                 guards: added,
             });
-            // A request that does not meet the condition has still been checked against it.
-            if routes.find(&place.0).is_some() {
-                self.plain.get_or_insert(Table::empty(table.whole));
+            adds_guards = true;
+        }
+        let guards = (!guards.is_empty()).then(|| Box::new(guards));
+        // A request that meets no condition must still be checked against those with guards. So the
+        // outer routes that could take it are repeated here, with this place's guards.
+        if adds_guards && self.plain.is_none() {
+            for outer in fallbacks(routes, &place.0).into_iter().rev() {
+                routes.add(Route {
+                    path: place.0.clone(),
+                    is_exact: place.1,
+                    guards: guards.clone(),
+                    ..outer
+                });
             }
         }
         let plain = self.plain.map(|table| (None, table));
@@ -127,12 +138,20 @@ impl<'a> Siblings<'a> {
         {
             let route = read(table, place.clone(), condition, routes.find(&place.0))?;
             routes.add(Route {
-                guards: (!guards.is_empty()).then(|| Box::new(guards.clone())),
+                guards: guards.clone(),
                 ..route
             });
         }
         Ok(())
     }
+}
+
+/// The routes that are tried for `path`, in order, up to the first without `when`.
+fn fallbacks(routes: &Routes, path: &[u8]) -> Vec<Route> {
+    let conditional = routes
+        .covering(path)
+        .take_while(|it| it.condition.is_some());
+    conditional.chain(routes.find(path)).cloned().collect()
 }
 
 fn place(table: &mut Table<'_>) -> Result<Place> {

@@ -23,12 +23,6 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// A table with no keys, whose errors point at `whole`.
-    pub fn empty(whole: Value<'a>) -> Self {
-        let untaken = Vec::new();
-        Self { whole, untaken }
-    }
-
     pub fn peek(&self, key: &str) -> Option<Value<'a>> {
         self.untaken.iter().find(|entry| entry.key == key).copied()
     }
