@@ -12,7 +12,7 @@ use highwater_http::hop::is_same_name;
 use percent_encoding::percent_decode;
 
 use super::{Matched, path_confusion};
-use crate::config::{Condition, PathPattern, Pattern, Source};
+use crate::config::{Condition, PathPattern, Pattern, Source, host_name};
 
 /// Which readings of a request must meet a condition.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +42,11 @@ impl Subject<'_> {
                 is(name) || (name == "GET" && is("HEAD"))
             }
             Condition::Path(pattern) => self.has_path(pattern, readings, space),
+            Condition::Value(Source::Header, name, pattern)
+                if name.eq_ignore_ascii_case("host") =>
+            {
+                self.has_host(pattern, space)
+            }
             Condition::Value(source, name, pattern) => {
                 self.has_value(*source, name.as_bytes(), pattern, readings)
             }
@@ -58,6 +63,16 @@ impl Subject<'_> {
         }
     }
 
+    /// Letter case, a port and a final dot all leave the host the same.
+    fn has_host(&self, pattern: &Pattern, lower: &mut Vec<u8>) -> bool {
+        let host = self.request.host;
+        lower.clear();
+        lower.extend(host.iter().map(u8::to_ascii_lowercase));
+        [host, lower, host_name(lower)]
+            .iter()
+            .any(|it| pattern.matches_lossily(it))
+    }
+
     fn has_value(
         &self,
         source: Source,
@@ -71,12 +86,16 @@ impl Subject<'_> {
             false => has_other = true,
         };
         match source {
-            Source::Header if name.eq_ignore_ascii_case(b"host") => note(self.request.host),
             Source::Header => {
                 for (other, value) in self.request.fields.iter() {
                     // Many applications read `_` in a name as `-`.
+                    let counts_alias = || match readings {
+                        Readings::Ours => false,
+                        Readings::Any => true,
+                        Readings::All => !pattern.matches_lossily(value),
+                    };
                     if other.eq_ignore_ascii_case(name)
-                        || (readings == Readings::Any && is_same_name(other, name))
+                        || (is_same_name(other, name) && counts_alias())
                     {
                         note(value);
                     }

@@ -158,6 +158,27 @@ fn no_spelling_gets_round_a_condition() {
 }
 
 #[test]
+fn no_spelling_of_a_host_or_a_field_gets_round_a_guard() {
+    let server = run(
+        &Site::new(),
+        "[[site]]
+         route = [
+            { respond = 'application' },
+            { when.header.Host = 'admin.test', allow = [] },
+            { path = '/guests', when.not.header.X-Role = 'guest', allow = [] },
+         ]",
+    );
+    for host in ["admin.test", "ADMIN.test", "admin.test:80", "admin.test."] {
+        let request = format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n");
+        server.connect().send(request).reply().is(403);
+    }
+    server.ask("GET", "/guests", "X-Role: guest").is(200);
+    for fields in ["X_Role: guest", "X-Role: guest\nX_Role: admin"] {
+        server.ask("GET", "/guests", fields).is(403);
+    }
+}
+
+#[test]
 fn a_file_that_a_condition_guards_has_no_second_name() {
     let site = Site::new();
     site.write("plan.html", "plan")
