@@ -215,7 +215,8 @@ fn a_broken_response_never_looks_complete(driver: Driver) {
     ] {
         let (proxy, script) = before_frames(driver, "");
         let mut client = proxy.connect();
-        client.send(request("GET", "/", ""));
+        // Only an answer in gRPC may end with a status in place of a failure.
+        client.send(request("POST", "/", "Content-Type: application/grpc"));
         let mut back_end = accept(&script);
         expect(&mut back_end, HEADERS);
         back_end.send(frames);

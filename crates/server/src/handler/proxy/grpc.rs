@@ -5,11 +5,12 @@
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use highwater_http::{RequestHead, decimal};
+use highwater_http::{FieldLines, RequestHead, Status, decimal};
 
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
 
-const UNAVAILABLE: u8 = 14;
+const RESOURCE_EXHAUSTED: u64 = 8;
+const UNAVAILABLE: u64 = 14;
 /// A timeout has at most eight digits.
 const MAX_TIMEOUT_VALUE: u128 = 99_999_999;
 /// The units of a timeout, in nanoseconds.
@@ -25,9 +26,26 @@ const UNITS: [(u8, u128); 6] = [
 /// A response's body, until it has failed.
 struct StatusOnFailure(Option<Stream>);
 
-/// gRPC-Web is not meant: it is ordinary HTTP.
 pub fn is_call(request: &RequestHead<'_>) -> bool {
-    let media_type = request.fields.named("content-type").next();
+    request.method_name == "POST" && is_grpc_type(request.fields.named("content-type").next())
+}
+
+/// Whether the back end answers in gRPC. Any client can send a call to an ordinary application,
+/// whose response must still be spooled, timed out, and never look complete when it is truncated.
+pub fn is_answer(lines: FieldLines<'_>) -> bool {
+    is_grpc_type(lines.named("content-type").next())
+}
+
+/// The status that the limiter is told. A gRPC server sheds load with a 200 that has no content.
+pub fn status_for_limiter(status: Status, lines: FieldLines<'_>) -> Status {
+    match lines.named("grpc-status").next().and_then(decimal) {
+        Some(RESOURCE_EXHAUSTED | UNAVAILABLE) => Status::SERVICE_UNAVAILABLE,
+        _ => status,
+    }
+}
+
+/// gRPC-Web does not count: it is ordinary HTTP.
+fn is_grpc_type(media_type: Option<&[u8]>) -> bool {
     let suffix = media_type.and_then(|it| it.strip_prefix(b"application/grpc"));
     matches!(suffix, Some([] | [b'+' | b';', ..]))
 }
@@ -73,6 +91,15 @@ impl Source for StatusOnFailure {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shed_call_is_a_refusal_to_the_limiter() {
+        for (code, status) in [(0, 200), (5, 200), (8, 503), (14, 503)] {
+            let lines = format!("grpc-status: {code}\r\n");
+            let found = status_for_limiter(Status::OK, FieldLines(lines.as_bytes()));
+            assert_eq!(found, Status(status));
+        }
+    }
 
     #[test]
     fn a_timeout_is_shortened_by_the_wait() {

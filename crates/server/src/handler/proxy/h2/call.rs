@@ -35,6 +35,8 @@ pub struct Call {
     /// How much more content the response's Content-Length promises.
     expected_bytes: Option<u64>,
     is_grpc: bool,
+    /// Whether the response is in gRPC too, and so passes at its client's pace.
+    is_live: bool,
 }
 
 impl Call {
@@ -52,6 +54,7 @@ impl Call {
             waiting_since: None,
             expected_bytes: None,
             is_grpc,
+            is_live: false,
         }
     }
 
@@ -83,8 +86,8 @@ impl Call {
 
     /// From now on the upload needs a task, because the response is polled only while its client
     /// takes it.
-    pub fn begin_download(&mut self, len: Option<u64>) {
-        (self.expected_bytes, self.waiting_since) = (len, None);
+    pub fn begin_download(&mut self, len: Option<u64>, is_live: bool) {
+        (self.expected_bytes, self.waiting_since, self.is_live) = (len, None, is_live);
         let is_over = self.upload_progress() == UploadProgress::Over;
         let Some(upload) = self.upload.take().filter(|_| !is_over) else {
             return;
@@ -167,7 +170,7 @@ impl Download for Call {
     }
 
     fn is_live(&self) -> bool {
-        self.is_grpc
+        self.is_live
     }
 
     fn allow_silence(&mut self) {

@@ -62,13 +62,14 @@ pub async fn ask(
     let is_head_request = request.request.method == Method::Head;
     let is_empty = head.is_whole && len.unwrap_or(0) == 0;
     if is_head_request || is_empty || !head.status.has_body() {
-        permit.answered(head.status);
+        permit.answered(grpc::status_for_limiter(head.status, lines));
         return Ok(match is_head_request {
             true => exchange::with_stated_len(response, len.filter(|&len| len < u64::MAX)),
             false => response,
         });
     }
-    call.begin_download(len);
+    let is_grpc = is_grpc && grpc::is_answer(lines);
+    call.begin_download(len, is_grpc);
     // An HTTP/1.1 client can be given trailers only if it is not given a length.
     let len = len.filter(|_| !is_grpc && !lines.has("trailer"));
     let response = exchange::relay_body(response, len, call, permit, pool, storage).await?;
