@@ -70,4 +70,8 @@ impl Source for Limited {
         }
         Poll::Ready(Ok(next))
     }
+
+    fn allow_silence(&mut self) {
+        self.0.allow_silence();
+    }
 }

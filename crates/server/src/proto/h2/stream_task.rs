@@ -52,8 +52,6 @@ pub struct Responder {
     pub streams: Rc<Streams>,
     pub id: StreamId,
     pub channel: Rc<Channel>,
-    /// Content that the route's body size limit still allows.
-    pub body_bytes_left: Cell<u64>,
     is_owed_continue: Cell<bool>,
     interim_heads_left: Cell<u8>,
     addresses: Option<(SocketAddr, SocketAddr)>,
@@ -78,7 +76,6 @@ impl StreamTask {
             streams: Rc::clone(streams),
             id,
             channel,
-            body_bytes_left: u64::MAX.into(),
             is_owed_continue: request.expects_continue.into(),
             interim_heads_left: MAX_INTERIM_HEADS.into(),
             addresses,
@@ -102,11 +99,10 @@ impl StreamTask {
                     Some(outcome) => outcome,
                     None => self.route_with_descriptors().await,
                 };
-                if body.is_some() && !self.exchange.request().asks_upgrade {
-                    responder
-                        .body_bytes_left
-                        .set(self.exchange.max_body_bytes());
-                }
+                let body = body.map(|body| match self.exchange.request().asks_upgrade {
+                    true => body,
+                    false => body.limited(self.exchange.max_body_bytes()),
+                });
                 self.exchange.respond(outcome, body, responder).await
             });
             self.until(|cx| response.as_mut().poll(cx)).await

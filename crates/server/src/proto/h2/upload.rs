@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use highwater_http::h2::WindowGrowth;
-use highwater_http::{BODY_TOO_LARGE, Fields, Status};
+use highwater_http::{Fields, Status};
 use highwater_io::{now, poll_deadline};
 
 use super::stream_task::Responder;
@@ -125,8 +125,6 @@ impl Source for Reader {
         }
         drop(upload);
         self.consume(data.len());
-        let left = &self.responder.body_bytes_left;
-        left.set((left.get().checked_sub(data.len() as u64)).ok_or(BODY_TOO_LARGE)?);
         Poll::Ready(Ok(Some(Frame::Data(data.into()))))
     }
 
