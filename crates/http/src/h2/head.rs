@@ -89,6 +89,9 @@ impl Head {
             has_body && !is_upgrade,
             limits,
         )?;
+        if is_upgrade && request.has_body() {
+            return Err(Refusal::malformed("a CONNECT has no content"));
+        }
         request.asks_upgrade = is_upgrade;
         Ok(request)
     }

@@ -49,6 +49,18 @@ fn shutdown_says_goaway_and_finishes_what_is_open() {
 }
 
 #[test]
+fn after_goaway_the_connection_closes_with_its_last_stream() {
+    let site = Site::new();
+    let server = DEFAULT.serve(&site, "--idle-timeout 1h");
+    let mut peer = Peer::connect(&server, 0);
+    peer.send(&get(1, "/hello.txt")).expect(HEADERS);
+    peer.send(&frame(GOAWAY, 0, 0, &[0; 8]));
+    peer.send(&frame(WINDOW_UPDATE, 0, 1, &WIDEST.to_be_bytes()));
+    assert_eq!(peer.text(1), "hello");
+    assert_eq!(peer.farewell(), None);
+}
+
+#[test]
 fn an_idle_connection_makes_room_for_a_new_one() {
     let site = Site::new();
     let server = DEFAULT.serve(&site, "--max-conns 1 --admission off");

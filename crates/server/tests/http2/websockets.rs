@@ -54,4 +54,7 @@ fn a_path_that_is_no_websocket_opens_no_tunnel() {
         ));
         assert!(peer.text(stream).starts_with(status));
     }
+    let fields = [(":protocol", "websocket"), ("content-length", "5")];
+    peer.send(&head(5, END_HEADERS, "CONNECT", "/hello.txt", &fields));
+    assert!(peer.text(5).contains("has no content"));
 }

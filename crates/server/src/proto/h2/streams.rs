@@ -232,6 +232,9 @@ impl Streams {
             state.dequeue(id, room.next_multiple_of(MAX_PAYLOAD_BYTES as u64));
         }
         state.connection.shrink();
+        if state.connection.is_finished() {
+            self.wake_connection();
+        }
         (state.output.take().unwrap_or_default(), is_full)
     }
 
