@@ -103,6 +103,17 @@ impl<T: Default> Connection<T> {
         }
     }
 
+    /// How much more content may wait unread on all streams together.
+    pub fn window_room(&self) -> u32 {
+        (self.receive_window.size).saturating_sub(self.receive_window.held)
+    }
+
+    /// Changes [`Settings::window_bytes`](super::Settings). The next [`Self::receive`] tells the peer.
+    pub fn set_window_bytes(&mut self, bytes: u32) {
+        self.receive_window.size = self.receive_window.size + bytes - self.settings.window_bytes;
+        self.settings.window_bytes = bytes;
+    }
+
     pub fn reset(&mut self, id: StreamId, code: ErrorCode, out: &mut Vec<u8>) {
         if self.position(id).is_some() {
             self.send_reset(id, code, out);

@@ -229,3 +229,26 @@ fn an_upload_s_window_grows_while_it_is_read() {
         }
     }
 }
+
+#[test]
+fn bodies_that_nobody_reads_yet_leave_the_connection_s_window_open() {
+    let (site, silent) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let route = format!(
+        "[[site.route]]\nproxy = 'h2c://{}'",
+        silent.local_addr().unwrap()
+    );
+    let server = run(&site, 1000, &route);
+    let mut peer = Peer::connect(&server, WIDEST);
+    peer.expect(WINDOW_UPDATE);
+    for stream in (1..32).step_by(2) {
+        peer.send(&head(stream, END_HEADERS, "PUT", "/", &[]));
+        peer.send(&frame(DATA, 0, stream, &[0; 16_383]).repeat(4));
+    }
+    let is_news = |next: &Frame| matches!(next.kind, HEADERS | WINDOW_UPDATE);
+    let next = std::iter::from_fn(|| peer.next()).find(is_news).unwrap();
+    let increment = u32::from_be_bytes(next.payload[..4].try_into().unwrap());
+    assert_eq!(
+        (next.kind, next.stream, increment),
+        (WINDOW_UPDATE, 0, 1 << 20)
+    );
+}

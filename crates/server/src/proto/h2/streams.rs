@@ -15,14 +15,12 @@ use highwater_io::task::{self, TaskId};
 use highwater_io::{Outgoing, SentFile, now};
 
 use super::descriptors::{Descriptors, Grant};
-use super::upload::Upload;
+use super::upload::{Upload, WINDOW_BYTES};
 use super::{batch_size, response_head};
 use crate::message::{Body, Response};
 use crate::proto::Context;
 
 const MAX_STREAMS: u32 = 100;
-/// Request bodies that no handler has read yet, before any upload's window has grown.
-const WINDOW_BYTES: u32 = 1 << 20;
 /// Less content than this costs less to copy into a batch than to share.
 const COPIED_BYTES: usize = 1024;
 /// One read of a file. The allocator would map a larger buffer afresh each time.
@@ -44,6 +42,8 @@ pub struct State {
     has_queue: bool,
     /// Content that has moved, in either direction.
     pub moved_bytes: u64,
+    /// What the connection's window has been widened by, for bodies that nobody reads yet.
+    pub window_growth_bytes: u32,
 }
 
 /// What the connection keeps for an open stream.
@@ -88,6 +88,7 @@ impl Streams {
                 batch_bytes: batch_size::INITIAL_BYTES,
                 has_queue: false,
                 moved_bytes: 0,
+                window_growth_bytes: 0,
             }),
         }
     }
@@ -132,6 +133,7 @@ impl Streams {
                 connection.consume(id, bytes.len(), out);
             }
         });
+        self.keep_window_open();
     }
 
     /// Sends a response whose body is bytes or a resident range of a file.
@@ -232,6 +234,7 @@ impl Streams {
             state.dequeue(id, room.next_multiple_of(MAX_PAYLOAD_BYTES as u64));
         }
         state.connection.shrink();
+        self.restore_window(state);
         if state.connection.is_finished() {
             self.wake_connection();
         }
@@ -245,6 +248,7 @@ impl Streams {
                 .for_each(|code| connection.close(code, out));
             connection.abandon_streams();
         });
+        self.restore_window(&mut self.state());
         self.state().output.take().unwrap_or_default()
     }
 }

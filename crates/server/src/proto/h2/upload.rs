@@ -7,15 +7,17 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use highwater_http::h2::WindowGrowth;
+use highwater_http::h2::{INITIAL_WINDOW_BYTES, WindowGrowth};
 use highwater_http::{Fields, Status};
 use highwater_io::{now, poll_deadline};
 
 use super::stream_task::Responder;
-use super::streams::Channel;
+use super::streams::{Channel, State, Streams};
 use crate::message::{Frame, Next, Sender, Source};
 use crate::proto::refusal::{BODY_STALLED, CUT_SHORT};
 
+/// A connection's window at the start, and the step in which it grows.
+pub const WINDOW_BYTES: u32 = 1 << 20;
 /// The most that all the windows of one worker grow by.
 const MAX_WORKER_GROWTH_BYTES: u32 = 64 << 20;
 
@@ -36,6 +38,31 @@ pub struct Reader {
     responder: Rc<Responder>,
     may_be_silent: bool,
     growth: WindowGrowth,
+}
+
+impl Streams {
+    /// Keeps room in the connection's window for one more stream's. Otherwise 16 bodies that wait
+    /// for a permit, or for a slow back end, would stop every other upload and gRPC call.
+    pub fn keep_window_open(&self) {
+        let (state, grown) = (&mut *self.state(), &self.context.h2.upload_window_bytes);
+        if state.connection.window_room() < INITIAL_WINDOW_BYTES
+            && grown.get() + WINDOW_BYTES <= MAX_WORKER_GROWTH_BYTES
+        {
+            grown.update(|grown| grown + WINDOW_BYTES);
+            state.window_growth_bytes += WINDOW_BYTES;
+            (state.connection).set_window_bytes(WINDOW_BYTES + state.window_growth_bytes);
+        }
+    }
+
+    /// Gives that growth back to the worker, once no stream is left.
+    #[inline]
+    pub fn restore_window(&self, state: &mut State) {
+        if state.window_growth_bytes > 0 && state.connection.streams().is_empty() {
+            let growth = take(&mut state.window_growth_bytes);
+            (self.context.h2.upload_window_bytes).update(|grown| grown - growth);
+            state.connection.set_window_bytes(WINDOW_BYTES);
+        }
+    }
 }
 
 impl Upload {
