@@ -21,9 +21,9 @@ pub enum FailureKind {
     Stale { may_retry: bool },
     /// This server lacked descriptors, memory or ports, so the request was never sent.
     Local,
-    /// It may have acted on the request.
+    /// The back end may have acted on the request.
     Backend,
-    /// Its request was faulty or cut short.
+    /// The client's request was faulty or truncated.
     Client,
 }
 
@@ -49,8 +49,8 @@ impl Failure {
         }
     }
 
-    /// It broke its protocol, as `refusal` says.
-    pub fn nonsense(refusal: Refusal) -> Self {
+    /// The back end broke its protocol, as `refusal` says.
+    pub fn bad_response(refusal: Refusal) -> Self {
         Self::new(
             Refusal::new(Status::BAD_GATEWAY, refusal.reason),
             FailureKind::Backend,

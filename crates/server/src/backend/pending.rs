@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Backend;
 
-/// Stands for such a connection until it is dropped.
+/// Counts one connection that may be waiting for a process, until it is dropped.
 pub struct PendingConnection(Arc<Backend>);
 
 impl Backend {

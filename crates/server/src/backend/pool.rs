@@ -214,12 +214,12 @@ impl Pool {
 }
 
 impl Connection {
-    /// The failure that its close is, in the midst of a response or before any of it.
+    /// The failure to report when the back end closes this connection before its response is complete.
     pub fn closed_early(&self, has_begun: bool, may_retry: bool) -> Failure {
         match (has_begun, self.is_reused) {
-            (true, _) => Failure::nonsense(Failure::CUT_SHORT),
+            (true, _) => Failure::bad_response(Failure::CUT_SHORT),
             (false, true) => Failure::new(Failure::NO_ANSWER, FailureKind::Stale { may_retry }),
-            (false, false) => Failure::nonsense(Failure::NO_ANSWER),
+            (false, false) => Failure::bad_response(Failure::NO_ANSWER),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The addresses of a back end's host name, and which of them gets the next request.
 //!
-//! Lookups run on helper threads, one at a time for each name, and only while requests arrive.
+//! Lookups run on the blocking pool, one at a time for each name, and only while requests arrive.
 
 use std::future::poll_fn;
 use std::io;
@@ -66,7 +66,7 @@ impl Addresses {
         lock(&self.state).is_ipv4 = Some(address.is_ipv4());
     }
 
-    /// Has `address` tried last for this long from now. A time of zero takes it back.
+    /// Has `address` tried last for this long from now. A time of zero ends that penalty.
     pub fn avoid(&self, address: SocketAddr, time: Duration) {
         let records = &mut lock(&self.state).records;
         if let Some(record) = records.iter_mut().find(|it| it.address == address) {

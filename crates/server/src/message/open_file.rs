@@ -18,7 +18,7 @@ use rustix::io::{Errno, ReadWriteFlags, preadv2};
 /// A file that is not known to be in the page cache is read ahead this much at a time.
 pub const FILE_WINDOW: u64 = 1 << 20;
 /// A range longer than this is never taken to be in the page cache as a whole: a slow client would
-/// outlast the answer.
+/// still be reading when its pages are evicted.
 const MAX_RESIDENT_BYTES: u64 = 16 << 20;
 /// One page in this many bytes is looked for. The kernel reads and evicts pages in runs.
 const PROBE_STRIDE: usize = 256 * 1024;
@@ -91,7 +91,7 @@ impl OpenFile {
         self.version.len
     }
 
-    /// Brings `range` into the page cache. A failure is left for the send to meet.
+    /// Brings `range` into the page cache. A read error is ignored here, and fails the send.
     pub async fn read_ahead(&self, range: Range<u64>) {
         if self.is_resident(&range) {
             return;

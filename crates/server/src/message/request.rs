@@ -51,7 +51,7 @@ pub fn request_id(request: &RequestHead<'_>, client_info: ClientInfo, trace: &mu
 /// Where a request comes from.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ClientInfo {
-    /// `None` on a Unix socket. A trusted proxy's word replaces the address of the connection.
+    /// `None` on a Unix socket. Behind a trusted proxy it is the address that the proxy forwards.
     pub client: Option<IpAddr>,
     pub is_secure: bool,
     /// Whether the connection comes from a trusted proxy.

@@ -25,7 +25,7 @@ pub enum Body {
     Refusal(Bytes),
     File(Arc<OpenFile>, Range<u64>),
     Parts(Vec<Body>),
-    /// Never among parts. After a 101 it is what the other side sends, with no framing. In a
+    /// Never inside `Parts`. After a 101 it is what the other side sends, with no framing. In a
     /// response to `HEAD` it is not read, and only tells the length.
     Stream(Stream),
     /// A script's request that this target be served in its place. It never leaves the pipeline.
@@ -83,7 +83,7 @@ impl Response {
         })
     }
 
-    /// The answer to work that overload has made too dear.
+    /// The 503 for expensive work that is shed under overload.
     #[cold]
     pub fn overloaded() -> Self {
         let refusal = Refusal::new(Status::SERVICE_UNAVAILABLE, "the server is overloaded");

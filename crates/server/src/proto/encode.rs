@@ -50,7 +50,7 @@ impl ResponseStyle {
         !self.head_only && status.has_body()
     }
 
-    /// How content of this length, if it is known, shows where it ends.
+    /// The framing for content of this length: Content-Length, chunks or a close.
     #[inline]
     pub fn framing(self, len: Option<u64>) -> Framing {
         match (len, self.version) {
@@ -141,7 +141,7 @@ impl Encoder {
     }
 
     pub fn chunk(&self, data: Bytes, out: &mut Outgoing) {
-        // An empty one would end the body.
+        // An empty chunk would end the body.
         if !data.is_empty() {
             let _ = write!(out.bytes(), "{:x}\r\n", data.len());
             self.body(Body::Bytes(data), out);

@@ -47,7 +47,7 @@ impl Peer {
         }
     }
 
-    /// `None` if the client is at its limit already. A trusted proxy has none.
+    /// `None` if the client is at its limit already. A trusted proxy has no limit.
     #[inline]
     pub fn admit(address: Option<IpAddr>, context: &Context) -> Option<Self> {
         let limit = context.per_client.get();

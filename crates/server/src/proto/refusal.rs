@@ -51,7 +51,7 @@ pub fn write(response: Response, peer: Option<IpAddr>, context: &Context, out: &
     write_for(b"", response, peer, context, out);
 }
 
-/// The same for input that was refused. If that began as a `HEAD`, it gets no content.
+/// Writes the closing response to malformed input, without content if that began as a `HEAD`.
 pub fn write_for(
     input: &[u8],
     response: Response,

@@ -14,7 +14,8 @@ use percent_encoding::percent_decode;
 use super::{Matched, path_confusion};
 use crate::config::{Condition, PathPattern, Pattern, Source, host_name};
 
-/// Which readings of a request must meet a condition.
+/// Which readings of a request must meet a condition. A reading is one way in which we, or an
+/// application, could interpret its path and values.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Readings {
     Ours,

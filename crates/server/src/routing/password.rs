@@ -44,7 +44,7 @@ struct Claim<'a> {
 
 /// Verifies passwords on threads of its own.
 pub struct Hasher {
-    helpers: BlockingPool,
+    blocking_pool: BlockingPool,
     verified: Verified,
     /// Cloned by each check that is queued or running.
     queued: Arc<()>,
@@ -53,7 +53,7 @@ pub struct Hasher {
 impl Hasher {
     pub fn new(threads: usize, verified: Verified) -> Self {
         Self {
-            helpers: BlockingPool::new("password", threads),
+            blocking_pool: BlockingPool::new("password", threads),
             verified,
             queued: Arc::default(),
         }
@@ -93,7 +93,7 @@ impl Hasher {
             }
             Some(is_right)
         };
-        let is_right = self.helpers.run(verify).await.ok_or_else(busy)?;
+        let is_right = self.blocking_pool.run(verify).await.ok_or_else(busy)?;
         is_right.then_some(()).ok_or_else(|| challenge(auth))
     }
 }

@@ -51,7 +51,7 @@ struct State {
     window_growth_bytes: u32,
     task: TaskId,
     idle_since: Instant,
-    /// From then on it takes no more requests.
+    /// When the connection stops taking new requests.
     retires_at: Instant,
 }
 

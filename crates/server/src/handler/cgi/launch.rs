@@ -1,4 +1,4 @@
-//! Starts a script on a helper thread, since loading a program may wait for a disk.
+//! Starts a script on the blocking pool, since loading a program may wait for a disk.
 
 use std::ffi::CString;
 use std::io;
@@ -88,7 +88,7 @@ impl ScriptOutput for Process {
 }
 
 async fn start(
-    helpers: Arc<BlockingPool>,
+    blocking_pool: Arc<BlockingPool>,
     request: ScriptRequest,
     slot: Permit,
     pool: Rc<Pool>,
@@ -97,7 +97,7 @@ async fn start(
     let mut log = ErrorLog::new(&request.script);
     let (script, variables, body) = (request.script, request.variables, request.body.received);
     let input = body.clone();
-    let started = helpers
+    let started = blocking_pool
         .run(move || launch(&script, &variables, &input))
         .await
         .map_err(|error| {

@@ -73,13 +73,14 @@ impl OutputPipe {
                 Poll::Ready(Ok(None)) => *self.closed_at.insert(now()),
                 Poll::Ready(data) => {
                     self.waiting_since = None;
-                    let cut = |error| Failure::nonsense(Failure::CUT_SHORT).because(Some(error));
+                    let cut =
+                        |error| Failure::bad_response(Failure::CUT_SHORT).because(Some(error));
                     return Poll::Ready(data.map_err(cut));
                 }
             },
         };
         match self.run.exit.get() {
-            Some(Exit::Signal(_)) => Poll::Ready(Err(Failure::nonsense(CRASHED))),
+            Some(Exit::Signal(_)) => Poll::Ready(Err(Failure::bad_response(CRASHED))),
             Some(Exit::Status(_)) => Poll::Ready(Ok(None)),
             None => poll_deadline(closed_at + EXIT_STATUS_WAIT).map(|()| Ok(None)),
         }

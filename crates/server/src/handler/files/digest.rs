@@ -1,4 +1,4 @@
-//! What takes reading a whole file: the checksum for its ETag, and the proof that a precompressed
+//! Results that need a whole file read: the checksum for its ETag, and the proof that a precompressed
 //! file holds the same bytes. Each is worked out once for a version of a file, and shared by all
 //! workers in all processes.
 

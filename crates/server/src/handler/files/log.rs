@@ -25,7 +25,7 @@ impl FileLog {
             throttle.post(format_args!("not serving {root}{path}: {reason}"));
         };
         match miss {
-            // Every request for a script comes this way.
+            // Not logged: the file server passes over every script before it is run.
             Miss::Withheld(Withheld::ScriptSource) => {}
             Miss::Withheld(Withheld::OwnFile) => {
                 post(&self.own_files, "it is one of the server's own files");

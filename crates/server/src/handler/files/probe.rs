@@ -27,7 +27,7 @@ pub enum Probed {
         real_root: Option<Vec<u8>>,
     },
     Directory,
-    /// Also a file that a stricter route guards.
+    /// A file that a stricter route guards counts as this too.
     Nothing,
 }
 

@@ -68,7 +68,7 @@ impl ProtectionWatch {
         }
     }
 
-    /// Fails while a refresh is under way. Files that have been cleared are served meanwhile.
+    /// Fails while a refresh is under way. Files that have passed the check are served meanwhile.
     pub fn ensure_current(&self) -> Result<(), Miss> {
         (self.stale_since.get()).map_or(Ok(()), |_| Err(Miss::WouldBlock))
     }

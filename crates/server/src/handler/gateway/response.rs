@@ -112,8 +112,8 @@ impl<O: ScriptOutput> ResponseReader<O> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(Response, Option<u64>), Failure>> {
         loop {
-            let data = ready!(self.poll_output(cx))?.ok_or(Failure::nonsense(NO_HEAD))?;
-            if let Some((head, used)) = self.head.read(&data).map_err(Failure::nonsense)? {
+            let data = ready!(self.poll_output(cx))?.ok_or(Failure::bad_response(NO_HEAD))?;
+            if let Some((head, used)) = self.head.read(&data).map_err(Failure::bad_response)? {
                 (self.first, self.left) = (data.slice(used..), Some(0));
                 return Poll::Ready(Ok(translate(head)));
             }
@@ -146,12 +146,12 @@ impl<O: ScriptOutput> AwaitsHead for ResponseReader<O> {
 impl<O: ScriptOutput> Download for ResponseReader<O> {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Failure>> {
         if self.left == Some(0) {
-            // The end of the output has usually arrived too, which saves the task that discards.
+            // The end of the output has usually arrived too, and then no task is needed to discard it.
             let _ = self.poll_output(cx);
             return Poll::Ready(Ok(None));
         }
         Poll::Ready(match (ready!(self.poll_output(cx))?, &mut self.left) {
-            (None, Some(_)) => Err(Failure::nonsense(Failure::CUT_SHORT)),
+            (None, Some(_)) => Err(Failure::bad_response(Failure::CUT_SHORT)),
             (Some(mut data), Some(left)) => {
                 data.truncate(*left as usize);
                 *left -= data.len() as u64;

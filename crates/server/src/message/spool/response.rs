@@ -26,7 +26,7 @@ const FAST_CLIENT_TURNS: usize = 4;
 /// What the producing task and the client's stream share.
 struct Channel {
     spool: RefCell<Spool>,
-    /// Follows the spool's memory.
+    /// Counts the spool's bytes in memory against the process's limit.
     charge: MemoryCharge,
     trailers: Cell<Option<Bytes>>,
     /// How the source ended, once it has.

@@ -1,6 +1,6 @@
 //! The memory and disk space that all spools share.
 //!
-//! A spool file has no name, and only helper threads read, write or close it.
+//! A spool file has no name, and only the blocking pool reads, writes or closes it.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -24,7 +24,7 @@ const MAX_MEMORY_BYTES: usize = 64 << 20;
 
 /// What a process has for spooling bodies.
 pub struct Storage {
-    helpers: BlockingPool,
+    blocking_pool: BlockingPool,
     /// The sum of all [`MemoryCharge`]s.
     memory: AtomicUsize,
     /// The quota of each direction. They are separate, so slow downloads cannot block uploads.
@@ -67,7 +67,7 @@ struct SpoolFile {
 impl Default for Storage {
     fn default() -> Self {
         Self {
-            helpers: BlockingPool::new("spool", 4),
+            blocking_pool: BlockingPool::new("spool", 4),
             memory: AtomicUsize::new(0),
             size: AtomicU64::new(0),
             used: Default::default(),
@@ -173,7 +173,7 @@ impl Block {
             }
             file.handle().write_all_at(&bytes, offset + at as u64)
         };
-        self.file.storage.helpers.run(write).await
+        self.file.storage.blocking_pool.run(write).await
     }
 
     pub(super) async fn read(self, range: Range<usize>) -> io::Result<Bytes> {
@@ -185,7 +185,7 @@ impl Block {
                 .read_exact_at(&mut bytes, offset + range.start as u64);
             result.map(|()| bytes.into())
         };
-        self.file.storage.helpers.run(read).await
+        self.file.storage.blocking_pool.run(read).await
     }
 
     /// Another descriptor of the block's file, whose position is the file's start.
@@ -205,7 +205,7 @@ impl Drop for SpoolFile {
         self.storage.used[self.direction as usize].fetch_sub(*self.len.get_mut(), Relaxed);
         // The last close frees the file's disk blocks, which is slow for a large file.
         if let Some(file) = self.file.take() {
-            self.storage.helpers.run_detached(move || drop(file));
+            self.storage.blocking_pool.run_detached(move || drop(file));
         }
     }
 }

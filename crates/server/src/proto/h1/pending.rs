@@ -1,4 +1,4 @@
-//! One request that takes waiting: for its handler, its own body, a disk or a streamed response.
+//! One request that has to wait: for its handler, its own body, a disk or a streamed response.
 
 use std::future::poll_fn;
 use std::mem::take;

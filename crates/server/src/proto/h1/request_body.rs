@@ -97,7 +97,7 @@ impl RequestBody {
         self.wake_reader();
     }
 
-    /// Says that the client has sent all that it will, and that all of it has been read.
+    /// Records the client's FIN, once all input before it has been read.
     pub fn finish(&mut self) {
         let end = match self.kind {
             Kind::Body => Err(CUT_SHORT),

@@ -1,4 +1,4 @@
-//! One stream that takes waiting, as a task of its own. It fetches one piece of content ahead of
+//! One stream that has to wait, as a task of its own. It fetches one piece of content ahead of
 //! the client. It ends, and drops its handler's future or stream, as soon as the stream is reset or
 //! the connection is gone.
 

@@ -64,7 +64,7 @@ pub struct Channel {
     /// The task, while it waits for the connection.
     pub task: Cell<Option<TaskId>>,
     pub is_closed: Cell<bool>,
-    /// Whether the task waits for the client to take content.
+    /// Whether flow control or the memory limit holds the task back.
     pub is_held: Cell<bool>,
     pub sent_bytes: Cell<u64>,
     pub upload: RefCell<Upload>,

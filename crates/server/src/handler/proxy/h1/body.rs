@@ -57,7 +57,7 @@ impl BodyReader {
                         self.finish_at_close();
                     }
                     closed => {
-                        let failure = Failure::nonsense(Failure::CUT_SHORT);
+                        let failure = Failure::bad_response(Failure::CUT_SHORT);
                         return Poll::Ready(Err(failure.because(closed.err())));
                     }
                 }
@@ -66,7 +66,7 @@ impl BodyReader {
             let decoded = self
                 .decoder
                 .decode_with_trailers(&self.input, &mut self.trailers);
-            let (consumed, content) = decoded.map_err(Failure::nonsense)?;
+            let (consumed, content) = decoded.map_err(Failure::bad_response)?;
             let data = self.input.slice_ref(content);
             self.input.advance(consumed);
             if let Some(exchange) = self.exchange.take_if(|_| self.decoder.is_done()) {

@@ -60,7 +60,7 @@ impl HeadReader {
             let scanned = self
                 .scanner
                 .response(stream.input(), self.is_head_request, &LIMITS);
-            if let Some((head, len)) = scanned.map_err(Failure::nonsense)? {
+            if let Some((head, len)) = scanned.map_err(Failure::bad_response)? {
                 let (output, status) = (on_head(&head), head.status);
                 stream.consume(len);
                 if is_final(status) {
@@ -68,7 +68,7 @@ impl HeadReader {
                 }
                 self.interim_heads += 1;
                 if self.interim_heads > MAX_INTERIM_HEADS {
-                    return Poll::Ready(Err(Failure::nonsense(TOO_MANY_INTERIM_HEADS)));
+                    return Poll::Ready(Err(Failure::bad_response(TOO_MANY_INTERIM_HEADS)));
                 }
                 continue;
             }

@@ -62,7 +62,7 @@ pub async fn ask(
         exchange::await_head(reader, permit, |reader, cx| reader.poll_head(on_head, cx)).await?;
     let (len, tunnel) = match info.framing {
         _ if response.status == Status::SWITCHING_PROTOCOLS => {
-            let client = tunnel.take().ok_or(Failure::nonsense(UNASKED_SWITCH))?;
+            let client = tunnel.take().ok_or(Failure::bad_response(UNASKED_SWITCH))?;
             (None, Some(client))
         }
         Framing::None => {

@@ -131,8 +131,8 @@ impl Call {
 pub fn cut_short(broken: Broken) -> Failure {
     match broken {
         Broken::Reset(ErrorCode::CANCEL) => Failure::new(RESET, FailureKind::Client),
-        Broken::Reset(_) => Failure::nonsense(RESET),
-        Broken::ConnectionLost => Failure::nonsense(Failure::CUT_SHORT),
+        Broken::Reset(_) => Failure::bad_response(RESET),
+        Broken::ConnectionLost => Failure::bad_response(Failure::CUT_SHORT),
     }
 }
 
@@ -160,7 +160,7 @@ impl Download for Call {
                 Some(Frame::Data(data)) => expected.checked_sub(data.len() as u64),
                 _ => (*expected == 0).then_some(0),
             };
-            *expected = left.ok_or(Failure::nonsense(WRONG_LENGTH))?;
+            *expected = left.ok_or(Failure::bad_response(WRONG_LENGTH))?;
         }
         Poll::Ready(Ok(frame))
     }

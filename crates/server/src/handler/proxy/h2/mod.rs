@@ -120,7 +120,7 @@ fn unanswered(broken: Broken, can_repeat: bool, request: &BackendRequest<'_>) ->
         {
             Failure::new(Failure::NO_ANSWER, FailureKind::Stale { may_retry: true })
         }
-        Broken::ConnectionLost => Failure::nonsense(Failure::NO_ANSWER),
+        Broken::ConnectionLost => Failure::bad_response(Failure::NO_ANSWER),
         Broken::Reset(_) => call::cut_short(broken),
     }
 }
