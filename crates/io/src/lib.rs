@@ -42,6 +42,6 @@ pub use listener::Listener;
 pub use options::{DriverKind, Eagerness, Options, SendMethod};
 pub use outgoing::{Outgoing, SentFile};
 pub use socket::Socket;
-pub use task::{spawn, spawn_now, yield_now};
+pub use task::{boxed, spawn, spawn_now, yield_now};
 pub use timer::{now, poll_deadline, sleep_until, timeout_at};
 pub use watched::Watched;

@@ -25,7 +25,7 @@ impl Routed {
         let cache = &self.service.shared.state.response_cache;
         let counters = self.service.counters;
         let Some(mut caching) = self.matched().route.caching.as_ref().map(Cow::Borrowed) else {
-            return Box::pin(self.ask(ctx)).await;
+            return highwater_io::boxed(|| self.ask(ctx)).await;
         };
         // The application is told who asks, and seldom says in Vary that it cares.
         if let Some(principal) = &ctx.trace.borrow().principal {

@@ -85,7 +85,10 @@ pub async fn respond(
                     return h1::ask(&head, body, &mut tunnel, connection, permit, storage).await;
                 }
                 (HttpConnection::Http2(session), body) => {
-                    return Box::pin(h2::ask(&head, body.as_mut(), session, lease, storage)).await;
+                    return highwater_io::boxed(|| {
+                        h2::ask(&head, body.as_mut(), session, lease, storage)
+                    })
+                    .await;
                 }
             }
         }

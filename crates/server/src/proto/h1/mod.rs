@@ -92,10 +92,12 @@ impl<'a> Http1<'a> {
                     }
                     self.answer_ready()
                 }
-                Next::Await(pending) => match Box::pin(self.answer_pending(pending)).await {
-                    Ok(next) => next,
-                    Err(_) => return,
-                },
+                Next::Await(pending) => {
+                    match highwater_io::boxed(|| self.answer_pending(pending)).await {
+                        Ok(next) => next,
+                        Err(_) => return,
+                    }
+                }
                 Next::Close(close) => break close,
             };
         };
