@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::lock;
 
 /// This many failures in a row eject a back end,
-const FAILURES: u32 = 3;
+pub const FAILURES: u32 = 3;
 /// for a time that doubles with each failed trial, between these.
 const FIRST_EJECTION: Duration = Duration::from_secs(1);
 const LONGEST_EJECTION: Duration = Duration::from_secs(16);

@@ -13,6 +13,7 @@ mod health;
 mod pending;
 mod permit;
 mod pool;
+mod probe;
 mod registry;
 mod resolve;
 mod routes;

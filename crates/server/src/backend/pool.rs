@@ -28,6 +28,8 @@ pub struct Pool {
     /// The longest idle first. Taking the newest lets the others expire.
     idle: RefCell<VecDeque<Idle>>,
     has_reaper: Cell<bool>,
+    /// Attempts to connect that go on without a client.
+    pub(super) probes: Cell<u32>,
     /// The oldest first, so that the others expire. Each closes by itself.
     sessions: RefCell<Vec<Rc<Session>>>,
     /// What the back end speaks. Over TLS that is its last choice by ALPN, and at first unknown.
@@ -69,6 +71,7 @@ impl Pool {
             limits,
             idle: RefCell::default(),
             has_reaper: Cell::new(false),
+            probes: Cell::new(0),
             warnings: RefCell::default(),
         })
     }
@@ -98,11 +101,11 @@ impl Pool {
         };
         match reused {
             Some(connection) => Ok(connection),
-            None => Box::pin(self.open(&candidates, allows_http2, deadline)).await,
+            None => Box::pin(self.open_or_probe(&candidates, allows_http2, deadline)).await,
         }
     }
 
-    pub(super) fn may_speak_http2(&self) -> bool {
+    pub fn may_speak_http2(&self) -> bool {
         self.protocol.get() != Some(Protocol::Http1)
     }
 

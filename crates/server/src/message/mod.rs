@@ -1,6 +1,7 @@
 //! Requests, responses and bodies, as they pass between the protocols and the handlers.
 
 pub mod buffered;
+pub mod grpc;
 pub mod media_type;
 mod open_file;
 mod placeholders;

@@ -101,6 +101,10 @@ def call(address):
     unary("cancelled")
 
     assert failure(lambda: channel.unary_unary("/limited/x")(b"", PATIENCE))[0] == "UNAVAILABLE"
+    too_much = [b"a" * 100_000] * 60
+    code, message = failure(lambda: channel.stream_unary("/t/sum")(iter(too_much), PATIENCE))
+    assert code == "RESOURCE_EXHAUSTED" and "413" in message, (code, message)
+    assert failure(lambda: list(channel.stream_stream("/t/chat")(iter(too_much), PATIENCE)))[0] == code
     dying = channel.unary_stream("/t/die")(b"", PATIENCE)
     assert next(dying) == b"first"
     channel.unary_unary("/t/release").future(b"").exception()

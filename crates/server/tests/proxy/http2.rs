@@ -4,9 +4,10 @@ use std::fs;
 use std::net::TcpListener;
 use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use crate::frames::*;
-use crate::harness::{Client, Server, Site, highwater, noise, request};
+use crate::harness::{Client, Server, Site, eventually, highwater, noise, request};
 use crate::programs::{HERE, PYTHON, Program};
 use crate::stage::{Driver, Script, hear, logs, post_in_chunks, vanish};
 
@@ -20,6 +21,8 @@ on_both_drivers! {
     a_back_end_without_http2_is_named,
     a_tls_back_end_without_http2_gets_a_length,
     health_is_checked_over_http2,
+    a_frozen_back_end_is_ejected_though_every_client_leaves,
+    a_failed_upgrade_ejects_no_http2_back_end,
 }
 
 const STATUS_200: u8 = 0x88;
@@ -68,11 +71,18 @@ fn all_four_kinds_of_grpc_call_pass(driver: Driver) {
     .concat();
     let _server = Program::listening(&ready, &words);
     let routes = format!(
-        "[[site.route]]\n{route}\n[[site.route]]\npath = '/limited/'\nrespond = ''\nstatus = 503"
+        "[[site.route]]\n{route}\nmax-body-size = '4MB'\n[[site.route]]\npath = '/limited/'\nrespond = ''\nstatus = 503"
     );
     let proxy = driver.run(&site, &routes);
-    let mut client = Command::new(PYTHON);
-    client.args(["-B", "grpc_peer.py", "call", &proxy.address().to_string()]);
+    let mut client = Command::new("timeout");
+    client.args([
+        "120",
+        PYTHON,
+        "-B",
+        "grpc_peer.py",
+        "call",
+        &proxy.address().to_string(),
+    ]);
     let output = client.current_dir(HERE).output().unwrap();
     assert!(
         output.status.success(),
@@ -285,4 +295,33 @@ fn health_is_checked_over_http2(driver: Driver) {
         &status,
     ));
     logs(&proxy, "its health check failed: status 503");
+}
+
+fn a_frozen_back_end_is_ejected_though_every_client_leaves(driver: Driver) {
+    let (proxy, script) = before_frames(driver, "--connect-timeout 1s");
+    let mut client = proxy.connect();
+    client.send(request("GET", "/", ""));
+    let mut back_end = accept(&script);
+    expect(&mut back_end, HEADERS);
+    back_end.send(answer(1, &[], b"ok", END_STREAM));
+    client.reply().holds("ok");
+    eventually("it is ejected", || {
+        let mut impatient = proxy.connect();
+        impatient.send(request("GET", "/", ""));
+        thread::sleep(Duration::from_millis(200));
+        vanish(impatient);
+        proxy.stderr().contains("is down")
+    });
+}
+
+fn a_failed_upgrade_ejects_no_http2_back_end(driver: Driver) {
+    let (proxy, script) = before_frames(driver, "");
+    script.answer_all(|_| "\0\0\0\r\n\r\n".into());
+    for _ in 0..5 {
+        proxy
+            .ask("GET", "/", "Connection: upgrade\nUpgrade: websocket")
+            .is(502);
+    }
+    logs(&proxy, "malformed");
+    assert!(!proxy.stderr().contains("is down"), "{}", proxy.stderr());
 }

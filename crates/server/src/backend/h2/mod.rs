@@ -51,6 +51,7 @@ struct State {
     window_growth_bytes: u32,
     task: TaskId,
     idle_since: Instant,
+    last_received: Instant,
     /// When the connection stops taking new requests.
     retires_at: Instant,
 }
@@ -78,6 +79,7 @@ impl Session {
             window_growth_bytes: 0,
             task: TaskId::NOBODY,
             idle_since: now(),
+            last_received: now(),
             retires_at: now() + keep_alive.age,
         });
         let session = Rc::new(Self { address, state });
@@ -137,6 +139,7 @@ impl SessionTask {
         if !ready!(transport.poll_fill(cx)).unwrap_or(false) {
             return Poll::Ready(Err(ErrorCode::NO_ERROR));
         }
+        state.last_received = now();
         let mut input = transport.input();
         let (len, scratch) = (input.len(), &mut self.scratch);
         while let Some(event) =

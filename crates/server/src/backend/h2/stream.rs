@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use highwater_http::h2::{ErrorCode, Event, Head, MAX_PAYLOAD_BYTES, StreamId, WindowGrowth};
@@ -12,6 +13,7 @@ use highwater_http::{Fields, Status};
 use highwater_io::now;
 
 use super::{MAX_OUTPUT_BYTES, Session, State};
+use crate::backend::probe::SUSPECT_AFTER;
 use crate::message::Frame;
 
 /// The most that the windows of one connection's streams grow by, together.
@@ -23,6 +25,7 @@ const MAX_UNREAD_HEADS: usize = 16;
 pub struct BackendStream {
     session: Rc<Session>,
     id: StreamId,
+    opened: Instant,
 }
 
 pub struct BackendHead {
@@ -72,7 +75,11 @@ impl Session {
         state.inboxes.insert(id, inbox);
         state.task.wake();
         let session = Rc::clone(self);
-        Some(BackendStream { session, id })
+        Some(BackendStream {
+            session,
+            id,
+            opened: now(),
+        })
     }
 }
 
@@ -173,6 +180,10 @@ impl Drop for BackendStream {
         (state.connection).reset(self.id, ErrorCode::CANCEL, &mut state.output);
         if let Some(inbox) = state.inboxes.remove(&self.id) {
             state.window_growth_bytes -= inbox.growth.total();
+        }
+        // A call's deadline may be all that ever notices a frozen back end. A new connection tells.
+        if state.last_received <= self.opened && now() - self.opened >= SUSPECT_AFTER {
+            state.retires_at = now();
         }
         state.idle_since = now();
         if !state.output.is_empty() || state.inboxes.is_empty() {

@@ -1,7 +1,6 @@
 //! The reverse proxy: HTTP/1.1 or HTTP/2 to a route's back ends.
 
 mod fields;
-mod grpc;
 mod h1;
 mod h2;
 mod request;
@@ -13,7 +12,7 @@ use bytes::Bytes;
 use highwater_http::{Method, Refusal, Status};
 use highwater_io::now;
 
-use crate::backend::{Balancer, HttpConnection, Lease, RequestInfo};
+use crate::backend::{Balancer, Failure, FailureKind, HttpConnection, Lease, Pool, RequestInfo};
 use crate::config::{Proxy, RequestBuffering};
 use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Body, RequestContext, Response};
@@ -82,7 +81,9 @@ pub async fn respond(
                 }
                 (HttpConnection::Http1(connection), body) => {
                     let (body, permit) = (body.as_mut(), lease.permit);
-                    return h1::ask(&head, body, &mut tunnel, connection, permit, storage).await;
+                    let asked =
+                        h1::ask(&head, body, &mut tunnel, connection, permit, storage).await;
+                    return asked.map_err(|failure| excuse_upgrade(failure, &lease.pool));
                 }
                 (HttpConnection::Http2(session), body) => {
                     return highwater_io::boxed(|| {
@@ -94,6 +95,15 @@ pub async fn respond(
         }
     };
     balancer.dispatch(request_info, attempt).await
+}
+
+/// Only an upgrade reaches an HTTP/2 back end over HTTP/1.1, which that may not speak at all. The
+/// failure is then logged, and says nothing of the back end's health.
+fn excuse_upgrade(mut failure: Failure, pool: &Pool) -> Failure {
+    if failure.kind == FailureKind::Backend && pool.may_speak_http2() {
+        failure.kind = FailureKind::Stale { may_retry: false };
+    }
+    failure
 }
 
 #[cold]

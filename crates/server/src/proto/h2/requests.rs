@@ -9,7 +9,7 @@ use highwater_io::task::BULK_BYTES;
 
 use super::stream_task::StreamTask;
 use super::{End, Session};
-use crate::message::{Body, FILE_WINDOW, Response, Trace};
+use crate::message::{Body, FILE_WINDOW, Response, Trace, grpc};
 use crate::proto::Context;
 use crate::proto::exchange::Exchange;
 use crate::service::Outcome;
@@ -135,12 +135,13 @@ impl Session<'_> {
 }
 
 /// The log says how much of a long body was really sent, and overload may refuse one. A stream's
-/// task does both.
+/// task does both, and turns an error into gRPC's form.
 #[inline]
 fn needs_no_task(response: &Response, request: &RequestHead<'_>, context: &Context) -> bool {
     let may_be_long = !context.has_access_log() && !context.shedding.get().bulk;
     let max_len = if may_be_long { FILE_WINDOW } else { BULK_BYTES };
     !request.asks_upgrade
+        && (response.status.0 < 400 || !grpc::is_call(request))
         && !matches!(response.body, Body::Parts(_))
         && response.body.len() <= max_len
         && response.body.is_in_memory()

@@ -19,7 +19,7 @@ use highwater_io::{now, poll_deadline, timeout_at};
 use super::response_head::encode_lines;
 use super::streams::{Channel, Streams};
 use super::upload::Reader;
-use crate::message::{Body, FILE_WINDOW, Frame, Response, Sender, Stream};
+use crate::message::{Body, FILE_WINDOW, Frame, Response, Sender, Stream, grpc};
 use crate::proto::exchange::Exchange;
 use crate::proto::refusal::UNASKED_UPGRADE;
 use crate::proto::response_body::{Content, ResponseStream, Truncated};
@@ -145,6 +145,9 @@ impl StreamTask {
             (true, Status::SWITCHING_PROTOCOLS) => {}
             (true, Status(200..300)) => response = Response::refusal(NO_WEBSOCKET),
             (_, status) if status.is_interim() => response = Response::refusal(UNASKED_UPGRADE),
+            (_, Status(400..)) if grpc::is_call(&request) => {
+                response = grpc::error_response(response)
+            }
             _ => {}
         }
         let is_tunnel = response.status == Status::SWITCHING_PROTOCOLS;

@@ -97,7 +97,8 @@ impl Call {
         let stream = Rc::clone(&self.stream);
         self.upload_task = highwater_io::spawn(poll_fn(move |cx| {
             let upload = &mut *upload.borrow_mut();
-            if upload.send(&stream, cx).is_err() {
+            if let Err(refusal) = upload.send(&stream, cx) {
+                upload.fault = Some(refusal);
                 stream.cancel();
             } else if upload.progress != UploadProgress::Over {
                 return Poll::Pending;
@@ -151,7 +152,11 @@ impl AwaitsHead for Call {
 
 impl Download for Call {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Failure>> {
-        let Poll::Ready(frame) = self.stream.poll_frame(cx).map_err(cut_short)? else {
+        let failure = |broken| match self.upload.as_ref().and_then(|it| it.borrow().fault) {
+            Some(refusal) => Failure::new(refusal, FailureKind::Client),
+            None => cut_short(broken),
+        };
+        let Poll::Ready(frame) = self.stream.poll_frame(cx).map_err(failure)? else {
             return self.poll_timeout().map(Err);
         };
         self.waiting_since = None;

@@ -11,14 +11,13 @@ use highwater_http::h2::{ErrorCode, hpack, is_connection_specific};
 use highwater_http::{FieldLines, Method, Refusal, Status, decimal};
 use highwater_io::now;
 
-use super::grpc;
 use super::request::BackendRequest;
 use super::response::ResponseRewriter;
 use crate::backend::h2::{Broken, Session};
 use crate::backend::{Failure, FailureKind, Lease, Pool};
 use crate::handler::exchange;
-use crate::message::Response;
 use crate::message::spool::{RequestBody, Storage};
+use crate::message::{Response, grpc};
 use call::Call;
 use upload::Upload;
 

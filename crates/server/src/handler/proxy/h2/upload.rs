@@ -20,6 +20,8 @@ const MAX_KEPT_BYTES: usize = 2 * INITIAL_WINDOW_BYTES as usize;
 
 pub struct Upload {
     pub progress: UploadProgress,
+    /// What was wrong with the client's body, if that has ended the call.
+    pub fault: Option<Refusal>,
     /// What has not been read from the body yet.
     rest: Option<Stream>,
     /// What waits for a window, and whether it ends the body.
@@ -40,6 +42,7 @@ impl Upload {
         let is_streamed = body.rest.is_some();
         Self {
             progress: UploadProgress::Sending,
+            fault: None,
             rest: Some(body.replay()),
             unsent: None,
             kept: is_streamed.then(BufferList::default),

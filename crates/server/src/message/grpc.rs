@@ -1,16 +1,21 @@
 //! What gRPC asks of a proxy beyond HTTP/2 (`doc/PROTOCOL-HTTP2.md` in gRPC's repository).
-//!
-//! A refusal needs nothing here: gRPC clients read 429, 502, 503 and 504 as `UNAVAILABLE`.
 
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use highwater_http::hop::is_one_of;
 use highwater_http::{FieldLines, RequestHead, Status, decimal};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use crate::message::{Body, Frame, Next, Response, Source, Stream};
+use super::{Body, Frame, Next, Response, Source, Stream};
 
+const UNKNOWN: u64 = 2;
+const PERMISSION_DENIED: u64 = 7;
 const RESOURCE_EXHAUSTED: u64 = 8;
+const UNIMPLEMENTED: u64 = 12;
+const INTERNAL: u64 = 13;
 const UNAVAILABLE: u64 = 14;
+const UNAUTHENTICATED: u64 = 16;
 /// A timeout has at most eight digits.
 const MAX_TIMEOUT_VALUE: u128 = 99_999_999;
 /// The units of a timeout, in nanoseconds.
@@ -62,8 +67,57 @@ pub fn timeout_left(name: &[u8], value: &[u8], waited: Duration) -> Option<Strin
     Some(format!("{}{}", (left / nanos).max(1), char::from(*letter)))
 }
 
-/// Has a response that breaks off end with `UNAVAILABLE`, which clients retry. They would read a
-/// reset as `INTERNAL`.
+/// Gives an HTTP error the form in which a gRPC client can show its cause: a head and nothing else.
+/// The HTTP status stays, for the log and for proxies in front.
+pub fn error_response(response: Response) -> Response {
+    let (status, given) = (response.status, FieldLines(&response.fields));
+    if is_answer(given) {
+        return response;
+    }
+    let message = match &response.body {
+        Body::Refusal(text) => text.trim_ascii(),
+        _ => status.reason().as_bytes(),
+    };
+    let mut lines = b"Content-Type: application/grpc\r\n".to_vec();
+    given.copy_if(&mut lines, |name, _| {
+        !is_one_of(
+            name,
+            &[
+                b"content-type",
+                b"content-encoding",
+                b"grpc-status",
+                b"grpc-message",
+            ],
+        )
+    });
+    lines.extend(status_lines(status, message).bytes());
+    Response {
+        status,
+        fields: lines.into(),
+        body: Body::Empty,
+    }
+}
+
+/// The codes are those of `doc/http-grpc-status-mapping.md`, and of an oversized message.
+fn status_lines(status: Status, message: &[u8]) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let code = match status.0 {
+        400 => INTERNAL,
+        401 => UNAUTHENTICATED,
+        403 => PERMISSION_DENIED,
+        404 => UNIMPLEMENTED,
+        413 => RESOURCE_EXHAUSTED,
+        408 | 429 | 502..=504 => UNAVAILABLE,
+        _ => UNKNOWN,
+    };
+    format!(
+        "grpc-status: {code}\r\ngrpc-message: {}\r\n",
+        percent_encode(message, ESCAPED)
+    )
+}
+
+/// Has a response that breaks off end with a status, mostly `UNAVAILABLE`, which clients retry.
+/// They would read a reset as `INTERNAL`.
 pub fn end_with_status(response: Response) -> Response {
     let body = match response.body {
         Body::Stream(stream) => Body::Stream(Stream::new(None, StatusOnFailure(Some(stream)))),
@@ -79,10 +133,7 @@ impl Source for StatusOnFailure {
         };
         Poll::Ready(ready!(stream.poll_frame(cx)).or_else(|refusal| {
             self.0 = None;
-            let lines = format!(
-                "grpc-status: {UNAVAILABLE}\r\ngrpc-message: {}\r\n",
-                refusal.reason
-            );
+            let lines = status_lines(refusal.status, refusal.reason.as_bytes());
             Ok(Some(Frame::Trailers(lines.into())))
         }))
     }
