@@ -52,7 +52,7 @@ impl Pending {
                 Wait::File(need) => {
                     let lookup =
                         files::Lookup::of(&request, &matched).expect("the route has files");
-                    match service.files.resume(&lookup, need).await {
+                    match Box::pin(service.files.resume(&lookup, need)).await {
                         Some(response) => Ok(response),
                         None => service.run_action(&request, client_info, &matched),
                     }

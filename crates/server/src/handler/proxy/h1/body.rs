@@ -15,7 +15,7 @@ use crate::message::{Frame, Stream};
 
 pub struct BodyReader {
     /// `None` once the body has been read to its end.
-    exchange: Option<Exchange>,
+    exchange: Option<Box<Exchange>>,
     /// Received and not yet decoded.
     input: Bytes,
     decoder: BodyDecoder,
@@ -26,7 +26,7 @@ pub struct BodyReader {
 
 impl BodyReader {
     /// After a 101, `tunnel` is what the client sends.
-    pub fn new(mut exchange: Exchange, mut info: BodyInfo, tunnel: Option<Stream>) -> Self {
+    pub fn new(mut exchange: Box<Exchange>, mut info: BodyInfo, tunnel: Option<Stream>) -> Self {
         let is_tunnel = tunnel.is_some();
         if let Some(client) = tunnel {
             (exchange.upload, info.framing) = (Upload::tunnel(client), Framing::UntilClose);
@@ -117,7 +117,7 @@ impl Download for BodyReader {
     }
 
     fn exchange(&self) -> Option<&Exchange> {
-        self.exchange.as_ref()
+        self.exchange.as_deref()
     }
 
     fn allow_silence(&mut self) {

@@ -21,7 +21,8 @@ const TOO_MANY_INTERIM_HEADS: Refusal = Refusal::new(
 );
 
 pub struct HeadReader {
-    pub exchange: Exchange,
+    /// Boxed, because each future that it is moved through would hold a copy.
+    pub exchange: Box<Exchange>,
     is_head_request: bool,
     may_retry: bool,
     scanner: HeadScanner,
@@ -41,7 +42,7 @@ pub struct BodyInfo {
 impl HeadReader {
     pub fn new(exchange: Exchange, is_head_request: bool, may_retry: bool) -> Self {
         Self {
-            exchange,
+            exchange: Box::new(exchange),
             is_head_request,
             may_retry,
             scanner: HeadScanner::default(),
