@@ -1,4 +1,4 @@
-//! TLS and HTTP/2 over the event loop's sockets.
+//! TLS over the event loop's sockets.
 //!
 //! A client's [`ClientStream`] and a server's [`ServerStream`] are each a socket with or without TLS, so that the
 //! protocol above need not care which.
@@ -6,7 +6,6 @@
 //! Internal to Highwater: no stable interface.
 
 mod client_stream;
-pub mod http2;
 mod server_stream;
 pub mod tls;
 

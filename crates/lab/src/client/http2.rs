@@ -5,10 +5,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::Reason;
+use highwater_transport::ClientStream;
 use highwater_transport::tls::Protocol;
-use highwater_transport::{ClientStream, http2};
 
-use super::{Failure, Observer, Reply};
+use super::{Failure, Observer, Reply, h2_transport};
 use crate::results::Outcome;
 
 /// The server is closing the connection in good order, and has not acted on the request
@@ -19,9 +19,9 @@ pub const GOING_AWAY: Failure = Failure::new(
 );
 
 pub struct Connection {
-    requester: http2::Requester,
+    requester: h2_transport::Requester,
     /// Absent once it has ended.
-    io: Option<http2::ClientConnection>,
+    io: Option<h2_transport::ClientConnection>,
 }
 
 /// One request's stream. Dropping it cancels the request.
@@ -43,7 +43,7 @@ impl Connection {
                 "the server does not offer HTTP/2",
             ));
         }
-        let (requester, io) = http2::connect(stream).await.map_err(failure)?;
+        let (requester, io) = h2_transport::connect(stream).await.map_err(failure)?;
         Ok(Self {
             requester,
             io: Some(io),

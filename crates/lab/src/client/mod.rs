@@ -6,6 +6,7 @@
 mod connector;
 pub mod expect;
 mod failure;
+mod h2_transport;
 pub mod http1;
 pub mod http2;
 

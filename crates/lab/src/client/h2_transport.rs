@@ -1,4 +1,4 @@
-//! The lab's HTTP/2 client: the `h2` crate, which is independent of the server's engine.
+//! Runs the `h2` crate, which is independent of the server's engine, on the loop's sockets.
 //! It needs tokio's I/O traits, but not its runtime.
 
 use std::io;
@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::ClientStream;
+use highwater_transport::ClientStream;
 
 /// Wide enough that flow control never holds back a client that reads at once.
 const CLIENT_WINDOW_BYTES: u32 = 1 << 30;
@@ -21,7 +21,9 @@ const MAX_QUEUED_BYTES: usize = 64 << 10;
 /// Opens streams.
 pub type Requester = h2::client::SendRequest<Bytes>;
 /// Does the connection's I/O, for as long as it is polled.
-pub type ClientConnection = h2::client::Connection<ClientStream, Bytes>;
+pub type ClientConnection = h2::client::Connection<TokioIo, Bytes>;
+
+pub struct TokioIo(ClientStream);
 
 /// Begins HTTP/2 as a client. It does not wait for the server's preface.
 pub async fn connect(stream: ClientStream) -> Result<(Requester, ClientConnection), h2::Error> {
@@ -31,31 +33,32 @@ pub async fn connect(stream: ClientStream) -> Result<(Requester, ClientConnectio
         .initial_connection_window_size(CLIENT_WINDOW_BYTES)
         .initial_max_send_streams(ASSUMED_STREAM_LIMIT)
         .max_header_list_size(MAX_HEAD_BYTES)
-        .handshake(stream)
+        .handshake(TokioIo(stream))
         .await
 }
 
-impl AsyncRead for ClientStream {
+impl AsyncRead for TokioIo {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        while self.input().is_empty() && ready!(self.poll_fill(cx))? {}
-        let count = self.input().len().min(into.remaining());
-        into.put_slice(&self.input()[..count]);
-        self.consume(count);
+        let stream = &mut self.get_mut().0;
+        while stream.input().is_empty() && ready!(stream.poll_fill(cx))? {}
+        let count = stream.input().len().min(into.remaining());
+        into.put_slice(&stream.input()[..count]);
+        stream.consume(count);
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for ClientStream {
+impl AsyncWrite for TokioIo {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let stream = self.get_mut();
+        let stream = &mut self.get_mut().0;
         if stream.is_backed_up() || stream.output().len() >= MAX_QUEUED_BYTES {
             ready!(stream.poll_flush(cx))?;
         }
@@ -64,10 +67,10 @@ impl AsyncWrite for ClientStream {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll_flush(cx)
+        self.get_mut().0.poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll_shutdown(cx)
+        self.get_mut().0.poll_shutdown(cx)
     }
 }
