@@ -94,6 +94,11 @@ impl<T: Default> Connection<T> {
         self.update_window(out);
     }
 
+    /// Content that has arrived on all streams, and has not been consumed.
+    pub fn unread_bytes(&self) -> u32 {
+        self.receive_window.held
+    }
+
     /// Lets this many more bytes wait unread on a stream, and on the connection while it is open.
     /// The next [`Self::consume`] tells the peer.
     pub fn widen_window(&mut self, id: StreamId, bytes: u32) {

@@ -252,3 +252,30 @@ fn bodies_that_nobody_reads_yet_leave_the_connection_s_window_open() {
         (WINDOW_UPDATE, 0, 1 << 20)
     );
 }
+
+#[test]
+fn unread_bodies_of_many_connections_are_bounded_together() {
+    let (site, silent) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = silent.local_addr().unwrap();
+    let waits = "max-in-flight = 4000\nconnect-timeout = '5m'";
+    let server = run(
+        &site,
+        19_000,
+        &format!("[[site.route]]\nproxy = 'h2c://{address}'\n{waits}"),
+    );
+    let (mut peers, content) = (Vec::new(), [0; 16_383]);
+    // Each connection sends 15 bodies of 64 KiB.
+    let first_reset = (0..200).find(|_| {
+        let mut peer = Peer::connect(&server, WIDEST);
+        for stream in (1..30).step_by(2) {
+            peer.send(&head(stream, END_HEADERS, "PUT", "/", &[]));
+            peer.send(&frame(DATA, 0, stream, &content).repeat(4));
+        }
+        peer.send(&frame(PING, 0, 0, &[0; 8]));
+        let next =
+            std::iter::from_fn(|| peer.next()).find(|it| matches!(it.kind, PING | RST_STREAM));
+        peers.push(peer);
+        next.unwrap().kind == RST_STREAM
+    });
+    assert_eq!(first_reset, Some((128 << 20) / (15 * 4 * content.len())));
+}

@@ -36,6 +36,8 @@ pub struct WorkerState {
     fetched_bytes: Cell<usize>,
     /// What the windows of uploads have been widened by.
     upload_window_bytes: Cell<u32>,
+    /// Request content that no handler has read yet.
+    unread_bytes: Cell<usize>,
 }
 
 /// Why a connection ends.

@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use highwater_http::Status;
 use highwater_http::h2::{
     Connection, ErrorCode, Event, MAX_PAYLOAD_BYTES, Role, Scratch, Settings, StreamId,
 };
-use highwater_http::{Fields, Status};
 use highwater_io::task::{self, TaskId};
 use highwater_io::{Outgoing, SentFile, now};
 
@@ -120,20 +120,6 @@ impl Streams {
         scratch: &mut Scratch,
     ) -> Result<Option<Event<'a>>, ErrorCode> {
         self.write(|connection, out| connection.receive(input, scratch, now(), out))
-    }
-
-    /// Gives part of a request's body to its reader, or discards it if there is none.
-    pub fn deliver(&self, id: StreamId, bytes: &[u8], trailers: Option<Fields<'_>>, ends: bool) {
-        self.state().moved_bytes += bytes.len() as u64;
-        self.write(|connection, out| {
-            let channel = connection
-                .stream(id)
-                .and_then(|it| it.data.channel.as_ref());
-            if !channel.is_some_and(|it| it.upload.borrow_mut().push(bytes, trailers, ends)) {
-                connection.consume(id, bytes.len(), out);
-            }
-        });
-        self.keep_window_open();
     }
 
     /// Sends a response whose body is bytes or a resident range of a file.

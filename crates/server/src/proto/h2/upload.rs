@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use highwater_http::h2::{INITIAL_WINDOW_BYTES, WindowGrowth};
+use highwater_http::h2::{ErrorCode, INITIAL_WINDOW_BYTES, StreamId, WindowGrowth};
 use highwater_http::{Fields, Status};
 use highwater_io::{now, poll_deadline};
 
@@ -20,6 +20,10 @@ use crate::proto::refusal::{BODY_STALLED, CUT_SHORT};
 pub const WINDOW_BYTES: u32 = 1 << 20;
 /// The most that all the windows of one worker grow by.
 const MAX_WORKER_GROWTH_BYTES: u32 = 64 << 20;
+/// While a worker holds more unread content than this, a connection may hold only
+/// `CONNECTION_UNREAD_BYTES`.
+const MAX_WORKER_UNREAD_BYTES: usize = 128 << 20;
+const CONNECTION_UNREAD_BYTES: u32 = 256 << 10;
 
 /// What has arrived and has not been read.
 #[derive(Default)]
@@ -41,9 +45,29 @@ pub struct Reader {
 }
 
 impl Streams {
+    /// Gives part of a request's body to its reader, or discards it if there is none.
+    pub fn deliver(&self, id: StreamId, bytes: &[u8], trailers: Option<Fields<'_>>, ends: bool) {
+        self.state().moved_bytes += bytes.len() as u64;
+        let unread = &self.context.h2.unread_bytes;
+        self.write(|connection, out| {
+            let channel = (connection.stream(id)).and_then(|it| it.data.channel.as_ref());
+            if !channel.is_some_and(|it| it.upload.borrow_mut().push(bytes, trailers, ends)) {
+                return connection.consume(id, bytes.len(), out);
+            }
+            unread.update(|unread| unread + bytes.len());
+            // A window that has been given cannot be taken back.
+            if unread.get() > MAX_WORKER_UNREAD_BYTES
+                && connection.unread_bytes() > CONNECTION_UNREAD_BYTES
+            {
+                connection.reset(id, ErrorCode::ENHANCE_YOUR_CALM, out);
+            }
+        });
+        self.keep_window_open();
+    }
+
     /// Keeps room in the connection's window for one more stream's. Otherwise 16 bodies that wait
     /// for a permit, or for a slow back end, would stop every other upload and gRPC call.
-    pub fn keep_window_open(&self) {
+    fn keep_window_open(&self) {
         let (state, grown) = (&mut *self.state(), &self.context.h2.upload_window_bytes);
         if state.connection.window_room() < INITIAL_WINDOW_BYTES
             && grown.get() + WINDOW_BYTES <= MAX_WORKER_GROWTH_BYTES
@@ -103,6 +127,7 @@ impl Reader {
     /// Lets the client send `len` more bytes, or more than that if the window grows.
     fn consume(&mut self, len: usize) {
         let (streams, id) = (&self.responder.streams, self.responder.id);
+        (streams.context.h2.unread_bytes).update(|unread| unread - len);
         let grown = &streams.context.h2.upload_window_bytes;
         let growth = (self.growth).after_read(len, now(), MAX_WORKER_GROWTH_BYTES - grown.get());
         grown.update(|grown| grown + growth);
@@ -170,6 +195,7 @@ impl Drop for Reader {
             ..
         } = &*self.responder;
         let unread = channel.upload.take().data.len();
+        (streams.context.h2.unread_bytes).update(|all| all - unread);
         streams.write(|connection, out| connection.consume(*id, unread, out));
         streams.wake_connection();
         let growth = self.growth.total();
