@@ -145,12 +145,29 @@ fn an_upload_is_streamed_or_refused_while_others_fill_the_spool() {
     let mut first = proxy.connect();
     first
         .send(request("POST", "/", "Content-Length: 9000000"))
-        .send(noise(2 * MIB));
-    eventually("it has passed the quota by itself", || {
-        spool_files(&proxy).iter().any(|&len| len > MIB as u64)
+        .send(noise(MIB + 1000));
+    eventually("it has filled the quota", || {
+        spool_files(&proxy) == [MIB as u64]
     });
     has_no_room_for_uploads(&proxy, &script);
     logs(&proxy, "spool-size");
+}
+
+#[test]
+fn one_upload_never_takes_more_than_the_spool() {
+    let (proxy, script, _site) = start(Driver("auto"), "spool-size = '1MiB'", "");
+    let (mut client, body) = (proxy.connect(), noise(MIB + MIB / 4));
+    client.send(request("POST", "/", "Transfer-Encoding: chunked") + "900000\r\n");
+    client.send(&body).reply().is(413);
+
+    let mut client = proxy.connect();
+    client
+        .send(request("POST", "/", "Content-Length: 9000000"))
+        .send(&body);
+    let mut back_end = script.accept();
+    crate::stage::hear(&mut back_end);
+    assert!(spool_files(&proxy).iter().all(|&len| len <= MIB as u64));
+    assert!(back_end.bytes(body.len()) == body);
 }
 
 #[test]

@@ -77,7 +77,7 @@ impl Spool {
     async fn spill(this: &RefCell<Self>, storage: &Arc<Storage>, direction: Direction) -> bool {
         let Some((block, at)) = this.borrow_mut().room(storage, direction) else {
             if let Direction::Request = direction {
-                warn(&io::Error::other("other requests fill `spool-size`"));
+                warn(&io::Error::other("requests fill `spool-size`"));
             }
             return false;
         };

@@ -4,12 +4,19 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use highwater_http::{Refusal, Status};
+
 use super::{
     BLOCK_BYTES, DISK_FAILED, Direction, DiskRead, MemoryCharge, SMALL_BYTES, Spool, Storage,
 };
 use crate::config::RequestBuffering;
 use crate::message::buffered::BufferList;
 use crate::message::{Frame, Next, Response, Source, Stream};
+
+const TOO_LARGE: Refusal = Refusal::new(
+    Status::CONTENT_TOO_LARGE,
+    "the body is larger than the server can store",
+);
 
 pub struct RequestBody {
     /// The part that has been received.
@@ -58,7 +65,10 @@ impl RequestBody {
             }
             // Streaming this body would mean chunks, which many applications read as no body.
             if is_streamed && (len.is_none() || buffering == Always) {
-                return Err(Response::refusal(DISK_FAILED).with_field("Retry-After", b"1"));
+                return Err(match len.unwrap_or(spool.borrow().len()) > storage.size() {
+                    true => Response::refusal(TOO_LARGE),
+                    false => Response::refusal(DISK_FAILED).with_field("Retry-After", b"1"),
+                });
             }
         }
         Ok(Self {

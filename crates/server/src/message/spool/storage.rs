@@ -80,6 +80,10 @@ impl Storage {
         self.size.store(bytes, Relaxed);
     }
 
+    pub(super) fn size(&self) -> u64 {
+        self.size.load(Relaxed)
+    }
+
     /// How much one body may hold in memory now: `usual`, or little if memory is short.
     pub fn memory_limit(&self, usual: usize) -> usize {
         match self.memory.load(Relaxed) > MAX_MEMORY_BYTES {
@@ -121,8 +125,7 @@ impl Storage {
         let (size, block) = (self.size.load(Relaxed), BLOCK_BYTES as u64);
         let grow = |used: u64| {
             let has_room = match direction {
-                // A request's own size is bounded by `max-body-size`, which may exceed the quota.
-                Direction::Request => used - own < size,
+                Direction::Request => used + block <= size,
                 Direction::Response => used + block <= size && own + block <= size / 2,
             };
             has_room.then_some(used + block)
