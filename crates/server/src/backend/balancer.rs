@@ -9,6 +9,7 @@ use highwater_admission::backend::Request;
 use highwater_http::{Refusal, Status};
 use highwater_io::now;
 
+use super::choice::Chooser;
 use super::pool::Pool;
 use super::{Failure, FailureKind, Permit};
 use crate::message::{Response, Trace};
@@ -27,8 +28,7 @@ const TOO_BUSY: Refusal = Refusal::new(
 
 pub struct Balancer {
     pub(super) pools: Vec<Rc<Pool>>,
-    /// Where the next choice begins, so that equals take turns.
-    next: Cell<usize>,
+    chooser: Chooser,
     credits: Cell<u32>,
 }
 
@@ -38,6 +38,8 @@ pub struct RequestInfo<'a> {
     pub class: Request<'a>,
     /// `None` on a Unix socket.
     pub client: Option<IpAddr>,
+    /// The index of the back end that its affinity cookie names.
+    pub pinned: Option<usize>,
     pub trace: &'a RefCell<Trace>,
 }
 
@@ -52,8 +54,8 @@ pub struct Lease {
 impl Balancer {
     pub(super) fn new(pools: Vec<Rc<Pool>>) -> Self {
         Self {
+            chooser: Chooser::new(&pools),
             pools,
-            next: Cell::new(0),
             credits: Cell::new(MAX_CREDITS),
         }
     }
@@ -72,7 +74,8 @@ impl Balancer {
         let trace = request.trace;
         self.credits.update(|credits| MAX_CREDITS.min(credits + 1));
         let (mut unreachable, mut may_reuse) = (0, true);
-        let mut index = self.choose(unreachable).expect("a group is never empty");
+        let choose = |excluded| self.chooser.choose(&self.pools, excluded, request.pinned);
+        let mut index = choose(unreachable).expect("a group is never empty");
         loop {
             let pool = &self.pools[index];
             let Some(permit) = self.wait_for_permit(index, request).await else {
@@ -94,7 +97,7 @@ impl Balancer {
                 FailureKind::Stale { may_retry: true } => Some(index),
                 FailureKind::Unreachable | FailureKind::Local => {
                     unreachable |= 1 << index;
-                    self.choose(unreachable)
+                    choose(unreachable)
                 }
                 _ => None,
             };
@@ -161,32 +164,6 @@ impl Balancer {
         *trace.queue_wait.get_or_insert_default() += now() - arrived;
         trace.refusal = decision.as_ref().err().map(|it| it.name());
         decision.ok()
-    }
-
-    /// The least loaded of those that are up, leaving out the bits of `excluded`. If none is up,
-    /// one that is down may still answer.
-    fn choose(&self, excluded: u64) -> Option<usize> {
-        let count = self.pools.len();
-        if count == 1 {
-            return (excluded == 0).then_some(0);
-        }
-        let first = self.next.replace((self.next.get() + 1) % count);
-        let mut best: Option<((bool, f32), usize)> = None;
-        for index in (first..count).chain(0..first) {
-            if excluded & 1 << index != 0 {
-                continue;
-            }
-            let backend = &self.pools[index].backend;
-            let is_down = !backend.health.is_up();
-            if is_down && backend.health.claim_trial(now()) {
-                return Some(index);
-            }
-            let rank = (is_down, backend.fullness());
-            if best.is_none_or(|(best, _)| rank < best) {
-                best = Some((rank, index));
-            }
-        }
-        best.map(|(_, index)| index)
     }
 
     fn pay_for_retry(&self) -> bool {

@@ -20,6 +20,18 @@ const NO_RESPONSE: &str = "closed without a response";
 
 type Field = (String, Option<String>);
 
+/// Gives a check `health-host`, or else the `Host` that the route sets, or else the site's name,
+/// which is what the application's other requests have.
+pub fn with_host(mut fields: Vec<Field>, how: &HealthCheck, site_host: Option<&str>) -> Vec<Field> {
+    let is_host = |(name, _): &Field| name.eq_ignore_ascii_case("host");
+    let by_default = site_host.filter(|_| !fields.iter().any(is_host));
+    if let Some(host) = how.host.as_deref().or(by_default) {
+        fields.retain(|field| !is_host(field));
+        fields.push(("Host".into(), Some(host.into())));
+    }
+    fields
+}
+
 /// `fields` are those that the route sets for its back ends, or removes.
 pub async fn repeat(balancer: Weak<Balancer>, index: usize, how: HealthCheck, fields: Vec<Field>) {
     while let Some(pool) = balancer

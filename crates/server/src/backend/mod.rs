@@ -5,6 +5,7 @@
 
 mod balancer;
 mod check;
+mod choice;
 mod connect;
 mod episode;
 mod failure;

@@ -10,7 +10,7 @@ use highwater_admission::backend::Policy;
 
 use super::pool::Pool;
 use super::{Backend, BackendRegistry, Balancer, check};
-use crate::config::{Action, BackendLimits, Backends, Config, Handler};
+use crate::config::{Action, BackendLimits, Backends, Config, Handler, Site};
 
 /// With admission off for connections, back ends are still protected, at the usual target.
 const USUAL_TARGET: Duration = Duration::from_millis(30);
@@ -22,7 +22,8 @@ type Key = usize;
 /// back ends that stay.
 pub struct RouteBackends {
     backends: HashMap<Key, Vec<Arc<Backend>>>,
-    checked: Vec<Arc<Handler>>,
+    /// Each with the first host of its site that is no wildcard.
+    checked: Vec<(Arc<Handler>, Option<String>)>,
 }
 
 /// For one worker. A group is made when it is first needed.
@@ -35,10 +36,12 @@ impl RouteBackends {
     pub fn new(config: &Config, registry: &BackendRegistry) -> Arc<Self> {
         registry.forget_unused();
         let (mut backends, mut checked) = (HashMap::default(), Vec::new());
-        let of_handler = |handler| {
-            Handler::all_backends(Arc::as_ref(handler)).map(move |given| (handler, given))
+        let sites = config.sites.all().iter();
+        let handlers = sites.flat_map(|site| site.routes.iter().map(move |it| (site, &it.handler)));
+        let of_handler = |(site, handler)| {
+            Handler::all_backends(Arc::as_ref(handler)).map(move |given| (site, handler, given))
         };
-        for (handler, given) in config.sites.handlers().flat_map(of_handler) {
+        for (site, handler, given) in handlers.flat_map(of_handler) {
             let policy = Self::policy(config, given.limits);
             let named = given
                 .members
@@ -46,7 +49,9 @@ impl RouteBackends {
                 .map(|one| registry.get(&one.name, policy));
             let is_new = backends.insert(key_of(given), named.collect()).is_none();
             if is_new && given.health_check.is_some() {
-                checked.push(Arc::clone(handler));
+                let Site { hosts, .. } = site;
+                let host = hosts.iter().find(|host| !host.starts_with('*'));
+                checked.push((Arc::clone(handler), host.cloned()));
             }
         }
         Arc::new(Self { backends, checked })
@@ -68,7 +73,7 @@ impl Balancers {
             route_backends: Arc::clone(route_backends),
             balancers: RefCell::default(),
         };
-        for handler in &route_backends.checked {
+        for (handler, site_host) in &route_backends.checked {
             let Some(Action::Proxy(proxy)) = &handler.action else {
                 unreachable!("only a proxy has health checks");
             };
@@ -77,6 +82,7 @@ impl Balancers {
             for index in 0..balancer.pools.len() {
                 let how = given.health_check.clone().expect("it is checked");
                 let fields = proxy.fixed_request_fields();
+                let fields = check::with_host(fields, &how, site_host.as_deref());
                 highwater_io::spawn(check::repeat(Rc::downgrade(&balancer), index, how, fields));
             }
         }

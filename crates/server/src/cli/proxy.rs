@@ -10,7 +10,7 @@ use anyhow::{anyhow, ensure};
 use super::{Request, ServerArgs};
 use crate::config::{
     Action, Address, BackendConfig, BackendLimits, BackendTls, Backends, Endpoint, HealthCheck,
-    Opener, Proxy, RequestBuffering, Sites, TrustStores, health_target, values,
+    Opener, Proxy, RequestBuffering, Sites, TrustStores, health_host, health_target, values,
 };
 
 #[derive(clap::Args)]
@@ -37,6 +37,9 @@ pub struct Args {
     /// Ask each back end for this path, and pass over one that fails
     #[arg(long, value_name = "PATH", value_parser = health_target)]
     health_path: Option<String>,
+    /// The Host field of those checks [default: the back end's own]
+    #[arg(long, value_name = "HOST", value_parser = health_host, requires = "health_path")]
+    health_host: Option<String>,
     /// Time between those checks
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::duration, requires = "health_path")]
     health_interval: Duration,
@@ -67,6 +70,7 @@ impl Args {
             },
             health_check: self.health_path.map(|target| HealthCheck {
                 target,
+                host: self.health_host,
                 interval: self.health_interval,
             }),
         };

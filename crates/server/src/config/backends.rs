@@ -70,6 +70,8 @@ impl Default for BackendLimits {
 #[derive(Clone, Debug)]
 pub struct HealthCheck {
     pub target: String,
+    /// `health-host`.
+    pub host: Option<String>,
     pub interval: Duration,
 }
 
@@ -153,6 +155,9 @@ pub struct BackendConfig {
     pub tls: Option<tls::Client>,
     /// `None` is whichever the back end chooses by ALPN.
     pub protocol: Option<Protocol>,
+    /// Its share of the requests, where the weights of a route's back ends differ.
+    pub weight: u32,
+    pub is_backup: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -317,6 +322,8 @@ impl BackendConfig {
             base_path: String::new(),
             tls: None,
             protocol: Some(Protocol::Http1),
+            weight: 1,
+            is_backup: false,
         }
     }
 
@@ -361,4 +368,9 @@ pub fn health_target(text: &str) -> Result<String, &'static str> {
     is_target
         .then(|| text.into())
         .ok_or("give a path that starts with a slash, without spaces")
+}
+
+pub fn health_host(text: &str) -> Result<String, &'static str> {
+    let is_host = !text.contains('@') && text.parse::<http::uri::Authority>().is_ok();
+    (is_host.then(|| text.into())).ok_or("give a host's name, with a port if it needs one")
 }

@@ -1,6 +1,7 @@
 //! Everything that the operator chose, validated. It never changes: a reload makes another.
 
 mod access_logs;
+mod affinity;
 mod backends;
 mod certificate_files;
 mod condition;
@@ -33,6 +34,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use access_logs::*;
+pub use affinity::Affinity;
 pub use backends::*;
 pub use certificate_files::{CertificateFiles, FileVersions};
 pub use condition::*;

@@ -21,7 +21,7 @@ pub struct Gateway {
 #[derive(Debug)]
 pub enum Protocol {
     FastCgi { keep_alive: bool },
-    Cgi(Cgi),
+    Cgi(Box<Cgi>),
 }
 
 #[derive(Debug)]

@@ -98,6 +98,7 @@ pub struct Handler {
     pub action: Option<Action>,
     /// Applies to an application's responses.
     pub compresses: bool,
+    pub affinity: Option<super::Affinity>,
     /// The forwarding fields that a trusted proxy sets itself, and that may reach the application.
     pub trusted_headers: Arc<[String]>,
 }

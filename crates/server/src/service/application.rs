@@ -9,7 +9,7 @@ use highwater_admission::backend::Request;
 use super::pending::Routed;
 use super::{Service, accel_redirect};
 use crate::backend::RequestInfo;
-use crate::config::{Action, Gateway, Protocol};
+use crate::config::{Action, Gateway, Handler, Protocol};
 use crate::filter::cache::{self, NextHandler};
 use crate::filter::compress;
 use crate::handler::gateway::ScriptRequest;
@@ -98,6 +98,27 @@ impl Service {
     }
 }
 
+/// Sets the affinity cookie, if a back end other than the client's own has answered. It comes after
+/// the cache, which stores no response with a cookie.
+pub(super) fn pin_client(
+    response: Response,
+    handler: &Handler,
+    ctx: &RequestContext<'_>,
+) -> Response {
+    let (Some(affinity), Some(backends)) = (&handler.affinity, handler.backends()) else {
+        return response;
+    };
+    let trace = ctx.trace.borrow();
+    let answerer = trace.backend_status.and(trace.backend.as_deref());
+    match (backends.members.iter()).position(|member| Some(&*member.name) == answerer) {
+        Some(index) if affinity.pinned(&ctx.request) != Some(index) => {
+            let cookie = affinity.set_cookie(index, ctx.client_info.is_secure);
+            response.with_field("Set-Cookie", cookie.as_bytes())
+        }
+        _ => response,
+    }
+}
+
 fn request_info<'a>(ctx: &RequestContext<'a>, matched: &Matched<'a>) -> RequestInfo<'a> {
     RequestInfo {
         class: Request {
@@ -107,6 +128,7 @@ fn request_info<'a>(ctx: &RequestContext<'a>, matched: &Matched<'a>) -> RequestI
             priority: matched.route.priority,
         },
         client: ctx.client_info.client,
+        pinned: (matched.route.handler.affinity.as_ref()).and_then(|it| it.pinned(&ctx.request)),
         trace: ctx.trace,
     }
 }

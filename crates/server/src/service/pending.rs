@@ -57,7 +57,14 @@ impl Pending {
                         None => service.run_action(&request, client_info, &matched),
                     }
                 }
-                Wait::Application => Ok(routed.ask_through_cache(ctx).await),
+                Wait::Application => {
+                    let response = routed.ask_through_cache(ctx).await;
+                    Ok(super::application::pin_client(
+                        response,
+                        &matched.route.handler,
+                        ctx,
+                    ))
+                }
             };
             match step {
                 Ok(response) => break response,

@@ -33,6 +33,10 @@ const TABLES: &[(&str, &str)] = &[
         "[[site]]\n[[site.route]]\nrespond = ''\n[site.route.when]",
     ),
     (
+        "site.route.proxy.",
+        "[[site]]\n[[site.route]]\n[site.route.proxy]",
+    ),
+    (
         "site.rewrite.",
         "[[site]]\nroute.respond = ''\n[[site.rewrite]]",
     ),

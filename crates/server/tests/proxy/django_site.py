@@ -1,6 +1,7 @@
 """A Django site. Under WSGI, Django reads a body without a Content-Length as empty."""
 
 import hashlib
+import os
 
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
@@ -9,7 +10,7 @@ from django.urls import path
 
 settings.configure(
     ROOT_URLCONF=__name__,
-    ALLOWED_HOSTS=["*"],
+    ALLOWED_HOSTS=[os.environ.get("ALLOWED_HOST", "*")],
     SECRET_KEY="test",
     MIDDLEWARE=["django.middleware.common.CommonMiddleware"],
 )

@@ -27,6 +27,7 @@ macro_rules! on_both_drivers {
 }
 
 mod accel_redirect;
+mod balancing;
 mod cache;
 mod cache_fill;
 mod cgi;

@@ -245,3 +245,36 @@ fn slow_clients_occupy_no_gunicorn_worker() {
     }
     assert!(downloads[0].bytes(20_000_000) == vec![b'x'; 20_000_000]);
 }
+
+#[test]
+fn django_passes_a_health_check_that_has_its_host() {
+    let site = Site::new();
+    let (socket, log) = (site.outside("app"), site.outside("log"));
+    let address = format!("unix:{}", socket.display());
+    let words = format!(
+        "{PYTHON} -m gunicorn -b {address} -e ALLOWED_HOST=shop.test --access-logfile {} django_site",
+        log.display()
+    );
+    let _gunicorn = Program::listening(&socket, &Vec::from_iter(words.split(' ')));
+    let route = |name| format!("[[site.route]]\nproxy = '{address}'\nhealth-path = '/?{name}'\n");
+    let routes = [
+        route("unnamed"),
+        "[[site]]\nhosts = ['*.shop.test', 'shop.test']\n".into(),
+        route("named").replace("proxy =", "max-in-flight = 5\nproxy ="),
+        "[[site]]\nhosts = ['other.test']\n".into(),
+        route("given") + "max-in-flight = 6\nhealth-host = 'shop.test'\nrequest-headers.Host = 'x'",
+    ];
+    let _proxy = Driver("auto").run(&site, &routes.concat());
+    let _flags = Driver("auto").proxy(&format!(
+        "{address} --health-path /?flag --health-host shop.test:443"
+    ));
+    for (name, status) in [
+        ("unnamed", 400),
+        ("named", 200),
+        ("given", 200),
+        ("flag", 200),
+    ] {
+        let line = format!("GET /?{name} HTTP/1.1\" {status} ");
+        eventually(&line, || fs::read_to_string(&log).unwrap().contains(&line));
+    }
+}

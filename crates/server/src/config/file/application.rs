@@ -1,5 +1,5 @@
-//! What a route may put in front of any application: the cache, compression, and trust in
-//! forwarding fields.
+//! What a route may put in front of any application: the cache, compression, affinity, and
+//! trust in forwarding fields.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -7,9 +7,15 @@ use highwater_http::forwarded::is_forwarding_field;
 
 use super::{Result, Table, Value};
 use crate::config::values::{duration, unambiguous};
-use crate::config::{Action, Caching, Condition, Handler, Route};
+use crate::config::{Action, Affinity, Caching, Condition, Handler, Route};
 
-pub const KEYS: &[&str] = &["cache", "cache-lifetime", "compress", "trusted-headers"];
+pub const KEYS: &[&str] = &[
+    "affinity-cookie",
+    "cache",
+    "cache-lifetime",
+    "compress",
+    "trusted-headers",
+];
 
 pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
     if matches!(
@@ -19,6 +25,11 @@ pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
         return Ok(handler);
     }
     handler.compresses = route.flag("compress")?;
+    let is_cgi = handler.gateway().is_some_and(|it| it.cgi().is_some());
+    if let Some(backends) = handler.backends().filter(|_| !is_cgi) {
+        let affinity = |name: &str| Affinity::new(name, &backends.members);
+        handler.affinity = route.get("affinity-cookie", |value| value.parse(affinity))?;
+    }
     let is_proxy = matches!(handler.action, Some(Action::Proxy(_)));
     let names = route.list("trusted-headers");
     let names = names.iter().map(|name| trusted_header(name, is_proxy));

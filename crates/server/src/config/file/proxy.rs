@@ -7,7 +7,7 @@ use super::{Result, Table, Value};
 use crate::config::values::duration;
 use crate::config::{
     Action, BackendConfig, BackendLimits, BackendTls, Backends, FieldTemplate, HealthCheck, Proxy,
-    RequestBuffering, health_target,
+    RequestBuffering, health_host, health_target,
 };
 
 pub const KEYS: &[&str] = &[
@@ -21,12 +21,15 @@ pub const KEYS: &[&str] = &[
     "connect-timeout",
     "response-timeout",
     "health-path",
+    "health-host",
     "health-interval",
     "backend-ca",
     "backend-name",
     "backend-insecure",
 ];
 
+const MEMBER_KEYS: &[&str] = &["address", "weight", "backup"];
+const MAX_WEIGHT: u32 = 1000;
 const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
 /// The balancer scans every back end, and marks those that it has tried in a `u64`.
 const MAX_BACKENDS: usize = 64;
@@ -40,8 +43,9 @@ const RESERVED_FIELDS: [&str; 5] = [
 ];
 
 pub fn read(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
-    let is_secure = |url: &Value<'_>| {
-        url.string()
+    let is_secure = |one: &Value<'_>| {
+        member_parts(one)
+            .and_then(|(url, _)| url.string())
             .is_ok_and(|url| url.to_ascii_lowercase().starts_with("https:"))
     };
     let (mut authorities, mut name, mut is_insecure) = (None, None, false);
@@ -84,7 +88,29 @@ pub fn members(
     if !(1..=MAX_BACKENDS).contains(&given.len()) {
         return Err(value.error(format_args!("give 1 to {MAX_BACKENDS} back ends")));
     }
-    given.iter().map(|one| one.parse(&parse)).collect()
+    let member = |one| {
+        let (address, mut table) = member_parts(one)?;
+        let weight = table.get("weight", |value| value.number(1..=MAX_WEIGHT))?;
+        Ok(BackendConfig {
+            weight: weight.unwrap_or(1),
+            is_backup: table.flag("backup")?,
+            ..address.parse(&parse)?
+        })
+    };
+    let members: Vec<_> = given.iter().map(member).collect::<Result<_>>()?;
+    match members.iter().all(|member| member.is_backup) {
+        true => Err(value.error("every back end is a backup")),
+        false => Ok(members),
+    }
+}
+
+/// A back end is an address alone, or a table with its address and other keys.
+fn member_parts<'a>(member: &Value<'a>) -> Result<(Value<'a>, Table<'a>)> {
+    if !member.is_table() {
+        return Ok((*member, Table::empty(*member)));
+    }
+    let mut table = member.table(&[MEMBER_KEYS])?;
+    Ok((table.require("address")?, table))
 }
 
 pub fn buffers_requests(route: &mut Table<'_>) -> Result<Option<bool>> {
@@ -115,6 +141,7 @@ fn health_check(route: &mut Table<'_>) -> Result<Option<HealthCheck>> {
     let interval = route.get("health-interval", |value| value.parse(duration))?;
     Ok(Some(HealthCheck {
         target,
+        host: route.get("health-host", |value| value.parse(health_host))?,
         interval: interval.unwrap_or(HEALTH_INTERVAL),
     }))
 }

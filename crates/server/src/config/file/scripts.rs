@@ -114,14 +114,14 @@ pub fn cgi(value: Value<'_>, route: &mut Table<'_>, files: Option<&Directory>) -
         buffering: RequestBuffering::Always,
         scripts,
         variables: variables(route)?,
-        protocol: Protocol::Cgi(Cgi {
+        protocol: Protocol::Cgi(Box::new(Cgi {
             processes: one(
                 "cgi-processes",
                 NonZeroUsize::new(most.unwrap_or(MAX_PROCESSES) as usize),
             ),
             run_timeout: run_timeout.unwrap_or(RUN_TIMEOUT),
             path,
-        }),
+        })),
     })))
 }
 
