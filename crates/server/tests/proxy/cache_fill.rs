@@ -119,3 +119,15 @@ fn a_video_from_a_real_file_server_ends_up_in_the_cache_however_it_is_asked_for(
         });
     }
 }
+
+#[test]
+fn a_part_that_nobody_asked_for_is_not_stored_as_the_whole() {
+    let (proxy, script, _site) = caching(Driver("auto"), "", "");
+    let (mut client, mut back_end) = begin(&proxy, &script, "GET", "Authorization: a");
+    let fields = "Cache-Control: public, max-age=1000\nContent-Range: bytes 1-2/6";
+    answer(&mut back_end, 206, fields, "bc");
+    client
+        .reply()
+        .is(206)
+        .has("cache-status", "highwater; fwd=miss");
+}

@@ -77,18 +77,16 @@ fn whole_of(response: &Response) -> (Response, Option<u64>) {
 
 /// Whether the response can be stored as the answer to a plain GET.
 fn is_whole(response: &Response, request: &RequestHead<'_>, len: Option<u64>) -> bool {
-    if request.method != Method::Get || !request.fields.has(Known::Range) {
-        return request.method == Method::Get;
-    }
     // After If-Range a 206 may lack fields (RFC 9110, section 15.3.7), and it is never compressed.
     let mut types = FieldLines(&response.fields).named("content-type");
     match response.status {
+        _ if request.method != Method::Get => false,
         Status::PARTIAL_CONTENT => {
             response.body.known_len() == len
                 && !request.fields.contains("if-range")
                 && !types.any(is_text)
         }
         // An error may be about the range.
-        status => status == Status::OK,
+        status => status == Status::OK || !request.fields.has(Known::Range),
     }
 }
