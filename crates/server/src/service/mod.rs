@@ -42,7 +42,7 @@ pub struct Service {
     files: Rc<Files>,
     balancers: Balancers,
     counters: Counters,
-    route_counters: Rc<RouteCounters>,
+    route_counters: Option<Rc<RouteCounters>>,
     /// Scratch space, which no request keeps while it waits.
     paths: RefCell<Paths>,
     access_space: RefCell<Vec<u8>>,
@@ -129,7 +129,9 @@ impl Service {
     /// After an internal redirect, the request still counts under its first route.
     #[inline]
     fn count_under(&self, site: &Site, route: Option<&Route>, trace: &mut Trace) {
-        (trace.route).get_or_insert_with(|| self.route_counters.row(site, route));
+        if let Some(counters) = &self.route_counters {
+            (trace.route).get_or_insert_with(|| counters.row(site, route));
+        }
     }
 
     /// Decides whether the rewrites with `unless-file` apply, unless that takes the disk.

@@ -1,7 +1,7 @@
 //! Responses and latencies by site and route.
 //!
 //! The configuration alone decides which rows exist, so no request can add one. A reload keeps the
-//! rows of the routes that stay, and frees the others.
+//! rows of the routes that stay, and frees the others. A server that shows them nowhere has none.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use highwater_http::Status;
 
 use super::counters::{BUCKETS, Counters, LATENCY_SUM_UNIT_NS, bump, latency_bucket};
 use super::sum::Histogram;
-use crate::config::{Config, Model, Route, Site};
+use crate::config::{Config, LogFormat, Model, Route, Site};
 
 pub const STATUS_CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 /// Stands for the route of a request that reached none. No path is written so.
@@ -82,6 +82,15 @@ pub struct RouteSum {
 impl RouteMetrics {
     /// Call before any worker is forked, and again for each reload.
     pub fn configure(&self, config: &Config, workers: usize) {
+        let is_read = config.admin.address.is_some()
+            || config.admin.print_stats
+            || config.logs().any(|log| log.format == LogFormat::Json);
+        let table = is_read.then(|| self.table_for(config, workers));
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            Arc::new(table.unwrap_or_default());
+    }
+
+    fn table_for(&self, config: &Config, workers: usize) -> RouteTable {
         let old = self.table();
         let by_name = old.rows.iter().map(|row| ((&*row.site, &*row.route), row));
         let kept: HashMap<_, _> = by_name.collect();
@@ -108,7 +117,7 @@ impl RouteMetrics {
                 }));
             }
         }
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(table);
+        table
     }
 
     pub fn table(&self) -> Arc<RouteTable> {
@@ -141,9 +150,10 @@ fn route_names(site: &Site) -> Vec<String> {
 }
 
 impl RouteCounters {
-    pub fn new(table: Arc<RouteTable>, counters: Counters) -> Rc<Self> {
+    /// `None` if nothing reads the rows.
+    pub fn new(table: Arc<RouteTable>, counters: Counters) -> Option<Rc<Self>> {
         let worker = counters.worker as usize;
-        Rc::new(Self { table, worker })
+        (!table.rows.is_empty()).then(|| Rc::new(Self { table, worker }))
     }
 
     #[inline]
