@@ -22,7 +22,7 @@ type Key = usize;
 /// back ends that stay.
 pub struct RouteBackends {
     backends: HashMap<Key, Vec<Arc<Backend>>>,
-    /// Each with the first host of its site that is no wildcard.
+    /// Each with a host name of its site.
     checked: Vec<(Arc<Handler>, Option<String>)>,
 }
 
@@ -37,7 +37,7 @@ impl RouteBackends {
         registry.forget_unused();
         let (mut backends, mut checked) = (HashMap::default(), Vec::new());
         let sites = config.sites.all().iter();
-        let handlers = sites.flat_map(|site| site.routes.iter().map(move |it| (site, &it.handler)));
+        let handlers = sites.flat_map(|site| site.handlers().map(move |it| (site, it)));
         let of_handler = |(site, handler)| {
             Handler::all_backends(Arc::as_ref(handler)).map(move |given| (site, handler, given))
         };
@@ -49,9 +49,7 @@ impl RouteBackends {
                 .map(|one| registry.get(&one.name, policy));
             let is_new = backends.insert(key_of(given), named.collect()).is_none();
             if is_new && given.health_check.is_some() {
-                let Site { hosts, .. } = site;
-                let host = hosts.iter().find(|host| !host.starts_with('*'));
-                checked.push((Arc::clone(handler), host.cloned()));
+                checked.push((Arc::clone(handler), Site::example_host(site)));
             }
         }
         Arc::new(Self { backends, checked })

@@ -28,7 +28,7 @@ impl Args {
             Some(Err(error)) => return fail(BAD_USAGE, &error.into()),
             None => self.pid.context("give a file or --pid"),
         };
-        match pid.and_then(request_reload) {
+        match pid.and_then(|pid| request_reload(pid, self.file.as_deref())) {
             Ok(ReloadOutcome::Taken { subject, kept }) => {
                 // The reload is done, whether or not anyone reads this.
                 let _ = writeln!(std::io::stdout(), "reloaded {subject}");

@@ -1,8 +1,11 @@
 //! `affinity-cookie`: a cookie that brings a client back to the back end that it had.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
 use highwater_http::RequestHead;
 
-use super::BackendConfig;
+use super::{BackendConfig, Handler};
 
 #[derive(Debug)]
 pub struct Affinity {
@@ -24,6 +27,22 @@ impl Affinity {
             cookie: cookie.into(),
             values: members.iter().map(value).collect(),
         })
+    }
+
+    pub fn cookie(&self) -> &str {
+        &self.cookie
+    }
+
+    /// The name of a cookie that two of these handlers would overwrite for each other, since their
+    /// back ends differ.
+    pub fn clash<'a>(handlers: impl Iterator<Item = &'a Arc<Handler>>) -> Option<&'a str> {
+        let mut groups = HashMap::new();
+        let mut all = handlers.filter_map(|handler| handler.affinity.as_ref());
+        let clashing = all.find(|&it| {
+            let group = BTreeSet::from_iter(&it.values);
+            *groups.entry(&it.cookie).or_insert_with(|| group.clone()) != group
+        });
+        clashing.map(Self::cookie)
     }
 
     /// The index of the back end that the request's cookie names.

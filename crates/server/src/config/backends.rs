@@ -81,6 +81,8 @@ pub struct Caching {
     pub lifetime: Option<Duration>,
     /// A hash of the route's settings, so a reload keeps the responses of unchanged routes only.
     pub route_id: u64,
+    /// The route's `affinity-cookie`, which says nothing of who the client is.
+    pub affinity_cookie: Option<String>,
     /// The route's `trusted-headers`.
     pub trusted_headers: Arc<[String]>,
     /// The `request-headers` that differ for each client, in lower case.

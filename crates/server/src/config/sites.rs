@@ -320,11 +320,7 @@ impl Sites {
 
     /// Every handler, once for each route that it answers or guards.
     pub fn handlers(&self) -> impl Iterator<Item = &Arc<Handler>> {
-        let with_services =
-            |route| once(route).chain(Route::auth_services(route).map(|it| &it.route));
-        self.routes()
-            .flat_map(with_services)
-            .map(|route| &route.handler)
+        self.all.iter().flat_map(Site::handlers)
     }
 
     pub fn roots(&self) -> impl Iterator<Item = &Root> {
@@ -366,6 +362,25 @@ pub fn host_name(host: &[u8]) -> &[u8] {
 }
 
 impl Site {
+    /// Every handler, once for each route that it answers or guards.
+    pub fn handlers(&self) -> impl Iterator<Item = &Arc<Handler>> {
+        let with_services =
+            |route| once(route).chain(Route::auth_services(route).map(|it| &it.route));
+        self.routes
+            .iter()
+            .flat_map(with_services)
+            .map(|route| &route.handler)
+    }
+
+    /// A host name that leads to it, and that its application should therefore accept.
+    pub fn example_host(&self) -> Option<String> {
+        let plain = self.hosts.iter().find(|host| !host.starts_with('*'));
+        let domain = self.hosts.iter().find_map(|host| host.strip_prefix("*."));
+        plain
+            .cloned()
+            .or(domain.map(|domain| format!("www.{domain}")))
+    }
+
     #[inline]
     pub fn is_copied_field(&self, name: &[u8]) -> bool {
         (self.copied_fields.iter()).any(|own| is_same_name(name, own.as_bytes()))

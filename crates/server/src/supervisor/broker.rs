@@ -16,12 +16,15 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::fs::{Access, Mode, access};
+use rustix::fs::{Access, Mode, OFlags, access};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid, geteuid, getuid, set_parent_process_death_signal};
-use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_thread_groups,
+    set_thread_res_gid, set_thread_res_uid,
+};
 use signal_hook::consts::{SIGHUP, SIGUSR1, SIGUSR2};
 use socket2::Socket;
 
@@ -99,12 +102,28 @@ impl Broker {
     }
 }
 
-/// Makes `user` the real user, for whom `access` answers, while root stays the effective one.
+/// Makes `user` the real user, for whom `access` answers, while root stays the effective one,
+/// with no capability but to read.
 fn prepare(user: &User) -> io::Result<()> {
     let groups = Vec::from_iter(user.other_groups.iter().map(|&id| Gid::from_raw(id)));
     set_thread_groups(&groups)?;
     set_thread_res_gid(Gid::from_raw(user.group), Gid::ROOT, Gid::ROOT)?;
     set_thread_res_uid(Uid::from_raw(user.id), Uid::ROOT, Uid::ROOT)?;
+    // Containers usually have only the wider of the two capabilities that read any file.
+    let held = capabilities(None)?.permitted;
+    let kept = match held.contains(CapabilitySet::DAC_READ_SEARCH) {
+        true => CapabilitySet::DAC_READ_SEARCH,
+        false => held & CapabilitySet::DAC_OVERRIDE,
+    };
+    set_capabilities(
+        None,
+        CapabilitySets {
+            effective: kept,
+            permitted: kept,
+            inheritable: CapabilitySet::empty(),
+        },
+    )?;
+    rustix::thread::set_no_new_privs(true)?;
     set_parent_process_death_signal(None)?;
     rustix::thread::set_name(c"file-broker")?;
     // A signal that is sent to `pidof highwater` comes here too.
@@ -115,13 +134,22 @@ fn prepare(user: &User) -> io::Result<()> {
 }
 
 /// `named` only grows: the server may refuse a new configuration, and go on with the old one.
+/// What a faulty configuration names is opened only until the server has met the fault too.
 fn serve(requests: &Socket, mut named: HashSet<PathBuf>, load: Load) -> io::Result<()> {
+    let (mut provisional, mut since) = (HashSet::new(), Instant::now());
     while let (path, Some(reply)) = fd_passing::receive(requests)? {
         let (path, reply) = (PathBuf::from(OsString::from_vec(path)), Socket::from(reply));
-        if !named.contains(&path) {
-            named.extend(files_named_now(load));
+        if since.elapsed() > REPLY_TIMEOUT {
+            provisional.clear();
         }
-        let opened = match named.contains(&path) {
+        if !named.contains(&path) && !provisional.contains(&path) {
+            let (paths, is_valid) = files_named_now(load);
+            (provisional, since) = (paths, Instant::now());
+            if is_valid {
+                named.extend(provisional.drain());
+            }
+        }
+        let opened = match named.contains(&path) || provisional.contains(&path) {
             true => open(&path),
             false => Err(io::Error::other(
                 "only root may read it, so only a restart can add it: the server's user can change \
@@ -137,20 +165,33 @@ fn serve(requests: &Socket, mut named: HashSet<PathBuf>, load: Load) -> io::Resu
     Ok(())
 }
 
-/// The files that loading the configuration reads, up to any error. The server meets that error too.
-fn files_named_now(load: Load) -> Vec<PathBuf> {
+/// The files that loading the configuration reads, up to any error, and whether it is valid.
+fn files_named_now(load: Load) -> (HashSet<PathBuf>, bool) {
     let (record, recorded) = mpsc::channel();
-    let _ = load(&Opener::new(move |path, role| {
-        let found = fs::metadata(path)?;
-        let is_untrusted = role == FileRole::Document
-            && (user_may_write(path, &found) || replaceable_part(path)?.is_some());
-        if is_untrusted || !found.is_file() {
+    let loaded = load(&Opener::new(move |path, role| {
+        let is_replaceable = replaceable_part(path)?.is_some();
+        if role == FileRole::Document
+            && (is_replaceable || user_may_write(path, &fs::metadata(path)?))
+        {
             return Err(ErrorKind::PermissionDenied.into());
         }
         let _ = record.send(path.to_owned());
-        File::open(path)
+        if is_replaceable {
+            access(path, Access::READ_OK)?;
+        }
+        open_regular(path)
     }));
-    recorded.try_iter().collect()
+    (recorded.try_iter().collect(), loaded.is_ok())
+}
+
+/// Never waits, as opening a FIFO would.
+fn open_regular(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    match file.metadata()?.is_file() {
+        true => Ok(file),
+        false => Err(io::Error::other("it is not a regular file")),
+    }
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -160,10 +201,7 @@ fn open(path: &Path) -> io::Result<File> {
             part.display()
         )));
     }
-    match fs::metadata(path)?.is_file() {
-        true => File::open(path),
-        false => Err(io::Error::other("it is not a regular file")),
-    }
+    open_regular(path)
 }
 
 /// The first name on the way to `path`, through any symbolic links, that the user could replace.

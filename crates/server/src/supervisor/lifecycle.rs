@@ -167,8 +167,8 @@ impl Supervisor {
 
     fn reload(&mut self, requester: Option<Requester>) {
         systemd::reloading();
-        let mut kept = Vec::new();
-        match runtime::attempt(|| self.begin_reload().map(|lines| kept = lines)) {
+        let (mut kept, asked) = (Vec::new(), requester.as_ref().and_then(|it| it.file));
+        match runtime::attempt(|| self.begin_reload(asked).map(|lines| kept = lines)) {
             Ok(()) => {
                 kept.iter().cloned().for_each(error_log::post);
                 let subject = self.plan.config.subject();
@@ -190,10 +190,12 @@ impl Supervisor {
     }
 
     /// Returns a line for each setting that keeps its old value.
-    fn begin_reload(&mut self) -> anyhow::Result<Vec<String>> {
+    fn begin_reload(&mut self, asked: Option<(u64, u64)>) -> anyhow::Result<Vec<String>> {
         let old = &self.plan.config;
         reload::check_possible(&old.dispatch)?;
-        let mut config = (self.load)(&Broker::opener(self.broker.as_ref()))?;
+        let opener = Broker::opener(self.broker.as_ref());
+        reload::check_file(old, asked, &opener)?;
+        let mut config = (self.load)(&opener)?;
         if let Some(sandbox) = &self.sandbox {
             sandbox.admit(&config)?;
         }

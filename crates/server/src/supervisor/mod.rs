@@ -55,14 +55,13 @@ pub fn run(
         None if config.dispatch.model != Model::Inetd => systemd::sockets()?,
         _ => inheritance.sockets,
     };
-    let broker = match inheritance.broker {
+    let mut broker = match inheritance.broker {
         // A forked broker would keep the predecessor's listeners open.
         None if predecessor.is_none() => {
             Broker::start(&config, load).context("cannot start the file broker")?
         }
         inherited => inherited,
     };
-    let opener = Broker::opener(broker.as_ref());
     let plan = Plan::new(config, shares);
     let config = &plan.config;
     plan.state.certificates.configure(config)?;
@@ -77,13 +76,19 @@ pub fn run(
     });
     let program = upgrade::program();
     let pid_file = config.process.pid_file.as_ref();
-    let pid_file = pid_file
+    let mut pid_file = pid_file
         .map(|path| PidFile::open(path, inheritance.pid_file))
         .transpose()?;
-    let sandbox = privileges::drop_privileges(config, &program, inheritance.sandbox, &opener)?;
+    let sandbox = privileges::drop_privileges(
+        config,
+        &program,
+        inheritance.sandbox,
+        &Broker::opener(broker.as_ref()),
+    )?;
     let prepared = runtime::prepare(plan.clone(), sets, || {
         error_log::start_in_child();
         admin.close();
+        drop((broker.take(), pid_file.take()));
     })?;
 
     // Nothing above may start a thread: Landlock confines only threads started after it, and a
@@ -94,6 +99,7 @@ pub fn run(
     if predecessor.is_none() {
         admin.start(&view)?;
     }
+    let opener = Broker::opener(broker.as_ref());
     let mut acme = acme::Manager::new(Arc::clone(&plan.state.certificates), opener.clone());
     acme.configure(config.acme.clone());
     let mut certificate_watcher = tls::Watcher::new(opener);

@@ -19,6 +19,8 @@ const MAX_BYTES: usize = 32;
 pub struct PidFile {
     path: PathBuf,
     pub file: File,
+    /// A forked worker only closes its copy.
+    owner: u32,
 }
 
 impl PidFile {
@@ -36,7 +38,11 @@ impl PidFile {
                 "it holds something other than a process id"
             );
             let path = path.into();
-            Ok(Self { path, file })
+            Ok(Self {
+                path,
+                file,
+                owner: process::id(),
+            })
         };
         open().with_context(|| format!("cannot use the pid file {}", path.display()))
     }
@@ -54,7 +60,10 @@ impl PidFile {
 impl Drop for PidFile {
     fn drop(&mut self) {
         let is_ours = |id: Vec<u8>| id.is_empty() || id == process::id().to_string().as_bytes();
-        if contents(&self.file).is_ok_and(is_ours) && is_at(&self.file, &self.path) {
+        if self.owner == process::id()
+            && contents(&self.file).is_ok_and(is_ours)
+            && is_at(&self.file, &self.path)
+        {
             // Where the user or the sandbox may not remove it, it at least names nobody.
             let _ = fs::remove_file(&self.path).or_else(|_| self.file.set_len(0));
         }

@@ -1,9 +1,11 @@
 //! Decides what a running server takes from a new configuration.
 
+use std::os::unix::fs::MetadataExt;
+
 use anyhow::ensure;
 
 use super::descriptors;
-use crate::config::{Config, Dispatch, Model};
+use crate::config::{Config, Dispatch, Model, Opener};
 use crate::telemetry::tuning::Tuning;
 use crate::worker::Shares;
 
@@ -11,6 +13,21 @@ pub fn check_possible(dispatch: &Dispatch) -> anyhow::Result<()> {
     ensure!(
         dispatch.model == Model::Event,
         "only the event model can reload (SIGUSR2 starts a new process in this one's place)"
+    );
+    Ok(())
+}
+
+/// `asked` is the device and inode of the file that `highwater reload` was given.
+pub fn check_file(
+    config: &Config,
+    asked: Option<(u64, u64)>,
+    opener: &Opener,
+) -> anyhow::Result<()> {
+    let own = || opener.metadata(config.file.as_ref()?).ok();
+    ensure!(
+        asked.is_none() || asked == own().map(|it| (it.dev(), it.ino())),
+        "the server reads {}, which is another file",
+        config.subject()
     );
     Ok(())
 }

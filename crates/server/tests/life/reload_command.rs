@@ -45,6 +45,10 @@ fn the_exit_status_says_whether_the_server_took_the_file() {
         it.server.get("/hello.txt").holds("hello");
     }
     configure(&it.site, KEYS, "other");
+    fs::copy(it.path("etc/highwater.toml"), it.path("etc/copy.toml")).unwrap();
+    let (code, text) = outcome(highwater().arg("reload").arg(it.path("etc/copy.toml")));
+    says(text, "which is another file");
+    assert_eq!(code, Some(2));
     reloads(&it, 0, "reloaded ");
     it.server.get("/hello.txt").holds("other");
     configure(&it.site, &format!("{KEYS}\nworkers = 7"), "other");

@@ -128,6 +128,9 @@ fn keys_that_only_root_can_read_work_through_reloads_upgrades_and_renewals() {
     kill_process(broker, Signal::HUP).unwrap();
     says(it.reload(), "reloaded");
     assert!(serves(&it, "b.test", 1));
+    let status = fs::read_to_string(format!("/proc/{broker}/status")).unwrap();
+    says(&status, "CapPrm:\t000000000000000");
+    says(&status, "NoNewPrivs:\t1");
 
     says(it.upgrade(), "has taken over");
     assert!(it.server.wait().success());
@@ -169,4 +172,22 @@ fn root_opens_nothing_that_the_servers_user_could_have_chosen() {
     set_mode(it.path("le"), 0o755);
     says(it.reload(), "reloaded");
     assert!(serves(&it, "b.test", 1));
+}
+
+#[test]
+fn a_forked_worker_has_neither_the_brokers_socket_nor_the_pid_file() {
+    if !geteuid().is_root() {
+        return eprintln!("not run: only root can become another user");
+    }
+    let keys = "model = 'prefork'\nworkers = 1";
+    let plain = start(keys);
+    let it = start(&format!("{keys}\nuser = 'nobody'\npid-file = '../log/pid'"));
+    let of_worker = |it: &Deployed| {
+        let worker = *it.server.processes().last().unwrap();
+        fs::read_dir(format!("/proc/{worker}/fd")).unwrap().count()
+    };
+    eventually("the workers hold the same", || {
+        of_worker(&it) == of_worker(&plain)
+    });
+    it.logs("log/pid", &format!("{}\n", it.pid()));
 }

@@ -156,6 +156,10 @@ fn mistakes_are_named() {
         ),
         ("proxy = { adress = 'a:1' }", "did you mean `address`"),
         ("proxy = 'a:1'\naffinity-cookie = 'a=b'", "a cookie's name"),
+        (
+            "proxy = 'a:1'\naffinity-cookie = 'at'\n[[site.route]]\npath = '/b/'\nproxy = 'b:1'\naffinity-cookie = 'at'",
+            "give each its own",
+        ),
         ("respond = ''\naffinity-cookie = 'at'", "has no meaning"),
         ("proxy = 'a:1'\nhealth-host = 'a'", "has no meaning"),
         (
@@ -174,5 +178,25 @@ fn mistakes_are_named() {
             complaint.contains("site.toml:") && complaint.contains(cause),
             "{keys}: {complaint}"
         );
+    }
+}
+
+#[test]
+fn the_affinity_cookie_alone_does_not_make_a_response_personal() {
+    let (site, script) = (Site::new(), Script::new());
+    script.answer_all(|_| "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".into());
+    let proxy = start(
+        &site,
+        &[(&script, "")],
+        "affinity-cookie = 'at'\ncache = true\ncache-lifetime = '1h'",
+    );
+    proxy.get("/");
+    for (cookie, status) in [
+        ("at=1", "hit"),
+        ("at=1; user=a", "fwd=miss"),
+        ("atx=1", "fwd=miss"),
+    ] {
+        let reply = proxy.ask("GET", "/", &format!("Cookie: {cookie}"));
+        reply.has("cache-status", &format!("highwater; {status}"));
     }
 }

@@ -131,3 +131,21 @@ fn a_part_that_nobody_asked_for_is_not_stored_as_the_whole() {
         .is(206)
         .has("cache-status", "highwater; fwd=miss");
 }
+
+#[test]
+fn a_seek_far_ahead_does_not_wait_for_the_download() {
+    let (proxy, script, _site) = caching(Driver("auto"), "", "");
+    let (mut first, mut slow) = begin(&proxy, &script, "GET", "");
+    slow.send(format!(
+        "HTTP/1.1 200 OK\r\n{FRESH}\r\nContent-Length: 5000000\r\n\r\nabc"
+    ));
+    first.head().is(200);
+    let (mut seeker, mut back_end) = begin(&proxy, &script, "GET", "Range: bytes=-2");
+    answer(
+        &mut back_end,
+        206,
+        "Content-Range: bytes 4999998-4999999/5000000",
+        "yz",
+    );
+    seeker.reply().is(206).holds("yz");
+}

@@ -70,6 +70,7 @@ pub fn caching(
             .map(|(name, _)| name.to_ascii_lowercase())
             .collect(),
         lifetime,
+        affinity_cookie: handler.affinity.as_ref().map(|it| it.cookie().into()),
         route_id: hasher.finish(),
         trusted_headers: handler.trusted_headers.clone(),
     }))

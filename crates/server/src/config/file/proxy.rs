@@ -88,8 +88,10 @@ pub fn members(
     if !(1..=MAX_BACKENDS).contains(&given.len()) {
         return Err(value.error(format_args!("give 1 to {MAX_BACKENDS} back ends")));
     }
-    let member = |one| {
-        let (address, mut table) = member_parts(one)?;
+    let member = |one: &Value<'_>| {
+        let (address, Some(mut table)) = member_parts(one)? else {
+            return one.parse(&parse);
+        };
         let weight = table.get("weight", |value| value.number(1..=MAX_WEIGHT))?;
         Ok(BackendConfig {
             weight: weight.unwrap_or(1),
@@ -105,12 +107,12 @@ pub fn members(
 }
 
 /// A back end is an address alone, or a table with its address and other keys.
-fn member_parts<'a>(member: &Value<'a>) -> Result<(Value<'a>, Table<'a>)> {
+fn member_parts<'a>(member: &Value<'a>) -> Result<(Value<'a>, Option<Table<'a>>)> {
     if !member.is_table() {
-        return Ok((*member, Table::empty(*member)));
+        return Ok((*member, None));
     }
     let mut table = member.table(&[MEMBER_KEYS])?;
-    Ok((table.require("address")?, table))
+    Ok((table.require("address")?, Some(table)))
 }
 
 pub fn buffers_requests(route: &mut Table<'_>) -> Result<Option<bool>> {

@@ -59,6 +59,11 @@ fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
         access_log: access_log(&mut table)?,
         ..Site::default()
     };
+    if let Some(name) = crate::config::Affinity::clash(site.handlers()) {
+        return Err(table.whole.error(format_args!(
+            "routes with different back ends have the `affinity-cookie` {name:?} (give each its own)"
+        )));
+    }
     table.finish()?;
     Ok(site)
 }

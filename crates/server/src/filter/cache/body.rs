@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use highwater_http::{Refusal, RequestHead};
+use highwater_http::{Known, Refusal, RequestHead};
 use highwater_io::{now, timeout_at};
 
 use super::entry::Entry;
@@ -21,6 +21,8 @@ use crate::message::{Body, Frame, Next, Response, Source, Stream};
 /// A body of unknown length may never end. Other requests wait this long for it, and then ask the
 /// application themselves.
 const MAX_COLLAPSE_TIME: Duration = Duration::from_secs(1);
+/// A range that starts further ahead of an arriving body asks the application itself.
+const MAX_RANGE_LEAD_BYTES: u64 = 256 * 1024;
 /// The most that is copied for a client at a time.
 const PIECE_BYTES: usize = 64 * 1024;
 
@@ -122,9 +124,16 @@ async fn collect(
 }
 
 impl PartialResponse {
-    /// The response for a request that was collapsed onto this one's fetch.
-    pub fn serve(self: &Arc<Self>, request: &RequestHead<'_>, how: &str) -> Response {
-        self.reader(Overflow::default()).serve(request, how)
+    /// The response for a request that was collapsed onto this one's fetch. `None` for a range
+    /// that is far from arriving, such as the index at the end of a video.
+    pub fn serve(self: &Arc<Self>, request: &RequestHead<'_>, how: &str) -> Option<Response> {
+        let is_far = request.fields.has(Known::Range) && {
+            let (_, range) = self.head.serve_head(request, how, self.len);
+            let progress = lock(&self.progress);
+            let near = progress.growing.len() as u64 + MAX_RANGE_LEAD_BYTES;
+            progress.ended.is_none() && range.is_some_and(|range| range.start > near)
+        };
+        (!is_far).then(|| self.reader(Overflow::default()).serve(request, how))
     }
 
     fn reader(self: &Arc<Self>, overflow: Overflow) -> Reader {

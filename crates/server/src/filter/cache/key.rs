@@ -90,7 +90,15 @@ impl<'a> VaryInputs<'a> {
     }
 
     pub fn has_cookie(&self) -> bool {
-        self.request.fields.contains("cookie")
+        let Some(ours) = &self.caching.affinity_cookie else {
+            return self.request.fields.contains("cookie");
+        };
+        let is_ours = |pair: &[u8]| {
+            let rest = pair.trim_ascii().strip_prefix(ours.as_bytes());
+            rest.is_some_and(|rest| rest.starts_with(b"="))
+        };
+        let mut lines = self.request.fields.named("cookie");
+        lines.any(|line| !line.split(|&byte| byte == b';').all(is_ours))
     }
 
     #[inline]

@@ -85,8 +85,11 @@ pub async fn respond(
             }
             Lookup::Pending(pending) => match pending.wait(&inputs).await {
                 Waited::Begun(response) => {
+                    let Some(response) = response.serve(&request, "fwd=miss; collapsed") else {
+                        return bypass(cache, &key, ctx, next).await;
+                    };
                     counters.add(Counter::ResponseCacheHits, 1);
-                    return response.serve(&request, "fwd=miss; collapsed");
+                    return response;
                 }
                 Waited::Answered => waits += 1,
                 // One of the waiters takes the fetch over.
