@@ -1,18 +1,28 @@
 //! A class's base latency: its mean latency when the back end has no queue.
 //!
 //! Latencies can vary a hundredfold, so a good mean takes hundreds of samples. But an application
-//! that has become slower must be noticed within a few. So the latest batch of samples is merged
-//! with what is known, unless it differs by more than chance explains. Then it stands alone.
+//! that has become slower must be noticed within a few. So a probe's samples are merged with what is
+//! known, unless they differ by more than chance explains. Then they stand alone.
 
 use super::{SAMPLES, SIGNIFICANT};
 
 /// Latencies are in seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BaseLatency {
-    past: Moments,
-    batch: Moments,
-    /// `None` until the class has been answered. Without samples it is the least latency seen.
-    estimate: Option<f64>,
+    samples: Moments,
+    /// Those of a probe that is under way.
+    probed: Moments,
+    /// The inverses of the first latencies, queued or not. Their harmonic mean leans to the least
+    /// queued, and stands in while there is no sample.
+    inverses: Moments,
+}
+
+/// Under what conditions a request was sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sample {
+    MayHaveQueued,
+    Unqueued,
+    Probe,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,74 +33,73 @@ struct Moments {
 }
 
 impl BaseLatency {
+    /// `None` until the class has been answered.
     pub fn estimate(&self) -> Option<f64> {
-        self.estimate
+        match self.is_guess() {
+            true => (self.inverses.count > 0.0).then(|| 1.0 / self.inverses.mean()),
+            false => Some(self.samples.mean()),
+        }
     }
 
     pub fn is_guess(&self) -> bool {
-        self.past.count + self.batch.count == 0.0
+        self.samples.count == 0.0
     }
 
-    /// The square of the estimate's relative error. `spread` is the least that the variance of a
-    /// latency, over its square, is taken to be.
-    pub fn variance(&self, spread: f64) -> f64 {
-        if self.is_guess() {
-            // The least of many latencies is further off than any one.
-            return 2.0 * spread;
+    pub fn samples(&self) -> f64 {
+        self.samples.count
+    }
+
+    /// The variance of the samples over their squared mean.
+    pub fn spread(&self) -> f64 {
+        self.samples.spread()
+    }
+
+    pub fn learn(&mut self, latency: f64, sample: Sample) {
+        if self.inverses.count < SAMPLES {
+            self.inverses.add(Moments::of(1.0 / latency));
         }
-        let all = self.merged();
-        (all.spread() - 1.0 / all.count).max(spread) / all.count
-    }
-
-    pub fn learn(&mut self, latency: f64, met_no_queue: bool) {
-        if met_no_queue {
-            if self.batch.count >= 2.0 * SAMPLES {
-                self.start_batch();
-            }
-            self.batch.count += 1.0;
-            self.batch.sum += latency;
-            self.batch.squares += latency * latency;
-            self.estimate = Some(self.merged().mean());
-        } else if self.is_guess() {
-            self.estimate = Some(self.estimate.map_or(latency, |least| least.min(latency)));
+        match sample {
+            Sample::MayHaveQueued => {}
+            Sample::Unqueued => self.samples.add(Moments::of(latency)),
+            Sample::Probe => self.probed.add(Moments::of(latency)),
         }
     }
 
-    pub fn start_batch(&mut self) {
-        let all = self.merged();
-        let kept = (8.0 * SAMPLES / all.count).min(1.0);
-        self.past = Moments {
-            count: all.count * kept,
-            sum: all.sum * kept,
-            squares: all.squares * kept,
-        };
-        self.batch = Moments::default();
-    }
-
-    fn merged(&self) -> Moments {
-        let (past, batch) = (self.past, self.batch);
-        let variance = past.spread() / past.count + past.spread().max(batch.spread()) / batch.count;
-        let difference = (batch.mean() / past.mean()).ln();
-        // Every sample repeats this test, so it is stricter than others.
-        if difference.abs() > (SIGNIFICANT + 1.0) * variance.sqrt() {
-            return batch;
+    pub fn end_probe(&mut self) {
+        let (past, probed) = (self.samples, std::mem::take(&mut self.probed));
+        // Few samples may agree by chance, so it is as if one more had differed by the whole mean.
+        let spread = past.spread().max(probed.spread()) + 1.0 / (past.count + probed.count);
+        let error = (spread / past.count + spread / probed.count).sqrt();
+        if (probed.mean() / past.mean()).ln().abs() > SIGNIFICANT * error {
+            self.samples = Moments::default();
         }
-        Moments {
-            count: past.count + batch.count,
-            sum: past.sum + batch.sum,
-            squares: past.squares + batch.squares,
-        }
+        self.samples.add(probed);
     }
 }
 
 impl Moments {
+    fn of(value: f64) -> Self {
+        Self {
+            count: 1.0,
+            sum: value,
+            squares: value * value,
+        }
+    }
+
+    /// Older values fade once there are enough for an error of under 10%.
+    fn add(&mut self, other: Self) {
+        let kept = (8.0 * SAMPLES / self.count).min(1.0);
+        self.count = self.count * kept + other.count;
+        self.sum = self.sum * kept + other.sum;
+        self.squares = self.squares * kept + other.squares;
+    }
+
     fn mean(&self) -> f64 {
         self.sum / self.count
     }
 
-    /// The variance over the squared mean. Few samples may agree by chance, so it is as if one more
-    /// had differed by the whole mean.
+    /// The variance over the squared mean.
     fn spread(&self) -> f64 {
-        (self.squares / self.mean().powi(2) - self.count + 1.0) / self.count
+        (self.squares / (self.sum * self.mean()) - 1.0).max(0.0)
     }
 }

@@ -8,6 +8,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::base::Sample;
 use super::flight::InFlight;
 use super::load::{Answers, Load, Meter};
 use super::{HEADROOM, INITIAL_LIMIT, LONG_WAIT, MIN_SAMPLES, SAMPLES, SLOW_START, TOLERANCE};
@@ -30,7 +31,7 @@ pub struct AdaptiveLimit {
     answered_secs: f64,
     answers: f64,
     next_probe: Instant,
-    /// The busy workers before the latest probe.
+    /// The busy workers after the latest probe.
     probed_workers: Option<f64>,
 }
 
@@ -44,7 +45,19 @@ struct Probe {
     sent: f64,
     /// How many of those are unanswered.
     pending: usize,
+    /// The queue's wait when it began.
+    first_wait: Option<Duration>,
     lifted: Option<Instant>,
+}
+
+/// What the limit holds back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    Met,
+    /// A harmless queue, with the wait of its oldest.
+    Waiting(Duration),
+    /// A harmful queue.
+    Excess,
 }
 
 /// The right to have one request at the back end.
@@ -92,7 +105,8 @@ impl AdaptiveLimit {
 
     /// Whether a higher limit is forbidden, or known to gain nothing.
     pub fn is_saturated(&self) -> bool {
-        let is_sure = self.load.doubt < HEADROOM || self.probed_workers.is_some();
+        let is_sure = self.load.doubt < TOLERANCE * TOLERANCE
+            || (self.probed_workers.is_some() && self.probe.is_none());
         let is_known = self.flight.never_answered() * 4 <= self.flight.counted();
         (self.load.has_queue() && is_sure && is_known)
             || self.flight.is_stalled()
@@ -146,18 +160,23 @@ impl AdaptiveLimit {
     }
 
     pub fn end(&mut self, now: Instant, permit: Permit, is_answered: bool) {
-        if let Some(probe) = self
+        let probe = self
             .probe
             .as_mut()
-            .filter(|probe| permit.probe == Some(probe.since))
-        {
-            probe.pending -= 1;
-        }
+            .filter(|probe| permit.probe == Some(probe.since));
+        let is_of_probe = probe.map(|probe| probe.pending -= 1).is_some();
         let Some(latency) = (self.flight).end(now, permit.class, permit.serial, is_answered) else {
             return;
         };
         let meter = &mut self.meters[permit.class];
-        meter.learn(latency, permit.meets_no_queue);
+        meter.learn(
+            latency,
+            match permit.meets_no_queue {
+                true if is_of_probe => Sample::Probe,
+                true => Sample::Unqueued,
+                false => Sample::MayHaveQueued,
+            },
+        );
         // A probe's requests show base latencies, and not what the back end can do.
         if permit.probe.is_some() {
             return;
@@ -169,18 +188,17 @@ impl AdaptiveLimit {
         }
     }
 
-    /// Call this every few milliseconds while there is traffic. The limit falls only while it
-    /// `is_binding`: requests wait for it, and can afford to.
-    pub fn update(&mut self, now: Instant, elapsed: Duration, is_binding: bool) {
-        let is_binding = is_binding && self.fixed.is_none();
+    /// Call this every few milliseconds while there is traffic.
+    pub fn update(&mut self, now: Instant, elapsed: Duration, demand: Demand) {
+        let is_binding = demand != Demand::Met && self.fixed.is_none();
         let counted_again = (self.flight).review(now, elapsed, self.load.has_queue(), is_binding);
         self.limit += counted_again as f64 * HEADROOM;
         match self.probe {
-            None if self.is_round_over(now) => self.end_round(now, is_binding),
+            None if self.is_round_over(now, is_binding) => self.end_round(now, is_binding),
             None => {}
             Some(probe) => match probe.lifted {
-                None => self.lift_probe_if_done(now, probe, is_binding),
-                Some(lifted) if probe.pending == 0 || self.is_long(now - lifted) => {
+                None => self.lift_probe_if_done(now, probe, demand),
+                Some(lifted) if probe.pending == 0 || now > lifted + self.probe_time() => {
                     self.end_probe(now, probe, lifted)
                 }
                 Some(_) => {}
@@ -189,24 +207,39 @@ impl AdaptiveLimit {
     }
 
     /// Quick answers come first, so a round is a fair sample only once it accounts for more time than
-    /// the requests that are still out.
-    fn is_round_over(&self, now: Instant) -> bool {
-        self.answers >= 2.0 * MIN_SAMPLES && self.answered_secs > self.flight.unanswered_secs(now)
+    /// the requests that are still out. But even the quick ones can show the onset of a queue.
+    fn is_round_over(&self, now: Instant, is_binding: bool) -> bool {
+        let round = || self.load_of(|meter| meter.round);
+        self.answers >= 2.0 * MIN_SAMPLES
+            && (self.answered_secs > self.flight.unanswered_secs(now)
+                || (is_binding && round().is_some_and(|round| self.is_onset(&round))))
+    }
+
+    /// Whether the round shows a queue where earlier ones, which then no longer apply, had less.
+    fn is_onset(&self, round: &Load) -> bool {
+        let load = &self.load;
+        load.is_known
+            && load.inflation < HEADROOM
+            && round.work >= MIN_SAMPLES * load.typical_cost.max(round.typical_cost)
+            && round.inflation > HEADROOM * round.chance() * round.doubt
     }
 
     fn end_round(&mut self, now: Instant, is_binding: bool) {
         let Some(round) = self.load_of(|meter| meter.round) else {
             return;
         };
-        let memory = 2.0 * SAMPLES * round.typical_cost.max(self.load.typical_cost);
-        let kept = (-round.work / memory).exp();
-        self.meters
-            .iter_mut()
-            .for_each(|meter| meter.end_round(kept));
+        let samples = 2.0 * SAMPLES * (1.0 + self.load.spread);
+        let memory = samples * round.typical_cost.max(self.load.typical_cost);
+        let kept = match is_binding && self.is_onset(&round) {
+            true => 0.0,
+            false => (-round.work / memory).exp(),
+        };
+        (self.meters.iter_mut()).for_each(|meter| meter.end_round(kept));
         let load = self.load_of(|meter| meter.recent).unwrap_or(round);
         (self.load, self.answered_secs) = (load, 0.0);
-        if load.is_known && !load.has_queue() && !round.has_queue() {
-            self.limit = self.limit.max(SLOW_START * round.max_busy_workers() + 1.0);
+        if load.is_known && self.has_room(&load) && self.has_room(&round) {
+            let busy_workers = if is_binding { round } else { load }.max_busy_workers();
+            self.limit = self.limit.max(SLOW_START * busy_workers + 1.0);
         }
         // Light traffic says nothing of capacity.
         if load.limit() > self.limit || (is_binding && load.has_queue()) {
@@ -214,64 +247,79 @@ impl AdaptiveLimit {
         }
         if is_binding && self.needs_probe(now) {
             // The first estimate can be far too low, and samples take long under a low limit.
-            let is_wild = self.probed_workers.is_none() && load.doubt > HEADROOM;
+            let is_wild = self.probed_workers.is_none() && load.doubt > HEADROOM * HEADROOM;
             let least = if is_wild { INITIAL_LIMIT / 2.0 } else { 1.0 };
             self.begin_probe(now, load.unqueued_limit().max(least as usize));
         }
     }
 
+    /// Until a probe has measured base latencies, the limit has the benefit of the doubt.
+    fn has_room(&self, load: &Load) -> bool {
+        match self.probed_workers {
+            None => !load.has_queue(),
+            Some(_) => load.has_room(),
+        }
+    }
+
     fn needs_probe(&self, now: Instant) -> bool {
         // Busy workers that have moved may mean that base latencies have.
-        let has_moved = self
-            .probed_workers
-            .is_none_or(|probed| ratio(self.load.busy_workers(), probed) > HEADROOM * TOLERANCE);
-        let is_due = has_moved || self.load.doubt > HEADROOM || now >= self.next_probe;
+        let change = (self.probed_workers).map_or(1.0, |probed| self.load.busy_workers() / probed);
+        let has_moved = change.max(1.0 / change) > HEADROOM * self.load.doubt.max(TOLERANCE);
+        let is_unsure = self.load.doubt > HEADROOM * TOLERANCE;
+        let is_due =
+            (has_moved && self.load.inflation > HEADROOM) || is_unsure || now >= self.next_probe;
         (is_due && self.load.has_queue()) || !self.load.is_known
     }
 
     fn begin_probe(&mut self, now: Instant, limit: usize) {
-        (self.meters.iter_mut()).for_each(|meter| meter.base.start_batch());
         self.probe = Some(Probe {
             since: now,
             limit,
             sent: 0.0,
             pending: 0,
+            first_wait: None,
             lifted: None,
         });
     }
 
-    /// A slow back end must make do with few samples.
-    fn lift_probe_if_done(&mut self, now: Instant, probe: Probe, is_binding: bool) {
-        let is_long = self.is_long(now - probe.since);
-        let enough = if is_long {
-            MIN_SAMPLES * self.load.doubt.powi(2)
-        } else {
-            SAMPLES
+    /// A slow back end makes do with few samples if they are alike, and so does one that can serve
+    /// everybody.
+    fn lift_probe_if_done(&mut self, now: Instant, mut probe: Probe, demand: Demand) {
+        let overtime = (now - probe.since).div_duration_f64(self.probe_time());
+        let is_long = overtime > 1.0;
+        let enough = match demand {
+            Demand::Met if is_long => 0.0,
+            Demand::Waiting(wait)
+                if wait > *probe.first_wait.get_or_insert(wait) + LONG_WAIT / 4 =>
+            {
+                MIN_SAMPLES
+            }
+            _ if is_long => {
+                (SAMPLES * (2.0 * self.load.spread).min(1.0) / overtime).max(MIN_SAMPLES)
+            }
+            _ => SAMPLES.max(probe.limit as f64),
         };
-        if probe.sent >= enough.min(SAMPLES) || (is_long && !is_binding) {
-            self.probe = Some(Probe {
-                lifted: Some(now),
-                ..probe
-            });
-        }
+        probe.lifted = (probe.sent >= enough).then_some(now);
+        self.probe = Some(probe);
     }
 
     fn end_probe(&mut self, now: Instant, probe: Probe, lifted: Instant) {
-        let before = self.load.busy_workers();
+        (self.meters.iter_mut()).for_each(|meter| meter.base.end_probe());
         self.load = self.load_of(|meter| meter.recent).unwrap_or(self.load);
         self.limit = self.load.limit();
-        let is_confirmed = ratio(self.load.busy_workers(), before) * self.load.doubt < HEADROOM;
-        let spacing = if is_confirmed {
-            PROBE_SPACING
-        } else {
-            PROBE_SPACING / 8
-        };
-        self.next_probe = now + (lifted - probe.since).max(LONG_WAIT / 4) * spacing;
-        (self.probe, self.probed_workers) = (None, Some(before));
+        let busy_workers = self.load.busy_workers();
+        if busy_workers < HEADROOM * probe.limit as f64 && probe.limit > 1 && !self.load.has_room()
+        {
+            // It should be twice the probe's limit, so even the probe may have met a queue.
+            return self.begin_probe(now, probe.limit / 2);
+        }
+        self.next_probe = now + (lifted - probe.since).max(LONG_WAIT / 4) * PROBE_SPACING;
+        (self.probe, self.probed_workers) = (None, Some(busy_workers));
     }
 
-    fn is_long(&self, time: Duration) -> bool {
-        time > LONG_WAIT / 4 && time.as_secs_f64() > MIN_SAMPLES * self.load.typical_cost
+    /// The time that a probe may take without haste.
+    fn probe_time(&self) -> Duration {
+        Duration::from_secs_f64(MIN_SAMPLES * self.load.typical_cost).max(LONG_WAIT / 4)
     }
 
     /// Of the classes that take the back end's time.
@@ -280,29 +328,4 @@ impl AdaptiveLimit {
         let working = meters.filter(|(class, _)| !self.flight.is_long_poll(*class));
         Load::of(working.map(|(_, meter)| (meter, answers(meter))))
     }
-
-    pub fn debug(&self) -> String {
-        let t = self.load;
-        let bases: Vec<_> = self
-            .meters
-            .iter()
-            .filter_map(|m| Some(((m.base.estimate()? * 1e3) as u32, m.base.is_guess())))
-            .rev()
-            .take(4)
-            .collect();
-        format!(
-            "busy {:.1} infl {:.2} unc {} d {:.2} {} {bases:?}",
-            t.busy_workers(),
-            t.inflation,
-            self.flight.exempt(),
-            t.doubt,
-            self.probe
-                .map_or("-", |p| if p.lifted.is_some() { "L" } else { "P" })
-        )
-    }
-}
-
-/// The greater over the lesser.
-fn ratio(one: f64, other: f64) -> f64 {
-    (one / other).max(other / one)
 }

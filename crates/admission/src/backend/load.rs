@@ -5,7 +5,7 @@
 //! clock. A quick class that skips the application's queue adds almost no time, so it cannot hide
 //! that queue.
 
-use super::base::BaseLatency;
+use super::base::{BaseLatency, Sample};
 use super::{HEADROOM, MIN_SAMPLES, SAMPLES, SIGNIFICANT, SLACK, TOLERANCE};
 
 /// The measurements of one class. Latencies are in seconds.
@@ -41,6 +41,8 @@ pub struct Load {
     pub inflation: f64,
     /// The factor by which base latencies may be too low, for want of samples.
     pub doubt: f64,
+    /// The variance of a latency over its square.
+    pub spread: f64,
     /// The seconds of work that the answers took.
     pub work: f64,
     /// The mean base latency of a request, in seconds.
@@ -52,13 +54,16 @@ pub struct Load {
 }
 
 impl Meter {
-    pub fn learn(&mut self, latency: f64, met_no_queue: bool) {
-        self.base.learn(latency, met_no_queue);
-        if self.seen > 0.0 {
-            let step = (latency / self.latest).ln();
-            self.spread += (step * step / 2.0 - self.spread) / self.seen;
-        }
+    pub fn learn(&mut self, latency: f64, sample: Sample) {
+        self.base.learn(latency, sample);
+        // The first step is taken to be large, since a few latencies may agree by chance.
+        let step = if self.seen == 0.0 {
+            1.0
+        } else {
+            (latency / self.latest).ln()
+        };
         (self.seen, self.latest) = (SAMPLES.min(self.seen + 1.0), latency);
+        self.spread += (step * step / 2.0 - self.spread) / self.seen;
     }
 
     /// Adds the round to the share `kept` of the recent answers.
@@ -87,6 +92,7 @@ impl Load {
             concurrency,
             inflation: 1.0,
             doubt: 1.0,
+            spread: 0.0,
             work: 0.0,
             mean_cost: SLACK.as_secs_f64(),
             typical_cost: SLACK.as_secs_f64(),
@@ -98,9 +104,10 @@ impl Load {
     pub fn of<'a>(classes: impl Iterator<Item = (&'a Meter, Answers)>) -> Option<Self> {
         let [mut count, mut latency, mut work, mut known_work] = [0.0; 4];
         // These are weighted by work, and the variance by its square.
-        let [mut cost, mut concurrency, mut variance] = [0.0; 3];
+        let [mut cost, mut concurrency, mut variance, mut spread] = [0.0; 4];
         for (meter, answers) in classes.filter(|(_, answers)| answers.count > 0.0) {
             let base = meter.base.estimate()?;
+            let own_spread = meter.base.spread().max(meter.spread);
             let own_work = base * answers.count;
             count += answers.count;
             latency += answers.latency;
@@ -108,12 +115,14 @@ impl Load {
             known_work += own_work * f64::from(!meter.base.is_guess() || meter.seen >= MIN_SAMPLES);
             cost += own_work * base;
             concurrency += base * answers.concurrency;
-            variance += own_work * own_work * meter.base.variance(meter.spread);
+            variance += own_work * own_work * own_spread / meter.base.samples().max(1.0);
+            spread += own_work * own_spread;
         }
         (work > 0.0).then(|| Self {
             concurrency: concurrency / work,
             inflation: latency / work,
             doubt: (SIGNIFICANT * variance.sqrt() / work).exp(),
+            spread: spread / work,
             work,
             mean_cost: work / count,
             typical_cost: cost / work,
@@ -136,6 +145,16 @@ impl Load {
         self.inflation / self.doubt > TOLERANCE + self.slack()
     }
 
+    /// The factor by which `inflation` may be off, for want of answers.
+    pub fn chance(&self) -> f64 {
+        (SIGNIFICANT * (self.spread * self.typical_cost / self.work).sqrt()).exp()
+    }
+
+    /// Whether it appears to have none.
+    pub fn has_room(&self) -> bool {
+        self.inflation < TOLERANCE + self.slack()
+    }
+
     /// The limit that keeps it busy.
     pub fn limit(&self) -> f64 {
         (HEADROOM + self.slack()) * self.max_busy_workers() + 1.0
@@ -143,7 +162,7 @@ impl Load {
 
     /// So many requests leave it no queue, even if its busy workers are overestimated.
     pub fn unqueued_limit(&self) -> usize {
-        ((self.busy_workers() / 2.0) as usize).max(1)
+        ((self.busy_workers() / 2.0).round() as usize).max(1)
     }
 
     fn slack(&self) -> f64 {

@@ -1,7 +1,8 @@
 //! Who gets to one back end. Three rules decide:
 //!
 //! 1. A limit on the requests in flight keeps the back end busy with little queue of its own
-//!    (`limit`). The rest wait here.
+//!    (`limit`). The rest wait here. It follows from each class's base latency (`base`), from the
+//!    latest answers (`load`), and from what is in flight (`flight`).
 //! 2. Nobody is refused until that queue is harmful ([`HarmDetector`]). Then it is kept short.
 //! 3. The order of service and of refusal is fair ([`FairQueue`]) among classes of request (`class`)
 //!    and among clients.
@@ -18,8 +19,8 @@ use std::time::{Duration, Instant};
 
 use crate::queue::{ClientKind, FairQueue, HarmDetector, Priority, QueueState, WaiterId};
 use class::{Class, Classes};
-use limit::AdaptiveLimit;
 pub use limit::Permit;
+use limit::{AdaptiveLimit, Demand};
 
 /// The wait at which people notice, and impatient clients leave.
 const LONG_WAIT: Duration = Duration::from_secs(1);
@@ -117,7 +118,8 @@ pub struct Limiter<W> {
     queue: FairQueue<W>,
     detector: HarmDetector,
     updated: Instant,
-    backlog_elsewhere: usize,
+    /// Of all the balancer's back ends, when the latest waiter came.
+    total_backlog: usize,
     /// The worst rank that has been refused lately, and when it last was.
     worst_refused: (Rank, Instant),
     admitted: u64,
@@ -161,7 +163,7 @@ impl<W> Limiter<W> {
             queue: FairQueue::default(),
             detector: HarmDetector::new(now),
             updated: now,
-            backlog_elsewhere: 0,
+            total_backlog: 0,
             worst_refused: ((Priority::High, ClientKind::Returning), now),
             admitted: 0,
             refused: Default::default(),
@@ -227,21 +229,19 @@ impl<W> Limiter<W> {
         self.limit.end(now, permit, outcome == Outcome::Answered);
     }
 
+    /// `backlog_elsewhere` is the sum of [`Self::backlog`] over the balancer's other back ends. A queue
+    /// that only takes over from theirs is not growing.
     pub fn enqueue(
         &mut self,
         now: Instant,
         class: ClassId,
         client: ClientKind,
         waiter: W,
+        backlog_elsewhere: usize,
     ) -> WaiterId {
+        self.total_backlog = backlog_elsewhere + self.limit.flight().counted() + self.waiting() + 1;
         let priority = self.classes.all[class.0].priority;
         self.queue.push(now, class.0, priority, client, waiter)
-    }
-
-    /// The sum of [`Self::backlog`] over the balancer's other back ends. A queue that only takes over
-    /// from theirs is not growing.
-    pub fn set_backlog_elsewhere(&mut self, requests: usize) {
-        self.backlog_elsewhere = requests;
     }
 
     /// Takes a waiter whose client has left out of the queue.
@@ -308,10 +308,6 @@ impl<W> Limiter<W> {
         all.filter(|class| class.admitted + class.refused + class.waiting as u64 > 0)
     }
 
-    pub fn debug(&self) -> String {
-        format!("{:?} {}", self.detector.harm(), self.limit.debug())
-    }
-
     fn has_room(&self) -> bool {
         self.in_flight() < self.limit()
     }
@@ -329,16 +325,17 @@ impl<W> Limiter<W> {
 
     fn update(&mut self, now: Instant) {
         let elapsed = now - std::mem::replace(&mut self.updated, now);
-        // A probe must not make a harmless queue time out.
-        let is_urgent =
-            self.detector.harm().is_none() && self.wait(now) > self.policy.queue_timeout / 2;
-        self.limit
-            .update(now, elapsed, !self.queue.is_empty() && !is_urgent);
+        let demand = match self.detector.harm() {
+            _ if self.queue.is_empty() => Demand::Met,
+            None => Demand::Waiting(self.wait(now)),
+            Some(_) => Demand::Excess,
+        };
+        self.limit.update(now, elapsed, demand);
         let load = self.limit.load();
         let expected_wait = Duration::try_from_secs_f64(self.waiting_work() / load.busy_workers());
         let queue = QueueState {
             waiting: self.queue.len(),
-            elsewhere: self.limit.flight().counted() + self.backlog_elsewhere,
+            elsewhere: self.total_backlog.saturating_sub(self.queue.len()),
             throughput: load.busy_workers() / load.mean_cost,
             wait: self.wait(now).max(expected_wait.unwrap_or_default()),
             long_wait: Duration::from_secs_f64(MIN_QUEUE / 2.0 * load.mean_cost).max(LONG_WAIT),

@@ -254,20 +254,7 @@ impl Simulator<'_> {
                 Change::Slowdown(factor) => self.slowdown = factor,
             },
             Event::Poll if self.events.is_empty() => {}
-            Event::Poll => {
-                if std::env::var_os("TRACE").is_some() && self.time < self.scenario.secs {
-                    let l = &self.backends[0].limiter;
-                    println!(
-                        "{:.2} limit {} fl {} wait {} {}",
-                        self.time,
-                        l.limit(),
-                        l.in_flight(),
-                        l.waiting(),
-                        l.debug()
-                    );
-                }
-                self.after(0.25, Event::Poll)
-            }
+            Event::Poll => self.after(0.25, Event::Poll),
         }
     }
 
@@ -313,7 +300,6 @@ impl Simulator<'_> {
             .filter(|(index, _)| *index != backend);
         let elsewhere = others.map(|(_, other)| other.limiter.backlog()).sum();
         let limiter = &mut self.backends[backend].limiter;
-        limiter.set_backlog_elsewhere(elsewhere);
         let request = Request {
             site: "*",
             route: 0,
@@ -324,7 +310,7 @@ impl Simulator<'_> {
         let permit = limiter.try_acquire(now, class);
         let waiter = permit.is_none().then(|| {
             let client = self.history.kind(now, visitor.address);
-            limiter.enqueue(now, class, client, attempt)
+            limiter.enqueue(now, class, client, attempt, elsewhere)
         });
         self.attempts.push(Attempt {
             visitor,

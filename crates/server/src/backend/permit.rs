@@ -49,8 +49,13 @@ impl Backend {
             let entered = limiter.try_acquire(arrived, class).ok_or_else(|| {
                 let kind = client.map(|client| lock(&self.history).kind(arrived, client));
                 let (kind, mailbox) = (kind.unwrap_or(ClientKind::New), Arc::default());
-                limiter.set_backlog_elsewhere(backlog_elsewhere());
-                let id = limiter.enqueue(arrived, class, kind, Arc::clone(&mailbox));
+                let id = limiter.enqueue(
+                    arrived,
+                    class,
+                    kind,
+                    Arc::clone(&mailbox),
+                    backlog_elsewhere(),
+                );
                 (id, mailbox)
             });
             (class, limiter.weight(class), entered)
