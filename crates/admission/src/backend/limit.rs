@@ -238,8 +238,12 @@ impl AdaptiveLimit {
         let load = self.load_of(|meter| meter.recent).unwrap_or(round);
         (self.load, self.answered_secs) = (load, 0.0);
         if load.is_known && self.has_room(&load) && self.has_room(&round) {
-            let busy_workers = if is_binding { round } else { load }.max_busy_workers();
-            self.limit = self.limit.max(SLOW_START * busy_workers + 1.0);
+            // Room that nobody asks for yet becomes the back end's queue at the onset of overload.
+            let wanted = match is_binding {
+                true => SLOW_START * round.max_busy_workers() + 1.0,
+                false => HEADROOM * load.limit(),
+            };
+            self.limit = self.limit.max(wanted);
         }
         // Light traffic says nothing of capacity.
         if load.limit() > self.limit || (is_binding && load.has_queue()) {

@@ -3,7 +3,8 @@
 //! 1. A higher [`Priority`] goes before a lower one.
 //! 2. Classes of one priority share the resource's time equally, by start-time fair queueing.
 //! 3. Within a class, returning clients go before new ones, and those before heavy ones. While the
-//!    queue is harmless the three take turns, because then all of them must be served.
+//!    queue is harmless all of them must be served, so the oldest goes first. But then too heavy
+//!    clients get no more than every other turn.
 //!
 //! Against better clients, the new ones together get no more time than one class does, and so do the
 //! heavy ones. So spreading requests over many classes gains them nothing.
@@ -184,9 +185,7 @@ impl<W> FairQueue<W> {
         let mut firsts: [Option<((f64, f64), usize)>; 3] = [None; 3];
         for (index, class) in self.classes_of(priority) {
             let turn = (clock.now.max(class.started + cost(index)), cost(index));
-            let first_tried = if is_harmful { 0 } else { class.served + 1 };
-            let mut lanes = (first_tried..first_tried + 3).map(|lane| lane % 3);
-            let lane = lanes.find(|&lane| !class.lanes[lane].is_empty())?;
+            let lane = class.next_lane(is_harmful)?;
             if firsts[lane].is_none_or(|(first, _)| turn < first) {
                 firsts[lane] = Some((turn, index));
             }
@@ -260,6 +259,24 @@ impl<W> Class<W> {
             served: 0,
             lanes: Default::default(),
         }
+    }
+
+    fn next_lane(&self, is_harmful: bool) -> Option<usize> {
+        const HEAVY: usize = ClientKind::Heavy as usize;
+        let rank = |lane: usize| {
+            let (first, _) = self.lanes[lane].front()?;
+            let must_yield = lane == HEAVY && self.served == HEAVY;
+            let order = if is_harmful {
+                lane as u64
+            } else {
+                first.serial
+            };
+            Some((must_yield, order, lane))
+        };
+        (0..self.lanes.len())
+            .filter_map(rank)
+            .min()
+            .map(|(.., lane)| lane)
     }
 
     fn len(&self) -> usize {

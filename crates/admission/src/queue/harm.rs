@@ -15,7 +15,7 @@ const GROWTH: f64 = 0.25;
 /// is kept short overflows now and then below capacity too.
 const NEGLIGIBLE: f64 = 0.05;
 /// With fewer refusals in a period, a trial could not tell a queue's growth from chance.
-const MIN_REFUSALS_FOR_TRIAL: u32 = 512;
+const MIN_REFUSALS_FOR_TRIAL: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {
@@ -54,7 +54,7 @@ pub struct HarmDetector {
     created: Instant,
 }
 
-/// It takes a quarter of a long wait, and the second half of that is measured.
+/// It takes an eighth of a long wait, and the second half of that is measured.
 #[derive(Debug)]
 struct Trial {
     start: Instant,
@@ -149,15 +149,15 @@ impl HarmDetector {
     fn judge_trial(&mut self, now: Instant, queue: QueueState) {
         let Some(trial) = &mut self.trial else { return };
         trial.has_begun = true;
-        if now < trial.start + queue.long_wait / 8 {
+        if now < trial.start + queue.long_wait / 16 {
             return;
         }
         let lost = (self.period.refused + self.period.abandoned) as usize;
         let backlog = queue.waiting + queue.elsewhere + lost;
         let is_measured = trial.backlog.is_some();
         let growth = backlog.saturating_sub(*trial.backlog.get_or_insert(backlog));
-        if is_measured && now >= trial.start + queue.long_wait / 4 {
-            let open_loop_growth = f64::from(trial.refused) / 8.0;
+        if is_measured && now >= trial.start + queue.long_wait / 8 {
+            let open_loop_growth = f64::from(trial.refused) / 16.0;
             if growth as f64 <= NEGLIGIBLE * open_loop_growth && queue.waiting > 0 {
                 (self.harm, self.long) = (None, None);
             }

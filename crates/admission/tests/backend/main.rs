@@ -219,6 +219,21 @@ fn users_who_wait_for_their_replies_are_never_refused() {
 }
 
 #[test]
+fn users_whose_wait_is_just_below_their_timeout_are_served_in_order() {
+    let mut checks = Checks::default();
+    for addresses in [None, Some(1), Some(4)] {
+        let group = Group {
+            addresses,
+            arrivals: Closed(300),
+            ..pages(USUAL, 0.0)
+        };
+        checks
+            .run(addresses, &Scenario::new(8, 15.0, [group]))
+            .expect("served", 1.0.., |run| run.of(0, &EVER).share(Fate::Served));
+    }
+}
+
+#[test]
 fn users_who_wait_are_served_again_after_a_stall_has_cut_their_queue() {
     let mut checks = Checks::default();
     for users in [100, 300] {

@@ -418,7 +418,7 @@ impl Simulator<'_> {
             || (fate == Fate::Served && visitor.clicks + 1 < spec.clicks)
         {
             (visitor.clicks, visitor.retries) = (visitor.clicks + 1, 0);
-            let reaction = if fate == Fate::Served { 0.0001 } else { 0.1 };
+            let reaction = if fate == Fate::Served { 0.0001 } else { 0.03 };
             reaction + spec.think * self.random.sample::<f64, _>(Exp1)
         } else {
             return;
