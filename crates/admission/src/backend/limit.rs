@@ -29,6 +29,7 @@ pub struct AdaptiveLimit {
     load: Load,
     /// The sum of the latencies of the present round.
     answered_secs: f64,
+    /// All so far. The first few decide nothing.
     answers: f64,
     next_probe: Instant,
     /// The busy workers after the latest probe.
@@ -193,8 +194,9 @@ impl AdaptiveLimit {
         let is_binding = demand != Demand::Met && self.fixed.is_none();
         let counted_again = (self.flight).review(now, elapsed, self.load.has_queue(), is_binding);
         self.limit += counted_again as f64 * HEADROOM;
+        let is_onset = is_binding && demand != Demand::Excess && self.is_onset();
         match self.probe {
-            None if self.is_round_over(now, is_binding) => self.end_round(now, is_binding),
+            None if self.is_round_over(now, is_onset) => self.end_round(now, is_binding, is_onset),
             None => {}
             Some(probe) => match probe.lifted {
                 None => self.lift_probe_if_done(now, probe, demand),
@@ -208,29 +210,30 @@ impl AdaptiveLimit {
 
     /// Quick answers come first, so a round is a fair sample only once it accounts for more time than
     /// the requests that are still out. But even the quick ones can show the onset of a queue.
-    fn is_round_over(&self, now: Instant, is_binding: bool) -> bool {
-        let round = || self.load_of(|meter| meter.round);
+    fn is_round_over(&self, now: Instant, is_onset: bool) -> bool {
         self.answers >= 2.0 * MIN_SAMPLES
-            && (self.answered_secs > self.flight.unanswered_secs(now)
-                || (is_binding && round().is_some_and(|round| self.is_onset(&round))))
+            && (is_onset || self.answered_secs > self.flight.unanswered_secs(now))
     }
 
     /// Whether the round shows a queue where earlier ones, which then no longer apply, had less.
-    fn is_onset(&self, round: &Load) -> bool {
+    fn is_onset(&self) -> bool {
         let load = &self.load;
+        let shows_queue = |round: Load| {
+            round.work >= MIN_SAMPLES * load.typical_cost.max(round.typical_cost)
+                && round.inflation > HEADROOM * round.chance() * round.doubt
+        };
         load.is_known
             && load.inflation < HEADROOM
-            && round.work >= MIN_SAMPLES * load.typical_cost.max(round.typical_cost)
-            && round.inflation > HEADROOM * round.chance() * round.doubt
+            && self.load_of(|meter| meter.round).is_some_and(shows_queue)
     }
 
-    fn end_round(&mut self, now: Instant, is_binding: bool) {
+    fn end_round(&mut self, now: Instant, is_binding: bool, is_onset: bool) {
         let Some(round) = self.load_of(|meter| meter.round) else {
             return;
         };
         let samples = 2.0 * SAMPLES * (1.0 + self.load.spread);
         let memory = samples * round.typical_cost.max(self.load.typical_cost);
-        let kept = match is_binding && self.is_onset(&round) {
+        let kept = match is_onset {
             true => 0.0,
             false => (-round.work / memory).exp(),
         };

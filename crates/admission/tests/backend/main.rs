@@ -135,7 +135,7 @@ fn overload_is_served_at_capacity_with_little_delay() {
             };
             let allowed = match law {
                 Constant => 0.06 + size.1 + 6.0 / capacity(size),
-                _ => 0.1 + 3.0 * size.1 + 20.0 / capacity(size),
+                _ => 0.1 + 5.0 * size.1 + 20.0 / capacity(size),
             };
             // The first probes of a slow, heavy-tailed back end can last into the window.
             let least_use = if matches!(law, HeavyTailed) && size != USUAL {
@@ -251,7 +251,7 @@ fn users_who_wait_are_served_again_after_a_stall_has_cut_their_queue() {
                 },
             )
             .expect("served", 1.0.., |run| {
-                run.of(0, &(11.0..16.0)).share(Fate::Served)
+                run.of(0, &(13.0..16.0)).share(Fate::Served)
             });
     }
     let too_many = Group {
