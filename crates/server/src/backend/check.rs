@@ -1,11 +1,13 @@
 //! Active health checks. Every worker keeps the time, and whichever comes first makes the check.
 
 use std::future::poll_fn;
+use std::hash::BuildHasher;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use foldhash::fast::FixedState;
 use highwater_http::h2::{hpack, is_connection_specific};
 use highwater_http::{HeadScanner, Limits, Status};
 use highwater_io::{now, sleep_until, timeout_at};
@@ -34,15 +36,16 @@ pub fn with_host(mut fields: Vec<Field>, how: &HealthCheck, site_host: Option<&s
 
 /// `fields` are those that the route sets for its back ends, or removes.
 pub async fn repeat(balancer: Weak<Balancer>, index: usize, how: HealthCheck, fields: Vec<Field>) {
+    let id = FixedState::default().hash_one((&how.target, &fields));
     while let Some(pool) = balancer
         .upgrade()
         .map(|balancer| Rc::clone(&balancer.pools[index]))
     {
         let (health, began) = (&pool.backend.health, now());
-        if health.claim_check(began, how.interval) {
+        if health.claim_check(began, id, how.interval) {
             let allowed = how.interval.max(pool.limits.connect);
             let fault = check(&pool, &how.target, &fields, allowed).await.err();
-            let change = health.on_check(now(), fault.is_none(), allowed * 3);
+            let change = health.on_check(now(), id, fault.is_none(), allowed * 3);
             let why = format!("its health check failed: {}", fault.unwrap_or_default());
             pool.announce(change, &why);
         }

@@ -1,5 +1,6 @@
 //! Whether a back end is worth choosing, from how requests and checks have fared.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -24,10 +25,14 @@ struct State {
     failures: u32,
     /// When it gets its next trial, and how long it has to wait for that.
     ejected: Option<(Instant, Duration)>,
-    /// Only a check that passes undoes this, and it lapses if checks are no longer made.
-    failed_check_until: Option<Instant>,
-    next_check: Option<Instant>,
+    /// Routes may check one back end in different ways, and it is down while any check fails. Only
+    /// that check's passing undoes this, and it lapses if the check is no longer made.
+    failed_until: HashMap<CheckId, Instant>,
+    next_checks: HashMap<CheckId, Instant>,
 }
+
+/// Equal for checks that ask the same.
+pub type CheckId = u64;
 
 impl Health {
     pub fn is_up(&self) -> bool {
@@ -46,11 +51,12 @@ impl Health {
     }
 
     /// Whether a check is due, which the caller then makes for all workers.
-    pub fn claim_check(&self, now: Instant, interval: Duration) -> bool {
+    pub fn claim_check(&self, now: Instant, check: CheckId, interval: Duration) -> bool {
         let mut state = lock(&self.state);
-        let is_due = state.next_check.is_none_or(|due| now >= due);
+        let due = state.next_checks.entry(check).or_insert(now);
+        let is_due = now >= *due;
         if is_due {
-            state.next_check = Some(now + interval);
+            *due = now + interval;
         }
         is_due
     }
@@ -74,11 +80,21 @@ impl Health {
         })
     }
 
-    pub fn on_check(&self, now: Instant, has_passed: bool, holds_for: Duration) -> Option<bool> {
+    pub fn on_check(
+        &self,
+        now: Instant,
+        check: CheckId,
+        has_passed: bool,
+        holds_for: Duration,
+    ) -> Option<bool> {
         self.change(now, |state| {
-            state.failed_check_until = (!has_passed).then(|| now + holds_for);
+            state
+                .failed_until
+                .retain(|&other, until| other != check && now < *until);
             if has_passed {
                 (state.failures, state.ejected) = (0, None);
+            } else {
+                state.failed_until.insert(check, now + holds_for);
             }
         })
     }
@@ -99,6 +115,6 @@ impl State {
     }
 
     fn has_failed_check(&self, now: Instant) -> bool {
-        self.failed_check_until.is_some_and(|until| now < until)
+        self.failed_until.values().any(|&until| now < until)
     }
 }

@@ -77,6 +77,33 @@ fn one_that_fails_its_check_is_passed_over_until_it_passes(driver: Driver) {
 }
 
 #[test]
+fn routes_that_share_a_back_end_each_make_their_check() {
+    let (site, ill, well) = (Site::new(), Script::new(), Script::new());
+    ill.answer_all(|head| {
+        saying(
+            if head.starts_with("GET /b/up ") {
+                500
+            } else {
+                200
+            },
+            "ill",
+        )
+    });
+    well.answer_all(|_| saying(200, "well"));
+    let route = |path| {
+        let (ill, well) = (ill.url(), well.url());
+        format!(
+            "[[site.route]]\npath = '{path}'\nproxy = ['{ill}', '{well}']\nhealth-path = '{path}up'\n"
+        )
+    };
+    let proxy = Driver("auto").run(&site, &["/a/", "/b/", "/c/"].map(route).concat());
+    logs(&proxy, "its health check failed: status 500");
+    for _ in 0..10 {
+        proxy.get("/b/").holds("well");
+    }
+}
+
+#[test]
 fn a_health_check_has_the_fields_that_its_route_sets() {
     let (site, script) = (Site::new(), Script::new());
     let route = format!(
