@@ -31,9 +31,10 @@ pub struct AdaptiveLimit {
     answered_secs: f64,
     /// All so far. The first few decide nothing.
     answers: f64,
-    next_probe: Instant,
-    /// The busy workers after the latest probe.
-    probed_workers: Option<f64>,
+    /// When a routine probe is due. `None` until there has been a probe.
+    next_probe: Option<Instant>,
+    /// The busy workers after the latest probe, or else when the limit first held a queue back.
+    settled_workers: Option<f64>,
 }
 
 /// A lower limit drains the back end's queue. It is lifted once enough requests have been sent under
@@ -83,8 +84,8 @@ impl AdaptiveLimit {
             flight: InFlight::new(now),
             meters: Vec::new(),
             load: Load::assumed(INITIAL_LIMIT / SLOW_START),
-            next_probe: now,
-            probed_workers: None,
+            next_probe: None,
+            settled_workers: None,
         }
     }
 
@@ -107,7 +108,7 @@ impl AdaptiveLimit {
     /// Whether a higher limit is forbidden, or known to gain nothing.
     pub fn is_saturated(&self) -> bool {
         let is_sure = self.load.doubt < TOLERANCE * TOLERANCE
-            || (self.probed_workers.is_some() && self.probe.is_none());
+            || (self.next_probe.is_some() && self.probe.is_none());
         let is_known = self.flight.never_answered() * 4 <= self.flight.counted();
         (self.load.has_queue() && is_sure && is_known)
             || self.flight.is_stalled()
@@ -196,7 +197,12 @@ impl AdaptiveLimit {
         self.limit += counted_again as f64 * HEADROOM;
         let is_onset = is_binding && demand != Demand::Excess && self.is_onset();
         match self.probe {
-            None if self.is_round_over(now, is_onset) => self.end_round(now, is_binding, is_onset),
+            None if self.is_round_over(now, is_onset) => {
+                self.end_round(is_binding, is_onset);
+                if is_binding {
+                    self.consider_probe(now, demand);
+                }
+            }
             None => {}
             Some(probe) => match probe.lifted {
                 None => self.lift_probe_if_done(now, probe, demand),
@@ -227,7 +233,7 @@ impl AdaptiveLimit {
             && self.load_of(|meter| meter.round).is_some_and(shows_queue)
     }
 
-    fn end_round(&mut self, now: Instant, is_binding: bool, is_onset: bool) {
+    fn end_round(&mut self, is_binding: bool, is_onset: bool) {
         let Some(round) = self.load_of(|meter| meter.round) else {
             return;
         };
@@ -252,30 +258,37 @@ impl AdaptiveLimit {
         if load.limit() > self.limit || (is_binding && load.has_queue()) {
             self.limit = load.limit();
         }
-        if is_binding && self.needs_probe(now) {
-            // The first estimate can be far too low, and samples take long under a low limit.
-            let is_wild = self.probed_workers.is_none() && load.doubt > HEADROOM * HEADROOM;
-            let least = if is_wild { INITIAL_LIMIT / 2.0 } else { 1.0 };
-            self.begin_probe(now, load.unqueued_limit().max(least as usize));
-        }
     }
 
     /// Until a probe has measured base latencies, the limit has the benefit of the doubt.
     fn has_room(&self, load: &Load) -> bool {
-        match self.probed_workers {
+        match self.next_probe {
             None => !load.has_queue(),
             Some(_) => load.has_room(),
         }
     }
 
-    fn needs_probe(&self, now: Instant) -> bool {
+    fn consider_probe(&mut self, now: Instant, demand: Demand) {
+        let load = self.load;
+        if load.is_known && !(load.has_queue() && self.is_probe_due(now, demand)) {
+            return;
+        }
+        // The first estimate can be far too low, and samples take long under a low limit.
+        let is_wild = self.next_probe.is_none() && load.doubt > HEADROOM * HEADROOM;
+        let least = if is_wild { INITIAL_LIMIT / 2.0 } else { 1.0 };
+        self.begin_probe(now, load.unqueued_limit().max(least as usize));
+    }
+
+    fn is_probe_due(&mut self, now: Instant, demand: Demand) -> bool {
+        let load = &self.load;
         // Busy workers that have moved may mean that base latencies have.
-        let change = (self.probed_workers).map_or(1.0, |probed| self.load.busy_workers() / probed);
-        let has_moved = change.max(1.0 / change) > HEADROOM * self.load.doubt.max(TOLERANCE);
-        let is_unsure = self.load.doubt > HEADROOM * TOLERANCE;
-        let is_due =
-            (has_moved && self.load.inflation > HEADROOM) || is_unsure || now >= self.next_probe;
-        (is_due && self.load.has_queue()) || !self.load.is_known
+        let settled = *self.settled_workers.get_or_insert(load.busy_workers());
+        let has_moved = ratio(load.busy_workers(), settled) > HEADROOM * load.doubt.max(TOLERANCE);
+        (has_moved && load.inflation > HEADROOM)
+            || load.doubt > HEADROOM * TOLERANCE
+            || self
+                .next_probe
+                .map_or(demand == Demand::Excess, |due| now >= due)
     }
 
     fn begin_probe(&mut self, now: Instant, limit: usize) {
@@ -311,6 +324,7 @@ impl AdaptiveLimit {
     }
 
     fn end_probe(&mut self, now: Instant, probe: Probe, lifted: Instant) {
+        let before = self.load.busy_workers();
         (self.meters.iter_mut()).for_each(|meter| meter.base.end_probe());
         self.load = self.load_of(|meter| meter.recent).unwrap_or(self.load);
         self.limit = self.load.limit();
@@ -320,8 +334,16 @@ impl AdaptiveLimit {
             // It should be twice the probe's limit, so even the probe may have met a queue.
             return self.begin_probe(now, probe.limit / 2);
         }
-        self.next_probe = now + (lifted - probe.since).max(LONG_WAIT / 4) * PROBE_SPACING;
-        (self.probe, self.probed_workers) = (None, Some(busy_workers));
+        // A hiccup can spoil a probe, so news is soon checked again.
+        let is_news =
+            self.next_probe.is_none() || ratio(busy_workers, before) > HEADROOM * TOLERANCE;
+        let spacing = if is_news {
+            PROBE_SPACING / 5
+        } else {
+            PROBE_SPACING
+        };
+        self.next_probe = Some(now + (lifted - probe.since).max(LONG_WAIT / 4) * spacing);
+        (self.probe, self.settled_workers) = (None, Some(busy_workers));
     }
 
     /// The time that a probe may take without haste.
@@ -335,4 +357,9 @@ impl AdaptiveLimit {
         let working = meters.filter(|(class, _)| !self.flight.is_long_poll(*class));
         Load::of(working.map(|(_, meter)| (meter, answers(meter))))
     }
+}
+
+/// The greater over the lesser.
+fn ratio(one: f64, other: f64) -> f64 {
+    (one / other).max(other / one)
 }
