@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{INITIAL_LIMIT, LONG_WAIT, SAMPLES, SLOW_START};
+use super::{INITIAL_LIMIT, LONG_WAIT, MIN_SAMPLES, SAMPLES, SLOW_START};
 
 /// A latency that is this many times the usual one, and over [`LONG_WAIT`], is of another kind.
 const OUTLIER: f64 = 8.0;
@@ -263,7 +263,7 @@ impl Class {
             // The first polls to be answered are the shortest.
             true => {
                 self.latency > LONG_POLL_SECS
-                    || self.answers < SAMPLES
+                    || self.answers < MIN_SAMPLES
                     || self.older_than(now, LONG_POLL_SECS) > 0
             }
             // The class may be what saturates the back end.

@@ -33,7 +33,7 @@ pub struct AdaptiveLimit {
     answers: f64,
     /// When a routine probe is due. `None` until there has been a probe.
     next_probe: Option<Instant>,
-    /// The busy workers after the latest probe, or else when the limit first held a queue back.
+    /// The busy workers after the latest probe, or when the back end last had room.
     settled_workers: Option<f64>,
 }
 
@@ -107,8 +107,7 @@ impl AdaptiveLimit {
 
     /// Whether a higher limit is forbidden, or known to gain nothing.
     pub fn is_saturated(&self) -> bool {
-        let is_sure = self.load.doubt < TOLERANCE * TOLERANCE
-            || (self.next_probe.is_some() && self.probe.is_none());
+        let is_sure = self.load.is_sure() || (self.next_probe.is_some() && self.probe.is_none());
         let is_known = self.flight.never_answered() * 4 <= self.flight.counted();
         (self.load.has_queue() && is_sure && is_known)
             || self.flight.is_stalled()
@@ -253,6 +252,7 @@ impl AdaptiveLimit {
                 false => HEADROOM * load.limit(),
             };
             self.limit = self.limit.max(wanted);
+            self.settled_workers = Some(load.busy_workers());
         }
         // Light traffic says nothing of capacity.
         if load.limit() > self.limit || (is_binding && load.has_queue()) {
@@ -284,11 +284,14 @@ impl AdaptiveLimit {
         // Busy workers that have moved may mean that base latencies have.
         let settled = *self.settled_workers.get_or_insert(load.busy_workers());
         let has_moved = ratio(load.busy_workers(), settled) > HEADROOM * load.doubt.max(TOLERANCE);
-        (has_moved && load.inflation > HEADROOM)
+        let matters = demand == Demand::Excess || load.busy_workers() < settled;
+        (has_moved && matters && load.inflation > HEADROOM)
             || load.doubt > HEADROOM * TOLERANCE
             || self
                 .next_probe
-                .map_or(demand == Demand::Excess, |due| now >= due)
+                .map_or(demand == Demand::Excess || !load.is_sure(), |due| {
+                    now >= due
+                })
     }
 
     fn begin_probe(&mut self, now: Instant, limit: usize) {

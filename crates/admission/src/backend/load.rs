@@ -150,6 +150,11 @@ impl Load {
         (SIGNIFICANT * (self.spread * self.typical_cost / self.work).sqrt()).exp()
     }
 
+    /// Whether base latencies are known well enough to refuse clients by them.
+    pub fn is_sure(&self) -> bool {
+        self.doubt < TOLERANCE * TOLERANCE
+    }
+
     /// Whether it appears to have none.
     pub fn has_room(&self) -> bool {
         self.inflation < TOLERANCE + self.slack()

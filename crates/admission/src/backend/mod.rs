@@ -45,6 +45,8 @@ const MIN_SAMPLES: f64 = 4.0;
 /// A queue that is cut keeps this many typical requests, so that it rarely runs dry and a burst of a
 /// cheap class fits. A wait of half as many service times is never long.
 const MIN_QUEUE: f64 = 6.0;
+/// While worse ranks are being refused, a better one may fill the queue this many times over.
+const BURST: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -116,7 +118,9 @@ pub struct Limiter<W> {
     classes: Classes,
     limit: AdaptiveLimit,
     queue: FairQueue<W>,
-    detector: HarmDetector,
+    /// By priority. Each sees only the waiters of its priority or a higher one, so that those who are
+    /// meant to wait get nobody else refused.
+    detectors: [HarmDetector; 3],
     updated: Instant,
     /// Of all the balancer's back ends, when the latest waiter came.
     total_backlog: usize,
@@ -161,7 +165,7 @@ impl<W> Limiter<W> {
             classes,
             limit,
             queue: FairQueue::default(),
-            detector: HarmDetector::new(now),
+            detectors: Priority::ALL.map(|_| HarmDetector::new(now)),
             updated: now,
             total_backlog: 0,
             worst_refused: ((Priority::High, ClientKind::Returning), now),
@@ -250,9 +254,9 @@ impl<W> Limiter<W> {
     }
 
     /// A client left without its answer, after `queue_wait` in the queue.
-    pub fn record_abandoned(&mut self, queue_wait: Duration) {
+    pub fn record_abandoned(&mut self, class: ClassId, queue_wait: Duration) {
         if queue_wait > self.policy.target_delay {
-            self.detector.record_abandoned();
+            self.record(class.0, HarmDetector::record_abandoned);
         }
     }
 
@@ -267,16 +271,17 @@ impl<W> Limiter<W> {
         if let Some((id, refusal)) = self.next_refusal(now) {
             self.classes.all[id.class].refused += 1;
             self.refused[refusal as usize] += 1;
-            self.detector.record_refused();
+            self.record(id.class, HarmDetector::record_refused);
             return Some((self.queue.remove(id)?, Err(refusal)));
         }
         if !self.has_room() {
             return None;
         }
         let cost = |class| self.limit.cost(class);
-        let (id, waiter) = match self.detector.is_on_trial() {
+        let detector = &self.detectors[self.queue.highest_priority()? as usize];
+        let (id, waiter) = match detector.is_on_trial() {
             true => self.queue.pop_newest(cost),
-            false => self.queue.pop(self.detector.harm().is_some(), cost),
+            false => self.queue.pop(detector.harm().is_some(), cost),
         }?;
         Some((waiter, Ok(self.admit(now, id.class))))
     }
@@ -315,55 +320,70 @@ impl<W> Limiter<W> {
     fn admit(&mut self, now: Instant, class: usize) -> Permit {
         self.admitted += 1;
         self.classes.all[class].admitted += 1;
-        self.detector.record_served();
+        self.record(class, HarmDetector::record_served);
         self.limit.begin(now, class)
     }
 
-    fn waiting_work(&self) -> f64 {
-        self.queue.work(|class| self.limit.cost(class))
+    fn record(&mut self, class: usize, event: fn(&mut HarmDetector)) {
+        let priority = self.classes.all[class].priority;
+        self.detectors[priority as usize..]
+            .iter_mut()
+            .for_each(event);
     }
 
     fn update(&mut self, now: Instant) {
         let elapsed = now - std::mem::replace(&mut self.updated, now);
-        let demand = match self.detector.harm() {
+        let demand = match self.detectors.iter().any(|it| it.harm().is_some()) {
             _ if self.queue.is_empty() => Demand::Met,
-            None => Demand::Waiting(self.wait(now)),
-            Some(_) => Demand::Excess,
+            false => Demand::Waiting(self.wait(now)),
+            true => Demand::Excess,
         };
         self.limit.update(now, elapsed, demand);
+        for priority in Priority::ALL {
+            let queue = self.queue_down_to(now, priority);
+            self.detectors[priority as usize].update(now, queue);
+        }
+    }
+
+    fn queue_down_to(&self, now: Instant, lowest: Priority) -> QueueState {
         let load = self.limit.load();
-        let expected_wait = Duration::try_from_secs_f64(self.waiting_work() / load.busy_workers());
-        let queue = QueueState {
-            waiting: self.queue.len(),
+        let is_seen = |class: usize| f64::from(self.classes.all[class].priority <= lowest);
+        let work = (self.queue).work(|class| is_seen(class) * self.limit.cost(class));
+        let expected_wait = Duration::try_from_secs_f64(work / load.busy_workers());
+        let wait = self.queue.oldest_down_to(lowest).map(|id| now - id.since);
+        QueueState {
+            waiting: self.queue.work(is_seen) as usize,
             elsewhere: self.total_backlog.saturating_sub(self.queue.len()),
             throughput: load.busy_workers() / load.mean_cost,
-            wait: self.wait(now).max(expected_wait.unwrap_or_default()),
+            wait: wait.max(expected_wait.ok()).unwrap_or_default(),
             long_wait: Duration::from_secs_f64(MIN_QUEUE / 2.0 * load.mean_cost).max(LONG_WAIT),
             is_saturated: self.limit.is_saturated(),
-        };
-        self.detector.update(now, queue);
+        }
     }
 
     fn next_refusal(&mut self, now: Instant) -> Option<(WaiterId, Refusal)> {
         let oldest = self.queue.oldest()?;
         if now - oldest.since >= self.policy.queue_timeout {
-            self.detector.record_abandoned();
+            self.record(oldest.class, HarmDetector::record_abandoned);
             return Some((oldest, Refusal::QueueTimeout));
         }
-        let is_cut = self.detector.harm().is_some() && !self.detector.is_on_trial();
-        if !is_cut || self.queue.len() as f64 <= MIN_QUEUE {
+        let is_cut = |detector: &HarmDetector| detector.harm().is_some() && !detector.is_on_trial();
+        if !self.detectors.iter().any(is_cut) || self.queue.len() as f64 <= MIN_QUEUE {
             return None;
         }
-        let excess = self.waiting_work() / self.allowed_work();
+        let excess = self.queue.work(|class| self.limit.cost(class)) / self.allowed_work();
         if excess <= 1.0 {
             return None;
         }
         let id = self.queue.next_to_refuse(|class| self.limit.cost(class))?;
         let rank = (self.classes.all[id.class].priority, id.client);
+        if !self.detectors[..=rank.0 as usize].iter().any(is_cut) {
+            return None;
+        }
         let (worst, when) = self.worst_refused;
         if rank >= worst || now - when > LONG_WAIT {
             self.worst_refused = (rank, now);
-        } else if excess <= SLOW_START {
+        } else if excess <= BURST {
             // Worse ones cause the overload, so this is only a burst.
             return None;
         }

@@ -14,12 +14,14 @@ use foldhash::fast::FixedState;
 const MAX_WORDS: u32 = 16;
 /// By the time that a value has come this often by chance, many others have recurred.
 const MIN_REPEATS: u32 = 4;
+/// A longer segment with a digit may be a secret, and is never a word, however common.
+const MAX_VERSION_BYTES: usize = 8;
 /// Enough for `/api/v1/repos/*/*/blame`.
 const MAX_DEPTH: usize = 6;
 /// About 200 KB when full.
 const MAX_PREFIXES: usize = 7000;
-/// Counts halve this often, and whenever the table is full. A health check every 30 s still recurs.
-const HALF_LIFE: Duration = Duration::from_secs(60);
+/// Counts halve this often. A health check every minute still recurs.
+const HALF_LIFE: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
 pub struct Shapes {
@@ -57,8 +59,15 @@ impl Shapes {
 
     /// Counts the path, and returns its shape. Each `root` has shapes of its own.
     pub fn learn(&mut self, now: Instant, root: impl std::hash::Hash, path: &[u8]) -> Shape {
-        while self.prefixes.len() >= MAX_PREFIXES || now - self.halved >= HALF_LIFE {
+        if now - self.halved >= HALF_LIFE {
             self.halve(now);
+        }
+        if self.prefixes.len() >= MAX_PREFIXES {
+            // Paths that never recur must not wear down those that do.
+            self.prefixes.retain(|_, prefix| prefix.recurs());
+            while self.prefixes.len() >= MAX_PREFIXES / 2 {
+                self.halve(now);
+            }
         }
         let mut shape = Shape {
             key: self.hasher.hash_one(root),
@@ -71,7 +80,11 @@ impl Shapes {
             let is_common = prefix.count >= (parent.count / MAX_WORDS * 2).max(MAX_WORDS);
             let is_one_of_few =
                 prefix.count >= parent.count.min(MIN_REPEATS) && parent.recurring <= MAX_WORDS;
-            if is_common || (is_one_of_few && !segment.iter().any(u8::is_ascii_digit)) {
+            let is_word = match segment.iter().any(u8::is_ascii_digit) {
+                true => is_common && segment.len() <= MAX_VERSION_BYTES,
+                false => is_common || is_one_of_few,
+            };
+            if is_word {
                 (shape.key, parent) = (key, prefix);
                 shape.words |= 1 << depth;
             } else {
@@ -171,10 +184,19 @@ mod tests {
         for n in 0..50_000 {
             assert_eq!(shape_of(&mut shapes, &format!("/{n}//x{n}/")), "/*/*");
             assert!(shapes.prefixes.len() <= MAX_PREFIXES + 2 * MAX_DEPTH);
-            if n % 300 == 0 {
+            if n % 12_000 == 0 {
                 assert_eq!(shape_of(&mut shapes, "/health"), "/health");
             }
         }
+    }
+
+    #[test]
+    fn a_version_is_a_word_and_a_token_never_is() {
+        let mut shapes = Shapes::new(Instant::now(), 1);
+        let last = (0..99)
+            .map(|_| shape_of(&mut shapes, "/v2/hooks/k3x9q7w1z5"))
+            .last();
+        assert_eq!(last.unwrap(), "/v2/hooks/*");
     }
 
     #[test]

@@ -116,9 +116,20 @@ impl<W> FairQueue<W> {
     }
 
     pub fn oldest(&self) -> Option<WaiterId> {
-        let lanes = self.classes.iter().flat_map(|class| &class.lanes);
+        self.oldest_down_to(Priority::Low)
+    }
+
+    /// Among the waiters of this priority or a higher one.
+    pub fn oldest_down_to(&self, lowest: Priority) -> Option<WaiterId> {
+        let classes = self.classes.iter().filter(|class| class.priority <= lowest);
+        let lanes = classes.flat_map(|class| &class.lanes);
         let fronts = lanes.filter_map(|lane| Some(lane.front()?.0));
         fronts.min_by_key(|id| id.serial)
+    }
+
+    /// That of the waiter to serve next.
+    pub fn highest_priority(&self) -> Option<Priority> {
+        self.priorities().min()
     }
 
     /// All waiters of a class have the same priority.

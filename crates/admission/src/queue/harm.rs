@@ -14,8 +14,9 @@ const GROWTH: f64 = 0.25;
 /// The share of requests below which losses are noise: some clients always leave, and a queue that
 /// is kept short overflows now and then below capacity too.
 const NEGLIGIBLE: f64 = 0.05;
-/// With fewer refusals in a period, a trial could not tell a queue's growth from chance.
-const MIN_REFUSALS_FOR_TRIAL: u32 = 1024;
+/// A trial lasts as long as this many refusals would, so that a queue's growth stands out from
+/// chance. There is none if that is over half a period.
+const TRIAL_REFUSALS: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {
@@ -54,7 +55,7 @@ pub struct HarmDetector {
     created: Instant,
 }
 
-/// It takes an eighth of a long wait, and the second half of that is measured.
+/// Its second half is measured.
 #[derive(Debug)]
 struct Trial {
     start: Instant,
@@ -112,6 +113,10 @@ impl HarmDetector {
     /// Call this many times within a long wait.
     pub fn update(&mut self, now: Instant, queue: QueueState) {
         let is_over = now - self.period.start >= queue.long_wait;
+        if queue.waiting == 0 && now - self.period.start >= 2 * queue.long_wait {
+            // There was no traffic to end the period.
+            (self.harm, self.trial) = (None, None);
+        }
         if self.harm.is_none() {
             self.harm = self.detect(now, queue);
             if queue.waiting == 0 {
@@ -123,7 +128,7 @@ impl HarmDetector {
         } else if self.trial.as_ref().is_some_and(|trial| now >= trial.start) {
             self.judge_trial(now, queue);
         } else if is_over && !self.period.is_negligible(self.period.refused) {
-            if self.period.refused >= MIN_REFUSALS_FOR_TRIAL.max(self.period.served) {
+            if self.period.refused >= (2 * TRIAL_REFUSALS).max(self.period.served) {
                 self.busy_periods += 1;
                 self.plan_trial(now);
             }
@@ -149,15 +154,18 @@ impl HarmDetector {
     fn judge_trial(&mut self, now: Instant, queue: QueueState) {
         let Some(trial) = &mut self.trial else { return };
         trial.has_begun = true;
-        if now < trial.start + queue.long_wait / 16 {
+        // Users who come straight back need a round trip, however many they are.
+        let share = (f64::from(TRIAL_REFUSALS) / f64::from(trial.refused)).max(1.0 / 8.0);
+        let length = queue.long_wait.mul_f64(share);
+        if now < trial.start + length / 2 {
             return;
         }
         let lost = (self.period.refused + self.period.abandoned) as usize;
         let backlog = queue.waiting + queue.elsewhere + lost;
         let is_measured = trial.backlog.is_some();
         let growth = backlog.saturating_sub(*trial.backlog.get_or_insert(backlog));
-        if is_measured && now >= trial.start + queue.long_wait / 8 {
-            let open_loop_growth = f64::from(trial.refused) / 16.0;
+        if is_measured && now >= trial.start + length {
+            let open_loop_growth = f64::from(trial.refused) * share / 2.0;
             if growth as f64 <= NEGLIGIBLE * open_loop_growth && queue.waiting > 0 {
                 (self.harm, self.long) = (None, None);
             }

@@ -287,6 +287,22 @@ fn a_back_end_with_room_may_become_slower() {
 }
 
 #[test]
+fn a_burst_is_not_cut_for_an_overload_that_idleness_has_ended() {
+    let overload = Group {
+        until: 4.0,
+        ..pages(USUAL, 4.0)
+    };
+    let burst = Group {
+        from: 60.0,
+        arrivals: Burst(100),
+        ..pages(USUAL, 0.0)
+    };
+    Checks::default()
+        .run("later", &Scenario::new(8, 61.0, [overload, burst]))
+        .expect("served", 1.0.., |run| run.of(1, &EVER).share(Fate::Served));
+}
+
+#[test]
 fn a_brief_excess_is_served_late_and_not_refused() {
     let mut checks = Checks::default();
     for size in [USUAL, (1, 0.005), (24, 0.15), (200, 0.5)] {
@@ -573,6 +589,22 @@ fn a_small_application_keeps_its_cheap_pages_and_its_health_check() {
                     / workers as f64
             });
     }
+}
+
+#[test]
+fn starved_requests_of_low_priority_get_nobody_else_refused() {
+    let users = Group {
+        arrivals: Closed(100),
+        ..pages(USUAL, 0.0)
+    };
+    let exports = Group {
+        priority: Priority::Low,
+        timeout: 30.0,
+        ..Group::new("/export", 0.02, Poisson(20.0))
+    };
+    Checks::default()
+        .run("low", &Scenario::new(8, 25.0, [users, exports]))
+        .expect("users", 1.0.., |run| run.of(0, &EVER).share(Fate::Served));
 }
 
 #[test]

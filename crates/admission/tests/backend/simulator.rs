@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use highwater_admission::backend::{Limiter, Outcome, Permit, Policy, Request};
+use highwater_admission::backend::{ClassId, Limiter, Outcome, Permit, Policy, Request};
 use highwater_admission::queue::{ClientHistory, Priority, WaiterId};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -108,6 +108,7 @@ struct Attempt {
     admitted: Option<f64>,
     service: f64,
     needs_worker: bool,
+    class: ClassId,
     weight: f32,
     waiter: Option<WaiterId>,
     permit: Option<Permit>,
@@ -210,7 +211,11 @@ impl Scenario {
         while let Some(Reverse((nanos, event))) = simulator.events.pop() {
             simulator.time = nanos as f64 / 1e9;
             simulator.handle(event);
-            simulator.settle();
+            // Only waiters have timers.
+            if event != Event::Poll || simulator.backends.iter().any(|it| it.limiter.waiting() > 0)
+            {
+                simulator.settle();
+            }
         }
         simulator.run
     }
@@ -319,6 +324,7 @@ impl Simulator<'_> {
             admitted: None,
             service,
             needs_worker,
+            class,
             weight: limiter.weight(class),
             waiter,
             permit: None,
@@ -390,7 +396,7 @@ impl Simulator<'_> {
             let limiter = &mut self.backends[attempt.backend].limiter;
             attempt.waiter.take().inspect(|&id| limiter.cancel(id));
             let waited = attempt.admitted.unwrap_or(self.time) - attempt.sent;
-            limiter.record_abandoned(Duration::from_secs_f64(waited));
+            limiter.record_abandoned(attempt.class, Duration::from_secs_f64(waited));
             self.finish(index, Fate::TimedOut);
         }
     }

@@ -31,6 +31,7 @@ type Decision = Result<backend::Permit, Refusal>;
 struct Waiter<'a> {
     backend: &'a Backend,
     mailbox: Arc<Mailbox>,
+    class: ClassId,
     id: WaiterId,
     is_decided: bool,
 }
@@ -66,6 +67,7 @@ impl Backend {
                 let mut waiter = Waiter {
                     backend: self,
                     mailbox,
+                    class,
                     id,
                     is_decided: false,
                 };
@@ -130,7 +132,7 @@ impl Drop for Waiter<'_> {
             return;
         }
         self.backend.with_limiter(|limiter| {
-            limiter.record_abandoned(now() - self.id.since);
+            limiter.record_abandoned(self.class, now() - self.id.since);
             match lock(&self.mailbox.0).0.take() {
                 None => limiter.cancel(self.id),
                 Some(Ok(held)) => limiter.release(now(), held, Outcome::Unmeasured),
@@ -157,7 +159,8 @@ impl Permit {
 
     /// Notes that the client has left while the back end works on its request.
     pub fn abandoned(&self) {
-        (self.backend).with_limiter(|limiter| limiter.record_abandoned(self.queue_wait));
+        (self.backend)
+            .with_limiter(|limiter| limiter.record_abandoned(self.class, self.queue_wait));
     }
 
     /// Lets another have the permit while the client, and not the back end, sets the pace.

@@ -201,13 +201,15 @@ fn release_after(permit: Permit, failure: Failure) -> Failure {
 impl<R: AwaitsHead> Drop for InFlight<R> {
     fn drop(&mut self) {
         // Closing on an unfinished upload tells the back end that there is nothing to work on.
-        let goes_on = |(request, _): &(R, Permit)| {
-            !R::CAN_BE_CANCELLED && request.upload_progress() == UploadProgress::Over
-        };
-        let Some((mut request, permit)) = self.0.take().filter(goes_on) else {
+        let is_sent =
+            |(request, _): &(R, Permit)| request.upload_progress() == UploadProgress::Over;
+        let Some((mut request, permit)) = self.0.take().filter(is_sent) else {
             return;
         };
         permit.abandoned();
+        if R::CAN_BE_CANCELLED {
+            return;
+        }
         highwater_io::spawn(async move {
             match poll_fn(|cx| request.poll_status(cx)).await {
                 Ok(status) => permit.answered(status),
