@@ -49,11 +49,12 @@ impl Args {
 }
 
 fn read_pid(path: &Path) -> anyhow::Result<u32> {
-    let read = || anyhow::Ok(Text::read(path)?.lossy.trim().parse()?);
-    read().with_context(|| {
+    let advice = || {
         format!(
-            "no process id in {} (is the server running?)",
+            "no process id in {} (is the server running? --pid names one directly)",
             path.display()
         )
-    })
+    };
+    let text = Text::read(path).with_context(advice)?;
+    text.lossy.trim().parse().ok().with_context(advice)
 }

@@ -153,6 +153,9 @@ impl Supervisor {
     }
 
     fn stop(&mut self) {
+        if !matches!(self.stage, Stage::Replaced) {
+            self.pid_file.iter().for_each(PidFile::unlock);
+        }
         match mem::replace(&mut self.stage, Stage::Stopping) {
             Stage::Replaced => {}
             Stage::Upgrading(successor) => {

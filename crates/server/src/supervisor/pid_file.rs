@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use anyhow::{Context, ensure};
-use rustix::fs::{Mode, OFlags, open};
+use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
+use rustix::io::Errno;
 
 use crate::telemetry::error_log;
 
@@ -37,6 +38,11 @@ impl PidFile {
                 contents(&file)?.iter().all(u8::is_ascii_digit),
                 "it holds something other than a process id"
             );
+            // The lock belongs to the open file, so a successor shares it and a crash frees it.
+            ensure!(
+                flock(&file, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK),
+                "another server is using it"
+            );
             let path = path.into();
             Ok(Self {
                 path,
@@ -45,6 +51,11 @@ impl PidFile {
             })
         };
         open().with_context(|| format!("cannot use the pid file {}", path.display()))
+    }
+
+    /// Lets a new server start while this one finishes its responses.
+    pub fn unlock(&self) {
+        let _ = flock(&self.file, FlockOperation::Unlock);
     }
 
     /// Writes this process's id. A reader never finds the file empty meanwhile.

@@ -67,6 +67,9 @@ fn the_pid_file_follows_an_upgrade_and_goes_with_the_server() {
     names_the_server(&it);
     says(it.upgrade(), "has taken over");
     assert!(it.server.wait().success());
+    let (code, text) = outcome(highwater().arg("run").arg(it.path("etc/highwater.toml")));
+    says(text, "another server is using it");
+    assert_eq!(code, Some(1));
     names_the_server(&it);
     reloads(&it, 0, "reloaded ");
     kill_process(it.pid(), Signal::TERM).unwrap();
