@@ -47,6 +47,9 @@ const MIN_SAMPLES: f64 = 4.0;
 const MIN_QUEUE: f64 = 6.0;
 /// While worse ranks are being refused, a better one may fill the queue this many times over.
 const BURST: f64 = 3.0;
+/// A class is charged its cost to this power. So one that is 40 times cheaper gets 60% of the time
+/// and not half, which serves many more people.
+const CHEAP_BIAS: f64 = 1.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -277,7 +280,7 @@ impl<W> Limiter<W> {
         if !self.has_room() {
             return None;
         }
-        let cost = |class| self.limit.cost(class);
+        let cost = |class| self.limit.cost(class).powf(CHEAP_BIAS);
         let detector = &self.detectors[self.queue.highest_priority()? as usize];
         let (id, waiter) = match detector.is_on_trial() {
             true => self.queue.pop_newest(cost),
