@@ -1,5 +1,7 @@
 //! A route's `when`: what a request must have, beside its path, for the route to take it.
 
+use percent_encoding::percent_decode_str;
+
 use super::{Networks, Pattern};
 
 #[derive(Debug, PartialEq)]
@@ -45,6 +47,9 @@ impl Condition {
 
 impl PathPattern {
     pub fn parse(text: &str) -> Result<Self, String> {
+        if percent_decode_str(text).count() != text.len() {
+            return Err("a pattern is for the decoded path, so write the character itself".into());
+        }
         let folded = match text.strip_prefix('^') {
             Some(_) => format!("^(?is){text}"),
             None => text.to_ascii_lowercase(),

@@ -13,6 +13,8 @@ mod guards;
 mod https;
 mod networks;
 mod opener;
+mod overrides;
+mod path_mappings;
 mod paths;
 mod pattern;
 mod process;
@@ -46,6 +48,8 @@ use highwater_http::Limits;
 pub use https::*;
 pub use networks::{Network, Networks};
 pub use opener::{FileRole, Opener};
+pub use overrides::*;
+pub use path_mappings::*;
 pub use paths::{Use, spool_directory};
 pub use pattern::*;
 pub use process::{Process, User};
@@ -87,7 +91,10 @@ impl Config {
     /// allows.
     pub fn limits_before_routing(&self) -> Limits {
         let of_sites = self.sites.all().iter().map(|site| site.max_body_bytes);
-        let of_routes = self.sites.routes().map(|route| route.max_body_bytes);
+        let of_routes = self.sites.routes().flat_map(|route| {
+            let overridden = route.overrides.iter().map(|it| it.max_body_bytes);
+            overridden.chain([route.max_body_bytes])
+        });
         Limits {
             body_bytes: (of_sites.chain(of_routes).flatten())
                 .fold(self.limits.body_bytes, u64::max),

@@ -55,6 +55,23 @@ impl Pattern {
         Self::Stars(text.split('*').map(|part| part.as_bytes().into()).collect())
     }
 
+    /// The text with which every match begins.
+    pub fn fixed_start(&self) -> &[u8] {
+        match self {
+            Self::Stars(parts) => &parts[0],
+            // An alternative may begin otherwise, and these may leave the last character out.
+            Self::Regex(regex) if has_loose_start(regex.as_str()) => b"",
+            Self::Regex(regex) => {
+                let is_special = |c: char| c.is_ascii_punctuation() && !"/-_~".contains(c);
+                regex.as_str()[1..]
+                    .split(is_special)
+                    .next()
+                    .unwrap_or_default()
+                    .as_bytes()
+            }
+        }
+    }
+
     pub fn capture_count(&self) -> usize {
         match self {
             Self::Stars(parts) => parts.len() - 1,
@@ -109,4 +126,11 @@ impl Pattern {
         }
         Some(captures)
     }
+}
+
+fn has_loose_start(regex: &str) -> bool {
+    let first = regex[1..]
+        .matches(['?', '*', '{', '(', '[', '.', '\\'])
+        .next();
+    regex.contains('|') || matches!(first, Some("?" | "*" | "{"))
 }

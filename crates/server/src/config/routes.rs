@@ -27,7 +27,9 @@ impl Routes {
     /// path come together, and the one to try first comes last.
     pub fn add(&mut self, mut route: Route) {
         route.index = self.all.len();
-        self.has_conditions |= route.condition.is_some();
+        self.has_conditions |= route.condition.is_some()
+            || !route.overrides.is_empty()
+            || route.has_conditional_guards();
         self.all.push(route);
         if self.all.len() > MAX_SCANNED {
             (self.indexed..self.all.len()).for_each(|at| self.index(at));

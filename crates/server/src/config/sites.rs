@@ -44,6 +44,7 @@ pub struct Site {
     pub has_refusals: bool,
     /// The fields that authentication services set, which no client may send to any route.
     pub copied_fields: Vec<String>,
+    pub path_mappings: super::PathMappings,
     /// Whether a service or a certificate may tell who a client is.
     pub has_principals: bool,
     /// Whether any rewrite has `unless-file`.
@@ -78,8 +79,11 @@ pub struct Route {
     pub is_exact: bool,
     pub condition: Option<Arc<super::Condition>>,
     pub handler: Arc<Handler>,
-    /// Of an application's responses.
+    /// The first that a request meets decides each setting.
+    pub overrides: Vec<super::Override>,
+    /// Present if any request may use the cache: by `is_cached`, or by an override.
     pub caching: Option<super::Caching>,
+    pub is_cached: bool,
     pub guards: Option<Box<Guards>>,
     /// Whose requests go first when not all can be served.
     pub priority: Priority,
@@ -285,6 +289,7 @@ impl Sites {
             .flat_map(|auth| &auth.copied_fields)
             .filter(is_vouched);
         site.copied_fields = BTreeSet::from_iter(copied).into_iter().cloned().collect();
+        site.path_mappings = super::path_mappings(&site.routes);
         for host in &site.hosts {
             match host.trim_start_matches('*') {
                 "" => self.default = Some(self.all.len()),
@@ -399,6 +404,12 @@ impl Site {
 }
 
 impl Route {
+    pub fn has_conditional_guards(&self) -> bool {
+        self.guards
+            .as_ref()
+            .is_some_and(|it| !it.conditional.is_empty())
+    }
+
     pub fn is_internal(&self) -> bool {
         self.guards
             .as_ref()

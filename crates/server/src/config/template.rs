@@ -77,6 +77,14 @@ impl Template {
         self.fragment.is_empty() && !matches!(&self.base[0], Part::Text(text) if text[0] != b'/')
     }
 
+    /// The text before the captured part, if its path is made of those two.
+    pub fn before_capture(&self) -> Option<&[u8]> {
+        match &self.base[..] {
+            [Part::Text(text), Part::Capture(_), ..] => Some(text),
+            _ => None,
+        }
+    }
+
     /// Replaces the contents of `out`.
     pub fn fill(&self, variables: &TemplateVariables<'_>, out: &mut Vec<u8>) {
         out.clear();

@@ -5,9 +5,10 @@ use bytes::BytesMut;
 use highwater_http::hop::is_one_of;
 use highwater_http::{FieldLines, Status};
 
-use crate::config::{Action, Header, Route, Site};
+use crate::config::{Action, Header, Site};
 use crate::message::media_type::MediaType;
 use crate::message::{Body, Placeholders, Response};
+use crate::routing::Matched;
 
 /// Responses share blocks of this size. A block is used again once all of them have been sent.
 const BLOCK: usize = 4096;
@@ -26,12 +27,12 @@ impl HeaderFilter {
         &mut self,
         response: &mut Response,
         site: &Site,
-        route: Option<&Route>,
+        matched: Option<&Matched<'_>>,
         path: &[u8],
         placeholders: &mut Placeholders<'_>,
     ) {
         let is_spelt_out = matches!(
-            route.and_then(|route| route.handler.action.as_ref()),
+            matched.and_then(|it| it.route.handler.action.as_ref()),
             Some(Action::Respond(fixed)) if fixed.status == response.status
         );
         let is_refusal = matches!(response.body, Body::Refusal(_));
@@ -60,9 +61,9 @@ impl HeaderFilter {
         };
         let rules = site.header_rules.iter();
         let rules = rules.filter(|rule| rule.patterns.iter().any(|pattern| pattern.matches(path)));
-        let own = route.map_or(&[][..], |route| &route.headers);
-        for headers in [&site.headers, own]
-            .into_iter()
+        let own = matched.into_iter().flat_map(Matched::headers);
+        for headers in std::iter::once(&*site.headers)
+            .chain(own)
             .chain(rules.map(|rule| &*rule.headers))
         {
             self.set(headers.iter().filter(applies), placeholders);

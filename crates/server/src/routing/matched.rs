@@ -7,6 +7,7 @@ use highwater_http::{Method, Refusal, RequestHead, Status, path};
 
 use super::condition::{Readings, Subject};
 use super::path_confusion::{self, TRAVERSAL};
+use super::settings::overrides_met;
 use crate::config::{Route, Site, Sites, TemplateVariables, host_name};
 use crate::message::Response;
 
@@ -19,6 +20,8 @@ const NO_TUNNELS: Refusal = Refusal::new(Status::NOT_IMPLEMENTED, "CONNECT opens
 pub struct Matched<'a> {
     pub site: &'a Site,
     pub route: &'a Route,
+    /// One bit for each of the route's overrides that the request meets.
+    pub overrides: u64,
     /// Decoded and normalised, after any rewrite. An encoded slash is [`path::ENCODED_SLASH`].
     pub path: &'a [u8],
     /// Decoded and normalised, before any rewrite.
@@ -41,6 +44,7 @@ pub enum Rewrites {
 pub struct MatchedBuf {
     site: usize,
     route: usize,
+    overrides: u64,
     /// The path, asked path, raw path and query, one after the other.
     bytes: Vec<u8>,
     ends: [usize; 3],
@@ -83,6 +87,7 @@ impl<'a> Matched<'a> {
         let at = |route| Self {
             site,
             route,
+            overrides: 0,
             path,
             asked_path: &paths.asked,
             raw_path,
@@ -109,7 +114,15 @@ impl<'a> Matched<'a> {
         if route.handler.action.is_some() && request.method_name == "CONNECT" {
             return Err(Response::refusal(NO_TUNNELS));
         }
-        let matched = at(route);
+        let mut matched = at(route);
+        if !route.overrides.is_empty() {
+            let subject = Subject {
+                request,
+                client,
+                matched: &matched,
+            };
+            matched.overrides = overrides_met(subject, &mut paths.lenient);
+        }
         if route.handler.has_application() {
             let subject = Subject {
                 request,
@@ -148,6 +161,7 @@ impl MatchedBuf {
         Self {
             site: matched.site.index,
             route: matched.route.index,
+            overrides: matched.overrides,
             bytes: [paths[0], paths[1], paths[2], query].concat(),
             ends: paths.map(|path| {
                 end += path.len();
@@ -163,6 +177,7 @@ impl MatchedBuf {
         Matched {
             site,
             route: site.routes.get(self.route),
+            overrides: self.overrides,
             path: &self.bytes[..first],
             asked_path: &self.bytes[first..second],
             raw_path: &self.bytes[second..third],

@@ -7,6 +7,7 @@ use highwater_http::lenient_path::{self, Reading};
 use highwater_http::{Refusal, Status, path};
 
 use super::Matched;
+use super::aliases::{aliases, refusing_patterns};
 use super::condition::{Readings, Subject};
 use crate::config::protection::originals;
 use crate::config::{Action, Guards, Pattern, Route, Site};
@@ -22,7 +23,9 @@ pub fn confine(subject: Subject<'_>, space: &mut Vec<u8>) -> Result<(), Refusal>
     let matched = subject.matched;
     let handler = &matched.route.handler;
     if matched.site.has_refusals {
-        let status = other_routes(subject, space)?.into_iter().find_map(|route| {
+        let mut others = other_routes(subject, space)?;
+        others.extend(refusing_patterns(matched, space));
+        let status = others.into_iter().find_map(|route| {
             let condition = route.condition.as_ref();
             (route.refusal())
                 .filter(|_| condition.is_none_or(|it| subject.meets(it, Readings::Any, space)))
@@ -80,7 +83,7 @@ pub fn may_match(matched: &Matched<'_>, folded: &Pattern, space: &mut Vec<u8>) -
         return true;
     }
     let indexes = handler.scripts().into_iter().flat_map(|it| &it.index);
-    let is_match = |reading: &mut Vec<u8>| {
+    let mut is_match = |reading: &mut Vec<u8>| {
         reading.make_ascii_lowercase();
         let len = reading.len();
         let mut is_with = |parts: &[&[u8]]| {
@@ -93,7 +96,9 @@ pub fn may_match(matched: &Matched<'_>, folded: &Pattern, space: &mut Vec<u8>) -
             || is_with(&[b"/"])
             || (indexes.clone()).any(|name| is_with(&[b"/", &name.to_ascii_lowercase()]))
     };
-    handler.action.is_some() && any_reading(matched, space, is_match).unwrap_or(true)
+    handler.action.is_some()
+        && (any_reading(matched, space, &mut is_match).unwrap_or(true)
+            || (aliases(matched, space).iter_mut()).any(|alias| is_match(&mut alias.path)))
 }
 
 /// Whether the path matches `pattern` however the route's application reads it.
@@ -167,6 +172,24 @@ fn other_routes<'a>(subject: Subject<'a>, space: &mut Vec<u8>) -> Result<Vec<&'a
             reachable(site, &shorter, own, space, &mut others)?;
         }
     }
+    for alias in aliases(matched, space) {
+        let (mut found, own) = (Vec::new(), site.route(&alias.path));
+        let overruling = own.filter(|_| alias.is_plain);
+        collect(
+            site,
+            &alias.encoded(),
+            &alias.path,
+            alias.reading,
+            overruling,
+            &mut found,
+        );
+        found.extend(overruling);
+        others.extend(
+            found
+                .into_iter()
+                .filter(|it| alias.is_restricted_by(it, matched.route)),
+        );
+    }
     // A rewrite can pass the old path on, and scripts are told it.
     if matched.raw_path != request.path {
         let asked = site.route(matched.asked_path);
@@ -180,7 +203,7 @@ fn other_routes<'a>(subject: Subject<'a>, space: &mut Vec<u8>) -> Result<Vec<&'a
 }
 
 /// What is left of the path for a program that takes its first segment for a host or a script.
-fn shorter_readings(matched: &Matched<'_>) -> Vec<Vec<u8>> {
+pub fn shorter_readings(matched: &Matched<'_>) -> Vec<Vec<u8>> {
     let handler = &matched.route.handler;
     let (raw, prefix) = (matched.raw_path, &*handler.prefix);
     // The path from before a rewrite need not have the prefix.
@@ -234,7 +257,20 @@ fn reachable<'a>(
     if reading == Reading::Traversal {
         return Err(TRAVERSAL);
     }
-    let is_open_ended = reading == Reading::Prefix;
+    collect(site, raw, lenient, reading, own, found);
+    Ok(())
+}
+
+/// As [`reachable`], given the lenient reading of `raw`.
+fn collect<'a>(
+    site: &'a Site,
+    raw: &[u8],
+    lenient: &[u8],
+    reading: Reading,
+    own: Option<&Route>,
+    found: &mut Vec<&'a Route>,
+) {
+    let is_open_ended = reading != Reading::Whole;
     site.routes.visit_guarded(lenient, is_open_ended, |route| {
         let path = route.path.strip_suffix(b"/").unwrap_or(&route.path);
         let may_reach = match after(lenient, path) {
@@ -261,11 +297,10 @@ fn reachable<'a>(
             found.push(route);
         }
     });
-    Ok(())
 }
 
 /// What follows `segments` in `path`, if it begins with them whole, in any letter case.
-fn after<'a>(path: &'a [u8], segments: &[u8]) -> Option<&'a [u8]> {
+pub fn after<'a>(path: &'a [u8], segments: &[u8]) -> Option<&'a [u8]> {
     let (start, rest) = path.split_at_checked(segments.len())?;
     (start.eq_ignore_ascii_case(segments) && matches!(rest, [] | [b'/', ..])).then_some(rest)
 }

@@ -1,6 +1,5 @@
 //! The actions that ask an application, with the cache and compression in front of them.
 
-use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
@@ -24,7 +23,7 @@ impl Routed {
     ) -> Response {
         let cache = &self.service.shared.state.response_cache;
         let counters = self.service.counters;
-        let Some(mut caching) = self.matched().route.caching.as_ref().map(Cow::Borrowed) else {
+        let Some(mut caching) = self.matched().caching() else {
             return highwater_io::boxed(|| self.ask(ctx)).await;
         };
         // The application is told who asks, and seldom says in Vary that it cares.
@@ -125,7 +124,7 @@ fn request_info<'a>(ctx: &RequestContext<'a>, matched: &Matched<'a>) -> RequestI
             site: &matched.site.hosts[0],
             route: matched.route.index,
             path: matched.asked_path,
-            priority: matched.route.priority,
+            priority: matched.priority(),
         },
         client: ctx.client_info.client,
         pinned: (matched.route.handler.affinity.as_ref()).and_then(|it| it.pinned(&ctx.request)),

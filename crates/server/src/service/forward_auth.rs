@@ -114,6 +114,7 @@ impl Service {
         let matched = Matched {
             site: matched.site,
             route: &auth.route,
+            overrides: 0,
             path: request.path,
             asked_path: request.path,
             raw_path: request.path,

@@ -214,7 +214,7 @@ impl Service {
         trace: &mut Trace,
     ) -> Result<(), Response> {
         if request.has_body() {
-            let own = matched.route.max_body_bytes.or(matched.site.max_body_bytes);
+            let own = matched.max_body_bytes();
             trace.max_body_bytes = own.or(Some(self.shared.max_body_bytes));
             if request.body_len > trace.max_body_bytes {
                 return Err(Response::refusal(BODY_TOO_LARGE));
@@ -269,13 +269,13 @@ impl Service {
             None => Ok(Response::refusal(NO_ROUTE)),
             Some(Action::Redirect(to)) => Ok(fixed::redirect(to, request, matched)),
             Some(Action::Respond(fixed)) => Ok(fixed::respond(fixed)),
-            Some(Action::Proxy(_) | Action::Gateway(_)) => (matched.route.caching.as_ref())
+            Some(Action::Proxy(_) | Action::Gateway(_)) => (matched.caching())
                 // A principal has responses of its own, which `ask_through_cache` finds.
                 .filter(|_| !matched.site.has_principals)
                 .and_then(|caching| {
                     cache::fresh(
                         &self.shared.state.response_cache,
-                        caching,
+                        &caching,
                         request,
                         client_info,
                         self.counters,
@@ -296,7 +296,7 @@ impl Service {
             response,
             about,
             matched.site,
-            Some(matched.route),
+            Some(matched),
             matched.asked_path,
         )
     }
@@ -308,17 +308,17 @@ impl Service {
         mut response: Response,
         about: &mut Placeholders<'_>,
         site: &Site,
-        route: Option<&Route>,
+        matched: Option<&Matched<'_>>,
         path: &[u8],
     ) -> Response {
         let is_unchanged = site.headers.is_empty()
             && site.header_rules.is_empty()
             && about.trace.carried_fields.is_empty()
-            && route.is_none_or(|route| route.headers.is_empty())
+            && matched.is_none_or(|it| it.route.headers.is_empty() && it.overrides == 0)
             && (response.status.0 < 400 || site.error_pages.is_empty());
         if !is_unchanged {
             let filter = &mut *self.header_filter.borrow_mut();
-            filter.apply(&mut response, site, route, path, about);
+            filter.apply(&mut response, site, matched, path, about);
         }
         https::finish(&site.https, about.client_info, response)
     }

@@ -1,7 +1,7 @@
 //! A route's `when`.
 
 use crate::guards::{auth_of_a, basic, client_at};
-use crate::harness::{Server, Site};
+use crate::harness::{Server, Site, request};
 use crate::{complaint, run};
 
 /// Routes that no request has, enough to make the site look its routes up in an index.
@@ -65,7 +65,7 @@ fn each_part_of_a_condition_chooses_a_route() {
 }
 
 #[test]
-fn a_route_without_an_answer_shares_that_of_the_route_without_a_condition() {
+fn a_route_without_an_answer_changes_no_answer() {
     let site = Site::new();
     let server = run(
         &site,
@@ -80,8 +80,9 @@ fn a_route_without_an_answer_shares_that_of_the_route_without_a_condition() {
     let reply = server.get("/hello.txt?b");
     reply.holds("hello").has("x-b", "yes").has("x-all", "yes");
     server
-        .get("/hello.txt?a&c")
-        .holds("hello")
+        .get("/hello.txt?a&b&c")
+        .holds("a")
+        .has("x-b", "yes")
         .has("x-c", "yes");
     server.get("/hello.txt").holds("hello").lacks("x-b");
     let alone = "[[site]]\nroute = { when.method = 'PUT', respond = '' }";
@@ -224,14 +225,69 @@ fn a_condition_that_cannot_work_is_an_error() {
         ("when.not.query.a = '^('", "is not valid"),
         ("when.method = 'PUT', auth = false", "cannot lift a guard"),
         ("when.method = 'GET'", "line 3 has the same path and `when`"),
+        ("when.method = 'PUT'", "`when` alone has no effect"),
+        (
+            "when.method = 'PUT', cache = false",
+            "no application's responses are cached",
+        ),
+        (
+            "when.method = 'PUT', browse = true",
+            "`browse` has no meaning",
+        ),
+        (
+            "when.header.A = '~*bot'",
+            "a regular expression starts with ^",
+        ),
+        ("when.path = '/a%20b'", "write the character itself"),
+        (
+            "path = '/a', when.path = '/b/*'",
+            "lies outside the route's own",
+        ),
     ] {
         let text = format!(
-            "[[site]]\nroute = [{{ respond = '' }},\n{{ when.method = 'GET' }},\n{{ {keys} }}]"
+            "[[site]]\nroute = [{{ respond = '' }},\n{{ when.method = 'GET', deny = [] }},\n{{ {keys} }}]"
         );
         let complaint = complaint(&Site::new(), text);
         assert!(
             complaint.starts_with("4: ") && complaint.contains(expected),
             "{complaint}"
         );
+    }
+}
+
+#[test]
+fn a_route_that_only_has_settings_hides_no_answer_and_no_other_setting() {
+    for padding in [padding(0), padding(9)] {
+        let routes = "
+            { respond = 'stable', headers.X-A = 'plain' },
+            { when.method = 'POST', rate-limit = '100/s' },
+            { when.query.a = true, headers.X-A = 'first', max-body-size = '1B' },
+            { when.query.b = true, headers = { X-A = 'second', X-B = 'b' } },
+            { when.path = '*.pdf', respond = '', status = 403 },
+            { when.query.beta = true, respond = 'beta' },
+            { path = '/docs', headers.X-B = 'docs' },
+            { path = '/own', respond = 'own' },";
+        let server = run(
+            &Site::new(),
+            &format!("[[site]]\nroute = [{padding}{routes}]"),
+        );
+        expect(&server, 403, "/a.pdf?a /docs/a.pdf");
+        server.ask("POST", "/a.pdf", "").is(403);
+        server.ask("POST", "/?beta", "").holds("beta");
+        server
+            .get("/?b&a")
+            .holds("stable")
+            .has("x-a", "first")
+            .has("x-b", "b");
+        server
+            .get("/docs?beta&b")
+            .holds("beta")
+            .has("x-a", "second")
+            .has("x-b", "docs");
+        server.get("/own?beta&a").holds("own").lacks("x-a");
+        for (target, status) in [("/own", 200), ("/own?a", 413)] {
+            let head = request("PUT", target, "Content-Length: 2");
+            server.connect().send(head + "ab").reply().is(status);
+        }
     }
 }

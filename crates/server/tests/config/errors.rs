@@ -100,6 +100,8 @@ fn a_bad_route_is_named_with_its_line() {
         path = '/a'|proxy = 'a:1'|request-headers.Host = '$http_host' => 7: Host: $http_host is a variable of nginx
         path = '/a'|fastcgi = 'a:1'|env.A = '$document_root$fastcgi_script_name' => 7: A: $document_root is a variable of nginx
         path = '/a'|proxy = 'a:1'|request-headers.A = '{remote_host}' => 7: A: a header's placeholders are {client}, {host}
+        path = '/a'|allow = []|[[site.rewrite]]|from = '/a/*'|to = '/b/{1}' => 9: to: clients can ask for /b/ themselves
+        path = '/a'|allow = []|[[site.rewrite]]|from = '^/a/(.+)'|to = '/b/{1}' => 9: to: clients can ask
         path = '/a'|auth.forward = 'a:1' => 6: forward: "a:1" is not valid: give a URL
         path = '/a'|auth.forward = 'http://a/'|auth.realm = 'b' => 7: `realm` has no meaning
         path = '/a'|auth.forward = 'http://a/'|auth.copy-headers = 'Host' => 7: copy-headers: the server sets Host itself

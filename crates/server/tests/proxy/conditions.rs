@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::forward_auth::echo;
 use crate::harness::Site;
 use crate::stage::{Driver, Script};
 
@@ -28,7 +29,8 @@ fn the_cache_never_mixes_the_responses_of_two_routes() {
             "route = [
                 {{ proxy = '{url}', cache = true }},
                 {{ when.cookie.own = true, proxy = '{url}', cache = true }},
-                {{ when.cookie.shared = true }},
+                {{ when.cookie.shared = true, priority = 'high' }},
+                {{ path = '/account', headers.X-A = '1' }},
                 {{ when.cookie.session = true, cache = false }},
              ]"
         ),
@@ -41,6 +43,11 @@ fn the_cache_never_mixes_the_responses_of_two_routes() {
     }
     for expected in ["4", "5"] {
         server.ask("GET", "/", "Cookie: session=1").holds(expected);
+    }
+    for expected in ["6", "7"] {
+        server
+            .ask("GET", "/account/me", "Cookie: shared=1; session=1")
+            .holds(expected);
     }
 }
 
@@ -55,7 +62,7 @@ fn a_condition_excuses_from_a_refusal_only_in_every_reading() {
                 {{ proxy = '{url}' }},
                 {{ path = '/admin', when.path = '*.css', proxy = '{url}' }},
                 {{ path = '/admin', respond = '', status = 403 }},
-                {{ path = '/api', when.query.key = 'k' }},
+                {{ path = '/api', when.query.key = 'k', proxy = '{url}' }},
                 {{ path = '/api', when.method = 'GET', respond = '', status = 403 }},
              ]"
         ),
@@ -71,6 +78,38 @@ fn a_condition_excuses_from_a_refusal_only_in_every_reading() {
         "/api/x?key=k&key=j",
     ] {
         assert_eq!(server.get(target).status, 403, "{target}");
+    }
+}
+
+#[test]
+fn a_guard_holds_on_every_path_to_the_same_page_of_a_back_end() {
+    let (site, one, other) = (Site::new(), echo("").url(), echo("").url());
+    let server = Driver("epoll").run(
+        &site,
+        &format!(
+            "route = [
+                {{ proxy = '{one}' }},
+                {{ when.path = '/*.sql', allow = [] }},
+                {{ when.path = '/user/*/edit', respond = '', status = 403 }},
+                {{ path = '/admin', allow = [] }},
+                {{ path = '/admin/login', allow = false }},
+                {{ path = '/v1/metrics', respond = '', status = 403 }},
+                {{ path = '/staff', proxy = '{one}/intern', strip-prefix = true, allow = [] }},
+                {{ path = '/api', proxy = '{one}', strip-prefix = true }},
+                {{ path = '/old', proxy = '{one}/v1', strip-prefix = true }},
+                {{ path = '/logo', proxy = '{one}/admin/logo', strip-prefix = true }},
+                {{ path = '/other', proxy = '{other}', strip-prefix = true }},
+             ]"
+        ),
+    );
+    let refused = "/api/admin /api/Admin;x/a /api//host/admin /api/admin/%6cogin /api/v1/metrics
+        /old/metrics /intern/a /api/intern/a /api/user/1/edit /api/a.sql";
+    let open =
+        "/api/users /api/admin/login /api/staff /old/admin /logo/a /other/admin /admin/login";
+    for (targets, status) in [(refused, 403), (open, 200)] {
+        for target in targets.split_whitespace() {
+            assert_eq!(server.get(target).status, status, "{target}");
+        }
     }
 }
 

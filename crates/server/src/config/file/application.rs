@@ -2,12 +2,13 @@
 //! trust in forwarding fields.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use highwater_http::forwarded::is_forwarding_field;
 
 use super::{Result, Table, Value};
 use crate::config::values::{duration, unambiguous};
-use crate::config::{Action, Affinity, Caching, Condition, Handler, Route};
+use crate::config::{Action, Affinity, Caching, Handler, Route};
 
 pub const KEYS: &[&str] = &[
     "affinity-cookie",
@@ -38,24 +39,21 @@ pub fn read(mut handler: Handler, route: &mut Table<'_>) -> Result<Handler> {
 }
 
 /// `inherited` is the route whose handler this one shares.
-pub fn caching(
-    route: &mut Table<'_>,
-    handler: &Handler,
-    condition: Option<&Condition>,
+pub fn read_caching(
+    table: &mut Table<'_>,
+    route: &mut Route,
     inherited: Option<&Route>,
-) -> Result<Option<Caching>> {
-    let outer = inherited.and_then(|outer| outer.caching.as_ref());
-    if !handler.has_application()
-        || !route
-            .get("cache", Value::boolean)?
-            .unwrap_or(outer.is_some())
-    {
-        return Ok(None);
+) -> Result<()> {
+    let (handler, condition) = (&route.handler, &route.condition);
+    if !handler.has_application() {
+        return Ok(());
     }
-    let lifetime = route.get("cache-lifetime", |value| {
-        value.parse(|text| duration(unambiguous(text)?))
-    })?;
-    let lifetime = lifetime.or(outer.and_then(|outer| outer.lifetime));
+    let given = table.get("cache", Value::boolean)?;
+    route.is_cached = given.unwrap_or(inherited.is_some_and(|outer| outer.is_cached));
+    if !route.is_cached && route.overrides.iter().all(|it| it.cache != Some(true)) {
+        return Ok(());
+    }
+    let lifetime = cache_lifetime(table)?.or_else(|| inherited?.caching.as_ref()?.lifetime);
     // Only routes with different conditions can be asked for the same URL.
     let mut hasher = DefaultHasher::new();
     (format!("{handler:?} {condition:?}"), lifetime).hash(&mut hasher);
@@ -65,7 +63,7 @@ pub fn caching(
         .flat_map(|it| &it.request_fields);
     let per_client =
         fields.filter(|(_, value)| value.as_ref().is_some_and(|it| it.is_per_client()));
-    Ok(Some(Caching {
+    route.caching = Some(Caching {
         per_client_fields: per_client
             .map(|(name, _)| name.to_ascii_lowercase())
             .collect(),
@@ -73,7 +71,14 @@ pub fn caching(
         affinity_cookie: handler.affinity.as_ref().map(|it| it.cookie().into()),
         route_id: hasher.finish(),
         trusted_headers: handler.trusted_headers.clone(),
-    }))
+    });
+    Ok(())
+}
+
+pub fn cache_lifetime(route: &mut Table<'_>) -> Result<Option<Duration>> {
+    route.get("cache-lifetime", |value| {
+        value.parse(|text| duration(unambiguous(text)?))
+    })
 }
 
 fn trusted_header(value: &Value<'_>, is_proxy: bool) -> Result<String> {

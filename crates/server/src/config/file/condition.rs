@@ -7,8 +7,23 @@ const KEYS: &[&str] = &[
     "method", "path", "header", "cookie", "query", "client", "not",
 ];
 
+/// Reads the condition of a route with this path.
+pub fn read_under(value: &Value<'_>, path: &[u8]) -> Result<Condition> {
+    let condition = read(value)?;
+    let is_outside = |pattern: &&PathPattern| {
+        let start = pattern.exact.fixed_start();
+        !start.starts_with(path) && !path.starts_with(start)
+    };
+    if condition.path_patterns().iter().any(is_outside) {
+        return Err(
+            value.error("a `path` here is the whole path, and lies outside the route's own")
+        );
+    }
+    Ok(condition)
+}
+
 /// A table whose parts must all hold, or a list of such tables.
-pub fn read(value: &Value<'_>) -> Result<Condition> {
+fn read(value: &Value<'_>) -> Result<Condition> {
     any_of(value, all_parts)
 }
 
@@ -45,6 +60,13 @@ fn not_empty(value: &Value<'_>) -> Result<()> {
     }
 }
 
+fn value_pattern(text: &str) -> std::result::Result<Pattern, String> {
+    match text.starts_with('~') {
+        true => Err("a regular expression starts with ^, as in '^(?i).*bot' or '^~'".into()),
+        false => Pattern::for_value(text),
+    }
+}
+
 fn method(text: &str) -> std::result::Result<Condition, &'static str> {
     match http::Method::try_from(text) {
         Ok(_) if !text.contains(['|', '*', '^']) => Ok(Condition::Method(text.to_uppercase())),
@@ -66,7 +88,7 @@ fn named_values(table: &Value<'_>, source: Source) -> Result<Condition> {
         any_of(entry, |item| match item.as_bool() {
             Some(true) => Ok(has(Pattern::stars("*"))),
             Some(false) => Ok(Condition::Not(Box::new(has(Pattern::stars("*"))))),
-            None => item.parse(Pattern::for_value).map(has),
+            None => item.parse(value_pattern).map(has),
         })
     };
     let all = entries.iter().map(named);

@@ -12,6 +12,7 @@ mod include;
 mod index;
 mod load;
 mod nginx;
+mod places;
 mod proxy;
 mod redirects;
 mod responses;

@@ -1,9 +1,9 @@
 //! A route's `redirect`, and `[[site.rewrite]]`.
 
-use highwater_http::Status;
+use highwater_http::{Status, path};
 
 use super::{Result, Table, Value};
-use crate::config::{Action, Pattern, Redirect, Rewrite, Scope, Template};
+use crate::config::{Action, Pattern, Redirect, Rewrite, Routes, Scope, Template};
 
 const REWRITE_KEYS: &[&str] = &["from", "to", "status", "unless-file"];
 
@@ -14,7 +14,7 @@ pub fn action(value: Value<'_>, route: &mut Table<'_>) -> Result<Action> {
     })))
 }
 
-pub fn rewrite(value: &Value<'_>) -> Result<Rewrite> {
+pub fn rewrite(value: &Value<'_>, routes: &Routes) -> Result<Rewrite> {
     let mut table = value.table(&[REWRITE_KEYS])?;
     let from = table.require("from")?.parse(Pattern::parse)?;
     let (given, scope) = (table.require("to")?, Scope::Captures(from.capture_count()));
@@ -23,6 +23,12 @@ pub fn rewrite(value: &Value<'_>) -> Result<Rewrite> {
     if status.is_none() && !to.is_local() {
         return Err(given.error("only a redirect can have a host or a # (add `status = 301`)"));
     }
+    if let Some(open) = unguarded_target(&from, &to, routes).filter(|_| status.is_none()) {
+        return Err(given.error(format_args!(
+            "clients can ask for {open} themselves, without the guard on `from` \
+             (give {open} a route with the same guards)"
+        )));
+    }
     let unless_file = table.flag("unless-file")?;
     Ok(Rewrite {
         from,
@@ -30,6 +36,26 @@ pub fn rewrite(value: &Value<'_>) -> Result<Rewrite> {
         status,
         unless_file,
     })
+}
+
+/// Where a rule moves a directory that has a guard of its own to one that lacks it.
+fn unguarded_target(from: &Pattern, to: &Template, routes: &Routes) -> Option<String> {
+    let (source, target) = (from.fixed_start().strip_suffix(b"/")?, to.before_capture()?);
+    let guarded = routes
+        .find(source)
+        .filter(|it| *it.path == *source && !source.is_empty())?;
+    let mut decoded = Vec::new();
+    path::decode(target, &mut decoded)
+        .ok()
+        .filter(|()| target.len() > 1)?;
+    let passed = routes
+        .find(&decoded)?
+        .guards
+        .as_deref()
+        .cloned()
+        .unwrap_or_default();
+    (!guarded.guards.as_ref()?.admits_all_of(&passed))
+        .then(|| String::from_utf8_lossy(target).into())
 }
 
 fn status(value: &Value<'_>) -> Result<Status> {

@@ -1,17 +1,16 @@
-//! `[[site.route]]`.
+//! One `[[site.route]]`.
 
-use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use highwater_admission::queue::Priority;
 use highwater_http::{Status, path};
 
 use super::{
-    Result, Table, Value, application, condition, directory, guards, index, redirects, responses,
-    scripts,
+    Result, Table, Value, application, directory, guards, index, redirects, responses, scripts,
 };
 use crate::config::{
-    Action, Condition, ConditionalGuards, Directory, Fixed, Handler, Route, Routes, values,
+    Action, Condition, Directory, Fixed, Handler, MAX_OVERRIDES, Override, Route, values,
 };
 
 const KEYS: &[&str] = &[
@@ -43,118 +42,19 @@ const ACTIONS: &[(&[&str], ReadAction)] = &[
 ];
 
 /// A route's path, and whether it is exact.
-type Place = (Box<[u8]>, bool);
+pub type Place = (Box<[u8]>, bool);
 
-/// The routes of one place, whose other keys have not been read.
-#[derive(Default)]
-struct Siblings<'a> {
-    plain: Option<Table<'a>>,
-    /// In the order written.
-    conditional: Vec<(Arc<Condition>, Table<'a>)>,
-}
-
-/// Takes a site's routes.
-pub fn all(site: &mut Table<'_>, host: &str) -> Result<Routes> {
+pub fn keys() -> Vec<&'static [&'static str]> {
     let mut keys = vec![KEYS, application::KEYS, directory::KEYS, guards::KEYS];
     keys.extend(ACTIONS.iter().map(|(keys, _)| keys));
-    let mut places = BTreeMap::<_, Siblings<'_>>::new();
-    for value in site.list("route") {
-        let mut table = value.table(&keys)?;
-        let (path, is_exact) = place(&mut table)?;
-        // Enclosing routes are read first, since inner ones inherit from them.
-        let siblings = places.entry((path.len(), is_exact, path)).or_default();
-        siblings.add(table)?;
-    }
-    if places.is_empty() {
-        return Err(site.whole.error("it has no [[site.route]]"));
-    }
-    let mut routes = Routes::default();
-    for ((_, is_exact, path), siblings) in places {
-        siblings.read((path, is_exact), host, &mut routes)?;
-    }
-    Ok(routes)
+    keys
 }
 
-impl<'a> Siblings<'a> {
-    fn add(&mut self, mut table: Table<'a>) -> Result<()> {
-        let condition = table.get("when", condition::read)?;
-        let (twin, alike) = match &condition {
-            None => (self.plain.as_ref(), "path"),
-            Some(condition) => {
-                let twin = self.conditional.iter().find(|(it, _)| **it == *condition);
-                (twin.map(|(_, table)| table), "path and `when`")
-            }
-        };
-        if let Some(line) = twin.map(|twin| twin.whole.line()) {
-            let cause = format_args!("the one on line {line} has the same {alike}");
-            return Err(table.whole.error(cause));
-        }
-        match condition {
-            None => self.plain = Some(table),
-            Some(condition) => self.conditional.push((Arc::new(condition), table)),
-        }
-        Ok(())
-    }
-
-    /// All routes of a place get the same guards, so no condition leads a request round one.
-    fn read(mut self, place: Place, host: &str, routes: &mut Routes) -> Result<()> {
-        let route_key = (host, &place.0, place.1);
-        let around = routes.covering(&place.0).next();
-        let mut guards =
-            (around.and_then(|outer| outer.guards.as_deref()).cloned()).unwrap_or_default();
-        if let Some(table) = &mut self.plain {
-            guards = guards::read(table, guards, route_key)?;
-        }
-        let mut adds_guards = false;
-        for (condition, table) in &mut self.conditional {
-            let added = guards::read_added(table, (route_key, format!("{condition:?}")))?;
-            if added.is_empty() {
-                continue;
-            }
-            guards.conditional.push(ConditionalGuards {
-                condition: Arc::clone(condition),
-                guards: added,
-            });
-            adds_guards = true;
-        }
-        let guards = (!guards.is_empty()).then(|| Box::new(guards));
-        // A request that meets no condition must still be checked against those with guards. So the
-        // outer routes that could take it are repeated here, with this place's guards.
-        if adds_guards && self.plain.is_none() {
-            for outer in fallbacks(routes, &place.0).into_iter().rev() {
-                routes.add(Route {
-                    path: place.0.clone(),
-                    is_exact: place.1,
-                    guards: guards.clone(),
-                    ..outer
-                });
-            }
-        }
-        let plain = self.plain.map(|table| (None, table));
-        let conditional = self.conditional.into_iter().rev();
-        for (condition, table) in plain
-            .into_iter()
-            .chain(conditional.map(|(it, table)| (Some(it), table)))
-        {
-            let route = read(table, place.clone(), condition, routes.find(&place.0))?;
-            routes.add(Route {
-                guards: guards.clone(),
-                ..route
-            });
-        }
-        Ok(())
-    }
+pub fn has_answer(route: &Table<'_>) -> bool {
+    route.has("files") || ACTIONS.iter().any(|(keys, _)| route.has(keys[0]))
 }
 
-/// The routes that are tried for `path`, in order, up to the first without `when`.
-fn fallbacks(routes: &Routes, path: &[u8]) -> Vec<Route> {
-    let conditional = routes
-        .covering(path)
-        .take_while(|it| it.condition.is_some());
-    conditional.chain(routes.find(path)).cloned().collect()
-}
-
-fn place(table: &mut Table<'_>) -> Result<Place> {
+pub fn place(table: &mut Table<'_>) -> Result<Place> {
     let is_exact = table.flag("exact")?;
     let given = table.get("path", |value| value.parse(route_path))?;
     let mut path = given.unwrap_or_else(|| b"/".into());
@@ -178,16 +78,20 @@ fn route_path(text: &str) -> std::result::Result<Vec<u8>, &'static str> {
     Ok(decoded)
 }
 
-/// Reads all but the guards. `outer` is the nearest route without `when` that covers the path.
-fn read(
-    mut table: Table<'_>,
-    (path, is_exact): Place,
+/// Reads all but the guards. `overrides` are those of its place, and `outer` is the route that it
+/// inherits from.
+pub fn read(
+    table: &mut Table<'_>,
+    (path, is_exact): &Place,
     condition: Option<Arc<Condition>>,
+    overrides: &[Override],
     outer: Option<&Route>,
 ) -> Result<Route> {
-    let mut files = directory::read(&mut table)?;
-    let mut action = action(&mut table, files.as_ref())?;
-    index::read(&mut table, &mut files, &mut action)?;
+    let (path, is_exact) = (path.clone(), *is_exact);
+    let overrides = with_inherited(overrides, outer, table)?;
+    let mut files = directory::read(table)?;
+    let mut action = action(table, files.as_ref())?;
+    index::read(table, &mut files, &mut action)?;
     let mut headers = Vec::new();
     let handler = match (&files, &action, outer) {
         (None, None, Some(outer)) => {
@@ -210,7 +114,7 @@ fn read(
                 action,
                 ..Handler::default()
             };
-            Arc::new(application::read(handler, &mut table)?)
+            Arc::new(application::read(handler, table)?)
         }
     };
     for header in table
@@ -220,22 +124,87 @@ fn read(
         headers.retain(|outer| outer.name != header.name);
         headers.push(header);
     }
-    let inherited = outer.filter(|outer| Arc::ptr_eq(&outer.handler, &handler));
-    let caching = application::caching(&mut table, &handler, condition.as_deref(), inherited)?;
-    let priority = table.get("priority", |value| value.parse(str::parse::<Priority>))?;
-    let max_body_bytes = table.get("max-body-size", |value| value.parse(values::size_limit))?;
-    table.finish()?;
-    Ok(Route {
-        max_body_bytes: max_body_bytes.or(outer.and_then(|outer| outer.max_body_bytes)),
-        priority: (priority.or(outer.map(|outer| outer.priority))).unwrap_or_default(),
+    let mut route = Route {
+        max_body_bytes: max_body_bytes(table)?.or(outer.and_then(|outer| outer.max_body_bytes)),
+        priority: (priority(table)?.or(outer.map(|outer| outer.priority))).unwrap_or_default(),
         path,
         is_exact,
         handler,
         condition,
-        caching,
+        overrides,
         headers,
         ..Route::default()
-    })
+    };
+    let inherited = outer.filter(|outer| Arc::ptr_eq(&outer.handler, &route.handler));
+    application::read_caching(table, &mut route, inherited)?;
+    Ok(route)
+}
+
+pub fn read_override(mut table: Table<'_>, condition: &Arc<Condition>) -> Result<Override> {
+    let mut id = DefaultHasher::new();
+    format!("{condition:?}").hash(&mut id);
+    let given = Override {
+        condition: Arc::clone(condition),
+        id: id.finish(),
+        priority: priority(&mut table)?,
+        max_body_bytes: max_body_bytes(&mut table)?,
+        cache: table.get("cache", Value::boolean)?,
+        cache_lifetime: application::cache_lifetime(&mut table)?,
+        headers: (table.get("headers", responses::headers)?).unwrap_or_default(),
+    };
+    table.finish().and(Ok(given))
+}
+
+/// An override further out is inherited as its keys are: until a route sets the key itself, and for
+/// the cache and headers until one has an answer of its own.
+fn with_inherited(
+    own: &[Override],
+    outer: Option<&Route>,
+    route: &Table<'_>,
+) -> Result<Vec<Override>> {
+    let is_own = |it: &&Override| {
+        own.iter()
+            .any(|own| Arc::ptr_eq(&own.condition, &it.condition))
+    };
+    let inherited = outer
+        .iter()
+        .flat_map(|outer| &outer.overrides)
+        .filter(|it| !is_own(it));
+    let (mut all, has_answer) = (own.to_vec(), has_answer(route));
+    for mut it in inherited.cloned() {
+        let names = route
+            .peek("headers")
+            .map(|it| it.entries())
+            .transpose()?
+            .unwrap_or_default();
+        it.headers.retain(|header| {
+            !has_answer
+                && !names
+                    .iter()
+                    .any(|name| name.key.eq_ignore_ascii_case(&header.name))
+        });
+        it.cache.take_if(|_| has_answer || route.has("cache"));
+        it.cache_lifetime
+            .take_if(|_| has_answer || route.has("cache-lifetime"));
+        it.priority.take_if(|_| route.has("priority"));
+        it.max_body_bytes.take_if(|_| route.has("max-body-size"));
+        all.push(it);
+    }
+    all.retain(|it| !it.is_empty());
+    if all.len() > MAX_OVERRIDES {
+        return Err(route.whole.error(format_args!(
+            "more than {MAX_OVERRIDES} routes with `when` change its settings (join conditions in a list)"
+        )));
+    }
+    Ok(all)
+}
+
+fn priority(route: &mut Table<'_>) -> Result<Option<Priority>> {
+    route.get("priority", |value| value.parse(str::parse))
+}
+
+fn max_body_bytes(route: &mut Table<'_>) -> Result<Option<u64>> {
+    route.get("max-body-size", |value| value.parse(values::size_limit))
 }
 
 fn action(route: &mut Table<'_>, files: Option<&Directory>) -> Result<Option<Action>> {

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use clap::ValueEnum;
 
-use super::{Result, Table, Value, forward_auth, https, redirects, responses, route};
+use super::{Result, Table, Value, forward_auth, https, places, redirects, responses};
 use crate::config::{LogFormat, MAX_HOST_BYTES, Site, SiteLog, Sites, values};
 
 const KEYS: &[&str] = &[
@@ -36,7 +36,7 @@ pub fn sites(given: &[Value<'_>]) -> Result<Sites> {
 }
 
 fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
-    let routes = route::all(&mut table, &hosts[0])?;
+    let routes = places::routes(&mut table, &hosts[0])?;
     if let Some(page) = forward_auth::guarded_sign_in(&routes) {
         return Err(table.whole.error(format_args!(
             "nobody can reach the sign-in page {page} (give it a route with `auth = false`)"
@@ -46,8 +46,8 @@ fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {
     let site = Site {
         hosts,
         is_guarded,
+        rewrites: table.each("rewrite", |rule| redirects::rewrite(rule, &routes))?,
         routes,
-        rewrites: table.each("rewrite", redirects::rewrite)?,
         headers: table
             .get("headers", responses::headers)?
             .unwrap_or_default(),

@@ -5,6 +5,7 @@ use super::{Error, Result, Value};
 /// How alike two keys must be, from 0 to 1, for one to be offered in place of the other.
 const MIN_SIMILARITY: f64 = 0.75;
 
+#[derive(Clone)]
 pub struct Table<'a> {
     pub whole: Value<'a>,
     untaken: Vec<Value<'a>>,
@@ -21,6 +22,16 @@ impl<'a> Table<'a> {
             Some(entry) => Err(unknown(entry, whole.key, keys)),
             None => Ok(Self { whole, untaken }),
         }
+    }
+
+    /// A table with no keys, whose errors point at `whole`.
+    pub fn empty(whole: Value<'a>) -> Self {
+        let untaken = Vec::new();
+        Self { whole, untaken }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.untaken.is_empty()
     }
 
     pub fn peek(&self, key: &str) -> Option<Value<'a>> {
@@ -60,7 +71,7 @@ impl<'a> Table<'a> {
         self.take(key).map_or_else(Vec::new, |value| value.list())
     }
 
-    pub fn each<T>(&mut self, key: &str, read: fn(&Value<'a>) -> Result<T>) -> Result<Vec<T>> {
+    pub fn each<T>(&mut self, key: &str, read: impl Fn(&Value<'a>) -> Result<T>) -> Result<Vec<T>> {
         self.list(key).iter().map(read).collect()
     }
 

@@ -1,6 +1,7 @@
 //! Content that a route with `when` guards or refuses. A condition is judged on a request's path, so
 //! a symlink must not lead to such content from a path that the route would not have judged.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::config::{Condition, Site};
@@ -14,18 +15,25 @@ pub struct Rule {
 }
 
 pub fn rules(site: &Site) -> impl Iterator<Item = Rule> {
-    site.routes.iter().filter_map(|route| {
-        let condition = route.condition.as_ref()?;
-        let mut added = route.guards.iter().flat_map(|guards| &guards.conditional);
-        let is_guard =
-            added.any(|it| Arc::ptr_eq(&it.condition, condition) && it.guards.restrict());
-        (is_guard || route.refusal().is_some()).then(|| Rule {
-            site: site.index,
-            path: route.path.to_ascii_lowercase(),
-            is_exact: route.is_exact,
-            condition: Arc::clone(condition),
-        })
-    })
+    // Inner routes inherit a condition. The outermost comes last, and is where it was written.
+    let mut rules = HashMap::new();
+    for route in site.routes.iter() {
+        let added = route.guards.iter().flat_map(|guards| &guards.conditional);
+        let guarding = added
+            .filter(|it| it.guards.restrict())
+            .map(|it| &it.condition);
+        let refusing = route.condition.iter().filter(|_| route.refusal().is_some());
+        for condition in guarding.chain(refusing) {
+            let rule = Rule {
+                site: site.index,
+                path: route.path.to_ascii_lowercase(),
+                is_exact: route.is_exact,
+                condition: Arc::clone(condition),
+            };
+            rules.insert(Arc::as_ptr(condition), rule);
+        }
+    }
+    rules.into_values()
 }
 
 /// Whether a link at the path `link` hides that its file has the path `target`. Both follow `prefix`.
