@@ -33,6 +33,18 @@ pub struct PathPattern {
 }
 
 impl Condition {
+    /// The name of a header that it looks at, and that `is_wanted` accepts.
+    pub fn find_header(&self, is_wanted: &impl Fn(&[u8]) -> bool) -> Option<&str> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter().find_map(|it| it.find_header(is_wanted))
+            }
+            Self::Not(inner) => inner.find_header(is_wanted),
+            Self::Value(Source::Header, name, _) if is_wanted(name.as_bytes()) => Some(name),
+            _ => None,
+        }
+    }
+
     /// The patterns of which a path may have to match one. Those under `not` are left out.
     pub fn path_patterns(&self) -> Vec<&PathPattern> {
         match self {

@@ -32,6 +32,13 @@ impl FieldTemplate {
         if text.contains(|c: char| c.is_control() && c != '\t') {
             return Err("a header's value cannot hold a line break or control character");
         }
+        let inner = text.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
+        if let Some(inner) = inner.filter(|inner| is_one_placeholder(inner)) {
+            return Ok(Self {
+                parts: Vec::new(),
+                end: inner.into(),
+            });
+        }
         let (mut parts, mut end, mut rest) = (Vec::new(), String::new(), text.trim());
         while let Some((before, after)) = rest.split_once('{') {
             end.push_str(before);
@@ -52,7 +59,7 @@ impl FieldTemplate {
             }
         }
         end.push_str(rest);
-        if parts.is_empty() && is_one_placeholder(text) {
+        if parts.is_empty() && is_foreign(text) {
             return Err(
                 "a header's placeholders are {client}, {host}, {scheme}, {uri}, {user} and {request-id}",
             );
@@ -71,6 +78,11 @@ impl FieldTemplate {
         use Placeholder::{Client, RequestId, User};
         (self.parts.iter()).any(|(_, it)| matches!(it, Client | User | RequestId))
     }
+}
+
+/// Whether `text` is a placeholder of Caddy's or of a redirect, and so is surely not meant as text.
+fn is_foreign(text: &str) -> bool {
+    is_one_placeholder(text) && (text.contains(['.', '_']) || matches!(text, "{path}" | "{rest}"))
 }
 
 /// Whether all of `text` looks like a placeholder, such as Caddy's `{remote_host}`.

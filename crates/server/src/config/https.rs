@@ -17,6 +17,9 @@ pub struct Https {
     pub client_auth: Option<ClientAuth>,
 }
 
+/// Clients cannot forge it on any site, since their own `X-Forwarded-*` fields are dropped.
+pub const SUBJECT_FIELD: &str = "X-Forwarded-Client-Subject";
+
 /// A site's demand for client certificates.
 #[derive(Debug)]
 pub struct ClientAuth {

@@ -27,9 +27,7 @@ impl Routes {
     /// path come together, and the one to try first comes last.
     pub fn add(&mut self, mut route: Route) {
         route.index = self.all.len();
-        self.has_conditions |= route.condition.is_some()
-            || !route.overrides.is_empty()
-            || route.has_conditional_guards();
+        self.has_conditions |= route.conditions().next().is_some();
         self.all.push(route);
         if self.all.len() > MAX_SCANNED {
             (self.indexed..self.all.len()).for_each(|at| self.index(at));

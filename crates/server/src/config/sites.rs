@@ -42,8 +42,8 @@ pub struct Site {
     pub is_guarded: bool,
     /// Whether any route [refuses every request](Route::refusal).
     pub has_refusals: bool,
-    /// The fields that authentication services set, which no client may send to any route.
-    pub copied_fields: Vec<String>,
+    /// The fields that authentication services set, which no client may send to any site.
+    pub copied_fields: Arc<[String]>,
     pub path_mappings: super::PathMappings,
     /// Whether a service or a certificate may tell who a client is.
     pub has_principals: bool,
@@ -70,7 +70,7 @@ pub struct Rewrite {
     pub unless_file: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Route {
     /// Its position in the site's [`Routes`].
     pub index: usize,
@@ -280,15 +280,8 @@ impl Sites {
         site.index = self.all.len();
         site.has_refusals = site.routes.iter().any(|route| route.refusal().is_some());
         site.checks_files = site.rewrites.iter().any(|rule| rule.unless_file);
-        let services = || site.routes.iter().flat_map(Route::auth_services);
-        site.has_principals = site.https.client_auth.is_some() || services().next().is_some();
-        // A client's own credentials are for the application to judge.
-        let is_vouched =
-            |name: &&String| !is_one_of(name.as_bytes(), &[b"authorization", b"cookie"]);
-        let copied = services()
-            .flat_map(|auth| &auth.copied_fields)
-            .filter(is_vouched);
-        site.copied_fields = BTreeSet::from_iter(copied).into_iter().cloned().collect();
+        let has_service = (site.routes.iter()).any(|it| it.auth_services().next().is_some());
+        site.has_principals = site.https.client_auth.is_some() || has_service;
         site.path_mappings = super::path_mappings(&site.routes);
         for host in &site.hosts {
             match host.trim_start_matches('*') {
@@ -297,6 +290,21 @@ impl Sites {
             }
         }
         self.all.push(site);
+    }
+
+    /// Call this once all sites are there, since two of them may have one application.
+    pub fn reserve_copied_fields(&mut self) {
+        let services = self.routes().flat_map(Route::auth_services);
+        // A client's own credentials are for the application to judge.
+        let is_vouched =
+            |name: &&String| !is_one_of(name.as_bytes(), &[b"authorization", b"cookie"]);
+        let copied = services
+            .flat_map(|auth| &auth.copied_fields)
+            .filter(is_vouched);
+        let copied: Arc<[String]> = BTreeSet::from_iter(copied).into_iter().cloned().collect();
+        for site in &mut self.all {
+            site.copied_fields = Arc::clone(&copied);
+        }
     }
 
     pub fn all(&self) -> &[Site] {
@@ -404,6 +412,14 @@ impl Site {
 }
 
 impl Route {
+    /// Its own, and those of its guards and overrides.
+    pub fn conditions(&self) -> impl Iterator<Item = &Arc<super::Condition>> {
+        let of_guards = self.guards.iter().flat_map(|it| &it.conditional);
+        (self.condition.iter())
+            .chain(of_guards.map(|it| &it.condition))
+            .chain(self.overrides.iter().map(|it| &it.condition))
+    }
+
     pub fn has_conditional_guards(&self) -> bool {
         self.guards
             .as_ref()

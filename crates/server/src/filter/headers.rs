@@ -36,7 +36,8 @@ impl HeaderFilter {
             Some(Action::Respond(fixed)) if fixed.status == response.status
         );
         let is_refusal = matches!(response.body, Body::Refusal(_));
-        let is_error = response.status.0 >= 400 && (is_refusal || !is_spelt_out);
+        let is_error = (response.status.0 >= 400 && (is_refusal || !is_spelt_out))
+            || placeholders.trace.is_turned_away;
         // The parts have the content's type, and the whole has the boundary.
         let has_parts =
             response.status == Status::PARTIAL_CONTENT && matches!(response.body, Body::Parts(_));

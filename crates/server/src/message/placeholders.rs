@@ -44,10 +44,7 @@ impl Placeholders<'_> {
             }
             Placeholder::Host => out.extend_from_slice(host_name(request.host)),
             Placeholder::Scheme => out.extend_from_slice(client_info.scheme().as_bytes()),
-            Placeholder::Uri if request.target.starts_with(b"/") => {
-                out.extend_from_slice(request.target);
-            }
-            Placeholder::Uri => write_uri(request.path, request.query, out),
+            Placeholder::Uri => out.extend_from_slice(origin_form(request.target)),
             Placeholder::User => {
                 for byte in self.trace.user(request).unwrap_or_default() {
                     match byte.is_ascii_control() {
@@ -60,6 +57,15 @@ impl Placeholders<'_> {
                 let _ = write!(out, "{:032x}", request_id(request, client_info, self.trace));
             }
         }
+    }
+}
+
+/// A target without any scheme and host. After `X-Accel-Redirect`, only the target is the client's.
+fn origin_form(target: &[u8]) -> &[u8] {
+    match memchr::memmem::find(target, b"://").filter(|_| !target.starts_with(b"/")) {
+        Some(at) => memchr::memchr2(b'/', b'?', &target[at + 3..])
+            .map_or(b"/", |len| &target[at + 3 + len..]),
+        None => target,
     }
 }
 

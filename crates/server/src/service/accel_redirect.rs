@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use super::Service;
 use crate::message::{AccelRedirect, Body, Response, Trace};
 
-const FIELD: &str = "x-accel-redirect";
+pub const FIELD: &str = "x-accel-redirect";
 /// Applications also give a file's name as it is.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'#');
 /// These describe the application's own, unused body.
@@ -68,6 +68,18 @@ impl Service {
     }
 }
 
+fn escaped(target: &[u8]) -> String {
+    let mut text = String::new();
+    for (index, piece) in target.split(|&byte| byte == b'%').enumerate() {
+        let is_escape = (piece.get(..2)).is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
+        if index > 0 {
+            text += if is_escape { "%" } else { "%25" };
+        }
+        text.extend(percent_encode(piece, ESCAPED));
+    }
+    text
+}
+
 fn redirect_for(lines: FieldLines<'_>) -> Response {
     let target = lines.named(FIELD).next().unwrap_or_default();
     let mut fields = Vec::new();
@@ -80,7 +92,7 @@ fn redirect_for(lines: FieldLines<'_>) -> Response {
         status: Status::FOUND,
         fields: Bytes::from_static(b"Cache-Control: no-store\r\n"),
         body: Body::AccelRedirect(Box::new(AccelRedirect {
-            target: percent_encode(target, ESCAPED).to_string(),
+            target: escaped(target),
             fields,
         })),
     }

@@ -48,7 +48,7 @@ impl NextHandler for Rc<Routed> {
 }
 
 impl Service {
-    pub(super) async fn ask_application(
+    async fn ask_application(
         &self,
         ctx: &mut RequestContext<'_>,
         matched: &Matched<'_>,
@@ -118,7 +118,7 @@ pub(super) fn pin_client(
     }
 }
 
-fn request_info<'a>(ctx: &RequestContext<'a>, matched: &Matched<'a>) -> RequestInfo<'a> {
+pub(super) fn request_info<'a>(ctx: &RequestContext<'a>, matched: &Matched<'a>) -> RequestInfo<'a> {
     RequestInfo {
         class: Request {
             site: &matched.site.hosts[0],

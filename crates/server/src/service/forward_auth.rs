@@ -8,9 +8,11 @@ use highwater_http::forwarded::is_forwarding_field;
 use highwater_http::hop::{HopByHop, is_one_of};
 use highwater_http::{FieldLines, FieldsBuf, Method, Refusal, RequestHead, Status, path};
 
-use super::Service;
+use super::application::request_info;
 use super::local_redirect::NO_LIMITS;
+use super::{Service, accel_redirect};
 use crate::config::ForwardAuth;
+use crate::handler::proxy;
 use crate::message::{Body, ClientInfo, RequestContext, Response, Trace, write_uri};
 use crate::routing::Matched;
 
@@ -54,6 +56,7 @@ impl Service {
         .concat();
         let answer = self.ask_service(auth, ctx, matched, &uri, &url).await;
         let (lines, trace) = (FieldLines(&answer.fields), &mut *ctx.trace.borrow_mut());
+        trace.is_turned_away = !(200..300).contains(&answer.status.0);
         match (answer.status.0, &auth.sign_in) {
             (200..=299, _) => {
                 note_principal(auth, lines, trace);
@@ -67,7 +70,16 @@ impl Service {
                     if page.starts_with('/') { &uri } else { &url },
                 ))
             }
-            (301..=303 | 307 | 308 | 401 | 403 | 429, _) => Err(answer),
+            (301..=303 | 307 | 308 | 401 | 403 | 429, _) => {
+                let mut fields = Vec::new();
+                lines.copy_if(&mut fields, |name, _| {
+                    !name.eq_ignore_ascii_case(accel_redirect::FIELD.as_bytes())
+                });
+                Err(Response {
+                    fields: fields.into(),
+                    ..answer
+                })
+            }
             // The proxy's own, for a service that is down or overloaded.
             _ if matches!(answer.body, Body::Refusal(_)) => Err(answer),
             (status, _) => {
@@ -111,16 +123,27 @@ impl Service {
             sender: ctx.sender,
             trace: &trace,
         };
+        let (priority, route) = (matched.priority(), &auth.route);
         let matched = Matched {
             site: matched.site,
-            route: &auth.route,
+            route,
             overrides: 0,
             path: request.path,
             asked_path: request.path,
             raw_path: request.path,
             query: request.query,
         };
-        self.ask_application(&mut own, &matched).await
+        let proxy = route.handler.proxy().expect("a service's route is a proxy");
+        let mut info = request_info(&own, &matched);
+        info.class.priority = priority;
+        let (balancer, spool) = (self.balancers.of(&proxy.backends), &self.shared.state.spool);
+        let answer = proxy::respond(proxy, &balancer, spool, &mut own, &matched, &info).await;
+        if !(200..300).contains(&answer.status.0) {
+            ctx.trace
+                .borrow_mut()
+                .take_backend_of(&mut trace.borrow_mut());
+        }
+        answer
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Trace {
     /// Of the request's connection. It counts only once the site has accepted it as `principal`.
     pub certificate: Option<Rc<ClientCertificate>>,
     pub principal: Option<Rc<Principal>>,
+    /// Whether an authentication service has kept it from its page.
+    pub is_turned_away: bool,
     /// Lines for the response: an authentication service's cookies, and the fields of an application
     /// that has redirected the request.
     pub carried_fields: Vec<u8>,
@@ -59,6 +61,13 @@ impl Trace {
         }
         let principal = self.principal.as_ref()?;
         (principal.user.clone()).or_else(|| principal.subject.clone().map(String::into_bytes))
+    }
+
+    /// Has the log show the back end of another request, which has decided this one's response.
+    pub fn take_backend_of(&mut self, other: &mut Self) {
+        (self.backend, self.backend_status) = (other.backend.take(), other.backend_status);
+        (self.queue_wait, self.backend_time) = (other.queue_wait, other.backend_time);
+        self.refusal = other.refusal;
     }
 
     /// For another request that the server makes on this client's behalf.

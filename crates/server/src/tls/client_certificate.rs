@@ -6,10 +6,9 @@ use std::rc::Rc;
 use highwater_transport::tls::Handshake;
 use x509_parser::x509::AttributeTypeAndValue;
 
+use crate::config::SUBJECT_FIELD;
 use crate::message::{ClientCertificate, Principal};
 
-/// Clients cannot forge it on any site, since their own `X-Forwarded-*` fields are dropped.
-const SUBJECT_FIELD: &str = "X-Forwarded-Client-Subject";
 /// The attributes that have a name in a subject, as OpenSSL writes them.
 const ATTRIBUTES: [(&str, &str); 11] = [
     ("2.5.4.3", "CN"),
@@ -28,12 +27,19 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 /// `None` unless the finished handshake has asked for a certificate.
 pub fn client_certificate(handshake: &Handshake) -> Option<Rc<ClientCertificate>> {
     let verifier_id = handshake.verifier_id()?;
-    let principal =
-        (handshake.client_certificate().and_then(subject_of)).map(|subject| Principal {
+    let subject = handshake.client_certificate().and_then(subject_of);
+    let principal = subject.map(|subject| {
+        // A certificate may name its holder only in an extension.
+        let subject = Some(subject).filter(|subject| !subject.is_empty());
+        Principal {
             user: None,
-            fields: vec![(SUBJECT_FIELD.into(), Some(subject.clone().into()))],
-            subject: Some(subject),
-        });
+            fields: vec![(
+                SUBJECT_FIELD.into(),
+                subject.clone().map(String::into_bytes),
+            )],
+            subject,
+        }
+    });
     Some(Rc::new(ClientCertificate {
         verifier_id,
         principal: principal.map(Rc::new),

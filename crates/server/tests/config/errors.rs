@@ -102,6 +102,8 @@ fn a_bad_route_is_named_with_its_line() {
         path = '/a'|proxy = 'a:1'|request-headers.A = '{remote_host}' => 7: A: a header's placeholders are {client}, {host}
         path = '/a'|allow = []|[[site.rewrite]]|from = '/a/*'|to = '/b/{1}' => 9: to: clients can ask for /b/ themselves
         path = '/a'|allow = []|[[site.rewrite]]|from = '^/a/(.+)'|to = '/b/{1}' => 9: to: clients can ask
+        when.header.remote_user = 'a'|auth = { forward = 'http://a/', copy-headers = 'Remote-User' } => 1: site: a `when` would believe the remote_user
+        when.not.header.X-Forwarded-Client-Subject = 'a'|allow = [] => 1: site: a `when` would believe
         path = '/a'|auth.forward = 'a:1' => 6: forward: "a:1" is not valid: give a URL
         path = '/a'|auth.forward = 'http://a/'|auth.realm = 'b' => 7: `realm` has no meaning
         path = '/a'|auth.forward = 'http://a/'|auth.copy-headers = 'Host' => 7: copy-headers: the server sets Host itself

@@ -24,7 +24,7 @@ fn included_sites_are_served_and_a_reload_finds_new_ones() {
     .write("../none/readme", "")
     .write("b.toml", site_for("b"));
     let settings = "workers = 1\nsandbox = true
-        include = ['sites/*.toml', 'none/*.toml', 'root/b.toml', 'sites/a.toml', '*.toml']";
+        include = ['sites/*', 'none/*.toml', 'root/b.toml', 'sites/a.toml', '*.toml']";
     let server = run_with(&site, settings, &site_for("main"));
     get_from(&server, "a", "/hello.txt").holds("hello");
     get_from(&server, "a", "/b.toml").is(404);
@@ -71,6 +71,11 @@ fn an_error_names_the_included_file_and_its_line() {
             "a.toml",
             SITE,
             &format!("a.toml:1: site: line 2 of {main} already"),
+        ),
+        (
+            "a.toml",
+            "\n[[site.route]]\nrespond = ''",
+            "a.toml:2: site: an included file holds whole sites",
         ),
         ("b.toml", "", "site.toml:1: include: cannot read"),
         ("no/*.toml", "", "site.toml:1: include: cannot read"),

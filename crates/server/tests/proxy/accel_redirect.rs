@@ -18,7 +18,8 @@ fn stage(site: &Site) -> Server {
         );
         answer(200, &fields, "unused")
     });
-    site.write("private/a.txt", "0123456789")
+    site.write("../uploads/empty", "")
+        .write("private/a.txt", "0123456789")
         .write("private/ä #.txt", "odd")
         .link("link", "private");
     Driver("auto").run(
@@ -31,6 +32,7 @@ fn stage(site: &Site) -> Server {
                 {{ path = '/to', proxy = '{}', cache = true, compress = true }},
                 {{ path = '/files', files = 'root/private', internal = true }},
                 {{ path = '/files/lan', files = 'root/private', allow = [] }},
+                {{ path = '/uploads', files = 'uploads', internal = true }},
                 {{ path = '/store', proxy = '{}', internal = true }},
              ]",
             application.url(),
@@ -80,6 +82,15 @@ fn the_file_is_sent_with_the_applications_fields() {
     server
         .get("/to?/files/%25C3%25A4%2520%2523.txt")
         .holds("odd");
+    site.write("private/5% a.txt", "percent")
+        .write("../uploads/a.php", "upload");
+    server.get("/to?/files/5%25%20a.txt").holds("percent");
+    server.get("/to?/uploads/a.php").holds("upload");
+    site.write("private/folder/index.html", "");
+    server.get("/to?/files/folder").is(404).lacks("location");
+    server
+        .get(&format!("http://localhost{target}"))
+        .has("x-uri", target);
     let absent = server.get("/to?/files/absent");
     absent
         .is(404)

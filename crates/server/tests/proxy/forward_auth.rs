@@ -57,6 +57,7 @@ fn stage(auth_keys: &str, more_routes: &str) -> Stage {
              files = 'root'
              proxy = '{application}'
              cache = true
+             headers.Cache-Control = 'max-age=600'
              request-headers.X-Name = 'name {{user}}'
              auth = {{ forward = '{service}/check/?a', copy-headers = ['Remote-User', 'X-Forwarded-Email', 'Authorization'] {auth_keys} }}
              [[site.route]]
@@ -172,7 +173,11 @@ fn a_browser_is_sent_to_sign_in_and_told_the_way_back() {
             site: _site,
             ..
         } = stage(&format!(", sign-in = '{page}'"), "");
-        server.get("/a?b=1&c").is(302).has("location", location);
+        server
+            .get("/a?b=1&c")
+            .is(302)
+            .has("location", location)
+            .has("cache-control", "no-store");
         server.ask("DELETE", "/a", "").is(401);
         server.ask("GET", "/a", "Authorization: Bearer old").is(401);
     }
@@ -254,4 +259,19 @@ fn a_download_asks_the_service_and_the_rate_limit_once() {
     let routes = format!("[[site.route]]\nrespond = ''\nrate-limit = '2/h'\n{routes}");
     let server = Driver("auto").run(&site, &routes);
     assert_eq!([(); 3].map(|()| server.get("/get").status), [200, 200, 429]);
+}
+
+#[test]
+fn no_other_site_passes_a_copied_field() {
+    let other = format!(
+        "[[site]]\nhosts = 'hooks'\nroute.proxy = '{}'",
+        echo("").url()
+    );
+    let Stage {
+        server,
+        site: _site,
+        ..
+    } = stage("", &other);
+    let reply = server.ask("GET", "http://hooks/", "Remote-User: root");
+    assert!(!reply.is(200).text().contains("root"), "{reply}");
 }

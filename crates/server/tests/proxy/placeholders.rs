@@ -126,6 +126,7 @@ fn paths_follow_a_base_path_and_a_stripped_prefix() {
         ("/app/", "refresh", "0;url=/a", "0;url=/app/a"),
         ("/app/", "refresh", "0, /a", "0, /app/a"),
         ("/app/", "refresh", "30", "30"),
+        ("/both/", "content-location", "/base/a", "/both/a"),
         (
             "/app/",
             "set-cookie",

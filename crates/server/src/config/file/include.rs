@@ -8,6 +8,8 @@ use std::{fs, io};
 use super::{Document, Result, Value};
 use crate::config::Pattern;
 
+const BACKUP_ENDINGS: &str = "bak old orig save swp tmp dpkg-dist dpkg-new dpkg-old rpmnew rpmsave";
+
 #[derive(Default)]
 pub struct Included {
     pub documents: Vec<Document>,
@@ -44,13 +46,16 @@ fn expand(value: &Value<'_>, directories: &mut Vec<PathBuf>) -> Result<Vec<PathB
     found.map_err(|error| value.error(format_args!("cannot read {}: {error}", directory.display())))
 }
 
-/// Leaves out directories, hidden files and editors' backups.
+/// Leaves out directories, hidden files and backups.
 fn matching(directory: &Path, pattern: &Pattern) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().as_bytes();
-        let is_stray = matches!(name, [b'.' | b'#', ..] | [.., b'~']);
+        let is_stray = matches!(name, [b'.' | b'#', ..] | [.., b'~'])
+            || path
+                .extension()
+                .is_some_and(|it| BACKUP_ENDINGS.split(' ').any(|known| it == known));
         if pattern.matches(name) && !is_stray && !path.is_dir() {
             paths.push(path);
         }

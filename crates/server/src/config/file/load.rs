@@ -42,7 +42,16 @@ fn read_top(top: Value<'_>) -> Result<Config> {
     let trees = trees.collect::<Result<Vec<_>>>()?;
     let mut sites = table.list("site");
     for tree in &trees {
-        sites.extend(tree.top().table(&[&["site"]])?.list("site"));
+        let Some(given) = tree.top().table(&[&["site"]])?.take("site") else {
+            continue;
+        };
+        // A lone `[[site.route]]` would make a default site without any guard.
+        if given.is_table() {
+            return Err(
+                given.error("an included file holds whole sites, and each begins with [[site]]")
+            );
+        }
+        sites.extend(given.list());
     }
     if sites.is_empty() {
         return Err(top.error("there is no [[site]], so nothing to serve"));

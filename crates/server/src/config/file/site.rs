@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::net::Ipv6Addr;
 
 use clap::ValueEnum;
+use highwater_http::hop::is_same_name;
 
 use super::{Result, Table, Value, forward_auth, https, places, redirects, responses};
-use crate::config::{LogFormat, MAX_HOST_BYTES, Site, SiteLog, Sites, values};
+use crate::config::{
+    LogFormat, MAX_HOST_BYTES, Route, SUBJECT_FIELD, Site, SiteLog, Sites, values,
+};
 
 const KEYS: &[&str] = &[
     "hosts",
@@ -32,7 +35,23 @@ pub fn sites(given: &[Value<'_>]) -> Result<Sites> {
             ..site(table, hosts)?
         });
     }
+    sites.reserve_copied_fields();
+    for (site, value) in sites.all().iter().zip(given) {
+        if let Some(name) = forgeable_condition(site) {
+            return Err(value.error(format_args!(
+                "a `when` would believe the {name} that a client sends, \
+                 since the real one is added only for the application"
+            )));
+        }
+    }
     Ok(sites)
+}
+
+fn forgeable_condition(site: &Site) -> Option<&str> {
+    let is_vouched =
+        |name: &[u8]| site.is_copied_field(name) || is_same_name(name, SUBJECT_FIELD.as_bytes());
+    let mut conditions = site.routes.iter().flat_map(Route::conditions);
+    conditions.find_map(|condition| condition.find_header(&is_vouched))
 }
 
 fn site(mut table: Table<'_>, hosts: Vec<String>) -> Result<Site> {

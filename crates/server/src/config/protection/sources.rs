@@ -40,7 +40,10 @@ impl Rules {
         for site in sites.all() {
             let handlers = || site.routes.iter().map(|route| &route.handler);
             if handlers().any(|handler| handler.has_application()) {
-                handlers().for_each(|handler| rules.add(handler));
+                // A directory of protected downloads holds users' files, whatever their names.
+                let routes = (site.routes.iter())
+                    .filter(|it| !it.is_internal() || it.handler.has_application());
+                routes.for_each(|route| rules.add(&route.handler));
             }
         }
         rules

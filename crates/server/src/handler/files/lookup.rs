@@ -117,7 +117,8 @@ impl Attempt<'_> {
             // A directory with no page of its own is left to the action, without a redirect.
             let has_page =
                 !self.lookup.has_action() || directory.browse || self.find_index(rest)?.is_ok();
-            if has_page {
+            // The redirect would show an internal path.
+            if has_page && !matched.route.is_internal() {
                 return Ok(Some(Response::add_slash(matched.asked_path, request.query)));
             }
         }

@@ -83,7 +83,10 @@ impl Search<'_> {
             let index = [directory, b"/", name].concat();
             if let Some(script) = self.script(self.probe(&index).await?, &index, b"") {
                 let has_slash = rest.ends_with(b"/") || matched.asked_path.ends_with(b"/");
-                if !has_slash && matches!(request.method, Method::Get | Method::Head) {
+                if !has_slash
+                    && !matched.route.is_internal()
+                    && matches!(request.method, Method::Get | Method::Head)
+                {
                     return Err(Response::add_slash(matched.asked_path, request.query));
                 }
                 return Ok(script);

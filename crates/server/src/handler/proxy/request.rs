@@ -119,7 +119,7 @@ impl BackendRequest<'_> {
             (self.principal.iter()).flat_map(|it| it.fields.iter().map(|(name, _)| name));
         let names = of_route
             .chain(of_principal)
-            .chain(&self.matched.site.copied_fields);
+            .chain(&*self.matched.site.copied_fields);
         let set_by_route = Vec::from_iter(names.cloned());
         Box::new(move |name| {
             let hop = HopByHop::of(FieldLines(&connection_lines).named("connection"));

@@ -36,7 +36,11 @@ struct Url<'a> {
 
 impl<'a> ResponseRewriter<'a> {
     pub fn new(request: &'a BackendRequest<'_>, backend: &'a BackendConfig) -> Self {
-        let (prefix, base) = (request.stripped_prefix(), backend.base_path.as_bytes());
+        // A client is never shown an internal route's path.
+        let (prefix, base) = match request.matched.route.is_internal() {
+            true => (&b""[..], &b""[..]),
+            false => (request.stripped_prefix(), backend.base_path.as_bytes()),
+        };
         Self {
             host: request.request.host,
             authority: backend.authority(),
@@ -83,6 +87,8 @@ impl<'a> ResponseRewriter<'a> {
     fn correct(&self, name: &[u8], value: &[u8]) -> Option<(&'static str, Vec<u8>)> {
         if name.eq_ignore_ascii_case(b"location") {
             Some(("Location", self.location(value)?))
+        } else if name.eq_ignore_ascii_case(b"content-location") {
+            Some(("Content-Location", self.location(value)?))
         } else if name.eq_ignore_ascii_case(b"refresh") {
             Some(("Refresh", self.refresh(value)?))
         } else if self.moves_cookies && name.eq_ignore_ascii_case(b"set-cookie") {

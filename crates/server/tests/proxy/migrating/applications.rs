@@ -254,3 +254,37 @@ fn conditions() {
             .is(403);
     });
 }
+
+#[test]
+fn grpc() {
+    let (address, made) = (
+        free_address().to_string(),
+        rcgen::generate_simple_self_signed(["example.com".into()]).unwrap(),
+    );
+    let section = Section::titled("gRPC")
+        .with("127.0.0.1:50051", &address)
+        .file("/etc/certs/fullchain.pem", made.cert.pem())
+        .file("/etc/certs/key.pem", made.signing_key.serialize_pem())
+        .file("/message", "\0\0\0\0\x04ping");
+    let ready = section.machine.outside("ready");
+    let variable = format!("READY=unix:{}", ready.display());
+    let _server = Program::listening(
+        &ready,
+        &["env", &variable, PYTHON, "grpc_peer.py", "serve", &address],
+    );
+    section.check(|front| {
+        let call = |method: &str| {
+            let fields = "-H Content-Type:application/grpc -H TE:trailers";
+            let words = format!(
+                "-k -D - {fields} --data-binary @root/message https://example.com/t/{method}"
+            );
+            curl(&section.machine, front.secure, &words)
+        };
+        let said = call("chat");
+        assert!(
+            said.contains("PING") && said.contains("grpc-status: 0"),
+            "{said}"
+        );
+        assert!(call("fail").contains("grpc-status: 5"));
+    });
+}
