@@ -52,6 +52,7 @@ impl Step {
                 .warnings
                 .iter()
                 .any(|warning| exhausted(warning.limit))
+                || run.connection_wait_dominates()
                 || lateness.as_secs_f64() > run.timeout_s / 10.0,
         }
     }
@@ -85,7 +86,7 @@ pub fn peak_caveat(steps: &[Step]) -> Option<&'static str> {
     match saturated(steps) {
         true => None,
         false if steps.iter().any(|step| step.generator_saturated) => {
-            Some("the generator gave out first: the real peak may be higher")
+            Some("the generator, or its fixed pool, gave out first: the real peak may be higher")
         }
         false => Some("never saturated: the real peak is higher"),
     }

@@ -22,7 +22,7 @@ pub const STOP_CONFIDENCE: f64 = 0.999;
 const RESOLUTION: f64 = 1.01;
 /// Two contenders tie if they are known to be within this factor.
 const TIE: f64 = 1.05;
-/// What a ratio to zero counts as, since a logarithm needs a finite number.
+/// What a ratio to zero counts as if no finite one is above 1, since a logarithm needs a number.
 const EXTREME_RATIO: f64 = 1000.0;
 
 /// What the interval of a ratio between two contenders says.
@@ -54,11 +54,18 @@ impl summary::Comparison {
 
 /// The geometric mean of ratios, which may be zero or infinite where a server collapsed.
 pub fn ratio_estimate(ratios: &[f64], confidence: f64) -> Option<Estimate> {
-    let pair = |&ratio: &f64| match ratio {
-        0.0 => (1.0, EXTREME_RATIO),
-        f64::INFINITY => (EXTREME_RATIO, 1.0),
-        _ => (ratio, 1.0),
-    };
+    // An outlier of our own making would widen the interval, so a collapse counts as the most
+    // extreme finite ratio on its side.
+    let finite = || ratios.iter().copied().filter(|ratio| ratio.is_normal());
+    let highest = finite()
+        .filter(|&it| it > 1.0)
+        .reduce(f64::max)
+        .unwrap_or(EXTREME_RATIO);
+    let lowest = finite()
+        .filter(|&it| it < 1.0)
+        .reduce(f64::min)
+        .unwrap_or(EXTREME_RATIO.recip());
+    let pair = |&ratio: &f64| (ratio.clamp(lowest, highest), 1.0);
     Estimate::paired_ratio(&ratios.iter().map(pair).collect::<Vec<_>>(), confidence)
 }
 
@@ -154,6 +161,10 @@ mod tests {
     fn a_collapse_is_a_difference() {
         assert_eq!(
             Difference::of(&[f64::INFINITY; 3], CONFIDENCE),
+            Difference::More
+        );
+        assert_eq!(
+            Difference::of(&[30.0, 50.0, f64::INFINITY], 0.99),
             Difference::More
         );
         assert_eq!(Difference::of(&[0.0; 3], CONFIDENCE), Difference::Less);

@@ -99,7 +99,12 @@ impl<'a> Table<'a> {
             run.measured.cpu_share.is_none() && outcomes.all(|it| it.failed() <= it.total() / 1000)
         };
         let is_of_cost = step.rate.is_none()
-            || step.cells.iter().flat_map(|cell| &cell.runs).all(kept_up)
+            || step
+                .cells
+                .iter()
+                .flat_map(|cell| &cell.runs)
+                .filter(|run| !run.is_limited())
+                .all(kept_up)
             || load.is_none_or(|load| load.link.is_some() && self.capacity.is_none());
         let metric: Metric = match is_of_cost {
             true => |run| {

@@ -177,7 +177,7 @@ fn specs(scenario: &Scenario, options: &Options, spec: &LoadSpec) -> Result<Vec<
     let factor = match spec {
         LoadSpec::Closed => {
             let users = f64::from(options.connections.unwrap_or(CLOSED_LOOP_CONNECTIONS));
-            let weight = |group: &Group| group.shape.peak().max(f64::MIN_POSITIVE);
+            let weight = |group: &Group| group.shape.rate.max(f64::MIN_POSITIVE);
             let total: f64 = groups.iter().map(weight).sum();
             let share = |group| Shape {
                 rate: (weight(group) / total * users).round().max(1.0),

@@ -31,6 +31,8 @@ pub struct Judgement {
 #[derive(Clone, Copy, Debug)]
 enum Metric {
     Percentile(f64),
+    /// Of completed visits or runs of a step, with their redirects, retries and pauses.
+    TotalPercentile(f64),
     Mean,
     Goodput,
     Share(Counter),
@@ -46,13 +48,20 @@ enum Counter {
 }
 
 impl Requirement {
-    /// Whether it says how many requests may fail.
-    pub fn bounds_failures(&self) -> bool {
+    /// Whether one of `all` says how many requests may fail, in its scope or in the whole run.
+    pub fn has_failure_bound(&self, all: &[Self]) -> bool {
         use Counter::{Completed, Errors};
-        matches!(
-            self.metric,
-            Metric::Share(Errors | Completed) | Metric::Count(Errors | Completed)
-        )
+        all.iter().any(|other| {
+            matches!(
+                other.metric,
+                Metric::Share(Errors | Completed) | Metric::Count(Errors | Completed)
+            ) && (other.scope.is_none() || other.scope == self.scope)
+        })
+    }
+
+    /// That 95% of the requests in its scope are good. `None` without a scope.
+    pub fn default_failure_bound(&self) -> Option<Self> {
+        format!("{}:errors<=5%", self.scope.as_ref()?).parse().ok()
     }
 
     pub fn judge(&self, result: &RunResult) -> Judgement {
@@ -67,7 +76,7 @@ impl Requirement {
         }
     }
 
-    pub(super) fn has_scope(&self) -> bool {
+    pub fn has_scope(&self) -> bool {
         self.scope.is_some()
     }
 
@@ -91,6 +100,9 @@ impl Requirement {
         match self.metric {
             _ if requests == 0 => bail!("no good reply"),
             Metric::Percentile(percentile) => time(figures.latency.percentile(percentile)),
+            Metric::TotalPercentile(percentile) => {
+                time(figures.completions.latency.percentile(percentile))
+            }
             Metric::Mean => time(figures.latency.mean()),
             Metric::Goodput => {
                 let rate = result.per_second(good);
@@ -199,10 +211,17 @@ impl FromStr for Requirement {
             true => parse_percent(bound).map(|share| (Metric::Share(counter), share)),
             false => parse_count(bound).map(|count| (Metric::Count(counter), count.into())),
         };
-        let percentile = name
+        let of_total = name.strip_prefix("total-");
+        let percentile = (of_total.unwrap_or(name))
             .strip_prefix('p')
             .and_then(|digits| digits.parse().ok());
         let (metric, bound) = match (name, percentile) {
+            _ if of_total.is_some() && scope.is_none() => {
+                return Err(format!("{name} needs a group or step, as in order:{name}"));
+            }
+            (_, Some(percentile @ 0.0..=100.0)) if of_total.is_some() => {
+                (Metric::TotalPercentile(percentile), seconds()?)
+            }
             (_, Some(percentile @ 0.0..=100.0)) => (Metric::Percentile(percentile), seconds()?),
             ("max", _) => (Metric::Percentile(100.0), seconds()?),
             ("mean", _) => (Metric::Mean, seconds()?),
@@ -212,7 +231,7 @@ impl FromStr for Requirement {
             ("completed", _) => counted(Counter::Completed)?,
             _ => {
                 return Err(format!(
-                    "{name:?} is not one of p50, p99.9, mean, max, goodput, errors, retries, completed"
+                    "{name:?} is not one of p50, p99.9, mean, max, goodput, errors, retries, completed, total-p99"
                 ));
             }
         };

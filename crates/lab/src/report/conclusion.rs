@@ -167,7 +167,7 @@ fn of_curve(contender: &Contender) -> String {
         .into_iter()
         .find_map(|times| match curve::kept(&steps, times) {
             Kept::Measured(share) | Kept::Interpolated(share) => Some(format!(
-                ", and is {} of that under {times} times the load",
+                ", and is {} of that at {times} times the load",
                 format_percent(share)
             )),
             Kept::NotReached => None,

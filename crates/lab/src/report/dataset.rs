@@ -66,6 +66,9 @@ pub struct Cell {
 
 pub struct Run {
     pub goodput: f64,
+    /// Whether the generator or the machine may have set its figures, and its CPU and memory.
+    pub is_limited: bool,
+    pub is_cost_limited: bool,
     /// Whether the generator could not offer the load.
     pub generator_saturated: bool,
     /// `None` where the contender was itself a generator.
@@ -269,9 +272,10 @@ impl Run {
     /// Whether the generator, and not the server, may have set this figure. A closed loop usually
     /// saturates its generator, and still shows what the server spends on a reply.
     pub fn generator_limited(&self, metric: &Metric) -> bool {
-        let is_cost = [Metric::CPU.key, Metric::MEMORY.key].contains(&metric.key);
-        let matters = |load: &RunResult| !is_cost || load.target_rate.is_some();
-        (self.load.as_ref()).is_some_and(|load| load.generator_limited() && matters(load))
+        match [Metric::CPU.key, Metric::MEMORY.key].contains(&metric.key) {
+            true => self.is_cost_limited,
+            false => self.is_limited,
+        }
     }
 
     /// With the goodput that `load` itself printed.
@@ -280,6 +284,8 @@ impl Run {
         let breakdown = server.and_then(|usage| Breakdown::of(usage, &load));
         Self {
             goodput: load.goodput(),
+            is_limited: load.generator_limited(),
+            is_cost_limited: load.generator_limited() && load.target_rate.is_some(),
             generator_saturated: Step::of(0.0, &load).generator_saturated,
             cpu_per_request_s: breakdown.as_ref().map(Breakdown::total_s),
             memory_bytes: server.map(|usage| usage.peak_memory_bytes as f64),

@@ -15,6 +15,7 @@ pub fn table(corner: &str, parts: impl IntoIterator<Item = Part>) -> Table {
         "Errors",
         "Retries",
         "Completed",
+        "Total p99",
     ];
     let mut table = Table::new(&figures, &["Failed requests"]);
     for part in parts {
@@ -39,6 +40,8 @@ pub fn table(corner: &str, parts: impl IntoIterator<Item = Part>) -> Table {
                     format!("{share} of {}", format_count(started))
                 }
             },
+            (part.completions.latency.percentile(99.0))
+                .map_or(String::new(), |time| Unit::Seconds.show(time.as_secs_f64())),
             Vec::from_iter(failures).join(", "),
         ];
         table.push(None, cells);

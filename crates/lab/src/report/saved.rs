@@ -71,6 +71,15 @@ fn gather(path: &Path) -> Result<Dataset> {
                 "{} is a result of `micro`, which goes only with other such files, each named",
                 file.display()
             ),
+            Saved::Load(load)
+                if files.len() > 1
+                    && (1..load.shard_count as usize).contains(&load.shards.len()) =>
+            {
+                bail!(
+                    "{} is a shard, and no repeat: `merge` the shards of each run first",
+                    file.display()
+                )
+            }
             Saved::Load(load) => {
                 pool.complete &= !load.interrupted;
                 loads.push((load.target_rate, *load));
@@ -262,6 +271,8 @@ fn study_run(run: &study::Run) -> Run {
     let memory_bytes = run.usage().peak_memory_bytes;
     Run {
         goodput: run.goodput(),
+        is_limited: run.is_limited(),
+        is_cost_limited: run.is_cost_limited(),
         generator_saturated: load
             .as_ref()
             .is_some_and(|load| curve::Step::of(0.0, load).generator_saturated),

@@ -95,12 +95,17 @@ impl Capture {
         }
     }
 
-    /// The pattern's first group, or its whole match if it has no group.
+    /// The pattern's first group that took part, or its whole match if it has no group.
     fn narrow(&self, text: &[u8]) -> Option<String> {
         let found = match &self.pattern {
             Some(pattern) => {
                 let groups = pattern.captures(text)?;
-                groups.get(1).or(groups.get(0))?.as_bytes()
+                groups
+                    .iter()
+                    .skip(usize::from(groups.len() > 1))
+                    .flatten()
+                    .next()?
+                    .as_bytes()
             }
             None => text,
         };

@@ -107,12 +107,16 @@ fn parse(
         }
     };
     let connections = document.optional(&group.connections, Connections::from_str)?;
-    if let (Some(Connections::Pool(_)), Some(source)) = (connections, &group.source)
-        && source.get_ref().as_str() == Some("per-visitor")
+    let sources = document.list(&group.source, String::from_str)?;
+    let has_own_addresses = sources.is_some_and(|items| items == ["per-visitor"]);
+    if let (Some(Connections::Pool(_)), Some(source), true) =
+        (connections, &group.source, has_own_addresses)
     {
         let reason = "visitors share a pool's connections: write forwarded-for = \"per-visitor\"";
         return Err(document.error(source, reason));
     }
+    // Not the pool that `--connections` would make.
+    let connections = connections.or(has_own_addresses.then_some(Connections::PerVisitor));
     let name = document.optional(&group.name, step::parse_name)?;
     let retry = group.retry.as_ref();
     Ok(Group {

@@ -37,7 +37,8 @@ pub struct Step {
     pub(super) headers: Vec<(HeaderName, Template)>,
     pub(super) body: Option<Template>,
     /// JSON pointers, and the values that must be there.
-    pub(super) expected_json: Vec<(String, serde_json::Value)>,
+    /// A string with placeholders also has its template.
+    pub(super) expected_json: Vec<(String, serde_json::Value, Option<Template>)>,
     pub(super) captures: Vec<Capture>,
     /// The names of the reply's fields that it needs, in lower case.
     pub(super) kept_fields: Vec<String>,
@@ -61,7 +62,15 @@ impl Step {
 
     pub(super) fn reads_table(&self) -> bool {
         let headers = self.headers.iter().map(|(_, value)| value);
-        (headers.chain([&self.path]).chain(&self.body)).any(Template::reads_table)
+        let expected = self
+            .expected_json
+            .iter()
+            .flat_map(|(.., template)| template);
+        (headers
+            .chain([&self.path])
+            .chain(&self.body)
+            .chain(expected))
+        .any(Template::reads_table)
     }
 }
 
@@ -90,6 +99,13 @@ pub fn parse_all(
     parser.set_common_headers(&group.get_ref().headers)?;
     let stages = tables.iter().map(|step| parser.stage(step));
     let stages = stages.collect::<Result<_>>()?;
+    for (name, field) in &group.get_ref().headers {
+        let mut sent = parser.steps.iter().flat_map(|step| &step.headers);
+        if !sent.any(|(sent, _)| sent.as_str().eq_ignore_ascii_case(name)) {
+            let reason = "no step comes after every visitor has captured what this header needs";
+            return Err(document.error(field, reason));
+        }
+    }
     Ok((parser.steps, stages, parser.variables))
 }
 
@@ -204,7 +220,12 @@ impl Parser<'_> {
         let text = document.optional(&table.expect_body, parse_expected_text)?;
         let expected_json = (table.expect_json.iter()).map(|(pointer, field)| {
             let pointer = json_pointer(pointer).map_err(|reason| document.error(field, reason))?;
-            Ok((pointer, to_json(field.get_ref())))
+            let text = field.get_ref().as_str().filter(|text| text.contains("{{"));
+            let template = text
+                .map(|text| self.template(text, Escape::None))
+                .transpose();
+            let template = template.map_err(|reason| document.error(field, reason))?;
+            Ok((pointer, to_json(field.get_ref()), template))
         });
         let expected_json = expected_json.collect::<Result<Vec<_>>>()?;
         let captures = self.captures(table)?;
@@ -312,9 +333,8 @@ impl Parser<'_> {
     ) -> Result<Option<Template>> {
         let (document, table) = (self.document, spanned.get_ref());
         let stated = headers.iter().find(|(name, _)| name == CONTENT_TYPE);
-        let escape = Escape::for_media_type(
-            &stated.map_or(String::new(), |(_, value)| value.literal_text()),
-        );
+        let escape =
+            Escape::for_media_type(&stated.map_or(String::new(), |(_, value)| value.example()));
         let parse = |text: &str| self.template(text, escape);
         let (body, media_type) = match (&table.body, &table.body_file, &table.json, &table.form) {
             (None, None, None, None) => return Ok(None),
@@ -327,7 +347,12 @@ impl Parser<'_> {
                 // A string is JSON text already, which lets a placeholder stand for a number.
                 let text = field.get_ref().as_str().map(String::from);
                 let text = text.unwrap_or_else(|| to_json(field.get_ref()).to_string());
-                let body = self.template(&text, Escape::Json);
+                let body = self.template(&text, Escape::Json).and_then(|body| {
+                    let parsed = serde_json::from_str::<serde::de::IgnoredAny>(&body.example());
+                    parsed
+                        .map(|_| body)
+                        .context("it is not JSON (to send it anyway, use `body`)")
+                });
                 (
                     body.map_err(|reason| document.error(field, reason))?,
                     "application/json",
@@ -341,7 +366,9 @@ impl Parser<'_> {
                 return Err(document.error(spanned, reason));
             }
         };
-        if !(table.headers.keys()).any(|name| name.eq_ignore_ascii_case("content-type")) {
+        // A group's `application/vnd.api+json` suits a JSON body, but not a form.
+        let suits = escape == Escape::for_media_type(media_type);
+        if !suits && !(table.headers.keys()).any(|name| name.eq_ignore_ascii_case("content-type")) {
             set_header(headers, (CONTENT_TYPE, Template::fixed(media_type.into())));
         }
         Ok(Some(body))

@@ -104,6 +104,12 @@ fn a_mistake_names_its_line() {
             7,
             "absent.csv",
         ),
+        ("path = '/'\njson = '{\"a\":}'", 5, "not JSON"),
+        (
+            "path = '/'\ncapture.a = { json = '/a' }\n[group.headers]\nA = '{{a}}'",
+            7,
+            "no step comes after",
+        ),
         ("path = '/", 4, "string"),
     ] {
         let error = format!("{:#}", group(steps).err().expect(steps));
@@ -115,6 +121,58 @@ fn a_mistake_names_its_line() {
     }
     let error = parse("[group]\nrate = 1").err().unwrap().to_string();
     assert!(error.contains("two brackets"), "{error}");
+}
+
+#[test]
+fn a_captured_value_cannot_change_the_shape_of_json_a_path_or_cookies() {
+    let group = group(
+        r#"path = '/'
+        capture.v = { pattern = 'a=(.*)|b=(.*)' }
+        [[group.step]]
+        path = '/'
+        json = '{"q\"": [{{v}}], "s": "{{v}}"}'
+        expect-json = { '/v' = '{{v}}' }
+        [[group.step]]
+        path = '/{{v}}/x'
+        headers.Cookie = 'a={{v}}'"#,
+    )
+    .unwrap();
+    for (value, in_json, is_sent) in [
+        ("7", "7", true),
+        ("1,2", "\"1,2\"", true),
+        ("..", "\"..\"", false),
+        ("a; b", "\"a; b\"", false),
+    ] {
+        let mut visit = Visit::new(&group, 0, None);
+        let mut run = visit.begin(&group, 0).ok().unwrap();
+        answer(
+            &group,
+            &mut visit,
+            &mut run,
+            200,
+            &[],
+            &format!("b={value}"),
+        );
+        for (reply, next) in [(in_json, Next::Completed), ("0", Next::Failed)] {
+            let mut run = visit.begin(&group, 1).ok().unwrap();
+            assert_eq!(
+                run.call.body.clone().unwrap(),
+                format!(r#"{{"q\"": [{in_json}], "s": "{value}"}}"#)
+            );
+            assert_eq!(
+                answer(
+                    &group,
+                    &mut visit,
+                    &mut run,
+                    200,
+                    &[],
+                    &format!(r#"{{"v": {reply}}}"#)
+                ),
+                next
+            );
+        }
+        assert_eq!(visit.begin(&group, 2).is_ok(), is_sent, "{value}");
+    }
 }
 
 proptest! {

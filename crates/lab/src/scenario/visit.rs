@@ -12,7 +12,7 @@ use crate::client::Failure;
 use crate::random::SeededRng;
 use crate::results::Outcome;
 use crate::workload::Call;
-use crate::workload::template::{Values, encode_target};
+use crate::workload::template::{Template, Values, encode_target};
 
 const MAX_REDIRECTS: u32 = 10;
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -83,19 +83,29 @@ impl Visit {
                 format_args!("step {}: {reason}", step.name),
             )
         };
-        let values = |slot: u64| Values {
-            number: self.number,
-            slot: first_slot.wrapping_add(slot),
-            seed: group.seed,
-            table: &group.table,
-            variables: &self.variables,
-        };
+        let values = |slot: u64| self.values(group, first_slot.wrapping_add(slot));
         let mut path = Vec::new();
         step.path.write(values(0), &mut path);
         let mut target = String::from_utf8(path).expect("a template of text gives text");
         if step.path_is_link {
-            let resolved = resolve(group, None, &target);
+            // As it stands in a page's HTML.
+            let resolved = resolve(group, None, &target.replace("&amp;", "&"));
             target = resolved.ok_or_else(|| not_sent("its link leads to another server"))?;
+        }
+        let captured = |template: &Template, is_unsafe: fn(&str) -> bool| {
+            template
+                .variables()
+                .any(|index| is_unsafe(&self.variables[index]))
+        };
+        if !step.path_is_link
+            && captured(&step.path, |value| matches!(value, "." | ".."))
+            && target
+                .split(['/', '?'])
+                .any(|segment| matches!(segment, "." | ".."))
+        {
+            return Err(not_sent(
+                "a captured value would be a dot segment of its path",
+            ));
         }
         let mut run = StepRun {
             step: index,
@@ -107,6 +117,9 @@ impl Visit {
             ..StepRun::default()
         };
         for (slot, (name, value)) in (2..).zip(&step.headers) {
+            if name == COOKIE && captured(value, |value| value.contains(';')) {
+                return Err(not_sent("a captured value would add a cookie"));
+            }
             let value = HeaderValue::from_maybe_shared(value.render(values(slot)));
             let value = value.map_err(|_| not_sent("a header would hold a control character"))?;
             match *name {
@@ -117,6 +130,16 @@ impl Visit {
         let forwarded_for = self.forwarded_for.clone();
         (run.call.headers).extend(forwarded_for.map(|value| (X_FORWARDED_FOR, value)));
         Ok(run)
+    }
+
+    fn values<'a>(&'a self, group: &'a Group, slot: u64) -> Values<'a> {
+        Values {
+            number: self.number,
+            slot,
+            seed: group.seed,
+            table: &group.table,
+            variables: &self.variables,
+        }
     }
 
     /// Gets a run ready for its next request, with the cookies as they are now.
@@ -163,8 +186,14 @@ impl Visit {
         if checked != Outcome::Good {
             return Ok(checked);
         }
-        for (pointer, expected) in &step.expected_json {
+        for (pointer, expected, template) in &step.expected_json {
             let is_equal = |found: &serde_json::Value| {
+                if let Some(template) = template {
+                    let text = found
+                        .as_str()
+                        .map_or_else(|| found.to_string(), String::from);
+                    return template.render(self.values(group, 0)) == text;
+                }
                 // JSON does not tell 2 from 2.0.
                 let is_float = found.is_f64() || expected.is_f64();
                 found == expected || is_float && found.as_f64() == expected.as_f64()

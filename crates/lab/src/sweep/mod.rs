@@ -4,6 +4,7 @@ mod search;
 mod settle;
 mod threshold;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -77,6 +78,16 @@ impl<'a> Sweep<'a> {
             self.step(rate, result)?;
             after_step(result)?;
         }
+        // A rate that met the requirements once may have failed them since.
+        let narrows_again = self.options.repeats > 1
+            && self.options.rates.is_empty()
+            && !self.options.require.is_empty();
+        while let Some(rate) = self.next_rate(result).filter(|_| narrows_again) {
+            for _ in 0..self.options.repeats {
+                self.step(rate, result)?;
+                after_step(result)?;
+            }
+        }
         Ok(())
     }
 
@@ -95,11 +106,11 @@ impl<'a> Sweep<'a> {
         }
         let threshold = self.threshold(result);
         let bracket = threshold.map(|it| (it.met, it.failed.map(|(rate, _)| rate)));
-        search::next_rate(
-            &curve::steps(result),
-            bracket,
-            max_rate.unwrap_or(f64::INFINITY),
-        )
+        // The curve is that of each rate's first run.
+        let mut steps = curve::steps(result);
+        let mut seen = HashSet::new();
+        steps.retain(|step| seen.insert(step.offered.to_bits()));
+        search::next_rate(&steps, bracket, max_rate.unwrap_or(f64::INFINITY))
     }
 
     fn step(&self, rate: f64, result: &mut SweepResult) -> Result<()> {

@@ -25,13 +25,20 @@ impl Threshold {
         runs: impl Iterator<Item = (f64, &'a RunResult)>,
     ) -> Option<Self> {
         requirements.first()?;
-        let mut runs =
-            Vec::from_iter(runs.map(|(rate, run)| (rate, failure(requirements, rate, run))));
+        let mut runs = Vec::from_iter(runs);
         runs.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let by_rate = runs.chunk_by(|a, b| a.0 == b.0);
-        let rates = Vec::from_iter(
-            by_rate.map(|runs| (runs[0].0, runs.iter().find_map(|run| run.1.clone()))),
-        );
+        let judge = |runs: &[(f64, &RunResult)]| {
+            // A run that the generator limited counts only where the rate has no other.
+            let has_sound_run = runs.iter().any(|(_, run)| !run.generator_limited());
+            let mut counted = runs
+                .iter()
+                .filter(|(_, run)| !has_sound_run || !run.generator_limited());
+            (
+                runs[0].0,
+                counted.find_map(|(rate, run)| failure(requirements, *rate, run)),
+            )
+        };
+        let rates = Vec::from_iter(runs.chunk_by(|a, b| a.0 == b.0).map(judge));
         let met = rates.iter().rposition(|(_, failure)| failure.is_none());
         let (below, above) = rates.split_at(met.map_or(0, |index| index + 1));
         Some(Self {
@@ -52,17 +59,19 @@ impl Threshold {
 /// Why a run does not count as meeting the requirements.
 fn failure(requirements: &[Requirement], rate: f64, run: &RunResult) -> Option<String> {
     let step = Step::of(rate, run);
-    let mut judged = requirements
+    // Latency counts only good replies, so a server that refuses its excess would meet a bound on
+    // latency at any rate. Unless a condition says how much may fail, it also has to keep up.
+    let unguarded = requirements
         .iter()
-        .map(|requirement| requirement.judge(run));
+        .filter(|it| !it.has_failure_bound(requirements));
+    let must_keep_up = unguarded.clone().any(|it| !it.has_scope());
+    let guards = Vec::from_iter(unguarded.filter_map(Requirement::default_failure_bound));
+    let mut judged = requirements.iter().chain(&guards).map(|it| it.judge(run));
     let unmet = judged.find(|it| !it.holds).map(|it| {
         it.line
             .replacen("Requirement ", "", 1)
             .replacen(" NOT met:", " was not met:", 1)
     });
-    // Latency counts only good replies, so a server that refuses its excess would meet a bound on
-    // latency at any rate. Unless a condition says how much may fail, it also has to keep up.
-    let must_keep_up = !requirements.iter().any(Requirement::bounds_failures);
     let behind = (must_keep_up && !step.kept_up()).then(|| {
         format!(
             "goodput was only {} of the load",
@@ -72,6 +81,9 @@ fn failure(requirements: &[Requirement], rate: f64, run: &RunResult) -> Option<S
     let why = unmet.or(behind)?;
     Some(match run.generator_limited() {
         true => format!("{why}, but the generator was at its limit"),
+        false if run.connection_wait_dominates() => {
+            format!("{why}, but requests mostly waited for the fixed pool")
+        }
         false => why,
     })
 }

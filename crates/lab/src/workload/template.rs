@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
+use serde::de::IgnoredAny;
 
 use super::table::Table;
 use crate::random::hash;
@@ -44,7 +45,10 @@ pub enum Escape {
     /// One name or value of a form. The text around its placeholders is encoded too.
     FormField,
     Header,
+    /// Inside a JSON string.
     Json,
+    /// In JSON, outside any string. What is not one JSON value becomes a string.
+    JsonValue,
     Xml,
 }
 
@@ -114,10 +118,19 @@ impl Template {
             "it holds a control character"
         );
         let (mut parts, mut rest, mut escape) = (Vec::new(), text, place);
+        let mut in_string = false;
         while let Some((before, after)) = rest.split_once("{{") {
             parts.push(literal(before, place));
             if place == Escape::Path && before.contains('?') {
                 escape = Escape::Form;
+            }
+            if place == Escape::Json {
+                in_string ^= has_odd_quotes(before);
+                escape = if in_string {
+                    Escape::Json
+                } else {
+                    Escape::JsonValue
+                };
             }
             if let Some(after) = after.strip_prefix("{{") {
                 parts.push(literal("{{", place));
@@ -153,11 +166,11 @@ impl Template {
             .any(|part| matches!(part, Part::Column(..)))
     }
 
-    /// Its text, without the placeholders.
-    pub fn literal_text(&self) -> String {
-        let texts = self.parts.iter().filter_map(|part| match part {
-            Part::Text(text) => Some(String::from_utf8_lossy(text)),
-            _ => None,
+    /// Its text, with `1` for each placeholder.
+    pub fn example(&self) -> String {
+        let texts = self.parts.iter().map(|part| match part {
+            Part::Text(text) => String::from_utf8_lossy(text),
+            _ => "1".into(),
         });
         texts.collect()
     }
@@ -219,6 +232,12 @@ pub fn write_escaped(value: &str, escape: Escape, out: &mut Vec<u8>) {
             out.pop();
             out.remove(opening_quote);
         }
+        Escape::JsonValue if serde_json::from_str::<IgnoredAny>(value).is_ok() => {
+            out.extend_from_slice(bytes)
+        }
+        Escape::JsonValue => {
+            serde_json::to_writer(out, value).expect("writing to memory cannot fail")
+        }
         Escape::Xml => {
             for &byte in bytes {
                 match byte {
@@ -228,6 +247,12 @@ pub fn write_escaped(value: &str, escape: Escape, out: &mut Vec<u8>) {
             }
         }
     }
+}
+
+/// Whether JSON text has an odd number of quotes that no backslash escapes.
+fn has_odd_quotes(text: &str) -> bool {
+    let unescaped = text.replace(r"\\", "").replace("\\\"", "");
+    unescaped.matches('"').count() % 2 == 1
 }
 
 fn write_encoded(text: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {

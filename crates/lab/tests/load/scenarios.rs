@@ -115,6 +115,7 @@ fn shoppers_log_in_to_gunicorn_and_order_with_their_token_and_cookie() {
 
     for (required, status, said) in [
         ("shoppers/order:p99<1us", 1, "NOT met"),
+        ("shoppers:total-p99<1ms", 1, "NOT met"),
         ("login:errors=0", 1, "NOT met: 1"),
         ("shoppers:completed>66%", 0, "met: 66.7%"),
         ("oder:errors=0", 2, "shoppers/login, shoppers/order"),

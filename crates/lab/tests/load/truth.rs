@@ -286,6 +286,22 @@ fn a_generator_at_its_limit_says_so() {
 }
 
 #[test]
+fn a_full_pool_gets_replies_that_take_over_half_of_the_timeout() {
+    let server = Scripted::start(|client| {
+        while client.request().is_some() {
+            thread::sleep(Duration::from_millis(550));
+            client.send(OK);
+        }
+    });
+    let flags = format!(
+        "{} -R 100 -c 2 -T 1 --warmup 1500ms -d 1s --json -",
+        server.url()
+    );
+    let result = result_of(&command(&flags).output().unwrap());
+    assert!(result.outcomes.good > 0, "{:?}", result.outcomes);
+}
+
+#[test]
 fn a_full_pool_still_gets_replies_and_reports_its_wait_apart() {
     let server = Scripted::start(|client| {
         while client.request().is_some() {

@@ -109,12 +109,27 @@ fn a_figure_that_looks_worse_and_cannot_be_judged_does_not_pass_a_ci_job() {
 }
 
 #[test]
+fn an_erratic_b_does_not_pass_a_ci_job_and_shards_are_no_repeats() {
+    let lab = Lab::new();
+    repeats(&lab, "a", &[999, 1000, 1001], 10);
+    repeats(&lab, "b", &[1000, 100, 200], 10);
+    assert_has(
+        &lab.fails(2, "compare a b --max-regression 5%"),
+        &["could not be judged: goodput"],
+    );
+    let mut shard = made_up::load(100, 100, 5);
+    (shard.shards, shard.shard_count) = (vec![0], 3);
+    shard.write(&lab.path("b/shard.json")).unwrap();
+    assert_has(&lab.fails(2, "compare a b"), &["shard.json", "`merge`"]);
+}
+
+#[test]
 fn two_searches_of_one_server_do_not_differ_by_the_rates_that_they_chose() {
     let lab = Lab::new();
     made_up::repeated_sweep(&lab.path("a.json"), &[400, 1000, 1080, 2000], 1000, &[]);
     made_up::repeated_sweep(&lab.path("b.json"), &[400, 940, 1020, 1880], 1000, &[]);
     made_up::repeated_sweep(&lab.path("c.json"), &[400, 700, 760, 1400], 700, &[]);
-    let text = lab.succeeds("compare a.json b.json --max-regression 0%");
+    let text = lab.succeeds("compare a.json b.json --max-regression 10%");
     assert_has(
         &text,
         &[

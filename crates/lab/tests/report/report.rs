@@ -48,7 +48,7 @@ fn a_sweep_opens_with_the_highest_rate_that_meets_its_requirements() {
     for (requirements, conclusion) in [
         (
             &["p99<20ms"][..],
-            "The highest rate that meets p99&lt;20ms is 400/s (at 700/s, p99&lt;20ms was not met: 21.0ms). Goodput peaks at 1,000/s, and is 50.1% of that under 2 times the load.",
+            "The highest rate that meets p99&lt;20ms is 400/s (at 700/s, p99&lt;20ms was not met: 21.0ms). Goodput peaks at 1,000/s, and is 50.1% of that at 2 times the load.",
         ),
         (
             &["p10<1s"],

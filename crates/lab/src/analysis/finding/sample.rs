@@ -55,7 +55,7 @@ impl Sample {
     /// The values that may enter a verdict, by repeat, each with the start that measured it.
     pub(super) fn valid(&self, figures: &Figures, name: &str) -> BTreeMap<u32, (f64, Option<u32>)> {
         let counts = |run: &Repeat| {
-            !if name == "cpu" {
+            !if ["cpu", "memory"].contains(&name) {
                 run.is_cost_limited
             } else {
                 run.is_limited

@@ -246,7 +246,11 @@ impl Group {
     #[inline]
     pub fn drop_if_expiring(&self, pending: Pending) -> bool {
         let timeout = self.plan.options.timeout;
-        let needed = (self.pool.reply_time.get() * 2).min(timeout / 2);
+        // Twice the usual reply time, or half of the time to spare. A new arrival is always sent.
+        let usual = self.pool.reply_time.get();
+        let needed = (usual * 2)
+            .min((usual + timeout) / 2)
+            .min(timeout - timeout / 16);
         let is_expiring = now() + needed >= pending.due + timeout;
         if is_expiring {
             self.record_wait(pending, true);

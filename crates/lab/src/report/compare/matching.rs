@@ -198,7 +198,10 @@ fn unsaturated(sides: [&Contender; 2]) -> Option<Obstacle> {
 /// By requests a second, and not by label: `2x` of two measured capacities are two loads.
 pub fn is_same_load(a: &Cell, b: &Cell) -> bool {
     let near = |a: f64, b: f64, share: f64| (a - b).abs() <= share * a.max(b);
+    let [ours, theirs] = [a, b].map(|cell| cell.loads().next()?.scenario_digest.as_ref());
     match (a.rate, b.rate) {
+        _ if ours != theirs => false,
+        (None, None) if ours.is_some() => true,
         (Some(a), Some(b)) => near(a, b, SAME_RATE),
         (None, None) => near(connections(a), connections(b), SAME_CONNECTIONS),
         _ => false,
@@ -259,7 +262,10 @@ fn different_conditions(case: &Case, a: &Contender, b: &Contender) -> Vec<String
         }
     }
     type Condition = fn(&RunResult) -> String;
-    let conditions: [(&str, Condition); 3] = [
+    let conditions: [(&str, Condition); 4] = [
+        ("scenarios", |load| {
+            load.scenario_digest.clone().unwrap_or("none".into())
+        }),
         ("timeouts", |load| format!("{} s", load.timeout_s)),
         ("machines", |load| load.machine.to_string()),
         ("links", |load| {

@@ -84,9 +84,16 @@ impl Comparison {
         self.named(|row| row.is_regression(allowed, strict))
     }
 
-    /// The figures without a verdict whose means are worse in B by more than the share `allowed`.
+    /// The figures whose means are worse in B by more than the share `allowed`, surely or not, and
+    /// the cases and contenders that B lacks.
     pub fn possible_regressions(&self, allowed: f64) -> Vec<String> {
-        self.named(|row| row.obstacle.is_some() && row.exceeds(row.ratio(), allowed))
+        let lacking = self
+            .notes
+            .iter()
+            .filter(|note| note.starts_with("only A has"));
+        let mut names = self.named(|row| row.exceeds(row.ratio(), allowed));
+        names.extend(lacking.cloned());
+        names
     }
 
     /// The outcome in a sentence or two.

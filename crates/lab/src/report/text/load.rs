@@ -154,6 +154,15 @@ impl Summary<'_> {
         if !table.is_empty() {
             write!(f, "\n{table}")?;
         }
+        for group in groups {
+            for step in group.steps.iter().filter(|step| step.outcomes.total() == 0) {
+                writeln!(
+                    f,
+                    "No visitor reached the step {}.",
+                    group.full_name(step).escape_debug()
+                )?;
+            }
+        }
         match groups.iter().map(|group| group.unfinished_visits).sum() {
             0 => Ok(()),
             count => writeln!(
@@ -236,7 +245,7 @@ impl Summary<'_> {
                 f,
                 "\nRequests spent most of their time waiting for a connection of the fixed pool, and\n\
                  {unsent} timed out there unsent. The latency and those timeouts describe the pool.\n\
-                 To offer the server the whole rate, raise --connections or leave it out."
+                 To offer the server the whole rate, raise --connections (or a group's `connections`) or leave it out."
             )?;
         }
         if self.0.generator_limited() {

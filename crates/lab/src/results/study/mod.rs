@@ -4,7 +4,7 @@ mod filter;
 mod finding;
 pub mod formula;
 mod names;
-mod pace;
+mod rate;
 pub mod soak;
 
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ pub use filter::{CellKey, Filter, MICRO};
 pub use finding::{ChartSpec, Figure, Finding, Rule};
 pub use formula::Test;
 pub use names::{check_known, is_name};
-pub use pace::RateSpec;
+pub use rate::RateSpec;
 use soak::SoakResult;
 
 /// The `format` field of a study's file.
@@ -176,8 +176,6 @@ pub struct Dilation {
     pub as_asked: bool,
     /// The CPU time that the server used between two pauses: a mean, weighted by that time.
     pub slice_s: f64,
-    /// The CPU time that one pause cost the idle server, which is not charged to its share.
-    pub pause_cost_s: f64,
 }
 
 /// A run in which the contender was the generator.

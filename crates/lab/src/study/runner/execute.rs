@@ -99,7 +99,9 @@ impl<'a> Runner<'a> {
             if interrupted() {
                 return Ok(false);
             }
-            pending = queue.extra(self.record)?;
+            pending = queue.extra(self.record, |cell| {
+                self.failed.contains(&failure_prefix(cell))
+            })?;
             if pending.is_empty() || (is_extra && self.record.runs.len() == saved) {
                 return Ok(true);
             }

@@ -189,7 +189,11 @@ impl<'a> RunQueue<'a> {
 
     /// One more repeat of the cells that undecided questions read. Empty if there are none, or if
     /// the repeat would not fit the budget.
-    pub fn extra(&self, record: &StudyResult) -> Result<Vec<Batch<'_, 'a>>> {
+    pub fn extra(
+        &self,
+        record: &StudyResult,
+        has_failed: impl Fn(&Cell) -> bool,
+    ) -> Result<Vec<Batch<'_, 'a>>> {
         let selected = || record.runs.iter().filter(|run| self.has(run));
         let left_s =
             self.plan.budget.as_secs_f64() - selected().map(|it| it.elapsed_s).sum::<f64>();
@@ -197,7 +201,9 @@ impl<'a> RunQueue<'a> {
             return Ok(Vec::new());
         }
         let can_run = |key: &CellKey| {
-            let is_alive = |cell: &Cell| !record.crashes.iter().any(|crash| cell.had(crash));
+            let is_alive = |cell: &Cell| {
+                !has_failed(cell) && !record.crashes.iter().any(|crash| cell.had(crash))
+            };
             self.cells()
                 .any(|cell| cell.key() == *key && is_alive(cell))
         };

@@ -39,6 +39,7 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "tls-proxy/lighttpd.conf",
     "tls-proxy/h2o.conf",
     "tls-proxy/Caddyfile",
+    "generators/visits.toml",
     "sites/highwater.toml",
     "soak/highwater.toml",
     "overload/assets.toml",

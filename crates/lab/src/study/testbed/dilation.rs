@@ -22,21 +22,19 @@ use rustix::time::{
 
 use crate::probe::tree::{self, ProcessTree};
 use crate::results::study::Dilation;
-use crate::stats::median;
 
-/// The shortest slice. Below it, the cost of a pause is too large a part of the slice.
-const MIN_SLICE_S: f64 = 100e-6;
+/// Every thread wakes to stop and to continue, which takes about 8 µs. So a slice has this long for
+/// each thread, and every server loses the same part of its share. Measuring that cost in each run
+/// gave 40 to 160 µs for one server, and made twins differ.
+const SLICE_PER_THREAD_S: f64 = 100e-6;
 /// The shortest time from one slice to the next, which bounds the dilator's own CPU time.
 const MIN_PERIOD_S: f64 = 1e-3;
-/// Every thread wakes to stop and to continue, so a server with many gets a longer slice: this many
-/// times the cost of a pause.
-const SLICE_PER_PAUSE_COST: f64 = 4.0;
 /// The slices that a server may save up, to recover from a wait for its core.
 const MAX_SAVED_SLICES: f64 = 4.0;
 /// A longer debt is paid in steps of this length, which bounds the wait for the dilator to end.
 const MAX_PAUSE: Duration = Duration::from_millis(100);
 /// How far the measured share may be from the one asked for.
-const TOLERANCE: f64 = 0.05;
+const TOLERANCE: f64 = 0.03;
 
 /// Slows a server until it is finished or dropped, and always leaves the server running.
 pub struct Dilator {
@@ -56,10 +54,9 @@ impl Dilator {
                 // If these are refused, slices get longer, and the result says so.
                 let _ = wake_promptly();
                 let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
-                let mut target = Target::of(root, cores);
-                let thread_cost_s = target.measure_pause() / target.threads.len().max(1) as f64;
+                let target = Target::of(root, cores);
                 drop(ready);
-                dilate(target, &resumer, share, thread_cost_s, &done)
+                dilate(target, &resumer, share, &done)
             }
         });
         let _ = is_ready.recv();
@@ -178,23 +175,18 @@ impl Bucket {
     }
 }
 
-fn dilate(
-    mut target: Target,
-    resumer: &Resumer,
-    share: f64,
-    thread_cost_s: f64,
-    done: &AtomicBool,
-) -> (f64, Dilation) {
+fn dilate(mut target: Target, resumer: &Resumer, share: f64, done: &AtomicBool) -> (f64, Dilation) {
     let seconds = |seconds: f64| Duration::from_secs_f64(seconds.max(0.0));
     let mut bucket = Bucket::default();
-    let (mut updated, mut pause_cost_s) = (Instant::now(), 0.0);
+    let mut updated = Instant::now();
     while !done.load(Ordering::Relaxed) {
-        pause_cost_s = thread_cost_s * target.threads.len() as f64;
-        let slice_s = (pause_cost_s * SLICE_PER_PAUSE_COST).max(share * MIN_PERIOD_S);
-        let slice_s = slice_s.max(MIN_SLICE_S);
+        let mean_slice_s =
+            (SLICE_PER_THREAD_S * target.threads.len() as f64).max(share * MIN_PERIOD_S);
+        // Equal cycles would keep servers in one order, in which one warms the caches for the next.
+        let slice_s = mean_slice_s * rand::random_range(0.7..1.3);
         // A debt from a long slice lengthens the cycle, and savings lengthen the slice.
         let cycle = seconds((slice_s - bucket.credit_s.min(0.0)) / share);
-        let run = seconds(slice_s + bucket.credit_s.clamp(0.0, slice_s) + pause_cost_s);
+        let run = seconds(slice_s + bucket.credit_s.clamp(0.0, slice_s));
         let (pause, mut used_s) = (cycle.saturating_sub(run), 0.0);
         let mut planned = pause + run;
         if -bucket.credit_s / share > MAX_PAUSE.as_secs_f64() {
@@ -213,8 +205,7 @@ fn dilate(
         let elapsed = std::mem::replace(&mut updated, Instant::now()).elapsed();
         let [earned_s, overdue_s] =
             [elapsed, elapsed.saturating_sub(planned)].map(|it| it.as_secs_f64() * share);
-        let charge_s = (used_s - pause_cost_s).max(0.0);
-        bucket.update(earned_s, overdue_s, charge_s, MAX_SAVED_SLICES * slice_s);
+        bucket.update(earned_s, overdue_s, used_s, MAX_SAVED_SLICES * mean_slice_s);
         target.refresh();
     }
     resume(target.tree.members());
@@ -224,7 +215,6 @@ fn dilate(
         asked_share: share,
         as_asked: (bucket.accuracy() - 1.0).abs() <= TOLERANCE,
         slice_s: bucket.charged.1 / bucket.charged.0.max(f64::MIN_POSITIVE),
-        pause_cost_s,
     };
     (share * bucket.accuracy(), dilation)
 }
@@ -256,24 +246,10 @@ impl Target {
         for &(_, thread) in &target.threads {
             let _ = schedule_as_batch(thread);
         }
+        // Each cycle begins with a pause.
+        target.stop();
         target.used_s();
         target
-    }
-
-    /// The CPU seconds that one stop and continue costs the idle server.
-    fn measure_pause(&mut self) -> f64 {
-        const SAMPLES: usize = 25;
-        const SETTLE: Duration = Duration::from_micros(500);
-        let mut cost_of_run = |length| {
-            resume(self.tree.members());
-            sleep(length);
-            self.stop();
-            sleep(2 * SETTLE);
-            self.used_s()
-        };
-        // What the server spends by itself doubles with the run, and cancels.
-        let costs = [(); SAMPLES].map(|()| 2.0 * cost_of_run(SETTLE) - cost_of_run(2 * SETTLE));
-        (median(&costs).unwrap_or_default()).clamp(0.0, SETTLE.as_secs_f64())
     }
 
     /// The CPU seconds on each core since the last call.

@@ -27,14 +27,14 @@ impl FromStr for RateSpec {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let pace = match text.trim().strip_suffix('x') {
+        let spec = match text.trim().strip_suffix('x') {
             _ if text.trim() == "max" => Some(RateSpec::ClosedLoop),
             Some(multiple) => (multiple.trim().parse().ok())
                 .filter(|multiple: &f64| multiple.is_finite() && *multiple > 0.0)
                 .map(RateSpec::TimesCapacity),
             None => units::parse_rate(text).ok().map(RateSpec::PerSecond),
         };
-        pace.with_context(|| format!("rate: {text:?} is not a rate such as 500, 20k, 2x or max"))
+        spec.with_context(|| format!("rate: {text:?} is not a rate such as 500, 20k, 2x or max"))
     }
 }
 
