@@ -34,7 +34,7 @@ fn each_is_listed_and_all_of_its_points_are_valid() {
 
 #[test]
 fn every_contender_of_peers_serves_the_same_file() {
-    let record = Study::new("").measure(&format!("peers --case 6kb -d 200ms {BRIEFLY}"));
+    let record = Study::new("").measure(&format!("peers --case 6kb -d 500ms {BRIEFLY}"));
     expect_good_replies(&record, 9);
     assert!(record.runs[0].measured.counters.is_some());
     for run in &record.runs {
