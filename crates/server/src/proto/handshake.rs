@@ -74,7 +74,9 @@ fn establish(socket: &mut ClientSocket, handshake: Handshake, reply: Outgoing) -
     socket.context.counters.add(kind, 1);
     // An ACME validation needs only the handshake.
     let is_for_http = !handshake.is_challenge();
-    socket.peer.certificate = crate::tls::client_certificate(&handshake);
+    if let Some(certificate) = crate::tls::client_certificate(&handshake) {
+        socket.set_client_certificate(certificate);
+    }
     socket.secure(handshake.finish().ok()?, reply);
     is_for_http.then_some(())
 }

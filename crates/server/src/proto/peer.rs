@@ -1,7 +1,6 @@
 //! Who is at the other end, and the count of its connections for `--max-conns-per-client`.
 
 use std::net::IpAddr;
-use std::rc::Rc;
 use std::sync::{MutexGuard, PoisonError};
 
 use highwater_admission::Clients;
@@ -9,14 +8,12 @@ use highwater_http::{RequestHead, forwarded};
 
 use super::Context;
 use crate::config::Trust;
-use crate::message::{ClientCertificate, ClientInfo, Trace};
+use crate::message::ClientInfo;
 
 pub struct Peer {
     /// `None` on a Unix socket.
     pub address: Option<IpAddr>,
     pub is_secure: bool,
-    /// `None` unless the handshake asked for one.
-    pub certificate: Option<Rc<ClientCertificate>>,
     is_counted: bool,
 }
 
@@ -38,15 +35,6 @@ impl Peer {
         }
     }
 
-    /// Begins the trace of a request on this connection.
-    #[inline]
-    pub fn trace(&self) -> Trace {
-        Trace {
-            certificate: self.certificate.clone(),
-            ..Trace::default()
-        }
-    }
-
     /// `None` if the client is at its limit already. A trusted proxy has no limit.
     #[inline]
     pub fn admit(address: Option<IpAddr>, context: &Context) -> Option<Self> {
@@ -57,7 +45,6 @@ impl Peer {
         has_room.then(|| Self {
             address,
             is_secure: false,
-            certificate: None,
             is_counted: counted.is_some(),
         })
     }

@@ -16,6 +16,7 @@ use highwater_transport::tls::{Established, Protocol};
 use super::Context;
 use super::peer::Peer;
 use super::table::{Slot, State};
+use crate::message::{ClientCertificate, Trace};
 pub use duplex::Sending;
 
 /// At shutdown, the time that a request already on its way gets to arrive.
@@ -83,6 +84,19 @@ impl ClientSocket {
             since: now(),
             slot,
             keeps_unsent_short: false,
+        }
+    }
+
+    pub fn set_client_certificate(&self, certificate: Rc<ClientCertificate>) {
+        (self.context.connections).set_client_certificate(self.slot, certificate);
+    }
+
+    /// Begins the trace of a request on this connection.
+    #[inline]
+    pub fn trace(&self) -> Trace {
+        Trace {
+            certificate: self.context.connections.client_certificate(self.slot),
+            ..Trace::default()
         }
     }
 

@@ -5,10 +5,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use highwater_io::now;
 use highwater_io::task::{self, TaskId};
 
 use super::memory_trim::MemoryTrim;
+use crate::message::ClientCertificate;
 use crate::telemetry::counters::{Counter, Counters, Stamp};
 
 /// A client that has kept us waiting for less than this is active, and is not closed for room.
@@ -60,6 +62,8 @@ pub struct ConnectionTable {
     descriptor_slots: usize,
     /// Cloned by each [`DescriptorPermit`].
     streams: Rc<()>,
+    /// Kept apart, so that a connection without one is no larger.
+    client_certificates: RefCell<HashMap<u32, Rc<ClientCertificate>>>,
     memory_trim: Rc<MemoryTrim>,
     counters: Counters,
     next_search: Cell<Option<Instant>>,
@@ -74,6 +78,7 @@ impl ConnectionTable {
             open: Cell::new(0),
             descriptor_slots,
             streams: Rc::default(),
+            client_certificates: RefCell::default(),
             memory_trim: Rc::default(),
             counters,
             next_search: Cell::new(None),
@@ -137,6 +142,16 @@ impl ConnectionTable {
         self.counters
             .closed(self.entries.borrow()[slot.0 as usize].opened, now());
         self.free.borrow_mut().push(slot);
+        self.client_certificates.borrow_mut().remove(&slot.0);
+    }
+
+    pub fn set_client_certificate(&self, slot: Slot, certificate: Rc<ClientCertificate>) {
+        (self.client_certificates.borrow_mut()).insert(slot.0, certificate);
+    }
+
+    #[inline]
+    pub fn client_certificate(&self, slot: Slot) -> Option<Rc<ClientCertificate>> {
+        self.client_certificates.borrow().get(&slot.0).cloned()
     }
 
     /// Notes that the current task has waited for its client since `since`. Returns false if the

@@ -160,7 +160,7 @@ impl<'a> Http1<'a> {
         let (request, head_len) = parsed?.ok_or(None)?;
         let (client_info, mut trace) = (
             self.socket.peer.client_info(&request, context),
-            self.socket.peer.trace(),
+            self.socket.trace(),
         );
         let outcome = context
             .service

@@ -82,7 +82,7 @@ impl Session<'_> {
 
     #[inline]
     fn answer(&self, id: StreamId, ends: bool, head: &mut Head, context: &Rc<Context>) {
-        let (is_head, mut trace) = (head.method() == b"HEAD", self.socket.peer.trace());
+        let (is_head, mut trace) = (head.method() == b"HEAD", self.socket.trace());
         let peer = &self.socket.peer;
         let request =
             translate_upgrade(head).and_then(|()| head.request(!ends, &context.limits.get()));
