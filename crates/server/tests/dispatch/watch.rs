@@ -153,7 +153,8 @@ impl Calls {
     /// `w`rite, with a `.` for each run of waits for events.
     pub fn outline(&self) -> String {
         let letter = |call: &String| match name_of(call) {
-            "accept4" => Some('a'),
+            // The socket for `highwater reload` accepts too, with blocking calls.
+            "accept4" if call.contains("SOCK_NONBLOCK") => Some('a'),
             // The thread that catches signals reads a socket too, but not this much.
             "recvfrom" if call.contains("4096") => Some('r'),
             "sendto" | "sendmsg" if call.contains("HTTP/1.1") => Some('w'),
@@ -170,8 +171,11 @@ impl Calls {
 
 /// Also of the second half of a call that another thread's has interrupted.
 fn name_of(call: &str) -> &str {
-    match call.strip_prefix("<... recvfrom") {
-        Some(_) => "recvfrom",
-        None => call.split('(').next().unwrap_or_default(),
+    match call
+        .strip_prefix("<... ")
+        .and_then(|it| it.split(' ').next())
+    {
+        Some(name @ ("recvfrom" | "accept4")) => name,
+        _ => call.split('(').next().unwrap_or_default(),
     }
 }

@@ -460,7 +460,8 @@ fn saturation_is_noticed_with_no_limit_set() {
     let site = site_with(&[("a", "sleep 0.005; echo")]);
     let route = "[[site.route]]\ncgi = 'root/a'\nmax-processes = 2";
     let server = AUTO.run_with(&site, "workers = 1\nadmission = false", route);
-    saturate(&server, &format!("cgi:{}", site.path("a").display()));
+    // Either its learnt limit or its number of processes may be reached first.
+    saturate(&server, &site.path("a").display().to_string());
 }
 
 #[test]

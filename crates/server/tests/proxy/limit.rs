@@ -192,7 +192,7 @@ fn a_saturated_back_end_is_noticed_with_no_setting() {
 /// Offers more than the back end of this name can serve, until the server says so. Admission must be
 /// off, or on a busy machine the server would turn the clients away first.
 pub fn saturate(server: &Server, name: &str) {
-    let words = format!("back end {name} is overloaded: answering 503");
+    let words = format!("{name} is overloaded: answering 503");
     let mut clients = VecDeque::new();
     // Each client gives up once 200 more have come.
     eventually(&words, || {
