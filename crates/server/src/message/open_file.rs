@@ -158,7 +158,13 @@ impl SentFile for OpenFile {
     /// A rename, a `chmod` and an append change the version too, and leave the content as it was.
     fn is_intact(&self) -> bool {
         let then = self.version;
-        Version::of_file(&self.file).is_some_and(|now| {
+        let mut now = Version::of_file(&self.file);
+        if now.is_some_and(|now| now.modified_nanos != then.modified_nanos && now.len == then.len) {
+            // An append sets the time before the length. This seek waits for a write in progress.
+            let _ = rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Data(0));
+            now = Version::of_file(&self.file);
+        }
+        now.is_some_and(|now| {
             let may_be_intact = now.modified_nanos == then.modified_nanos || now.len > then.len;
             now == then || may_be_intact && self.read(then.tail()).unwrap_or_default() == self.tail
         })
