@@ -6,6 +6,7 @@ use std::fs::File;
 use std::hash::{BuildHasher, Hash};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::quality::FixedState;
@@ -27,16 +28,25 @@ const CHUNK_BYTES: usize = 64 << 10;
 const ENTRIES: usize = 1 << 18;
 /// How many entries a key may occupy. They fill one cache line.
 const WAYS: usize = 4;
+/// Enough that two files seldom share one.
+const LOCKS: usize = 1024;
 
-/// A fixed-size cache without locks. An entry is a value and `key ^ value`, so that one which is
+/// A fixed-size cache that the loop reads without locks. An entry is a value and `key ^ value`, so that one which is
 /// read while it is being written matches no key.
 #[derive(Clone, Copy)]
-pub struct Digests(&'static [[AtomicU64; 2]]);
+pub struct Digests {
+    entries: &'static [[AtomicU64; 2]],
+    /// Held while a result is worked out, so that a process's other requests wait for it.
+    computing: &'static [Mutex<()>; LOCKS],
+}
 
 impl Digests {
     /// It must be made before the workers are forked.
     pub fn new() -> Self {
-        Self(fork::shared_atomics(2 * ENTRIES).as_chunks().0)
+        Self {
+            entries: fork::shared_atomics(2 * ENTRIES).as_chunks().0,
+            computing: Box::leak(Box::new([const { Mutex::new(()) }; LOCKS])),
+        }
     }
 
     /// The number in a file's ETag. Equal content has the same one on every machine.
@@ -49,7 +59,7 @@ impl Digests {
         if stamp.version.len > MAX_CHECKSUMMED_BYTES {
             return Ok(from_stamp());
         }
-        let tag = self.remember(stamp, || {
+        let tag = self.remember(stamp, wait, || {
             let sum = checksum_of_file(file, stamp.version.len, wait)?;
             Ok(stamp.describes(file).then_some(sum))
         })?;
@@ -64,7 +74,7 @@ impl Digests {
         coding: Coding,
         wait: Wait,
     ) -> Result<bool, Miss> {
-        let verdict = self.remember((plain.1, coded.1, coding as u8), || match wait {
+        let verdict = self.remember((plain.1, coded.1, coding as u8), wait, || match wait {
             Wait::Never => Err(Miss::WouldBlock),
             Wait::Allowed => {
                 let agree = decompress(reader(coded.0), coding)
@@ -79,10 +89,13 @@ impl Digests {
     fn remember(
         self,
         key: impl Hash,
+        wait: Wait,
         compute: impl FnOnce() -> Result<Option<u64>, Miss>,
     ) -> Result<Option<u64>, Miss> {
         let key = hash(key);
-        let set = &self.0[key as usize % (ENTRIES / WAYS) * WAYS..][..WAYS];
+        let may_wait = matches!(wait, Wait::Allowed);
+        let _turn = may_wait.then(|| self.computing[key as usize % LOCKS].lock());
+        let set = &self.entries[key as usize % (ENTRIES / WAYS) * WAYS..][..WAYS];
         let mut entries = set
             .iter()
             .map(|entry| entry.each_ref().map(|it| it.load(Relaxed)));
