@@ -1,4 +1,4 @@
-//! What `micro` measured, as `--json` writes it. `docs/micro.md` describes each field.
+//! What `micro` measured, as `--json` writes it. `docs/lab/micro.md` describes each field.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Every type that the lab saves, and how it reaches a file. `docs/results.md` describes the fields.
+//! Every type that the lab saves, and how it reaches a file. `docs/lab/json.md` has the fields.
 
 mod breakdown;
 pub mod collected;

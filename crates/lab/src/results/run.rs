@@ -1,4 +1,4 @@
-//! The record of one run, as `load --json` writes it. `docs/results.md` describes each field.
+//! The record of one run, as `load --json` writes it. `docs/lab/json.md` describes each field.
 //!
 //! It holds counts and histograms, never rates, so that results merge exactly.
 

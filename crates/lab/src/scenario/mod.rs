@@ -1,5 +1,5 @@
-//! Scenario files: groups of visitors who each run a series of steps. `docs/scenarios.md` has the
-//! format.
+//! Scenario files: groups of visitors who each run a series of steps. `docs/lab/scenarios.md` has
+//! the format.
 //!
 //! Nothing here does network I/O. A [`Visit`] makes each request and reads each reply, and the
 //! load generator sends them.

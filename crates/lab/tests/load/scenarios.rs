@@ -77,7 +77,7 @@ impl Drop for Gunicorn {
 
 #[test]
 fn shoppers_log_in_to_gunicorn_and_order_with_their_token_and_cookie() {
-    let manual = include_str!("../../../../docs/scenarios.md");
+    let manual = include_str!("../../../../docs/lab/scenarios.md");
     let example = manual
         .split("```")
         .nth(1)

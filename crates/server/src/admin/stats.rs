@@ -1,4 +1,4 @@
-//! The JSON document of `/stats` and `--stats`. Its keys are listed in `docs/observing.md`.
+//! The JSON document of `/stats` and `--stats`. Its keys are listed in `docs/server/observing.md`.
 
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::observed::*;
 
-const MANUAL: &str = include_str!("../../../../docs/observing.md");
+const MANUAL: &str = include_str!("../../../../docs/server/observing.md");
 
 #[test]
 fn promtool_finds_no_fault() {

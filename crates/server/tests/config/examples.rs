@@ -8,16 +8,6 @@ use toml::{Table, Value};
 use crate::harness::Site;
 use crate::{SITE, command, complaint};
 
-/// Their TOML is the lab's.
-const OTHER_PAGES: &[&str] = &[
-    "capacity.md",
-    "comparing.md",
-    "findings.md",
-    "policies.md",
-    "scenarios.md",
-    "study.md",
-];
-
 /// For each kind of table, its name and a file in which the next line would be one of its keys.
 const TABLES: &[(&str, &str)] = &[
     ("", ""),
@@ -66,7 +56,8 @@ fn in_repository(path: &str) -> PathBuf {
 
 /// Each with the name of its page.
 fn examples() -> Vec<(PathBuf, String)> {
-    let listed = ["docs", "deploy"].map(|name| fs::read_dir(in_repository(name)).unwrap());
+    let directories = ["docs", "docs/server", "deploy"];
+    let listed = directories.map(|name| fs::read_dir(in_repository(name)).unwrap());
     let paths = listed
         .into_iter()
         .flatten()
@@ -76,7 +67,7 @@ fn examples() -> Vec<(PathBuf, String)> {
         let text = || fs::read_to_string(&path).unwrap();
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("toml") => examples.push((path.clone(), text())),
-            Some("md") if !OTHER_PAGES.iter().any(|name| path.ends_with(name)) => {
+            Some("md") => {
                 for block in text().split("```toml\n").skip(1) {
                     examples.push((path.clone(), block.split("```").next().unwrap().into()));
                 }
@@ -189,8 +180,11 @@ fn every_example_passes_check() {
 
 #[test]
 fn the_reference_lists_every_key() {
-    let reference = fs::read_to_string(in_repository("docs/config.md")).unwrap();
+    let reference = fs::read_to_string(in_repository("docs/server/config.md")).unwrap();
     let mut missing = all_keys();
     missing.retain(|key| !reference.contains(&format!("`{}`", key.rsplit('.').next().unwrap())));
-    assert!(missing.is_empty(), "docs/config.md lacks {missing:?}");
+    assert!(
+        missing.is_empty(),
+        "docs/server/config.md lacks {missing:?}"
+    );
 }

@@ -1,4 +1,4 @@
-//! A study file as its author wrote it. `docs/study.md` describes each key.
+//! A study file as its author wrote it. `docs/lab/study.md` describes each key.
 
 mod source;
 mod suite;

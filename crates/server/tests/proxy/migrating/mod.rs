@@ -1,4 +1,4 @@
-//! `docs/migrating.md`: nginx, Caddy and Highwater give the same answers with its snippets.
+//! `docs/server/migrating.md`: nginx, Caddy and Highwater give the same answers with its snippets.
 //!
 //! A new section needs a test here that names its title, makes the files and back ends that its
 //! snippets mention, and says what a client should see.

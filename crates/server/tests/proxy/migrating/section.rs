@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 use crate::harness::{Client, Reply, Server, Site, eventually, highwater, request};
 use crate::tls_client::free_address;
 
-const GUIDE: &str = include_str!("../../../../../docs/migrating.md");
+const GUIDE: &str = include_str!("../../../../../docs/server/migrating.md");
 /// A snippet's paths beneath these are moved into the test's own directory.
 const DIRECTORIES: [&str; 4] = ["/etc/", "/run/", "/srv/", "/var/"];
 
