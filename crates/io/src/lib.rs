@@ -29,6 +29,7 @@ pub mod pages;
 pub mod process;
 pub mod sampler;
 mod socket;
+mod steering;
 pub mod task;
 pub mod tcp;
 mod timer;

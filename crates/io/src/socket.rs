@@ -68,7 +68,7 @@ impl Socket {
         driver::with(|driver| driver.try_send(self.token, bytes, has_more))
     }
 
-    /// Has the next receive make its system call at once, whatever the driver.
+    /// Has the next receive make its system call at once, unless the driver is receiving already.
     pub fn expect_input(&self) {
         driver::with(|driver| driver.expect_input(self.token));
     }

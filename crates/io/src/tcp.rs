@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
+pub use crate::steering::{steer, stop_steering};
+
 const CLOSE: u8 = 7;
 const CLOSE_WAIT: u8 = 8;
 
@@ -48,6 +50,12 @@ impl Info {
     /// The peer has closed, or has shut down its sending half: TCP cannot tell which.
     pub fn peer_finished(&self) -> bool {
         self.0.tcpi_state == CLOSE_WAIT
+    }
+
+    /// How long after its last data the peer sent its last packet, such as a FIN.
+    pub fn silence_after_data(&self) -> Duration {
+        let millis = (self.0.tcpi_last_data_recv).saturating_sub(self.0.tcpi_last_ack_recv);
+        Duration::from_millis(millis.into())
     }
 
     pub fn was_reset(&self) -> bool {
@@ -95,47 +103,6 @@ pub fn drop_everything(listener: BorrowedFd<'_>, is_ipv6: bool) -> io::Result<()
     set_option(listener, libc::IPPROTO_IP, libc::IP_MINTTL, MAX_HOP_LIMIT)
 }
 
-/// Spreads the SYNs of `member`'s `SO_REUSEPORT` group evenly over its first listeners, one for each
-/// of `shares`. Each keeps that share of them, and the rest go to the listener that joined next.
-pub fn steer(member: BorrowedFd<'_>, shares: &[f64]) -> io::Result<()> {
-    use libc::{BPF_A, BPF_ABS, BPF_ALU, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_LD, BPF_MOD, BPF_RET};
-    // An instruction. A jump whose test fails skips `jf` more.
-    let op = |code: u32, k: u32, jf: u8| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
-    let random = (libc::SKF_AD_OFF + libc::SKF_AD_RANDOM) as u32;
-    let (draw, count) = (op(BPF_LD | BPF_ABS, random, 0), shares.len() as u32);
-    let mut program = vec![draw, op(BPF_ALU | BPF_MOD, count, 0)];
-    for (index, share) in (0..).zip(shares).filter(|(_, share)| **share < 1.0) {
-        program.extend([
-            op(BPF_JMP | BPF_JEQ, index, 4),
-            draw,
-            op(BPF_JMP | BPF_JGT, (share * f64::from(u32::MAX)) as u32, 1),
-            op(BPF_RET, count, 0),
-            op(BPF_RET, index, 0),
-        ]);
-    }
-    program.push(op(BPF_RET | BPF_A, 0, 0));
-    let program = libc::sock_fprog {
-        len: program.len().try_into().map_err(io::Error::other)?,
-        filter: program.as_mut_ptr(),
-    };
-    set_option(
-        member,
-        libc::SOL_SOCKET,
-        libc::SO_ATTACH_REUSEPORT_CBPF,
-        program,
-    )
-}
-
-/// Returns `member`'s group to choosing a listener by the client's address and port.
-pub fn stop_steering(member: BorrowedFd<'_>) -> io::Result<()> {
-    set_option(member, libc::SOL_SOCKET, libc::SO_DETACH_REUSEPORT_BPF, 0)
-}
-
 /// Whether a request is acknowledged at once, or by the first packet of its reply. Connections
 /// inherit this from a listener, which forgets it when it begins to listen.
 pub fn set_quick_ack(socket: BorrowedFd<'_>, is_quick: bool) -> io::Result<()> {
@@ -165,7 +132,7 @@ pub fn drops(listener: BorrowedFd<'_>) -> io::Result<u32> {
     }
 }
 
-fn set_option<T>(
+pub(crate) fn set_option<T>(
     socket: BorrowedFd<'_>,
     level: libc::c_int,
     name: libc::c_int,

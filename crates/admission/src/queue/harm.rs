@@ -52,7 +52,8 @@ pub struct HarmDetector {
     /// The periods of many refusals since the queue was last empty and harmless.
     busy_periods: u32,
     trial: Option<Trial>,
-    created: Instant,
+    /// Trials begin at round times from this. `None` if there are none.
+    epoch: Option<Instant>,
 }
 
 /// Its second half is measured.
@@ -83,7 +84,15 @@ impl HarmDetector {
             period: Period::new(now),
             busy_periods: 0,
             trial: None,
-            created: now,
+            epoch: Some(now),
+        }
+    }
+
+    /// For a queue whose losers do not come straight back, or that cannot pause its refusals.
+    pub fn without_trials(now: Instant) -> Self {
+        Self {
+            epoch: None,
+            ..Self::new(now)
         }
     }
 
@@ -103,6 +112,12 @@ impl HarmDetector {
 
     pub fn record_refused(&mut self) {
         self.period.refused += 1;
+    }
+
+    pub fn record_many(&mut self, served: usize, refused: usize) {
+        let add = |sum: u32, count: usize| sum.saturating_add(count as u32);
+        self.period.served = add(self.period.served, served);
+        self.period.refused = add(self.period.refused, refused);
     }
 
     /// A client that had to queue left without its answer, or waited as long as anybody may.
@@ -141,10 +156,11 @@ impl HarmDetector {
 
     /// Trials begin at round times, so the queues behind one balancer have theirs together.
     fn plan_trial(&mut self, now: Instant) {
+        let Some(epoch) = self.epoch else { return };
         let interval_secs = u64::from(self.busy_periods).next_power_of_two().max(2);
-        let start_secs = ((now - self.created).as_secs() + 1).next_multiple_of(interval_secs);
+        let start_secs = ((now - epoch).as_secs() + 1).next_multiple_of(interval_secs);
         self.trial.get_or_insert(Trial {
-            start: self.created + Duration::from_secs(start_secs),
+            start: epoch + Duration::from_secs(start_secs),
             has_begun: false,
             refused: self.period.refused,
             backlog: None,

@@ -64,6 +64,10 @@ impl FloodGuard {
         self.work += content_bytes as u64 / CONTENT_BYTES_PER_CREDIT;
     }
 
+    pub fn note_refused(&mut self) {
+        self.answers += ANSWERS_PER_RESET;
+    }
+
     /// For a stream that the peer resets, or makes us reset. A server may reset every stream that we
     /// open, so that counts as any other frame.
     pub fn charge_reset(&mut self, now: Instant) -> Result<(), ErrorCode> {

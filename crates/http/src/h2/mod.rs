@@ -8,6 +8,7 @@ mod flood;
 mod frame;
 mod head;
 pub mod hpack;
+mod preview;
 mod priority;
 mod receive;
 mod send;

@@ -125,6 +125,13 @@ impl<T: Default> Connection<T> {
         }
     }
 
+    /// Turns a request away for want of time. Its client may have cancelled it meanwhile, and that
+    /// is no flood.
+    pub fn refuse(&mut self, id: StreamId, out: &mut Vec<u8>) {
+        self.flood_guard.note_refused();
+        self.reset(id, ErrorCode::REFUSED_STREAM, out);
+    }
+
     /// Asks the peer to open no more streams. Those that are open or on their way are still served.
     pub fn go_away(&mut self, out: &mut Vec<u8>) {
         if self.shutdown == Shutdown::NotBegun {

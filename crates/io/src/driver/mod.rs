@@ -313,7 +313,8 @@ impl Driver {
     }
 
     pub fn expect_input(&mut self, token: Token) {
-        self.slots[token].readable = true;
+        let slot = &mut self.slots[token];
+        slot.readable |= !slot.receiving;
     }
 
     pub fn expect_bulk(&mut self, token: Token) {

@@ -11,9 +11,8 @@ use std::future::poll_fn;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-pub use queue::{BULK_BYTES, Order};
+pub use queue::{BULK_BYTES, BulkQueue, Order};
 use queue::{Queue, Ready};
 pub(crate) use waker::Mailbox;
 
@@ -97,9 +96,8 @@ pub fn ready_count() -> usize {
     TASKS.with_borrow(|tasks| tasks.ready.len())
 }
 
-/// The turn in which the longest-waiting bulk task was woken.
-pub fn oldest_bulk(order: Order) -> Option<Instant> {
-    TASKS.with_borrow(|tasks| tasks.ready.oldest_bulk(order))
+pub fn bulk_queue(order: Order) -> BulkQueue {
+    TASKS.with_borrow(|tasks| tasks.ready.bulk(order))
 }
 
 type BoxedFuture = Pin<Box<dyn Future<Output = ()>>>;

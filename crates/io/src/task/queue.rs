@@ -35,6 +35,14 @@ pub struct Ready {
     pub since: Instant,
 }
 
+pub struct BulkQueue {
+    /// The bulk tasks that the last work phase took.
+    pub served: usize,
+    pub waiting: usize,
+    /// The turn in which the longest-waiting one was woken.
+    pub oldest: Option<Instant>,
+}
+
 pub struct Queue {
     prompt: VecDeque<Ready>,
     bulk: VecDeque<Ready>,
@@ -66,12 +74,15 @@ impl Queue {
         .push_back(entry);
     }
 
-    pub fn oldest_bulk(&self, order: Order) -> Option<Instant> {
+    pub fn bulk(&self, order: Order) -> BulkQueue {
         let mut times = self.bulk.iter().map(|entry| entry.since);
-        if order == Order::Ready {
-            times.next()
-        } else {
-            times.min()
+        BulkQueue {
+            served: self.bulk_taken,
+            waiting: self.bulk.len(),
+            oldest: match order {
+                Order::Ready => times.next(),
+                _ => times.min(),
+            },
         }
     }
 
@@ -105,8 +116,9 @@ impl Queue {
         if self.bulk_taken >= MIN_BULK_TASKS.max(self.prompt_taken / OTHERS_PER_BULK) {
             return None;
         }
+        let entry = self.bulk.pop_front()?;
         self.bulk_taken += 1;
-        self.bulk.pop_front().map(|entry| entry.id)
+        Some(entry.id)
     }
 }
 

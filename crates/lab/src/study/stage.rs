@@ -83,7 +83,8 @@ fn measure(
     let server = Server::start(job, &cores.server)?;
     let mut probe = Probe::new(server.pid());
     barrier();
-    let dilate = |share| Dilator::start(server.pid(), share, cores.server.len() as u32);
+    let lead_in = (!job.lead_in.is_zero()).then(|| job.delay + job.lead_in);
+    let dilate = |share| Dilator::start(server.pid(), share, cores.server.len() as u32, lead_in);
     let dilator = job.cpu_share.map(dilate).transpose()?;
     barrier();
     thread::sleep(job.delay);

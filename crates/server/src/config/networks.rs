@@ -19,6 +19,10 @@ pub enum Network {
 }
 
 impl Networks {
+    pub fn iter(&self) -> impl Iterator<Item = &IpNet> {
+        self.networks.iter()
+    }
+
     /// `None` is a client on a Unix socket.
     #[inline]
     pub fn has(&self, client: Option<IpAddr>) -> bool {

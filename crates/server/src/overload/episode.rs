@@ -4,7 +4,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use highwater_admission::{Turn, TurnedAway};
+use highwater_admission::worker::Turn;
 
 use crate::telemetry::error_log;
 
@@ -26,32 +26,23 @@ pub struct Counts {
     pub left: u64,
 }
 
-impl Counts {
-    pub fn turned_away(self) -> TurnedAway {
-        TurnedAway {
-            dropped: self.dropped,
-            refused: self.refused + self.left,
-        }
-    }
-}
-
 impl EpisodeLog {
     pub fn join(&self, turn: &Turn) {
         let mut episode = self.lock();
         let begin = || {
             let others = [
-                ("ready work", turn.busy),
-                ("downloads", turn.bulk_wait),
-                ("cold reads", turn.disk_wait),
+                ("requests", turn.requests.queue.wait),
+                ("downloads", turn.bulk.wait),
+                ("cold reads", turn.disk.wait),
             ];
             let longer = others
                 .into_iter()
-                .filter(|(_, wait)| *wait > turn.queue_wait)
+                .filter(|(_, wait)| *wait > turn.listen.wait)
                 .max_by_key(|(_, wait)| *wait);
             error_log::post(format!(
                 "overload began: {} connection(s) in the listen queue, the oldest for {} ms{}; turning the excess away",
-                turn.waiting,
-                turn.queue_wait.as_millis(),
+                turn.listen.waiting,
+                turn.listen.wait.as_millis(),
                 longer.map_or_else(String::new, |(what, wait)| format!(
                     ", and {what} waiting {} ms",
                     wait.as_millis()

@@ -23,7 +23,7 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use highwater_admission::Shedding;
+use highwater_admission::worker::Shedding;
 use highwater_http::{FieldIndex, Limits, RequestHead, Status};
 use highwater_io::Socket;
 use highwater_transport::tls::{self, Protocol};
@@ -31,6 +31,8 @@ use highwater_transport::tls::{self, Protocol};
 use crate::config::{Config, ListenerOptions, Timeouts, Trust};
 use crate::handler::files::Files;
 use crate::message::Trace;
+use crate::overload::TARGET_WITHOUT_ADMISSION;
+use crate::overload::request_queue::RequestQueue;
 use crate::service::{self, ServerState, Service};
 use crate::telemetry::access_log::{AccessLog, Exchange};
 use crate::telemetry::counters::{Counter, Counters};
@@ -52,6 +54,7 @@ pub struct Context {
     pub tls: RefCell<Option<tls::Server>>,
     pub handshakes: HandshakeLimiter,
     pub counters: Counters,
+    pub requests: RequestQueue,
     pub shedding: Cell<Shedding>,
     pub ready_responses: ReadyResponses,
     /// Scratch space for the HTTP/1 request that is being parsed.
@@ -61,7 +64,7 @@ pub struct Context {
     limits: Cell<Limits>,
     timeouts: Cell<Timeouts>,
     per_client: Cell<Option<NonZeroUsize>>,
-    trust: RefCell<Trust>,
+    pub trust: RefCell<Trust>,
     reads_at_accept: bool,
     access_log: RefCell<Option<Rc<AccessLog>>>,
     encoder: Encoder,
@@ -85,6 +88,9 @@ impl Context {
             connections: ConnectionTable::new(descriptor_slots, counters),
             files,
             counters,
+            requests: RequestQueue::new(
+                (config.dispatch.admission).unwrap_or(TARGET_WITHOUT_ADMISSION),
+            ),
             shedding: Cell::default(),
             ready_responses: ReadyResponses::default(),
             field_index: RefCell::default(),

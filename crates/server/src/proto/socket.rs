@@ -17,6 +17,7 @@ use super::Context;
 use super::peer::Peer;
 use super::table::{Slot, State};
 use crate::message::{ClientCertificate, Trace};
+use crate::overload::has_given_up;
 pub use duplex::Sending;
 
 /// At shutdown, the time that a request already on its way gets to arrive.
@@ -61,8 +62,17 @@ pub struct ClientSocket {
     /// When the present wait began.
     since: Instant,
     slot: Slot,
-    /// Whether `TCP_NOTSENT_LOWAT` stays at its lowest.
-    keeps_unsent_short: bool,
+    unsent: UnsentLimit,
+}
+
+/// The state of the socket's `TCP_NOTSENT_LOWAT`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum UnsentLimit {
+    Unset,
+    /// It follows what the connection has sent.
+    Growing,
+    Lifted,
+    Lowest,
 }
 
 /// What a blocked send had delivered when it was last looked at.
@@ -83,7 +93,7 @@ impl ClientSocket {
             input: Buffer::default(),
             since: now(),
             slot,
-            keeps_unsent_short: false,
+            unsent: UnsentLimit::Unset,
         }
     }
 
@@ -122,7 +132,7 @@ impl ClientSocket {
     /// Begins a send, which the next receive or flush completes.
     #[inline]
     pub fn start_send(&mut self, outgoing: Outgoing) {
-        if outgoing.len() > BULK_BYTES && self.bytes_sent() < UNLIMITED_AFTER_BYTES {
+        if outgoing.len() > BULK_BYTES {
             self.limit_unsent();
         }
         self.stream.start_send(outgoing);
@@ -130,9 +140,19 @@ impl ClientSocket {
 
     /// Has the kernel hold little that it has not sent, for a protocol that reorders its output.
     pub fn keep_unsent_short(&mut self) {
-        if !std::mem::replace(&mut self.keeps_unsent_short, true) {
+        if std::mem::replace(&mut self.unsent, UnsentLimit::Lowest) != UnsentLimit::Lowest {
             let _ = tcp::limit_unsent(self.stream.as_fd(), MIN_UNSENT_BYTES as u32);
         }
+    }
+
+    /// Says that input may have arrived of which the loop has had no event.
+    pub fn expect_input(&self) {
+        self.stream.expect_input();
+    }
+
+    /// Whether a receive may find input, or its end, without waiting.
+    pub fn may_have_input(&self) -> bool {
+        self.stream.has_input() || self.stream.peer_has_closed()
     }
 
     /// Says that more input is coming than one ordinary receive takes.
@@ -141,11 +161,12 @@ impl ClientSocket {
     }
 
     #[cold]
-    fn limit_unsent(&self) {
-        let limit = match self.bytes_sent() {
-            _ if self.keeps_unsent_short => return,
-            UNLIMITED_AFTER_BYTES.. => 0,
-            sent => MIN_UNSENT_BYTES.max(sent / 2),
+    fn limit_unsent(&mut self) {
+        let limit;
+        (self.unsent, limit) = match (self.unsent, self.bytes_sent()) {
+            (UnsentLimit::Lifted | UnsentLimit::Lowest, _) => return,
+            (_, UNLIMITED_AFTER_BYTES..) => (UnsentLimit::Lifted, 0),
+            (_, sent) => (UnsentLimit::Growing, MIN_UNSENT_BYTES.max(sent / 2)),
         };
         // A Unix socket has no such limit, and a small buffer.
         let _ = tcp::limit_unsent(self.stream.as_fd(), limit as u32);
@@ -186,14 +207,20 @@ impl ClientSocket {
         self.context.connections.should_close(self.slot)
     }
 
-    pub fn peer_has_closed(&self) -> bool {
-        self.stream.peer_has_closed()
+    pub fn close_after_next_response(&self) {
+        self.context.connections.mark_stale(self.slot);
     }
 
-    /// Like [`Self::peer_has_closed`], but asks the kernel, which may know it before the loop.
+    /// Whether the client has stopped waiting for its response. A half-close is not that.
+    pub fn peer_has_given_up(&self) -> bool {
+        tcp::Info::of(self.stream.as_fd()).is_ok_and(|info| has_given_up(&info))
+    }
+
+    /// Whether the client has closed even its sending half. The kernel may know before the loop.
     pub fn peer_has_left(&self) -> bool {
         let info = tcp::Info::of(self.stream.as_fd());
-        self.peer_has_closed() || info.is_ok_and(|info| info.peer_finished() || info.was_reset())
+        self.stream.peer_has_closed()
+            || info.is_ok_and(|info| info.peer_finished() || info.was_reset())
     }
 
     pub fn reset_on_close(&self) {
@@ -275,9 +302,7 @@ impl ClientSocket {
     ) -> Poll<Result<(), Ended>> {
         let sent_before = self.stream.bytes_sent();
         let flushed = self.stream.poll_flush(cx);
-        if self.bytes_sent() > sent_before.max(2 * MIN_UNSENT_BYTES)
-            && (flushed.is_pending() && sent_before < UNLIMITED_AFTER_BYTES)
-        {
+        if flushed.is_pending() && self.bytes_sent() > sent_before.max(2 * MIN_UNSENT_BYTES) {
             self.limit_unsent();
         }
         if let Poll::Ready(result) = flushed {

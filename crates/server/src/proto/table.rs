@@ -234,6 +234,11 @@ impl ConnectionTable {
         self.is_draining() || self.entries.borrow()[slot.0 as usize].is_stale
     }
 
+    /// Has one connection close after its next response.
+    pub fn mark_stale(&self, slot: Slot) {
+        self.entries.borrow_mut()[slot.0 as usize].is_stale = true;
+    }
+
     #[inline]
     pub fn is_draining(&self) -> bool {
         self.is_draining.get()

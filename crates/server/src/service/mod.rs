@@ -17,6 +17,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use highwater_admission::queue::Priority;
 use highwater_http::{BODY_TOO_LARGE, Refusal, RequestHead, Status};
 
 use crate::backend::Balancers;
@@ -124,6 +125,21 @@ impl Service {
             },
         };
         self.route(site, request, client_info, Source::Client(rewrites), trace)
+    }
+
+    /// Whether any route has a priority, without which [`Self::priority`] is not worth asking.
+    #[inline]
+    pub fn has_priorities(&self) -> bool {
+        self.shared.has_priorities
+    }
+
+    /// The priority of the request's route, for a request that may have to wait for the loop.
+    pub fn priority(&self, request: &RequestHead<'_>, client_info: ClientInfo) -> Priority {
+        let paths = &mut *self.paths.borrow_mut();
+        let matched = (self.shared.sites.find(request.host)).and_then(|site| {
+            Matched::find(site, request, client_info.client, Rewrites::All, paths).ok()
+        });
+        matched.map_or(Priority::Normal, |matched| matched.priority())
     }
 
     /// After an internal redirect, the request still counts under its first route.

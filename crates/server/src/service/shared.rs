@@ -4,6 +4,7 @@ use std::hash::RandomState;
 use std::sync::{Arc, Mutex};
 
 use highwater_admission::Clients;
+use highwater_admission::queue::Priority;
 
 use crate::backend::{BackendRegistry, RouteBackends};
 use crate::config::{Config, Sites};
@@ -42,6 +43,7 @@ pub struct SharedService {
     pub(super) route_backends: Arc<RouteBackends>,
     pub(super) route_table: Arc<RouteTable>,
     pub(super) passwords: Hasher,
+    pub(super) has_priorities: bool,
     /// Where neither the route nor the site has a limit.
     pub(super) max_body_bytes: u64,
 }
@@ -51,7 +53,12 @@ impl SharedService {
         state.response_cache.set_size(config.response_cache_bytes);
         state.spool.set_size(config.spool_bytes);
         let threads = config.dispatch.workers.get().div_ceil(4).min(4);
+        let mut routes = (config.sites.all().iter()).flat_map(|site| site.routes.iter());
         Arc::new(Self {
+            has_priorities: routes.any(|route| {
+                let mut overrides = route.overrides.iter();
+                route.priority != Priority::Normal || overrides.any(|it| it.priority.is_some())
+            }),
             sites: Arc::clone(&config.sites),
             tls: state.certificates.server(&config.sites),
             route_backends: RouteBackends::new(config, &state.backends),

@@ -6,11 +6,10 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use highwater_admission::Verdict;
 use highwater_io::{Socket, now, tcp};
 use rustix::io::Errno;
 
-use super::admission::Admission;
+use super::admission::{Action, Admission};
 use super::listen_queue::ListenQueue;
 pub use super::listen_queue::Listening;
 use super::turn::Settings;
@@ -20,7 +19,7 @@ use crate::telemetry::error_log::Throttle;
 
 /// How soon to look again when there was no room for a connection.
 const RETRY: Duration = Duration::from_millis(50);
-/// Refused connections do not count against the accept limit, but a phase refuses no more than this.
+/// Refused connections are counted apart against the accept limit, and against this.
 const MAX_REFUSED: usize = 64;
 
 pub struct Acceptor {
@@ -47,7 +46,7 @@ pub struct Phase {
     /// How long the oldest had waited. Zero if it emptied the queues.
     pub queue_wait: Duration,
     pub refused: usize,
-    served: usize,
+    pub served: usize,
 }
 
 /// Accepting waits until a time, or until fewer connections are open than were.
@@ -92,9 +91,14 @@ impl Acceptor {
     }
 
     /// When the next accept phase is wanted, if connections are waiting.
-    pub fn deadline(&self, admission: &Admission) -> Option<Instant> {
-        let wanted = self.has_waiting() && !admission.is_holding_back();
-        wanted.then(|| self.paused_until().unwrap_or_else(now))
+    pub fn deadline(&self) -> Option<Instant> {
+        (self.has_waiting()).then(|| self.paused_until().unwrap_or_else(now))
+    }
+
+    /// How long the oldest connection in the queues has waited, as far as is known.
+    #[inline]
+    pub fn oldest_wait(&self) -> Duration {
+        (self.oldest_arrival).map_or(Duration::ZERO, |arrival| now() - arrival)
     }
 
     /// Takes up to `limit` connections, from the listeners that the driver reported.
@@ -104,9 +108,7 @@ impl Acceptor {
             self.oldest_arrival = None;
             return Phase::default();
         }
-        let mut phase = if admission.is_holding_back()
-            || self.paused_until().is_some_and(|until| now() < until)
-        {
+        let mut phase = if self.paused_until().is_some_and(|until| now() < until) {
             let waiting = self.queues.iter().filter_map(ListenQueue::len).sum();
             Phase {
                 looked: true,
@@ -123,9 +125,7 @@ impl Acceptor {
             .filter(|_| phase.served + phase.refused == 0);
         let arrival = known.or(now().checked_sub(phase.queue_wait));
         self.oldest_arrival = arrival.filter(|_| phase.waiting > 0);
-        phase.queue_wait = self
-            .oldest_arrival
-            .map_or(Duration::ZERO, |arrival| now() - arrival);
+        phase.queue_wait = self.oldest_wait();
         phase
     }
 
@@ -209,13 +209,13 @@ impl Acceptor {
         let is_tls = queue.options.tls;
         let leaves_some = left.is_some_and(|left| left > room || is_tls);
         // The queue is in order of arrival, so ages are read only until one is fresh.
-        let mut reads_age = queue.is_tcp && (leaves_some || admission.is_overloaded());
+        let mut reads_age = queue.is_tcp && (leaves_some || admission.is_behind());
         let outcome = loop {
             if left == Some(0) {
                 queue.listener.mark_drained();
                 break Ok(());
             } else if phase.served == limit
-                || phase.refused == MAX_REFUSED
+                || phase.refused == limit.min(MAX_REFUSED)
                 || (is_tls && self.context.handshakes.is_exhausted())
             {
                 break Ok(());
@@ -236,9 +236,9 @@ impl Acceptor {
                 if leaves_some {
                     phase.queue_wait = phase.queue_wait.max(info.age());
                 }
-                let verdict = admission.judge(&info);
-                reads_age = verdict != Verdict::Fresh;
-                if matches!(verdict, Verdict::WaitedTooLong | Verdict::ClientLeft) {
+                let action = admission.judge(&info);
+                reads_age = action != Action::ServeAll;
+                if action == Action::Reset {
                     Socket::new(fd).reset();
                     phase.refused += 1;
                     continue;

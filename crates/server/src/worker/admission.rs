@@ -1,22 +1,18 @@
-//! Carries out what the admission controller decides, for one worker.
+//! Carries out what the admission controller and the scheduler decide, for one worker.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use highwater_admission::{Change, Controller, Turn, Verdict};
-use highwater_io::tcp;
+use highwater_admission::worker::{self, Change, Controller, Turn, Verdict};
+use highwater_io::{task, tcp};
 
 use super::listen_queue::ListenQueue;
 use crate::config::{AcceptLimit, Dispatch};
 use crate::overload::episode::Counts;
+use crate::overload::{TARGET_WITHOUT_ADMISSION, has_given_up};
 use crate::proto::Context;
 use crate::telemetry::counters::{Counter, Gauge};
 use crate::telemetry::tuning::Tuning;
-
-/// With admission off, the automatic accept limit still needs a target length for a turn.
-const TARGET_WITHOUT_ADMISSION: Duration = Duration::from_millis(30);
-/// While it holds connections back, how often a worker looks whether the helpers have caught up.
-const HOLD_STEP: Duration = Duration::from_millis(2);
 
 const REPORT_SPAN: Duration = Duration::from_millis(100);
 
@@ -24,23 +20,34 @@ pub struct Admission {
     controller: Controller,
     is_on: bool,
     context: Rc<Context>,
-    holding_until: Option<Instant>,
+    /// Whether this turn accepts on the scheduler's reserve.
+    is_on_reserve: bool,
 
-    longest_turn: Duration,
+    longest_loop_wait: Duration,
     longest_queue_wait: Duration,
     next_report: Instant,
     /// The worker's counters at the last review.
     reviewed: Counts,
 }
 
+/// What to do with a connection that has just been accepted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    /// Serve it and all behind it, which have waited less.
+    ServeAll,
+    Serve,
+    Reset,
+}
+
 impl Admission {
     pub fn new(dispatch: &Dispatch, context: Rc<Context>) -> Self {
+        let target = dispatch.admission.unwrap_or(TARGET_WITHOUT_ADMISSION);
         Self {
-            controller: Controller::new(dispatch.admission.unwrap_or(TARGET_WITHOUT_ADMISSION)),
+            controller: Controller::new(Instant::now(), target),
             is_on: dispatch.admission.is_some(),
-            holding_until: None,
+            is_on_reserve: false,
 
-            longest_turn: Duration::ZERO,
+            longest_loop_wait: Duration::ZERO,
             longest_queue_wait: Duration::ZERO,
             next_report: Instant::now(),
             reviewed: Counts::default(),
@@ -48,78 +55,102 @@ impl Admission {
         }
     }
 
-    /// This turn's limit, or `None` for no limit.
+    /// The accept limit when nothing goes before new connections. `None` is no limit.
     #[inline]
-    pub fn accept_limit(&mut self, tuning: &Tuning) -> Option<usize> {
-        if self.is_on {
-            self.controller.set_target(tuning.target_delay);
-        }
-        let limit = match tuning.accept_limit {
-            AcceptLimit::Auto => Some(self.controller.accept_limit()),
+    pub fn accept_limit(&self, tuning: &Tuning) -> Option<usize> {
+        match tuning.accept_limit {
+            AcceptLimit::Auto => Some(self.context.requests.scheduler().accept_batch()),
             AcceptLimit::AtMost(limit) => Some(limit.get()),
             AcceptLimit::Unlimited => None,
-        };
-        self.context
-            .counters
-            .set(Gauge::AcceptLimit, limit.unwrap_or(0) as u64);
-        limit
+        }
     }
 
-    pub fn is_overloaded(&self) -> bool {
-        self.controller.is_overloaded()
+    /// Returns this turn's accept limit. `listen_wait` is that of the oldest new connection.
+    #[inline]
+    pub fn begin_turn(
+        &mut self,
+        now: Instant,
+        tuning: &Tuning,
+        listen_wait: Duration,
+    ) -> Option<usize> {
+        let usual = self.accept_limit(tuning);
+        (self.context.counters).set(Gauge::AcceptLimit, usual.unwrap_or(0) as u64);
+        if !self.is_on {
+            return usual;
+        }
+        self.controller.set_target(tuning.target_delay);
+        let scheduler = &mut *self.context.requests.scheduler();
+        scheduler.set_state(
+            self.controller.target(),
+            self.controller.is_loop_overloaded(),
+        );
+        let allowed = scheduler.begin_turn(now, task::ready_count(), listen_wait);
+        self.is_on_reserve = matches!(allowed, worker::AcceptLimit::FromReserve(_));
+        match allowed {
+            worker::AcceptLimit::None => Some(0),
+            worker::AcceptLimit::FromReserve(most) => Some(usual.unwrap_or(most).min(most)),
+            worker::AcceptLimit::AtMost(most) if tuning.accept_limit == AcceptLimit::Auto => {
+                Some(most)
+            }
+            worker::AcceptLimit::AtMost(_) => usual,
+        }
     }
 
-    /// Whether a queue's delay is over the target, or the worker is overloaded.
+    /// The accept phase has taken `time` for `accepted` connections. Requests get the rest of the turn.
+    #[inline]
+    pub fn end_accepting(&self, now: Instant, accepted: usize, time: Duration) {
+        if self.is_on {
+            let scheduler = &mut *self.context.requests.scheduler();
+            if self.is_on_reserve && accepted > 0 {
+                scheduler.charge_reserve(time);
+            }
+            scheduler.release(now, accepted);
+        }
+    }
+
+    /// Whether requests wait for the loop for longer than the target, or it is overloaded.
     pub fn is_behind(&self) -> bool {
-        self.controller.next_review().is_some()
-    }
-
-    /// Whether new connections wait for the disk helpers to catch up.
-    pub fn is_holding_back(&self) -> bool {
-        self.holding_until.is_some()
+        self.controller.is_loop_late()
     }
 
     /// When the loop must take a turn, events or not.
+    #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.holding_until.or(self.controller.next_review())
+        let has_waiters = self.context.requests.scheduler().has_waiters();
+        (has_waiters.then(highwater_io::now)).or(self.controller.next_review())
     }
 
     /// Judges a connection that has just been accepted, and counts a refusal.
-    pub fn judge(&mut self, info: &tcp::Info) -> Verdict {
-        self.controller.note_round_trip(info.round_trip());
-        let verdict = self
-            .controller
-            .judge(info.age(), info.peer_finished() || info.was_reset());
-        match verdict {
-            Verdict::WaitedTooLong => self.context.counters.add(Counter::RefusedWaitedTooLong, 1),
-            Verdict::ClientLeft => self.context.counters.add(Counter::RefusedClientLeft, 1),
-            Verdict::Fresh | Verdict::Stale => {}
-        }
-        verdict
+    pub fn judge(&mut self, info: &tcp::Info) -> Action {
+        let is_overloaded = self.controller.is_loop_overloaded();
+        let refusal = match self.controller.judge(info.age(), info.round_trip()) {
+            _ if !self.is_on => return Action::ServeAll,
+            Verdict::Fresh => return Action::ServeAll,
+            _ if has_given_up(info) || (is_overloaded && info.peer_finished()) => {
+                Counter::RefusedClientLeft
+            }
+            Verdict::Late => return Action::Serve,
+            Verdict::WaitedTooLong => Counter::RefusedWaitedTooLong,
+        };
+        self.context.counters.add(refusal, 1);
+        Action::Reset
     }
 
     #[inline]
     pub fn observe(&mut self, now: Instant, turn: &Turn, queues: &mut [ListenQueue]) {
         self.report_delays(now, turn);
         if !self.is_on {
-            return self.controller.measure(turn);
+            return;
         }
-        let was_calm = self.controller.next_review().is_none();
         self.controller.observe(now, turn);
-        self.holding_until = self
-            .controller
-            .holds_back(turn.disk_wait)
-            .then(|| now + HOLD_STEP);
-        match self.controller.next_review() {
-            Some(due) if due <= now => self.review(now, turn, queues),
-            None if was_calm => {}
-            Some(_) if self.is_overloaded() => {}
-            // At a sudden overload the queue fills, and the cost is learnt, within a few turns.
-            _ => self.size_queues(queues),
+        if let Some(due) = self.controller.next_review() {
+            if due <= now {
+                self.review(now, turn, queues);
+            }
+            let shedding = self.controller.shedding();
+            self.context.shedding.set(shedding);
+            self.context.files.sheds_cold.set(shedding.cold);
         }
-        let shedding = self.controller.shedding();
-        self.context.shedding.set(shedding);
-        self.context.files.sheds_cold.set(shedding.cold);
     }
 
     /// Zeroes the delay gauges, because the loop is about to sleep with nothing waiting.
@@ -132,24 +163,25 @@ impl Admission {
     /// Shows the longest delays of each span, since a single turn's says little.
     #[inline]
     fn report_delays(&mut self, now: Instant, turn: &Turn) {
-        self.longest_turn = self.longest_turn.max(turn.busy);
-        self.longest_queue_wait = self.longest_queue_wait.max(turn.queue_wait);
+        let loop_wait = turn.busy.max(turn.requests.queue.wait);
+        self.longest_loop_wait = self.longest_loop_wait.max(loop_wait);
+        self.longest_queue_wait = self.longest_queue_wait.max(turn.listen.wait);
         if now >= self.next_report {
             self.next_report = now + REPORT_SPAN;
-            let counters = &self.context.counters;
-            counters.set_time(Gauge::LoopDelay, std::mem::take(&mut self.longest_turn));
-            counters.set_time(
-                Gauge::ListenQueueDelay,
-                std::mem::take(&mut self.longest_queue_wait),
-            );
+            for (gauge, longest) in [
+                (Gauge::LoopDelay, &mut self.longest_loop_wait),
+                (Gauge::ListenQueueDelay, &mut self.longest_queue_wait),
+            ] {
+                (self.context.counters).set_time(gauge, std::mem::take(longest));
+            }
         }
     }
 
     #[cold]
     fn review(&mut self, now: Instant, turn: &Turn, queues: &mut [ListenQueue]) {
-        let recent = self.count_recent(queues);
+        let dropped = self.count_recent(queues);
         let counters = &self.context.counters;
-        match self.controller.review(now, recent.turned_away()) {
+        match self.controller.review(now, dropped as usize) {
             Some(Change::Began) => {
                 counters.add(Counter::OverloadEpisodes, 1);
                 self.context.state.episodes.join(turn);
@@ -157,31 +189,39 @@ impl Admission {
             Some(Change::Ended) => self.context.state.episodes.leave(),
             None => {}
         }
-        counters.set(Gauge::Overloaded, self.is_overloaded().into());
+        counters.set(Gauge::Overloaded, self.controller.is_overloaded().into());
         self.size_queues(queues);
     }
 
-    #[cold]
     fn size_queues(&self, queues: &mut [ListenQueue]) {
-        let in_use = queues.iter().filter(|queue| queue.is_pressed()).count();
-        let mut share = 1.0;
+        // A quiet listener does not pay for a flood on another.
+        let in_use = match &queues {
+            [_] => 1,
+            all => all.iter().filter(|queue| queue.is_pressed()).count().max(1),
+        };
+        let (thinning, trust) = (self.controller.thinning(), self.context.trust.borrow());
+        let (mut share, is_alone) = (1.0, queues.len() == 1);
         for queue in queues {
-            let size = match queue.thin(self.controller.thinning()) {
-                Some(thinning) => {
+            let own = thinning.filter(|_| is_alone || queue.is_pressed());
+            let is_filtered = queue.thin(own.map_or(1.0, |it| it.share), &trust.proxies);
+            let size = match thinning {
+                Some(thinning) if is_filtered => {
                     share = thinning.share;
-                    Some(thinning.listen_queue)
+                    Some(thinning.backlog)
                 }
-                None => self.controller.listen_queue(),
+                Some(thinning) => Some(thinning.unfiltered_backlog),
+                None => self.controller.backlog(),
             };
-            queue.resize(size.map(|size| size.div_ceil(in_use.max(1))));
-            queue.set_shedding(self.is_overloaded());
+            queue.resize(size.map(|size| size.div_ceil(in_use)));
+            queue.set_shedding(size.is_some());
         }
         let millionths = ((1.0 - share) * 1e6) as u64;
         self.context.counters.set(Gauge::SynDropRatio, millionths);
     }
 
-    /// What has happened since the last review, which is added to the episode if there is one.
-    fn count_recent(&mut self, queues: &mut [ListenQueue]) -> Counts {
+    /// Adds what has happened since the last review to the episode, if there is one. Returns the
+    /// SYNs that were dropped.
+    fn count_recent(&mut self, queues: &mut [ListenQueue]) -> u64 {
         let count = |counter| self.context.counters.count(counter);
         let totals = Counts {
             accepted: count(Counter::Accepted),
@@ -197,22 +237,21 @@ impl Admission {
                 .add(Counter::DroppedBySynFilter, drops.at_filter);
             dropped += drops.at_filter + drops.at_queue;
         }
-        let recent = Counts {
-            accepted: totals.accepted - before.accepted,
-            dropped,
-            refused: totals.refused - before.refused,
-            left: totals.left - before.left,
-        };
-        if self.is_overloaded() {
-            self.context.state.episodes.add(recent);
+        if self.controller.is_overloaded() {
+            self.context.state.episodes.add(Counts {
+                accepted: totals.accepted - before.accepted,
+                dropped,
+                refused: totals.refused - before.refused,
+                left: totals.left - before.left,
+            });
         }
-        recent
+        dropped
     }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        if self.is_overloaded() {
+        if self.controller.is_overloaded() {
             self.count_recent(&mut []);
             self.context.state.episodes.leave();
         }

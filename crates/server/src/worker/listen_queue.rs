@@ -5,11 +5,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_admission::Thinning;
 use highwater_io::{Listener, tcp};
 
 use super::syn_filter::SynFilter;
-use crate::config::ListenerOptions;
+use crate::config::{ListenerOptions, Networks};
 
 /// The kernel cuts this to `net.core.somaxconn`.
 pub const MAX_BACKLOG: u32 = 65_535;
@@ -76,15 +75,10 @@ impl ListenQueue {
         self.was_dropping || self.len() > Some(0)
     }
 
-    /// Has the kernel drop a share of the SYNs, or none. Returns `thinning` if it is in force.
-    pub fn thin(&self, thinning: Option<Thinning>) -> Option<Thinning> {
-        let syn_filter = self.syn_filter.as_ref()?;
-        // A quiet listener does not pay for a flood on another.
-        let pressing = thinning.filter(|_| self.is_pressed());
-        syn_filter
-            .set(pressing.map_or(1.0, |thinning| thinning.share))
-            .ok()?;
-        thinning
+    /// Has the kernel let in only this share of the SYNs, and all of the `trusted` ones. Returns
+    /// whether it does.
+    pub fn thin(&self, share: f64, trusted: &Networks) -> bool {
+        (self.syn_filter.as_ref()).is_some_and(|filter| filter.set(share, trusted).is_ok())
     }
 
     /// Has the kernel drop the SYNs that find `size` connections waiting. `None` is the full size.
@@ -132,7 +126,7 @@ impl ListenQueue {
 impl Drop for ListenQueue {
     /// The listener may go on to another worker or process, which starts out not overloaded.
     fn drop(&mut self) {
-        self.thin(None);
+        self.thin(1.0, &Networks::default());
         self.set_shedding(false);
         self.resize(None);
     }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use highwater_io::tcp;
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::config::{Dispatch, Model};
+use crate::config::{Dispatch, Model, Networks};
 
 /// One listener's part of its address's SYN filter.
 #[derive(Clone)]
@@ -66,15 +66,16 @@ impl SynFilter {
         Ok((0..listeners.len()).map(syn_filter).collect())
     }
 
-    /// Lets in this share of the listener's SYNs. After an error it lets in all of them.
-    pub fn set(&self, share: f64) -> io::Result<()> {
+    /// Lets in this share of the listener's SYNs, and all of the `trusted` ones. After an error it
+    /// lets in all of them.
+    pub fn set(&self, share: f64, trusted: &Networks) -> io::Result<()> {
         let mut group = self.lock();
         if group.shares[self.index] == share {
             return Ok(());
         }
         group.collect_drops();
         group.shares[self.index] = share;
-        let outcome = group.steer();
+        let outcome = group.steer(trusted);
         if outcome.is_err() {
             group.shares.fill(1.0);
             group.open();
@@ -97,13 +98,15 @@ impl SynFilter {
 }
 
 impl Group {
-    fn steer(&self) -> io::Result<()> {
+    fn steer(&self, trusted: &Networks) -> io::Result<()> {
         if self.shares.iter().all(|&share| share >= 1.0) {
             self.open();
             return Ok(());
         }
         self.sink.listen(0)?;
-        tcp::steer(self.sink.as_fd(), &self.shares)
+        let exempt: Vec<_> =
+            (trusted.iter().map(|net| (net.network(), net.prefix_len()))).collect();
+        tcp::steer(self.sink.as_fd(), &self.shares, &exempt)
     }
 
     /// Should the process die first, the kernel ignores a choice of the sink that has gone.
@@ -171,15 +174,43 @@ mod tests {
         let listeners = [first, listener(address)].map(|socket| Arc::new(OwnedFd::from(socket)));
         let filters = SynFilter::bind(&listeners).unwrap();
         for thinned in [0, 1] {
-            filters[thinned].set(0.25).unwrap();
+            filters[thinned].set(0.25, &Networks::default()).unwrap();
             let counts = offer(address, &listeners, &filters);
             let ([kept, dropped], other) = (counts[thinned], counts[1 - thinned]);
             assert!(kept > 10 && dropped > kept, "{counts:?}");
             assert!(other[0] > SYNS / 4 && other[1] == 0, "{counts:?}");
 
-            filters[thinned].set(1.0).unwrap();
+            filters[thinned].set(1.0, &Networks::default()).unwrap();
             let [first, second] = offer(address, &listeners, &filters);
             assert_eq!(first[0] + second[0], SYNS);
+        }
+    }
+
+    #[test]
+    fn no_syn_of_a_trusted_network_is_dropped() {
+        for (own, trusted, is_exempt) in [
+            ("127.0.0.1:0", "10.0.0.0/8 127.0.0.0/9 2001:db8::/32", true),
+            ("127.0.0.1:0", "0.0.0.0/0", true),
+            ("127.0.0.1:0", "127.0.0.2 ::/0", false),
+            ("[::1]:0", "10.0.0.0/8 ::1", true),
+            ("[::1]:0", "0.0.0.0/0 ::2/127", false),
+        ] {
+            let own: SocketAddr = own.parse().unwrap();
+            if std::net::TcpListener::bind(own).is_err() {
+                continue;
+            }
+            let first = listener(own);
+            let address = first.local_addr().unwrap().as_socket().unwrap();
+            let listeners = [first, listener(address)].map(|it| Arc::new(OwnedFd::from(it)));
+            let filters = SynFilter::bind(&listeners).unwrap();
+            let parse = |text| crate::config::Network::parse(text).unwrap();
+            let networks = trusted.split(' ').map(parse).collect();
+            filters[1].set(0.25, &networks).unwrap();
+            let [_, [kept, dropped]] = offer(address, &listeners, &filters);
+            assert!(
+                kept > 10 && (dropped == 0) == is_exempt,
+                "{trusted}: {dropped}"
+            );
         }
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use highwater_admission::Turn;
+use highwater_admission::worker::{QueueSample, Turn};
 use highwater_io::task::{self, Order};
 use highwater_io::{EventLoop, Socket, meter};
 
@@ -74,21 +74,25 @@ impl Turns {
     pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let (busy_from, got_events) = self.get_events(deadline)?;
         let tuning = self.table.tuning();
-        let limit = self.admission.accept_limit(&tuning);
+        let listen_wait = self.acceptor.oldest_wait();
+        let limit = self.admission.begin_turn(got_events, &tuning, listen_wait);
         let phase = self.acceptor.accept(limit, &mut self.admission);
         let accepted = if phase.looked {
             Instant::now()
         } else {
             got_events
         };
+        let taken = phase.served + phase.refused;
+        (self.admission).end_accepting(got_events, taken, accepted - got_events);
         let order = order_of(tuning.order);
         self.context
             .files
             .is_busy
-            .set(phase.waiting > 0 || task::ready_count() > 1 || self.admission.is_overloaded());
-        self.work(order, limit);
+            .set(phase.waiting > 0 || task::ready_count() > 1 || self.admission.is_behind());
+        let polled = self.work(order, limit);
         self.account(
             phase,
+            polled,
             order,
             &Times {
                 busy_from,
@@ -129,13 +133,12 @@ impl Turns {
         let at_once = (self.was_heavy || task::ready_count() > 0).then_some(self.last_ended);
         let deadlines = [
             at_once,
-            self.acceptor.deadline(&self.admission),
+            self.acceptor.deadline(),
             self.admission.deadline(),
             deadline,
         ];
         let deadline = deadlines.into_iter().flatten().min();
-        let may_sleep = deadline.is_none_or(|deadline| deadline > self.last_ended)
-            && !self.admission.is_holding_back();
+        let may_sleep = deadline.is_none_or(|deadline| deadline > self.last_ended);
         if deadline.is_none() {
             self.admission.note_idle();
         }
@@ -143,7 +146,7 @@ impl Turns {
         Ok((if may_sleep { now } else { self.last_ended }, now))
     }
 
-    fn work(&mut self, order: Order, limit: Option<usize>) {
+    fn work(&mut self, order: Order, limit: Option<usize>) -> usize {
         let polled = if self.accept_on_close {
             let (connections, mut open) = (&self.context.connections, self.open_connections());
             self.event_loop.work_with(order, || {
@@ -156,10 +159,11 @@ impl Turns {
             self.event_loop.work(order)
         };
         self.was_heavy = polled >= HEAVY_TURN;
+        polled
     }
 
     /// Tells the counters and admission what the turn did.
-    fn account(&mut self, phase: Phase, order: Order, times: &Times) {
+    fn account(&mut self, phase: Phase, polled: usize, order: Order, times: &Times) {
         let counters = &self.context.counters;
         counters.add(Counter::Turns, 1);
         counters.add_time(Counter::GetEventsTime, times.got_events - self.last_ended);
@@ -174,19 +178,30 @@ impl Turns {
         // Connections served in the accept phase leave their closes for the next wait to submit.
         self.was_heavy |= accepted > 0 && self.admission.is_behind();
 
-        let waited =
-            |since: Option<Instant>| since.map_or(Duration::ZERO, |since| times.worked - since);
+        let (now, busy) = (times.worked, times.worked - times.busy_from);
+        let polls = polled + accepted + phase.refused;
+        let (bulk, (disk, refused_cold)) = (
+            task::bulk_queue(order),
+            self.context.files.take_disk_queue(now),
+        );
         let turn = Turn {
-            busy: times.worked - times.busy_from,
-            accepted,
+            busy,
+            listen: QueueSample {
+                served: accepted,
+                waiting: phase.waiting,
+                wait: phase.queue_wait,
+            },
             refused: phase.refused,
-            waiting: phase.waiting,
             is_full: phase.is_full,
-            queue_wait: phase.queue_wait,
-            bulk_wait: waited(task::oldest_bulk(order)),
-            disk_wait: waited(self.context.files.oldest_cold_read()),
+            requests: self.context.requests.scheduler().end_turn(now, busy, polls),
+            bulk: QueueSample {
+                served: bulk.served,
+                waiting: bulk.waiting,
+                wait: bulk.oldest.map_or(Duration::ZERO, |since| now - since),
+            },
+            disk,
+            refused_cold,
         };
-
         self.admission
             .observe(times.worked, &turn, self.acceptor.queues());
     }

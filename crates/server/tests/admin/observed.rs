@@ -33,6 +33,11 @@ impl Observed {
         if !command.get_args().any(|word| word == "--admin") {
             command.args(["--admin", "0"]);
         }
+        Self::spawn(command, site)
+    }
+
+    /// The command must have one listener, and the admin interface.
+    pub fn spawn(command: Command, site: Site) -> Self {
         let server = Server::spawn(command).ready();
         let mut url = None;
         eventually("the admin interface is announced", || {

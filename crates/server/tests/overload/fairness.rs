@@ -1,6 +1,5 @@
 //! Who gives way to whom.
 
-use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -12,9 +11,8 @@ on_both_drivers![@workers
     endless_downloads_and_pipelines_leave_room_for_small_requests,
 ];
 on_both_drivers![
-    a_standing_queue_of_downloads_refuses_only_large_responses,
+    a_growing_queue_of_downloads_refuses_only_large_responses,
     room_is_made_from_the_stalled_then_the_idle_and_not_from_a_download,
-    http2_streams_past_a_turns_share_are_refused_when_turns_are_long,
     the_kernel_holds_little_for_a_client_that_does_not_read,
 ];
 
@@ -34,13 +32,20 @@ fn endless_downloads_and_pipelines_leave_room_for_small_requests(mode: &str) {
     }
 }
 
-fn a_standing_queue_of_downloads_refuses_only_large_responses(mode: &str) {
+fn a_growing_queue_of_downloads_refuses_only_large_responses(mode: &str) {
     // Copying makes a download dearer for the server than for its client.
     let observed = start(mode, "--send copy --send-buffer 256KiB --disk-helpers 0");
     observed.site.sparse("medium", 300_000);
     let mut client = observed.server.connect();
     client.is_usable();
-    let downloads = pipelines(&observed.server, 200, "/large");
+    // Ever more of them begin, and then the same again, until the test is over.
+    let mut groups = Vec::from_iter((0..40).map(|_| pipelines(&observed.server, 10, "/large")));
+    let mut steps = 0;
+    let downloads = move || {
+        steps += 1;
+        let begun = 1 + steps / 2 % groups.len();
+        groups[..begun].iter_mut().for_each(|step| step());
+    };
     assert!(observed.tune("target-delay=1ms").status.success());
     under(downloads, || {
         eventually("a large response is refused", || {
@@ -54,22 +59,6 @@ fn a_standing_queue_of_downloads_refuses_only_large_responses(mode: &str) {
     assert!(number(&observed.stats(), "/total/refused/waited_too_long") > 0.0);
     eventually("large responses are served again", || {
         client.get("/medium").status == 200
-    });
-}
-
-fn http2_streams_past_a_turns_share_are_refused_when_turns_are_long(mode: &str) {
-    const CONNECTIONS: f64 = 300.0;
-    let observed = start(mode, "--target-delay 2ms");
-    let count_of = |what| number(&observed.stats(), &format!("/total/{what}"));
-    let mut h2load = Command::new("h2load");
-    h2load.arg(format!("--clients={CONNECTIONS}"));
-    h2load.args(["--max-concurrent-streams=100", "--duration=60"]);
-    h2load.arg(format!("http://{}/small", observed.server.address()));
-    let _load = Server::spawn(h2load);
-
-    // h2load makes no new connections, so only streams can pass this count.
-    eventually("streams are refused", || {
-        count_of("refused/waited_too_long") > CONNECTIONS
     });
 }
 

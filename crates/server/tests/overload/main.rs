@@ -33,6 +33,9 @@ macro_rules! modes {
     )*};
 }
 
+#[allow(dead_code, reason = "it is the `http2` suite's")]
+#[path = "../http2/frames.rs"]
+mod frames;
 #[allow(dead_code, unused_imports, reason = "it is the `server` suite's")]
 #[path = "../server/harness/mod.rs"]
 mod harness;
@@ -44,4 +47,5 @@ mod bursts;
 mod fairness;
 mod floods;
 mod load;
+mod open_connections;
 mod thrift;

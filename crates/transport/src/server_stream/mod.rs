@@ -113,6 +113,10 @@ impl ServerStream {
         self.socket.bytes_unsent() + self.unsealed()
     }
 
+    pub fn expect_input(&self) {
+        self.socket.expect_input();
+    }
+
     pub fn expect_bulk(&self) {
         self.socket.expect_bulk();
     }

@@ -107,6 +107,7 @@ impl<'a> RunSpec<'a> {
             port: location.port,
             backend: self.backend(&values)?.map(|it| (it, location.backend_port)),
             cpu_share: self.settings().cpu_share,
+            lead_in: self.settings().lead_in,
             server_cores: workload.server_cores,
             drain: workload.drain && !matches!(self.load, LoadSpec::Saturation),
             length: self.warmup() + self.settings().duration + self.settings().timeout,
@@ -219,6 +220,7 @@ impl<'a> RunSpec<'a> {
         format!("{hash:016x}")
     }
 
+    /// With the lead-in.
     pub fn warmup(&self) -> Duration {
         let workload = self.workload;
         let applies = self.settings().cpu_share.is_some()
@@ -226,7 +228,8 @@ impl<'a> RunSpec<'a> {
             && matches!(self.load, LoadSpec::PerSecond(_));
         let own = self.contender.program.slowed_warmup.as_deref();
         let own = own.and_then(|text| units::parse_duration(text).ok());
-        (self.settings().warmup).max(own.filter(|_| applies).unwrap_or_default())
+        let warmup = (self.settings().warmup).max(own.filter(|_| applies).unwrap_or_default());
+        self.settings().lead_in + warmup
     }
 
     pub(super) fn seed(&self) -> u64 {

@@ -25,10 +25,11 @@ impl RunSpec<'_> {
             // No queue has to build up, but the connections' TLS handshakes have to end. A slow
             // server's replies must count however late.
             LoadSpec::Saturation => (
-                match values["url"].starts_with("https") {
-                    true => settings.warmup,
-                    false => settings.warmup.min(Duration::from_millis(500)),
-                },
+                settings.lead_in
+                    + match values["url"].starts_with("https") {
+                        true if settings.lead_in.is_zero() => settings.warmup,
+                        _ => settings.warmup.min(Duration::from_millis(500)),
+                    },
                 settings.timeout.max(Duration::from_secs(10)),
             ),
             _ => (self.warmup(), settings.timeout),

@@ -72,6 +72,8 @@ pub struct Settings {
     pub values: Values,
     pub duration: Duration,
     pub warmup: Duration,
+    /// How long the load runs before the warm-up, with the server at full speed.
+    pub lead_in: Duration,
     pub timeout: Duration,
     /// `None` at full speed.
     pub cpu_share: Option<f64>,
@@ -262,6 +264,10 @@ impl Settings {
         let warmup = setting(&values, "warmup", units::parse_duration)?;
         let drains = table.drain.unwrap_or_default();
         ensure!(!drains || warmup.is_zero(), "`drain` needs a warmup of 0");
+        let lead_in = table.lead_in.as_ref().map_or(Ok(Duration::ZERO), |text| {
+            let time = units::parse_duration(&template::fill(text, &values)?);
+            time.map_err(|reason| anyhow!("lead_in: {reason}"))
+        })?;
         let mut together = setting(&values, "together", parse_together)?;
         let files = FileSet::new(&table.files, &values)?;
         if table.soak || files.has_cold_files() {
@@ -275,6 +281,7 @@ impl Settings {
             together,
             duration: setting(&values, "duration", units::parse_nonzero_duration)?,
             warmup,
+            lead_in,
             timeout: setting(&values, "timeout", units::parse_nonzero_duration)?,
             cpu_share: setting(&values, "cpu_share", parse_share)?,
             link: selection.link(&values["link"])?,

@@ -124,6 +124,8 @@ pub struct CaseTable {
     pub capacity: Option<NonZeroU32>,
     /// The connections of the closed loop that measures the capacity.
     pub capacity_connections: Option<NonZeroU32>,
+    /// How long the load runs before the warm-up, with the server at full speed.
+    pub lead_in: Option<String>,
     /// Whether the soak's clients and back ends take the place of a load.
     #[serde(default)]
     pub soak: bool,

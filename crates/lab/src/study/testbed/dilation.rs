@@ -44,7 +44,8 @@ pub struct Dilator {
 
 impl Dilator {
     /// Call it while the server is idle, from a thread that is pinned to the server's `cores`.
-    pub fn start(root: Pid, share: f64, cores: u32) -> io::Result<Self> {
+    /// With a `lead_in`, the server keeps its full speed for that long.
+    pub fn start(root: Pid, share: f64, cores: u32, lead_in: Option<Duration>) -> io::Result<Self> {
         let done = Arc::new(AtomicBool::new(false));
         let (ready, is_ready) = mpsc::channel::<()>();
         let resumer = Resumer::start()?;
@@ -54,6 +55,8 @@ impl Dilator {
                 // If these are refused, slices get longer, and the result says so.
                 let _ = wake_promptly();
                 let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
+                let ready = lead_in.is_none().then_some(ready);
+                sleep(lead_in.unwrap_or_default());
                 let target = Target::of(root, cores);
                 drop(ready);
                 dilate(target, &resumer, share, &done)

@@ -26,6 +26,8 @@ pub struct Job {
     /// The back end and its port. It runs on the client cores.
     pub backend: Option<(Invocation, u16)>,
     pub cpu_share: Option<f64>,
+    /// How long after the client's start the server is slowed.
+    pub lead_in: Duration,
     pub server_cores: usize,
     /// Whether the server's work counts until the last reply, past the load's window.
     pub drain: bool,

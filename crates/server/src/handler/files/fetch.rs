@@ -113,8 +113,10 @@ impl Files {
             }
             Loaded::read(&root, &path, wants_coding, Wait::Allowed, &shared).map(Some)
         };
-        let _waiting = Rc::clone(&self.cold_reads);
-        let loaded = self.shared.disk.run(read).await?;
+        let cold_reads = Rc::clone(&self.cold_reads);
+        let loaded = self.shared.disk.run(read).await;
+        cold_reads.done.update(|count| count + 1);
+        let loaded = loaded?;
         self.counters.add(
             if loaded.is_some() {
                 Counter::CacheMisses

@@ -25,6 +25,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use highwater_admission::worker::QueueSample;
 use highwater_http::coding::Coding;
 use highwater_io::BlockingPool;
 
@@ -91,13 +92,19 @@ pub struct Files {
     key: RefCell<Vec<u8>>,
     counters: Counters,
     /// Its reference count tells how many requests wait for the disk pool.
-    cold_reads: Rc<()>,
+    cold_reads: Rc<ColdReads>,
     /// Whether the loop has other work, so that CPU matters more than a millisecond.
     pub is_busy: Cell<bool>,
     /// Set under overload: a request that needs the blocking pool gets 503.
     pub sheds_cold: Cell<bool>,
     watch: RefCell<Option<Rc<ProtectionWatch>>>,
     log: FileLog,
+}
+
+#[derive(Default)]
+struct ColdReads {
+    done: Cell<usize>,
+    refused: Cell<usize>,
 }
 
 type Found = Result<Rc<Resource>, Miss>;
@@ -151,6 +158,7 @@ impl Files {
             match need {
                 need if sheds && !self.may_be_dynamic(&need, lookup) => {
                     self.counters.add(Counter::RefusedWaitedTooLong, 1);
+                    self.cold_reads.refused.update(|count| count + 1);
                     return Some(Response::overloaded());
                 }
                 Need::File(_) if std::mem::take(&mut retries) => {
@@ -182,10 +190,17 @@ impl Files {
         }
     }
 
-    /// Since when the oldest cold read has waited for a thread, if this worker has any waiting.
+    /// This worker's cold reads, and how many were refused. The counts are since the last call.
     #[inline]
-    pub fn oldest_cold_read(&self) -> Option<Instant> {
-        (Rc::strong_count(&self.cold_reads) > 1).then(|| self.shared.disk.oldest_waiting())?
+    pub fn take_disk_queue(&self, now: Instant) -> (QueueSample, usize) {
+        let waiting = Rc::strong_count(&self.cold_reads) - 1;
+        let oldest = (waiting > 0).then(|| self.shared.disk.oldest_waiting());
+        let queue = QueueSample {
+            served: self.cold_reads.done.take(),
+            waiting,
+            wait: oldest.flatten().map_or(Duration::ZERO, |since| now - since),
+        };
+        (queue, self.cold_reads.refused.take())
     }
 
     /// Gives back the descriptors that the cache holds.

@@ -17,14 +17,12 @@ use highwater_io::{Outgoing, now, poll_deadline};
 use super::BATCH_BYTES;
 use super::request_body::RequestBody;
 use crate::message::Sender;
+use crate::overload::HALF_CLOSE_WITHIN;
 use crate::proto::encode;
 use crate::proto::refusal::BODY_STALLED;
 use crate::proto::socket::{ClientSocket, Ended, Sending};
 use crate::proto::table::State;
 
-/// A FIN this soon after the client's last byte only says that it has no more to ask. A later one
-/// is a client that has given up.
-const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(100);
 /// A client that has half closed cannot show that it is still there, so it has a shorter timeout.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(2);
 /// The most rounds of handler and socket work that one request gets in a turn of the loop.

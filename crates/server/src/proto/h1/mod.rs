@@ -5,6 +5,7 @@
 
 mod dispatcher;
 mod pending;
+mod queueing;
 mod reply;
 mod request_body;
 
@@ -19,7 +20,6 @@ use super::refusal::{self, CUT_SHORT, HEAD_TOO_SLOW};
 use super::socket::{Awaiting, ClientSocket, Ended};
 use crate::message::Response;
 use crate::service::Outcome;
-use crate::telemetry::counters::Counter;
 
 /// A batch of responses is sent, and the turn given up, at this many bytes or responses. So a deep
 /// pipeline holds little memory and cannot starve other connections.
@@ -39,6 +39,8 @@ pub struct Http1<'a> {
 /// What the connection does once it has batched the responses that were ready.
 enum Next {
     Receive,
+    /// Wait for a turn of the loop that has time for the input.
+    Queue,
     Flush,
     Await(Box<(Exchange, Outcome)>),
     Close(Close),
@@ -67,7 +69,7 @@ impl<'a> Http1<'a> {
     pub async fn serve(&mut self) {
         let mut next = match self.socket.input.is_empty() {
             true => Next::Receive,
-            false if self.has_given_up() => return,
+            // The first request has waited in the listen queue.
             false => self.answer_ready(),
         };
         let close = loop {
@@ -75,12 +77,16 @@ impl<'a> Http1<'a> {
                 Next::Receive => {
                     self.send_batch();
                     match self.socket.receive(self.awaiting).await {
-                        Ok(()) if self.has_given_up() => return,
-                        Ok(()) => self.answer_ready(),
+                        Ok(()) if self.may_start() => self.answer_ready(),
+                        Ok(()) => Next::Queue,
                         Err(Ended::Broken) => return,
                         Err(ended) => self.on_no_request(ended),
                     }
                 }
+                Next::Queue => match highwater_io::boxed(|| self.answer_queued()).await {
+                    Some(next) => next,
+                    None => return,
+                },
                 Next::Flush => {
                     self.send_batch();
                     let Ok(()) = self.socket.flush().await else {
@@ -123,15 +129,9 @@ impl<'a> Http1<'a> {
             }
     }
 
-    /// Whether the client has closed while overload kept its request waiting in the loop.
     #[inline]
-    fn has_given_up(&self) -> bool {
-        let context = &self.socket.context;
-        let has_left = context.shedding.get().closed && self.socket.peer_has_closed();
-        if has_left {
-            context.counters.add(Counter::RefusedClientLeft, 1);
-        }
-        has_left
+    fn may_start(&self) -> bool {
+        self.socket.context.requests.scheduler().try_start()
     }
 
     /// Batches the responses that are ready, up to the first request that takes waiting.

@@ -5,6 +5,7 @@
 
 mod batch_size;
 mod descriptors;
+mod queueing;
 mod requests;
 mod response_head;
 mod stream_task;
@@ -18,9 +19,11 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{self, Poll, ready};
 
+use highwater_admission::queue::Priority;
 use highwater_http::h2::{ErrorCode, Scratch, StreamId};
 
 use super::socket::{ClientSocket, Ended, Sending};
+use crate::overload::request_queue::Ticket;
 use crate::telemetry::counters::Counter;
 use batch_size::BatchSize;
 use response_head::HeadCache;
@@ -61,6 +64,10 @@ struct Session<'a> {
     /// Whether the input holds no whole frame.
     needs_input: bool,
     last_request: StreamId,
+    /// Present while the input's requests wait for a turn of the loop.
+    ticket: Option<Ticket>,
+    /// The highest among the requests of its last turn. The next ones are not decoded until theirs.
+    priority: Priority,
     addresses: OnceCell<Option<(SocketAddr, SocketAddr)>>,
 }
 
@@ -77,6 +84,8 @@ pub async fn serve(socket: &mut ClientSocket) {
         timeouts: Timeouts::new(),
         needs_input: socket.input.is_empty(),
         last_request: 0,
+        ticket: None,
+        priority: Priority::Normal,
         addresses: OnceCell::new(),
         socket,
     };
@@ -92,8 +101,16 @@ impl Session<'_> {
         if self.socket.should_close() {
             self.streams.go_away();
         }
-        if !self.needs_input && !self.streams.is_backed_up() {
-            self.take_frames()?;
+        if self.ticket.is_some() || !(self.needs_input || self.streams.is_backed_up()) {
+            self.take_frames_in_turn(cx)?;
+        }
+        if self.ticket.is_some() {
+            if self.send(cx)? {
+                cx.waker().wake_by_ref();
+            }
+            self.streams.serve_descriptor_queue();
+            self.timeouts.suspend(self.socket);
+            return Poll::Pending;
         }
         if self.streams.is_finished() {
             return Poll::Ready(Err(End::Done));

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use base64::Engine;
+use highwater_admission::queue::Priority;
 use highwater_http::h2::{ErrorCode, Event, Head, MAX_PAYLOAD_BYTES, StreamId};
 use highwater_http::{Refusal, RequestHead, Status};
 use highwater_io::task::BULK_BYTES;
@@ -23,19 +24,31 @@ const ONLY_WEBSOCKETS: Refusal = Refusal::new(
     "websocket is the only protocol for CONNECT",
 );
 
+/// What to do with the requests of one turn.
+#[derive(Clone, Copy)]
+pub struct Treatment<'a> {
+    /// The streams that are reset further on in the input, in order. They get no work.
+    pub cancelled: &'a [StreamId],
+    /// Whether all that lack a high priority get `REFUSED_STREAM`.
+    pub refuses: bool,
+}
+
+impl Treatment<'_> {
+    pub const ANSWER: Self = Self {
+        cancelled: &[],
+        refuses: false,
+    };
+}
+
 impl Session<'_> {
-    pub(super) fn take_frames(&mut self) -> Result<(), End> {
+    /// Returns how many requests the frames had.
+    pub(super) fn take_frames(&mut self, treatment: Treatment<'_>) -> Result<usize, End> {
         let context = Rc::clone(&self.socket.context);
-        // When turns are this long, a request does better to be refused than to wait for another.
-        let is_shedding = context.shedding.get().closed;
-        if is_shedding && self.socket.peer_has_closed() {
-            context.counters.add(Counter::RefusedClientLeft, 1);
-            return Err(End::Broken);
-        }
+        let has_priorities = context.service.borrow().has_priorities();
         let scratch = &mut *context.h2.scratch.borrow_mut();
         let mut input = std::mem::take(&mut self.socket.input);
-        let (mut rest, mut requests) = (&input[..], 0);
-        while (requests < REQUESTS_PER_TURN || is_shedding) && !self.needs_input {
+        let (mut rest, mut requests, mut answered) = (&input[..], 0, 0);
+        while answered < REQUESTS_PER_TURN && !self.needs_input {
             match self
                 .streams
                 .receive(&mut rest, scratch)
@@ -44,12 +57,27 @@ impl Session<'_> {
                 Some(Event::Head { id, ends }) => {
                     (self.last_request, requests) = (id, requests + 1);
                     self.timeouts.on_request();
-                    if requests <= REQUESTS_PER_TURN {
-                        self.answer(id, ends, &mut scratch.head, &context);
-                    } else {
-                        context.counters.add(Counter::RefusedWaitedTooLong, 1);
-                        self.streams.reset(id, ErrorCode::REFUSED_STREAM);
+                    let priority = match has_priorities {
+                        true => self.priority_of(&mut scratch.head, ends, &context),
+                        false => Priority::Normal,
+                    };
+                    if requests == 1 || priority < self.priority {
+                        self.priority = priority;
                     }
+                    let refusal = match treatment.cancelled.binary_search(&id) {
+                        Ok(_) => Counter::RefusedClientLeft,
+                        Err(_) if treatment.refuses && priority != Priority::High => {
+                            Counter::RefusedWaitedTooLong
+                        }
+                        Err(_) => {
+                            answered += 1;
+                            self.answer(id, ends, &mut scratch.head, &context);
+                            continue;
+                        }
+                    };
+                    context.counters.add(refusal, 1);
+                    self.streams
+                        .write(|connection, out| connection.refuse(id, out));
                 }
                 Some(Event::Data { id, bytes, ends }) => {
                     self.streams.deliver(id, bytes, None, ends)
@@ -77,7 +105,15 @@ impl Session<'_> {
             input.shrink();
         }
         self.socket.input = input;
-        Ok(())
+        Ok(requests)
+    }
+
+    fn priority_of(&self, head: &mut Head, ends: bool, context: &Context) -> Priority {
+        let request = head.request(!ends, &context.limits.get());
+        request.map_or(Priority::Normal, |request| {
+            let client_info = self.socket.peer.client_info(&request, context);
+            context.service.borrow().priority(&request, client_info)
+        })
     }
 
     #[inline]

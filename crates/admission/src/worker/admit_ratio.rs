@@ -1,0 +1,109 @@
+//! The share of SYNs to let in, so that the listen queue holds one target of work.
+//!
+//! A short backlog cannot do this alone. The kernel looks for room at a SYN and again at the end of
+//! the handshake, so over a round trip more clients pass than will fit. Dropping a share of the
+//! SYNs in front of a longer queue turns nobody away who believes itself connected.
+
+use std::time::Duration;
+
+use super::{Meter, Turn};
+
+/// A queue that is off its aim is brought back over this many targets and two round trips. The
+/// backlog has room for as much.
+const HORIZON_TARGETS: u32 = 4;
+/// However long the queue, this much of what can be accepted is let in. So newcomers are still
+/// served while the queue that a spike has left drains.
+const MIN_FLOW: f64 = 0.6;
+/// The part of the loop's idle time that is offered to new connections. A connection takes several
+/// polls, and the disk helpers may need the same core.
+const IDLE_GAIN: f64 = 0.25;
+/// The kernel compiles a filter for each new share, so a smaller change than this is not made.
+const MIN_CHANGE: f64 = 0.12;
+/// A client chooses its round trip, so a reading is bounded and has a small weight.
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(1);
+const ROUND_TRIP_READINGS: u32 = 16;
+
+/// How to turn clients away at a listener.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Thinning {
+    /// The share of SYNs to let in: above 0, and at most 1.
+    pub share: f64,
+    pub backlog: usize,
+    /// For a listener that has no SYN filter.
+    pub unfiltered_backlog: usize,
+}
+
+#[derive(Debug)]
+pub struct AdmitRatio {
+    pub thinning: Thinning,
+    offered: Meter,
+    /// The connections that the worker has served, and those that it had time for.
+    capacity: Meter,
+    round_trip: Option<Duration>,
+    /// The queue's length at the last update.
+    waiting: usize,
+    /// Since then: the connections taken, those that were of use, and the loop's busy time.
+    recent: (usize, f64, Duration),
+}
+
+impl AdmitRatio {
+    pub fn new(waiting: usize, backlog: usize) -> Self {
+        Self {
+            thinning: Thinning {
+                share: 1.0,
+                backlog,
+                unfiltered_backlog: backlog,
+            },
+            offered: Meter::default(),
+            capacity: Meter::default(),
+            round_trip: None,
+            waiting,
+            recent: Default::default(),
+        }
+    }
+
+    pub fn record_turn(&mut self, turn: &Turn) {
+        self.recent.0 += turn.listen.served + turn.refused;
+        self.recent.1 += turn.listen.served as f64 - turn.refused_cold as f64;
+        self.recent.2 += turn.busy;
+    }
+
+    pub fn record_round_trip(&mut self, reading: Duration) {
+        let reading = reading.min(MAX_ROUND_TRIP);
+        let mean = self.round_trip.unwrap_or(reading);
+        self.round_trip = Some((mean * (ROUND_TRIP_READINGS - 1) + reading) / ROUND_TRIP_READINGS);
+    }
+
+    /// The kernel has dropped `dropped` SYNs in the `elapsed` time since the last update.
+    pub fn update(&mut self, elapsed: Duration, last: &Turn, dropped: usize, target: Duration) {
+        let (taken, useful, busy) = std::mem::take(&mut self.recent);
+        let waiting = last.listen.waiting;
+        let joined = (taken + waiting).saturating_sub(self.waiting);
+        self.waiting = waiting;
+        self.offered.add((joined + dropped) as f64, elapsed, target);
+        let idle_polls = match last.is_full {
+            true => 0.0,
+            false => elapsed.saturating_sub(busy).as_secs_f64() / last.requests.poll_cost_s,
+        };
+        let room = useful.max(0.0) + IDLE_GAIN * idle_polls.min(f64::from(u32::MAX));
+        self.capacity.add(room, elapsed, target);
+
+        let horizon = target * HORIZON_TARGETS + self.round_trip.unwrap_or_default() * 2;
+        let (horizon_s, target_s) = (horizon.as_secs_f64(), target.as_secs_f64());
+        let rate = self
+            .capacity
+            .per_second()
+            .max(1.0 / (horizon_s * f64::from(HORIZON_TARGETS)));
+        let correction = (rate * target_s - waiting as f64) / horizon_s;
+        let wanted = (rate + correction).max(rate * MIN_FLOW);
+        let share = (wanted / self.offered.per_second()).min(1.0);
+        let thinning = &mut self.thinning;
+        if share == 1.0 || (share / thinning.share - 1.0).abs() > MIN_CHANGE {
+            thinning.share = share;
+        }
+        // A backlog below the queue's length would drop every SYN, so it follows the queue down.
+        let room = (rate * horizon_s).ceil() as usize;
+        thinning.backlog = thinning.backlog.clamp(room, waiting + room);
+        thinning.unfiltered_backlog = (rate * target_s).ceil() as usize;
+    }
+}

@@ -1,0 +1,95 @@
+//! Keeps a worker at its peak when it is offered more than it can serve.
+//!
+//! Turns of the loop are short. What does not fit in one waits in a queue, oldest first: new
+//! connections in the listen queue, and requests of open connections in the [`Scheduler`]'s. Nobody
+//! is refused while that is harmless. Once the [`Controller`] finds it harmful:
+//!
+//! 1. Open connections go first, and the kernel drops the SYNs for which no time is left.
+//! 2. A connection whose request has waited for two targets is overdue. It is left unread, which
+//!    costs nothing, until the loop has time to spare.
+//! 3. A small reserve of the loop's time goes to new and overdue connections, so that none starves.
+//!
+//! Cold reads and downloads have queues of their own, and a harmful one refuses only the requests
+//! that need it. Every time is a multiple of the target delay, so one setting scales them all.
+
+mod admit_ratio;
+mod controller;
+mod monitor;
+mod scheduler;
+
+use std::time::Duration;
+
+pub use admit_ratio::Thinning;
+pub use controller::{Change, Controller, Shedding, Verdict};
+pub use scheduler::{AcceptLimit, Delay, Scheduler, Waiter};
+
+/// A request that has waited for this many targets is late, and under overload overdue.
+const LATE_TARGETS: u32 = 2;
+
+/// What one turn of the loop did and saw.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Turn {
+    /// Its length, without any time asleep for want of work.
+    pub busy: Duration,
+    /// New connections. Those `served` were accepted.
+    pub listen: QueueSample,
+    /// Connections that were accepted only to be reset or refused.
+    pub refused: usize,
+    /// Whether connections were left in the listen queue for want of room, and not of time.
+    pub is_full: bool,
+    pub requests: RequestSample,
+    /// Large responses, which wait for their next share of the loop.
+    pub bulk: QueueSample,
+    /// Reads that wait for a disk helper.
+    pub disk: QueueSample,
+    /// Requests that were refused because they needed the disk.
+    pub refused_cold: usize,
+}
+
+/// One queue, at the end of a turn.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueSample {
+    /// Those that left it in this turn to be served.
+    pub served: usize,
+    pub waiting: usize,
+    /// The wait of the oldest.
+    pub wait: Duration,
+}
+
+/// What [`Scheduler::end_turn`] reports. Its unit is a connection with whatever it has asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RequestSample {
+    pub queue: QueueSample,
+    /// Those whose client had given up on a request.
+    pub abandoned: usize,
+    /// Those that wait apart from the queue.
+    pub overdue: usize,
+    /// The requests found on overdue connections, and the sum of those connections' waits.
+    pub overdue_requests: usize,
+    pub overdue_wait: Duration,
+    /// The seconds of the loop's time that one poll of a task takes.
+    pub poll_cost_s: f64,
+}
+
+/// A count a second, in which older counts fade.
+#[derive(Clone, Copy, Debug, Default)]
+struct Meter {
+    count: f64,
+    seconds: f64,
+}
+
+impl Meter {
+    /// A count fades to a third over this many targets. That is long enough to average a turn's
+    /// noise, and short enough to follow a spike's end within a second.
+    const MEMORY_TARGETS: f64 = 6.0;
+
+    fn add(&mut self, count: f64, time: Duration, target: Duration) {
+        let kept = 1.0 / (1.0 + time.div_duration_f64(target) / Self::MEMORY_TARGETS);
+        self.count = self.count * kept + count;
+        self.seconds = self.seconds * kept + time.as_secs_f64();
+    }
+
+    fn per_second(&self) -> f64 {
+        self.count / self.seconds.max(f64::MIN_POSITIVE)
+    }
+}

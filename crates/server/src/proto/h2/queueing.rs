@@ -1,0 +1,103 @@
+//! Gives a connection's requests their turn of the loop, or refuses them when they are overdue.
+
+use std::rc::Rc;
+use std::task::{self, Poll};
+
+use highwater_admission::worker::Delay;
+use highwater_http::h2::ErrorCode;
+
+use super::requests::Treatment;
+use super::{End, Session};
+use crate::proto::socket::Ended;
+use crate::telemetry::counters::Counter;
+
+/// No more input than this is read ahead of the frames that have been taken.
+const MAX_READ_AHEAD_BYTES: usize = 64 * 1024;
+
+impl Session<'_> {
+    /// Takes the frames of the input, unless their requests have to wait.
+    #[inline]
+    pub(super) fn take_frames_in_turn(&mut self, cx: &mut task::Context<'_>) -> Result<(), End> {
+        // A new connection has waited in the listen queue, and its handshake is paid for.
+        let is_first = self.last_request == 0;
+        let may_start = is_first || self.socket.context.requests.scheduler().may_start();
+        if self.ticket.is_some() || !may_start {
+            return self.take_frames_when_due(cx);
+        }
+        if self.take_frames(Treatment::ANSWER)? > 0 && !is_first {
+            self.socket.context.requests.scheduler().try_start();
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn take_frames_when_due(&mut self, cx: &mut task::Context<'_>) -> Result<(), End> {
+        let context = Rc::clone(&self.socket.context);
+        let ticket = match self.ticket.take() {
+            Some(ticket) => ticket,
+            None if !(self.streams.state().connection).has_request(&self.socket.input) => {
+                return self.take_frames(Treatment::ANSWER).map(drop);
+            }
+            None => {
+                self.socket.input.shrink();
+                context.requests.push(self.priority)
+            }
+        };
+        let taken = match ticket.delay() {
+            None => {
+                ticket.set_in_progress(!self.streams.state().connection.streams().is_empty());
+                self.ticket = Some(ticket);
+                return Ok(());
+            }
+            Some(Delay::Short) => self.take_frames(Treatment::ANSWER),
+            Some(Delay::OverTarget) => {
+                self.read_ahead(cx)?;
+                self.take_frames(Treatment::ANSWER)
+            }
+            Some(Delay::Late) => self.take_late_frames(cx, false),
+            Some(Delay::Overdue) => context.requests.run_overdue(&ticket, || {
+                let refused = self.take_late_frames(cx, true);
+                (refused, refused.unwrap_or(1))
+            }),
+        };
+        taken.map(drop)
+    }
+
+    fn take_late_frames(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        refuses: bool,
+    ) -> Result<usize, End> {
+        self.read_ahead(cx)?;
+        let is_idle = self.streams.state().connection.streams().is_empty();
+        if refuses && is_idle && self.socket.input.len() >= MAX_READ_AHEAD_BYTES {
+            // GOAWAY refuses all that has gathered, without decoding it.
+            (self.socket.context.counters).add(Counter::RefusedWaitedTooLong, 1);
+            return Err(End::Error(ErrorCode::NO_ERROR));
+        }
+        let cancelled = &self.streams.state().connection.resets(&self.socket.input);
+        if !cancelled.is_empty() {
+            self.socket.context.requests.scheduler().record_abandoned();
+        }
+        self.take_frames(Treatment { cancelled, refuses })
+    }
+
+    /// Adds what has arrived during the wait: more requests, which cost less together, or resets.
+    fn read_ahead(&mut self, cx: &mut task::Context<'_>) -> Result<(), End> {
+        self.socket.expect_input();
+        while self.socket.input.len() < MAX_READ_AHEAD_BYTES && self.socket.may_have_input() {
+            match self.socket.poll_input(cx) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Pending => break,
+                Poll::Ready(Err(Ended::Finished)) if !self.socket.peer_has_given_up() => break,
+                Poll::Ready(Err(_)) => {
+                    let context = &self.socket.context;
+                    context.counters.add(Counter::RefusedClientLeft, 1);
+                    context.requests.scheduler().record_abandoned();
+                    return Err(End::Broken);
+                }
+            }
+        }
+        Ok(())
+    }
+}
