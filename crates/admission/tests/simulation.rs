@@ -243,11 +243,7 @@ impl World {
         let oldest = self.listen_queue.front().map_or(0.0, |at| began - at);
         let listen_wait = Duration::from_secs_f64(oldest.max(0.0));
         if self.has_admission {
-            let (target, is_overloaded) = (
-                self.controller.target(),
-                self.controller.is_loop_overloaded(),
-            );
-            self.scheduler.set_state(target, is_overloaded);
+            (self.scheduler).set_state(self.controller.target(), self.controller.max_queue_len());
             match self.scheduler.begin_turn(now, ready.len(), listen_wait) {
                 AcceptLimit::None => {}
                 AcceptLimit::AtMost(limit) => self.accept(limit, &mut turn),

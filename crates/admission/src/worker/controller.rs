@@ -158,6 +158,13 @@ impl Controller {
         Some((self.loop_speed()? * long_s * MAX_BACKLOG_WAITS) as usize)
     }
 
+    /// Under overload, how many connections' requests may wait for a turn.
+    #[inline]
+    pub fn max_queue_len(&self) -> Option<usize> {
+        let monitor = self.event_loop.as_ref().filter(|it| it.is_harmful())?;
+        Some(self.room(monitor))
+    }
+
     pub fn thinning(&self) -> Option<Thinning> {
         self.admit_ratio.as_ref().map(|ratio| ratio.thinning)
     }
@@ -166,10 +173,7 @@ impl Controller {
     pub fn shedding(&self) -> Shedding {
         let is_full = |monitor: &Option<Monitor>, queue: QueueSample| {
             let monitor = monitor.as_ref().filter(|it| it.is_harmful());
-            monitor.map(Monitor::drain_rate).is_some_and(|rate| {
-                let room = rate * (self.stretch(rate) * LATE_TARGETS).as_secs_f64();
-                !queue.wait.is_zero() && queue.waiting as f64 > room
-            })
+            monitor.is_some_and(|it| !queue.wait.is_zero() && queue.waiting > self.room(it))
         };
         Shedding {
             bulk: is_full(&self.bulk, self.last.bulk),
@@ -323,6 +327,12 @@ impl Controller {
     fn loop_speed(&self) -> Option<f64> {
         let monitor = self.event_loop.as_ref().filter(|_| self.knows_speed);
         monitor.map(Monitor::drain_rate)
+    }
+
+    /// The length that a harmful queue is cut to.
+    fn room(&self, monitor: &Monitor) -> usize {
+        let rate = monitor.drain_rate();
+        (rate * (self.stretch(rate) * LATE_TARGETS).as_secs_f64()).round() as usize
     }
 
     fn stretch(&self, drain_rate: f64) -> Duration {

@@ -5,8 +5,8 @@
 //! is refused while that is harmless. Once the [`Controller`] finds it harmful:
 //!
 //! 1. Open connections go first, and the kernel drops the SYNs for which no time is left.
-//! 2. A connection whose request has waited for two targets is overdue. It is left unread, which
-//!    costs nothing, until the loop has time to spare.
+//! 2. The scheduler's queue is cut to two targets of work. The connections that do not fit are
+//!    overdue. They are left unread, which costs nothing, until the loop has time to spare.
 //! 3. A small reserve of the loop's time goes to new and overdue connections, so that none starves.
 //!
 //! Cold reads and downloads have queues of their own, and a harmful one refuses only the requests
@@ -23,7 +23,7 @@ pub use admit_ratio::Thinning;
 pub use controller::{Change, Controller, Shedding, Verdict};
 pub use scheduler::{AcceptLimit, Delay, Scheduler, Waiter};
 
-/// A request that has waited for this many targets is late, and under overload overdue.
+/// A request that has waited for this many targets is late. A harmful queue is cut to as much work.
 const LATE_TARGETS: u32 = 2;
 
 /// What one turn of the loop did and saw.

@@ -4,17 +4,16 @@ use std::collections::VecDeque;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use super::{LATE_TARGETS, QueueSample, RequestSample};
+use super::{LATE_TARGETS, Meter, QueueSample, RequestSample};
 use crate::queue::{ClientKind, FairQueue, Priority};
 
-/// A turn should take this fraction of the target. A request's wait is only known to within a turn.
+/// The requests of a turn should take this fraction of the target. Its new connections may take the
+/// whole target: on a slowed server, batches of 16 gave 15% more goodput than batches of 4.
 const TURNS_PER_TARGET: u32 = 3;
 /// Past this, a larger batch saves nothing, and its sockets no longer fit the processor's cache.
 const MAX_ACCEPTS: usize = 64;
 /// New and overdue connections get at least this fraction of an overloaded loop's time.
 const RESERVE_DIVISOR: u32 = 32;
-/// The weight of one turn in the cost of a poll.
-const COST_GAIN: f64 = 0.25;
 
 /// A connection whose request waits for a turn.
 pub trait Waiter {
@@ -50,7 +49,10 @@ pub enum AcceptLimit {
 #[derive(Debug)]
 pub struct Scheduler<W> {
     target: Duration,
-    is_overloaded: bool,
+    /// Under overload, the length that the queue is cut to.
+    max_len: Option<usize>,
+    /// Polls of tasks in a second of the loop's time.
+    polls: Meter,
     /// A class for each priority.
     queue: FairQueue<W>,
     overdue: VecDeque<(Instant, W)>,
@@ -67,7 +69,8 @@ impl<W: Waiter> Scheduler<W> {
     pub fn new(target: Duration) -> Self {
         Self {
             target,
-            is_overloaded: false,
+            max_len: None,
+            polls: Meter::default(),
             queue: FairQueue::default(),
             overdue: VecDeque::new(),
             quota: usize::MAX,
@@ -79,8 +82,8 @@ impl<W: Waiter> Scheduler<W> {
 
     /// Takes what the controller has decided.
     #[inline]
-    pub fn set_state(&mut self, target: Duration, is_overloaded: bool) {
-        (self.target, self.is_overloaded) = (target, is_overloaded);
+    pub fn set_state(&mut self, target: Duration, max_len: Option<usize>) {
+        (self.target, self.max_len) = (target, max_len);
     }
 
     /// Whether the next turn has work, with or without events.
@@ -92,7 +95,7 @@ impl<W: Waiter> Scheduler<W> {
     /// The accept limit of a turn in which nothing else waits.
     #[inline]
     pub fn accept_batch(&self) -> usize {
-        self.polls_per_turn().min(MAX_ACCEPTS)
+        accepts_in(self.polls_per_turn())
     }
 
     /// Begins a turn in which `ready` tasks have events. `listen_wait` is that of the oldest new
@@ -100,8 +103,8 @@ impl<W: Waiter> Scheduler<W> {
     #[inline]
     pub fn begin_turn(&mut self, now: Instant, ready: usize, listen_wait: Duration) -> AcceptLimit {
         self.quota = self.polls_per_turn();
-        if self.is_overloaded {
-            self.begin_overloaded_turn(now, ready)
+        if let Some(max_len) = self.max_len {
+            self.begin_overloaded_turn(max_len, ready)
         } else if self.oldest_wait(now) > listen_wait {
             AcceptLimit::None
         } else {
@@ -144,7 +147,7 @@ impl<W: Waiter> Scheduler<W> {
 
     pub fn push(&mut self, now: Instant, priority: Priority, waiter: W) {
         // Without overload everyone is served, so a low priority must not starve.
-        let priority = match self.is_overloaded {
+        let priority = match self.max_len.is_some() {
             true => priority,
             false => priority.min(Priority::Normal),
         };
@@ -173,15 +176,12 @@ impl<W: Waiter> Scheduler<W> {
     /// `polls` counts the turn's accepted connections and its polls of tasks.
     #[inline]
     pub fn end_turn(&mut self, now: Instant, busy: Duration, polls: usize) -> RequestSample {
-        let mut poll_cost_s = self.sample.poll_cost_s;
-        if let polls @ 1.. = polls.saturating_sub(take(&mut self.queued)) {
-            poll_cost_s += (busy.as_secs_f64() / polls as f64 - poll_cost_s) * COST_GAIN;
-        }
-        if self.is_overloaded {
+        let polls = polls.saturating_sub(take(&mut self.queued));
+        self.polls.add(polls as f64, busy, self.target);
+        if self.max_len.is_some() {
             self.add_reserve((busy / RESERVE_DIVISOR).as_secs_f64());
         }
         let sample = take(&mut self.sample);
-        self.sample.poll_cost_s = poll_cost_s;
         RequestSample {
             queue: QueueSample {
                 served: sample.queue.served,
@@ -189,15 +189,17 @@ impl<W: Waiter> Scheduler<W> {
                 wait: self.oldest_wait(now),
             },
             overdue: self.overdue.len(),
-            poll_cost_s,
+            poll_cost_s: self.poll_cost_s(),
             ..sample
         }
     }
 
+    /// The queue is cut by its length and not by its wait. Otherwise one pause of the process, as
+    /// under a CPU quota, would make all of it overdue.
     #[cold]
-    fn begin_overloaded_turn(&mut self, now: Instant, ready: usize) -> AcceptLimit {
-        while self.oldest_wait(now) > self.target * LATE_TARGETS
-            && let Some(id) = self.queue.oldest()
+    fn begin_overloaded_turn(&mut self, max_len: usize, ready: usize) -> AcceptLimit {
+        while self.queue.len() > max_len
+            && let Some(id) = self.queue.next_to_refuse(|_| 1.0)
             && let Some(waiter) = self.queue.remove(id)
         {
             match waiter.can_be_set_aside() {
@@ -207,11 +209,11 @@ impl<W: Waiter> Scheduler<W> {
         }
         let mut spare = self.quota.saturating_sub(ready + self.queue.len());
         if !self.overdue.is_empty() {
-            self.add_reserve(take(&mut spare) as f64 * self.sample.poll_cost_s);
+            self.add_reserve(take(&mut spare) as f64 * self.poll_cost_s());
             self.wake_overdue();
         }
         match spare {
-            1.. => AcceptLimit::AtMost(spare.min(MAX_ACCEPTS)),
+            1.. => AcceptLimit::AtMost(accepts_in(spare)),
             0 if self.reserve_s > 0.0 => {
                 let share = self.quota.div_ceil(RESERVE_DIVISOR as usize);
                 AcceptLimit::FromReserve(share.min(MAX_ACCEPTS))
@@ -230,7 +232,7 @@ impl<W: Waiter> Scheduler<W> {
     /// Once the overload is over, those that were set aside are the oldest in the queue.
     #[inline]
     fn pop(&mut self) -> Option<(Instant, W)> {
-        if !self.is_overloaded && !self.overdue.is_empty() {
+        if self.max_len.is_none() && !self.overdue.is_empty() {
             return self.overdue.pop_front();
         }
         let (id, waiter) = (!self.queue.is_empty()).then(|| self.queue.pop(false, |_| 0.0))??;
@@ -252,11 +254,22 @@ impl<W: Waiter> Scheduler<W> {
     /// Every poll counts, so that streams which keep the loop busy do not crowd requests out.
     #[inline]
     fn polls_per_turn(&self) -> usize {
-        ((self.turn_s() / self.sample.poll_cost_s) as usize).max(1)
+        ((self.turn_s() / self.poll_cost_s()) as usize).max(1)
+    }
+
+    #[inline]
+    fn poll_cost_s(&self) -> f64 {
+        self.polls.seconds / self.polls.count.max(1.0)
     }
 
     #[inline]
     fn turn_s(&self) -> f64 {
         self.target.as_secs_f64() / f64::from(TURNS_PER_TARGET)
     }
+}
+
+/// The accept limit of a turn that has time for this many polls.
+#[inline]
+fn accepts_in(polls: usize) -> usize {
+    (polls.saturating_mul(TURNS_PER_TARGET as usize)).min(MAX_ACCEPTS)
 }

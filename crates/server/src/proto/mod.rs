@@ -34,7 +34,7 @@ use crate::message::Trace;
 use crate::overload::TARGET_WITHOUT_ADMISSION;
 use crate::overload::request_queue::RequestQueue;
 use crate::service::{self, ServerState, Service};
-use crate::telemetry::access_log::{AccessLog, Exchange};
+use crate::telemetry::access_log::{AccessLog, LogEntry};
 use crate::telemetry::counters::{Counter, Counters};
 use crate::telemetry::routes::ReadyResponses;
 use encode::Encoder;
@@ -148,7 +148,7 @@ impl Context {
             route.response(status);
         }
         if let Some(log) = &*self.access_log.borrow() {
-            log.record(&Exchange {
+            log.record(&LogEntry {
                 peer,
                 request,
                 status,

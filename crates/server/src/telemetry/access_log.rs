@@ -22,7 +22,7 @@ use rustix::io::Errno;
 use super::counters::{Counter, Counters};
 use super::error_log::{self, Throttle};
 use super::log_line::Formatter;
-pub use super::log_line::{Exchange, Trace};
+pub use super::log_line::{LogEntry, Trace};
 use crate::config::AccessLogs;
 
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -49,9 +49,9 @@ impl AccessLog {
         }
     }
 
-    pub fn record(self: &Rc<Self>, exchange: &Exchange<'_>) {
+    pub fn record(self: &Rc<Self>, entry: &LogEntry<'_>) {
         let logs = &self.sink.logs;
-        let Some(index) = logs.index_for(exchange.request.map(|request| request.host)) else {
+        let Some(index) = logs.index_for(entry.request.map(|request| request.host)) else {
             return;
         };
         let mut chunks = self.chunks.borrow_mut();
@@ -63,8 +63,7 @@ impl AccessLog {
             });
         }
         let chunk = chunks.entry(index).or_default();
-        self.formatter
-            .write(logs.all[index].format, exchange, chunk);
+        self.formatter.write(logs.all[index].format, entry, chunk);
         if chunk.len() >= CHUNK_BYTES {
             self.sink.send(index, std::mem::take(chunk));
         }

@@ -14,7 +14,7 @@ use super::routes::RouteRow;
 use crate::config::{LogFormat, credentials};
 
 /// One request and its response.
-pub struct Exchange<'a> {
+pub struct LogEntry<'a> {
     pub peer: Option<IpAddr>,
     /// `None` if it could not be understood.
     pub request: Option<&'a RequestHead<'a>>,
@@ -87,15 +87,15 @@ pub struct Formatter {
 }
 
 impl Formatter {
-    pub fn write(&self, format: LogFormat, exchange: &Exchange<'_>, out: &mut Vec<u8>) {
+    pub fn write(&self, format: LogFormat, entry: &LogEntry<'_>, out: &mut Vec<u8>) {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         match format {
-            LogFormat::Combined => self.write_combined(exchange, time, out),
-            LogFormat::Json => write_json(exchange, time, out),
+            LogFormat::Combined => self.write_combined(entry, time, out),
+            LogFormat::Json => write_json(entry, time, out),
         }
     }
 
-    fn write_combined(&self, exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
+    fn write_combined(&self, entry: &LogEntry<'_>, time: Duration, out: &mut Vec<u8>) {
         let (second, stamp) = &mut *self.stamp.borrow_mut();
         if std::mem::replace(second, time.as_secs()) != time.as_secs() {
             // From "Thu, 01 Jan 1970 00:00:00 GMT".
@@ -108,12 +108,12 @@ impl Formatter {
                 &date[17..25]
             );
         }
-        let _ = match exchange.peer {
+        let _ = match entry.peer {
             Some(peer) => write!(out, "{} - ", peer.to_canonical()),
             None => write!(out, "- - "),
         };
         // The user has no quotes around it, so a space in it is escaped too.
-        let user = exchange.user();
+        let user = entry.user();
         for (index, word) in user
             .as_deref()
             .unwrap_or(b"-")
@@ -126,7 +126,7 @@ impl Formatter {
             write_escaped(word, out);
         }
         let _ = write!(out, " [{stamp}] \"");
-        match exchange.request {
+        match entry.request {
             Some(request) => {
                 for part in [
                     request.method_name.as_bytes(),
@@ -140,13 +140,13 @@ impl Formatter {
             }
             None => out.push(b'-'),
         }
-        let _ = write!(out, "\" {} {}", exchange.status.0, exchange.body_bytes);
+        let _ = write!(out, "\" {} {}", entry.status.0, entry.body_bytes);
         for field in [Known::Referer, Known::UserAgent] {
             out.extend_from_slice(b" \"");
-            write_escaped(exchange.field(field).unwrap_or(b"-"), out);
+            write_escaped(entry.field(field).unwrap_or(b"-"), out);
             out.push(b'"');
         }
-        exchange.each_traced(|key, value| {
+        entry.each_traced(|key, value| {
             let _ = write!(out, " {key}=");
             match value {
                 Traced::Text(text) => {
@@ -166,7 +166,7 @@ enum Traced<'a> {
     Number(fmt::Arguments<'a>),
 }
 
-impl Exchange<'_> {
+impl LogEntry<'_> {
     fn user(&self) -> Option<Vec<u8>> {
         self.trace.user(self.request?)
     }
@@ -201,9 +201,9 @@ impl Exchange<'_> {
     }
 }
 
-fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
+fn write_json(entry: &LogEntry<'_>, time: Duration, out: &mut Vec<u8>) {
     let time = humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + time);
-    let _ = match exchange.peer {
+    let _ = match entry.peer {
         Some(peer) => write!(
             out,
             "{{\"time\":\"{time}\",\"client\":\"{}\"",
@@ -211,7 +211,7 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         ),
         None => write!(out, "{{\"time\":\"{time}\",\"client\":null"),
     };
-    let request = exchange.request;
+    let request = entry.request;
     for (key, value) in [
         (
             "method",
@@ -223,8 +223,8 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
             "protocol",
             request.map(|request| request.version.as_str().as_bytes()),
         ),
-        ("referer", exchange.field(Known::Referer)),
-        ("user_agent", exchange.field(Known::UserAgent)),
+        ("referer", entry.field(Known::Referer)),
+        ("user_agent", entry.field(Known::UserAgent)),
     ] {
         let _ = write!(out, ",\"{key}\":");
         match value {
@@ -235,9 +235,9 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
     let _ = write!(
         out,
         ",\"status\":{},\"bytes\":{}",
-        exchange.status.0, exchange.body_bytes
+        entry.status.0, entry.body_bytes
     );
-    let took = exchange
+    let took = entry
         .trace
         .arrived
         .unwrap_or_else(highwater_io::now)
@@ -248,17 +248,17 @@ fn write_json(exchange: &Exchange<'_>, time: Duration, out: &mut Vec<u8>) {
         took.as_secs(),
         took.subsec_micros()
     );
-    if let Some(row) = exchange.trace.route.as_ref().map(RouteRow::get) {
+    if let Some(row) = entry.trace.route.as_ref().map(RouteRow::get) {
         for (key, name) in [(",\"site\":", &row.site), (",\"route\":", &row.route)] {
             out.extend_from_slice(key.as_bytes());
             write_json_string(name.as_bytes(), out);
         }
     }
-    if let Some(user) = exchange.user() {
+    if let Some(user) = entry.user() {
         out.extend_from_slice(b",\"user\":");
         write_json_string(&user, out);
     }
-    exchange.each_traced(|key, value| {
+    entry.each_traced(|key, value| {
         let _ = write!(out, ",\"{key}\":");
         match value {
             Traced::Text(text) => write_json_string(text.as_bytes(), out),

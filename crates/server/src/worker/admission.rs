@@ -80,10 +80,7 @@ impl Admission {
         }
         self.controller.set_target(tuning.target_delay);
         let scheduler = &mut *self.context.requests.scheduler();
-        scheduler.set_state(
-            self.controller.target(),
-            self.controller.is_loop_overloaded(),
-        );
+        scheduler.set_state(self.controller.target(), self.controller.max_queue_len());
         let allowed = scheduler.begin_turn(now, task::ready_count(), listen_wait);
         self.is_on_reserve = matches!(allowed, worker::AcceptLimit::FromReserve(_));
         match allowed {

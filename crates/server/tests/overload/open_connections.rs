@@ -45,7 +45,10 @@ fn queued_requests_get_no_work_once_their_clients_have_left(mode: &str) {
     let stats = observed.shows("/total/connections/open", 0);
     let left = number(&stats, "/total/refused/client_left");
     assert!(left > 0.0);
-    assert_eq!(number(&stats, "/total/responses/200") + left, 2.0 * CLIENTS as f64);
+    assert_eq!(
+        number(&stats, "/total/responses/200") + left,
+        2.0 * CLIENTS as f64
+    );
 }
 
 fn queued_streams_get_no_work_once_they_are_reset(mode: &str) {
@@ -56,7 +59,12 @@ fn queued_streams_get_no_work_once_they_are_reset(mode: &str) {
         peer
     };
     let mut peers: Vec<_> = (0..CLIENTS).map(open).collect();
-    let frames = [get(3, "/small"), get(5, "/small"), frame(RST_STREAM, 0, 3, &CANCEL)].concat();
+    let frames = [
+        get(3, "/small"),
+        get(5, "/small"),
+        frame(RST_STREAM, 0, 3, &CANCEL),
+    ]
+    .concat();
     frozen(&observed.server, || {
         peers.iter_mut().for_each(|peer| _ = peer.send(&frames));
     });
@@ -83,7 +91,9 @@ fn queued_requests_of_half_closed_clients_are_served(mode: &str) {
 fn stream_flood(server: &Server) -> impl FnMut() + use<> {
     let connect = |_| {
         let mut socket = TcpStream::connect(server.address()).unwrap();
-        socket.write_all(&[preface(WIDEST), get(1, "/small")].concat()).unwrap();
+        socket
+            .write_all(&[preface(WIDEST), get(1, "/small")].concat())
+            .unwrap();
         assert!(socket.read(&mut [0]).unwrap() > 0);
         socket.set_nonblocking(true).unwrap();
         socket

@@ -18,7 +18,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use super::output::OutputPipe;
 use super::reaper::{Reaper, RunState};
 use crate::backend::{Failure, FailureKind, Permit, Pool};
-use crate::handler::exchange::Exchange;
+use crate::handler::exchange::BackendExchange;
 use crate::handler::gateway::{ErrorLog, Script, ScriptOutput, ScriptRequest, Variables};
 use crate::message::spool::Spool;
 
@@ -82,7 +82,7 @@ impl ScriptOutput for Process {
         }
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
+    fn exchange(&self) -> Option<&BackendExchange> {
         None
     }
 }

@@ -12,7 +12,7 @@ use highwater_io::{now, poll_deadline};
 use super::Upload;
 use crate::backend::{Connection, Failure, FailureKind};
 
-pub struct Exchange {
+pub struct BackendExchange {
     pub connection: Connection,
     pub upload: Upload,
     /// How long the back end may be silent. `None` is no limit.
@@ -23,7 +23,7 @@ pub struct Exchange {
     waiting_since: Option<Instant>,
 }
 
-impl Exchange {
+impl BackendExchange {
     pub fn new(connection: Connection, upload: Upload) -> Self {
         Self {
             timeout: Some(connection.pool.limits.response),

@@ -18,7 +18,7 @@ use crate::backend::{Failure, Permit, Pool};
 use crate::message::buffered::BufferList;
 use crate::message::spool::{RESPONSE_MEMORY_BYTES, SMALL_BYTES, Storage, read_ahead, whole_body};
 use crate::message::{Body, Frame, Next, Response, Source, Stream};
-pub use connection::Exchange;
+pub use connection::BackendExchange;
 pub use upload::{Encoding, Upload, UploadProgress};
 
 /// A streamed upload lends its permit out once it has waited this long in all for its client.
@@ -32,11 +32,11 @@ const MAX_BODY_PERMIT_TIME: Duration = Duration::from_secs(1);
 
 /// A request whose response head has not arrived yet.
 pub trait AwaitsHead: 'static {
-    /// Whether dropping it tells the back end to stop working on it.
-    const CAN_BE_CANCELLED: bool = false;
-
-    /// Reads the head for a client that has left, and returns only its status.
-    fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>>;
+    /// Reads the head for a client that has left, and returns only its status. `None` if dropping
+    /// the request tells the back end to stop working on it.
+    fn poll_status(&mut self, _cx: &mut Context<'_>) -> Poll<Option<Result<Status, Failure>>> {
+        Poll::Ready(None)
+    }
 
     fn upload_progress(&self) -> UploadProgress;
 }
@@ -47,7 +47,7 @@ pub trait Download: 'static {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Failure>>;
 
     /// `None` if it has no connection of its own, or the body has ended.
-    fn exchange(&self) -> Option<&Exchange>;
+    fn exchange(&self) -> Option<&BackendExchange>;
 
     /// Whether it must pass at its client's pace, as an event stream does.
     fn is_live(&self) -> bool {
@@ -207,13 +207,11 @@ impl<R: AwaitsHead> Drop for InFlight<R> {
             return;
         };
         permit.abandoned();
-        if R::CAN_BE_CANCELLED {
-            return;
-        }
         highwater_io::spawn(async move {
             match poll_fn(|cx| request.poll_status(cx)).await {
-                Ok(status) => permit.answered(status),
-                Err(failure) => drop(release_after(permit, failure)),
+                Some(Ok(status)) => permit.answered(status),
+                Some(Err(failure)) => drop(release_after(permit, failure)),
+                None => {}
             }
         });
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use highwater_http::fastcgi;
 
-use super::exchange::{Encoding, Exchange, Upload, is_idempotent};
+use super::exchange::{BackendExchange, Encoding, Upload, is_idempotent};
 use super::gateway::{self, ErrorLog, ScriptRequest};
 use crate::backend::{Balancer, Lease, RequestInfo};
 use crate::message::spool::Storage;
@@ -36,7 +36,7 @@ pub async fn respond(
         );
         let upload = Upload::begin(&mut request.body, Encoding::FastCgi, &mut connection.stream);
         let (exchange, errors) = (
-            Exchange::new(connection, upload),
+            BackendExchange::new(connection, upload),
             ErrorLog::new(&request.script),
         );
         let output = RecordReader::new(exchange, errors, keep_alive, may_retry);

@@ -8,7 +8,7 @@ use highwater_http::fastcgi::{Decoder, Part};
 use highwater_io::{now, poll_deadline};
 
 use crate::backend::{Failure, FailureKind, PendingConnection};
-use crate::handler::exchange::Exchange;
+use crate::handler::exchange::BackendExchange;
 use crate::handler::gateway::{ErrorLog, ScriptOutput};
 
 /// A new connection with no answer after this long may be waiting for a process that a pooled
@@ -17,7 +17,7 @@ const SLOW_ANSWER: Duration = Duration::from_millis(5);
 
 pub struct RecordReader {
     /// `None` after the last record.
-    exchange: Option<Exchange>,
+    exchange: Option<BackendExchange>,
     /// Received and not yet decoded.
     input: Bytes,
     decoder: Decoder,
@@ -34,7 +34,12 @@ struct FirstByteWait {
 }
 
 impl RecordReader {
-    pub fn new(exchange: Exchange, errors: ErrorLog, keep_alive: bool, may_retry: bool) -> Self {
+    pub fn new(
+        exchange: BackendExchange,
+        errors: ErrorLog,
+        keep_alive: bool,
+        may_retry: bool,
+    ) -> Self {
         Self {
             exchange: Some(exchange),
             input: Bytes::new(),
@@ -115,7 +120,7 @@ impl ScriptOutput for RecordReader {
         }
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
+    fn exchange(&self) -> Option<&BackendExchange> {
         self.exchange.as_ref()
     }
 }

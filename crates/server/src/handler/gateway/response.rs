@@ -13,7 +13,7 @@ use highwater_http::{FieldLines, Refusal, Status};
 use highwater_io::{now, timeout_at};
 
 use crate::backend::{Failure, Permit, Pool};
-use crate::handler::exchange::{self, AwaitsHead, Download, Exchange, UploadProgress};
+use crate::handler::exchange::{self, AwaitsHead, BackendExchange, Download, UploadProgress};
 use crate::message::spool::Storage;
 use crate::message::{Body, Frame, Response};
 
@@ -33,7 +33,7 @@ pub trait ScriptOutput: 'static {
     fn allow_silence(&mut self);
 
     /// As [`Download::exchange`].
-    fn exchange(&self) -> Option<&Exchange>;
+    fn exchange(&self) -> Option<&BackendExchange>;
 }
 
 struct ResponseReader<O: ScriptOutput> {
@@ -134,8 +134,10 @@ impl<O: ScriptOutput> ResponseReader<O> {
 }
 
 impl<O: ScriptOutput> AwaitsHead for ResponseReader<O> {
-    fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>> {
-        self.poll_head(cx).map_ok(|(response, _)| response.status)
+    fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Status, Failure>>> {
+        self.poll_head(cx)
+            .map_ok(|(response, _)| response.status)
+            .map(Some)
     }
 
     fn upload_progress(&self) -> UploadProgress {
@@ -161,7 +163,7 @@ impl<O: ScriptOutput> Download for ResponseReader<O> {
         })
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
+    fn exchange(&self) -> Option<&BackendExchange> {
         self.output.as_ref()?.exchange()
     }
 

@@ -55,7 +55,7 @@ enum End {
     Broken,
 }
 
-struct Session<'a> {
+struct Http2<'a> {
     socket: &'a mut ClientSocket,
     streams: Rc<Streams>,
     sending: Sending,
@@ -77,7 +77,7 @@ pub async fn serve(socket: &mut ClientSocket) {
     if socket.flush().await.is_err() {
         return;
     }
-    let mut session = Session {
+    let mut session = Http2 {
         streams: Rc::new(Streams::new(&socket.context)),
         sending: Sending::default(),
         batch_size: BatchSize::default(),
@@ -93,7 +93,7 @@ pub async fn serve(socket: &mut ClientSocket) {
     Box::pin(session.end(end)).await;
 }
 
-impl Session<'_> {
+impl Http2<'_> {
     fn turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<std::convert::Infallible, End>> {
         if self.needs_input && self.socket.poll_input(cx)?.is_ready() {
             self.needs_input = false;
@@ -203,7 +203,7 @@ impl Session<'_> {
 }
 
 /// The streams' tasks end when they see that their streams are gone.
-impl Drop for Session<'_> {
+impl Drop for Http2<'_> {
     fn drop(&mut self) {
         self.streams.close(None);
     }

@@ -7,14 +7,14 @@ use highwater_admission::worker::Delay;
 use highwater_http::h2::ErrorCode;
 
 use super::requests::Treatment;
-use super::{End, Session};
+use super::{End, Http2};
 use crate::proto::socket::Ended;
 use crate::telemetry::counters::Counter;
 
 /// No more input than this is read ahead of the frames that have been taken.
 const MAX_READ_AHEAD_BYTES: usize = 64 * 1024;
 
-impl Session<'_> {
+impl Http2<'_> {
     /// Takes the frames of the input, unless their requests have to wait.
     #[inline]
     pub(super) fn take_frames_in_turn(&mut self, cx: &mut task::Context<'_>) -> Result<(), End> {

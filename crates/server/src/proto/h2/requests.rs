@@ -9,7 +9,7 @@ use highwater_http::{Refusal, RequestHead, Status};
 use highwater_io::task::BULK_BYTES;
 
 use super::stream_task::StreamTask;
-use super::{End, Session};
+use super::{End, Http2};
 use crate::message::{Body, FILE_WINDOW, Response, Trace, grpc};
 use crate::proto::Context;
 use crate::proto::exchange::Exchange;
@@ -40,7 +40,7 @@ impl Treatment<'_> {
     };
 }
 
-impl Session<'_> {
+impl Http2<'_> {
     /// Returns how many requests the frames had.
     pub(super) fn take_frames(&mut self, treatment: Treatment<'_>) -> Result<usize, End> {
         let context = Rc::clone(&self.socket.context);

@@ -10,12 +10,12 @@ use highwater_io::{now, timeout_at};
 
 use super::head::BodyInfo;
 use crate::backend::{Failure, FailureKind};
-use crate::handler::exchange::{Download, Exchange, Upload};
+use crate::handler::exchange::{BackendExchange, Download, Upload};
 use crate::message::{Frame, Stream};
 
 pub struct BodyReader {
     /// `None` once the body has been read to its end.
-    exchange: Option<Box<Exchange>>,
+    exchange: Option<Box<BackendExchange>>,
     /// Received and not yet decoded.
     input: Bytes,
     decoder: BodyDecoder,
@@ -26,7 +26,11 @@ pub struct BodyReader {
 
 impl BodyReader {
     /// After a 101, `tunnel` is what the client sends.
-    pub fn new(mut exchange: Box<Exchange>, mut info: BodyInfo, tunnel: Option<Stream>) -> Self {
+    pub fn new(
+        mut exchange: Box<BackendExchange>,
+        mut info: BodyInfo,
+        tunnel: Option<Stream>,
+    ) -> Self {
         let is_tunnel = tunnel.is_some();
         if let Some(client) = tunnel {
             (exchange.upload, info.framing) = (Upload::tunnel(client), Framing::UntilClose);
@@ -116,7 +120,7 @@ impl Download for BodyReader {
         })
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
+    fn exchange(&self) -> Option<&BackendExchange> {
         self.exchange.as_deref()
     }
 

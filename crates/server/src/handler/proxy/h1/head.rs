@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use highwater_http::{Framing, HeadScanner, Limits, Refusal, ResponseHead, Status, decimal, list};
 
 use crate::backend::Failure;
-use crate::handler::exchange::{AwaitsHead, Exchange, UploadProgress};
+use crate::handler::exchange::{AwaitsHead, BackendExchange, UploadProgress};
 use crate::handler::proxy::fields::connection_lines;
 
 const LIMITS: Limits = Limits {
@@ -22,7 +22,7 @@ const TOO_MANY_INTERIM_HEADS: Refusal = Refusal::new(
 
 pub struct HeadReader {
     /// Boxed, because each future that it is moved through would hold a copy.
-    pub exchange: Box<Exchange>,
+    pub exchange: Box<BackendExchange>,
     is_head_request: bool,
     may_retry: bool,
     scanner: HeadScanner,
@@ -40,7 +40,7 @@ pub struct BodyInfo {
 }
 
 impl HeadReader {
-    pub fn new(exchange: Exchange, is_head_request: bool, may_retry: bool) -> Self {
+    pub fn new(exchange: BackendExchange, is_head_request: bool, may_retry: bool) -> Self {
         Self {
             exchange: Box::new(exchange),
             is_head_request,
@@ -86,8 +86,8 @@ impl HeadReader {
 }
 
 impl AwaitsHead for HeadReader {
-    fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>> {
-        self.poll_head(|head| head.status, cx)
+    fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Status, Failure>>> {
+        self.poll_head(|head| head.status, cx).map(Some)
     }
 
     fn upload_progress(&self) -> UploadProgress {

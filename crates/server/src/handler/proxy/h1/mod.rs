@@ -13,7 +13,7 @@ use super::request::BackendRequest;
 use super::response::ResponseRewriter;
 use crate::backend::{Connection, Failure, Permit};
 use crate::config::BackendConfig;
-use crate::handler::exchange::{self, Encoding, Exchange, Upload};
+use crate::handler::exchange::{self, BackendExchange, Encoding, Upload};
 use crate::message::spool::{RequestBody, Storage};
 use crate::message::{Response, Stream};
 use body::BodyReader;
@@ -54,7 +54,7 @@ pub async fn ask(
         (response, BodyInfo::of(head, is_head_request))
     };
     let reader = HeadReader::new(
-        Exchange::new(connection, upload),
+        BackendExchange::new(connection, upload),
         is_head_request,
         may_retry,
     );

@@ -14,7 +14,7 @@ use highwater_io::{now, poll_deadline};
 use super::upload::Upload;
 use crate::backend::h2::{BackendHead, BackendStream, Broken};
 use crate::backend::{Failure, FailureKind};
-use crate::handler::exchange::{AwaitsHead, Download, Exchange, UploadProgress};
+use crate::handler::exchange::{AwaitsHead, BackendExchange, Download, UploadProgress};
 use crate::message::Frame;
 use crate::message::spool::RequestBody;
 
@@ -138,13 +138,6 @@ pub fn cut_short(broken: Broken) -> Failure {
 }
 
 impl AwaitsHead for Call {
-    const CAN_BE_CANCELLED: bool = true;
-
-    fn poll_status(&mut self, cx: &mut Context<'_>) -> Poll<Result<Status, Failure>> {
-        let head = ready!(self.poll_head(|_, _| {}, cx))?;
-        Poll::Ready(head.map(|head| head.status).map_err(cut_short))
-    }
-
     fn upload_progress(&self) -> UploadProgress {
         (self.upload.as_ref()).map_or(UploadProgress::Over, |upload| upload.borrow().progress)
     }
@@ -170,7 +163,7 @@ impl Download for Call {
         Poll::Ready(Ok(frame))
     }
 
-    fn exchange(&self) -> Option<&Exchange> {
+    fn exchange(&self) -> Option<&BackendExchange> {
         None
     }
 
