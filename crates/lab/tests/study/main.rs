@@ -6,6 +6,7 @@ mod cleanup;
 mod findings;
 mod full_disk;
 mod harness;
+mod manual;
 mod matrix;
 mod measuring;
 mod mistakes;
