@@ -122,6 +122,10 @@ pub struct Options {
     #[arg(short = 'T', long, default_value = "2s", value_name = "TIME", value_parser = parse_nonzero_duration, help_heading = "Schedule")]
     pub timeout: Duration,
 
+    /// How long a client waits for the TCP handshake, within --timeout. Under 1s, no dropped SYN is sent again
+    #[arg(long, value_name = "TIME", value_parser = parse_nonzero_duration, help_heading = "Schedule")]
+    pub connect_timeout: Option<Duration>,
+
     /// How requests are spaced at a given rate [default: even]
     #[arg(long, value_enum, help_heading = "Schedule")]
     pub arrivals: Option<Spacing>,

@@ -298,6 +298,27 @@ fn a_dropped_syn_shows_apart_from_the_wait_after_it() {
 }
 
 /// Whether the kernel lists a socket in SYN_SENT to this port.
+#[test]
+fn a_connect_timeout_ends_only_the_wait_for_a_handshake() {
+    let listener = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    let any_port = std::net::SocketAddr::from(([127, 0, 0, 1], 0));
+    listener.bind(&any_port.into()).unwrap();
+    // Room for one connection, which is answered long after the second has given up.
+    listener.listen(0).unwrap();
+    let address = listener.local_addr().unwrap().as_socket().unwrap();
+    thread::spawn(move || {
+        crate::harness::wait_until(|| has_unanswered_syn(address.port()));
+        crate::harness::wait_until(|| !has_unanswered_syn(address.port()));
+        let (mut client, _) = listener.accept().unwrap();
+        client.write_all(OK.as_bytes()).unwrap();
+        let _ = std::io::copy(&mut client, &mut std::io::sink());
+    });
+    let result = load(&format!(
+        "{address} --burst 1 --burst 1@200ms -d 300ms --requests-per-conn 1 --connect-timeout 900ms"
+    ));
+    assert_eq!((result.outcomes.good, result.outcomes.timed_out), (1, 1));
+}
+
 fn has_unanswered_syn(port: u16) -> bool {
     std::fs::read_to_string("/proc/net/tcp")
         .unwrap()

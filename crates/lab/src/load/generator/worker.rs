@@ -64,7 +64,9 @@ async fn open(
     deadline: Instant,
 ) -> Result<(ClientStream, ConnectionInfo), Failure> {
     let began = Instant::now();
-    let socket = timeout_at(deadline, group.connector.connect_from(from))
+    let connect_timeout = group.plan.options.connect_timeout;
+    let connect_by = connect_timeout.map_or(deadline, |timeout| deadline.min(began + timeout));
+    let socket = timeout_at(connect_by, group.connector.connect_from(from))
         .await
         .ok_or(NO_CONNECT)??;
     let info = group.recorder.borrow_mut().connected(job, began);
