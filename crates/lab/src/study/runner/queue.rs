@@ -19,7 +19,7 @@ pub struct RunQueue<'a> {
     plan: &'a Plan<'a>,
     /// The cells of a round share a case and a rate.
     rounds: Vec<Vec<Cell<'a>>>,
-    /// Says which contenders are not installed.
+    /// What the user should know before the runs, such as which contenders are not installed.
     pub notices: Vec<String>,
 }
 
@@ -208,13 +208,19 @@ impl<'a> RunQueue<'a> {
                 .any(|cell| cell.key() == *key && is_alive(cell))
         };
         let open = decision::open_cells(record, can_run)?;
-        let cells = Vec::from_iter(self.cells().filter(|cell| open.contains(&cell.key())));
-        let last_runs =
-            (cells.iter()).filter_map(|it| record.runs.iter().rfind(|run| it.made(run)));
-        let cost_s: f64 = last_runs.clone().map(|run| run.elapsed_s).sum();
-        let repeat = last_runs.map(|run| run.repeat + 1).max();
+        let is_open = |cell: &Cell| open.contains(&cell.key());
+        let (mut cost_s, mut repeat) = (0.0, None);
+        for round in &self.rounds {
+            let cells = round.iter().filter(|cell| is_open(cell));
+            let last_runs = cells.filter_map(|it| record.runs.iter().rfind(|run| it.made(run)));
+            // A part of a batch takes as long as the whole did.
+            let batch_s = |run: &Run| run.elapsed_s * f64::from(run.beside + 1);
+            let shares_s: f64 = last_runs.clone().map(|run| run.elapsed_s).sum();
+            cost_s += last_runs.clone().map(batch_s).fold(shares_s, f64::max);
+            repeat = repeat.max(last_runs.map(|run| run.repeat + 1).max());
+        }
         Ok(match repeat.filter(|_| cost_s <= left_s) {
-            Some(repeat) => self.rounds_of(record, repeat, |cell| open.contains(&cell.key())),
+            Some(repeat) => self.rounds_of(record, repeat, is_open),
             None => Vec::new(),
         })
     }
