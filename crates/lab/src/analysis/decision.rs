@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 
-use super::finding::{Figures, Sample, samples};
+use super::finding::{Figures, Rule, Sample, Verdict, samples};
 use super::summary;
 use crate::results::study::{CellKey, RateSpec, StudyResult};
 use crate::stats::Estimate;
@@ -70,7 +70,7 @@ pub fn ratio_estimate(ratios: &[f64], confidence: f64) -> Option<Estimate> {
 }
 
 /// The cells that need another repeat, among those that `can_run`. The questions are the study's
-/// rules or, if it has none, how the subject compares with each other contender.
+/// findings or, if it has none, how the subject compares with each other contender.
 pub fn open_cells(
     record: &StudyResult,
     can_run: impl Fn(&CellKey) -> bool,
@@ -109,10 +109,15 @@ pub fn open_cells(
     let (figures, samples) = (Figures::with(&record.figures)?, samples(record));
     let runs = |sample: &&Sample| can_run(&sample.key);
     for finding in &record.findings {
-        for rule in &finding.rules {
-            let judgement = rule.judge(&finding.scope, &figures, &samples);
+        let judge = |rule: &Rule| rule.judge(&finding.scope, &figures, &samples);
+        let judgements = Vec::from_iter(finding.rules.iter().map(judge));
+        let verdicts = Vec::from_iter(judgements.iter().map(|it| it.early_verdict));
+        if finding.verdict(&verdicts) != Verdict::Undecided {
+            continue;
+        }
+        for judgement in judgements {
             let fewest = judgement.read.iter().map(|sample| sample.repeats()).min();
-            if !judgement.is_settled
+            if judgement.early_verdict == Verdict::Undecided
                 && fewest < Some(MAX_REPEATS)
                 && judgement.read.iter().all(runs)
             {

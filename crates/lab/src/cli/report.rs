@@ -12,7 +12,7 @@ use crate::results::save::replace;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Saved loads, sweeps or studies, or results of `micro`, drawn together. A directory holds one server's repeats
+    /// Saved loads, sweeps or studies, or results of `micro`, drawn together. A directory holds one server's repeats, or several studies. Two runs of one study get joint verdicts
     #[arg(value_name = "RESULT", required = true)]
     results: Vec<PathBuf>,
     /// Where to write the report

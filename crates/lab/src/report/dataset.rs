@@ -80,6 +80,7 @@ pub struct Run {
 
 impl Dataset {
     /// Sets results side by side. A contender's name that is in several gets each one's label.
+    /// A finding that is in several gets one joint verdict.
     pub fn combine(parts: Vec<(String, Dataset)>) -> Self {
         let names = |part: &Dataset| -> HashSet<String> {
             let contenders = part.cases.iter().flat_map(|case| &case.contenders);
@@ -112,9 +113,16 @@ impl Dataset {
             (self.title, self.description) = ("Results side by side".into(), String::new());
         }
         self.conclusion = None;
-        self.notices.extend(other.notices);
+        let mut notices = other.notices;
+        for finding in other.findings {
+            notices.extend(finding.join(&mut self.findings));
+        }
+        for notice in notices {
+            if !self.notices.contains(&notice) {
+                self.notices.push(notice);
+            }
+        }
         self.origins.extend(other.origins);
-        self.findings.extend(other.findings);
         for case in other.cases {
             match self.cases.iter_mut().find(|ours| ours.name == case.name) {
                 Some(ours) => {

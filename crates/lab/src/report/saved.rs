@@ -20,7 +20,8 @@ enum Saved {
     Micro(micro::MicroResult),
 }
 
-/// Reads a result, or a directory of loads and sweeps as the repeats of one contender.
+/// Reads a result, a directory of loads and sweeps as the repeats of one contender, or the findings
+/// in a directory of studies.
 pub fn read(path: &Path) -> Result<Dataset> {
     gather(path).map_err(exit::usage)
 }
@@ -56,6 +57,9 @@ fn label(path: &Path) -> String {
 }
 
 fn gather(path: &Path) -> Result<Dataset> {
+    if let Some(suite) = of_suite(path)? {
+        return Ok(suite);
+    }
     let files = files_in(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mut pool = sweep::SweepResult::new(label(path));
     pool.complete = true;
@@ -106,6 +110,30 @@ fn gather(path: &Path) -> Result<Dataset> {
         path.display()
     );
     Ok(of_loads(&pool, loads))
+}
+
+/// The findings of the studies in the subdirectories of `path`. `None` if there are none, or if
+/// `path` has results of its own.
+fn of_suite(path: &Path) -> Result<Option<Dataset>> {
+    let (Err(_), Ok(entries)) = (files_in(path), fs::read_dir(path)) else {
+        return Ok(None);
+    };
+    let mut parts = Vec::new();
+    for entry in entries {
+        let file = entry?.path().join("results.json");
+        if file.is_file() {
+            let record = study::StudyResult::read(&file)?;
+            if let Some(first) = record.findings.first() {
+                parts.push(((first.id.clone(), file), of_study(&record)?));
+            }
+        }
+    }
+    parts.sort_by(|a, b| a.0.cmp(&b.0));
+    let parts = Vec::from_iter(parts.into_iter().map(|(_, part)| part));
+    Ok((!parts.is_empty()).then(|| Dataset {
+        title: "Findings".into(),
+        ..Dataset::findings_of(parts)
+    }))
 }
 
 fn files_in(path: &Path) -> Result<Vec<PathBuf>> {

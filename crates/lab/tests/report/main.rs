@@ -6,6 +6,7 @@ mod promised;
 mod browser;
 mod compare;
 mod compat;
+mod joint;
 mod lab;
 mod layers;
 mod made_up;

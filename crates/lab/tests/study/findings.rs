@@ -20,8 +20,8 @@ command = "highwater-lab floor --listen {{address}} --driver epoll --body-size {
 id = "more"
 claim = "A <larger> body | is *larger*."
 rules = [
-  { name = "Ratio", test = "max(bytes[size=1000|4000]) / bytes[size=1000] > 3" },
-  { name = "Heat", not_measurable = "there is no thermometer" },
+  { name = "Ratio", test = "max(bytes[size=1000|4000]) / bytes[size=1000] > 3", paper = "4×" },
+  { name = "Heat", not_measurable = "there is no thermometer", stand_in = "bytes[size=4000]" },
 ]
 charts = [{ y = "bytes", x = "size" }]
 
@@ -45,9 +45,12 @@ fn quick_repeats_what_rules_read_and_the_verdicts_come_from_the_runs() {
 
     let table = study.read("study-results/findings.md");
     for words in [
-        r"| more | A \<larger\> body \| is \*larger\*. | Ratio: 3.88×",
-        "n=3, with floor rate=100 size=4000; needs over 3×: holds<br>Heat: not measurable: there is no thermometer | **holds** |",
-        "Gap: 3.00 kB",
+        r"| more | A \<larger\> body \| is \*larger\*. |  |  | **holds** |",
+        "|  | Ratio | 4× | 3.88×",
+        "n=3, with floor rate=100 size=4000 | holds (needs over 3×) |",
+        "|  | Heat |  | stand-in: 4.04 kB, n=3 | not measurable: there is no thermometer |",
+        "- This is only a first look",
+        "| Gap | 3.00 kB",
         "| **no** |",
     ] {
         assert!(table.contains(words), "{words:?} in {table}");
@@ -55,12 +58,14 @@ fn quick_repeats_what_rules_read_and_the_verdicts_come_from_the_runs() {
     let chart = study.read("study-results/charts/more.svg");
     assert_eq!(chart.matches(r#"<path class="point"#).count(), 3);
     let page = study.read("study-results/report.html");
+    assert!(page.contains("only a first look"));
     assert!(page.contains("Bytes &lt;b&gt;") && !page.contains("<larger>"));
 
     // An edited rule is judged on the saved runs.
     study.write("study.toml", &FLOORS.replace("> 3", "> 5"));
     let ended = study.run("study.toml --quick --output study-results");
     ended.expect(0, "Runs to make: 0,");
+    ended.expect(0, "only a first look");
     assert!(
         ended.stdout.contains("more: does not hold"),
         "{}",
@@ -82,6 +87,18 @@ fn a_mistake_in_a_finding_is_named_before_any_run() {
             "floor, floor, size",
             "selects the same thing twice",
         ),
+        ("paper = \"4×\"", "side = true", "a `side` rule needs"),
+        (
+            "paper = \"4×\"",
+            "stand_in = 'cpu'",
+            "goes with `not_measurable`",
+        ),
+        (
+            "\"bytes[size=4000]\"",
+            "'1'",
+            "in stand_in: it reads no figure",
+        ),
+        ("\"bytes[size=4000]\"", "'heat'", "no figure called heat"),
         ("> 3", "", "write FORMULA > NUMBER"),
         ("> 3", "/ > 3", "expected a figure or a number"),
         ("> 3", "> three", "is not a number"),

@@ -109,6 +109,18 @@ fn only_undecided_rules_get_more_repeats_and_only_within_the_budget() {
 }
 
 #[test]
+fn an_undecided_rule_that_cannot_change_its_finding_gets_no_more_repeats() {
+    let study = Study::new(&format!(
+        "repeats = 3\nbudget = '1h'\nwarmup = 0\nduration = '20ms'\ntimeout = '20s'\nrate = 100\n\
+         figures.seed = {{ title = 'Seed', is = 'load.seed' }}\n{}\
+         [[finding]]\nid = 'a'\nclaim = 'A'\nrules = [\
+         {{ name = 'Open', test = 'seed < 12', side = true }}, {{ name = 'Sure', test = 'errors > 1%' }}]",
+        server("app", APP),
+    ));
+    assert_eq!(study.measure("study.toml").runs.len(), 3);
+}
+
+#[test]
 fn a_limited_run_enters_no_verdict() {
     let rule = "[[finding]]\nid = 'a'\nclaim = 'A'\nrules = [{ name = 'R', test = 'errors < 1%' }]";
     let study = Study::new(&format!("{BRIEF}rate = 10\n{}{rule}", server("app", APP)));
@@ -120,7 +132,8 @@ fn a_limited_run_enters_no_verdict() {
     record
         .write(&study.path("study-results/results.json"))
         .unwrap();
-    assert!(verdict().contains("a: too few repeats"));
+    let text = verdict();
+    assert!(text.contains("a: undecided") && text.contains("n=2 (too few repeats)"));
 }
 
 #[test]

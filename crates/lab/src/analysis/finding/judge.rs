@@ -3,21 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Figures, Filter, Rule, Sample, Test};
+use super::{Figures, Filter, Rule, Sample, Test, Verdict};
 use crate::analysis::decision::{MIN_REPEATS, STOP_CONFIDENCE, ratio_estimate};
 use crate::results::study::formula::{Formula, Operator, Pick, Reading};
 use crate::stats::{CONFIDENCE, Estimate, median};
-
-/// A finding's verdict is the greatest of its rules'.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
-    NotMeasurable,
-    Holds,
-    Undecided,
-    TooFewRepeats,
-    NotMeasured,
-    DoesNotHold,
-}
 
 pub struct Judgement<'a> {
     pub verdict: Verdict,
@@ -25,9 +14,9 @@ pub struct Judgement<'a> {
     pub measured: Result<Estimate, String>,
     /// How many repeats gave the formula a value.
     pub repeats: usize,
-    /// Whether more repeats would be of no use.
-    pub is_settled: bool,
-    /// The cells that the rule selects.
+    /// The verdict at [`STOP_CONFIDENCE`], which says whether to go on repeating.
+    pub early_verdict: Verdict,
+    /// The cells that the rule selects. Empty if one is missing, or lacks the figure.
     pub read: Vec<&'a Sample>,
     /// The cells that `max` and `min` chose.
     pub picked: Vec<&'a Sample>,
@@ -38,25 +27,29 @@ type Column = BTreeMap<u32, (f64, Option<u32>)>;
 
 impl Rule {
     pub fn judge<'a>(&self, scope: &Filter, figures: &Figures, all: &'a [Sample]) -> Judgement<'a> {
+        let verdict_at = |values: &[f64], confidence| match &self.test {
+            Some(test) => verdict(test, values, confidence),
+            None => Verdict::NotMeasurable,
+        };
         let mut judgement = Judgement {
-            verdict: Verdict::NotMeasurable,
-            measured: Err(self.not_measurable.clone().unwrap_or_default()),
+            verdict: verdict_at(&[], CONFIDENCE),
+            early_verdict: verdict_at(&[], STOP_CONFIDENCE),
+            measured: Err(String::new()),
             repeats: 0,
-            is_settled: true,
             read: Vec::new(),
             picked: Vec::new(),
         };
-        let Some(test) = &self.test else {
+        let Some(test) = self.measure() else {
             return judgement;
         };
         match judgement.evaluate(test, scope, figures, all) {
             Err(reason) => {
-                (judgement.verdict, judgement.measured) = (Verdict::NotMeasured, Err(reason))
+                judgement.measured = Err(reason);
+                judgement.read.clear();
             }
             Ok(values) => {
-                let early = verdict(test, &values, STOP_CONFIDENCE);
-                judgement.is_settled = matches!(early, Verdict::Holds | Verdict::DoesNotHold);
-                judgement.verdict = verdict(test, &values, CONFIDENCE);
+                judgement.verdict = verdict_at(&values, CONFIDENCE);
+                judgement.early_verdict = verdict_at(&values, STOP_CONFIDENCE);
                 judgement.repeats = values.len();
                 judgement.measured = estimate(test, &values, CONFIDENCE).ok_or_else(|| {
                     match judgement.read.iter().any(|sample| sample.limited) {
@@ -146,10 +139,10 @@ fn estimate(test: &Test, values: &[f64], confidence: f64) -> Option<Estimate> {
 
 fn verdict(test: &Test, values: &[f64], confidence: f64) -> Verdict {
     let Some(Estimate { low, high, .. }) = estimate(test, values, confidence) else {
-        return Verdict::NotMeasured;
+        return Verdict::Undecided;
     };
     if values.len() < MIN_REPEATS as usize {
-        Verdict::TooFewRepeats
+        Verdict::Undecided
     } else if test.passes(low) && test.passes(high) {
         Verdict::Holds
     } else if test.above.is_some_and(|it| high <= it) || test.below.is_some_and(|it| low >= it) {
@@ -170,9 +163,9 @@ mod tests {
             ("x > 1.1", &[1.2, 1.21, 1.22], Holds),
             ("x > 1.1", &[1.12, 1.2, 1.3], Undecided),
             ("x > 1.1", &[1.0, 1.01, 1.02], DoesNotHold),
-            ("x > 1.1", &[1.2, 1.21], TooFewRepeats),
+            ("x > 1.1", &[1.2, 1.21], Undecided),
             ("x / y > 2", &[400.0, 700.0, f64::INFINITY], Holds),
-            ("x < 5%", &[], NotMeasured),
+            ("x < 5%", &[], Undecided),
             ("0.9 < x < 1.1", &[1.0, 0.99, 1.01], Holds),
             ("0.9 < x < 1.1", &[0.5, 2.0, 2.0], Undecided),
             ("0.9 < x < 1.1", &[1.9, 2.0, 2.0], DoesNotHold),

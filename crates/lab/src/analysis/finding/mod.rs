@@ -3,6 +3,7 @@
 mod figure;
 mod judge;
 mod sample;
+mod verdict;
 
 use std::collections::BTreeMap;
 
@@ -12,8 +13,9 @@ pub use super::decision::MIN_REPEATS;
 use crate::results::study::is_name;
 pub use crate::results::study::{CellKey, ChartSpec, Figure, Filter, Finding, MICRO, Rule, Test};
 pub use figure::Figures;
-pub use judge::{Judgement, Verdict};
+pub use judge::Judgement;
 pub use sample::{Sample, samples};
+pub use verdict::Verdict;
 
 /// The most charts that fit in a finding's row of the report.
 pub const MAX_CHARTS: usize = 4;
@@ -91,7 +93,7 @@ impl Finding {
 
     /// The filter of each reading, and whether `max` or `min` picks among several cells.
     fn read(&self) -> impl Iterator<Item = (Filter, bool)> {
-        let tests = self.rules.iter().filter_map(|rule| rule.test.as_ref());
+        let tests = self.rules.iter().filter_map(Rule::measure);
         let readings = tests.flat_map(|test| test.formula.readings());
         readings.map(|reading| (reading.filter.within(&self.scope), reading.pick.is_some()))
     }
@@ -106,6 +108,12 @@ impl Finding {
             "it takes either a `claim` or a `question`"
         );
         ensure!(!self.rules.is_empty(), "`rules` is empty");
+        let mut tested = self.rules.iter().filter(|rule| rule.test.is_some());
+        ensure!(
+            self.rules.iter().all(|rule| !rule.side)
+                || (self.claim.is_some() && tested.any(|rule| !rule.side)),
+            "a `side` rule needs a claim with another rule that has a `test`"
+        );
         ensure!(
             self.charts.len() <= MAX_CHARTS,
             "it has more than {MAX_CHARTS} charts"
@@ -116,7 +124,12 @@ impl Finding {
                 "the rule {:?} takes either a `test` or `not_measurable`",
                 rule.name
             );
-            for reading in rule.test.iter().flat_map(|test| test.formula.readings()) {
+            ensure!(
+                rule.stand_in.is_none() || rule.test.is_none(),
+                "the rule {:?} has a `test`, and a `stand_in` goes with `not_measurable`",
+                rule.name
+            );
+            for reading in rule.measure().iter().flat_map(|it| it.formula.readings()) {
                 figures.get(&reading.name)?;
             }
         }

@@ -4,21 +4,33 @@ use super::Judged;
 use crate::report::dataset::Dataset;
 use crate::report::markup::put;
 
+/// The column of the paper's numbers, which is left out if it is empty.
+const PAPER: usize = 2;
+
 /// `None` if there are no findings.
 pub fn markdown(results: &Dataset) -> Option<String> {
     results.findings.first()?;
     let mut out = String::new();
-    for (is_question, headings) in [
-        (false, "| | claim | measured | verdict |"),
-        (true, "| | question | measured | answer |"),
+    for (is_question, [statement, verdict]) in [
+        (false, ["finding", "verdict"]),
+        (true, ["question", "answer"]),
     ] {
         let findings = results.findings.iter();
-        let rows: Vec<String> = (findings.filter(|one| one.is_question == is_question))
-            .map(row)
-            .collect();
+        let findings = Vec::from_iter(findings.filter(|one| one.is_question() == is_question));
+        let rows = Vec::from_iter(findings.iter().flat_map(|one| rows(one)));
+        let has_paper = rows.iter().any(|row| !row[PAPER].is_empty());
+        let line = |cells: [String; 5]| {
+            let mut cells = Vec::from(cells);
+            if !has_paper {
+                cells.remove(PAPER);
+            }
+            format!("| {} |\n", cells.join(" | "))
+        };
         if !rows.is_empty() {
-            let rows = rows.join("\n");
-            put!(out, "{headings}\n| --- | --- | --- | --- |\n{rows}\n");
+            let head = [["", statement, "paper", "measured", verdict], ["---"; 5]];
+            let head = head.map(|cells| cells.map(String::from));
+            out.extend(head.into_iter().chain(rows).map(line));
+            out.push('\n');
         }
     }
     let origins = results.origins.iter().flatten();
@@ -33,15 +45,13 @@ pub fn markdown(results: &Dataset) -> Option<String> {
     Some(out)
 }
 
-fn row(one: &Judged) -> String {
-    let rules = one.rules.iter().map(|row| escaped(&one.sentence(row)));
-    format!(
-        "| {} | {} | {} | **{}** |",
-        escaped(&one.id),
-        escaped(&one.statement),
-        rules.collect::<Vec<_>>().join("<br>"),
-        one.word(one.verdict)
-    )
+/// The finding's own row has its verdict in bold.
+fn rows(one: &Judged) -> Vec<[String; 5]> {
+    let cell = |text: String| Vec::from_iter(text.lines().map(escaped)).join("<br>");
+    let mut rows = Vec::from_iter(one.table_rows().into_iter().map(|row| row.map(cell)));
+    let [.., verdict] = &mut rows[0];
+    *verdict = format!("**{verdict}**");
+    rows
 }
 
 /// Keeps a user's text from being markup, or from ending its cell or its row.

@@ -1,4 +1,4 @@
-//! A study's findings as a reader gets them: a row each in one table, and a section each with
+//! A study's findings as a reader gets them: one table of them all, and a section each with
 //! its rules, its charts and the counters behind them.
 
 mod charts;
@@ -10,36 +10,36 @@ use super::chart::Chart;
 use super::page::Section;
 use super::table::Table;
 use crate::analysis::finding::{
-    self, Figures, Finding, Judgement, MAX_CHARTS, Relevance, Rule, Sample, Test, Verdict,
+    self, Figures, Finding, Judgement, MAX_CHARTS, MIN_REPEATS, Relevance, Rule, Sample, Test,
+    Verdict,
 };
 use crate::results::study::StudyResult;
 use crate::stats::Estimate;
 use crate::terminal::printable;
 use crate::units::Unit;
 
-const EXPLANATION: &str = "A rule is worked out once for each repeat, and is given as the mean (for a ratio, the geometric mean) with its 95% confidence interval. It holds if the whole interval meets its bound, does not hold if the whole interval misses it, and is otherwise undecided. A verdict needs three repeats. A finding holds if all of its measurable rules do, and does not hold if one does not. Runs that the generator or the machine limited enter no verdict. In charts, a star or a hollow marker shows a point that had such a run.";
+const EXPLANATION: &str = "A rule is worked out once for each repeat, and is given as the mean (for a ratio, the geometric mean) with its 95% confidence interval. It holds if the whole interval meets its bound, does not hold if the whole interval misses it, and is otherwise undecided. A verdict needs three repeats. A claim holds if all of its measurable rules do, does not hold if all but its side clauses fail, and partly holds if a main rule holds and another rule does not. Runs that the generator or the machine limited enter no verdict. In charts, a star or a hollow marker shows a point that had such a run.";
 
 /// The suffixes of the file names of a finding's charts.
 const CHART_WORDS: [&str; MAX_CHARTS] = ["", "2", "3", "4"];
 
 pub struct Judged {
-    id: String,
-    statement: String,
-    is_question: bool,
-    note: String,
-    verdict: Verdict,
-    rules: Vec<Row>,
+    study: String,
+    finding: Finding,
+    /// The formulas of the study's own figures, on which the meaning of its rules depends.
+    own_figures: Vec<(String, String)>,
+    /// One for each of the finding's rules.
+    rows: Vec<Row>,
     charts: Vec<Chart>,
     counters: Table,
 }
 
-/// One rule, in words.
+/// One rule's result, in words.
 struct Row {
-    name: String,
-    measured: String,
-    /// Empty where it is not measurable, as `test` is.
-    needs: String,
-    test: String,
+    /// One for each run of the study. Empty if the rule has nothing to measure.
+    measured: Vec<String>,
+    /// Its bounds. `None` where it is not measurable.
+    needs: Option<String>,
     verdict: Verdict,
 }
 
@@ -50,18 +50,15 @@ pub fn judge(record: &StudyResult) -> anyhow::Result<Vec<Judged>> {
     finding::check(&record.findings, &record.figures)?;
     let figures = Figures::with(&record.figures)?;
     let samples = finding::samples(record);
-    let judged = |finding| Judged::of(finding, &figures, &samples);
+    let judged = |finding| Judged::of(finding, record, &figures, &samples);
     Ok(record.findings.iter().map(judged).collect())
 }
 
 /// The table of all findings, and then each by itself.
 pub fn sections(findings: Vec<Judged>) -> Vec<Section> {
-    let mut table = Table::new(&[""], &["Claim or question", "Measured", "Verdict"]);
-    for one in &findings {
-        let measured: Vec<_> = one.rules.iter().map(|row| one.sentence(row)).collect();
-        let (statement, verdict) = (one.statement.clone(), one.word(one.verdict).into());
-        let cells = vec![one.id.clone(), statement, measured.join("\n"), verdict];
-        table.push(None, cells);
+    let mut table = Table::new(&[""], &["Finding", "Paper", "Measured", "Verdict"]);
+    for cells in findings.iter().flat_map(Judged::table_rows) {
+        table.push(None, cells.into());
     }
     let overview = (!findings.is_empty()).then(|| Section {
         heading: "Findings".into(),
@@ -77,10 +74,10 @@ pub fn sections(findings: Vec<Judged>) -> Vec<Section> {
 pub fn conclusion(findings: &[Judged]) -> Option<String> {
     let mut by_word: Vec<(&str, Vec<&str>)> = Vec::new();
     for one in findings {
-        let word = one.word(one.verdict);
+        let word = one.word(one.verdict());
         match by_word.iter_mut().find(|(known, _)| *known == word) {
-            Some((_, ids)) => ids.push(&one.id),
-            None => by_word.push((word, vec![&one.id])),
+            Some((_, ids)) => ids.push(&one.finding.id),
+            None => by_word.push((word, vec![&one.finding.id])),
         }
     }
     by_word.sort_by_key(|(_, ids)| std::cmp::Reverse(ids.len()));
@@ -96,30 +93,33 @@ pub fn conclusion(findings: &[Judged]) -> Option<String> {
 
 /// For the terminal.
 pub fn text(findings: &[Judged]) -> String {
-    let lines = findings.iter().flat_map(|one| {
-        let rules = (one.rules.iter()).map(|row| format!("  {}", one.sentence(row)));
-        let verdict = format!("{}: {}", one.id, one.word(one.verdict));
-        [String::new(), verdict, format!("  {}", one.statement)]
-            .into_iter()
-            .chain(rules)
-    });
-    lines.map(|line| printable(&line) + "\n").collect()
+    let mut lines = Vec::new();
+    for one in findings {
+        let verdict = format!("{}: {}", one.finding.id, one.word(one.verdict()));
+        let statement = format!("  {}", one.finding.statement());
+        lines.extend([String::new(), verdict, statement]);
+        for [name, paper, measured, verdict] in one.rule_rows() {
+            let paper = (!paper.is_empty()).then(|| format!("paper: {paper}"));
+            let measured = (!measured.is_empty()).then_some(measured);
+            let parts = Vec::from_iter([measured, paper, Some(verdict)].into_iter().flatten());
+            lines.push(format!("  {name}: {}", parts.join("; ")));
+        }
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
 impl Judged {
-    fn of(finding: &Finding, figures: &Figures, samples: &[Sample]) -> Self {
+    fn of(finding: &Finding, record: &StudyResult, figures: &Figures, samples: &[Sample]) -> Self {
         let row =
             |rule: &Rule| Row::of(rule, rule.judge(&finding.scope, figures, samples), figures);
-        let rules: Vec<Row> = finding.rules.iter().map(row).collect();
-        let verdicts = rules.iter().map(|row| row.verdict);
         let shown = (samples.iter()).filter(|one| finding.relevance(&one.key) > Relevance::None);
         Self {
-            id: finding.id.clone(),
-            statement: finding.statement().into(),
-            is_question: finding.question.is_some(),
-            note: finding.note.clone(),
-            verdict: verdicts.max().unwrap_or(Verdict::NotMeasured),
-            rules,
+            study: record.name.clone(),
+            finding: finding.clone(),
+            own_figures: (record.figures.iter())
+                .map(|(name, figure)| (name.clone(), figure.is.clone()))
+                .collect(),
+            rows: finding.rules.iter().map(row).collect(),
             charts: (finding.charts.iter())
                 .filter_map(|chart| charts::draw(finding, chart, figures, samples))
                 .collect(),
@@ -127,43 +127,99 @@ impl Judged {
         }
     }
 
+    /// Adds this finding to `all`. If another run of its study is there, each rule keeps its verdict
+    /// only where the two agree. Returns what a reader has to be told of that.
+    pub fn join(self, all: &mut Vec<Self>) -> Option<String> {
+        let (study, id) = (self.study.clone(), self.finding.id.clone());
+        let is_same = |other: &Self| other.study == study && other.finding.id == id;
+        let first = (all.iter_mut()).find(|other| is_same(other) && other.has_rules_of(&self));
+        let Some(first) = first else {
+            let differs = all.iter().any(is_same);
+            all.push(self);
+            return differs.then(|| {
+                format!(
+                    "The runs of {study} have different rules for {id}, so it has no joint verdict."
+                )
+            });
+        };
+        for (row, again) in first.rows.iter_mut().zip(self.rows) {
+            row.verdict = row.verdict.joint(again.verdict);
+            row.measured.extend(again.measured);
+        }
+        Some(format!(
+            "{study} was run more than once. A verdict stands only where the runs agree, and a finding's charts show the first."
+        ))
+    }
+
     pub fn charts(&self) -> usize {
         self.charts.len()
     }
 
+    fn has_rules_of(&self, other: &Self) -> bool {
+        let meaning = |one: &Self| {
+            let rule = |rule: &Rule| (rule.measure().map(|it| it.text.clone()), rule.side);
+            let rules = Vec::from_iter(one.finding.rules.iter().map(rule));
+            (one.finding.scope.to_string(), one.is_question(), rules)
+        };
+        meaning(self) == meaning(other) && self.own_figures == other.own_figures
+    }
+
+    fn is_question(&self) -> bool {
+        self.finding.question.is_some()
+    }
+
+    fn verdict(&self) -> Verdict {
+        let verdicts = Vec::from_iter(self.rows.iter().map(|row| row.verdict));
+        self.finding.verdict(&verdicts)
+    }
+
     fn word(&self, verdict: Verdict) -> &'static str {
         match verdict {
-            Verdict::Holds if self.is_question => "yes",
-            Verdict::DoesNotHold if self.is_question => "no",
+            Verdict::Holds if self.is_question() => "yes",
+            Verdict::DoesNotHold if self.is_question() => "no",
             Verdict::Holds => "holds",
+            Verdict::PartlyHolds => "partly holds",
             Verdict::DoesNotHold => "does not hold",
             Verdict::Undecided => "undecided",
-            Verdict::TooFewRepeats => "too few repeats",
-            Verdict::NotMeasured => "not measured",
             Verdict::NotMeasurable => "not measurable",
         }
     }
 
-    fn sentence(&self, row: &Row) -> String {
-        let (name, measured, word) = (&row.name, &row.measured, self.word(row.verdict));
-        match row.verdict {
-            Verdict::NotMeasurable | Verdict::NotMeasured => format!("{name}: {word}: {measured}"),
-            _ if self.rules.len() == 1 => format!("{name}: {measured}; needs {}", row.needs),
-            _ => format!("{name}: {measured}; needs {}: {word}", row.needs),
-        }
+    /// Its part of the table of all findings: its id, statement and verdict, and then its rules.
+    fn table_rows(&self) -> Vec<[String; 5]> {
+        let (finding, verdict) = (&self.finding, self.word(self.verdict()));
+        let own = [&finding.id, finding.statement(), "", "", verdict].map(String::from);
+        let rules = (self.rule_rows()).map(|[name, paper, measured, verdict]| {
+            [String::new(), name, paper, measured, verdict]
+        });
+        [own].into_iter().chain(rules).collect()
+    }
+
+    /// For each rule its name, the paper's number, ours with a line for each run, and its verdict.
+    fn rule_rows(&self) -> impl Iterator<Item = [String; 4]> {
+        let rules = self.finding.rules.iter().zip(&self.rows);
+        rules.map(|(rule, row)| {
+            let side = if rule.side { " (side clause)" } else { "" };
+            let word = self.word(row.verdict);
+            let verdict = match &row.needs {
+                Some(needs) => format!("{word} (needs {needs})"),
+                None => format!("{word}: {}", rule.not_measurable.as_deref().unwrap_or("")),
+            };
+            let (name, measured) = (rule.name.clone() + side, row.measured.join("\n"));
+            [name, rule.paper.clone(), measured, verdict]
+        })
     }
 
     fn section(self) -> Section {
-        let mut rules = Table::new(&["Rule"], &["Measured", "Needs", "Verdict", "Test"]);
-        for row in &self.rules {
-            let verdict = self.word(row.verdict);
-            let cells = [&*row.name, &row.measured, &row.needs, verdict, &row.test];
-            rules.push(None, cells.map(String::from).into());
+        let mut rules = Table::new(&["Rule"], &["Paper", "Measured", "Verdict", "Test"]);
+        for (cells, rule) in self.rule_rows().zip(&self.finding.rules) {
+            let test = rule.measure().map_or(String::new(), |it| it.text.clone());
+            rules.push(None, cells.into_iter().chain([test]).collect());
         }
-        let verdict = format!("Verdict: {}.", self.word(self.verdict));
-        let prose = [self.statement, verdict, self.note];
+        let verdict = format!("Verdict: {}.", self.word(self.verdict()));
+        let prose = [self.finding.statement().into(), verdict, self.finding.note];
         Section {
-            heading: self.id,
+            heading: self.finding.id,
             prose: prose.into_iter().filter(|text| !text.is_empty()).collect(),
             summary: rules,
             charts: CHART_WORDS.into_iter().zip(self.charts).collect(),
@@ -176,27 +232,34 @@ impl Judged {
 
 impl Row {
     fn of(rule: &Rule, judgement: Judgement, figures: &Figures) -> Self {
-        let test = rule.test.as_ref();
-        let unit = test.and_then(|test| figures.unit(&test.formula));
+        let unit = rule.measure().and_then(|it| figures.unit(&it.formula));
         let unit = unit.unwrap_or_default();
-        let measured = judgement.measured.map(|estimate| {
-            let shown = format!("{}, n={}", ranged(estimate, unit), judgement.repeats);
-            let picked: Vec<_> = (judgement.picked.iter())
-                .map(|sample| sample.key.without("case").to_string())
-                .collect();
-            match picked.join(" and ").as_str() {
-                "" => shown,
-                picked => format!("{shown}, with {picked}"),
-            }
+        let measured = rule.measure().map(|_| {
+            let prefix = rule.stand_in.as_ref().map_or("", |_| "stand-in: ");
+            format!("{prefix}{}", measured(&judgement, unit))
         });
         Self {
-            name: rule.name.clone(),
-            measured: measured.unwrap_or_else(|reason| reason),
-            needs: test.map_or(String::new(), |test| needs(test, unit)),
-            test: test.map_or(String::new(), |test| test.text.clone()),
+            measured: measured.into_iter().collect(),
+            needs: rule.test.as_ref().map(|test| needs(test, unit)),
             verdict: judgement.verdict,
         }
     }
+}
+
+fn measured(judgement: &Judgement, unit: Unit) -> String {
+    let mut text = match &judgement.measured {
+        Ok(estimate) => format!("{}, n={}", ranged(*estimate, unit), judgement.repeats),
+        Err(reason) => return format!("not measured: {reason}"),
+    };
+    if judgement.repeats < MIN_REPEATS as usize {
+        text += " (too few repeats)";
+    }
+    let picked = judgement.picked.iter();
+    let picked = Vec::from_iter(picked.map(|sample| sample.key.without("case").to_string()));
+    if !picked.is_empty() {
+        text += &format!(", with {}", picked.join(" and "));
+    }
+    text
 }
 
 fn needs(test: &Test, unit: Unit) -> String {

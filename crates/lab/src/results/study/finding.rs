@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Filter, Test};
+use super::{Filter, StandIn, Test};
 use crate::units::Unit;
 
 /// A `[[finding]]`.
@@ -31,6 +31,23 @@ pub struct Rule {
     /// Exactly one of these two is set.
     pub test: Option<Test>,
     pub not_measurable: Option<String>,
+    /// What is measured in place of something that is not measurable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<StandIn>,
+    /// The number that the claim's source reports, to show beside ours.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub paper: String,
+    /// Whether it is a side clause, which can neither sink a claim nor save it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub side: bool,
+}
+
+impl Rule {
+    /// What is worked out from the runs: its test, or its stand-in.
+    pub fn measure(&self) -> Option<&Test> {
+        let stand_in = self.stand_in.as_ref().map(|stand_in| &stand_in.0);
+        self.test.as_ref().or(stand_in)
+    }
 }
 
 /// One of a finding's `charts`: lines against `x`, or without it a bar for each point.

@@ -47,6 +47,11 @@ pub struct Test {
     pub text: String,
 }
 
+/// A formula that is shown and not judged: a [`Test`] without bounds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct StandIn(pub Test);
+
 impl Formula {
     pub fn parse(text: &str) -> Result<Self> {
         ensure!(text.len() <= MAX_BYTES, "it is over {MAX_BYTES} bytes");
@@ -122,6 +127,29 @@ impl TryFrom<String> for Test {
 impl From<Test> for String {
     fn from(test: Test) -> Self {
         test.text
+    }
+}
+
+impl TryFrom<String> for StandIn {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let formula = Formula::parse(&text).map_err(|error| format!("in stand_in: {error:#}"))?;
+        if formula.readings().is_empty() {
+            return Err("in stand_in: it reads no figure".into());
+        }
+        Ok(Self(Test {
+            formula,
+            above: None,
+            below: None,
+            text,
+        }))
+    }
+}
+
+impl From<StandIn> for String {
+    fn from(stand_in: StandIn) -> Self {
+        stand_in.0.text
     }
 }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::results::{Breakdown, Histogram, Machine, RunResult, Usage, save, tag};
 pub use filter::{CellKey, Filter, MICRO};
 pub use finding::{ChartSpec, Figure, Finding, Rule};
-pub use formula::Test;
+pub use formula::{StandIn, Test};
 pub use names::{check_known, is_name};
 pub use rate::RateSpec;
 use soak::SoakResult;

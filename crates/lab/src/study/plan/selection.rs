@@ -16,7 +16,7 @@ use crate::units;
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Running a part")]
 pub struct Selection {
-    /// Run only what the findings need, with the study's shorter settings
+    /// Take a first look: only what the findings need, with the study's shorter settings
     #[arg(long)]
     quick: bool,
     /// Run each case and each contender once, to see that they work

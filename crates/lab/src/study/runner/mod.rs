@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
 
 use super::plan::Plan;
-use super::spec::Source;
+use super::spec::{Profile, Source};
 use super::testbed::{Testbed, interrupted};
 use crate::results::Machine;
 use crate::results::study::{Contender, StudyResult};
@@ -27,6 +27,8 @@ use micro::Benchmarks;
 use queue::RunQueue;
 
 const DILATION: &str = "Slowing: ";
+const FIRST_LOOK: &str = "This is only a first look: --quick makes few and short runs. Run the \
+    study without --quick before you rely on a figure or a verdict.";
 const RESULTS: &str = "results.json";
 
 pub struct Study<'a> {
@@ -43,7 +45,8 @@ impl<'a> Study<'a> {
     /// Finds every mistake that can be found before a server starts.
     pub fn new(source: &'a Source, plan: &'a Plan<'a>, out: &'a Path) -> Result<Self> {
         plan.profile.check_findings(source)?;
-        let queue = RunQueue::new(source, plan)?;
+        let mut queue = RunQueue::new(source, plan)?;
+        (queue.notices).extend((plan.profile == Profile::Quick).then(|| FIRST_LOOK.into()));
         let benchmarks =
             (plan.runs_micro).then(|| Benchmarks::new(&source.file.micro, plan.profile));
         Ok(Self {
@@ -109,6 +112,9 @@ impl<'a> Study<'a> {
         let cores = self.plan.workloads.iter();
         let testbed = Testbed::new(cores.map(|workload| workload.server_cores))?;
         (testbed.notices.iter()).for_each(|notice| say!("{notice}"));
+        if self.plan.profile == Profile::Full && record.runs.iter().all(|run| self.queue.has(run)) {
+            record.notices.retain(|old| old != FIRST_LOOK);
+        }
         for notice in testbed.notices.iter().chain(&self.queue.notices) {
             if !record.notices.contains(notice) {
                 record.notices.push(notice.clone());
