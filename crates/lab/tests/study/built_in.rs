@@ -122,8 +122,12 @@ fn the_smoke_form_of_papers_serves_in_every_case_and_has_a_row_for_every_finding
             assert!(values.next().is_some(), "no run of {name} has {figure}");
         }
     }
-    let fork = table.lines().find(|row| row.starts_with("| 5b")).unwrap();
-    assert!(fork.ends_with("**too few repeats** |"), "{fork}");
+    for (id, verdict) in [("1g", "not measurable"), ("5b", "undecided")] {
+        let mut rows = table.lines();
+        let row = rows.find(|row| row.starts_with(&format!("| {id} |")));
+        assert!(row.unwrap().ends_with(&format!("**{verdict}** |")), "{id}");
+    }
+    assert!(table.contains("n=1 (too few repeats)"), "{table}");
     assert!(
         study
             .read("papers-smoke-results/charts/5a.svg")
