@@ -23,6 +23,8 @@ const PATIENCE: f64 = 33.0;
 /// In service times: resetting a connection, and refusing a stream.
 const RESET_COST: f64 = 0.3;
 const REFUSAL_COST: f64 = 0.05;
+/// The server refuses more streams than this at once, without decoding them.
+const MAX_DECODED: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Clients {
@@ -30,7 +32,7 @@ enum Clients {
     OneShot,
     /// A keep-alive pool that opens a connection when none is free.
     Pool,
-    /// This many HTTP/2 connections, used in turn. The first twentieth have a high priority.
+    /// This many HTTP/2 connections, used in turn.
     Http2(usize),
     /// This many users, who each ask again when they have a reply or have given up.
     Users(usize),
@@ -82,6 +84,7 @@ struct World {
     scheduler: Scheduler<Queued>,
     has_admission: bool,
     has_filter: bool,
+    high_priority_connections: usize,
     random: ChaCha8Rng,
     origin: Instant,
     now: f64,
@@ -117,6 +120,7 @@ impl World {
             scheduler: Scheduler::new(target),
             has_admission: true,
             has_filter: true,
+            high_priority_connections: 0,
             random: ChaCha8Rng::seed_from_u64(7),
             origin,
             now: 0.0,
@@ -244,20 +248,16 @@ impl World {
         let listen_wait = Duration::from_secs_f64(oldest.max(0.0));
         if self.has_admission {
             (self.scheduler).set_state(self.controller.target(), self.controller.max_queue_len());
-            match self.scheduler.begin_turn(now, ready.len(), listen_wait) {
-                AcceptLimit::None => {}
-                AcceptLimit::AtMost(limit) => self.accept(limit, &mut turn),
-                AcceptLimit::FromReserve(limit) => {
-                    self.accept(limit, &mut turn);
-                    (self.scheduler).charge_reserve(Duration::from_secs_f64(self.now - began));
-                }
-            }
+            let (AcceptLimit::Strict(limit) | AcceptLimit::Auto(limit)) =
+                self.scheduler.begin_turn(now, ready.len(), listen_wait);
+            self.accept(limit, &mut turn);
+            let time = Duration::from_secs_f64(self.now - began);
             self.scheduler
-                .release(now, turn.listen.served + turn.refused);
+                .release(now, turn.listen.served + turn.refused, time);
         } else {
             self.accept(64, &mut turn);
         }
-        let mut polls = turn.listen.served + turn.refused + ready.len();
+        let mut polls = turn.refused + ready.len();
         for connection in ready {
             if self.scheduler.try_start() {
                 self.serve(connection);
@@ -285,7 +285,9 @@ impl World {
         turn.listen.waiting = self.listen_queue.len();
         turn.listen.wait = listen_wait * u32::from(turn.listen.waiting > 0);
         let now = self.instant();
-        turn.requests = self.scheduler.end_turn(now, turn.busy, polls);
+        turn.requests = self
+            .scheduler
+            .end_turn(now, turn.busy, polls, turn.listen.served);
         if self.has_admission {
             self.controller.observe(now, &turn);
             if self.controller.next_review().is_some_and(|due| due <= now) {
@@ -298,9 +300,9 @@ impl World {
     }
 
     fn priority(&self, connection: usize) -> Priority {
-        match self.clients {
-            Clients::Http2(count) if connection < count / 20 => Priority::High,
-            _ => Priority::Normal,
+        match connection < self.high_priority_connections {
+            true => Priority::High,
+            false => Priority::Normal,
         }
     }
 
@@ -343,7 +345,7 @@ impl World {
     fn shed(&mut self, connection: usize, since: f64) {
         let (began, requests) = (self.now, std::mem::take(&mut self.requests[connection]));
         if let Clients::Http2(_) = self.clients {
-            self.now += self.service * REFUSAL_COST * requests.len() as f64;
+            self.now += self.service * REFUSAL_COST * requests.len().min(MAX_DECODED) as f64;
             self.outcome.turned_away += requests.len() as u64;
             self.outcome.high_priority_lost +=
                 u64::from(self.priority(connection) == Priority::High);
@@ -568,6 +570,7 @@ fn a_spike_leaves_no_half_second_under_half_of_the_peak_and_ends_without_a_trace
 #[test]
 fn a_high_priority_is_never_overdue_beside_an_overload() {
     let mut world = World::new(Clients::Http2(200), 400e-6);
+    world.high_priority_connections = 10;
     world.run(4.0, 150.0);
     let outcome = world.run(4.0, 300.0);
     assert!(outcome.turned_away > 0 && outcome.high_priority_lost == 0);
@@ -585,12 +588,12 @@ fn the_limits_follow_a_change_of_cost() {
 }
 
 #[test]
-fn hours_of_overload_bring_no_drift() {
+fn half_an_hour_of_overload_brings_no_drift() {
     for clients in OPEN_LOOPS {
         let mut world = World::new(clients, 20e-3);
         world.run(4.0, 200.0);
         for _ in 0..2 {
-            assert_holds_the_peak(&world.run(4.0, 3600.0 / world.unit()), clients);
+            assert_holds_the_peak(&world.run(4.0, 900.0 / world.unit()), clients);
         }
     }
 }

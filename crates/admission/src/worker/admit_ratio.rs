@@ -94,7 +94,9 @@ impl AdmitRatio {
             .capacity
             .per_second()
             .max(1.0 / (horizon_s * f64::from(HORIZON_TARGETS)));
-        let correction = (rate * target_s - waiting as f64) / horizon_s;
+        // The queue was measured at its shortest, after a batch had been accepted.
+        let mean_len = waiting as f64 + last.listen.served as f64 / 2.0;
+        let correction = (rate * target_s - mean_len) / horizon_s;
         let wanted = (rate + correction).max(rate * MIN_FLOW);
         let share = (wanted / self.offered.per_second()).min(1.0);
         let thinning = &mut self.thinning;

@@ -79,7 +79,7 @@ struct Period {
     length: Duration,
     served: usize,
     refused: usize,
-    overdue_requests: usize,
+    overdue_requests: f64,
     overdue_wait: Duration,
 }
 
@@ -252,8 +252,9 @@ impl Controller {
         let (turn, queue) = (self.last, self.loop_queue());
         let expected_s = queue.waiting as f64 * turn.requests.poll_cost_s;
         let loop_wait = queue.wait.max(Duration::from_secs_f64(expected_s));
+        let handled = queue.served + turn.requests.overdue_read;
         for (monitor, served, time, wait) in [
-            (&mut self.event_loop, queue.served, turn.busy, loop_wait),
+            (&mut self.event_loop, handled, turn.busy, loop_wait),
             (&mut self.bulk, turn.bulk.served, elapsed, turn.bulk.wait),
             (&mut self.disk, turn.disk.served, elapsed, turn.disk.wait),
         ] {
@@ -279,7 +280,7 @@ impl Controller {
         }
         let period = &mut self.trial.period;
         period.served += queue.served;
-        period.overdue_requests += turn.requests.overdue_requests;
+        period.overdue_requests += turn.requests.overdue_requests as f64;
         period.overdue_wait += turn.requests.overdue_wait;
     }
 
@@ -291,8 +292,11 @@ impl Controller {
             return;
         }
         let period = take(&mut trial.period);
+        // A period may have no reading of its own.
+        trial.period.overdue_requests = period.overdue_requests / 2.0;
+        trial.period.overdue_wait = period.overdue_wait / 2;
         // Requests gather on the connections that are still unread as they did on those that were read.
-        let unread = period.overdue_requests as f64
+        let unread = period.overdue_requests
             * (period.length * self.last.requests.overdue as u32)
                 .div_duration_f64(period.overdue_wait.max(Duration::from_nanos(1)));
         trial.waits += 1;

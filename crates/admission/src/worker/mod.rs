@@ -64,7 +64,8 @@ pub struct RequestSample {
     pub abandoned: usize,
     /// Those that wait apart from the queue.
     pub overdue: usize,
-    /// The requests found on overdue connections, and the sum of those connections' waits.
+    /// The overdue ones that were read in this turn, their requests, and the sum of their waits.
+    pub overdue_read: usize,
     pub overdue_requests: usize,
     pub overdue_wait: Duration,
     /// The seconds of the loop's time that one poll of a task takes.

@@ -51,9 +51,7 @@ impl RequestQueue {
     /// Runs the turn of an overdue connection. `work` also returns how many requests it found.
     pub fn run_overdue<T>(&self, ticket: &Ticket, work: impl FnOnce() -> (T, usize)) -> T {
         let (began, (output, requests)) = (Instant::now(), work());
-        // A connection that could not be set aside has not drawn on the reserve.
-        let time = began.elapsed() * u32::from(ticket.0.can_be_set_aside.get());
-        (self.scheduler()).finish_overdue(now() - ticket.0.since, requests, time);
+        (self.scheduler()).finish_overdue(now() - ticket.0.since, requests, began.elapsed());
         output
     }
 }

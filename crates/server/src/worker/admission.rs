@@ -20,8 +20,6 @@ pub struct Admission {
     controller: Controller,
     is_on: bool,
     context: Rc<Context>,
-    /// Whether this turn accepts on the scheduler's reserve.
-    is_on_reserve: bool,
 
     longest_loop_wait: Duration,
     longest_queue_wait: Duration,
@@ -45,7 +43,6 @@ impl Admission {
         Self {
             controller: Controller::new(Instant::now(), target),
             is_on: dispatch.admission.is_some(),
-            is_on_reserve: false,
 
             longest_loop_wait: Duration::ZERO,
             longest_queue_wait: Duration::ZERO,
@@ -81,28 +78,22 @@ impl Admission {
         self.controller.set_target(tuning.target_delay);
         let scheduler = &mut *self.context.requests.scheduler();
         scheduler.set_state(self.controller.target(), self.controller.max_queue_len());
-        let allowed = scheduler.begin_turn(now, task::ready_count(), listen_wait);
-        self.is_on_reserve = matches!(allowed, worker::AcceptLimit::FromReserve(_));
-        match allowed {
-            worker::AcceptLimit::None => Some(0),
-            worker::AcceptLimit::FromReserve(most) => Some(usual.unwrap_or(most).min(most)),
-            worker::AcceptLimit::AtMost(most) if tuning.accept_limit == AcceptLimit::Auto => {
+        match scheduler.begin_turn(now, task::ready_count(), listen_wait) {
+            worker::AcceptLimit::Strict(most) => Some(usual.unwrap_or(most).min(most)),
+            worker::AcceptLimit::Auto(most) if tuning.accept_limit == AcceptLimit::Auto => {
                 Some(most)
             }
-            worker::AcceptLimit::AtMost(_) => usual,
+            worker::AcceptLimit::Auto(_) => usual,
         }
     }
 
     /// The accept phase has taken `time` for `accepted` connections. Requests get the rest of the turn.
     #[inline]
     pub fn end_accepting(&self, now: Instant, accepted: usize, time: Duration) {
-        if self.is_on {
-            let scheduler = &mut *self.context.requests.scheduler();
-            if self.is_on_reserve && accepted > 0 {
-                scheduler.charge_reserve(time);
-            }
-            scheduler.release(now, accepted);
-        }
+        self.context
+            .requests
+            .scheduler()
+            .release(now, accepted, time);
     }
 
     /// Whether requests wait for the loop for longer than the target, or it is overloaded.

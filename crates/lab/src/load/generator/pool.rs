@@ -27,6 +27,9 @@ use crate::schedule::Shard;
 const GROWTH_BURST: u32 = 256;
 const GROWTH_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_GROWTH_DELAY: Duration = Duration::from_millis(100);
+/// A pool of a given size that has this many handshakes under way prefers its free connections.
+/// Thousands at once would time out, and be begun again for ever.
+const MAX_OPENING: usize = 32;
 
 const NO_CONNECTION: Failure = Failure::new(
     Outcome::TimedOut,
@@ -110,14 +113,19 @@ impl Pool {
     }
 
     /// Has the current task woken when there is an arrival for it.
-    pub fn wait_for_request(&self, in_flight: usize) {
+    /// `in_flight` is `None` for a worker without a connection.
+    pub fn wait_for_request(&self, in_flight: Option<usize>) {
         let (id, mut room) = (task::current(), self.room.borrow_mut());
         if room.len() <= id.index() {
             room.resize(id.index() + 1, 0);
         }
-        let own_room = self.streams.saturating_sub(in_flight).max(1);
+        let own_room = (self.streams.saturating_sub(in_flight.unwrap_or(0))).max(1);
         if std::mem::replace(&mut room[id.index()], own_room) == 0 {
-            self.free.borrow_mut().push_back(id);
+            // A growing pool takes from the back, and opens no connection while an open one is free.
+            match (self.limit, in_flight) {
+                (None, None) => self.free.borrow_mut().push_front(id),
+                _ => self.free.borrow_mut().push_back(id),
+            }
         }
     }
 
@@ -173,7 +181,7 @@ impl Pool {
         while served < backlog.len() {
             let free = match self.limit {
                 None => self.free.borrow_mut().pop_back(),
-                Some(_) if self.is_below_limit() => None,
+                Some(_) if self.is_below_limit() && self.connecting.get() < MAX_OPENING => None,
                 Some(_) => self.free.borrow_mut().pop_front(),
             };
             let unserved = backlog.get(served + self.room_in_handshakes());

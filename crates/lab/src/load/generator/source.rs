@@ -98,7 +98,7 @@ impl<'a> RequestSource<'a> {
             (Some(job), _) => self.put_back(job),
             (None, Some(owner)) if !owner.expects_more() => {}
             (None, _) => {
-                self.await_arrival(0);
+                self.await_arrival(None);
                 return Poll::Pending;
             }
         }
@@ -144,7 +144,7 @@ impl<'a> RequestSource<'a> {
     /// Says that the present connection could take another request.
     pub fn wait_for_request(&self, in_flight: usize) {
         if self.is_pooled() {
-            self.await_arrival(in_flight);
+            self.await_arrival(Some(in_flight));
         }
     }
 
@@ -243,7 +243,7 @@ impl<'a> RequestSource<'a> {
         Some(self.begin(pending?))
     }
 
-    fn await_arrival(&self, in_flight: usize) {
+    fn await_arrival(&self, in_flight: Option<usize>) {
         match &self.owner {
             Some(owner) => owner.wait_for_request(),
             None => self.group.pool.wait_for_request(in_flight),
