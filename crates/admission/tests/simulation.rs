@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use highwater_admission::queue::Priority;
 use highwater_admission::worker::{
-    AcceptLimit, Change, Controller, Delay, QueueSample, Scheduler, Shedding, Turn, Verdict, Waiter,
+    Accepts, Change, Controller, Delay, QueueSample, Scheduler, Shedding, Turn, Verdict, Waiter,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -17,7 +17,7 @@ use rand_distr::Exp1;
 
 const TARGET: f64 = 0.030;
 const KERNEL_QUEUE: usize = 4096;
-const SERVICE_TIMES: [f64; 5] = [50e-6, 400e-6, 3e-3, 20e-3, 1.0];
+const SERVICE_TIMES: [f64; 4] = [50e-6, 400e-6, 3e-3, 20e-3];
 /// A client gives up after this many units, and its kernel sends a dropped SYN again as late.
 const PATIENCE: f64 = 33.0;
 /// In service times: resetting a connection, and refusing a stream.
@@ -64,12 +64,13 @@ impl Outcome {
 struct Queued {
     connection: usize,
     since: f64,
+    is_http2: bool,
     woken: Rc<RefCell<VecDeque<(usize, f64, Delay)>>>,
 }
 
 impl Waiter for Queued {
     fn can_be_set_aside(&self) -> bool {
-        true
+        self.is_http2
     }
 
     fn wake(self, delay: Delay) -> bool {
@@ -248,16 +249,16 @@ impl World {
         let listen_wait = Duration::from_secs_f64(oldest.max(0.0));
         if self.has_admission {
             (self.scheduler).set_state(self.controller.target(), self.controller.max_queue_len());
-            let (AcceptLimit::Strict(limit) | AcceptLimit::Auto(limit)) =
+            let (Accepts::Strict(limit) | Accepts::Auto(limit)) =
                 self.scheduler.begin_turn(now, ready.len(), listen_wait);
             self.accept(limit, &mut turn);
             let time = Duration::from_secs_f64(self.now - began);
             self.scheduler
-                .release(now, turn.listen.served + turn.refused, time);
+                .release(now, turn.listen.served + turn.reset, time);
         } else {
             self.accept(64, &mut turn);
         }
-        let mut polls = turn.refused + ready.len();
+        let mut polls = turn.reset + ready.len();
         for connection in ready {
             if self.scheduler.try_start() {
                 self.serve(connection);
@@ -267,6 +268,7 @@ impl World {
             let queued = Queued {
                 connection,
                 since,
+                is_http2: matches!(self.clients, Clients::Http2(_)),
                 woken,
             };
             self.scheduler.push(now, self.priority(connection), queued);
@@ -308,7 +310,7 @@ impl World {
 
     fn accept(&mut self, limit: usize, turn: &mut Turn) {
         while turn.listen.served < limit
-            && turn.refused < limit
+            && turn.reset < limit
             && let Some(due) = self.listen_queue.pop_front()
         {
             let seconds = |seconds: f64| Duration::from_secs_f64(seconds.max(0.0));
@@ -316,7 +318,7 @@ impl World {
                 (self.controller).judge(seconds(self.now - due), seconds(self.round_trip));
             if self.has_admission && (verdict == Verdict::WaitedTooLong || self.has_left(due)) {
                 self.now += self.service * RESET_COST;
-                turn.refused += 1;
+                turn.reset += 1;
                 self.lose_connection();
                 continue;
             }

@@ -42,8 +42,16 @@ pub struct AdmitRatio {
     round_trip: Option<Duration>,
     /// The queue's length at the last update.
     waiting: usize,
-    /// Since then: the connections taken, those that were of use, and the loop's busy time.
-    recent: (usize, f64, Duration),
+    recent: Recent,
+}
+
+/// Counts since the last update.
+#[derive(Debug, Default)]
+struct Recent {
+    taken: usize,
+    /// The connections that were served, less the requests that the disk had no time for.
+    useful: f64,
+    busy: Duration,
 }
 
 impl AdmitRatio {
@@ -63,9 +71,9 @@ impl AdmitRatio {
     }
 
     pub fn record_turn(&mut self, turn: &Turn) {
-        self.recent.0 += turn.listen.served + turn.refused;
-        self.recent.1 += turn.listen.served as f64 - turn.refused_cold as f64;
-        self.recent.2 += turn.busy;
+        self.recent.taken += turn.listen.served + turn.reset;
+        self.recent.useful += turn.listen.served as f64 - turn.refused_cold as f64;
+        self.recent.busy += turn.busy;
     }
 
     pub fn record_round_trip(&mut self, reading: Duration) {
@@ -76,7 +84,11 @@ impl AdmitRatio {
 
     /// The kernel has dropped `dropped` SYNs in the `elapsed` time since the last update.
     pub fn update(&mut self, elapsed: Duration, last: &Turn, dropped: usize, target: Duration) {
-        let (taken, useful, busy) = std::mem::take(&mut self.recent);
+        let Recent {
+            taken,
+            useful,
+            busy,
+        } = std::mem::take(&mut self.recent);
         let waiting = last.listen.waiting;
         let joined = (taken + waiting).saturating_sub(self.waiting);
         self.waiting = waiting;
@@ -100,7 +112,9 @@ impl AdmitRatio {
         let wanted = (rate + correction).max(rate * MIN_FLOW);
         let share = (wanted / self.offered.per_second()).min(1.0);
         let thinning = &mut self.thinning;
-        if share == 1.0 || (share / thinning.share - 1.0).abs() > MIN_CHANGE {
+        // Nor does a change matter that is less than one connection in a horizon.
+        let noise = (wanted * horizon_s).recip().min(0.5);
+        if share == 1.0 || (share / thinning.share).ln().abs() > MIN_CHANGE + noise {
             thinning.share = share;
         }
         // A backlog below the queue's length would drop every SYN, so it follows the queue down.

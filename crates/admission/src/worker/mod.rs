@@ -5,8 +5,8 @@
 //! is refused while that is harmless. Once the [`Controller`] finds it harmful:
 //!
 //! 1. Open connections go first, and the kernel drops the SYNs for which no time is left.
-//! 2. The scheduler's queue is cut to two targets of work. The connections that do not fit are
-//!    overdue. They are left unread, which costs nothing, until the loop has time to spare.
+//! 2. The scheduler's queue is cut to two targets of work. A connection that does not fit is overdue:
+//!    it closes after its response, or is left unread, which costs nothing, until there is time.
 //! 3. A small reserve of the loop's time goes to new and overdue connections, so that none starves.
 //!
 //! Cold reads and downloads have queues of their own, and a harmful one refuses only the requests
@@ -16,14 +16,15 @@ mod admit_ratio;
 mod controller;
 mod monitor;
 mod scheduler;
+mod trial;
 
 use std::time::Duration;
 
 pub use admit_ratio::Thinning;
 pub use controller::{Change, Controller, Shedding, Verdict};
-pub use scheduler::{AcceptLimit, Delay, Scheduler, Waiter};
+pub use scheduler::{Accepts, Delay, Scheduler, Waiter};
 
-/// A request that has waited for this many targets is late. A harmful queue is cut to as much work.
+/// A request that has waited for this many targets is late.
 const LATE_TARGETS: u32 = 2;
 
 /// What one turn of the loop did and saw.
@@ -33,8 +34,8 @@ pub struct Turn {
     pub busy: Duration,
     /// New connections. Those `served` were accepted.
     pub listen: QueueSample,
-    /// Connections that were accepted only to be reset or refused.
-    pub refused: usize,
+    /// Connections that were reset as they were accepted, because they had waited.
+    pub reset: usize,
     /// Whether connections were left in the listen queue for want of room, and not of time.
     pub is_full: bool,
     pub requests: RequestSample,

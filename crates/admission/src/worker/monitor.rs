@@ -1,5 +1,6 @@
 //! Watches one resource's queue from when it turns late until it is neither late nor harmful.
 
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use super::{Meter, QueueSample};
@@ -8,15 +9,28 @@ use crate::queue::{HarmDetector, QueueState};
 /// An HTTP/2 connection is one waiter with any number of requests. So the detector is told the work
 /// that waits, in these parts of a long wait, in place of the number of waiters.
 const UNITS_PER_LONG_WAIT: f64 = 1000.0;
+/// A shorter queue runs dry between arrivals, so the target stretches to this many service times.
+const MIN_QUEUE_LEN: f64 = 2.0;
+/// A resource that serves nobody has no service time to go by.
+const MAX_STRETCH: u32 = 8;
 
 #[derive(Debug)]
 pub struct Monitor {
-    pub detector: HarmDetector,
+    detector: HarmDetector,
     drain: Meter,
-    /// What has been served since the last update, and in how much time.
-    recent: (usize, Duration),
-    /// The work that has found no room in the queue, in seconds of the resource.
+    recent: Recent,
+    /// The work that has been turned away, in seconds of the resource.
     lost_s: f64,
+    is_late: bool,
+}
+
+/// Counts since the last update.
+#[derive(Debug, Default)]
+struct Recent {
+    served: usize,
+    /// The resource's time in which those were served.
+    time: Duration,
+    refused: usize,
 }
 
 impl Monitor {
@@ -24,8 +38,9 @@ impl Monitor {
         Self {
             detector: HarmDetector::without_trials(now),
             drain: Meter::default(),
-            recent: (0, Duration::ZERO),
+            recent: Recent::default(),
             lost_s: 0.0,
+            is_late: true,
         }
     }
 
@@ -33,33 +48,53 @@ impl Monitor {
         self.detector.harm().is_some()
     }
 
+    /// Whether the queue needs no more watching.
+    pub fn is_calm(&self) -> bool {
+        !self.is_late && !self.is_harmful()
+    }
+
+    /// How many waiters are served in this time. `None` until that has been measured.
+    pub fn served_in(&self, time: Duration) -> Option<usize> {
+        let service_s = self.service_s();
+        (service_s > 0.0).then(|| (time.as_secs_f64() / service_s).round() as usize)
+    }
+
+    /// The target for this queue.
+    pub fn stretch(&self, target: Duration) -> Duration {
+        Duration::from_secs_f64(MIN_QUEUE_LEN * self.service_s())
+            .clamp(target, target * MAX_STRETCH)
+    }
+
     pub fn record_served(&mut self, count: usize, time: Duration) {
-        self.recent = (self.recent.0 + count, self.recent.1 + time);
+        self.recent.served += count;
+        self.recent.time += time;
     }
 
-    /// Waiters served a second. At least one is taken to have been served.
-    pub fn drain_rate(&self) -> f64 {
-        self.drain.count.max(1.0) / self.drain.seconds.max(f64::MIN_POSITIVE)
+    pub fn record_refused(&mut self, count: usize) {
+        self.recent.refused += count;
     }
 
-    /// Returns whether the queue still needs watching.
+    pub fn record_abandoned(&mut self, count: usize) {
+        (0..count).for_each(|_| self.detector.record_abandoned());
+    }
+
     pub fn update(
         &mut self,
         now: Instant,
         queue: QueueSample,
-        refused: usize,
-        (target, long_wait): (Duration, Duration),
-    ) -> bool {
-        let (served, time) = std::mem::take(&mut self.recent);
-        self.drain.add(served as f64, time, target);
-        self.detector.record_many(served, refused);
-        self.lost_s += refused as f64 / self.drain_rate();
-        let expected = Duration::from_secs_f64(queue.waiting as f64 / self.drain_rate());
+        target: Duration,
+        long_wait: Duration,
+    ) {
+        let recent = take(&mut self.recent);
+        self.drain.add(recent.served as f64, recent.time, target);
+        self.detector.record_many(recent.served, recent.refused);
+        self.lost_s += recent.refused as f64 * self.service_s();
+        let expected = Duration::from_secs_f64(queue.waiting as f64 * self.service_s());
         let (wait, long_s) = (queue.wait.max(expected), long_wait.as_secs_f64());
+        let excess = wait.saturating_sub(self.stretch(target));
         let units = |seconds: f64| (seconds / long_s * UNITS_PER_LONG_WAIT) as usize;
         let state = QueueState {
-            // A queue within its target counts as empty.
-            waiting: units(wait.saturating_sub(target).as_secs_f64()),
+            waiting: units(excess.as_secs_f64()),
             elsewhere: units(self.lost_s),
             throughput: UNITS_PER_LONG_WAIT / long_s,
             // The kernel's own limit can keep a queue short that would have grown long.
@@ -68,6 +103,11 @@ impl Monitor {
             is_saturated: true,
         };
         self.detector.update(now, state);
-        self.is_harmful() || wait > target
+        self.is_late = !excess.is_zero();
+    }
+
+    /// At least one waiter is taken to have been served.
+    fn service_s(&self) -> f64 {
+        self.drain.seconds / self.drain.count.max(1.0)
     }
 }

@@ -1,4 +1,5 @@
-//! Decides what a turn of the loop begins: how many new connections, and which requests.
+//! Decides what a turn of the loop begins: how many new connections, and which requests. A turn
+//! should take one target.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,16 +7,13 @@ use std::time::{Duration, Instant};
 use super::{LATE_TARGETS, Meter, QueueSample, RequestSample};
 use crate::queue::{ClientKind, FairQueue, Priority};
 
-/// The requests of a turn should take this fraction of the target. Its new connections may take the
-/// whole target: on a slowed server, batches of 16 gave 15% more goodput than batches of 4.
-const TURNS_PER_TARGET: usize = 3;
 /// Past this, a larger batch saves nothing, and its sockets no longer fit the processor's cache.
 const MAX_ACCEPTS: usize = 64;
+/// However many requests the open connections make, a turn's spare polls may begin one new
+/// connection for this many.
+const MAX_POLLS_PER_ACCEPT: usize = 8;
 /// New and overdue connections get at least this fraction of an overloaded loop's time.
 const RESERVE_DIVISOR: usize = 64;
-/// Open connections that have left no time to spare for this many targets are not about to close.
-/// Without overload, new connections then take their turns with them.
-const STARVED_TARGETS: u32 = 4;
 
 /// A connection whose request waits for a turn.
 pub trait Waiter {
@@ -40,7 +38,7 @@ pub enum Delay {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AcceptLimit {
+pub enum Accepts {
     /// A bound on any limit that the operator has set.
     Strict(usize),
     /// The automatic limit.
@@ -58,8 +56,6 @@ pub struct Scheduler<W> {
     /// A class for each priority.
     queue: FairQueue<W>,
     overdue: VecDeque<(Instant, W)>,
-    /// Since when no turn has had time to spare.
-    full_since: Option<Instant>,
     /// The time that new and overdue connections may take. Negative after an overrun.
     reserve_s: f64,
     turn: TurnState,
@@ -87,7 +83,6 @@ impl<W: Waiter> Scheduler<W> {
             accepts: Meter::default(),
             queue: FairQueue::default(),
             overdue: VecDeque::new(),
-            full_since: None,
             reserve_s: 0.0,
             turn: TurnState::unlimited(),
         }
@@ -108,42 +103,21 @@ impl<W: Waiter> Scheduler<W> {
     /// The accept limit of a turn in which nothing else waits.
     #[inline]
     pub fn accept_batch(&self) -> usize {
-        self.accepts_in(self.polls_per_turn())
+        self.polls_per_turn().min(MAX_ACCEPTS)
     }
 
     /// Begins a turn in which `ready` tasks have events. `listen_wait` is that of the oldest new
-    /// connection.
-    ///
-    /// Open connections go first, so that visits which have begun are finished. The excess then
-    /// gathers in the listen queue, where it is cheapest to turn away.
+    /// connection. Without overload, whoever has waited longest goes first.
     #[inline]
-    pub fn begin_turn(&mut self, now: Instant, ready: usize, listen_wait: Duration) -> AcceptLimit {
+    pub fn begin_turn(&mut self, now: Instant, ready: usize, listen_wait: Duration) -> Accepts {
+        self.turn.quota = self.polls_per_turn();
         if let Some(max_len) = self.max_len {
-            self.cut_queue(max_len);
+            return self.begin_overloaded_turn(max_len, ready);
         }
-        let quota = self.polls_per_turn();
-        let mut spare = quota.saturating_sub(ready + self.queue.len());
-        self.turn.quota = quota;
-        if !self.overdue.is_empty() && self.max_len.is_some() {
-            spare -= self.wake_overdue(spare);
-        }
-        if spare > 0 {
-            (self.full_since, self.turn.accept_quota) = (None, spare);
-            return AcceptLimit::Auto(self.accepts_in(spare));
-        }
-        let is_starved = now - *self.full_since.get_or_insert(now) > self.target * STARVED_TARGETS;
-        match self.max_len {
-            None if is_starved && listen_wait >= self.oldest_wait(now) => {
-                self.turn.accept_quota = quota;
-                AcceptLimit::Auto(quota.min(MAX_ACCEPTS))
-            }
-            Some(_) if self.reserve_s > 0.0 => {
-                let share = quota.div_ceil(RESERVE_DIVISOR);
-                self.turn.is_on_reserve = true;
-                self.wake_overdue(share);
-                AcceptLimit::Strict(share.min(MAX_ACCEPTS))
-            }
-            _ => AcceptLimit::Strict(0),
+        self.turn.accept_quota = self.turn.quota;
+        match listen_wait >= self.oldest_wait(now) {
+            true => Accepts::Auto(self.accept_batch()),
+            false => Accepts::Auto(0),
         }
     }
 
@@ -151,7 +125,7 @@ impl<W: Waiter> Scheduler<W> {
     /// the rest of the turn.
     #[inline]
     pub fn release(&mut self, now: Instant, accepted: usize, time: Duration) {
-        self.turn.quota -= accepted.min(self.turn.accept_quota);
+        self.turn.quota -= accepted.min(self.turn.accept_quota).min(self.turn.quota);
         if accepted > 0 {
             self.charge(time);
         }
@@ -223,7 +197,7 @@ impl<W: Waiter> Scheduler<W> {
         self.accepts.add(accepted as f64, busy, self.target);
         if self.max_len.is_some() {
             let earned_s = busy.as_secs_f64() / RESERVE_DIVISOR as f64;
-            self.reserve_s = (self.reserve_s + earned_s).min(self.turn_s());
+            self.reserve_s = (self.reserve_s + earned_s).min(self.target.as_secs_f64());
         }
         RequestSample {
             queue: QueueSample {
@@ -237,17 +211,37 @@ impl<W: Waiter> Scheduler<W> {
         }
     }
 
+    /// Open connections go first, so that visits which have begun are finished. The excess then
+    /// gathers in the listen queue, where it is cheapest to turn away.
+    #[cold]
+    fn begin_overloaded_turn(&mut self, max_len: usize, ready: usize) -> Accepts {
+        self.cut_queue(max_len);
+        let mut spare = self.turn.quota.saturating_sub(ready + self.queue.len());
+        spare -= self.wake_overdue(spare);
+        if spare > 0 {
+            self.turn.accept_quota = spare;
+            return Accepts::Auto(self.accepts_in(spare));
+        }
+        self.turn.is_on_reserve = self.reserve_s > 0.0;
+        let share = match self.turn.is_on_reserve {
+            true => self.polls_per_turn().div_ceil(RESERVE_DIVISOR),
+            false => 0,
+        };
+        self.wake_overdue(share);
+        Accepts::Strict(share.min(MAX_ACCEPTS))
+    }
+
     /// The queue is cut by its length and not by its wait. Otherwise one pause of the process, as
     /// under a CPU quota, would make all of it overdue.
-    #[cold]
     fn cut_queue(&mut self, max_len: usize) {
         while self.queue.len() > max_len
+            && self.may_start()
             && let Some(id) = self.queue.next_to_refuse(|_| 1.0)
             && let Some(waiter) = self.queue.remove(id)
         {
             match waiter.can_be_set_aside() {
                 true => self.overdue.push_back((id.since, waiter)),
-                false => _ = waiter.wake(Delay::Overdue),
+                false => self.turn.quota -= usize::from(waiter.wake(Delay::Overdue)),
             }
         }
     }
@@ -283,31 +277,24 @@ impl<W: Waiter> Scheduler<W> {
         }
     }
 
-    /// The accept limit of a turn that has time for this many polls. Connections that go on to make
+    /// The accept limit of an overloaded turn that has this many polls to spare. Connections that go on to make
     /// many requests get a smaller one.
     #[inline]
     fn accepts_in(&self, polls: usize) -> usize {
         let accept_share = self.accepts.count / self.polls.count.max(1.0);
-        let accepts = polls as f64 * TURNS_PER_TARGET as f64 * accept_share;
-        (accepts as usize)
-            .max(polls.div_ceil(TURNS_PER_TARGET))
-            .min(MAX_ACCEPTS)
+        let accepts = (polls as f64 * accept_share).round() as usize;
+        (accepts.max(polls.div_ceil(MAX_POLLS_PER_ACCEPT))).min(MAX_ACCEPTS)
     }
 
     /// Every poll counts, so that streams which keep the loop busy do not crowd requests out.
     #[inline]
     fn polls_per_turn(&self) -> usize {
-        ((self.turn_s() / self.poll_cost_s()) as usize).max(1)
+        ((self.target.as_secs_f64() / self.poll_cost_s()) as usize).max(1)
     }
 
     #[inline]
     fn poll_cost_s(&self) -> f64 {
         self.polls.seconds / self.polls.count.max(1.0)
-    }
-
-    #[inline]
-    fn turn_s(&self) -> f64 {
-        self.target.as_secs_f64() / TURNS_PER_TARGET as f64
     }
 }
 

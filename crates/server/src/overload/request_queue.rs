@@ -57,9 +57,9 @@ impl RequestQueue {
 }
 
 impl Ticket {
-    /// Says whether a response or an upload in progress needs the connection's input to be read.
-    pub fn set_in_progress(&self, is_in_progress: bool) {
-        self.0.can_be_set_aside.set(!is_in_progress);
+    /// Says whether the connection gets its turn at once if it is overdue, and is not set aside.
+    pub fn keep_reading(&self, keeps_reading: bool) {
+        self.0.can_be_set_aside.set(!keeps_reading);
     }
 
     /// `None` until the turn has come.

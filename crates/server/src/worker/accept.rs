@@ -45,7 +45,9 @@ pub struct Phase {
     pub is_full: bool,
     /// How long the oldest had waited. Zero if it emptied the queues.
     pub queue_wait: Duration,
+    /// Those that it accepted only to turn away, and of those the ones that had waited too long.
     pub refused: usize,
+    pub reset: usize,
     pub served: usize,
 }
 
@@ -95,9 +97,19 @@ impl Acceptor {
         (self.has_waiting()).then(|| self.paused_until().unwrap_or_else(now))
     }
 
+    /// The wait by which new connections rank beside requests. A Unix listener tells none, so its
+    /// connections go first.
+    #[inline]
+    pub fn ranking_wait(&self) -> Duration {
+        match (self.queues.iter()).any(|queue| !queue.is_tcp && queue.listener.is_ready()) {
+            true => Duration::MAX,
+            false => self.oldest_wait(),
+        }
+    }
+
     /// How long the oldest connection in the queues has waited, as far as is known.
     #[inline]
-    pub fn oldest_wait(&self) -> Duration {
+    fn oldest_wait(&self) -> Duration {
         (self.oldest_arrival).map_or(Duration::ZERO, |arrival| now() - arrival)
     }
 
@@ -240,7 +252,7 @@ impl Acceptor {
                 reads_age = action != Action::ServeAll;
                 if action == Action::Reset {
                     Socket::new(fd).reset();
-                    phase.refused += 1;
+                    (phase.refused, phase.reset) = (phase.refused + 1, phase.reset + 1);
                     continue;
                 }
             }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use highwater_admission::worker::{self, Change, Controller, Turn, Verdict};
+use highwater_admission::worker::{Accepts, Change, Controller, Turn, Verdict};
 use highwater_io::{task, tcp};
 
 use super::listen_queue::ListenQueue;
@@ -79,11 +79,9 @@ impl Admission {
         let scheduler = &mut *self.context.requests.scheduler();
         scheduler.set_state(self.controller.target(), self.controller.max_queue_len());
         match scheduler.begin_turn(now, task::ready_count(), listen_wait) {
-            worker::AcceptLimit::Strict(most) => Some(usual.unwrap_or(most).min(most)),
-            worker::AcceptLimit::Auto(most) if tuning.accept_limit == AcceptLimit::Auto => {
-                Some(most)
-            }
-            worker::AcceptLimit::Auto(_) => usual,
+            Accepts::Strict(most) => Some(usual.unwrap_or(most).min(most)),
+            Accepts::Auto(most) if tuning.accept_limit == AcceptLimit::Auto => Some(most),
+            Accepts::Auto(_) => usual,
         }
     }
 
@@ -201,7 +199,7 @@ impl Admission {
                 None => self.controller.backlog(),
             };
             queue.resize(size.map(|size| size.div_ceil(in_use)));
-            queue.set_shedding(size.is_some());
+            queue.count_drops(size.is_some());
         }
         let millionths = ((1.0 - share) * 1e6) as u64;
         self.context.counters.set(Gauge::SynDropRatio, millionths);

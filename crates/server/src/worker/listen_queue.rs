@@ -41,7 +41,7 @@ pub struct ListenQueue {
     size: usize,
     /// Whether it had dropped any when it was last asked.
     was_dropping: bool,
-    /// Set while it sheds: the listener's count of drops when it was last read.
+    /// Set while it counts drops: the listener's count of drops when it was last read.
     drops: Option<u32>,
 }
 
@@ -90,25 +90,25 @@ impl ListenQueue {
         }
     }
 
-    /// While it sheds, a listener defers no accepts. A deferred connection takes its place in the
+    /// While it counts drops, a listener defers no accepts. A deferred connection takes its place in the
     /// queue only when its request comes, so the drop would hit a client that believes itself
     /// connected. The kernel also counts each deferral as a drop.
-    pub fn set_shedding(&mut self, is_shedding: bool) {
-        if self.is_tcp && is_shedding != self.drops.is_some() {
+    pub fn count_drops(&mut self, is_counting: bool) {
+        if self.is_tcp && is_counting != self.drops.is_some() {
             let fd = self.listener.as_fd();
             let _ = tcp::defer_accept(
                 fd,
-                if is_shedding {
+                if is_counting {
                     Duration::ZERO
                 } else {
                     DEFER_ACCEPT
                 },
             );
-            self.drops = is_shedding.then(|| tcp::drops(fd).unwrap_or(0));
+            self.drops = is_counting.then(|| tcp::drops(fd).unwrap_or(0));
         }
     }
 
-    /// The packets that a shedding listener has dropped since this was last asked.
+    /// The packets that a counting listener has dropped since this was last asked.
     pub fn take_drops(&mut self) -> Drops {
         let Some(last) = &mut self.drops else {
             return Drops::default();
@@ -127,7 +127,7 @@ impl Drop for ListenQueue {
     /// The listener may go on to another worker or process, which starts out not overloaded.
     fn drop(&mut self) {
         self.thin(1.0, &Networks::default());
-        self.set_shedding(false);
+        self.count_drops(false);
         self.resize(None);
     }
 }

@@ -74,7 +74,7 @@ impl Turns {
     pub fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let (busy_from, got_events) = self.get_events(deadline)?;
         let tuning = self.table.tuning();
-        let listen_wait = self.acceptor.oldest_wait();
+        let listen_wait = self.acceptor.ranking_wait();
         let limit = self.admission.begin_turn(got_events, &tuning, listen_wait);
         let phase = self.acceptor.accept(limit, &mut self.admission);
         let accepted = if phase.looked {
@@ -191,7 +191,7 @@ impl Turns {
                 waiting: phase.waiting,
                 wait: phase.queue_wait,
             },
-            refused: phase.refused,
+            reset: phase.reset,
             is_full: phase.is_full,
             requests: self
                 .context

@@ -69,7 +69,6 @@ impl<'a> Http1<'a> {
     pub async fn serve(&mut self) {
         let mut next = match self.socket.input.is_empty() {
             true => Next::Receive,
-            // The first request has waited in the listen queue.
             false => self.answer_ready(),
         };
         let close = loop {
@@ -77,7 +76,7 @@ impl<'a> Http1<'a> {
                 Next::Receive => {
                     self.send_batch();
                     match self.socket.receive(self.awaiting).await {
-                        Ok(()) if self.may_start() => self.answer_ready(),
+                        Ok(()) if self.try_start() => self.answer_ready(),
                         Ok(()) => Next::Queue,
                         Err(Ended::Broken) => return,
                         Err(ended) => self.on_no_request(ended),
@@ -129,9 +128,11 @@ impl<'a> Http1<'a> {
             }
     }
 
+    /// A connection's first request has waited in the listen queue.
     #[inline]
-    fn may_start(&self) -> bool {
-        self.socket.context.requests.scheduler().try_start()
+    fn try_start(&self) -> bool {
+        self.awaiting == Awaiting::FirstRequest
+            || self.socket.context.requests.scheduler().try_start()
     }
 
     /// Batches the responses that are ready, up to the first request that takes waiting.

@@ -13,6 +13,8 @@ impl Http1<'_> {
         let context = self.socket.context.clone();
         self.socket.input.shrink();
         let ticket = context.requests.push(self.priority());
+        // It asks for nothing more until it has its response, so leaving it unread would shed nothing.
+        ticket.keep_reading(true);
         match ticket.wait().await {
             Delay::Short | Delay::OverTarget => Some(self.answer_ready()),
             Delay::Late => self.answer_unless_left(),

@@ -66,7 +66,7 @@ struct Http2<'a> {
     last_request: StreamId,
     /// Present while the input's requests wait for a turn of the loop.
     ticket: Option<Ticket>,
-    /// The highest among the requests of its last turn. The next ones are not decoded until theirs.
+    /// The lowest among the requests of its last turn. The next ones are not decoded until theirs.
     priority: Priority,
     addresses: OnceCell<Option<(SocketAddr, SocketAddr)>>,
 }
@@ -109,7 +109,9 @@ impl Http2<'_> {
                 cx.waker().wake_by_ref();
             }
             self.streams.serve_descriptor_queue();
-            self.timeouts.suspend(self.socket);
+            if !self.socket.is_send_blocked() {
+                self.socket.set_busy();
+            }
             return Poll::Pending;
         }
         if self.streams.is_finished() {

@@ -11,8 +11,9 @@ use super::{End, Http2};
 use crate::proto::socket::Ended;
 use crate::telemetry::counters::Counter;
 
-/// No more input than this is read ahead of the frames that have been taken.
-const MAX_READ_AHEAD_BYTES: usize = 64 * 1024;
+/// No more input than this is read ahead of the frames that have been taken. It is more than
+/// one upload may send unasked.
+const MAX_READ_AHEAD_BYTES: usize = 96 * 1024;
 
 impl Http2<'_> {
     /// Takes the frames of the input, unless their requests have to wait.
@@ -45,7 +46,8 @@ impl Http2<'_> {
         };
         let taken = match ticket.delay() {
             None => {
-                ticket.set_in_progress(!self.streams.state().connection.streams().is_empty());
+                // A response or an upload in progress needs the frames that follow.
+                ticket.keep_reading(!self.streams.state().connection.streams().is_empty());
                 self.ticket = Some(ticket);
                 return Ok(());
             }
@@ -76,7 +78,7 @@ impl Http2<'_> {
             return Err(End::Error(ErrorCode::NO_ERROR));
         }
         let cancelled = &self.streams.state().connection.resets(&self.socket.input);
-        if !cancelled.is_empty() {
+        if cancelled.last() > Some(&self.last_request) {
             self.socket.context.requests.scheduler().record_abandoned();
         }
         self.take_frames(Treatment { cancelled, refuses })

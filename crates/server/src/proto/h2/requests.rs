@@ -61,7 +61,7 @@ impl Http2<'_> {
                         true => self.priority_of(&mut scratch.head, ends, &context),
                         false => Priority::Normal,
                     };
-                    if requests == 1 || priority < self.priority {
+                    if requests == 1 || priority > self.priority {
                         self.priority = priority;
                     }
                     let refusal = match treatment.cancelled.binary_search(&id) {
@@ -77,7 +77,10 @@ impl Http2<'_> {
                     };
                     context.counters.add(refusal, 1);
                     self.streams
-                        .write(|connection, out| connection.refuse(id, out));
+                        .write(|connection, out| match treatment.refuses {
+                            true => connection.refuse(id, out),
+                            false => connection.reset(id, ErrorCode::CANCEL, out),
+                        });
                 }
                 Some(Event::Data { id, bytes, ends }) => {
                     self.streams.deliver(id, bytes, None, ends)

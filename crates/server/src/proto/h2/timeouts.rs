@@ -65,14 +65,6 @@ impl Timeouts {
         }
     }
 
-    /// The client waits for the server, so none of the time from now to the next poll is its own.
-    pub fn suspend(&mut self, socket: &ClientSocket) {
-        self.awaiting = Awaiting::Server;
-        if !socket.is_send_blocked() {
-            socket.set_busy();
-        }
-    }
-
     #[inline]
     pub fn poll(&mut self, socket: &ClientSocket, streams: &Streams) -> Poll<Expiry> {
         if socket.is_send_blocked() {
