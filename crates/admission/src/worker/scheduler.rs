@@ -14,6 +14,9 @@ const MAX_ACCEPTS: usize = 64;
 const MAX_POLLS_PER_ACCEPT: usize = 8;
 /// New and overdue connections get at least this fraction of an overloaded loop's time.
 const RESERVE_DIVISOR: usize = 64;
+/// A queue that has been empty within this many targets holds only a burst, and is not cut. A process
+/// under a CPU quota gets all of its work in bursts.
+const STANDING_TARGETS: u32 = 4;
 
 /// A connection whose request waits for a turn.
 pub trait Waiter {
@@ -56,6 +59,8 @@ pub struct Scheduler<W> {
     /// A class for each priority.
     queue: FairQueue<W>,
     overdue: VecDeque<(Instant, W)>,
+    /// Since when every turn has left the queue with waiters.
+    standing_since: Option<Instant>,
     /// The time that new and overdue connections may take. Negative after an overrun.
     reserve_s: f64,
     turn: TurnState,
@@ -83,6 +88,7 @@ impl<W: Waiter> Scheduler<W> {
             accepts: Meter::default(),
             queue: FairQueue::default(),
             overdue: VecDeque::new(),
+            standing_since: None,
             reserve_s: 0.0,
             turn: TurnState::unlimited(),
         }
@@ -112,7 +118,7 @@ impl<W: Waiter> Scheduler<W> {
     pub fn begin_turn(&mut self, now: Instant, ready: usize, listen_wait: Duration) -> Accepts {
         self.turn.quota = self.polls_per_turn();
         if let Some(max_len) = self.max_len {
-            return self.begin_overloaded_turn(max_len, ready);
+            return self.begin_overloaded_turn(now, max_len, ready);
         }
         self.turn.accept_quota = self.turn.quota;
         match listen_wait >= self.oldest_wait(now) {
@@ -195,6 +201,7 @@ impl<W: Waiter> Scheduler<W> {
         let polls = (polls + accepted).saturating_sub(turn.queued);
         self.polls.add(polls as f64, busy, self.target);
         self.accepts.add(accepted as f64, busy, self.target);
+        self.standing_since = (!self.queue.is_empty()).then(|| self.standing_since.unwrap_or(now));
         if self.max_len.is_some() {
             let earned_s = busy.as_secs_f64() / RESERVE_DIVISOR as f64;
             self.reserve_s = (self.reserve_s + earned_s).min(self.target.as_secs_f64());
@@ -214,8 +221,11 @@ impl<W: Waiter> Scheduler<W> {
     /// Open connections go first, so that visits which have begun are finished. The excess then
     /// gathers in the listen queue, where it is cheapest to turn away.
     #[cold]
-    fn begin_overloaded_turn(&mut self, max_len: usize, ready: usize) -> Accepts {
-        self.cut_queue(max_len);
+    fn begin_overloaded_turn(&mut self, now: Instant, max_len: usize, ready: usize) -> Accepts {
+        let has_stood = |since: Instant| now - since > self.target * STANDING_TARGETS;
+        if self.standing_since.is_some_and(has_stood) {
+            self.cut_queue(max_len);
+        }
         let mut spare = self.turn.quota.saturating_sub(ready + self.queue.len());
         spare -= self.wake_overdue(spare);
         if spare > 0 {

@@ -55,6 +55,7 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "overload/priority.toml",
     "overload/retries.toml",
     "overload/segments.toml",
+    "overload/spike.toml",
     "overload/step.toml",
     "overload/visits.toml",
     "proxy/nginx.conf",
