@@ -258,7 +258,7 @@ impl World {
         } else {
             self.accept(64, &mut turn);
         }
-        let mut polls = turn.reset + ready.len();
+        let mut polls = ready.len();
         for connection in ready {
             if self.scheduler.try_start() {
                 self.serve(connection);
@@ -287,9 +287,9 @@ impl World {
         turn.listen.waiting = self.listen_queue.len();
         turn.listen.wait = listen_wait * u32::from(turn.listen.waiting > 0);
         let now = self.instant();
-        turn.requests = self
-            .scheduler
-            .end_turn(now, turn.busy, polls, turn.listen.served);
+        turn.requests =
+            self.scheduler
+                .end_turn(now, turn.busy, polls, turn.listen.served + turn.reset);
         if self.has_admission {
             self.controller.observe(now, &turn);
             if self.controller.next_review().is_some_and(|due| due <= now) {
@@ -335,6 +335,7 @@ impl World {
         let requests = std::mem::take(&mut self.requests[connection]);
         let (left, waiting): (Vec<f64>, Vec<f64>) =
             (requests.iter()).partition(|&&due| self.has_admission && self.has_left(due));
+        (self.scheduler).record_batched(waiting.len().saturating_sub(1));
         waiting.into_iter().for_each(|due| self.answer(due));
         if left.is_empty() {
             return self.keep_alive(connection);

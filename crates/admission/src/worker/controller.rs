@@ -119,7 +119,7 @@ impl Controller {
         self.event_loop.as_ref()?.served_in(longest)
     }
 
-    /// Under overload, how many connections' requests may wait for a later turn.
+    /// Under overload, how many requests may wait for a later turn.
     ///
     /// That starts at half a long wait, and falls to two targets over two. A queue of visits that are
     /// ending drains as fast by itself, now that few begin, and so loses nobody.
@@ -206,13 +206,13 @@ impl Controller {
             (&mut self.bulk, turn.bulk.served, elapsed, turn.bulk.wait),
             (&mut self.disk, turn.disk.served, elapsed, turn.disk.wait),
         ] {
-            match monitor {
-                Some(monitor) => monitor.record_served(served, time),
-                None if wait > self.target => {
-                    *monitor = Some(Monitor::new(now));
-                    self.reviewed.get_or_insert(now);
-                }
-                None => {}
+            if monitor.is_none() && wait > self.target {
+                *monitor = Some(Monitor::new(now));
+                // After a long turn the review is due at once, since a spike is filling the queue.
+                self.reviewed.get_or_insert(now - turn.busy);
+            }
+            if let Some(monitor) = monitor {
+                monitor.record_served(served, time);
             }
         }
         // A trial begins with the clients that the overload has already lost.

@@ -57,9 +57,10 @@ pub struct QueueSample {
     pub wait: Duration,
 }
 
-/// What [`Scheduler::end_turn`] reports. Its unit is a connection with whatever it has asked for.
+/// What [`Scheduler::end_turn`] reports.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RequestSample {
+    /// In requests. The other counts are of connections.
     pub queue: QueueSample,
     /// Those whose client had given up on a request.
     pub abandoned: usize,

@@ -6,9 +6,6 @@ use std::time::{Duration, Instant};
 use super::{Meter, QueueSample};
 use crate::queue::{HarmDetector, QueueState};
 
-/// An HTTP/2 connection is one waiter with any number of requests. So the detector is told the work
-/// that waits, in these parts of a long wait, in place of the number of waiters.
-const UNITS_PER_LONG_WAIT: f64 = 1000.0;
 /// A shorter queue runs dry between arrivals, so the target stretches to this many service times.
 const MIN_QUEUE_LEN: f64 = 2.0;
 /// A resource that serves nobody has no service time to go by.
@@ -19,8 +16,8 @@ pub struct Monitor {
     detector: HarmDetector,
     drain: Meter,
     recent: Recent,
-    /// The work that has been turned away, in seconds of the resource.
-    lost_s: f64,
+    /// All that have been turned away.
+    lost: usize,
     is_late: bool,
 }
 
@@ -39,7 +36,7 @@ impl Monitor {
             detector: HarmDetector::without_trials(now),
             drain: Meter::default(),
             recent: Recent::default(),
-            lost_s: 0.0,
+            lost: 0,
             is_late: true,
         }
     }
@@ -88,22 +85,20 @@ impl Monitor {
         let recent = take(&mut self.recent);
         self.drain.add(recent.served as f64, recent.time, target);
         self.detector.record_many(recent.served, recent.refused);
-        self.lost_s += recent.refused as f64 * self.service_s();
-        let expected = Duration::from_secs_f64(queue.waiting as f64 * self.service_s());
-        let (wait, long_s) = (queue.wait.max(expected), long_wait.as_secs_f64());
-        let excess = wait.saturating_sub(self.stretch(target));
-        let units = |seconds: f64| (seconds / long_s * UNITS_PER_LONG_WAIT) as usize;
+        self.lost += recent.refused;
+        let work_of = |count: usize| Duration::from_secs_f64(count as f64 * self.service_s());
+        let (wait, lost) = (queue.wait.max(work_of(queue.waiting)), work_of(self.lost));
+        self.is_late = wait > self.stretch(target);
         let state = QueueState {
-            waiting: units(excess.as_secs_f64()),
-            elsewhere: units(self.lost_s),
-            throughput: UNITS_PER_LONG_WAIT / long_s,
+            waiting: if self.is_late { queue.waiting } else { 0 },
+            elsewhere: self.lost,
+            throughput: self.service_s().recip(),
             // The kernel's own limit can keep a queue short that would have grown long.
-            wait: wait + Duration::from_secs_f64(self.lost_s),
+            wait: wait + lost,
             long_wait,
             is_saturated: true,
         };
         self.detector.update(now, state);
-        self.is_late = !excess.is_zero();
     }
 
     /// At least one waiter is taken to have been served.

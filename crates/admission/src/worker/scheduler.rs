@@ -4,18 +4,21 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{LATE_TARGETS, Meter, QueueSample, RequestSample};
+use super::{Meter, QueueSample, RequestSample};
 use crate::queue::{ClientKind, FairQueue, Priority};
 
 /// Past this, a larger batch saves nothing, and its sockets no longer fit the processor's cache.
 const MAX_ACCEPTS: usize = 64;
-/// However many requests the open connections make, a turn's spare polls may begin one new
-/// connection for this many.
-const MAX_POLLS_PER_ACCEPT: usize = 8;
+/// A burst's first batch is this small, and the next ones double. Light turns say little of what a
+/// connection costs under a CPU quota.
+const FIRST_ACCEPTS: usize = 8;
+/// Work in progress goes first, but what is new gets one part in this many: requests beside the
+/// responses that are under way, and connections beside the requests of open ones.
+const MIN_SHARE_DIVISOR: usize = 8;
 /// New and overdue connections get at least this fraction of an overloaded loop's time.
 const RESERVE_DIVISOR: usize = 64;
 /// A queue that has been empty within this many targets holds only a burst, and is not cut. A process
-/// under a CPU quota gets all of its work in bursts.
+/// under a CPU quota gets all of its work in bursts. Nor does a client give up any sooner.
 const STANDING_TARGETS: u32 = 4;
 
 /// A connection whose request waits for a turn.
@@ -51,11 +54,15 @@ pub enum Accepts {
 #[derive(Debug)]
 pub struct Scheduler<W> {
     target: Duration,
-    /// Under overload, the length that the queue is cut to.
+    /// Under overload, the requests that the queue is cut to.
     max_len: Option<usize>,
-    /// Polls of tasks, and accepted connections, in a second of the loop's time.
+    /// Polls of tasks, and accepted connections, in a second of the loop's time. A poll that begins
+    /// several requests counts once for each.
     polls: Meter,
     accepts: Meter,
+    /// The requests that a connection has lately begun in one turn. An HTTP/2 connection is one
+    /// waiter with any number of them.
+    batch: f64,
     /// A class for each priority.
     queue: FairQueue<W>,
     overdue: VecDeque<(Instant, W)>,
@@ -64,6 +71,16 @@ pub struct Scheduler<W> {
     /// The time that new and overdue connections may take. Negative after an overrun.
     reserve_s: f64,
     turn: TurnState,
+    last: LastTurn,
+}
+
+#[derive(Debug, Default)]
+struct LastTurn {
+    accepted: usize,
+    /// The polls that went on with earlier work.
+    continued: usize,
+    /// The requests that it began beyond its quota.
+    overrun: usize,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +92,9 @@ struct TurnState {
     is_on_reserve: bool,
     /// The polls that only put a request in the queue.
     queued: usize,
+    /// The requests that were begun together with another, and those beyond the quota.
+    batched: usize,
+    overrun: usize,
     sample: RequestSample,
 }
 
@@ -86,11 +106,13 @@ impl<W: Waiter> Scheduler<W> {
             max_len: None,
             polls: Meter::default(),
             accepts: Meter::default(),
+            batch: 1.0,
             queue: FairQueue::default(),
             overdue: VecDeque::new(),
             standing_since: None,
             reserve_s: 0.0,
             turn: TurnState::unlimited(),
+            last: LastTurn::default(),
         }
     }
 
@@ -116,13 +138,20 @@ impl<W: Waiter> Scheduler<W> {
     /// connection. Without overload, whoever has waited longest goes first.
     #[inline]
     pub fn begin_turn(&mut self, now: Instant, ready: usize, listen_wait: Duration) -> Accepts {
-        self.turn.quota = self.polls_per_turn();
+        let (polls, last) = (self.polls_per_turn(), &self.last);
+        let quota =
+            (polls.saturating_sub(last.continued)).max(last.continued.div_ceil(MIN_SHARE_DIVISOR));
+        self.turn.quota = quota.saturating_sub(last.overrun);
+        self.turn.overrun = last.overrun.saturating_sub(quota);
         if let Some(max_len) = self.max_len {
             return self.begin_overloaded_turn(now, max_len, ready);
         }
         self.turn.accept_quota = self.turn.quota;
         match listen_wait >= self.oldest_wait(now) {
-            true => Accepts::Auto(self.accept_batch()),
+            true => {
+                let doubled = (2 * self.last.accepted).max(FIRST_ACCEPTS);
+                Accepts::Auto(self.accept_batch().min(doubled))
+            }
             false => Accepts::Auto(0),
         }
     }
@@ -135,16 +164,18 @@ impl<W: Waiter> Scheduler<W> {
         if accepted > 0 {
             self.charge(time);
         }
-        while self.may_start()
+        let mut room = self.connections_for(self.turn.quota);
+        while room > 0
             && let Some((since, waiter)) = self.pop()
         {
             let delay = match now - since {
-                waited if waited > self.target * LATE_TARGETS => Delay::Late,
+                waited if waited > self.target * STANDING_TARGETS => Delay::Late,
                 waited if waited > self.target => Delay::OverTarget,
                 _ => Delay::Short,
             };
             if waiter.wake(delay) {
-                self.try_start();
+                room -= 1;
+                self.start();
             }
         }
     }
@@ -153,15 +184,24 @@ impl<W: Waiter> Scheduler<W> {
     #[inline]
     pub fn try_start(&mut self) -> bool {
         let may_start = self.may_start();
-        self.turn.quota -= usize::from(may_start);
-        self.turn.sample.queue.served += usize::from(may_start);
+        if may_start {
+            self.start();
+        }
         may_start
     }
 
     /// As [`Self::try_start`], and begins nothing.
     #[inline]
     pub fn may_start(&self) -> bool {
-        self.turn.quota > 0
+        self.turn.quota > 0 && self.queue.is_empty()
+    }
+
+    /// A connection has begun this many more requests than the one that it had leave for.
+    #[inline]
+    pub fn record_batched(&mut self, requests: usize) {
+        self.turn.batched += requests;
+        self.turn.overrun += requests.saturating_sub(self.turn.quota);
+        self.turn.quota = self.turn.quota.saturating_sub(requests);
     }
 
     pub fn push(&mut self, now: Instant, priority: Priority, waiter: W) {
@@ -188,7 +228,7 @@ impl<W: Waiter> Scheduler<W> {
         self.charge(time);
     }
 
-    /// The turn has polled tasks `polls` times, and has `accepted` connections.
+    /// The turn has polled tasks `polls` times, and has taken `accepted` connections.
     #[inline]
     pub fn end_turn(
         &mut self,
@@ -198,18 +238,35 @@ impl<W: Waiter> Scheduler<W> {
         accepted: usize,
     ) -> RequestSample {
         let turn = std::mem::replace(&mut self.turn, TurnState::unlimited());
-        let polls = (polls + accepted).saturating_sub(turn.queued);
-        self.polls.add(polls as f64, busy, self.target);
+        let polls = polls.saturating_sub(turn.queued);
+        let begun = turn.sample.queue.served + turn.sample.overdue_read + self.last.accepted;
+        self.last = LastTurn {
+            accepted,
+            continued: polls.saturating_sub(begun),
+            overrun: turn.overrun,
+        };
+        if busy > self.target * STANDING_TARGETS {
+            // What polls used to cost no longer holds.
+            (self.polls, self.accepts) = Default::default();
+        }
+        self.polls
+            .add((polls + accepted + turn.batched) as f64, busy, self.target);
         self.accepts.add(accepted as f64, busy, self.target);
         self.standing_since = (!self.queue.is_empty()).then(|| self.standing_since.unwrap_or(now));
         if self.max_len.is_some() {
             let earned_s = busy.as_secs_f64() / RESERVE_DIVISOR as f64;
             self.reserve_s = (self.reserve_s + earned_s).min(self.target.as_secs_f64());
         }
+        let started = turn.sample.queue.served;
+        if started > 0 {
+            self.batch = self
+                .batch
+                .midpoint(1.0 + turn.batched as f64 / started as f64);
+        }
         RequestSample {
             queue: QueueSample {
-                served: turn.sample.queue.served,
-                waiting: self.queue.len(),
+                served: started + turn.batched,
+                waiting: (self.queue.len() as f64 * self.batch) as usize,
                 wait: self.oldest_wait(now),
             },
             overdue: self.overdue.len(),
@@ -224,9 +281,10 @@ impl<W: Waiter> Scheduler<W> {
     fn begin_overloaded_turn(&mut self, now: Instant, max_len: usize, ready: usize) -> Accepts {
         let has_stood = |since: Instant| now - since > self.target * STANDING_TARGETS;
         if self.standing_since.is_some_and(has_stood) {
-            self.cut_queue(max_len);
+            self.cut_queue(self.connections_for(max_len));
         }
-        let mut spare = self.turn.quota.saturating_sub(ready + self.queue.len());
+        let room = self.connections_for(self.turn.quota);
+        let mut spare = room.saturating_sub(ready + self.queue.len());
         spare -= self.wake_overdue(spare);
         if spare > 0 {
             self.turn.accept_quota = spare;
@@ -245,7 +303,7 @@ impl<W: Waiter> Scheduler<W> {
     /// under a CPU quota, would make all of it overdue.
     fn cut_queue(&mut self, max_len: usize) {
         while self.queue.len() > max_len
-            && self.may_start()
+            && self.turn.quota > 0
             && let Some(id) = self.queue.next_to_refuse(|_| 1.0)
             && let Some(waiter) = self.queue.remove(id)
         {
@@ -254,6 +312,18 @@ impl<W: Waiter> Scheduler<W> {
                 false => self.turn.quota -= usize::from(waiter.wake(Delay::Overdue)),
             }
         }
+    }
+
+    #[inline]
+    fn start(&mut self) {
+        self.turn.quota -= 1;
+        self.turn.sample.queue.served += 1;
+    }
+
+    /// How many connections have this many requests.
+    #[inline]
+    fn connections_for(&self, requests: usize) -> usize {
+        ((requests as f64 / self.batch).ceil() as usize).min(requests)
     }
 
     /// Returns how many it woke.
@@ -293,7 +363,7 @@ impl<W: Waiter> Scheduler<W> {
     fn accepts_in(&self, polls: usize) -> usize {
         let accept_share = self.accepts.count / self.polls.count.max(1.0);
         let accepts = (polls as f64 * accept_share).round() as usize;
-        (accepts.max(polls.div_ceil(MAX_POLLS_PER_ACCEPT))).min(MAX_ACCEPTS)
+        (accepts.max(polls.div_ceil(MIN_SHARE_DIVISOR))).min(MAX_ACCEPTS)
     }
 
     /// Every poll counts, so that streams which keep the loop busy do not crowd requests out.

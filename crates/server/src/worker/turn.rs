@@ -179,7 +179,6 @@ impl Turns {
         self.was_heavy |= accepted > 0 && self.admission.is_behind();
 
         let (now, busy) = (times.worked, times.worked - times.busy_from);
-        let polls = polled + phase.refused;
         let (bulk, (disk, refused_cold)) = (
             task::bulk_queue(order),
             self.context.files.take_disk_queue(now),
@@ -193,11 +192,12 @@ impl Turns {
             },
             reset: phase.reset,
             is_full: phase.is_full,
-            requests: self
-                .context
-                .requests
-                .scheduler()
-                .end_turn(now, busy, polls, accepted),
+            requests: self.context.requests.scheduler().end_turn(
+                now,
+                busy,
+                polled,
+                accepted + phase.refused,
+            ),
             bulk: QueueSample {
                 served: bulk.served,
                 waiting: bulk.waiting,

@@ -108,6 +108,9 @@ impl Http2<'_> {
             input.shrink();
         }
         self.socket.input = input;
+        if answered > 1 {
+            context.requests.scheduler().record_batched(answered - 1);
+        }
         Ok(requests)
     }
 
