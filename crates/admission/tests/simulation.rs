@@ -400,14 +400,19 @@ const OPEN_LOOPS: [Clients; 4] = [
 ];
 
 #[track_caller]
-fn assert_holds_the_peak(outcome: &Outcome, case: impl std::fmt::Debug) {
+fn assert_holds_the_peak(world: &mut World, load: f64, units: f64) {
+    let outcome = world.run(load, units);
     let (share, p99) = (outcome.share, outcome.p99());
-    println!(
-        "{case:?}: share {share:.3}, p99 {p99:.2} {:?}",
-        outcome.changes.len()
-    );
+    // Refusing the streams of one HTTP/2 connection can take a slow server many targets.
+    let is_ordinary = world.service < 1e-3 || !matches!(world.clients, Clients::Http2(_));
+    let (min_share, max_p99) = if is_ordinary {
+        (0.85, 5.0)
+    } else {
+        (0.55, 8.5)
+    };
+    let case = (world.clients, world.service);
     assert!(
-        share > 0.5 && p99 < 45.5,
+        share > min_share && p99 < max_p99,
         "{case:?}: share {share}, p99 {p99}"
     );
 }
@@ -425,8 +430,11 @@ fn goodput_and_delay_hold_at_any_overload_and_service_time_on_every_kind_of_conn
             };
             let case = (clients, service, load);
             assert_eq!(world.run(load, 150.0).changes, [Change::Began], "{case:?}");
-            let steady = world.run(load, if service < 1e-3 { 100.0 } else { 1000.0 });
-            assert_holds_the_peak(&steady, case);
+            assert_holds_the_peak(
+                &mut world,
+                load,
+                if service < 1e-3 { 100.0 } else { 1000.0 },
+            );
         }
     }
 }
@@ -586,7 +594,7 @@ fn the_limits_follow_a_change_of_cost() {
         world.run(4.0, 100.0);
         world.service = after;
         world.run(4.0, 60.0);
-        assert_holds_the_peak(&world.run(4.0, 100.0), before);
+        assert_holds_the_peak(&mut world, 4.0, 100.0);
     }
 }
 
@@ -596,7 +604,8 @@ fn half_an_hour_of_overload_brings_no_drift() {
         let mut world = World::new(clients, 20e-3);
         world.run(4.0, 200.0);
         for _ in 0..2 {
-            assert_holds_the_peak(&world.run(4.0, 900.0 / world.unit()), clients);
+            let units = 900.0 / world.unit();
+            assert_holds_the_peak(&mut world, 4.0, units);
         }
     }
 }

@@ -12,6 +12,8 @@ const MAX_ACCEPTS: usize = 64;
 /// A burst's first batch is this small, and the next ones double. Light turns say little of what a
 /// connection costs under a CPU quota.
 const FIRST_ACCEPTS: usize = 8;
+/// After a long turn that took this many times what was expected, earlier costs no longer hold.
+const SURPRISE: f64 = 4.0;
 /// Work in progress goes first, but what is new gets one part in this many: requests beside the
 /// responses that are under way, and connections beside the requests of open ones.
 const MIN_SHARE_DIVISOR: usize = 8;
@@ -245,12 +247,11 @@ impl<W: Waiter> Scheduler<W> {
             continued: polls.saturating_sub(begun),
             overrun: turn.overrun,
         };
-        if busy > self.target * STANDING_TARGETS {
-            // What polls used to cost no longer holds.
+        let polls = (polls + accepted + turn.batched) as f64;
+        if busy > self.target && busy.as_secs_f64() > SURPRISE * polls * self.poll_cost_s() {
             (self.polls, self.accepts) = Default::default();
         }
-        self.polls
-            .add((polls + accepted + turn.batched) as f64, busy, self.target);
+        self.polls.add(polls, busy, self.target);
         self.accepts.add(accepted as f64, busy, self.target);
         self.standing_since = (!self.queue.is_empty()).then(|| self.standing_since.unwrap_or(now));
         if self.max_len.is_some() {
