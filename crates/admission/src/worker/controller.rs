@@ -12,6 +12,8 @@ use super::{LATE_TARGETS, QueueSample, Turn};
 const LONG_TARGETS: u32 = 32;
 /// A download waits many times for its share of the loop, and a cold file for several reads.
 const SLOW_WORK_LONG_TARGETS: u32 = 8;
+/// The work that the request queue is cut to. One turn's arrivals must fit, with their variation.
+const QUEUE_TARGETS: f64 = 1.5;
 /// The listen queue holds at most this many long waits.
 const MAX_BACKLOG_WAITS: f64 = 1.25;
 /// Of the connections that have waited too long, one in this many is served all the same. A reset can
@@ -121,14 +123,14 @@ impl Controller {
 
     /// Under overload, how many requests may wait for a later turn.
     ///
-    /// That starts at half a long wait, and falls to two targets over two. A queue of visits that are
+    /// That starts at half a long wait, and falls to [`QUEUE_TARGETS`] over two. A queue of visits that are
     /// ending drains as fast by itself, now that few begin, and so loses nobody.
     #[inline]
     pub fn max_queue_len(&self) -> Option<usize> {
         let monitor = harmful(&self.event_loop)?;
         let age = self.observed.saturating_duration_since(self.overload_began);
         let wait = (self.long_wait() / 2).saturating_sub(age / 4);
-        monitor.served_in(wait.max(self.target() * LATE_TARGETS))
+        monitor.served_in(wait.max(self.target().mul_f64(QUEUE_TARGETS)))
     }
 
     pub fn thinning(&self) -> Option<Thinning> {

@@ -5,7 +5,7 @@
 //! is refused while that is harmless. Once the [`Controller`] finds it harmful:
 //!
 //! 1. Open connections go first, and the kernel drops the SYNs for which no time is left.
-//! 2. The scheduler's queue is cut to two targets of work. A connection that does not fit is overdue:
+//! 2. The scheduler's queue is cut short. A connection that does not fit is overdue:
 //!    it closes after its response, or is left unread, which costs nothing, until there is time.
 //! 3. A small reserve of the loop's time goes to new and overdue connections, so that none starves.
 //!

@@ -62,6 +62,10 @@ impl Ticket {
         self.0.can_be_set_aside.set(!keeps_reading);
     }
 
+    pub fn since(&self) -> Instant {
+        self.0.since
+    }
+
     /// `None` until the turn has come.
     pub fn delay(&self) -> Option<Delay> {
         self.0.delay.get()

@@ -48,17 +48,24 @@ fn a_growing_queue_of_downloads_refuses_only_large_responses(mode: &str) {
     };
     assert!(observed.tune("target-delay=1ms").status.success());
     under(downloads, || {
+        // The loop may be overloaded as well, and close a connection after its response.
+        let mut ask = |method, target| {
+            let reply = client.ask(method, target, "");
+            if reply.field("connection") == Some("close") {
+                client = observed.server.connect();
+            }
+            reply
+        };
         eventually("a large response is refused", || {
-            client.is_usable();
-            let reply = client.get("/medium");
+            ask("GET", "/small").is(200);
+            ask("HEAD", "/medium").is(200);
+            let reply = ask("GET", "/medium");
             reply.status != 200 && reply.is(503).has("retry-after", "1").status == 503
         });
-        client.is_usable();
-        client.ask("HEAD", "/medium", "").is(200);
     });
     assert!(number(&observed.stats(), "/total/refused/waited_too_long") > 0.0);
     eventually("large responses are served again", || {
-        client.get("/medium").status == 200
+        observed.server.get("/medium").status == 200
     });
 }
 

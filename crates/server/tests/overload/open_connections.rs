@@ -119,7 +119,7 @@ fn overdue_connections_are_shed_but_for_a_high_priority_until_the_flood_ends(mod
     let driver = mode.split(' ').nth(1).unwrap();
     let config = format!(
         "listen = ['127.0.0.1:0']\nadmin = '0'\nworkers = 1\ndriver = '{driver}'\n\
-         target-delay = '5ms'\n[[site]]\n[[site.route]]\nfiles = {:?}\n\
+         target-delay = '5ms'\nstall-timeout = '1h'\n[[site]]\n[[site.route]]\nfiles = {:?}\n\
          [[site.route]]\npath = '/checkout'\npriority = 'high'\nrespond = 'paid'\n",
         site.root()
     );
@@ -131,6 +131,9 @@ fn overdue_connections_are_shed_but_for_a_high_priority_until_the_flood_ends(mod
     let server = &observed.server;
     let (mut peer, mut client, mut id) = (Peer::connect(server, WIDEST), server.connect(), 1);
     assert_eq!(peer.send(&get(id, "/small")).text(id), "small");
+    // With a stream in progress, the connection is refused at once and not left unread.
+    id += 2;
+    peer.send(&head(id, END_HEADERS, "POST", "/checkout", &[]));
     client.get("/small").is(200);
 
     under(stream_flood(server), || {

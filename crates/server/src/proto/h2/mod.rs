@@ -14,6 +14,7 @@ mod timeouts;
 mod upload;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -94,7 +95,7 @@ pub async fn serve(socket: &mut ClientSocket) {
 }
 
 impl Http2<'_> {
-    fn turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<std::convert::Infallible, End>> {
+    fn turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Infallible, End>> {
         if self.needs_input && self.socket.poll_input(cx)?.is_ready() {
             self.needs_input = false;
         }
@@ -104,15 +105,8 @@ impl Http2<'_> {
         if self.ticket.is_some() || !(self.needs_input || self.streams.is_backed_up()) {
             self.take_frames_in_turn(cx)?;
         }
-        if self.ticket.is_some() {
-            if self.send(cx)? {
-                cx.waker().wake_by_ref();
-            }
-            self.streams.serve_descriptor_queue();
-            if !self.socket.is_send_blocked() {
-                self.socket.set_busy();
-            }
-            return Poll::Pending;
+        if let Some(since) = self.ticket.as_ref().map(Ticket::since) {
+            return self.wait_for_turn(since, cx);
         }
         if self.streams.is_finished() {
             return Poll::Ready(Err(End::Done));

@@ -1,10 +1,13 @@
 //! Gives a connection's requests their turn of the loop, or refuses them when they are overdue.
 
+use std::convert::Infallible;
 use std::rc::Rc;
-use std::task::{self, Poll};
+use std::task::{self, Poll, ready};
+use std::time::Instant;
 
 use highwater_admission::worker::Delay;
 use highwater_http::h2::ErrorCode;
+use highwater_io::poll_deadline;
 
 use super::requests::Treatment;
 use super::{End, Http2};
@@ -29,6 +32,26 @@ impl Http2<'_> {
             self.socket.context.requests.scheduler().try_start();
         }
         Ok(())
+    }
+
+    /// Goes on sending while the input has waited `since` then. A connection that is left unread for
+    /// as long as a client may stall is dismissed.
+    pub(super) fn wait_for_turn(
+        &mut self,
+        since: Instant,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Result<Infallible, End>> {
+        if self.send(cx)? {
+            cx.waker().wake_by_ref();
+        }
+        self.streams.serve_descriptor_queue();
+        if !self.socket.is_send_blocked() {
+            self.socket.set_busy();
+        }
+        let context = &self.socket.context;
+        ready!(poll_deadline(since + context.timeouts.get().stall));
+        context.counters.add(Counter::RefusedWaitedTooLong, 1);
+        Poll::Ready(Err(End::Dismissed))
     }
 
     #[cold]
