@@ -7,7 +7,8 @@
 //!    clients get no more than every other turn.
 //!
 //! Against better clients, the new ones together get no more time than one class does, and so do the
-//! heavy ones. So spreading requests over many classes gains them nothing.
+//! heavy ones. So spreading requests over many classes gains them nothing. The heavy ones can be
+//! given less ([`FairQueue::with_heavy_charge`]).
 
 use std::collections::VecDeque;
 use std::str::FromStr;
@@ -61,6 +62,8 @@ pub struct FairQueue<W> {
     classes: Vec<Class<W>>,
     /// One for each priority.
     clocks: [Clock; 3],
+    /// For each kind of client, how many times its cost counts against a better kind.
+    charges: [f64; 3],
     len: usize,
     serial: u64,
 }
@@ -89,6 +92,7 @@ impl<W> Default for FairQueue<W> {
         Self {
             classes: Vec::new(),
             clocks: Default::default(),
+            charges: [1.0; 3],
             len: 0,
             serial: 0,
         }
@@ -96,6 +100,13 @@ impl<W> Default for FairQueue<W> {
 }
 
 impl<W> FairQueue<W> {
+    /// Against better clients, the heavy ones together get the time of one class over `charge`.
+    pub fn with_heavy_charge(charge: f64) -> Self {
+        let mut queue = Self::default();
+        queue.charges[ClientKind::Heavy as usize] = charge;
+        queue
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -129,7 +140,13 @@ impl<W> FairQueue<W> {
 
     /// That of the waiter to serve next.
     pub fn highest_priority(&self) -> Option<Priority> {
-        self.priorities().min()
+        self.highest_priority_among(|_| true)
+    }
+
+    /// As [`Self::highest_priority`], of the classes that may be served now.
+    pub fn highest_priority_among(&self, is_open: impl Fn(usize) -> bool) -> Option<Priority> {
+        let open = self.waiting_classes().filter(|(index, _)| is_open(*index));
+        open.map(|(_, class)| class.priority).min()
     }
 
     /// All waiters of a class have the same priority.
@@ -170,7 +187,17 @@ impl<W> FairQueue<W> {
 
     /// The waiter to serve next.
     pub fn pop(&mut self, is_harmful: bool, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
-        let (class, lane) = self.take_turn(is_harmful, cost)?;
+        self.pop_among(|_| true, is_harmful, cost)
+    }
+
+    /// As [`Self::pop`], from the classes that may be served now.
+    pub fn pop_among(
+        &mut self,
+        is_open: impl Fn(usize) -> bool,
+        is_harmful: bool,
+        cost: impl Fn(usize) -> f64,
+    ) -> Option<(WaiterId, W)> {
+        let (class, lane) = self.take_turn(is_open, is_harmful, cost)?;
         let waiter = self.classes[class].lanes[lane].pop_front()?;
         self.len -= 1;
         Some(waiter)
@@ -178,7 +205,16 @@ impl<W> FairQueue<W> {
 
     /// As [`Self::pop`] for a harmful queue, but LIFO among equals.
     pub fn pop_newest(&mut self, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
-        let (class, lane) = self.take_turn(true, cost)?;
+        self.pop_newest_among(|_| true, cost)
+    }
+
+    /// As [`Self::pop_newest`], from the classes that may be served now.
+    pub fn pop_newest_among(
+        &mut self,
+        is_open: impl Fn(usize) -> bool,
+        cost: impl Fn(usize) -> f64,
+    ) -> Option<(WaiterId, W)> {
+        let (class, lane) = self.take_turn(is_open, true, cost)?;
         let waiter = self.classes[class].lanes[lane].pop_back()?;
         self.len -= 1;
         Some(waiter)
@@ -187,14 +223,18 @@ impl<W> FairQueue<W> {
     /// The class and the lane whose turn it is. They are charged for it.
     fn take_turn(
         &mut self,
+        is_open: impl Fn(usize) -> bool,
         is_harmful: bool,
         cost: impl Fn(usize) -> f64,
     ) -> Option<(usize, usize)> {
-        let priority = self.priorities().min()?;
+        let priority = self.highest_priority_among(&is_open)?;
         let clock = self.clocks[priority as usize];
         // For each kind of client, the start and the cost of the class that is due first.
         let mut firsts: [Option<((f64, f64), usize)>; 3] = [None; 3];
-        for (index, class) in self.classes_of(priority) {
+        for (index, class) in self
+            .classes_of(priority)
+            .filter(|(index, _)| is_open(*index))
+        {
             let turn = (clock.now.max(class.started + cost(index)), cost(index));
             let lane = class.next_lane(is_harmful)?;
             if firsts[lane].is_none_or(|(first, _)| turn < first) {
@@ -208,10 +248,11 @@ impl<W> FairQueue<W> {
             Some((start.max(due), kind, index))
         });
         let (start, kind, index) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let charge = self.charges[kind];
         let clock = &mut self.clocks[priority as usize];
         clock.now = start;
         if kind != best {
-            clock.due[kind] = start + cost(index);
+            clock.due[kind] = start + charge * cost(index);
         }
         (self.classes[index].started, self.classes[index].served) = (start, kind);
         Some((index, kind))
@@ -238,7 +279,7 @@ impl<W> FairQueue<W> {
         let (_, (most_work, fullest_class)) = fullest(&Class::len);
         let of_kind = |kind: ClientKind| {
             let (total, (_, index)) = fullest(&|class| class.lanes[kind as usize].len());
-            (total >= most_work).then_some(index)
+            (total * self.charges[kind as usize] >= most_work).then_some(index)
         };
         let index = of_kind(ClientKind::Heavy)
             .or_else(|| of_kind(ClientKind::New))
