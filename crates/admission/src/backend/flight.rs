@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::{INITIAL_LIMIT, LONG_WAIT, MIN_SAMPLES, SAMPLES, SLOW_START};
 
 /// A latency that is this many times the usual one, and over [`LONG_WAIT`], is of another kind.
-const OUTLIER: f64 = 8.0;
+pub const OUTLIER: f64 = 8.0;
 /// No long poll is shorter than this many seconds, and few pages take longer. Rates are averaged over
 /// the same time.
 const LONG_POLL_SECS: f64 = 5.0;
@@ -39,11 +39,16 @@ struct Class {
     /// How many of the first of those are outliers by their age.
     overdue: usize,
     is_long_poll: bool,
+    /// Whether quick requests have waited for its answers. That can be chance, so it only makes a long
+    /// poll less likely.
+    has_blocked: bool,
     /// The mean of the latest `answers`, which are at most [`SAMPLES`].
     latency: f64,
     answers: f64,
     /// Answers a second.
     rate: f64,
+    /// The highest serial number that has been answered, and when the latest answer came.
+    latest_answer: Option<(u64, Instant)>,
 }
 
 impl InFlight {
@@ -74,14 +79,6 @@ impl InFlight {
         self.uncounted.min(self.max_uncounted)
     }
 
-    /// The counted requests of classes that have had no answer yet.
-    pub fn never_answered(&self) -> usize {
-        let unknown = self.classes.iter().filter(|class| class.answers == 0.0);
-        unknown
-            .map(|class| class.sent.len() - class.uncounted())
-            .sum()
-    }
-
     pub fn is_stalled(&self) -> bool {
         self.is_stalled
     }
@@ -92,6 +89,35 @@ impl InFlight {
 
     pub fn is_long_poll(&self, class: usize) -> bool {
         self.classes[class].is_long_poll
+    }
+
+    /// A slow page can pass for a long poll until it is answered.
+    pub fn is_proven_long_poll(&self, now: Instant, class: usize) -> bool {
+        let class = &self.classes[class];
+        class.is_long_poll
+            && (class.latency > LONG_POLL_SECS || class.older_than(now, LONG_POLL_SECS) > 0)
+    }
+
+    pub fn record_blocking(&mut self, class: usize) {
+        self.classes[class].has_blocked = true;
+    }
+
+    pub fn classes(&self) -> usize {
+        self.classes.len()
+    }
+
+    /// The serial number of the class's oldest request, and when that was sent.
+    pub fn oldest(&self, class: usize) -> Option<(u64, Instant)> {
+        self.classes[class].sent.front().copied()
+    }
+
+    pub fn sent_before(&self, class: usize, serial: u64) -> usize {
+        (self.classes[class].sent).partition_point(|sent| sent.0 < serial)
+    }
+
+    /// The class's highest serial number that has been answered, and when its latest answer came.
+    pub fn latest_answer(&self, class: usize) -> Option<(u64, Instant)> {
+        self.classes[class].latest_answer
     }
 
     /// The class's answers a second, of late.
@@ -148,8 +174,13 @@ impl InFlight {
             return None;
         }
         self.last_answer = (now, self.uncounted);
+        class.latest_answer = class
+            .latest_answer
+            .max(Some((serial, now)))
+            .map(|it| (it.0, now));
         let latency = (now - sent).as_secs_f64().max(1e-6);
-        let is_usual = sent >= self.resumed && class.learn(latency);
+        // What looked like a stall may have been the first requests of a slow class.
+        let is_usual = (sent >= self.resumed || class.answers == 0.0) && class.learn(latency);
         if std::mem::take(&mut self.is_stalled) && !is_usual {
             self.resumed = now;
         }
@@ -260,6 +291,7 @@ impl Class {
             return self.older_than(now, too_long) > 0;
         }
         let is_long = match self.is_long_poll {
+            _ if self.has_blocked => self.latency > 2.0 * LONG_POLL_SECS,
             // The first polls to be answered are the shortest.
             true => {
                 self.latency > LONG_POLL_SECS

@@ -14,7 +14,7 @@ use super::load::{Answers, Load, Meter};
 use super::{HEADROOM, INITIAL_LIMIT, LONG_WAIT, MIN_SAMPLES, SAMPLES, SLOW_START, TOLERANCE};
 
 /// Routine probes are this many times their length apart, which costs under 1% of throughput.
-const PROBE_SPACING: u32 = 40;
+pub const PROBE_SPACING: u32 = 40;
 
 #[derive(Debug)]
 pub struct AdaptiveLimit {
@@ -97,8 +97,21 @@ impl AdaptiveLimit {
         self.fixed.unwrap_or(counted + self.flight.exempt())
     }
 
+    pub fn fixed(&self) -> Option<usize> {
+        self.fixed
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.probe.is_some()
+    }
+
     pub fn flight(&self) -> &InFlight {
         &self.flight
+    }
+
+    /// Quick requests have waited for the class's answers.
+    pub fn record_blocking(&mut self, class: usize) {
+        self.flight.record_blocking(class);
     }
 
     pub fn load(&self) -> &Load {
@@ -108,10 +121,7 @@ impl AdaptiveLimit {
     /// Whether a higher limit is forbidden, or known to gain nothing.
     pub fn is_saturated(&self) -> bool {
         let is_sure = self.load.is_sure() || (self.next_probe.is_some() && self.probe.is_none());
-        let is_known = self.flight.never_answered() * 4 <= self.flight.counted();
-        (self.load.has_queue() && is_sure && is_known)
-            || self.flight.is_stalled()
-            || self.fixed.is_some()
+        (self.load.has_queue() && is_sure) || self.flight.is_stalled() || self.fixed.is_some()
     }
 
     /// In seconds, once the class has been answered.
@@ -337,14 +347,9 @@ impl AdaptiveLimit {
             // It should be twice the probe's limit, so even the probe may have met a queue.
             return self.begin_probe(now, probe.limit / 2);
         }
-        // A hiccup can spoil a probe, so news is soon checked again.
         let is_news =
             self.next_probe.is_none() || ratio(busy_workers, before) > HEADROOM * TOLERANCE;
-        let spacing = if is_news {
-            PROBE_SPACING / 5
-        } else {
-            PROBE_SPACING
-        };
+        let spacing = probe_spacing(is_news);
         self.next_probe = Some(now + (lifted - probe.since).max(LONG_WAIT / 4) * spacing);
         (self.probe, self.settled_workers) = (None, Some(busy_workers));
     }
@@ -360,6 +365,11 @@ impl AdaptiveLimit {
         let working = meters.filter(|(class, _)| !self.flight.is_long_poll(*class));
         Load::of(working.map(|(_, meter)| (meter, answers(meter))))
     }
+}
+
+/// A hiccup can spoil a measurement, so news is soon checked again.
+pub fn probe_spacing(is_news: bool) -> u32 {
+    PROBE_SPACING / if is_news { 5 } else { 1 }
 }
 
 /// The greater over the lesser.

@@ -2,7 +2,8 @@
 //!
 //! 1. A limit on the requests in flight keeps the back end busy with little queue of its own
 //!    (`limit`). The rest wait here. It follows from each class's base latency (`base`), from the
-//!    latest answers (`load`), and from what is in flight (`flight`).
+//!    latest answers (`load`), and from what is in flight (`flight`). Slow classes may not take the
+//!    last workers from quick ones (`reserve`).
 //! 2. Nobody is refused until that queue is harmful ([`HarmDetector`]). Then it is kept short.
 //! 3. The order of service and of refusal is fair ([`FairQueue`]) among classes of request (`class`)
 //!    and among clients.
@@ -12,6 +13,7 @@ mod class;
 mod flight;
 mod limit;
 mod load;
+mod reserve;
 mod shape;
 
 use std::num::NonZeroUsize;
@@ -21,6 +23,7 @@ use crate::queue::{ClientKind, FairQueue, HarmDetector, Priority, QueueState, Wa
 use class::{Class, Classes};
 pub use limit::Permit;
 use limit::{AdaptiveLimit, Demand};
+use reserve::Reserve;
 
 /// The wait at which people notice, and impatient clients leave.
 const LONG_WAIT: Duration = Duration::from_secs(1);
@@ -120,6 +123,7 @@ pub struct Limiter<W> {
     policy: Policy,
     classes: Classes,
     limit: AdaptiveLimit,
+    reserve: Reserve,
     queue: FairQueue<W>,
     /// By priority. Each sees only the waiters of its priority or a higher one, so that those who are
     /// meant to wait get nobody else refused.
@@ -167,6 +171,7 @@ impl<W> Limiter<W> {
             policy,
             classes,
             limit,
+            reserve: Reserve::new(),
             queue: FairQueue::default(),
             detectors: Priority::ALL.map(|_| HarmDetector::new(now)),
             updated: now,
@@ -224,7 +229,8 @@ impl<W> Limiter<W> {
 
     /// A permit at once, if there is room and nobody waits.
     pub fn try_acquire(&mut self, now: Instant, class: ClassId) -> Option<Permit> {
-        (self.queue.is_empty() && self.has_room()).then(|| self.admit(now, class.0))
+        (self.queue.is_empty() && has_room_for(class.0, &self.limit, &self.reserve))
+            .then(|| self.admit(now, class.0))
     }
 
     /// A permit whatever the limit, for a request that was admitted earlier.
@@ -277,14 +283,14 @@ impl<W> Limiter<W> {
             self.record(id.class, HarmDetector::record_refused);
             return Some((self.queue.remove(id)?, Err(refusal)));
         }
-        if !self.has_room() {
-            return None;
-        }
+        let is_open = |class| has_room_for(class, &self.limit, &self.reserve);
         let cost = |class| self.limit.cost(class).powf(CHEAP_BIAS);
-        let detector = &self.detectors[self.queue.highest_priority()? as usize];
+        let detector = &self.detectors[self.queue.highest_priority_among(is_open)? as usize];
         let (id, waiter) = match detector.is_on_trial() {
-            true => self.queue.pop_newest(cost),
-            false => self.queue.pop(detector.harm().is_some(), cost),
+            true => self.queue.pop_newest_among(is_open, cost),
+            false => self
+                .queue
+                .pop_among(is_open, detector.harm().is_some(), cost),
         }?;
         Some((waiter, Ok(self.admit(now, id.class))))
     }
@@ -316,10 +322,6 @@ impl<W> Limiter<W> {
         all.filter(|class| class.admitted + class.refused + class.waiting as u64 > 0)
     }
 
-    fn has_room(&self) -> bool {
-        self.in_flight() < self.limit()
-    }
-
     fn admit(&mut self, now: Instant, class: usize) -> Permit {
         self.admitted += 1;
         self.classes.all[class].admitted += 1;
@@ -336,8 +338,11 @@ impl<W> Limiter<W> {
 
     fn update(&mut self, now: Instant) {
         let elapsed = now - std::mem::replace(&mut self.updated, now);
+        self.reserve.update(now, elapsed, &mut self.limit);
+        // While the reserve holds slow classes back, the limit is not what makes the queue.
+        let is_met = self.queue.is_empty() || self.reserve.is_full(&self.limit);
         let demand = match self.detectors.iter().any(|it| it.harm().is_some()) {
-            _ if self.queue.is_empty() => Demand::Met,
+            _ if is_met => Demand::Met,
             false => Demand::Waiting(self.wait(now)),
             true => Demand::Excess,
         };
@@ -360,7 +365,7 @@ impl<W> Limiter<W> {
             throughput: load.busy_workers() / load.mean_cost,
             wait: wait.max(expected_wait.ok()).unwrap_or_default(),
             long_wait: Duration::from_secs_f64(MIN_QUEUE / 2.0 * load.mean_cost).max(LONG_WAIT),
-            is_saturated: self.limit.is_saturated(),
+            is_saturated: self.limit.is_saturated() || self.reserve.is_full(&self.limit),
         }
     }
 
@@ -405,4 +410,9 @@ impl<W> Limiter<W> {
         let delay = self.policy.target_delay.as_secs_f64().max(cost / 2.0);
         (delay * self.limit.flight().counted() as f64).max(MIN_QUEUE * cost)
     }
+}
+
+fn has_room_for(class: usize, limit: &AdaptiveLimit, reserve: &Reserve) -> bool {
+    (limit.flight().total() < limit.limit() || reserve.admits(class, limit))
+        && !reserve.holds(class, limit)
 }

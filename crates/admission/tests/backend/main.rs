@@ -812,3 +812,75 @@ fn a_fixed_limit_is_never_passed_and_has_the_same_queue() {
             });
     }
 }
+
+/// Cheap pages and a health check, each with a timeout of 1 s, beside `slow`.
+fn beside_cheap_pages(slow: Group, cheap_rate: f64) -> [Group; 3] {
+    let health = Group {
+        addresses: Some(1),
+        ..Group::new("/health", 0.001, Poisson(1.0))
+    };
+    let cheap = Group::new("/cheap/{1000}", 0.005, Poisson(cheap_rate));
+    [slow, cheap, health]
+}
+
+#[test]
+fn slow_pages_leave_a_worker_for_cheap_pages_and_the_health_check() {
+    let mut checks = Checks::default();
+    for size in [(2, 1.0), (4, 0.7), (4, 2.5), (8, 2.5), (32, 4.0)] {
+        for (law, cheap_rate, fixed_limit) in [
+            (Constant, 50.0, None),
+            (HeavyTailed, 50.0, None),
+            (Constant, 0.01, None),
+            (Constant, 40.0 * size.0 as f64, None),
+            (Constant, 50.0, Some(size.0)),
+        ] {
+            let slow = Group {
+                law,
+                from: 5.0,
+                ..pages(size, 4.0)
+            };
+            let scenario = Scenario {
+                fixed_limit,
+                ..Scenario::new(size.0, 150.0, beside_cheap_pages(slow, cheap_rate))
+            };
+            let time = 20.0..150.0;
+            // Each recount of the workers delays cheap pages, and many leave a longer backlog.
+            let least_served = if cheap_rate > 1000.0 { 0.92 } else { 0.96 };
+            let spare = size.0 as f64 - (cheap_rate * 0.005).ceil();
+            checks
+                .run((size, law, cheap_rate, fixed_limit), &scenario)
+                .expect("cheap and health", least_served.., |run| {
+                    let mut both = run.of(1, &time);
+                    both.0.extend(run.of(2, &time).0);
+                    both.share(Fate::Served)
+                })
+                .expect("health", 0.96.., |run| run.of(2, &time).share(Fate::Served))
+                .expect("slow", 0.7.., |run| {
+                    run.of(0, &time).useful_workers() / spare
+                });
+        }
+    }
+}
+
+#[test]
+fn cheap_pages_survive_a_cold_start_into_overload() {
+    let mut checks = Checks::default();
+    for size in [
+        (2, 0.2),
+        (8, 0.2),
+        (4, 0.4),
+        (4, 1.0),
+        (16, 1.0),
+        (4, 2.5),
+        (8, 2.5),
+    ] {
+        for load in [3.0, 10.0] {
+            let groups = beside_cheap_pages(pages(size, load), 100.0);
+            checks
+                .run((size, load), &Scenario::new(size.0, 30.0, groups))
+                .expect("seconds lost", ..3.5, |run| {
+                    30.0 * (1.0 - run.of(1, &EVER).share(Fate::Served))
+                });
+        }
+    }
+}
