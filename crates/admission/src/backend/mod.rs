@@ -53,6 +53,9 @@ const BURST: f64 = 3.0;
 /// A class is charged its cost to this power. So one that is 40 times cheaper gets 60% of the time
 /// and not half, which serves many more people.
 const CHEAP_BIAS: f64 = 1.1;
+/// Against better clients, heavy ones are charged this many times their cost. They keep a fifth of the
+/// time, since a heavy address may be an office or a CDN.
+const HEAVY_CHARGE: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -172,7 +175,7 @@ impl<W> Limiter<W> {
             classes,
             limit,
             reserve: Reserve::new(),
-            queue: FairQueue::default(),
+            queue: FairQueue::with_heavy_charge(HEAVY_CHARGE),
             detectors: Priority::ALL.map(|_| HarmDetector::new(now)),
             updated: now,
             total_backlog: 0,

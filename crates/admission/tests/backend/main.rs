@@ -884,3 +884,65 @@ fn cheap_pages_survive_a_cold_start_into_overload() {
         }
     }
 }
+
+#[test]
+fn visitors_are_served_beside_a_heavy_client_on_another_path() {
+    let mut checks = Checks::default();
+    for size in [USUAL, (2, 0.04), (4, 0.1)] {
+        for (load, factor) in [
+            (0.25, 1.0),
+            (0.7, 1.0),
+            (0.25, 10.0),
+            (0.7, 10.0),
+            (0.7, 0.2),
+        ] {
+            let heavy = Group {
+                path: "/search/{1000}",
+                addresses: Some(1),
+                from: 3.0,
+                ..pages((size.0, size.1 * factor), 4.0)
+            };
+            let time = 15.0..40.0;
+            // Until it has asked for 64 slow pages, the heavy client ranks with the visitors.
+            let is_slow_to_show = size.1 * factor > 0.25 && load > 0.5;
+            let (least_served, most_timed_out) = match is_slow_to_show {
+                true => (0.94, 0.2),
+                false => (0.98, 0.04),
+            };
+            checks
+                .run(
+                    (size, load, factor),
+                    &Scenario::new(size.0, time.end, [pages(size, load), heavy]),
+                )
+                .expect("visitors", least_served.., |run| {
+                    run.of(0, &time).share(Fate::Served)
+                })
+                .expect("timed out", ..most_timed_out, |run| {
+                    run.of(0, &EVER).share(Fate::TimedOut)
+                });
+        }
+    }
+}
+
+/// A burst of several times capacity begins as a lasting overload does, whose clients would time out
+/// if they were kept.
+#[test]
+fn a_long_burst_is_cut_and_keeps_the_back_end_busy() {
+    let mut checks = Checks::default();
+    for size in [USUAL, (2, 0.04), (24, 0.15)] {
+        for (load, least) in [(1.2, 1.0), (3.0, 0.3), (5.0, 0.18)] {
+            let patient = |load, from, until| Group {
+                from,
+                until,
+                timeout: 30.0,
+                ..pages(size, load)
+            };
+            let groups = [patient(0.3, 0.0, 5.0), patient(load, 5.0, 7.0)];
+            checks
+                .run((size, load), &Scenario::new(size.0, 8.0, groups))
+                .expect("served", least.., |run| {
+                    run.of(1, &EVER).share(Fate::Served)
+                });
+        }
+    }
+}
