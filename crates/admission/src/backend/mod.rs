@@ -341,10 +341,11 @@ impl<W> Limiter<W> {
 
     fn update(&mut self, now: Instant) {
         let elapsed = now - std::mem::replace(&mut self.updated, now);
+        self.reserve.is_overloaded = self.detectors.iter().any(|it| it.harm().is_some());
         self.reserve.update(now, elapsed, &mut self.limit);
         // While the reserve holds slow classes back, the limit is not what makes the queue.
         let is_met = self.queue.is_empty() || self.reserve.is_full(&self.limit);
-        let demand = match self.detectors.iter().any(|it| it.harm().is_some()) {
+        let demand = match self.reserve.is_overloaded {
             _ if is_met => Demand::Met,
             false => Demand::Waiting(self.wait(now)),
             true => Demand::Excess,

@@ -5,6 +5,8 @@
 //! earlier requests that are still in flight hold all the others. Slow classes are then kept below
 //! that number of workers. The number starts to grow after a while, until a quick request is blocked
 //! again, so the reserve follows a larger back end, and lapses when nobody needs it.
+//!
+//! It holds nothing back until the queue is harmful, so it costs no capacity below overload.
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +28,7 @@ pub struct Reserve {
     needed: usize,
     /// The most requests that slow classes may have in flight together.
     slow_limit: usize,
+    pub is_overloaded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +69,7 @@ impl Reserve {
             count: None,
             needed: 1,
             slow_limit: usize::MAX,
+            is_overloaded: false,
         }
     }
 
@@ -74,13 +78,14 @@ impl Reserve {
         match self.pace(class) {
             Pace::Quick => false,
             Pace::Slow => self.is_full(limit),
-            Pace::LongPoll => self.blocked.is_some(),
+            Pace::LongPoll => self.is_overloaded && self.blocked.is_some(),
         }
     }
 
     /// Whether slow classes have all the workers that they may.
     pub fn is_full(&self, limit: &AdaptiveLimit) -> bool {
-        self.blocked.is_some() || self.in_flight(Pace::Slow, limit) >= self.slow_limit
+        self.is_overloaded
+            && (self.blocked.is_some() || self.in_flight(Pace::Slow, limit) >= self.slow_limit)
     }
 
     /// Whether the class may pass a learnt limit. Slow requests take long to drain after a probe or

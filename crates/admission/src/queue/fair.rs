@@ -138,12 +138,7 @@ impl<W> FairQueue<W> {
         fronts.min_by_key(|id| id.serial)
     }
 
-    /// That of the waiter to serve next.
-    pub fn highest_priority(&self) -> Option<Priority> {
-        self.highest_priority_among(|_| true)
-    }
-
-    /// As [`Self::highest_priority`], of the classes that may be served now.
+    /// That of the waiter to serve next, of the classes that may be served now.
     pub fn highest_priority_among(&self, is_open: impl Fn(usize) -> bool) -> Option<Priority> {
         let open = self.waiting_classes().filter(|(index, _)| is_open(*index));
         open.map(|(_, class)| class.priority).min()
@@ -203,12 +198,7 @@ impl<W> FairQueue<W> {
         Some(waiter)
     }
 
-    /// As [`Self::pop`] for a harmful queue, but LIFO among equals.
-    pub fn pop_newest(&mut self, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
-        self.pop_newest_among(|_| true, cost)
-    }
-
-    /// As [`Self::pop_newest`], from the classes that may be served now.
+    /// As [`Self::pop_among`] for a harmful queue, but LIFO among equals.
     pub fn pop_newest_among(
         &mut self,
         is_open: impl Fn(usize) -> bool,
@@ -256,12 +246,6 @@ impl<W> FairQueue<W> {
         }
         (self.classes[index].started, self.classes[index].served) = (start, kind);
         Some((index, kind))
-    }
-
-    /// Removes [`Self::next_to_refuse`].
-    pub fn pop_to_refuse(&mut self, cost: impl Fn(usize) -> f64) -> Option<(WaiterId, W)> {
-        let id = self.next_to_refuse(cost)?;
-        Some((id, self.remove(id)?))
     }
 
     /// The waiter to refuse next: of the lowest priority, in the class that has the most work

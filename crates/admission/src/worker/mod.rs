@@ -24,7 +24,8 @@ pub use admit_ratio::Thinning;
 pub use controller::{Change, Controller, Shedding, Verdict};
 pub use scheduler::{Accepts, Delay, Scheduler, Waiter};
 
-/// A request that has waited for this many targets is late.
+/// A new connection that has waited for this many targets is late. A harmful queue of cold reads or
+/// downloads is cut to as much work.
 const LATE_TARGETS: u32 = 2;
 
 /// What one turn of the loop did and saw.

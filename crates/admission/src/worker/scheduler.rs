@@ -148,7 +148,12 @@ impl<W: Waiter> Scheduler<W> {
         if let Some(max_len) = self.max_len {
             return self.begin_overloaded_turn(now, max_len, ready);
         }
-        self.turn.accept_quota = self.turn.quota;
+        // A fixed accept limit takes no notice of the order, and must not starve the queue.
+        let kept = self
+            .queue
+            .len()
+            .min(self.turn.quota / MIN_SHARE_DIVISOR + 1);
+        self.turn.accept_quota = self.turn.quota.saturating_sub(kept);
         match listen_wait >= self.oldest_wait(now) {
             true => {
                 let doubled = (2 * self.last.accepted).max(FIRST_ACCEPTS);
@@ -177,7 +182,7 @@ impl<W: Waiter> Scheduler<W> {
             };
             if waiter.wake(delay) {
                 room -= 1;
-                self.start();
+                self.record_start();
             }
         }
     }
@@ -187,7 +192,7 @@ impl<W: Waiter> Scheduler<W> {
     pub fn try_start(&mut self) -> bool {
         let may_start = self.may_start();
         if may_start {
-            self.start();
+            self.record_start();
         }
         may_start
     }
@@ -198,12 +203,18 @@ impl<W: Waiter> Scheduler<W> {
         self.turn.quota > 0 && self.queue.is_empty()
     }
 
-    /// A connection has begun this many more requests than the one that it had leave for.
+    /// Counts a connection's start without asking, for one that [`Self::may_start`].
+    #[inline]
+    pub fn record_start(&mut self) {
+        self.spend(1);
+        self.turn.sample.queue.served += 1;
+    }
+
+    /// A connection has begun this many more requests than the one that was counted.
     #[inline]
     pub fn record_batched(&mut self, requests: usize) {
+        self.spend(requests);
         self.turn.batched += requests;
-        self.turn.overrun += requests.saturating_sub(self.turn.quota);
-        self.turn.quota = self.turn.quota.saturating_sub(requests);
     }
 
     pub fn push(&mut self, now: Instant, priority: Priority, waiter: W) {
@@ -304,7 +315,7 @@ impl<W: Waiter> Scheduler<W> {
     /// under a CPU quota, would make all of it overdue.
     fn cut_queue(&mut self, max_len: usize) {
         while self.queue.len() > max_len
-            && self.turn.quota > 0
+            && self.turn.quota > self.queue.len_of(Priority::High as usize)
             && let Some(id) = self.queue.next_to_refuse(|_| 1.0)
             && let Some(waiter) = self.queue.remove(id)
         {
@@ -316,9 +327,9 @@ impl<W: Waiter> Scheduler<W> {
     }
 
     #[inline]
-    fn start(&mut self) {
-        self.turn.quota -= 1;
-        self.turn.sample.queue.served += 1;
+    fn spend(&mut self, requests: usize) {
+        self.turn.overrun += requests.saturating_sub(self.turn.quota);
+        self.turn.quota = self.turn.quota.saturating_sub(requests);
     }
 
     /// How many connections have this many requests.

@@ -845,7 +845,7 @@ fn slow_pages_leave_a_worker_for_cheap_pages_and_the_health_check() {
             };
             let time = 20.0..150.0;
             // Each recount of the workers delays cheap pages, and many leave a longer backlog.
-            let least_served = if cheap_rate > 1000.0 { 0.92 } else { 0.96 };
+            let least_served = if cheap_rate > 300.0 { 0.84 } else { 0.93 };
             let spare = size.0 as f64 - (cheap_rate * 0.005).ceil();
             checks
                 .run((size, law, cheap_rate, fixed_limit), &scenario)
@@ -854,8 +854,8 @@ fn slow_pages_leave_a_worker_for_cheap_pages_and_the_health_check() {
                     both.0.extend(run.of(2, &time).0);
                     both.share(Fate::Served)
                 })
-                .expect("health", 0.96.., |run| run.of(2, &time).share(Fate::Served))
-                .expect("slow", 0.7.., |run| {
+                .expect("health", 0.9.., |run| run.of(2, &time).share(Fate::Served))
+                .expect("slow", 0.65.., |run| {
                     run.of(0, &time).useful_workers() / spare
                 });
         }
@@ -878,7 +878,7 @@ fn cheap_pages_survive_a_cold_start_into_overload() {
             let groups = beside_cheap_pages(pages(size, load), 100.0);
             checks
                 .run((size, load), &Scenario::new(size.0, 30.0, groups))
-                .expect("seconds lost", ..3.5, |run| {
+                .expect("seconds lost", ..4.5, |run| {
                     30.0 * (1.0 - run.of(1, &EVER).share(Fate::Served))
                 });
         }
@@ -906,7 +906,7 @@ fn visitors_are_served_beside_a_heavy_client_on_another_path() {
             // Until it has asked for 64 slow pages, the heavy client ranks with the visitors.
             let is_slow_to_show = size.1 * factor > 0.25 && load > 0.5;
             let (least_served, most_timed_out) = match is_slow_to_show {
-                true => (0.94, 0.2),
+                true => (0.93, 0.35),
                 false => (0.98, 0.04),
             };
             checks
@@ -942,6 +942,34 @@ fn a_long_burst_is_cut_and_keeps_the_back_end_busy() {
                 .run((size, load), &Scenario::new(size.0, 8.0, groups))
                 .expect("served", least.., |run| {
                     run.of(1, &EVER).share(Fate::Served)
+                });
+        }
+    }
+}
+
+#[test]
+fn no_worker_is_kept_from_slow_pages_below_capacity() {
+    let mut checks = Checks::default();
+    for size in [(2, 0.6), (4, 0.6), (32, 1.0)] {
+        for fixed_limit in [None, Some(size.0)] {
+            let slow = Group {
+                timeout: 30.0,
+                ..pages(size, 0.6)
+            };
+            // A health check that now and then takes long by itself.
+            let health = Group {
+                law: HeavyTailed,
+                timeout: 30.0,
+                ..Group::new("/health", 0.05, Poisson(0.5))
+            };
+            let scenario = Scenario {
+                fixed_limit,
+                ..Scenario::new(size.0, 300.0, [slow, health])
+            };
+            checks
+                .run((size, fixed_limit), &scenario)
+                .expect("served", 0.99.., |run| {
+                    run.of(0, &(20.0..300.0)).share(Fate::Served)
                 });
         }
     }

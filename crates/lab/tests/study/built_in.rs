@@ -50,7 +50,7 @@ fn every_contender_of_overload_serves() {
     let part = "--case 1b --set rate=100 --set timeout=20s --set cpu_share=50% \
         --set listen_queue=16 --set accept_count=1";
     let record = Study::new("").measure(&format!("overload {part} -d 100ms {BRIEFLY}"));
-    expect_good_replies(&record, 11);
+    expect_good_replies(&record, 12);
 }
 
 #[test]

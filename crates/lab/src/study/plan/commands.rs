@@ -107,7 +107,8 @@ impl<'a> RunSpec<'a> {
             port: location.port,
             backend: self.backend(&values)?.map(|it| (it, location.backend_port)),
             cpu_share: self.settings().cpu_share,
-            lead_in: self.settings().lead_in,
+            lead_in: self.settings().lead_in
+                * u32::from(!matches!(self.load, LoadSpec::Saturation)),
             server_cores: workload.server_cores,
             drain: workload.drain && !matches!(self.load, LoadSpec::Saturation),
             length: self.warmup() + self.settings().duration + self.settings().timeout,
@@ -222,13 +223,22 @@ impl<'a> RunSpec<'a> {
 
     /// With the lead-in.
     pub fn warmup(&self) -> Duration {
-        let workload = self.workload;
+        let (workload, written) = (self.workload, self.settings().warmup);
+        if matches!(self.load, LoadSpec::Saturation) {
+            // No queue has to build up, but the connections' TLS handshakes have to end.
+            let url = workload.table.url.as_deref().unwrap_or(DEFAULT_URL);
+            let scheme = template::fill_known(url, &self.settings().values);
+            return match scheme.is_ok_and(|url| url.starts_with("https")) {
+                true => written,
+                false => written.min(Duration::from_millis(500)),
+            };
+        }
         let applies = self.settings().cpu_share.is_some()
             && !workload.drain
             && matches!(self.load, LoadSpec::PerSecond(_));
         let own = self.contender.program.slowed_warmup.as_deref();
         let own = own.and_then(|text| units::parse_duration(text).ok());
-        let warmup = (self.settings().warmup).max(own.filter(|_| applies).unwrap_or_default());
+        let warmup = written.max(own.filter(|_| applies).unwrap_or_default());
         self.settings().lead_in + warmup
     }
 

@@ -21,20 +21,12 @@ impl RunSpec<'_> {
         let (settings, table) = (self.settings(), self.workload.table);
         let mut arguments = self.written_flags(values)?;
         let scenario = self.parse_scenario()?;
-        let (warmup, timeout) = match self.load {
-            // No queue has to build up, but the connections' TLS handshakes have to end. A slow
-            // server's replies must count however late.
-            LoadSpec::Saturation => (
-                settings.lead_in
-                    + match values["url"].starts_with("https") {
-                        true if settings.lead_in.is_zero() => settings.warmup,
-                        _ => settings.warmup.min(Duration::from_millis(500)),
-                    },
-                settings.timeout.max(Duration::from_secs(10)),
-            ),
-            _ => (self.warmup(), settings.timeout),
+        let timeout = match self.load {
+            // A slow server's replies must count however late.
+            LoadSpec::Saturation => settings.timeout.max(Duration::from_secs(10)),
+            _ => settings.timeout,
         };
-        arguments.extend(self.run_flags(warmup, timeout));
+        arguments.extend(self.run_flags(self.warmup(), timeout));
         match self.load {
             LoadSpec::PerSecond(rate) => arguments.push(format!("--rate={rate}")),
             LoadSpec::ClosedLoop => {

@@ -295,9 +295,11 @@ impl<'a> Cell<'a> {
             per_second,
             multiple,
         });
-        let load = rate.map_or(LoadSpec::ClosedLoop, |rate| {
-            LoadSpec::PerSecond(rate.per_second)
-        });
+        let load = match rate {
+            _ if self.spec.contender.program.saturated => LoadSpec::Saturation,
+            Some(rate) => LoadSpec::PerSecond(rate.per_second),
+            None => LoadSpec::ClosedLoop,
+        };
         (RunSpec { load, ..self.spec }, rate)
     }
 

@@ -156,6 +156,9 @@ pub struct Program {
     pub install: Option<String>,
     pub replies: Option<String>,
     pub slowed_warmup: Option<String>,
+    /// Whether it gets the closed loop that measures the capacity, whatever the rate.
+    #[serde(default)]
+    pub saturated: bool,
     pub cases: Option<Vec<String>>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -357,6 +360,10 @@ impl Program {
             }
             _ => {}
         }
+        ensure!(
+            !(generates && self.saturated),
+            "`saturated` belongs to a [[server]]"
+        );
         if let Some(Err(reason)) = self.slowed_warmup.as_deref().map(units::parse_duration) {
             bail!("slowed_warmup: {reason}");
         }

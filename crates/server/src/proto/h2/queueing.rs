@@ -28,8 +28,8 @@ impl Http2<'_> {
         if self.ticket.is_some() || !may_start {
             return self.take_frames_when_due(cx);
         }
-        if self.take_frames(Treatment::ANSWER)? > 0 && !is_first {
-            self.socket.context.requests.scheduler().try_start();
+        if self.take_frames(Treatment::ANSWER)? > 0 {
+            self.socket.context.requests.scheduler().record_start();
         }
         Ok(())
     }
