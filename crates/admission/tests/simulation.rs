@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use highwater_admission::queue::Priority;
 use highwater_admission::worker::{
-    Accepts, Change, Controller, Delay, QueueSample, Scheduler, Shedding, Turn, Verdict, Waiter,
+    Accepts, Change, Controller, Delay, QueueSample, Scheduler, Shedding, Turn, Waiter,
 };
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -313,10 +313,8 @@ impl World {
             && turn.reset < limit
             && let Some(due) = self.listen_queue.pop_front()
         {
-            let seconds = |seconds: f64| Duration::from_secs_f64(seconds.max(0.0));
-            let verdict =
-                (self.controller).judge(seconds(self.now - due), seconds(self.round_trip));
-            if self.has_admission && (verdict == Verdict::WaitedTooLong || self.has_left(due)) {
+            (self.controller).record_round_trip(Duration::from_secs_f64(self.round_trip));
+            if self.has_admission && self.has_left(due) {
                 self.now += self.service * RESET_COST;
                 turn.reset += 1;
                 self.lose_connection();

@@ -16,24 +16,11 @@ const SLOW_WORK_LONG_TARGETS: u32 = 8;
 const QUEUE_TARGETS: f64 = 1.5;
 /// The listen queue holds at most this many long waits.
 const MAX_BACKLOG_WAITS: f64 = 1.25;
-/// Of the connections that have waited too long, one in this many is served all the same. A reset can
-/// cost half as much as an answer, so the worker would otherwise answer nobody while it clears them.
-const SERVED_ONE_IN: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Began,
     Ended,
-}
-
-/// What to do with a connection that has just been accepted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Serve it, and all behind it in the queue, which have waited less.
-    Fresh,
-    /// Serve it, unless its client has left.
-    Late,
-    WaitedTooLong,
 }
 
 /// Which requests to refuse because the queue that they need is harmful.
@@ -61,8 +48,6 @@ pub struct Controller {
     /// When the loop's latest overload began.
     overload_began: Instant,
     trial: Trial,
-    /// Counts late connections, up to [`SERVED_ONE_IN`].
-    late: u32,
 }
 
 impl Controller {
@@ -78,7 +63,6 @@ impl Controller {
             admit_ratio: None,
             overload_began: now,
             trial: Trial::new(),
-            late: 0,
         }
     }
 
@@ -150,20 +134,16 @@ impl Controller {
         }
     }
 
-    /// Judges a connection by its wait in the listen queue. `round_trip` is never counted as a wait.
-    pub fn judge(&mut self, waited: Duration, round_trip: Duration) -> Verdict {
+    /// Whether a connection has waited in the listen queue for so long that its client may have left.
+    /// One that is still there is served, since a dropped SYN would have cost less than its refusal.
+    pub fn is_late(&self, waited: Duration) -> bool {
+        waited > self.target() * LATE_TARGETS
+    }
+
+    /// Takes the length of an accepted connection's handshake, which is never counted as a wait.
+    pub fn record_round_trip(&mut self, round_trip: Duration) {
         if let Some(ratio) = &mut self.admit_ratio {
             ratio.record_round_trip(round_trip);
-        }
-        if waited <= self.target() * LATE_TARGETS {
-            return Verdict::Fresh;
-        }
-        self.late = (self.late + 1) % SERVED_ONE_IN;
-        // Turning away a connection that has waited for room would free none.
-        let may_refuse = self.is_loop_overloaded() && !self.last.is_full && self.late > 0;
-        match may_refuse && waited > self.long_wait() / 2 {
-            true => Verdict::WaitedTooLong,
-            false => Verdict::Late,
         }
     }
 

@@ -21,7 +21,7 @@ mod trial;
 use std::time::Duration;
 
 pub use admit_ratio::Thinning;
-pub use controller::{Change, Controller, Shedding, Verdict};
+pub use controller::{Change, Controller, Shedding};
 pub use scheduler::{Accepts, Delay, Scheduler, Waiter};
 
 /// A new connection that has waited for this many targets is late. A harmful queue of cold reads or
@@ -35,7 +35,7 @@ pub struct Turn {
     pub busy: Duration,
     /// New connections. Those `served` were accepted.
     pub listen: QueueSample,
-    /// Connections that were reset as they were accepted, because they had waited.
+    /// Connections that were reset as they were accepted, because their clients had left.
     pub reset: usize,
     /// Whether connections were left in the listen queue for want of room, and not of time.
     pub is_full: bool,

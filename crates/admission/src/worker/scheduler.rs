@@ -17,7 +17,7 @@ const SURPRISE: f64 = 4.0;
 /// Work in progress goes first, but what is new gets one part in this many: requests beside the
 /// responses that are under way, and connections beside the requests of open ones.
 const MIN_SHARE_DIVISOR: usize = 8;
-/// New and overdue connections get at least this fraction of an overloaded loop's time.
+/// New connections, and overdue ones, each get at least this fraction of an overloaded loop's time.
 const RESERVE_DIVISOR: usize = 64;
 /// A queue that has been empty within this many targets holds only a burst, and is not cut. A process
 /// under a CPU quota gets all of its work in bursts. Nor does a client give up any sooner.
@@ -70,8 +70,9 @@ pub struct Scheduler<W> {
     overdue: VecDeque<(Instant, W)>,
     /// Since when every turn has left the queue with waiters.
     standing_since: Option<Instant>,
-    /// The time that new and overdue connections may take. Negative after an overrun.
-    reserve_s: f64,
+    /// The seconds that new connections may take, and overdue ones. Negative after an overrun.
+    accept_reserve_s: f64,
+    overdue_reserve_s: f64,
     turn: TurnState,
     last: LastTurn,
 }
@@ -112,7 +113,8 @@ impl<W: Waiter> Scheduler<W> {
             queue: FairQueue::default(),
             overdue: VecDeque::new(),
             standing_since: None,
-            reserve_s: 0.0,
+            accept_reserve_s: 0.0,
+            overdue_reserve_s: 0.0,
             turn: TurnState::unlimited(),
             last: LastTurn::default(),
         }
@@ -168,8 +170,8 @@ impl<W: Waiter> Scheduler<W> {
     #[inline]
     pub fn release(&mut self, now: Instant, accepted: usize, time: Duration) {
         self.turn.quota -= accepted.min(self.turn.accept_quota).min(self.turn.quota);
-        if accepted > 0 {
-            self.charge(time);
+        if accepted > 0 && self.turn.is_on_reserve {
+            self.accept_reserve_s -= time.as_secs_f64();
         }
         let mut room = self.connections_for(self.turn.quota);
         while room > 0
@@ -238,7 +240,9 @@ impl<W: Waiter> Scheduler<W> {
         sample.overdue_read += 1;
         sample.overdue_requests += requests;
         sample.overdue_wait += waited;
-        self.charge(time);
+        if self.turn.is_on_reserve {
+            self.overdue_reserve_s -= time.as_secs_f64();
+        }
     }
 
     /// The turn has polled tasks `polls` times, and has taken `accepted` connections.
@@ -267,7 +271,9 @@ impl<W: Waiter> Scheduler<W> {
         self.standing_since = (!self.queue.is_empty()).then(|| self.standing_since.unwrap_or(now));
         if self.max_len.is_some() {
             let earned_s = busy.as_secs_f64() / RESERVE_DIVISOR as f64;
-            self.reserve_s = (self.reserve_s + earned_s).min(self.target.as_secs_f64());
+            for reserve_s in [&mut self.accept_reserve_s, &mut self.overdue_reserve_s] {
+                *reserve_s = (*reserve_s + earned_s).min(self.target.as_secs_f64());
+            }
         }
         let started = turn.sample.queue.served;
         if started > 0 {
@@ -302,13 +308,10 @@ impl<W: Waiter> Scheduler<W> {
             self.turn.accept_quota = spare;
             return Accepts::Auto(self.accepts_in(spare));
         }
-        self.turn.is_on_reserve = self.reserve_s > 0.0;
-        let share = match self.turn.is_on_reserve {
-            true => self.polls_per_turn().div_ceil(RESERVE_DIVISOR),
-            false => 0,
-        };
-        self.wake_overdue(share);
-        Accepts::Strict(share.min(MAX_ACCEPTS))
+        self.turn.is_on_reserve = true;
+        let share = self.polls_per_turn().div_ceil(RESERVE_DIVISOR);
+        self.wake_overdue(share * usize::from(self.overdue_reserve_s > 0.0));
+        Accepts::Strict(share.min(MAX_ACCEPTS) * usize::from(self.accept_reserve_s > 0.0))
     }
 
     /// The queue is cut by its length and not by its wait. Otherwise one pause of the process, as
@@ -343,12 +346,6 @@ impl<W: Waiter> Scheduler<W> {
         let waiters = std::iter::from_fn(|| self.overdue.pop_front());
         let woken = waiters.filter_map(|(_, waiter)| waiter.wake(Delay::Overdue).then_some(()));
         woken.take(limit).count()
-    }
-
-    fn charge(&mut self, time: Duration) {
-        if self.turn.is_on_reserve {
-            self.reserve_s -= time.as_secs_f64();
-        }
     }
 
     /// Once the overload is over, those that were set aside are the oldest in the queue.

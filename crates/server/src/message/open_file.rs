@@ -173,15 +173,15 @@ impl SentFile for OpenFile {
 
 /// Reads what the page cache has at `offset`, and fails rather than wait for a disk.
 pub fn read_resident(file: &File, into: &mut [u8], offset: u64) -> Result<usize, Errno> {
-    const TMPFS_MAGIC: i64 = 0x0102_1994;
     match preadv2(
         file,
         &mut [IoSliceMut::new(into)],
         offset,
         ReadWriteFlags::NOWAIT,
     ) {
-        // tmpfs refuses the flag, and has no disk.
-        Err(Errno::OPNOTSUPP) if rustix::fs::fstatfs(file)?.f_type == TMPFS_MAGIC => {
+        // tmpfs refuses the flag, and has no disk. Only its files have seals, and unlike `fstatfs`,
+        // asking for those never waits for a file system such as FUSE.
+        Err(Errno::OPNOTSUPP) if rustix::fs::fcntl_get_seals(file).is_ok() => {
             rustix::io::pread(file, into, offset)
         }
         result => result,

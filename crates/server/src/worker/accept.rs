@@ -45,9 +45,11 @@ pub struct Phase {
     pub is_full: bool,
     /// How long the oldest had waited. Zero if it emptied the queues.
     pub queue_wait: Duration,
-    /// Those that it accepted only to turn away, and of those the ones that had waited too long.
+    /// Those that it accepted only to turn away, and of those the ones whose clients had left.
     pub refused: usize,
     pub reset: usize,
+    /// Those of trusted proxies.
+    pub trusted: usize,
     pub served: usize,
 }
 
@@ -255,6 +257,9 @@ impl Acceptor {
                     (phase.refused, phase.reset) = (phase.refused + 1, phase.reset + 1);
                     continue;
                 }
+            }
+            if admission.is_behind() {
+                phase.trusted += usize::from(self.context.trust.borrow().proxies.has(peer));
             }
             let start = || proto::start(Socket::new(fd), peer, queue.options, &self.context);
             // A queued client has sent its request. Batched I/O would delay it by two more turns.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use highwater_admission::worker::{Accepts, Change, Controller, Turn, Verdict};
+use highwater_admission::worker::{Accepts, Change, Controller, Turn};
 use highwater_io::{task, tcp};
 
 use super::listen_queue::ListenQueue;
@@ -14,6 +14,8 @@ use crate::proto::Context;
 use crate::telemetry::counters::{Counter, Gauge};
 use crate::telemetry::tuning::Tuning;
 
+/// Room in the listen queue for the SYNs of trusted proxies, which pass the filter.
+const TRUSTED_BACKLOG: usize = 128;
 const REPORT_SPAN: Duration = Duration::from_millis(100);
 
 pub struct Admission {
@@ -108,18 +110,17 @@ impl Admission {
 
     /// Judges a connection that has just been accepted, and counts a refusal.
     pub fn judge(&mut self, info: &tcp::Info) -> Action {
-        let is_overloaded = self.controller.is_loop_overloaded();
-        let refusal = match self.controller.judge(info.age(), info.round_trip()) {
-            _ if !self.is_on => return Action::ServeAll,
-            Verdict::Fresh => return Action::ServeAll,
-            _ if has_given_up(info) || (is_overloaded && info.peer_finished()) => {
-                Counter::RefusedClientLeft
-            }
-            Verdict::Late => return Action::Serve,
-            Verdict::WaitedTooLong => Counter::RefusedWaitedTooLong,
-        };
-        self.context.counters.add(refusal, 1);
-        Action::Reset
+        self.controller.record_round_trip(info.round_trip());
+        if !self.is_on || !self.controller.is_late(info.age()) {
+            Action::ServeAll
+        } else if has_given_up(info)
+            || (self.controller.is_loop_overloaded() && info.peer_finished())
+        {
+            self.context.counters.add(Counter::RefusedClientLeft, 1);
+            Action::Reset
+        } else {
+            Action::Serve
+        }
     }
 
     #[inline]
@@ -193,7 +194,8 @@ impl Admission {
             let size = match thinning {
                 Some(thinning) if is_filtered => {
                     share = thinning.share;
-                    Some(thinning.backlog)
+                    let has_trusted = trust.proxies.iter().next().is_some();
+                    Some(thinning.backlog + TRUSTED_BACKLOG * usize::from(has_trusted))
                 }
                 Some(thinning) => Some(thinning.unfiltered_backlog),
                 None => self.controller.backlog(),

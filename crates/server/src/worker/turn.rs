@@ -83,7 +83,9 @@ impl Turns {
             got_events
         };
         let taken = phase.served + phase.refused;
-        (self.admission).end_accepting(got_events, taken, accepted - got_events);
+        // A trusted proxy's health checks must not use up the time that is kept for new connections.
+        let time = (accepted - got_events) * u32::from(phase.trusted < taken);
+        self.admission.end_accepting(got_events, taken, time);
         let order = order_of(tuning.order);
         self.context
             .files

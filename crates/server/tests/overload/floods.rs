@@ -27,7 +27,7 @@ fn watch(observed: &Observed, pointer: &str, is_reached: impl Fn(f64) -> bool) {
     });
 }
 
-/// Pauses the server now and then, so that whoever is queued goes stale, until one is refused.
+/// Pauses the server now and then, so that whoever is queued goes stale, until one is reset.
 #[track_caller]
 fn watch_for_refusal(observed: &Observed, reason: &str) {
     watch(observed, "/total/overload/episodes", |count| count > 0.0);
@@ -63,7 +63,7 @@ fn a_flood_is_turned_away_and_reported_until_it_ends(mode: &str) {
         watch(&observed, "/total/overload/listen_queue_delay_s", |delay| {
             delay > 0.0
         });
-        watch_for_refusal(&observed, "waited_too_long");
+        watch(&observed, "/total/overload/episodes", |count| count > 0.0);
         watch(&observed, "/listen_queue/size", |size| size < full_size);
         watch(&observed, "/listen_queue/drops", |drops| drops > 0.0);
     });
@@ -147,7 +147,7 @@ fn with_admission_off_a_flood_only_waits(mode: &str) {
             delay > 0.0
         });
         under(flood(&control.server, |_| {}), || {
-            watch_for_refusal(&control, "waited_too_long");
+            watch(&control, "/total/overload/episodes", |count| count > 0.0);
             watch(&off, "/total/accept/connections", |count| count > 1000.0);
             off.stats()
         })
