@@ -218,7 +218,10 @@ impl Controller {
             return;
         };
         let was_harmful = monitor.is_harmful();
-        queue.waiting += review.overdue;
+        if was_harmful && review.overdue > 0 {
+            // However few they are, an overload does not end while connections are left unread.
+            (queue.waiting, queue.wait) = (queue.waiting + review.overdue, long_wait);
+        }
         monitor.record_refused(review.dropped);
         monitor.update(now, queue, self.target, long_wait);
         match (was_harmful, monitor.is_harmful()) {
