@@ -403,7 +403,11 @@ fn assert_holds_the_peak(world: &mut World, load: f64, units: f64) {
     let (share, p99) = (outcome.share, outcome.p99());
     // Refusing the streams of one HTTP/2 connection can take a slow server many targets.
     let is_ordinary = world.service < 1e-3 || !matches!(world.clients, Clients::Http2(_));
-    let (min_share, max_p99) = if is_ordinary { (0.8, 6.5) } else { (0.55, 10.0) };
+    let (min_share, max_p99) = if is_ordinary {
+        (0.8, 6.5)
+    } else {
+        (0.55, 10.0)
+    };
     let case = (world.clients, world.service, load, &outcome.changes);
     assert!(
         share > min_share && p99 < max_p99,

@@ -82,6 +82,8 @@ struct LastTurn {
     accepted: usize,
     /// The polls that went on with earlier work.
     continued: usize,
+    /// The responses that those polls left waiting behind another.
+    backlog: usize,
     /// The requests that it began beyond its quota.
     overrun: usize,
 }
@@ -98,6 +100,7 @@ struct TurnState {
     /// The requests that were begun together with another, and those beyond the quota.
     batched: usize,
     overrun: usize,
+    backlog: usize,
     sample: RequestSample,
 }
 
@@ -143,8 +146,8 @@ impl<W: Waiter> Scheduler<W> {
     #[inline]
     pub fn begin_turn(&mut self, now: Instant, ready: usize, listen_wait: Duration) -> Accepts {
         let (polls, last) = (self.polls_per_turn(), &self.last);
-        let quota =
-            (polls.saturating_sub(last.continued)).max(last.continued.div_ceil(MIN_SHARE_DIVISOR));
+        let quota = (polls.saturating_sub(last.continued + last.backlog))
+            .max(last.continued.div_ceil(MIN_SHARE_DIVISOR));
         self.turn.quota = quota.saturating_sub(last.overrun);
         self.turn.overrun = last.overrun.saturating_sub(quota);
         if let Some(max_len) = self.max_len {
@@ -219,6 +222,13 @@ impl<W: Waiter> Scheduler<W> {
         self.turn.batched += requests;
     }
 
+    /// A connection has had its share of the turn, and has this many responses left to send. They
+    /// go before new requests, or the queue would only move into the connections.
+    #[inline]
+    pub fn record_backlog(&mut self, responses: usize) {
+        self.turn.backlog += responses;
+    }
+
     pub fn push(&mut self, now: Instant, priority: Priority, waiter: W) {
         // Without overload everyone is served, so a low priority must not starve.
         let priority = match self.max_len {
@@ -260,6 +270,7 @@ impl<W: Waiter> Scheduler<W> {
         self.last = LastTurn {
             accepted,
             continued: polls.saturating_sub(begun),
+            backlog: turn.backlog,
             overrun: turn.overrun,
         };
         let polls = (polls + accepted + turn.batched) as f64;

@@ -134,6 +134,13 @@ impl Http2<'_> {
             self.batch_size.on_send(is_full);
             self.socket.begin_send(&mut self.sending, batch);
         }
+        if let backlog @ 1.. = self.streams.queued_streams() {
+            self.socket
+                .context
+                .requests
+                .scheduler()
+                .record_backlog(backlog);
+        }
         // A short send that nothing waits for is completed by `listen`, without a wake-up.
         let has_output = self.streams.has_output();
         let must_complete = has_output || self.socket.is_send_blocked() || !self.needs_input;

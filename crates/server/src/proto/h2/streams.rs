@@ -205,6 +205,21 @@ impl Streams {
         state.output.is_some() || state.next_sender().is_some()
     }
 
+    /// How many streams have content that waits to be sent.
+    #[inline]
+    pub fn queued_streams(&self) -> usize {
+        let state = self.state();
+        let streams = if state.has_queue {
+            state.connection.streams()
+        } else {
+            &[]
+        };
+        streams
+            .iter()
+            .filter(|it| it.data.content.is_some())
+            .count()
+    }
+
     /// The frames to send, with queued content up to about `bytes`, and whether content is left.
     #[inline]
     pub fn take_batch(&self, bytes: u64) -> (Outgoing, bool) {
