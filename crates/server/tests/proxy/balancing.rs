@@ -140,7 +140,7 @@ fn a_client_whose_back_end_has_died_is_moved() {
     let (mut client, mut back_end) = crate::stage::begin(&proxy, &mortal, "GET", "");
     back_end.send("HTTP/1.1 204 X\r\nConnection: close\r\n\r\n");
     let old = cookie_of(&client.reply());
-    drop(mortal);
+    mortal.stop_listening();
     let new = cookie_of(proxy.ask("POST", "/", &old).holds("o"));
     assert_ne!(old, new);
 }

@@ -86,6 +86,11 @@ impl Script {
         self.0.listen(1024).unwrap();
     }
 
+    /// A close would not do, since a child that another test is starting may hold a copy of the socket.
+    pub fn stop_listening(&self) {
+        self.0.shutdown(std::net::Shutdown::Read).unwrap();
+    }
+
     pub fn address(&self) -> String {
         self.0
             .local_addr()
