@@ -88,7 +88,8 @@ impl HarmDetector {
         }
     }
 
-    /// For a queue whose losers do not come straight back, or that cannot pause its refusals.
+    /// For a queue whose refused clients do not come straight back, or that cannot pause its
+    /// refusals.
     pub fn without_trials(now: Instant) -> Self {
         Self {
             epoch: None,

@@ -112,7 +112,7 @@ impl AdmitRatio {
         let wanted = (rate + correction).max(rate * MIN_FLOW);
         let share = (wanted / self.offered.per_second()).min(1.0);
         let thinning = &mut self.thinning;
-        // Nor does a change matter that is less than one connection in a horizon.
+        // A change of less than one connection in a horizon is noise.
         let noise = (wanted * horizon_s).recip().min(0.5);
         if share == 1.0 || (share / thinning.share).ln().abs() > MIN_CHANGE + noise {
             thinning.share = share;

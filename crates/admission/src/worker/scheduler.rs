@@ -20,7 +20,7 @@ const MIN_SHARE_DIVISOR: usize = 8;
 /// New connections, and overdue ones, each get at least this fraction of an overloaded loop's time.
 const RESERVE_DIVISOR: usize = 64;
 /// A queue that has been empty within this many targets holds only a burst, and is not cut. A process
-/// under a CPU quota gets all of its work in bursts. Nor does a client give up any sooner.
+/// under a CPU quota gets all of its work in bursts. Clients do not give up within this time.
 const STANDING_TARGETS: u32 = 4;
 
 /// A connection whose request waits for a turn.

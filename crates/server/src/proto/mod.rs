@@ -157,6 +157,12 @@ impl Context {
             });
         }
     }
+
+    /// Notes that a client left while its request waited in the queue.
+    fn record_client_left(&self) {
+        self.counters.add(Counter::RefusedClientLeft, 1);
+        self.requests.scheduler().record_abandoned();
+    }
 }
 
 /// Serves `socket`, or refuses it and returns false. `address` is `None` on a Unix socket.

@@ -68,8 +68,7 @@ pub struct ClientSocket {
 /// The state of the socket's `TCP_NOTSENT_LOWAT`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum UnsentLimit {
-    Unset,
-    /// It follows what the connection has sent.
+    /// The limit follows what the connection has sent.
     Growing,
     Lifted,
     Lowest,
@@ -93,7 +92,7 @@ impl ClientSocket {
             input: Buffer::default(),
             since: now(),
             slot,
-            unsent: UnsentLimit::Unset,
+            unsent: UnsentLimit::Growing,
         }
     }
 

@@ -45,10 +45,11 @@ pub struct Phase {
     pub is_full: bool,
     /// How long the oldest had waited. Zero if it emptied the queues.
     pub queue_wait: Duration,
-    /// Those that it accepted only to turn away, and of those the ones whose clients had left.
+    /// Connections that were accepted only to be turned away.
     pub refused: usize,
+    /// Refused connections whose clients had already left.
     pub reset: usize,
-    /// Those of trusted proxies.
+    /// Connections from trusted proxies.
     pub trusted: usize,
     pub served: usize,
 }

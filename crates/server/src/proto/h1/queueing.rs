@@ -5,7 +5,6 @@ use highwater_admission::worker::Delay;
 use highwater_http::HeadScanner;
 
 use super::{Http1, Next};
-use crate::telemetry::counters::Counter;
 
 impl Http1<'_> {
     /// Answers the input once its turn has come. `None` if the client has left by then.
@@ -13,7 +12,8 @@ impl Http1<'_> {
         let context = self.socket.context.clone();
         self.socket.input.shrink();
         let ticket = context.requests.push(self.priority());
-        // It asks for nothing more until it has its response, so leaving it unread would shed nothing.
+        // The client asks for nothing more until it has its response, so leaving its connection
+        // unread would shed nothing.
         ticket.keep_reading(true);
         match ticket.wait().await {
             Delay::Short | Delay::OverTarget => Some(self.answer_ready()),
@@ -30,9 +30,7 @@ impl Http1<'_> {
         if !self.socket.peer_has_given_up() {
             return Some(self.answer_ready());
         }
-        let context = &self.socket.context;
-        context.counters.add(Counter::RefusedClientLeft, 1);
-        context.requests.scheduler().record_abandoned();
+        self.socket.context.record_client_left();
         None
     }
 

@@ -34,8 +34,8 @@ impl Http2<'_> {
         Ok(())
     }
 
-    /// Goes on sending while the input has waited `since` then. A connection that is left unread for
-    /// as long as a client may stall is dismissed.
+    /// Goes on sending while the input, which began to wait at `since`, is left unread. A connection
+    /// left unread for as long as a client may stall is dismissed.
     pub(super) fn wait_for_turn(
         &mut self,
         since: Instant,
@@ -116,9 +116,7 @@ impl Http2<'_> {
                 Poll::Pending => break,
                 Poll::Ready(Err(Ended::Finished)) if !self.socket.peer_has_given_up() => break,
                 Poll::Ready(Err(_)) => {
-                    let context = &self.socket.context;
-                    context.counters.add(Counter::RefusedClientLeft, 1);
-                    context.requests.scheduler().record_abandoned();
+                    self.socket.context.record_client_left();
                     return Err(End::Broken);
                 }
             }
