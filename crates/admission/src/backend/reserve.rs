@@ -1,7 +1,7 @@
 //! Keeps slow classes from taking every worker, since going first is no use to a quick request that
 //! must then wait seconds for one.
 //!
-//! Quick requests are the measure. When one is blocked in the back end and at last gets a worker, the
+//! When a quick request is blocked in the back end and at last gets a worker, the
 //! earlier requests that are still in flight hold all the others. Slow classes are then kept below
 //! that number of workers. The number starts to grow after a while, until a quick request is blocked
 //! again, so the reserve follows a larger back end, and lapses when nobody needs it.
@@ -151,10 +151,10 @@ impl Reserve {
         self.slow_limit = (workers - self.needed).max(1);
     }
 
-    /// Those that are still ahead of an answered request are too few if several ended together, so
-    /// the most that were ever seen stand, unless fewer have now blocked a request.
+    /// The requests still ahead of an answered one undercount the workers if several ended together.
+    /// So the highest count stands, unless fewer requests than that have now blocked one.
     fn count_workers(&mut self, now: Instant, blocked: Blocked, seen: usize, slowest: Duration) {
-        // One that was sent before the latest count has also waited for other quick requests.
+        // A request sent before the latest count has also waited for other quick requests.
         let stands = |count: &Count| count.most_seen <= blocked.ahead || blocked.sent < count.since;
         let standing = self.count.filter(stands);
         let workers = standing.map_or(seen, |count| count.most_seen.max(seen));

@@ -107,8 +107,10 @@ impl<'a> RunSpec<'a> {
             port: location.port,
             backend: self.backend(&values)?.map(|it| (it, location.backend_port)),
             cpu_share: self.settings().cpu_share,
-            lead_in: self.settings().lead_in
-                * u32::from(!matches!(self.load, LoadSpec::Saturation)),
+            lead_in: match self.load {
+                LoadSpec::Saturation => Duration::ZERO,
+                _ => self.settings().lead_in,
+            },
             server_cores: workload.server_cores,
             drain: workload.drain && !matches!(self.load, LoadSpec::Saturation),
             length: self.warmup() + self.settings().duration + self.settings().timeout,
@@ -221,7 +223,7 @@ impl<'a> RunSpec<'a> {
         format!("{hash:016x}")
     }
 
-    /// With the lead-in.
+    /// How long the load runs before it is measured, including any lead-in.
     pub fn warmup(&self) -> Duration {
         let (workload, written) = (self.workload, self.settings().warmup);
         if matches!(self.load, LoadSpec::Saturation) {
