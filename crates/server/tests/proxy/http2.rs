@@ -15,6 +15,7 @@ on_both_drivers! {
     all_four_kinds_of_grpc_call_pass,
     nginx_is_reached_while_it_closes_its_connections,
     a_refused_stream_is_repeated_with_its_body,
+    a_refused_stream_is_repeated_however_much_of_its_body_had_arrived,
     a_client_that_leaves_cancels_its_stream,
     a_broken_response_never_looks_complete,
     an_unread_response_holds_back_no_other,
@@ -202,6 +203,35 @@ fn a_refused_stream_is_repeated_with_its_body(driver: Driver) {
     drop(back_end);
     client.reply().is(502);
     script.has_no_caller(&proxy);
+}
+
+fn a_refused_stream_is_repeated_however_much_of_its_body_had_arrived(driver: Driver) {
+    let ((proxy, script), body) = (before_frames(driver, ""), noise(400_000));
+    let mut client = proxy.connect();
+    // Reads the body up to `len`, from a window that is just as wide.
+    let receive = |back_end: &mut Client, len: usize| {
+        let more = (len as u32 - 65_535).to_be_bytes();
+        expect(back_end, HEADERS);
+        back_end.send([0, 1].map(|id| frame(WINDOW_UPDATE, 0, id, &more)).concat());
+        let mut received = Vec::new();
+        while received.len() < len {
+            received.extend(expect(back_end, DATA).payload);
+        }
+        assert!(received == body[..len]);
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            client.send(request("PUT", "/", "Content-Length: 400000"));
+            client.send(&body).reply().holds("ok");
+        });
+        let mut closing = accept(&script);
+        receive(&mut closing, 131_000);
+        closing.send(frame(GOAWAY, 0, 0, &[0; 8]));
+        let mut back_end = accept(&script);
+        receive(&mut back_end, body.len());
+        back_end.send(answer(1, &[], b"ok", END_STREAM));
+        back_end
+    });
 }
 
 fn a_client_that_leaves_cancels_its_stream(driver: Driver) {

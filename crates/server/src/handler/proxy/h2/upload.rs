@@ -14,8 +14,8 @@ use crate::message::buffered::BufferList;
 use crate::message::spool::RequestBody;
 use crate::message::{Frame, Stream};
 
-/// The start of a streamed body is kept, because a back end that is closing its connection refuses
-/// the streams that were on their way.
+/// A streamed body is kept until more than this has been sent, because a back end that is closing
+/// its connection refuses the streams that were on their way.
 const MAX_KEPT_BYTES: usize = 2 * INITIAL_WINDOW_BYTES as usize;
 
 pub struct Upload {
@@ -78,7 +78,8 @@ impl Upload {
                 Poll::Pending if self.is_streamed => return Ok(UploadProgress::AwaitsClient),
                 Poll::Pending => return Ok(UploadProgress::Sending),
                 Poll::Ready(Some(Frame::Data(data))) => {
-                    (self.kept).take_if(|kept| kept.len() + data.len() > MAX_KEPT_BYTES);
+                    // The new piece does not count, however large: none of it has been sent.
+                    (self.kept).take_if(|kept| kept.len() > MAX_KEPT_BYTES);
                     self.kept
                         .iter_mut()
                         .for_each(|kept| kept.push(data.clone()));
