@@ -36,6 +36,14 @@ enum Clients {
     Http2(usize),
     /// This many users, who each ask again when they have a reply or have given up.
     Users(usize),
+    /// The same, each on an HTTP/2 connection that is open from the start.
+    Http2Users(usize),
+}
+
+impl Clients {
+    fn is_http2(self) -> bool {
+        matches!(self, Self::Http2(_) | Self::Http2Users(_))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -111,7 +119,7 @@ impl World {
     fn new(clients: Clients, service: f64) -> Self {
         let (origin, target) = (Instant::now(), Duration::from_secs_f64(TARGET));
         let (open, connecting) = match clients {
-            Clients::Http2(count) => (count, 0),
+            Clients::Http2(count) | Clients::Http2Users(count) => (count, 0),
             Clients::Users(count) => (0, count),
             Clients::OneShot | Clients::Pool => (0, 0),
         };
@@ -192,7 +200,7 @@ impl World {
         let connection = match self.clients {
             Clients::Http2(count) => Some(self.random.random_range(0..count)),
             Clients::Pool => self.free.pop(),
-            Clients::OneShot | Clients::Users(_) => None,
+            Clients::OneShot | Clients::Users(_) | Clients::Http2Users(_) => None,
         };
         match connection {
             Some(connection) => self.ask(connection, at),
@@ -268,7 +276,7 @@ impl World {
             let queued = Queued {
                 connection,
                 since,
-                is_http2: matches!(self.clients, Clients::Http2(_)),
+                is_http2: self.clients.is_http2(),
                 woken,
             };
             self.scheduler.push(now, self.priority(connection), queued);
@@ -344,8 +352,14 @@ impl World {
     }
 
     fn shed(&mut self, connection: usize, since: f64) {
-        let (began, requests) = (self.now, std::mem::take(&mut self.requests[connection]));
-        if let Clients::Http2(_) = self.clients {
+        let (began, last) = (self.now, *self.requests[connection].last().unwrap());
+        if self.clients.is_http2() && last <= since && !self.has_left(last) {
+            self.serve(connection);
+            let [waited, time] = [began - since, self.now - began].map(Duration::from_secs_f64);
+            return self.scheduler.finish_overdue(waited, 0, time);
+        }
+        let requests = std::mem::take(&mut self.requests[connection]);
+        if self.clients.is_http2() {
             self.now += self.service * REFUSAL_COST * requests.len().min(MAX_DECODED) as f64;
             self.outcome.turned_away += requests.len() as u64;
             self.outcome.high_priority_lost +=
@@ -372,7 +386,7 @@ impl World {
     fn keep_alive(&mut self, connection: usize) {
         match self.clients {
             Clients::Pool => self.free.push(connection),
-            Clients::Users(_) => self.ask(connection, self.now),
+            Clients::Users(_) | Clients::Http2Users(_) => self.ask(connection, self.now),
             Clients::OneShot | Clients::Http2(_) => {}
         }
     }
@@ -401,12 +415,11 @@ const OPEN_LOOPS: [Clients; 4] = [
 fn assert_holds_the_peak(world: &mut World, load: f64, units: f64) {
     let outcome = world.run(load, units);
     let (share, p99) = (outcome.share, outcome.p99());
-    // Refusing the streams of one HTTP/2 connection can take a slow server many targets.
-    let is_ordinary = world.service < 1e-3 || !matches!(world.clients, Clients::Http2(_));
-    let (min_share, max_p99) = if is_ordinary {
-        (0.8, 6.5)
-    } else {
-        (0.55, 10.0)
+    // Refusing the streams of one HTTP/2 connection can take many targets, most of all on a slow server.
+    let (min_share, max_p99) = match (world.clients.is_http2(), world.service < 1e-3) {
+        (false, _) => (0.8, 6.5),
+        (true, true) => (0.8, 8.0),
+        (true, false) => (0.55, 10.0),
     };
     let case = (world.clients, world.service, load, &outcome.changes);
     assert!(
@@ -535,6 +548,38 @@ fn users_do_not_keep_an_overload_alive() {
 }
 
 #[test]
+fn http2_users_lose_nothing_to_an_overload_of_new_connections_nor_keep_it_alive() {
+    let mut world = World::new(Clients::Http2Users(1000), 400e-6);
+    (0..1000).for_each(|connection| world.ask(connection, 0.0));
+    world.run(1e-9, 100.0);
+    let mut changes = Vec::new();
+    // SYNs that are dropped at a full queue begin the overload. A few go on being dropped.
+    for (dropped, expected) in [(200, Change::Began), (1, Change::Ended)] {
+        for _ in 0..120 {
+            world.dropped += dropped;
+            let outcome = world.run(1e-9, 2.0);
+            assert!(outcome.turned_away == 0 && outcome.share > 0.8);
+            changes.extend(outcome.changes);
+        }
+        assert_eq!(changes.last(), Some(&expected));
+    }
+}
+
+#[test]
+fn newcomers_keep_their_reserve_beside_an_overload_of_open_connections() {
+    let mut world = World::new(Clients::Http2(200), 400e-6);
+    world.run(4.0, 150.0);
+    let newcomers = |world: &mut World| {
+        (0..5).for_each(|_| world.syn(world.now, false));
+        world.run(4.0, 1.0);
+    };
+    (0..600).for_each(|_| newcomers(&mut world));
+    let admitted = (world.requests.len() - 200) as f64;
+    let share = admitted * world.service / (600.0 * world.unit());
+    assert!(share > 0.008, "{share}");
+}
+
+#[test]
 fn a_burst_or_a_pause_is_no_overload() {
     for service in [10e-6, 50e-6, 200e-6] {
         let mut world = World::new(Clients::OneShot, service);
@@ -565,6 +610,10 @@ fn a_spike_leaves_no_half_second_under_half_of_the_peak_and_ends_without_a_trace
             let is_within = |(_, done): &&(f64, f64)| (from..from + half_second).contains(done);
             let share = spike.good.iter().filter(is_within).count() as f64 * service / 0.5;
             assert!(share > 0.5, "{clients:?} {service}: {share} from {from}");
+        }
+        if clients == Clients::OneShot {
+            world.run(0.5, PATIENCE / 3.0);
+            assert_eq!(world.run(0.5, PATIENCE).turned_away, 0, "{service}");
         }
         world.run(0.5, 4.0 * PATIENCE);
         let after = world.run(0.5, 150.0);

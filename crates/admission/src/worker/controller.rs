@@ -14,8 +14,11 @@ const LONG_TARGETS: u32 = 32;
 const SLOW_WORK_LONG_TARGETS: u32 = 8;
 /// The work that the request queue is cut to. One turn's arrivals must fit, with their variation.
 const QUEUE_TARGETS: f64 = 1.5;
-/// The listen queue holds at most this many long waits.
-const MAX_BACKLOG_WAITS: f64 = 1.25;
+/// The listen queue and the request queue together hold at most this many long waits. A dropped SYN
+/// delays its client no longer than that queue would, and costs the worker nothing.
+const MAX_BACKLOG_WAITS: f64 = 0.9;
+/// However many requests wait, this fraction of that room is left for new connections.
+const MIN_BACKLOG_DIVISOR: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -102,7 +105,9 @@ impl Controller {
     /// How long the listen queue may be without [`Self::thinning`]. `None` is as long as it can be.
     pub fn backlog(&self) -> Option<usize> {
         let longest = self.long_wait().mul_f64(MAX_BACKLOG_WAITS);
-        self.event_loop.as_ref()?.served_in(longest)
+        let room = self.event_loop.as_ref()?.served_in(longest)?;
+        let left = room.saturating_sub(self.last.requests.queue.waiting);
+        Some(left.max(room / MIN_BACKLOG_DIVISOR))
     }
 
     /// Under overload, how many requests may wait for a later turn.

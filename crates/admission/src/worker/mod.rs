@@ -4,9 +4,10 @@
 //! connections in the listen queue, and requests of open connections in the [`Scheduler`]'s. Nobody
 //! is refused while that is harmless. Once the [`Controller`] finds it harmful:
 //!
-//! 1. Open connections go first, and the kernel drops the SYNs for which no time is left.
+//! 1. Open connections go ahead of new ones, and the kernel drops the SYNs for which no time is left.
 //! 2. The scheduler's queue is cut short. A connection that does not fit is overdue:
 //!    it closes after its response, or is left unread, which costs nothing, until there is time.
+//!    An HTTP/2 client that has only waited for its replies is then answered.
 //! 3. A small reserve of the loop's time goes to new and overdue connections, so that none starves.
 //!
 //! Cold reads and downloads have queues of their own, and a harmful one refuses only the requests
@@ -27,6 +28,10 @@ pub use scheduler::{Accepts, Delay, Scheduler, Waiter};
 /// A new connection that has waited for this many targets is late. A harmful queue of cold reads or
 /// downloads is cut to as much work.
 const LATE_TARGETS: u32 = 2;
+/// New connections, and overdue ones, each get at least this fraction of an overloaded loop's time.
+const RESERVE_DIVISOR: usize = 64;
+/// After readings that are off by this factor, earlier ones no longer hold.
+const SURPRISE: f64 = 4.0;
 
 /// What one turn of the loop did and saw.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,7 +72,8 @@ pub struct RequestSample {
     pub abandoned: usize,
     /// Those that wait apart from the queue.
     pub overdue: usize,
-    /// The overdue ones that were read in this turn, their requests, and the sum of their waits.
+    /// The overdue ones that lost requests in this turn, those requests, and the waits of all that
+    /// were read.
     pub overdue_read: usize,
     pub overdue_requests: usize,
     pub overdue_wait: Duration,

@@ -4,21 +4,17 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Meter, QueueSample, RequestSample};
+use super::{LATE_TARGETS, Meter, QueueSample, RESERVE_DIVISOR, RequestSample, SURPRISE};
 use crate::queue::{ClientKind, FairQueue, Priority};
 
 /// Past this, a larger batch saves nothing, and its sockets no longer fit the processor's cache.
 const MAX_ACCEPTS: usize = 64;
-/// A burst's first batch is this small, and the next ones double. Light turns say little of what a
-/// connection costs under a CPU quota.
+/// A burst's first batch is this small, and each next one is half as large again. Light turns say
+/// little of what a connection costs under a CPU quota, and its cost shows up to two turns later.
 const FIRST_ACCEPTS: usize = 8;
-/// After a long turn that took this many times what was expected, earlier costs no longer hold.
-const SURPRISE: f64 = 4.0;
 /// Work in progress goes first, but what is new gets one part in this many: requests beside the
 /// responses that are under way, and connections beside the requests of open ones.
 const MIN_SHARE_DIVISOR: usize = 8;
-/// New connections, and overdue ones, each get at least this fraction of an overloaded loop's time.
-const RESERVE_DIVISOR: usize = 64;
 /// A queue that has been empty within this many targets holds only a burst, and is not cut. A process
 /// under a CPU quota gets all of its work in bursts. Clients do not give up within this time.
 const STANDING_TARGETS: u32 = 4;
@@ -40,8 +36,8 @@ pub enum Delay {
     OverTarget,
     /// Its client may have left.
     Late,
-    /// It did not fit in the queue under overload, and its connection must ask for less. Report
-    /// what that takes to [`Scheduler::finish_overdue`].
+    /// It did not fit in the queue under overload. Its connection sheds what it can, and reports
+    /// that to [`Scheduler::finish_overdue`].
     Overdue,
 }
 
@@ -68,6 +64,9 @@ pub struct Scheduler<W> {
     /// A class for each priority.
     queue: FairQueue<W>,
     overdue: VecDeque<(Instant, W)>,
+    /// Whether an overdue connection has lost a request in this overload. Until then none is set
+    /// aside, since users who each wait for their reply can all be served in turn.
+    has_losses: bool,
     /// Since when every turn has left the queue with waiters.
     standing_since: Option<Instant>,
     /// The seconds that new connections may take, and overdue ones. Negative after an overrun.
@@ -115,6 +114,7 @@ impl<W: Waiter> Scheduler<W> {
             batch: 1.0,
             queue: FairQueue::default(),
             overdue: VecDeque::new(),
+            has_losses: false,
             standing_since: None,
             accept_reserve_s: 0.0,
             overdue_reserve_s: 0.0,
@@ -127,6 +127,7 @@ impl<W: Waiter> Scheduler<W> {
     #[inline]
     pub fn set_state(&mut self, target: Duration, max_len: Option<usize>) {
         (self.target, self.max_len) = (target, max_len);
+        self.has_losses &= max_len.is_some();
     }
 
     /// Whether the next turn has work, with or without events.
@@ -142,7 +143,8 @@ impl<W: Waiter> Scheduler<W> {
     }
 
     /// Begins a turn in which `ready` tasks have events. `listen_wait` is that of the oldest new
-    /// connection. Without overload, whoever has waited longest goes first.
+    /// connection, or `Duration::MAX` if that is unknown. Without overload, whoever has waited
+    /// longest goes first.
     #[inline]
     pub fn begin_turn(&mut self, now: Instant, ready: usize, listen_wait: Duration) -> Accepts {
         let (polls, last) = (self.polls_per_turn(), &self.last);
@@ -151,7 +153,10 @@ impl<W: Waiter> Scheduler<W> {
         self.turn.quota = quota.saturating_sub(last.overrun);
         self.turn.overrun = last.overrun.saturating_sub(quota);
         if let Some(max_len) = self.max_len {
-            return self.begin_overloaded_turn(now, max_len, ready);
+            self.cut_standing_queue(now, max_len);
+            let late = self.oldest_wait(now) + self.target * LATE_TARGETS;
+            let is_listen_late = (late..Duration::MAX).contains(&listen_wait);
+            return self.begin_overloaded_turn(ready, is_listen_late);
         }
         // A fixed accept limit takes no notice of the order, and must not starve the queue.
         let kept = self
@@ -161,8 +166,8 @@ impl<W: Waiter> Scheduler<W> {
         self.turn.accept_quota = self.turn.quota.saturating_sub(kept);
         match listen_wait >= self.oldest_wait(now) {
             true => {
-                let doubled = (2 * self.last.accepted).max(FIRST_ACCEPTS);
-                Accepts::Auto(self.accept_batch().min(doubled))
+                let grown = (self.last.accepted * 3 / 2).max(FIRST_ACCEPTS);
+                Accepts::Auto(self.accept_batch().min(grown))
             }
             false => Accepts::Auto(0),
         }
@@ -244,10 +249,14 @@ impl<W: Waiter> Scheduler<W> {
         self.turn.sample.abandoned += 1;
     }
 
-    /// An overdue connection that had `waited` has taken `time` to deal with its `requests`.
+    /// An overdue connection that had `waited` has taken `time`, and has lost this many `requests`.
     pub fn finish_overdue(&mut self, waited: Duration, requests: usize, time: Duration) {
+        self.has_losses |= requests > 0;
         let sample = &mut self.turn.sample;
-        sample.overdue_read += 1;
+        match requests {
+            0 => sample.queue.served += 1,
+            _ => sample.overdue_read += 1,
+        }
         sample.overdue_requests += requests;
         sample.overdue_wait += waited;
         if self.turn.is_on_reserve {
@@ -306,38 +315,56 @@ impl<W: Waiter> Scheduler<W> {
 
     /// Open connections go first, so that visits which have begun are finished. The excess then
     /// gathers in the listen queue, where it is cheapest to turn away.
+    ///
+    /// A listen queue that has fallen behind the requests gets half of the turn. Its clients would
+    /// leave otherwise, and work would still have to be spent on resetting them.
     #[cold]
-    fn begin_overloaded_turn(&mut self, now: Instant, max_len: usize, ready: usize) -> Accepts {
-        let has_stood = |since: Instant| now - since > self.target * STANDING_TARGETS;
-        if self.standing_since.is_some_and(has_stood) {
-            self.cut_queue(self.connections_for(max_len));
-        }
+    fn begin_overloaded_turn(&mut self, ready: usize, is_listen_late: bool) -> Accepts {
         let room = self.connections_for(self.turn.quota);
         let mut spare = room.saturating_sub(ready + self.queue.len());
         spare -= self.wake_overdue(spare);
-        if spare > 0 {
-            self.turn.accept_quota = spare;
-            return Accepts::Auto(self.accepts_in(spare));
-        }
-        self.turn.is_on_reserve = true;
         let share = self.polls_per_turn().div_ceil(RESERVE_DIVISOR);
-        self.wake_overdue(share * usize::from(self.overdue_reserve_s > 0.0));
-        Accepts::Strict(share.min(MAX_ACCEPTS) * usize::from(self.accept_reserve_s > 0.0))
+        if spare == 0 {
+            self.turn.is_on_reserve = true;
+            self.wake_overdue(share * usize::from(self.overdue_reserve_s > 0.0));
+        }
+        if is_listen_late {
+            spare = spare.max(self.quota_after_high_priority().div_ceil(2));
+        }
+        self.turn.accept_quota = spare;
+        match spare {
+            0 => Accepts::Strict(share.min(MAX_ACCEPTS) * usize::from(self.accept_reserve_s > 0.0)),
+            _ => Accepts::Auto(self.accepts_in(spare)),
+        }
     }
 
     /// The queue is cut by its length and not by its wait. Otherwise one pause of the process, as
     /// under a CPU quota, would make all of it overdue.
-    fn cut_queue(&mut self, max_len: usize) {
+    #[cold]
+    fn cut_standing_queue(&mut self, now: Instant, max_requests: usize) {
+        let has_stood = |since: Instant| now - since > self.target * STANDING_TARGETS;
+        if !self.standing_since.is_some_and(has_stood) {
+            return;
+        }
+        let max_len = self.connections_for(max_requests);
+        let mut room = self.connections_for(self.quota_after_high_priority());
         while self.queue.len() > max_len
-            && self.turn.quota > self.queue.len_of(Priority::High as usize)
+            && room > 0
             && let Some(id) = self.queue.next_to_refuse(|_| 1.0)
             && let Some(waiter) = self.queue.remove(id)
         {
-            match waiter.can_be_set_aside() {
-                true => self.overdue.push_back((id.since, waiter)),
-                false => self.turn.quota -= usize::from(waiter.wake(Delay::Overdue)),
+            // An overdue connection may get its answer, which must not put a low priority first.
+            let is_shed = self.has_losses || id.class == Priority::Low as usize;
+            if is_shed && waiter.can_be_set_aside() {
+                self.overdue.push_back((id.since, waiter));
+            } else if waiter.wake(Delay::Overdue) {
+                (room, self.turn.quota) = (room - 1, self.turn.quota - 1);
             }
         }
+    }
+
+    fn quota_after_high_priority(&self) -> usize {
+        (self.turn.quota).saturating_sub(self.queue.len_of(Priority::High as usize))
     }
 
     #[inline]

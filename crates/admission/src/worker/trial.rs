@@ -20,7 +20,7 @@ const MAX_SESSION: f64 = 32.0;
 #[derive(Debug)]
 pub struct Trial {
     period: Period,
-    /// The requests found on overdue connections, and the seconds in which they had gathered.
+    /// The requests lost on overdue connections, and the seconds in which they had gathered.
     unread: (f64, f64),
     /// The long waits of this overload, each counted by how few requests it lost.
     waits: f64,

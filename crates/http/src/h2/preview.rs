@@ -12,6 +12,15 @@ impl<T> Connection<T> {
         })
     }
 
+    /// How many streams `input` opens or resets.
+    pub fn count_opens_and_resets(&self, input: &[u8]) -> usize {
+        let frames = self.preview(input).filter(|frame| {
+            (frame.kind == frame::HEADERS && frame.stream > self.last_id)
+                || frame.kind == frame::RST_STREAM
+        });
+        frames.count()
+    }
+
     /// The streams that `input` resets, in order.
     pub fn resets(&self, input: &[u8]) -> Vec<StreamId> {
         let resets = self.preview(input);

@@ -48,7 +48,7 @@ impl RequestQueue {
         Ticket(state)
     }
 
-    /// Runs the turn of an overdue connection. `work` also returns how many requests it found.
+    /// Runs the turn of an overdue connection. `work` also returns how many requests were lost.
     pub fn run_overdue<T>(&self, ticket: &Ticket, work: impl FnOnce() -> (T, usize)) -> T {
         let (began, (output, requests)) = (Instant::now(), work());
         (self.scheduler()).finish_overdue(now() - ticket.0.since, requests, began.elapsed());

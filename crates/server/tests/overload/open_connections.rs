@@ -15,6 +15,7 @@ on_both_drivers![
     queued_streams_get_no_work_once_they_are_reset,
     queued_requests_of_half_closed_clients_are_served,
     overdue_connections_are_shed_but_for_a_high_priority_until_the_flood_ends,
+    http2_users_who_wait_for_their_replies_are_never_refused,
 ];
 
 const CLIENTS: usize = 900;
@@ -158,4 +159,28 @@ fn overdue_connections_are_shed_but_for_a_high_priority_until_the_flood_ends(mod
     });
     assert!(number(&observed.stats(), "/total/overload/episodes") > 0.0);
     assert_eq!(peer.send(&get(id + 2, "/small")).text(id + 2), "small");
+}
+
+fn http2_users_who_wait_for_their_replies_are_never_refused(mode: &str) {
+    let observed = start(mode, "--target-delay 5ms --stall-timeout 1h");
+    let connect = |_| {
+        let mut peer = Peer::connect(&observed.server, WIDEST);
+        assert_eq!(peer.send(&get(1, "/small")).text(1), "small");
+        peer
+    };
+    let mut peers: Vec<_> = (0..200).map(connect).collect();
+    under(flood(&observed.server, |_| {}), || {
+        for first_id in [3, 23, 43] {
+            eventually("the flood overloads the server", || {
+                observed.stats()["total"]["overload"]["active"] == true
+            });
+            let ids = (first_id..first_id + 20).step_by(2);
+            let requests: Vec<u8> = ids.clone().flat_map(|id| get(id, "/small")).collect();
+            peers.iter_mut().for_each(|peer| _ = peer.send(&requests));
+            for peer in &mut peers {
+                ids.clone()
+                    .for_each(|id| assert_eq!(peer.text(id), "small"));
+            }
+        }
+    });
 }

@@ -78,7 +78,7 @@ pub async fn serve(socket: &mut ClientSocket) {
     if socket.flush().await.is_err() {
         return;
     }
-    let mut session = Http2 {
+    let mut connection = Http2 {
         streams: Rc::new(Streams::new(&socket.context)),
         sending: Sending::default(),
         batch_size: BatchSize::default(),
@@ -90,8 +90,8 @@ pub async fn serve(socket: &mut ClientSocket) {
         addresses: OnceCell::new(),
         socket,
     };
-    let end = poll_fn(|cx| session.turn(cx).map(|Err(end)| end)).await;
-    Box::pin(session.end(end)).await;
+    let end = poll_fn(|cx| connection.turn(cx).map(|Err(end)| end)).await;
+    Box::pin(connection.end(end)).await;
 }
 
 impl Http2<'_> {

@@ -70,7 +70,7 @@ impl Http2<'_> {
         let taken = match ticket.delay() {
             None => {
                 // A response or an upload in progress needs the frames that follow.
-                ticket.keep_reading(!self.streams.state().connection.streams().is_empty());
+                ticket.keep_reading(!self.is_idle());
                 self.ticket = Some(ticket);
                 return Ok(());
             }
@@ -79,32 +79,47 @@ impl Http2<'_> {
                 self.read_ahead(cx)?;
                 self.take_frames(Treatment::ANSWER)
             }
-            Some(Delay::Late) => self.take_late_frames(cx, false),
+            Some(Delay::Late) => {
+                self.read_ahead(cx)?;
+                self.take_late_frames(false)
+            }
             Some(Delay::Overdue) => context.requests.run_overdue(&ticket, || {
-                let refused = self.take_late_frames(cx, true);
+                let refused = self.take_overdue_frames(cx);
                 (refused, refused.unwrap_or(1))
             }),
         };
         taken.map(drop)
     }
 
-    fn take_late_frames(
-        &mut self,
-        cx: &mut task::Context<'_>,
-        refuses: bool,
-    ) -> Result<usize, End> {
+    /// Returns how many requests were turned away.
+    fn take_overdue_frames(&mut self, cx: &mut task::Context<'_>) -> Result<usize, End> {
+        let before = self.count_opens_and_resets();
         self.read_ahead(cx)?;
-        let is_idle = self.streams.state().connection.streams().is_empty();
-        if refuses && is_idle && self.socket.input.len() >= MAX_READ_AHEAD_BYTES {
+        if self.is_idle() && self.socket.input.len() >= MAX_READ_AHEAD_BYTES {
             // GOAWAY refuses all that has gathered, without decoding it.
             (self.socket.context.counters).add(Counter::RefusedWaitedTooLong, 1);
             return Err(End::Error(ErrorCode::NO_ERROR));
         }
+        // Refusing a client that has only waited for its replies sheds nothing: it would ask again.
+        let refuses = !self.is_idle() || self.count_opens_and_resets() > before;
+        let requests = self.take_late_frames(refuses)?;
+        Ok(if refuses { requests } else { 0 })
+    }
+
+    fn take_late_frames(&mut self, refuses: bool) -> Result<usize, End> {
         let cancelled = &self.streams.state().connection.resets(&self.socket.input);
         if cancelled.last() > Some(&self.last_request) {
             self.socket.context.requests.scheduler().record_abandoned();
         }
         self.take_frames(Treatment { cancelled, refuses })
+    }
+
+    fn is_idle(&self) -> bool {
+        self.streams.state().connection.streams().is_empty()
+    }
+
+    fn count_opens_and_resets(&self) -> usize {
+        (self.streams.state().connection).count_opens_and_resets(&self.socket.input)
     }
 
     /// Adds what has arrived during the wait: more requests, which cost less together, or resets.
