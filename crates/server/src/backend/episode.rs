@@ -56,9 +56,9 @@ impl Backend {
         if is_new {
             let stats = BackendStats::sum(&self.name, [Arc::clone(self)]);
             error_log::post(format!(
-                "back end {} is overloaded: answering 503 past {} requests in flight, with {} waiting{}",
+                "back end {} is overloaded: answering 503, with {} in flight and {} waiting{}",
                 self.name,
-                stats.limit,
+                stats.in_flight,
                 stats.waiting,
                 self.causes(&stats),
             ));

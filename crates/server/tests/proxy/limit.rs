@@ -145,10 +145,7 @@ fn a_refusal_has_the_sites_error_page_and_is_logged_with_its_reason() {
     eventually("the reason is logged", || {
         proxy.stdout().contains(r#""refused":"queue_timeout""#)
     });
-    logs(
-        &proxy,
-        "is overloaded: answering 503 past 1 requests in flight",
-    );
+    logs(&proxy, "is overloaded: answering 503, with 1 in flight");
     logs(
         &proxy,
         "is no longer overloaded: in 0.0 s it refused 1 queue_timeout",

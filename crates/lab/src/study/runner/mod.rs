@@ -148,7 +148,7 @@ impl<'a> Study<'a> {
 
 /// Names the contenders that did not get their share, and those that got it only in long slices.
 fn dilation_notices(record: &StudyResult) -> Vec<String> {
-    const LONG_SLICE_S: f64 = 1e-3;
+    const LONG_SLICE_S: f64 = 2e-3;
     let (mut missed, mut bursty) = (Vec::new(), Vec::new());
     for Contender { name, .. } in &record.contenders {
         let runs = record.runs.iter().filter(|run| run.contender == *name);
