@@ -39,19 +39,19 @@ pub struct Thinning {
 #[derive(Debug)]
 pub struct AdmitRatio {
     pub thinning: Thinning,
-    offered: Rate,
+    offered: ResettingMeter,
     /// The connections that the worker has served, and those that it had time for.
-    capacity: Rate,
+    capacity: ResettingMeter,
     round_trip: Option<Duration>,
     /// The queue's length at the last update.
     waiting: usize,
     recent: Recent,
 }
 
-/// A meter that follows a collapse at once. Once a spike has ended, the usual clients would otherwise
-/// go on being dropped for a second.
+/// A meter that starts afresh after two counts far below its rate. Once a spike has ended, the usual
+/// clients would otherwise go on being dropped for a second.
 #[derive(Debug, Default)]
-struct Rate {
+struct ResettingMeter {
     meter: Meter,
     /// Whether the last count was far too low. One is no evidence, since SYNs come in bunches.
     was_low: bool,
@@ -76,8 +76,8 @@ impl AdmitRatio {
                 backlog,
                 unfiltered_backlog: backlog,
             },
-            offered: Rate::default(),
-            capacity: Rate::default(),
+            offered: ResettingMeter::default(),
+            capacity: ResettingMeter::default(),
             round_trip: None,
             waiting,
             recent: Default::default(),
@@ -130,7 +130,7 @@ impl AdmitRatio {
         let mean_len = waiting as f64 + last.listen.served as f64 / 2.0;
         let correction = (rate * target_s - mean_len) / horizon_s;
         let wanted = (rate + correction).max(rate * MIN_FLOW);
-        let wanted = beside_requests(wanted, &last.requests, target);
+        let wanted = reduce_for_request_queue(wanted, &last.requests, target);
         let share = (wanted / self.offered.meter.per_second()).min(1.0);
         let thinning = &mut self.thinning;
         // A change of less than one connection in a horizon is noise.
@@ -142,11 +142,11 @@ impl AdmitRatio {
         let room = (rate * horizon_s).ceil() as usize;
         thinning.backlog = thinning.backlog.clamp(room, waiting + room);
         thinning.unfiltered_backlog =
-            (beside_requests(rate, &last.requests, target) * target_s).ceil() as usize;
+            (reduce_for_request_queue(rate, &last.requests, target) * target_s).ceil() as usize;
     }
 }
 
-impl Rate {
+impl ResettingMeter {
     fn add(&mut self, count: f64, time: Duration, target: Duration) {
         // Counts of one or two vary too much to tell.
         let is_low = self.meter.per_second() * time.as_secs_f64() > SURPRISE * (count + 2.0);
@@ -157,8 +157,9 @@ impl Rate {
     }
 }
 
-/// What is left of a rate of new connections while requests wait. The reserve is always left.
-fn beside_requests(rate: f64, requests: &RequestSample, target: Duration) -> f64 {
+/// Lowers a rate of new connections while requests wait, but not below the share of the loop that
+/// is reserved for new connections.
+fn reduce_for_request_queue(rate: f64, requests: &RequestSample, target: Duration) -> f64 {
     let waiting_s = requests.queue.waiting as f64 * requests.poll_cost_s;
     let excess = waiting_s / (target.as_secs_f64() * MAX_REQUEST_TARGETS);
     let reserve = (RESERVE_DIVISOR as f64 * requests.poll_cost_s).recip();

@@ -249,15 +249,15 @@ impl<W: Waiter> Scheduler<W> {
         self.turn.sample.abandoned += 1;
     }
 
-    /// An overdue connection that had `waited` has taken `time`, and has lost this many `requests`.
-    pub fn finish_overdue(&mut self, waited: Duration, requests: usize, time: Duration) {
-        self.has_losses |= requests > 0;
+    /// An overdue connection that had `waited` has taken `time`, and has lost `lost` requests.
+    pub fn finish_overdue(&mut self, waited: Duration, lost: usize, time: Duration) {
+        self.has_losses |= lost > 0;
         let sample = &mut self.turn.sample;
-        match requests {
+        match lost {
             0 => sample.queue.served += 1,
             _ => sample.overdue_read += 1,
         }
-        sample.overdue_requests += requests;
+        sample.overdue_requests += lost;
         sample.overdue_wait += waited;
         if self.turn.is_on_reserve {
             self.overdue_reserve_s -= time.as_secs_f64();

@@ -6,19 +6,15 @@ use super::{Connection, Expects, StreamId};
 impl<T> Connection<T> {
     /// Whether `input` has a whole frame that opens a stream, or that goes on with a head.
     pub fn has_request(&self, input: &[u8]) -> bool {
-        self.preview(input).any(|frame| {
-            (frame.kind == frame::HEADERS && frame.stream > self.last_id)
-                || frame.kind == frame::CONTINUATION
-        })
+        (self.preview(input))
+            .any(|frame| self.opens_stream(&frame) || frame.kind == frame::CONTINUATION)
     }
 
     /// How many streams `input` opens or resets.
     pub fn count_opens_and_resets(&self, input: &[u8]) -> usize {
-        let frames = self.preview(input).filter(|frame| {
-            (frame.kind == frame::HEADERS && frame.stream > self.last_id)
-                || frame.kind == frame::RST_STREAM
-        });
-        frames.count()
+        (self.preview(input))
+            .filter(|frame| self.opens_stream(frame) || frame.kind == frame::RST_STREAM)
+            .count()
     }
 
     /// The streams that `input` resets, in order.
@@ -28,6 +24,10 @@ impl<T> Connection<T> {
         let mut ids: Vec<_> = resets.map(|frame| frame.stream).collect();
         ids.sort_unstable();
         ids
+    }
+
+    fn opens_stream(&self, frame: &Frame<'_>) -> bool {
+        frame.kind == frame::HEADERS && frame.stream > self.last_id
     }
 
     fn preview<'a>(&self, mut input: &'a [u8]) -> impl Iterator<Item = Frame<'a>> {

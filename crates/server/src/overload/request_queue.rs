@@ -50,8 +50,8 @@ impl RequestQueue {
 
     /// Runs the turn of an overdue connection. `work` also returns how many requests were lost.
     pub fn run_overdue<T>(&self, ticket: &Ticket, work: impl FnOnce() -> (T, usize)) -> T {
-        let (began, (output, requests)) = (Instant::now(), work());
-        (self.scheduler()).finish_overdue(now() - ticket.0.since, requests, began.elapsed());
+        let (began, (output, lost)) = (Instant::now(), work());
+        (self.scheduler()).finish_overdue(now() - ticket.0.since, lost, began.elapsed());
         output
     }
 }
