@@ -187,7 +187,7 @@ impl Controller {
         let (turn, queue) = (self.last, self.loop_queue());
         let expected_s = queue.waiting as f64 * turn.requests.poll_cost_s;
         let loop_wait = queue.wait.max(Duration::from_secs_f64(expected_s));
-        let handled = queue.served + turn.requests.overdue_read + turn.reset;
+        let handled = queue.served + turn.requests.overdue_with_losses + turn.reset;
         // A turn with nothing to serve says nothing of the loop's speed.
         let busy = turn.busy * u32::from(handled + queue.waiting > 0);
         for (monitor, served, time, wait) in [

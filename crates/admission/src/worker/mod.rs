@@ -74,7 +74,7 @@ pub struct RequestSample {
     pub overdue: usize,
     /// The overdue ones that lost requests in this turn, those requests, and the waits of all that
     /// were read.
-    pub overdue_read: usize,
+    pub overdue_with_losses: usize,
     pub overdue_requests: usize,
     pub overdue_wait: Duration,
     /// The seconds of the loop's time that one poll of a task takes.

@@ -255,7 +255,7 @@ impl<W: Waiter> Scheduler<W> {
         let sample = &mut self.turn.sample;
         match lost {
             0 => sample.queue.served += 1,
-            _ => sample.overdue_read += 1,
+            _ => sample.overdue_with_losses += 1,
         }
         sample.overdue_requests += lost;
         sample.overdue_wait += waited;
@@ -275,7 +275,7 @@ impl<W: Waiter> Scheduler<W> {
     ) -> RequestSample {
         let turn = std::mem::replace(&mut self.turn, TurnState::unlimited());
         let polls = polls.saturating_sub(turn.queued);
-        let begun = turn.sample.queue.served + turn.sample.overdue_read + self.last.accepted;
+        let begun = turn.sample.queue.served + turn.sample.overdue_with_losses + self.last.accepted;
         self.last = LastTurn {
             accepted,
             continued: polls.saturating_sub(begun),
