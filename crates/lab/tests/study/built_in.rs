@@ -66,6 +66,13 @@ fn every_proxy_reaches_the_back_end_at_a_share_of_its_stated_capacity() {
 }
 
 #[test]
+fn every_contender_of_traffic_serves_over_both_protocols() {
+    let part = "--case tails --set pages=100 --set timeout=20s --set queue_timeout=20s";
+    let record = Study::new("").measure(&format!("traffic {part} -d 300ms {BRIEFLY}"));
+    expect_good_replies(&record, 6);
+}
+
+#[test]
 fn every_contender_of_wan_peers_serves_surge_behind_the_link() {
     let part = "--case 4g --set rate=40 --set timeout=60s --set total_size=5MB --set sendfile=on";
     let record = Study::new("").measure(&format!("wan-peers {part} -d 500ms {BRIEFLY}"));
