@@ -1,11 +1,12 @@
 """A CPU-bound WSGI application: /search takes 200 ms, /checkout 20 ms, and other pages 5 ms."""
 
 import time
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 COSTS = {"search": 0.2, "checkout": 0.02}
 
 
-def application(environ, start_response):
+def application(environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
     cost = COSTS.get(environ["PATH_INFO"].split("/")[1], 0.005)
     end = time.process_time() + cost
     while time.process_time() < end:
