@@ -23,6 +23,9 @@ pub fn sentence(comparison: &Comparison, is_best: bool) -> String {
         _ => "",
     };
     let (name, figure, verdict) = (&other.name, figure(comparison), verdict(comparison));
+    if let Some(collapse) = collapse(comparison) {
+        return format!("{subject} has no ratio to {name}, since {collapse}: {verdict}");
+    }
     match ratio(comparison) {
         Some(ratio) => format!(
             "{subject} has {ratio} the {figure} of {title}{name}, n={}: {verdict}",
@@ -55,8 +58,9 @@ pub fn table(comparisons: &[&Comparison]) -> Option<(String, Table)> {
     for (index, Comparison { other, .. }) in comparisons.iter().enumerate() {
         let text = |at: &&[&Comparison]| {
             let own = at.iter().find(|it| it.other == *other)?;
-            Some(ratio(own).map_or("no runs that count".into(), |ratio| {
-                format!("{ratio}, {}", verdict(own))
+            let size = collapse(own).or_else(|| ratio(own));
+            Some(size.map_or("no runs that count".into(), |size| {
+                format!("{size}, {}", verdict(own))
             }))
         };
         if comparisons[..index].iter().all(|it| it.other != *other) {
@@ -87,7 +91,7 @@ pub fn plot(comparisons: &[&Comparison]) -> Option<(String, Plot)> {
     let rows = Vec::from_iter(
         comparisons
             .iter()
-            .filter(|it| it.rate == last.rate)
+            .filter(|it| it.rate == last.rate && collapse(it).is_none())
             .filter_map(row),
     );
     let rate = last
@@ -111,6 +115,19 @@ fn figure(comparison: &Comparison) -> &'static str {
     }
 }
 
+/// Says who had no good reply in some repeats. The mean of ratios is then no number.
+fn collapse(comparison: &Comparison) -> Option<String> {
+    let (ratios, repeats) = (&comparison.ratios, comparison.ratios.len());
+    let sides = [
+        (&comparison.subject, 0.0),
+        (&comparison.other.name, f64::INFINITY),
+    ];
+    sides.into_iter().find_map(|(name, ratio)| {
+        let count = ratios.iter().filter(|&&it| it == ratio).count();
+        (count > 0).then(|| format!("{name} had no good reply in {count} of {repeats} repeats"))
+    })
+}
+
 fn ratio(comparison: &Comparison) -> Option<String> {
     let interval = ratio_estimate(&comparison.ratios, CONFIDENCE).map(|it| it.to_string());
     interval.or_else(|| Some(Unit::Ratio.show(*comparison.ratios.first()?)))
@@ -122,5 +139,42 @@ fn verdict(comparison: &Comparison) -> &'static str {
         Difference::Less => "less",
         Difference::Tie => "a tie",
         Difference::Undecided => "undecided",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::study::Contender;
+
+    #[test]
+    fn a_collapse_is_shown_without_a_number() {
+        let none = f64::INFINITY;
+        for (ratios, reason) in [
+            ([none; 3], "nginx had no good reply in 3 of 3 repeats: more"),
+            (
+                [none, 751.0, none],
+                "nginx had no good reply in 2 of 3 repeats: more",
+            ),
+            (
+                [0.0, 0.1, 0.1],
+                "ours had no good reply in 1 of 3 repeats: less",
+            ),
+        ] {
+            let comparison = Comparison {
+                subject: "ours".into(),
+                other: Contender {
+                    name: "nginx".into(),
+                    role: Role::Peer,
+                    version: None,
+                },
+                rate: None,
+                is_of_cost: false,
+                ratios: ratios.into(),
+            };
+            let expected = format!("ours has no ratio to nginx, since {reason}");
+            assert_eq!(sentence(&comparison, false), expected);
+            assert!(plot(&[&comparison]).is_none());
+        }
     }
 }
