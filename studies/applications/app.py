@@ -1,7 +1,12 @@
 """A CPU-bound WSGI application: /search takes 200 ms, /checkout 20 ms, and other pages 5 ms."""
 
+from __future__ import annotations
+
 import time
-from wsgiref.types import StartResponse, WSGIEnvironment
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wsgiref.types import StartResponse, WSGIEnvironment
 
 COSTS = {"search": 0.2, "checkout": 0.02}
 

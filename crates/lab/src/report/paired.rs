@@ -32,7 +32,7 @@ pub fn sentence(comparison: &Comparison, is_best: bool) -> String {
             ratios.len()
         ),
         None => format!(
-            "{subject} has no ratio to {name}: the runs were limited, or of different starts"
+            "{subject} has no ratio to {name}: the runs were limited, of different starts, or without a good reply"
         ),
     }
 }
@@ -74,7 +74,7 @@ pub fn table(comparisons: &[&Comparison]) -> Option<(String, Table)> {
     Some((format!("{}, with 95% intervals", title(first)), table))
 }
 
-/// The ratios at the highest rate, with the chart's title.
+/// The ratios at the highest rate, with the chart's title, which also tells of any collapse.
 pub fn plot(comparisons: &[&Comparison]) -> Option<(String, Plot)> {
     let last = comparisons.last()?;
     let row = |comparison: &&Comparison| {
@@ -88,16 +88,19 @@ pub fn plot(comparisons: &[&Comparison]) -> Option<(String, Plot)> {
             },
         })
     };
+    let at_last = || comparisons.iter().filter(|it| it.rate == last.rate);
     let rows = Vec::from_iter(
-        comparisons
-            .iter()
-            .filter(|it| it.rate == last.rate && collapse(it).is_none())
+        at_last()
+            .filter(|it| collapse(it).is_none())
             .filter_map(row),
     );
     let rate = last
         .rate
         .map_or(String::new(), |rate| format!(" at {rate}"));
-    (!rows.is_empty()).then(|| (title(last) + &rate, Plot::Ratios(Ratios(rows))))
+    let left_out: String = (at_last().filter_map(|it| collapse(it)))
+        .map(|collapse| format!("; {collapse}"))
+        .collect();
+    (!rows.is_empty()).then(|| (title(last) + &rate + &left_out, Plot::Ratios(Ratios(rows))))
 }
 
 fn title(comparison: &Comparison) -> String {
@@ -147,34 +150,42 @@ mod tests {
     use super::*;
     use crate::results::study::Contender;
 
+    fn against(other: &str, ratios: [f64; 3]) -> Comparison {
+        Comparison {
+            subject: "ours".into(),
+            other: Contender {
+                name: other.into(),
+                role: Role::Peer,
+                version: None,
+            },
+            rate: None,
+            is_of_cost: false,
+            ratios: ratios.into(),
+        }
+    }
+
     #[test]
-    fn a_collapse_is_shown_without_a_number() {
-        let none = f64::INFINITY;
-        for (ratios, reason) in [
-            ([none; 3], "nginx had no good reply in 3 of 3 repeats: more"),
+    fn a_collapse_is_told_in_words_and_not_as_a_number() {
+        let (none, level) = (f64::INFINITY, against("h2o", [1.0, 1.1, 0.9]));
+        for (ratios, reason, verdict) in [
+            ([none; 3], "nginx had no good reply in 3 of 3", "more"),
             (
                 [none, 751.0, none],
-                "nginx had no good reply in 2 of 3 repeats: more",
+                "nginx had no good reply in 2 of 3",
+                "more",
             ),
-            (
-                [0.0, 0.1, 0.1],
-                "ours had no good reply in 1 of 3 repeats: less",
-            ),
+            ([0.0, 0.1, 0.1], "ours had no good reply in 1 of 3", "less"),
         ] {
-            let comparison = Comparison {
-                subject: "ours".into(),
-                other: Contender {
-                    name: "nginx".into(),
-                    role: Role::Peer,
-                    version: None,
-                },
-                rate: None,
-                is_of_cost: false,
-                ratios: ratios.into(),
-            };
-            let expected = format!("ours has no ratio to nginx, since {reason}");
-            assert_eq!(sentence(&comparison, false), expected);
-            assert!(plot(&[&comparison]).is_none());
+            let collapsed = against("nginx", ratios);
+            assert_eq!(
+                sentence(&collapsed, false),
+                format!("ours has no ratio to nginx, since {reason} repeats: {verdict}")
+            );
+            let (_, table) = table(&[&collapsed, &level]).unwrap();
+            assert!(table.to_string().contains(reason), "{table}");
+            let (title, plot) = plot(&[&collapsed, &level]).unwrap();
+            assert!(title.contains(reason), "{title}");
+            assert!(matches!(plot, Plot::Ratios(Ratios(rows)) if rows.len() == 1));
         }
     }
 }
