@@ -24,7 +24,12 @@ pub fn sentence(comparison: &Comparison, is_best: bool) -> String {
     };
     let (name, figure, verdict) = (&other.name, figure(comparison), verdict(comparison));
     if let Some(collapse) = collapse(comparison) {
-        return format!("{subject} has no ratio to {name}, since {collapse}: {verdict}");
+        return match comparison.difference(CONFIDENCE) {
+            Difference::More | Difference::Less => {
+                format!("{subject} has {verdict} {figure} than {name} ({collapse})")
+            }
+            _ => format!("{subject} against {name} is undecided ({collapse})"),
+        };
     }
     match ratio(comparison) {
         Some(ratio) => format!(
@@ -58,10 +63,11 @@ pub fn table(comparisons: &[&Comparison]) -> Option<(String, Table)> {
     for (index, Comparison { other, .. }) in comparisons.iter().enumerate() {
         let text = |at: &&[&Comparison]| {
             let own = at.iter().find(|it| it.other == *other)?;
-            let size = collapse(own).or_else(|| ratio(own));
-            Some(size.map_or("no runs that count".into(), |size| {
-                format!("{size}, {}", verdict(own))
-            }))
+            Some(match (collapse(own), ratio(own)) {
+                (Some(collapse), _) => format!("{} ({collapse})", verdict(own)),
+                (None, Some(ratio)) => format!("{ratio}, {}", verdict(own)),
+                (None, None) => "no runs that count".into(),
+            })
         };
         if comparisons[..index].iter().all(|it| it.other != *other) {
             let texts = rates.iter().map(|at| text(at).unwrap_or_default());
@@ -179,7 +185,7 @@ mod tests {
             let collapsed = against("nginx", ratios);
             assert_eq!(
                 sentence(&collapsed, false),
-                format!("ours has no ratio to nginx, since {reason} repeats: {verdict}")
+                format!("ours has {verdict} goodput than nginx ({reason} repeats)")
             );
             let (_, table) = table(&[&collapsed, &level]).unwrap();
             assert!(table.to_string().contains(reason), "{table}");

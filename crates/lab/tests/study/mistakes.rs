@@ -78,6 +78,10 @@ fn a_mistake_on_the_command_line_is_named() {
         ),
         ("study.toml --case x", "no case called x"),
         ("study.toml --set rat=1", "no parameter called rat"),
+        (
+            "traffic --case visits --set workers=4",
+            "with --case visits",
+        ),
         ("study.toml --duration 0", "must be above zero"),
     ] {
         study.run(arguments).expect(2, words);

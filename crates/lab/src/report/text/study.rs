@@ -11,6 +11,9 @@ use crate::results::{Breakdown, Histogram, Part, RunResult};
 use crate::stats::MedianRange;
 use crate::units::{format_count, format_duration, format_percent, format_rate, format_size};
 
+/// Where the groups' goodput is this many times the run's, the difference is explained.
+const LAG: f64 = 1.02;
+
 /// A heading, and a cell's text under it. A column that no cell fills is left out.
 type Column = (&'static str, fn(&Table, &Cell) -> Option<String>);
 
@@ -202,14 +205,19 @@ fn write_groups(f: &mut Formatter, step: &Step) -> fmt::Result {
         }));
     }
     rows.sort_by_key(|(index, _)| *index);
-    match rows.is_empty() {
-        true => Ok(()),
-        false => write!(
-            f,
-            "\n{}",
-            parts::table("", rows.into_iter().map(|row| row.1))
-        ),
+    if rows.is_empty() {
+        return Ok(());
     }
+    let table = parts::table("", rows.into_iter().map(|row| row.1));
+    write!(f, "\n{table}")?;
+    let mut runs = step.cells.iter().flat_map(|cell| &cell.runs);
+    if runs.any(|run| (run.measured.load.iter()).any(|load| load.goodput() > LAG * run.goodput())) {
+        writeln!(
+            f,
+            "  These rows also count replies that came after the measured window."
+        )?;
+    }
+    Ok(())
 }
 
 fn write_grid(f: &mut Formatter, table: &Table, step: &Step, columns: &[Column]) -> fmt::Result {

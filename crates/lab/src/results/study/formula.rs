@@ -94,6 +94,10 @@ impl Test {
     }
 
     fn parse(text: &str) -> Result<Self> {
+        ensure!(
+            !text.contains("<=") && !text.contains(">="),
+            "write < or >, without ="
+        );
         let bound = |text: &str| number(text.trim()).map(Some);
         let signs: Vec<&str> = text.matches(['<', '>']).collect();
         let parts: Vec<&str> = text.split(['<', '>']).collect();

@@ -104,6 +104,9 @@ struct Combination {
 impl<'a> Plan<'a> {
     pub fn new(source: &'a Source, selection: &Selection) -> Result<Self> {
         let file = &source.file;
+        let micro = (!file.micro.is_empty()).then(|| MICRO.to_owned());
+        let names = file.cases.iter().map(|case| &case.name).chain(&micro);
+        check_known("case", &selection.cases, names.collect())?;
         let (profile, asked) = (selection.profile(), selection.overrides(file)?);
         let changed = |case| {
             let (everywhere, here) = (file.changes(profile, None), file.changes(profile, case));
@@ -138,9 +141,6 @@ impl<'a> Plan<'a> {
             contenders.push(baseline(&contenders, path).context("--baseline")?);
         }
 
-        let micro = (!file.micro.is_empty()).then(|| MICRO.to_owned());
-        let names = file.cases.iter().map(|case| &case.name).chain(&micro);
-        check_known("case", &selection.cases, names.collect())?;
         let runs_micro = micro.is_some_and(|micro| {
             selection.cases.contains(&micro) || selection.cases.len() + selection.only.len() == 0
         });
@@ -156,7 +156,7 @@ impl<'a> Plan<'a> {
             target,
         };
         for table in &file.cases {
-            if selection.cases.is_empty() || selection.cases.contains(&table.name) {
+            if selection.has(table) {
                 let expanded = plan.expand(source, table, &changed(Some(table)), selection);
                 let expanded = expanded.with_context(|| format!("in the case {}", table.name))?;
                 plan.workloads.extend(expanded);

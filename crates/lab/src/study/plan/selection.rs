@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{NO_LINK, check_known};
 use crate::link::Spec;
-use crate::study::spec::{Choices, Parameters, Profile, SETTINGS, StudyFile};
+use crate::study::spec::{CaseTable, Choices, Parameters, Profile, SETTINGS, StudyFile};
 use crate::units;
 
 /// The part of a study to run.
@@ -71,12 +71,20 @@ impl Selection {
         }
     }
 
+    pub(super) fn has(&self, case: &CaseTable) -> bool {
+        self.cases.is_empty() || self.cases.contains(&case.name)
+    }
+
     pub(super) fn overrides(&self, file: &StudyFile) -> Result<Parameters> {
-        let programs = file.servers.iter().chain(&file.generators);
-        let tables = programs.map(|program| &program.parameters);
-        let tables = tables.chain(file.cases.iter().map(|case| &case.parameters));
         let settings = SETTINGS.map(String::from);
-        let known: Vec<_> = tables.flat_map(BTreeMap::keys).chain(&settings).collect();
+        let known_in = |is_wanted: &dyn Fn(&CaseTable) -> bool| -> Vec<&String> {
+            let programs = file.servers.iter().chain(&file.generators);
+            let cases = file.cases.iter().filter(|case| is_wanted(case));
+            let tables = programs.map(|program| &program.parameters);
+            let tables = tables.chain(cases.map(|case| &case.parameters));
+            tables.flat_map(BTreeMap::keys).chain(&settings).collect()
+        };
+        let known = known_in(&|_| true);
         for profile in [Profile::Quick, Profile::Smoke] {
             let table = profile.name().unwrap_or_default();
             check_known(
@@ -93,6 +101,12 @@ impl Selection {
         }
         let mut overrides: Parameters = self.overrides.iter().cloned().collect();
         check_known("parameter", overrides.keys(), known)?;
+        check_known(
+            "parameter",
+            overrides.keys(),
+            known_in(&|case| self.has(case)),
+        )
+        .with_context(|| format!("with --case {}", self.cases.join(",")))?;
         if let Some(duration) = &self.duration {
             overrides.insert("duration".into(), Choices(vec![duration.clone()]));
         }
