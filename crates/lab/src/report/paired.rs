@@ -124,7 +124,8 @@ fn figure(comparison: &Comparison) -> &'static str {
     }
 }
 
-/// Says who had no good reply in some repeats. The mean of ratios is then no number.
+/// Says which contender had no good reply, and in how many repeats. A ratio is then zero or
+/// infinite, so the ratios have no geometric mean to show.
 fn collapse(comparison: &Comparison) -> Option<String> {
     let (ratios, repeats) = (&comparison.ratios, comparison.ratios.len());
     let sides = [

@@ -11,8 +11,9 @@ use crate::results::{Breakdown, Histogram, Part, RunResult};
 use crate::stats::MedianRange;
 use crate::units::{format_count, format_duration, format_percent, format_rate, format_size};
 
-/// Where the groups' goodput is this many times the run's, the difference is explained.
-const LAG: f64 = 1.02;
+/// A run's goodput leaves out replies that came after the measured window, and a group's does not.
+/// The table of groups says so when the groups add up to more than this many times the run.
+const MAX_GROUPS_OVER_RUN: f64 = 1.02;
 
 /// A heading, and a cell's text under it. A column that no cell fills is left out.
 type Column = (&'static str, fn(&Table, &Cell) -> Option<String>);
@@ -211,7 +212,10 @@ fn write_groups(f: &mut Formatter, step: &Step) -> fmt::Result {
     let table = parts::table("", rows.into_iter().map(|row| row.1));
     write!(f, "\n{table}")?;
     let mut runs = step.cells.iter().flat_map(|cell| &cell.runs);
-    if runs.any(|run| (run.measured.load.iter()).any(|load| load.goodput() > LAG * run.goodput())) {
+    let has_late_replies = |run: &Run| {
+        (run.measured.load.iter()).any(|load| load.goodput() > MAX_GROUPS_OVER_RUN * run.goodput())
+    };
+    if runs.any(|run| has_late_replies(run)) {
         writeln!(
             f,
             "  These rows also count replies that came after the measured window."

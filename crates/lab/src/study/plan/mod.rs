@@ -156,7 +156,7 @@ impl<'a> Plan<'a> {
             target,
         };
         for table in &file.cases {
-            if selection.has(table) {
+            if selection.includes_case(table) {
                 let expanded = plan.expand(source, table, &changed(Some(table)), selection);
                 let expanded = expanded.with_context(|| format!("in the case {}", table.name))?;
                 plan.workloads.extend(expanded);

@@ -71,7 +71,7 @@ impl Selection {
         }
     }
 
-    pub(super) fn has(&self, case: &CaseTable) -> bool {
+    pub(super) fn includes_case(&self, case: &CaseTable) -> bool {
         self.cases.is_empty() || self.cases.contains(&case.name)
     }
 
@@ -104,7 +104,7 @@ impl Selection {
         check_known(
             "parameter",
             overrides.keys(),
-            known_in(&|case| self.has(case)),
+            known_in(&|case| self.includes_case(case)),
         )
         .with_context(|| format!("with --case {}", self.cases.join(",")))?;
         if let Some(duration) = &self.duration {
